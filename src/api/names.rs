@@ -1,0 +1,34 @@
+//! Label keys, annotation keys and other names that users depend on.
+
+/// The `schedulerName` of Muster's kube-scheduler, and its name as a field manager and event source.
+pub const MUSTER: &str = "muster";
+
+/// Pod label or annotation: the PodGroup that the pod belongs to.
+pub const GROUP: &str = "group.batch.scheduler.tencent.com";
+
+/// Annotation beside [`GROUP`]: Muster creates the PodGroup, with this quorum.
+pub const MIN_MEMBER: &str = "muster.dev/min-member";
+
+/// Pod label: the member's key in `spec.minRoleMember`.
+pub const ROLE: &str = "muster.dev/role";
+
+/// PodGroup annotation, `Succeeded` or `Failed`: how the workload that Muster runs through the group ended.
+pub const OUTCOME: &str = "muster.dev/outcome";
+
+/// PodGroup label, `true`: Muster made the group from [`MIN_MEMBER`] and keeps it in step.
+pub const IMPLICIT: &str = "muster.dev/implicit";
+
+/// Pod annotation: changed to make kube-scheduler try the pod again.
+pub const WAKE: &str = "muster.dev/wake";
+
+/// CRD label, `true`: the CRD came from `muster crds`, so no other operator serves the kind.
+pub const OWN_CRD: &str = "muster.dev/own-crd";
+
+/// Label on a PodGroup or a workload: its queue.
+pub const QUEUE: &str = "muster.dev/queue";
+
+/// Hint: the longest that the gang runs, as a Go duration.
+pub const MAX_RUNTIME: &str = "muster.dev/max-runtime";
+
+/// The annotations that a workload passes on to its PodGroup.
+pub const HINTS: [&str; 3] = [MAX_RUNTIME, "muster.dev/require-topology", "muster.dev/prefer-topology"];

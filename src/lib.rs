@@ -1,0 +1,7 @@
+//! Muster gives the stock kube-scheduler all-or-nothing placement for groups of pods.
+//!
+//! The product is the `muster` binary. This library exists for its tests and benchmarks, and is not an interface.
+#![doc(hidden)]
+
+pub mod api;
+pub mod cli;
