@@ -1,0 +1,100 @@
+//! The command lines of etcd and the Kubernetes components.
+
+use std::path::Path;
+
+use super::Binaries;
+use super::credentials::Credentials;
+use super::loopback::Port;
+use super::process::Launch;
+
+/// Node lifecycle is left out: simulated nodes send no heartbeats, so it would taint them and evict their pods.
+const CONTROLLERS: [&str; 17] = [
+    "clusterrole-aggregation-controller",
+    "cronjob-controller",
+    "daemonset-controller",
+    "deployment-controller",
+    "disruption-controller",
+    "garbage-collector-controller",
+    "job-controller",
+    "namespace-controller",
+    "persistentvolume-binder-controller",
+    "persistentvolume-protection-controller",
+    "persistentvolumeclaim-protection-controller",
+    "pod-garbage-collector-controller",
+    "replicaset-controller",
+    "resourcequota-controller",
+    "serviceaccount-controller",
+    "statefulset-controller",
+    "ttl-after-finished-controller",
+];
+
+/// Trades memory for less collecting while the heaps of a young cluster grow.
+const GOGC: &str = "400";
+
+pub fn etcd(binaries: &Binaries, dir: &Path, clients: &Port, peers: &Port) -> Launch {
+    Launch::new("etcd", binaries.etcd(), dir)
+        .flag("--data-dir", dir.join("etcd"))
+        .flag("--listen-client-urls", clients.url())
+        .flag("--advertise-client-urls", clients.url())
+        .flag("--listen-peer-urls", peers.url())
+        .flag("--initial-advertise-peer-urls", peers.url())
+        .flag("--initial-cluster", format!("default={}", peers.url()))
+        .args([
+            "--unsafe-no-fsync",
+            // A lone member still sits out an election timeout before it serves.
+            "--heartbeat-interval=20",
+            "--election-timeout=100",
+            "--quota-backend-bytes=8589934592",
+        ])
+        .env("GOGC", GOGC)
+        // etcd 3.4 refuses to start on Arm without this.
+        .env("ETCD_UNSUPPORTED_ARCH", "arm64")
+}
+
+pub fn api_server(
+    binaries: &Binaries,
+    dir: &Path,
+    credentials: &Credentials,
+    port: &Port,
+    etcd: &Port,
+    controllers: bool,
+) -> Launch {
+    // Each of these plugins waits for a controller to follow up: to lift a taint, make an account, drop a finalizer.
+    let disabled = match controllers {
+        true => "TaintNodesByCondition",
+        false => "TaintNodesByCondition,ServiceAccount,StorageObjectInUseProtection",
+    };
+    Launch::new("kube-apiserver", binaries.api_server(), dir)
+        .flag("--etcd-servers", etcd.url())
+        .flag("--secure-port", port.address().port().to_string())
+        .flag("--tls-cert-file", &credentials.serving_cert)
+        .flag("--tls-private-key-file", &credentials.serving_key)
+        .flag("--token-auth-file", &credentials.tokens)
+        .flag("--service-account-key-file", &credentials.verifying_key)
+        .flag("--service-account-signing-key-file", &credentials.signing_key)
+        .flag("--disable-admission-plugins", disabled)
+        .args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--allow-privileged",
+        ])
+        .env("GOGC", GOGC)
+}
+
+pub fn controller_manager(binaries: &Binaries, dir: &Path, kubeconfig: &Path) -> Launch {
+    Launch::new("kube-controller-manager", binaries.controller_manager(), dir)
+        .flag("--kubeconfig", kubeconfig)
+        .flag("--controllers", CONTROLLERS.join(","))
+        // It creates this folder, which by default is under /usr.
+        .flag("--flex-volume-plugin-dir", dir.join("volume-plugins"))
+        .args(["--secure-port=0", "--leader-elect=false", "--kube-api-qps=5000", "--kube-api-burst=5000"])
+        .env("GOGC", GOGC)
+}
+
+pub fn scheduler(name: &str, program: &Path, dir: &Path, config: &Path) -> Launch {
+    Launch::new(name, program, dir).flag("--config", config).args(["--secure-port=0"]).env("GOGC", GOGC)
+}

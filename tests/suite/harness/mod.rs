@@ -1,0 +1,33 @@
+//! What the tests share. Each test starts a [`World`] of its own; helpers panic with a reason instead of returning one.
+//!
+//! ```text
+//! let world = World::start().await;
+//! world.add_nodes("node", 2, node().gpus(4)).await;
+//! world.apply(gang("train", 2).gpus_each(4)).await;
+//! world.eventually("both members run", async || world.running("train").await == 2).await;
+//! ```
+
+mod builders;
+mod metrics;
+mod objects;
+mod waiting;
+mod world;
+
+pub use builders::{GangBuilder, PodBuilder, gang, pod};
+pub use metrics::Metrics;
+pub use muster::sandbox::{Manifest, SimNode, node};
+pub use objects::{condition, name_of, node_of, phase_of};
+pub use serde_json::{Value, json};
+pub use world::{Setup, World};
+
+/// The `muster` binary under test.
+pub const MUSTER: &str = env!("CARGO_BIN_EXE_muster");
+
+/// `unwrap` with the whole chain of causes on one line.
+#[track_caller]
+fn must<T>(result: anyhow::Result<T>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{error:#}"),
+    }
+}
