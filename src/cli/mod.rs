@@ -1,6 +1,8 @@
 //! The command line: one file per command, and one place where errors become a line and an exit code.
 
 mod crds;
+mod demo;
+mod sandbox;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -19,6 +21,10 @@ struct Cli {
 enum Command {
     /// Print the CRDs, for `kubectl apply --server-side -f -`
     Crds(crds::Args),
+    /// Show two jobs deadlock without Muster and take turns with it, on a local cluster
+    Demo(demo::Args),
+    /// Run a local cluster with simulated nodes and Muster, until Ctrl-C
+    Sandbox(sandbox::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -36,6 +42,8 @@ pub fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Crds(args) => crds::run(&args),
+        Command::Demo(args) => demo::run(args).await,
+        Command::Sandbox(args) => sandbox::run(args).await,
     }
 }
 

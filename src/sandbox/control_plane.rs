@@ -45,6 +45,8 @@ pub fn etcd(binaries: &Binaries, dir: &Path, clients: &Port, peers: &Port) -> La
             "--heartbeat-interval=20",
             "--election-timeout=100",
             "--quota-backend-bytes=8589934592",
+            // The API server cannot ask etcd 3.4 for its progress, and some watches start only once it has heard.
+            "--experimental-watch-progress-notify-interval=1s",
         ])
         .env("GOGC", GOGC)
         // etcd 3.4 refuses to start on Arm without this.

@@ -40,6 +40,9 @@ impl Muster {
             .flag("--metrics-listen", operations.address().to_string())
             .args(args)
             .env("NO_COLOR", "1")
+            // A proxy from the environment cannot reach our loopback.
+            .env("HTTPS_PROXY", "")
+            .env("https_proxy", "")
             .start()?;
         Ok(Self { process, executable: executable.to_owned(), extender, operations })
     }

@@ -14,6 +14,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use tokio::signal::unix::{SignalKind, signal};
 
 /// Becomes the program, so that the pid is the program's own, and leaves a watcher in its process group.
 const TETHER: &str = r#"exec 3<&0 </dev/null; (read _ <&3; kill -9 0) & exec "$@" 3<&-"#;
@@ -223,5 +224,15 @@ impl Drop for Scratch {
     fn drop(&mut self) {
         // Waiting closes the pipe first, which is the janitor's cue.
         self.janitor.wait().ok();
+    }
+}
+
+/// Runs `work`, or drops it and returns `None` on Ctrl-C or SIGTERM, so that its processes are gone before we are.
+pub async fn until_interrupted<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<Option<T>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        done = work => done.map(Some),
+        _ = interrupt.recv() => Ok(None),
+        _ = terminate.recv() => Ok(None),
     }
 }

@@ -2,4 +2,8 @@
 
 pub mod harness;
 
+mod binaries;
+mod cleanup;
+mod demo;
+mod fault_proxy;
 mod local_cluster;

@@ -15,7 +15,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 
 use super::KUBERNETES_PROGRAMS;
 
-const ETCD_VERSION: &str = "v3.5.21";
+pub const ETCD_VERSION: &str = "v3.5.21";
 
 /// Where releases are published, and the platform to fetch them for.
 #[derive(Clone)]

@@ -8,15 +8,21 @@
 //! ```
 
 mod builders;
+mod leftovers;
 mod metrics;
 mod objects;
+mod proxy;
+mod requests;
 mod waiting;
 mod world;
 
 pub use builders::{GangBuilder, PodBuilder, gang, pod};
+pub use leftovers::Footprint;
 pub use metrics::Metrics;
 pub use muster::sandbox::{Manifest, SimNode, node};
 pub use objects::{condition, name_of, node_of, phase_of};
+pub use proxy::{Fault, Proxy};
+pub use requests::{Match, Seen, requests};
 pub use serde_json::{Value, json};
 pub use world::{Setup, World};
 

@@ -1,6 +1,6 @@
 //! A local cluster with Muster and its kube-scheduler, and the means to stop and restart each.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{ExitStatus, Output};
 
 use http::Method;
@@ -10,7 +10,7 @@ use muster::sandbox::{
 };
 use serde_json::Value;
 
-use super::{MUSTER, Metrics, must};
+use super::{MUSTER, Metrics, Proxy, must};
 
 type Edit<T> = Box<dyn FnOnce(&mut T)>;
 
@@ -19,6 +19,7 @@ type Edit<T> = Box<dyn FnOnce(&mut T)>;
 pub struct Setup {
     without_muster: bool,
     without_scheduler: bool,
+    with_proxy: bool,
     serve_args: Vec<String>,
     cluster_edits: Vec<Edit<Options>>,
     scheduler_edits: Vec<Edit<Value>>,
@@ -50,6 +51,12 @@ impl Setup {
         self.cluster(|options| options.crds.clear())
     }
 
+    /// Muster reaches the API server through [`World::proxy`]. The test and kube-scheduler still go direct.
+    pub fn with_proxy(mut self) -> Self {
+        self.with_proxy = true;
+        self
+    }
+
     pub fn cluster(mut self, edit: impl FnOnce(&mut Options) + 'static) -> Self {
         self.cluster_edits.push(Box::new(edit));
         self
@@ -71,7 +78,8 @@ impl Setup {
         let mut options = Options::new(must(Binaries::find(must(Choice::from_env())).await));
         self.cluster_edits.into_iter().for_each(|edit| edit(&mut options));
         let cluster = must(Cluster::start(options).await);
-        let mut world = World { scheduler: None, muster: None, scheduler_edits: self.scheduler_edits, cluster };
+        let proxy = self.with_proxy.then(|| Proxy::start(&cluster, cluster.client()));
+        let mut world = World { scheduler: None, muster: None, proxy, scheduler_edits: self.scheduler_edits, cluster };
         if !self.without_muster {
             world.start_muster(&self.serve_args.iter().map(String::as_str).collect::<Vec<_>>()).await;
         }
@@ -86,6 +94,7 @@ impl Setup {
 pub struct World {
     scheduler: Option<Process>,
     muster: Option<Muster>,
+    proxy: Option<Proxy>,
     scheduler_edits: Vec<Edit<Value>>,
     pub cluster: Cluster,
 }
@@ -140,12 +149,17 @@ impl World {
     pub async fn start_muster(&mut self, args: &[&str]) {
         self.muster = None;
         let args: Vec<String> = args.iter().map(|arg| arg.to_string()).collect();
-        let muster = Muster::start(&self.cluster, Path::new(MUSTER), &self.muster_kubeconfig(), &args).await;
+        let muster = Muster::start(&self.cluster, Path::new(MUSTER), self.muster_kubeconfig(), &args).await;
         self.muster = Some(must(muster));
     }
 
-    fn muster_kubeconfig(&self) -> PathBuf {
-        self.cluster.kubeconfig().to_owned()
+    /// The proxy's kubeconfig if there is a proxy, else the admin's.
+    pub fn muster_kubeconfig(&self) -> &Path {
+        self.proxy.as_ref().map_or(self.cluster.kubeconfig(), Proxy::kubeconfig)
+    }
+
+    pub fn proxy(&self) -> &Proxy {
+        self.proxy.as_ref().expect("this world was set up without a proxy")
     }
 
     pub fn muster(&self) -> &Muster {

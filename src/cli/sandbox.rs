@@ -1,0 +1,98 @@
+//! `muster sandbox`: a local cluster with Muster installed, which stays up until it is stopped.
+
+use std::path::Path;
+use std::time::Duration;
+
+use crate::api::quantity::Quantity;
+use crate::sandbox::binaries::Choice;
+use crate::sandbox::{Binaries, Cluster, Muster, Options, node, plain_scheduler_config, until_interrupted};
+
+const EXAMPLE: &str = include_str!("../sandbox/example.yaml");
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many simulated nodes to create
+    #[arg(long, default_value_t = 4, value_name = "N")]
+    nodes: usize,
+
+    /// GPUs (nvidia.com/gpu) on each node
+    #[arg(long, default_value_t = 8, value_name = "N")]
+    gpus: u32,
+
+    /// CPUs on each node
+    #[arg(long, default_value = "64", value_name = "QUANTITY")]
+    cpu: Quantity,
+
+    /// Memory on each node
+    #[arg(long, default_value = "512Gi", value_name = "QUANTITY")]
+    memory: Quantity,
+
+    #[command(flatten)]
+    programs: Choice,
+
+    /// More arguments for `muster serve`
+    #[arg(last = true, value_name = "SERVE_ARGS")]
+    serve_args: Vec<String>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    until_interrupted(stay_up(args)).await?;
+    eprintln!("\nThe sandbox is stopped and its files are removed.");
+    Ok(())
+}
+
+async fn stay_up(args: Args) -> anyhow::Result<()> {
+    let Args { nodes, gpus, cpu, memory, programs, serve_args } = args;
+    let binaries = Binaries::find(programs).await?;
+    eprintln!("Starting etcd, Kubernetes and Muster on loopback");
+    let mut cluster = Cluster::start(Options::new(binaries)).await?;
+    cluster.add_nodes("node", nodes, &node().gpus(gpus).cpu(cpu).memory(memory)).await?;
+    let mut muster = Muster::start(&cluster, &std::env::current_exe()?, cluster.kubeconfig(), &serve_args).await?;
+    let (mut plain, mut extended) = tokio::try_join!(
+        cluster.start_scheduler(plain_scheduler_config("default-scheduler")),
+        cluster.start_scheduler(muster.scheduler_config().await?),
+    )?;
+    let example = cluster.dir().join("example.yaml");
+    std::fs::write(&example, EXAMPLE)?;
+
+    super::print(&format!(
+        "
+Kubernetes {version} is up, with {nodes} simulated nodes of {gpus} GPUs, {cpu} CPUs and {memory} each.
+Pods with `schedulerName: muster` go through Muster; others go to the default scheduler.
+
+In another terminal:
+
+  export KUBECONFIG={kubeconfig}
+  alias kubectl={kubectl}
+
+  kubectl apply -f {example}    # two Jobs, each a gang of five 4-GPU pods
+  kubectl get podgroups -o wide --watch
+  kubectl get pods -o wide
+
+Metrics: {operations}/metrics
+Logs:    {logs}
+
+Ctrl-C stops the sandbox and removes its files.
+",
+        version = cluster.client().apiserver_version().await?.git_version,
+        kubeconfig = quoted(cluster.kubeconfig()),
+        kubectl = quoted(Path::new(&quoted(&cluster.kubectl()))),
+        example = quoted(&example),
+        operations = muster.operations_url(),
+        logs = cluster.dir().join("*.log").display(),
+    ))?;
+
+    loop {
+        for process in cluster.processes().chain([&mut muster.process, &mut plain, &mut extended]) {
+            process.check()?;
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+/// The path as one word of a shell command.
+fn quoted(path: &Path) -> String {
+    let text = path.display().to_string();
+    let plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

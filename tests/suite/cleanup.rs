@@ -1,0 +1,51 @@
+//! A local cluster leaves nothing behind, however its owner ends.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
+use crate::harness::*;
+
+/// Set in a copy of this test binary, to make a test play the owner.
+const OWNER: &str = "MUSTER_TEST_OWNS_A_CLUSTER";
+const UP: &str = "the cluster is up";
+
+/// Runs the calling test again in a child process that owns a cluster. Without a signal, the child panics.
+async fn end_the_owner(signal: Option<i32>) -> ExitStatus {
+    if std::env::var_os(OWNER).is_some() {
+        let _world = World::setup().without_muster().start().await;
+        println!("{UP}");
+        tokio::io::stdin().read_to_end(&mut Vec::new()).await.unwrap();
+        panic!("as planned");
+    }
+    let test = std::thread::current().name().expect("a test's thread has its name").to_owned();
+    let footprint = Footprint::default();
+    let mut command = footprint.command(std::env::current_exe().unwrap());
+    command.args(["--exact", &test, "--nocapture"]).env(OWNER, "1").stdin(Stdio::piped()).stderr(Stdio::null());
+    let mut owner = command.spawn().unwrap();
+    let mut lines = BufReader::new(owner.stdout.take().unwrap()).lines();
+    while !lines.next_line().await.unwrap().expect("the owner starts a cluster").contains(UP) {}
+
+    let running = footprint.processes().join("\n");
+    for program in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
+        assert!(running.contains(&format!("/{program} ")), "{program} is not among\n{running}");
+    }
+    if let Some(signal) = signal {
+        Footprint::signal(&owner, signal);
+    }
+    // Waiting closes the owner's input.
+    let status = owner.wait().await.unwrap();
+    footprint.vanishes().await;
+    status
+}
+
+#[tokio::test]
+async fn nothing_is_left_after_a_panic() {
+    assert_eq!(end_the_owner(None).await.code(), Some(101));
+}
+
+#[tokio::test]
+async fn nothing_is_left_after_kill_9() {
+    assert_eq!(end_the_owner(Some(libc::SIGKILL)).await.signal(), Some(libc::SIGKILL));
+}

@@ -1,0 +1,101 @@
+//! `muster demo` and `muster sandbox`, run as a user runs them.
+
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use crate::harness::*;
+
+/// Reads the child's output up to and including the first line with `last` in it.
+async fn read_until(child: &mut Child, last: &str) -> String {
+    let mut reader = BufReader::new(child.stdout.as_mut().unwrap());
+    let mut text = String::new();
+    while !text.contains(last) {
+        assert!(reader.read_line(&mut text).await.unwrap() > 0, "the output ends without {last:?}:\n{text}");
+    }
+    text
+}
+
+fn word_after<'a>(text: &'a str, prefix: &str) -> &'a str {
+    text.split_once(prefix).and_then(|(_, rest)| rest.split_whitespace().next()).expect(prefix)
+}
+
+#[tokio::test]
+async fn the_demo_tells_its_whole_story_and_leaves_nothing() {
+    let footprint = Footprint::default();
+    let output = footprint.command(MUSTER).arg("demo").output().await.unwrap();
+    let story = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{story}\n{}", String::from_utf8_lossy(&output.stderr));
+
+    let mut rest = story.as_str();
+    for line in [
+        "train-a: 4 of 6 workers running",
+        "train-b: 4 of 6 workers running",
+        "Insufficient nvidia.com/gpu",
+        "Deadlock",
+        "0 of 6 workers running, PodGroup Pending",
+        "holds nothing",
+        "nvidia.com/gpu",
+        "6 of 6 workers succeeded, PodGroup Finished",
+        "Both jobs ran whole",
+    ] {
+        rest = rest.split_once(line).unwrap_or_else(|| panic!("{line:?} is missing or out of order in\n{story}")).1;
+    }
+    assert!(word_after(rest, "That took").parse::<u32>().unwrap() < 60, "{story}");
+    footprint.vanishes().await;
+}
+
+#[tokio::test]
+async fn ctrl_c_ends_the_demo_with_an_error_and_leaves_nothing() {
+    let footprint = Footprint::default();
+    let mut demo = footprint.command(MUSTER).arg("demo").stderr(Stdio::piped()).spawn().unwrap();
+    read_until(&mut demo, "1. With the plain").await;
+    assert!(!footprint.processes().is_empty());
+
+    Footprint::signal(&demo, libc::SIGINT);
+    let output = demo.wait_with_output().await.unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("interrupted"));
+    footprint.vanishes().await;
+}
+
+#[tokio::test]
+async fn the_sandbox_does_what_it_suggests_and_stops_on_ctrl_c() {
+    let footprint = Footprint::default();
+    let mut sandbox = footprint.command(MUSTER).arg("sandbox").spawn().unwrap();
+    let advice = read_until(&mut sandbox, "Ctrl-C").await;
+    let setup: Vec<&str> = advice.lines().filter(|line| line.contains("export ") || line.contains("alias ")).collect();
+    let home = tempfile::tempdir().unwrap();
+    let shell = async |line: &str| {
+        let script = format!("{}\n{line}", setup.join("\n"));
+        let output = Command::new("/bin/sh").args(["-c", &script]).env("HOME", home.path()).output().await.unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+
+    shell(advice.lines().find(|line| line.contains("kubectl apply")).unwrap()).await;
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        let groups = shell("kubectl get podgroups --no-headers").await;
+        if groups.contains("Running") && groups.contains("Pending") {
+            break;
+        }
+        assert!(Instant::now() < deadline, "one gang should run and one wait:\n{groups}");
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+
+    Footprint::signal(&sandbox, libc::SIGINT);
+    assert!(sandbox.wait().await.unwrap().success());
+    footprint.vanishes().await;
+}
+
+#[tokio::test]
+async fn a_sandbox_whose_muster_cannot_start_says_why_and_leaves_nothing() {
+    let footprint = Footprint::default();
+    let output = footprint.command(MUSTER).args(["sandbox", "--", "--no-such-flag"]).output().await.unwrap();
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && error.contains("--no-such-flag"), "{error}");
+    footprint.vanishes().await;
+}
