@@ -3,6 +3,9 @@
 /// The `schedulerName` of Muster's kube-scheduler, and its name as a field manager and event source.
 pub const MUSTER: &str = "muster";
 
+/// The API group of Muster's own PodGroup.
+pub const POD_GROUP_API: &str = "batch.scheduler.tencent.com";
+
 /// Pod label or annotation: the PodGroup that the pod belongs to.
 pub const GROUP: &str = "group.batch.scheduler.tencent.com";
 
@@ -20,6 +23,12 @@ pub const IMPLICIT: &str = "muster.dev/implicit";
 
 /// Pod annotation: changed to make kube-scheduler try the pod again.
 pub const WAKE: &str = "muster.dev/wake";
+
+/// Pod annotation, written by the Binding: the PodGroup's UID and the attempt that bound the pod.
+pub const ATTEMPT: &str = "muster.dev/attempt";
+
+/// The scheduling gate on pods whose gang lacks room.
+pub const GATE: &str = "muster.dev/waiting";
 
 /// CRD label, `true`: the CRD came from `muster crds`, so no other operator serves the kind.
 pub const OWN_CRD: &str = "muster.dev/own-crd";

@@ -52,6 +52,10 @@ pub struct PodGroupSpec {
     /// On expiry the room is given back and the group tries again later.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_schedule_time: Option<String>,
+    /// What happens to the survivors when lost members are not replaced within 30 seconds: Wait, the default, leaves
+    /// them running, and Release deletes them so that the group gathers again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_member_loss: Option<String>,
 }
 
 /// Where the group stands.
@@ -88,6 +92,13 @@ pub struct PodGroupStatus {
     /// Successes that still count toward the quorum, by controller. They outlive their pods and a restart of Muster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub successes: Option<Vec<Successes>>,
+    /// The latest attempt that reached the quorum. A member's annotation muster.dev/attempt names its own attempt, and
+    /// one bound by a later attempt is released if that attempt cannot be finished.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub committed_attempt: Option<i64>,
+    /// Members bound by this attempt or an earlier one belong to an earlier run, and are not counted again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed_attempt: Option<i64>,
     /// The condition Scheduled is true once the quorum is bound. While it is false, it says why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conditions: Option<Vec<Condition>>,

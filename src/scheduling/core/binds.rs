@@ -1,0 +1,272 @@
+//! The bind verb and the one path by which any pod gets bound: queue, check, send, learn the outcome.
+
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+
+use super::pods::{Belonging, Seat, SeatState};
+use super::{BindResult, CallId, Core, Effect, Timer};
+use crate::scheduling::Reason;
+use crate::scheduling::gang::Stage;
+use crate::scheduling::ledger::NodeId;
+use crate::scheduling::model::{GangKey, Set, Stamp, Text, Uid};
+
+/// How long after giving up on a Binding it could still be applied. The API server is told to stop sooner.
+const DOUBT: TimeDelta = TimeDelta::seconds(15);
+
+/// How long kube-scheduler may take to see a bind that it did not ask for.
+const ANNOUNCEMENT: TimeDelta = TimeDelta::seconds(10);
+
+/// Sends for a pod that binds alone. After that, kube-scheduler's own back-off takes over.
+const LONE_SENDS: u32 = 3;
+
+impl Core {
+    pub(super) fn on_bind_call(&mut self, call: CallId, uid: &Uid, node: &Text) {
+        let Some(pod) = self.pods.get_mut(uid).filter(|_| self.synced) else {
+            let result = Err("Muster does not know this pod yet, or it was deleted".to_owned());
+            return self.effects.push(Effect::Reply { call, result });
+        };
+        if let Some(call) = pod.call.replace(call) {
+            self.effects.push(Effect::Reply { call, result: Err("a newer bind call replaced this one".to_owned()) });
+        }
+        pod.parked = false;
+        let acked = pod.seat.as_ref().filter(|seat| seat.state == SeatState::Acked);
+        if let Some(actual) = pod.info.node.clone().or(acked.map(|seat| self.ledger.node(seat.node).name.clone())) {
+            return self.close_call_for(uid, node, &actual);
+        }
+        if let Err(why) = self.accept_call(uid, node) {
+            self.reply(uid, Err(why));
+        }
+    }
+
+    fn accept_call(&mut self, uid: &Uid, name: &Text) -> Result<(), String> {
+        // Events in the same batch may have changed the gang.
+        let call = self.pod_mut(uid).call.take();
+        self.decide();
+        self.pod_mut(uid).call = call;
+        let pod = &self.pods[uid];
+        let node = self.ledger.find(name).ok_or_else(|| format!("Muster does not know node {name} yet"))?;
+        if !pod.info.is_live() {
+            return Err("the pod is being deleted".to_owned());
+        }
+        match (pod.belonging.clone(), &pod.seat) {
+            (Belonging::Member(key), Some(seat)) if seat.state == SeatState::Held => self.arrive(&key, uid, node),
+            (_, Some(seat)) if seat.node == node => Ok(()),
+            (_, Some(seat)) => Err(format!("the pod is being bound to {}", self.ledger.node(seat.node).name)),
+            (Belonging::Undecided(reason), None) => Err(reason.to_string()),
+            (Belonging::Member(key), None) if !self.binds_alone(&key, &pod.info) => Err(self.reason_of(&key).to_string()),
+            _ if !self.blocked_by_holds(&pod.info, &[Some(node)]).is_empty() => Err(Reason::RoomHeld.to_string()),
+            (Belonging::Member(key), None) => {
+                let ticket = self.next_serial();
+                self.effects.push(Effect::Confirm { gang: key, ticket, rehearse: Vec::new() });
+                self.take_seat(uid, node, SeatState::Confirming(ticket));
+                Ok(())
+            }
+            (Belonging::Ordinary, None) => {
+                self.take_seat(uid, node, SeatState::Queued);
+                self.bind_queue.push_front(uid.clone());
+                Ok(())
+            }
+        }
+    }
+
+    fn take_seat(&mut self, uid: &Uid, node: NodeId, state: SeatState) {
+        self.pod_mut(uid).seat = Some(Seat { offered: true, ..Seat::new(node, state) });
+        self.sidelined.remove(uid);
+        self.sync(uid, None);
+        if self.pods[uid].info.is_system_critical() {
+            self.shake_holders(node);
+        }
+    }
+
+    /// A member reaches the barrier. Its node may be from an earlier plan, if it was waiting for a volume.
+    fn arrive(&mut self, key: &GangKey, uid: &Uid, node: NodeId) -> Result<(), String> {
+        if !self.seat_among(key, uid, &Set::from_iter([node])) {
+            return Err("the gang was planned again, with this member on another node".to_owned());
+        }
+        if self.attempt_mut(key).is_some_and(|attempt| attempt.stage == Stage::Binding) {
+            self.queue_bind(uid);
+        }
+        self.touch(key);
+        Ok(())
+    }
+
+    pub(super) fn bind_alone_if_confirmed(&mut self, key: &GangKey, uid: &Uid, read: bool) {
+        self.restore(key);
+        if read && self.binds_alone(key, &self.pods[uid].info) {
+            self.queue_bind(uid);
+        } else {
+            self.unseat(uid, if read { "the gang's quorum no longer stands" } else { "the PodGroup could not be read" });
+            self.sync(uid, None);
+        }
+    }
+
+    /// Until the commit, a call that is given up takes its proof with it. After, the gang's binds all go ahead.
+    pub(super) fn on_hung_up(&mut self, call: CallId, uid: &Uid) {
+        let Some(pod) = self.pods.get_mut(uid).filter(|pod| pod.call == Some(call)) else { return };
+        pod.call = None;
+        let Some(seat) = &mut pod.seat else { return };
+        seat.offered = false;
+        if !seat.is_committed() && !self.is_slot(uid) {
+            self.unseat(uid, "");
+            self.sync(uid, None);
+        }
+    }
+
+    pub(super) fn is_slot(&self, uid: &Uid) -> bool {
+        let attempt = self.pods[uid].gang().and_then(|key| self.gangs[key].run.attempt.as_ref());
+        attempt.is_some_and(|attempt| attempt.slots.contains(uid))
+    }
+
+    pub(super) fn reply(&mut self, uid: &Uid, result: Result<(), String>) {
+        if let Some(call) = self.pod_mut(uid).call.take() {
+            self.effects.push(Effect::Reply { call, result });
+        }
+    }
+
+    /// Answers the open call of a pod that has turned out to be bound.
+    pub(super) fn close_call(&mut self, uid: &Uid, actual: &Text) {
+        if let Some(asked) = self.pods[uid].seat.as_ref().map(|seat| self.ledger.node(seat.node).name.clone()) {
+            self.close_call_for(uid, &asked, actual);
+        }
+    }
+
+    fn close_call_for(&mut self, uid: &Uid, asked: &Text, actual: &Text) {
+        self.reply(uid, if asked == actual { Ok(()) } else { Err(format!("the pod is already bound to {actual}")) });
+    }
+
+    pub(super) fn queue_bind(&mut self, uid: &Uid) {
+        self.set_state(uid, SeatState::Queued);
+        self.bind_queue.push_back(uid.clone());
+    }
+
+    fn set_state(&mut self, uid: &Uid, state: SeatState) {
+        self.pod_mut(uid).seat.iter_mut().for_each(|seat| seat.state = state);
+    }
+
+    /// Sends queued Bindings up to the limit. Each is checked here, at the last moment, against what is known by now.
+    pub(super) fn send_binds(&mut self) {
+        while self.binds_in_flight < self.settings.bind_concurrency
+            && let Some(uid) = self.bind_queue.pop_front()
+        {
+            if self.pods.get(&uid).and_then(|pod| pod.state()) != Some(SeatState::Queued) {
+                continue;
+            }
+            if self.may_send(&uid) {
+                self.send(&uid);
+            } else {
+                self.stand_down(&uid);
+                self.decide();
+            }
+        }
+        self.decide();
+    }
+
+    fn may_send(&self, uid: &Uid) -> bool {
+        let pod = &self.pods[uid];
+        match pod.gang().map(|key| (key, &self.gangs[key].run.attempt)) {
+            None => pod.call.is_some() && pod.belonging == Belonging::Ordinary,
+            Some(_) if self.stale => false,
+            Some((_, Some(attempt))) if attempt.slots.contains(uid) => attempt.may_send(self.now),
+            Some((key, _)) => pod.call.is_some() && self.binds_alone(key, &pod.info),
+        }
+    }
+
+    fn send(&mut self, uid: &Uid) {
+        let pod = &self.pods[uid];
+        let stamp = pod.gang().map(|key| &self.gangs[key]).and_then(|gang| {
+            let attempt = gang.run.attempt.as_ref().filter(|attempt| attempt.slots.contains(uid));
+            let attempt = attempt.map_or(gang.run.history.committed, |attempt| attempt.id);
+            Some(Stamp { group: gang.group.as_ref()?.uid.clone(), attempt })
+        });
+        let pod = self.pod_mut(uid);
+        let Some(seat) = &mut pod.seat else { return };
+        (seat.state, seat.sends) = (SeatState::Sent, seat.sends + 1);
+        pod.sent_stamp.clone_from(&stamp);
+        let (id, node, announced) = (pod.info.id.clone(), seat.node, seat.offered);
+        if !announced {
+            self.unannounced.insert(node, self.now + ANNOUNCEMENT);
+            self.sweep_soon();
+        }
+        self.binds_in_flight += 1;
+        self.effects.push(Effect::Bind { pod: id, node: self.ledger.node(node).name.clone(), stamp });
+        self.sync(uid, None);
+    }
+
+    /// Stops trying to bind a pod, once no earlier Binding can still land. An attempt then plans again.
+    fn stand_down(&mut self, uid: &Uid) {
+        let now = self.now;
+        let Some(seat) = &mut self.pod_mut(uid).seat else { return };
+        seat.doubt_until.take_if(|until| *until <= now);
+        if let Some(until) = seat.doubt_until {
+            seat.state = SeatState::Resting;
+            self.timers.set(Timer::Pod(uid.clone()), Some(until));
+        } else if let Some(key) = self.pods[uid].gang().filter(|_| self.is_slot(uid)).cloned() {
+            self.set_state(uid, SeatState::Held);
+            self.attempt_mut(&key).into_iter().for_each(|attempt| attempt.shaken = true);
+        } else {
+            self.unseat(uid, "the bind was called off");
+        }
+        self.sync(uid, None);
+    }
+
+    pub(super) fn resend(&mut self, uid: &Uid) {
+        self.set_state(uid, SeatState::Queued);
+        self.bind_queue.push_front(uid.clone());
+    }
+
+    pub(super) fn on_bind_done(&mut self, uid: &Uid, result: BindResult) {
+        self.binds_in_flight -= 1;
+        if self.pods.get(uid).and_then(|pod| pod.state()) != Some(SeatState::Sent) {
+            return;
+        }
+        let (now, in_attempt) = (self.now, self.is_slot(uid));
+        match &result {
+            BindResult::Bound(node) => self.acknowledge(uid, node),
+            BindResult::Gone => {
+                Arc::make_mut(&mut self.pod_mut(uid).info).terminating = true;
+                self.set_state(uid, SeatState::Resting);
+                self.vacate_slot(uid);
+                self.reply(uid, Err("the pod was deleted".to_owned()));
+                self.stand_down(uid);
+            }
+            BindResult::Refused(why) => {
+                let key = self.pods[uid].gang().filter(|_| in_attempt).cloned();
+                if let Some(attempt) = key.and_then(|key| self.attempt_mut(&key)) {
+                    attempt.refusal.get_or_insert(why.clone());
+                }
+                self.reply(uid, Err(why.to_string()));
+                self.stand_down(uid);
+            }
+            BindResult::Busy(why) | BindResult::Unknown(why) => {
+                let Some(seat) = &mut self.pod_mut(uid).seat else { return };
+                seat.state = SeatState::Resting;
+                if matches!(result, BindResult::Unknown(_)) {
+                    seat.doubt_until = Some(now + DOUBT);
+                }
+                let sends = seat.sends;
+                self.timers.set(Timer::Pod(uid.clone()), Some(now + TimeDelta::milliseconds(50 << sends.min(6))));
+                if !in_attempt && sends >= LONE_SENDS {
+                    self.reply(uid, Err(why.to_string()));
+                }
+                self.sync(uid, None);
+            }
+        }
+    }
+
+    /// The pod counts as bound from here. Its seat stays in the ledger until the watch agrees.
+    fn acknowledge(&mut self, uid: &Uid, name: &Text) {
+        self.close_call(uid, name);
+        let node = self.ledger.entry(name);
+        let pod = self.pod_mut(uid);
+        let Some(seat) = &mut pod.seat else { return };
+        let planned = std::mem::replace(&mut seat.node, node);
+        seat.state = SeatState::Acked;
+        Arc::make_mut(&mut pod.info).stamp = pod.sent_stamp.take();
+        self.vacate_slot(uid);
+        self.sync(uid, None);
+        if planned != node {
+            self.shake_holders(node);
+        }
+    }
+}

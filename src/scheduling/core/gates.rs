@@ -1,0 +1,63 @@
+//! Keeping waiting pods out of kube-scheduler's retry loop, and getting them back in.
+
+use super::pods::REWRITE;
+use super::{Core, Effect, Timer};
+use crate::scheduling::model::{GangKey, PodInfo, Uid};
+
+impl Core {
+    /// Has kube-scheduler try a pod that is gated or set aside. One that it will try anyway costs no write.
+    pub(super) fn wake(&mut self, uid: &Uid) {
+        let pod = self.pod_mut(uid);
+        let gated = pod.info.gated;
+        let needed = if gated { !std::mem::replace(&mut pod.lifting, true) } else { std::mem::take(&mut pod.parked) };
+        if needed && pod.info.node.is_none() {
+            let pod = pod.info.id.clone();
+            self.effects.push(Effect::Wake { pod, gated });
+            if gated {
+                self.timers.set(Timer::Pod(uid.clone()), Some(self.now + REWRITE));
+            }
+        }
+    }
+
+    pub(super) fn lift_gates(&mut self, key: &GangKey) {
+        let gated = self.gangs[key].members().keys().filter(|uid| self.pods[uid].info.gated);
+        for uid in gated.cloned().collect::<Vec<_>>() {
+            self.wake(&uid);
+        }
+    }
+
+    /// Cluster autoscalers ignore gated pods, so they are shown the gangs at the front.
+    pub(super) fn lift_foremost_gates(&mut self) {
+        let foremost = self.backlog.after(None).take(self.settings.ungated_gangs);
+        for key in foremost.map(|rank| rank.key.clone()).collect::<Vec<_>>() {
+            self.lift_gates(&key);
+        }
+    }
+
+    /// Whether a pod that is about to be created belongs to a gang that lacks room and is not at the front.
+    ///
+    /// Its siblings may not exist yet, so they are taken to be like it. A wrong guess costs one write per pod.
+    pub fn should_gate(&self, pod: &PodInfo) -> bool {
+        let Some((declared, (api, name))) = pod.declared.as_ref().and_then(|it| Some((it, it.group.clone()?))) else {
+            return false;
+        };
+        if !self.synced || self.backlog.count() < self.settings.ungated_gangs {
+            return false;
+        }
+        let gang = self.gangs.get(&GangKey { namespace: pod.id.namespace.clone(), name, api });
+        let written = gang.and_then(|gang| gang.terms()).map(|terms| terms.min_member);
+        let Some(quorum) = written.or(declared.min_member.map(|count| count as usize)) else { return false };
+        let counted = gang.map_or(0, |gang| gang.bound() + gang.all_successes());
+        let mut lacking = quorum.saturating_sub(counted);
+        if gang.is_some_and(|gang| gang.run.attempt.is_some() || gang.run.loss.is_some()) {
+            return false;
+        }
+        let mut nodes = self.ledger.candidates(&pod.shape);
+        while lacking > 0
+            && let Some(node) = nodes.next()
+        {
+            lacking = lacking.saturating_sub(self.ledger.node(node).room_for(&pod.shape));
+        }
+        lacking > 0
+    }
+}

@@ -1,0 +1,272 @@
+//! The one owner of the ledger, the gangs and the backlog.
+//!
+//! Call [`Core::handle`] with events and the time, or a verb such as [`Core::filter`]. Then carry out
+//! [`Core::take_effects`], and call `handle` again no later than [`Core::next_deadline`].
+//!
+//! Events only record facts and mark gangs. `settle` then makes every decision that follows from them, so the result
+//! does not depend on how events were batched.
+
+mod admission;
+mod attempt;
+mod binds;
+mod check;
+mod filter;
+mod gates;
+mod groups;
+mod io;
+mod membership;
+mod ordinary;
+mod pods;
+mod quorum;
+mod review;
+mod view;
+
+use std::collections::{BTreeSet, VecDeque};
+
+use chrono::TimeDelta;
+
+pub use io::*;
+pub use view::{Census, GangView};
+
+use super::backlog::{Backlog, Rank};
+use super::gang::Gang;
+use super::ledger::{Ledger, NodeId};
+use super::model::{GangKey, Map, NodeInfo, Pool, Set, Shape, Shared, Text, Time, Uid, Workload};
+use super::planner::NoPlan;
+use super::timers::Timers;
+use super::vouchers::Vouchers;
+use crate::api::names;
+use pods::Pod;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The `schedulerName`s whose kube-scheduler calls this extender.
+    pub schedulers: Vec<Text>,
+    /// Bind plain members on the strength of a sibling's filter call.
+    pub direct_binding: bool,
+    /// The most Bindings in flight at once.
+    pub bind_concurrency: usize,
+    /// How many gangs that are short of room stay ungated, for cluster autoscalers to see.
+    pub ungated_gangs: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { schedulers: vec![names::MUSTER.into()], direct_binding: true, bind_concurrency: 32, ungated_gangs: 5 }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Timer {
+    Gang(GangKey),
+    Pod(Uid),
+    /// Bring the reasons and positions of waiting gangs up to date.
+    Refresh,
+    /// Give back the memory of what is gone.
+    Sweep,
+}
+
+/// How long a deleted pod is remembered, so that a late filter call does not bring it back.
+const TOMBSTONE: TimeDelta = TimeDelta::seconds(30);
+
+#[derive(Default)]
+pub struct Core {
+    settings: Settings,
+    now: Time,
+    synced: bool,
+    stale: bool,
+
+    ledger: Ledger,
+    pods: Map<Uid, Box<Pod>>,
+    gangs: Map<GangKey, Box<Gang>>,
+    priority_classes: Map<Text, i32>,
+    workloads: Map<Uid, Workload>,
+    /// Workloads that pods name but that do not exist.
+    missing_workloads: Set<Uid>,
+    /// Our pods and their ReplicaSets, by the workload that controls them.
+    dependents: Map<Uid, Set<Uid>>,
+    tombstones: Map<Uid, Time>,
+
+    backlog: Backlog,
+    /// Failed plans for gangs of one shape, by size. They stand until the ledger changes.
+    failures: Map<(Shared<Shape>, usize), Box<NoPlan>>,
+    /// Where a refresh that ran out of its budget goes on.
+    refresh_cursor: Option<Rank>,
+    /// Something has changed since that refresh began, so another must follow it.
+    refresh_overtaken: bool,
+    /// Pods that bind alone and that Muster must wake when room appears.
+    sidelined: Set<Uid>,
+    vouchers: Vouchers,
+    /// Until when kube-scheduler may not yet know of a member that Muster bound on each node.
+    unannounced: Map<NodeId, Time>,
+    /// Pods whose Binding waits its turn. Entries that are no longer queued are skipped.
+    bind_queue: VecDeque<Uid>,
+    binds_in_flight: usize,
+
+    /// Gangs to review before the next decision.
+    dirty: BTreeSet<GangKey>,
+    /// Gangs whose view may have changed since it was last taken.
+    changed: Set<GangKey>,
+    timers: Timers<Timer>,
+    effects: Vec<Effect>,
+    serial: u64,
+    texts: Pool<Text>,
+    shapes: Pool<Shared<Shape>>,
+}
+
+impl Core {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, ..Self::default() }
+    }
+
+    pub fn handle(&mut self, events: impl IntoIterator<Item = Event>, now: Time) {
+        self.now = self.now.max(now);
+        for event in events {
+            self.apply(event);
+        }
+        self.settle();
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.next().filter(|_| self.synced)
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    fn apply(&mut self, event: Event) {
+        match event {
+            Event::Synced => self.on_synced(),
+            Event::Stale(stale) => {
+                self.stale = stale;
+                self.dirty.extend(self.gangs.keys().cloned());
+            }
+            Event::Node(name, info) => self.on_node(&name, info),
+            Event::Namespace(name, labels) => {
+                self.ledger.set_namespace(name, labels);
+                self.refresh_soon();
+            }
+            Event::PriorityClass(name, value) => self.on_priority_class(name, value),
+            Event::Pod(info) => self.on_pod(*info, true),
+            Event::PodGone(uid) => self.on_pod_gone(&uid),
+            Event::Group(group) => self.on_group(*group),
+            Event::GroupGone(key, uid) => self.on_group_gone(&key, &uid),
+            Event::Workload(workload) => self.on_workload(workload),
+            Event::WorkloadGone(uid) => self.on_workload_gone(&uid),
+            Event::BindCall { call, pod, node } => self.on_bind_call(call, &pod, &node),
+            Event::HungUp { call, pod } => self.on_hung_up(call, &pod),
+            Event::Confirmed { gang, ticket, result } => self.on_confirmed(&gang, ticket, result),
+            Event::BindDone { pod, result } => self.on_bind_done(&pod, result),
+        }
+    }
+
+    /// The first lists arrive in any order, so membership is worked out again once all are in.
+    fn on_synced(&mut self) {
+        self.synced = true;
+        let uids: Vec<Uid> = self.pods.keys().cloned().collect();
+        uids.iter().for_each(|uid| self.resolve(uid));
+    }
+
+    fn on_node(&mut self, name: &Text, mut info: Option<NodeInfo>) {
+        if let Some(info) = &mut info {
+            info.labels.share(&mut self.texts);
+        }
+        if let Some(node) = self.ledger.set_node(name, info) {
+            self.vouchers.revoke(node);
+            self.shake_holders(node);
+            self.sweep_soon();
+        }
+    }
+
+    fn settle(&mut self) {
+        if !self.synced {
+            return;
+        }
+        let mut refresh = false;
+        while let Some(timer) = self.timers.pop(self.now) {
+            match timer {
+                Timer::Gang(key) => self.touch(&key),
+                Timer::Pod(uid) => self.on_pod_timer(&uid),
+                Timer::Refresh => refresh = true,
+                Timer::Sweep => self.sweep(),
+            }
+        }
+        self.decide();
+        if refresh {
+            self.refresh();
+        }
+        self.send_binds();
+    }
+
+    /// Reviews every marked gang, and starts waiting ones in order, until there is nothing left to do.
+    fn decide(&mut self) {
+        loop {
+            while let Some(key) = self.dirty.pop_first() {
+                self.review(&key);
+            }
+            self.absorb_changes();
+            match self.backlog.next().filter(|_| !self.stale) {
+                Some(rank) => self.try_start(&rank.key.clone()),
+                None => return,
+            }
+        }
+    }
+
+    fn absorb_changes(&mut self) {
+        let changes = self.ledger.take_changes();
+        if !changes.is_empty() {
+            self.failures.clear();
+            self.backlog.absorb(&self.ledger, &changes);
+            self.wake_sidelined(&changes);
+            self.refresh_soon();
+        }
+    }
+
+    fn touch(&mut self, key: &GangKey) {
+        if !self.dirty.contains(key) {
+            self.dirty.insert(key.clone());
+        }
+    }
+
+    /// For a key that the caller has just seen in `gangs`.
+    fn gang_mut(&mut self, key: &GangKey) -> &mut Gang {
+        self.gangs.get_mut(key).expect("a gang outlives its members and its review")
+    }
+
+    /// For a UID that the caller has just seen in `pods` or in a gang.
+    fn pod_mut(&mut self, uid: &Uid) -> &mut Pod {
+        self.pods.get_mut(uid).expect("a pod leaves every index before it is removed")
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    fn sweep_soon(&mut self) {
+        self.timers.ensure(Timer::Sweep, self.now + TOMBSTONE);
+    }
+
+    fn sweep(&mut self) {
+        let now = self.now;
+        self.tombstones.retain(|_, since| now < *since + TOMBSTONE);
+        self.unannounced.retain(|_, until| now < *until);
+        self.vouchers.sweep(now);
+        self.failures.clear();
+        self.shapes.sweep();
+        self.texts.sweep();
+        self.ledger.shrink();
+        self.timers.shrink();
+        self.tombstones.shrink_to_fit();
+        self.pods.shrink_to(2 * self.pods.len());
+        self.gangs.shrink_to(2 * self.gangs.len());
+        if self.tombstones.len() + self.unannounced.len() + self.vouchers.count() > 0 {
+            self.sweep_soon();
+        }
+    }
+}

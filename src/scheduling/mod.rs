@@ -1,0 +1,23 @@
+//! Every scheduling decision, with no I/O and no clock.
+//!
+//! ```text
+//! model    pods, nodes and groups, reduced to what decisions need
+//! ledger   who uses or holds what on each node
+//! planner  a place for each member of one gang, or what is missing
+//! gang     one gang's members, quorum and attempt
+//! backlog  the gangs that wait for room, and which of them are worth another try
+//! core     events and extender verbs in, effects out
+//! ```
+
+mod backlog;
+mod core;
+mod gang;
+pub mod ledger;
+pub mod model;
+pub mod planner;
+mod reason;
+mod timers;
+mod vouchers;
+
+pub use self::core::*;
+pub use reason::Reason;

@@ -1,0 +1,17 @@
+//! The cluster as the core sees it: small values of integers and shared strings, parsed once at the boundary.
+
+mod objects;
+mod resources;
+mod selector;
+mod shape;
+mod shared;
+
+pub use objects::*;
+pub use resources::*;
+pub use selector::*;
+pub use shape::*;
+pub use shared::*;
+
+pub type Time = chrono::DateTime<chrono::Utc>;
+pub type Map<K, V> = rustc_hash::FxHashMap<K, V>;
+pub type Set<T> = rustc_hash::FxHashSet<T>;

@@ -1,0 +1,83 @@
+//! Amounts of named resources, counted as kube-scheduler counts them.
+
+use super::Text;
+use crate::api::quantity::Quantity;
+
+pub const CPU: &str = "cpu";
+pub const MEMORY: &str = "memory";
+pub const PODS: &str = "pods";
+
+/// Thousandths of a CPU, or whole units of anything else. Wide enough that no sum of requests overflows.
+pub type Amount = i128;
+
+/// Amounts by name, sorted, with no zeros.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Resources(Vec<(Text, Amount)>);
+
+impl Resources {
+    pub fn from_quantities<'a>(quantities: impl IntoIterator<Item = (&'a str, Quantity)>) -> Self {
+        let amount = |name, quantity: Quantity| if name == CPU { quantity.millis() } else { quantity.units() };
+        quantities.into_iter().map(|(name, quantity)| (name, amount(name, quantity))).collect()
+    }
+
+    pub fn get(&self, name: &str) -> Amount {
+        self.0.iter().find(|(known, _)| **known == *name).map_or(0, |(_, amount)| *amount)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Text, Amount)> {
+        self.0.iter().map(|(name, amount)| (name, *amount))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Adds `times` copies of `other`. A negative number takes them away.
+    pub fn add(&mut self, other: &Self, times: Amount) {
+        for (name, amount) in other.iter() {
+            self.add_one(name, amount * times);
+        }
+    }
+
+    pub fn add_one(&mut self, name: &Text, amount: Amount) {
+        match self.0.binary_search_by(|(known, _)| known.cmp(name)) {
+            Ok(index) if self.0[index].1 == -amount => drop(self.0.remove(index)),
+            Ok(index) => self.0[index].1 += amount,
+            Err(_) if amount == 0 => {}
+            Err(index) => self.0.insert(index, (name.clone(), amount)),
+        }
+    }
+
+    /// The first device that has an amount, such as `nvidia.com/gpu`.
+    pub fn device(&self) -> Option<(&Text, Amount)> {
+        self.iter().find(|(name, _)| is_device(name))
+    }
+}
+
+impl<'a> FromIterator<(&'a str, Amount)> for Resources {
+    fn from_iter<I: IntoIterator<Item = (&'a str, Amount)>>(amounts: I) -> Self {
+        let mut all = Self::default();
+        for (name, amount) in amounts {
+            all.add_one(&name.into(), amount);
+        }
+        all
+    }
+}
+
+/// Extended resources carry a vendor's domain.
+pub fn is_device(name: &str) -> bool {
+    name.contains('/')
+}
+
+/// An amount as users write it: `500m`, `2`, `16Gi`.
+pub fn spell(name: &str, amount: Amount) -> String {
+    if name == CPU {
+        return if amount % 1000 == 0 { (amount / 1000).to_string() } else { format!("{amount}m") };
+    }
+    let bytes = !is_device(name) && name != PODS;
+    let steps = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
+    match steps.into_iter().find(|(shift, _)| bytes && amount != 0 && amount % (1 << shift) == 0) {
+        Some((shift, suffix)) => format!("{}{suffix}", amount >> shift),
+        None => amount.to_string(),
+    }
+}

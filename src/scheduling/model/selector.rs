@@ -1,0 +1,77 @@
+//! Labels and the selectors that match them.
+
+use super::{Pool, Text};
+
+/// Pairs sorted by key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Labels(Box<[(Text, Text)]>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&Text> {
+        self.0.binary_search_by(|(known, _)| (**known).cmp(key)).ok().map(|index| &self.0[index].1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Text, Text)> {
+        self.0.iter()
+    }
+
+    pub fn share(&mut self, pool: &mut Pool<Text>) {
+        for (key, value) in &mut self.0 {
+            pool.share(key);
+            pool.share(value);
+        }
+    }
+}
+
+impl<K: Into<Text>, V: Into<Text>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut pairs: Box<[_]> = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        pairs.sort_unstable();
+        Self(pairs)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Test {
+    In(Vec<Text>),
+    NotIn(Vec<Text>),
+    Exists,
+    Absent,
+    Above(i64),
+    Below(i64),
+    /// What Kubernetes makes of a requirement that it cannot parse.
+    Never,
+}
+
+impl Test {
+    pub fn passes(&self, value: Option<&Text>) -> bool {
+        let number = || value.and_then(|text| text.parse::<i64>().ok());
+        match self {
+            Self::In(values) => value.is_some_and(|value| values.contains(value)),
+            Self::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
+            Self::Exists => value.is_some(),
+            Self::Absent => value.is_none(),
+            Self::Above(bound) => number().is_some_and(|number| number > *bound),
+            Self::Below(bound) => number().is_some_and(|number| number < *bound),
+            Self::Never => false,
+        }
+    }
+}
+
+/// Tests by label key, all of which must pass. With none, it matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Selector(pub Vec<(Text, Test)>);
+
+impl Selector {
+    pub fn nothing() -> Self {
+        Self(vec![("".into(), Test::Never)])
+    }
+
+    pub fn exactly(labels: &Labels) -> Self {
+        Self(labels.iter().map(|(key, value)| (key.clone(), Test::In(vec![value.clone()]))).collect())
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|(key, test)| test.passes(labels.get(key)))
+    }
+}

@@ -1,0 +1,139 @@
+//! What a pod asks of a node and of its neighbours.
+
+use super::{CPU, Labels, MEMORY, NodeInfo, PODS, Resources, Selector, Test, Text};
+
+/// The taint that stands for `spec.unschedulable`.
+pub const CORDON: &str = "node.kubernetes.io/unschedulable";
+
+/// Everything in a pod's spec that decides where it may go. Replicas of one template have equal shapes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub scheduler: Text,
+    /// Includes the pod's own slot, as one of `pods`.
+    pub requests: Resources,
+    pub node_selector: Selector,
+    /// Required node affinity: any one term must match.
+    pub node_terms: Option<Vec<NodeTerm>>,
+    pub tolerations: Vec<Toleration>,
+    pub ports: Vec<HostPort>,
+    pub affinity: Vec<PodTerm>,
+    pub anti_affinity: Vec<PodTerm>,
+    pub spread: Vec<Spread>,
+    /// Something that only kube-scheduler can judge, such as "volumes".
+    pub unmodelled: Option<Text>,
+}
+
+impl Shape {
+    pub fn selects(&self, node: &NodeInfo) -> bool {
+        self.node_selector.matches(&node.labels)
+            && self.node_terms.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
+    }
+
+    pub fn untolerated<'a>(&self, node: &'a NodeInfo) -> Option<&'a Taint> {
+        node.taints.iter().find(|taint| !self.tolerations.iter().any(|toleration| toleration.covers(taint)))
+    }
+
+    /// Whether the node would take this pod if it were empty and large enough.
+    pub fn admitted_by(&self, node: &NodeInfo) -> bool {
+        self.untolerated(node).is_none() && self.selects(node)
+    }
+
+    /// Whether its own rules refer to other pods.
+    pub fn has_peers(&self) -> bool {
+        !(self.affinity.is_empty() && self.anti_affinity.is_empty() && self.spread.is_empty())
+    }
+
+    /// Whether kube-scheduler's verdict on one pod of this shape carries over to the next.
+    pub fn is_plain(&self) -> bool {
+        self.unmodelled.is_none() && !self.has_peers()
+    }
+
+    /// The resource to pack by: the scarcest kind that the pod asks for.
+    pub fn packed_by(&self) -> &str {
+        match self.requests.device() {
+            Some((name, _)) => name,
+            None => [CPU, MEMORY].into_iter().find(|name| self.requests.get(name) > 0).unwrap_or(PODS),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NodeTerm {
+    pub labels: Selector,
+    pub name: Vec<Test>,
+}
+
+impl NodeTerm {
+    fn matches(&self, node: &NodeInfo) -> bool {
+        let empty = self.labels.0.is_empty() && self.name.is_empty();
+        !empty && self.labels.matches(&node.labels) && self.name.iter().all(|test| test.passes(Some(&node.name)))
+    }
+}
+
+/// A taint that keeps pods off: `NoSchedule` or `NoExecute`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Taint {
+    pub key: Text,
+    pub value: Text,
+    pub effect: Text,
+}
+
+/// A part that is absent matches anything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Toleration {
+    pub key: Option<Text>,
+    pub value: Option<Text>,
+    pub effect: Option<Text>,
+}
+
+impl Toleration {
+    fn covers(&self, taint: &Taint) -> bool {
+        [(&self.key, &taint.key), (&self.value, &taint.value), (&self.effect, &taint.effect)]
+            .into_iter()
+            .all(|(wanted, found)| wanted.as_ref().is_none_or(|wanted| wanted == found))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    /// Absent for every address.
+    pub ip: Option<Text>,
+    pub protocol: Text,
+    pub port: i32,
+}
+
+impl HostPort {
+    pub fn clashes(&self, other: &Self) -> bool {
+        self.port == other.port
+            && self.protocol == other.protocol
+            && (self.ip.is_none() || other.ip.is_none() || self.ip == other.ip)
+    }
+}
+
+/// One required term of pod affinity or anti-affinity.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodTerm {
+    pub selector: Selector,
+    pub namespaces: Vec<Text>,
+    pub namespace_selector: Option<Selector>,
+    pub topology_key: Text,
+}
+
+impl PodTerm {
+    pub fn matches(&self, labels: &Labels, namespace: &Text, namespace_labels: &Labels) -> bool {
+        (self.namespaces.contains(namespace)
+            || self.namespace_selector.as_ref().is_some_and(|selector| selector.matches(namespace_labels)))
+            && self.selector.matches(labels)
+    }
+}
+
+/// A topology spread constraint with `DoNotSchedule`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub selector: Selector,
+    pub topology_key: Text,
+    pub max_skew: i64,
+    pub min_domains: usize,
+    pub honours_selector: bool,
+    pub honours_taints: bool,
+}

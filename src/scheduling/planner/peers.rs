@@ -1,0 +1,162 @@
+//! The rules between pods: required affinity, anti-affinity in both directions, and hard spread.
+//!
+//! Each is a count of matching pods per topology domain, so placing or withdrawing a sibling is one update.
+
+use std::collections::BTreeMap;
+
+use super::Misfit;
+use crate::scheduling::ledger::Ledger;
+use crate::scheduling::model::{Map, NodeInfo, PodInfo, PodTerm, Spread, Text};
+
+/// Counts by label key, then by label value. No count is zero.
+#[derive(Default)]
+struct Domains(Map<Text, Map<Text, i64>>);
+
+impl Domains {
+    fn add(&mut self, key: &Text, node: &NodeInfo, change: i64) {
+        let Some(value) = node.labels.get(key) else { return };
+        let counts = self.0.entry(key.clone()).or_default();
+        let count = counts.entry(value.clone()).or_default();
+        *count += change;
+        if *count == 0 {
+            counts.remove(value);
+        }
+    }
+
+    fn covers(&self, key: &str, node: &NodeInfo) -> bool {
+        node.labels.get(key).zip(self.0.get(key)).is_some_and(|(value, counts)| counts.contains_key(value))
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.values().all(Map::is_empty)
+    }
+}
+
+/// Matching pods in each eligible domain of one spread constraint.
+#[derive(Default)]
+struct Skew {
+    counts: Map<Text, i64>,
+    /// How many domains have each count, which gives the least without a scan.
+    levels: BTreeMap<i64, usize>,
+}
+
+impl Skew {
+    fn add(&mut self, domain: &Text, change: i64) {
+        let old = self.counts.get(domain).copied();
+        if let Some(old) = old
+            && let Some(domains) = self.levels.remove(&old).filter(|domains| *domains > 1)
+        {
+            self.levels.insert(old, domains - 1);
+        }
+        let new = old.unwrap_or(0) + change;
+        self.counts.insert(domain.clone(), new);
+        *self.levels.entry(new).or_default() += 1;
+    }
+
+    fn allows(&self, rule: &Spread, pod: &PodInfo, node: &NodeInfo) -> bool {
+        let Some(domain) = node.labels.get(&rule.topology_key) else { return false };
+        let least = self.levels.keys().next().filter(|_| self.counts.len() >= rule.min_domains).unwrap_or(&0);
+        self.counts.get(domain).unwrap_or(&0) + i64::from(rule.selector.matches(&pod.labels)) - least <= rule.max_skew
+    }
+}
+
+/// Where one pod may go, given the other pods.
+pub struct Peers<'a> {
+    ledger: &'a Ledger,
+    pod: &'a PodInfo,
+    repelled: Domains,
+    attracted: Domains,
+    skews: Vec<Skew>,
+}
+
+impl<'a> Peers<'a> {
+    pub fn new(ledger: &'a Ledger, pod: &'a PodInfo) -> Self {
+        let skews = pod.shape.spread.iter().map(|_| Skew::default()).collect();
+        let mut peers = Self { ledger, pod, repelled: Domains::default(), attracted: Domains::default(), skews };
+        for (term, nodes) in ledger.repellers().iter().filter(|(term, _)| ledger.term_matches(term, pod)) {
+            for info in nodes.keys().filter_map(|id| ledger.node(*id).info.as_ref()) {
+                peers.repelled.add(&term.topology_key, info, 1);
+            }
+        }
+        if !pod.shape.spread.is_empty() {
+            ledger.nodes().for_each(|(_, _, info)| peers.count_spread(info, |_| 0));
+        }
+        if pod.shape.has_peers() {
+            for other in ledger.occupants() {
+                if let Some(info) = &ledger.node(other.node).info {
+                    peers.count_by_own_rules(&other.pod, info, 1);
+                }
+            }
+        }
+        peers
+    }
+
+    /// Takes account of a sibling that is placed (1) or withdrawn (-1).
+    pub fn count_sibling(&mut self, other: &PodInfo, node: &NodeInfo, change: i64) {
+        for term in other.shape.anti_affinity.iter().filter(|term| self.ledger.term_matches(term, self.pod)) {
+            self.repelled.add(&term.topology_key, node, change);
+        }
+        self.count_by_own_rules(other, node, change);
+    }
+
+    pub fn repels(&self, node: &NodeInfo) -> bool {
+        self.repelled.0.keys().any(|key| self.repelled.covers(key, node))
+    }
+
+    pub fn misfit(&self, node: &NodeInfo) -> Option<Misfit> {
+        let mut spread = self.pod.shape.spread.iter().zip(&self.skews);
+        if self.repels(node) {
+            Some(Misfit::AntiAffinity)
+        } else if !self.attracts(node) {
+            Some(Misfit::Affinity)
+        } else if !spread.all(|(rule, skew)| skew.allows(rule, self.pod, node)) {
+            Some(Misfit::Spread)
+        } else {
+            None
+        }
+    }
+
+    fn attracts(&self, node: &NodeInfo) -> bool {
+        let terms = &self.pod.shape.affinity;
+        // The first of a set of pods that attract each other may go wherever the topology labels exist.
+        terms.iter().all(|term| self.attracted.covers(&term.topology_key, node))
+            || self.attracted.is_empty()
+                && terms.iter().all(|term| node.labels.get(&term.topology_key).is_some())
+                && matches_all(self.ledger, terms, self.pod)
+    }
+
+    fn count_by_own_rules(&mut self, other: &PodInfo, node: &NodeInfo, change: i64) {
+        let pod = self.pod;
+        for term in pod.shape.anti_affinity.iter().filter(|term| self.ledger.term_matches(term, other)) {
+            self.repelled.add(&term.topology_key, node, change);
+        }
+        if matches_all(self.ledger, &pod.shape.affinity, other) {
+            pod.shape.affinity.iter().for_each(|term| self.attracted.add(&term.topology_key, node, change));
+        }
+        if !pod.shape.spread.is_empty() && other.id.namespace == pod.id.namespace && !other.terminating {
+            // kube-scheduler counts no pod for an empty selector.
+            let counts = |rule: &Spread| !rule.selector.0.is_empty() && rule.selector.matches(&other.labels);
+            self.count_spread(node, |rule| if counts(rule) { change } else { 0 });
+        }
+    }
+
+    fn count_spread(&mut self, node: &NodeInfo, change: impl Fn(&Spread) -> i64) {
+        let shape = &self.pod.shape;
+        if shape.spread.iter().any(|rule| node.labels.get(&rule.topology_key).is_none()) {
+            return;
+        }
+        for (rule, skew) in shape.spread.iter().zip(&mut self.skews) {
+            if (!rule.honours_selector || shape.selects(node))
+                && (!rule.honours_taints || shape.untolerated(node).is_none())
+                && let Some(domain) = node.labels.get(&rule.topology_key)
+            {
+                skew.add(domain, change(rule));
+            }
+        }
+    }
+}
+
+/// Affinity is met only by a pod that matches every term.
+pub fn matches_all(ledger: &Ledger, terms: &[PodTerm], pod: &PodInfo) -> bool {
+    !terms.is_empty() && terms.iter().all(|term| ledger.term_matches(term, pod))
+}

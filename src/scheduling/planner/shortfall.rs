@@ -1,0 +1,162 @@
+//! Why a gang has no place, as numbers.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::trial::Trial;
+use crate::scheduling::ledger::{NodeId, Tenure, copies};
+use crate::scheduling::model::{Amount, GangKey, PodRef, Resources, Shape, Text, spell};
+
+/// Why one node does not take one member.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Misfit {
+    Short(Text),
+    Tainted,
+    Cordoned,
+    Unselected,
+    Port,
+    AntiAffinity,
+    Affinity,
+    Spread,
+    NotOffered,
+}
+
+impl fmt::Display for Misfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Short(resource) => return write!(f, "short of {resource}"),
+            Self::Tainted => "tainted",
+            Self::Cordoned => "cordoned",
+            Self::Unselected => "outside the node selector or affinity",
+            Self::Port => "using the host port",
+            Self::AntiAffinity => "ruled out by pod anti-affinity",
+            Self::Affinity => "ruled out by pod affinity",
+            Self::Spread => "ruled out by topology spread",
+            Self::NotOffered => "refused by kube-scheduler",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shortfall {
+    pub fit: usize,
+    pub needed: usize,
+    /// Every node, by why it does not take the next member. The most common comes first.
+    pub nodes: Vec<(Misfit, usize)>,
+    /// The rule without which the gang would fit, when waiting for room alone would not help.
+    pub rule: Option<Misfit>,
+    /// What the members without a place ask for, of the resource that most nodes are short of.
+    pub short: Option<(Text, Amount)>,
+    /// Whether the nodes that admit the gang would be too small for it even if they were empty.
+    pub too_big: bool,
+    /// A gang whose holds are in the way, when the rest would fit without holds.
+    pub held_by: Option<GangKey>,
+    /// A terminating pod that has some of what is short.
+    pub terminating: Option<PodRef>,
+    pub unmodelled: Option<Text>,
+}
+
+impl Shortfall {
+    /// Describes the first class in `order` that a failed trial still wants.
+    pub(super) fn of(trial: &Trial, order: &[usize]) -> Self {
+        let mut found = Self {
+            fit: trial.steps.len(),
+            needed: trial.steps.len() + trial.missing(),
+            nodes: Vec::new(),
+            rule: None,
+            short: None,
+            too_big: false,
+            held_by: None,
+            terminating: None,
+            unmodelled: None,
+        };
+        let Some(&class) = order.iter().find(|class| trial.wants(**class)) else { return found };
+        let shape = &trial.classes[class].sample.pod.shape;
+        let missing = trial.missing().min(trial.classes[class].unplaced.len());
+        // Per misfit: how many nodes, and how many members their resources would take.
+        let mut tally: BTreeMap<Misfit, (usize, usize)> = BTreeMap::new();
+        let (mut when_empty, mut without_holds) = (0, 0);
+        for (id, node, info) in trial.ledger.nodes() {
+            let Some(misfit) = trial.misfit(class, id) else { continue };
+            if !matches!(misfit, Misfit::Tainted | Misfit::Cordoned | Misfit::Unselected) {
+                when_empty += copies(&shape.requests, &info.allocatable);
+            }
+            let mut room = 0;
+            match &misfit {
+                Misfit::Short(resource) => without_holds += found.note_obstacles(trial, id, shape, resource),
+                _ => room = copies(&shape.requests, &node.free),
+            }
+            let entry = tally.entry(misfit).or_default();
+            *entry = (entry.0 + 1, entry.1 + room);
+        }
+        found.too_big = when_empty < missing + trial.steps.iter().filter(|step| step.class == class).count();
+        found.held_by.take_if(|_| without_holds < missing);
+        // Nodes kept for other work are not the cause while the gang's own nodes are merely busy.
+        let is_cause = |misfit: &Misfit| found.too_big || *misfit > Misfit::Unselected;
+        let rules = || tally.iter().filter(|(misfit, _)| is_cause(misfit));
+        if rules().map(|(_, (_, room))| room).sum::<usize>() >= missing {
+            found.rule = rules().max_by_key(|(_, (_, room))| *room).map(|(misfit, _)| misfit.clone());
+        }
+        found.nodes = tally.into_iter().map(|(misfit, (nodes, _))| (misfit, nodes)).collect();
+        found.nodes.sort_by_key(|(_, nodes)| Reverse(*nodes));
+        found.short = found.nodes.iter().find_map(|(misfit, _)| match misfit {
+            Misfit::Short(name) => Some((name.clone(), shape.requests.get(name) * missing as Amount)),
+            _ => None,
+        });
+        found.unmodelled.clone_from(&shape.unmodelled);
+        found
+    }
+
+    /// Notes who is in the way on a full node. Returns how many members it would take without its holds.
+    fn note_obstacles(&mut self, trial: &Trial, id: NodeId, shape: &Shape, resource: &str) -> usize {
+        let mut held = Resources::default();
+        for occupant in trial.ledger.occupants_of(id) {
+            let pod = &occupant.pod;
+            if let Tenure::Held(gang) = &occupant.tenure {
+                held.add(&pod.shape.requests, 1);
+                keep_least(&mut self.held_by, gang);
+            } else if pod.terminating && pod.shape.requests.get(resource) > 0 {
+                keep_least(&mut self.terminating, &pod.id);
+            }
+        }
+        if held.is_empty() {
+            return 0;
+        }
+        held.add(&trial.free(id), 1);
+        copies(&shape.requests, &held)
+    }
+}
+
+/// Picks among equals by name, so that the message does not change with the order of a scan.
+fn keep_least<T: Ord + Clone>(least: &mut Option<T>, candidate: &T) {
+    if least.as_ref().is_none_or(|least| candidate < least) {
+        *least = Some(candidate.clone());
+    }
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} members fit", self.fit, self.needed)?;
+        if let Some((name, amount)) = self.short.as_ref().filter(|_| self.rule.is_none()) {
+            write!(f, "; short {} {name}", spell(name, *amount))?;
+        }
+        if self.nodes.is_empty() {
+            write!(f, "; the cluster has no nodes")?;
+        }
+        for (index, (misfit, nodes)) in self.nodes.iter().enumerate() {
+            match (index, nodes) {
+                (0, 1) => write!(f, "; 1 node {misfit}")?,
+                (0, _) => write!(f, "; {nodes} nodes {misfit}")?,
+                _ => write!(f, ", {nodes} {misfit}")?,
+            }
+        }
+        if let Some(pod) = &self.terminating {
+            write!(f, "; pod {pod} is still terminating")?;
+        }
+        if let Some(what) = &self.unmodelled {
+            write!(f, "; kube-scheduler alone checks {what}")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+//! A placement in the making, laid over a ledger that it never changes. Every step can be undone.
+
+use super::peers::Peers;
+use super::{Demand, Member, Misfit};
+use crate::scheduling::ledger::{Ledger, NodeId, ports_clash};
+use crate::scheduling::model::{CORDON, HostPort, Map, PodInfo, Resources, Set};
+
+/// Members that no rule can tell apart.
+pub struct Class<'a> {
+    pub sample: &'a Member<'a>,
+    /// The members not yet placed. The last goes next.
+    pub unplaced: Vec<usize>,
+    /// Its entry in [`Demand::roles`].
+    pub role: Option<usize>,
+    peers: Option<Peers<'a>>,
+}
+
+#[derive(Default)]
+struct Taken {
+    resources: Resources,
+    ports: Vec<HostPort>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Step {
+    pub class: usize,
+    pub member: usize,
+    pub node: NodeId,
+}
+
+pub struct Trial<'a> {
+    pub ledger: &'a Ledger,
+    pub demand: &'a Demand<'a>,
+    pub classes: Vec<Class<'a>>,
+    pub steps: Vec<Step>,
+    /// Whether placing one member can open or close other nodes for the next.
+    pub interdependent: bool,
+    /// Members placed, per entry of [`Demand::roles`].
+    filled: Vec<usize>,
+    taken: Map<NodeId, Taken>,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(ledger: &'a Ledger, demand: &'a Demand<'a>) -> Self {
+        let shapes: Set<_> = demand.members.iter().map(|member| &member.pod.shape).collect();
+        let interdependent = shapes.iter().any(|shape| shape.has_peers());
+        // Replicas differ in labels such as their index, which matters only if some rule selects by them.
+        let selected_by = |pod: &PodInfo| -> Vec<bool> {
+            let own = shapes.iter().flat_map(|shape| shape.affinity.iter().chain(&shape.anti_affinity));
+            let spread = shapes.iter().flat_map(|shape| &shape.spread).map(|rule| rule.selector.matches(&pod.labels));
+            own.chain(ledger.repellers().keys()).map(|term| ledger.term_matches(term, pod)).chain(spread).collect()
+        };
+        let mut classes: Vec<Class> = Vec::new();
+        let mut known = Map::default();
+        for (index, member) in demand.members.iter().enumerate() {
+            let role = demand.roles.iter().position(|(role, _)| Some(role) == member.pod.role.as_ref());
+            let selected = selected_by(member.pod);
+            let has_peers = interdependent || selected.contains(&true);
+            let alone = member.avoid.map(|_| index);
+            let class = *known.entry((&member.pod.shape, role, selected, alone)).or_insert(classes.len());
+            if class == classes.len() {
+                let peers = has_peers.then(|| Peers::new(ledger, member.pod));
+                classes.push(Class { sample: member, unplaced: Vec::new(), role, peers });
+            }
+            classes[class].unplaced.push(index);
+        }
+        classes.iter_mut().for_each(|class| class.unplaced.reverse());
+        let filled = vec![0; demand.roles.len()];
+        Self { ledger, demand, classes, steps: Vec::new(), interdependent, filled, taken: Map::default() }
+    }
+
+    /// Members that the roles still lack.
+    fn owed(&self) -> usize {
+        self.demand.roles.iter().zip(&self.filled).map(|((_, least), filled)| least.saturating_sub(*filled)).sum()
+    }
+
+    /// Members still to be placed.
+    pub fn missing(&self) -> usize {
+        self.demand.need.saturating_sub(self.steps.len()).max(self.owed())
+    }
+
+    /// Whether one more member of this class brings the quorum nearer.
+    pub fn wants(&self, class: usize) -> bool {
+        let class = &self.classes[class];
+        let fills_role = class.role.is_some_and(|role| self.filled[role] < self.demand.roles[role].1);
+        !class.unplaced.is_empty() && (fills_role || self.missing() > self.owed())
+    }
+
+    /// The first reason why the node cannot take one more member of this class.
+    pub fn misfit(&self, class: usize, id: NodeId) -> Option<Misfit> {
+        let Class { sample, peers, .. } = &self.classes[class];
+        let (shape, node, taken) = (&sample.pod.shape, self.ledger.node(id), self.taken.get(&id));
+        let Some(info) = &node.info else { return Some(Misfit::Unselected) };
+        if !shape.selects(info) {
+            return Some(Misfit::Unselected);
+        }
+        if let Some(taint) = shape.untolerated(info) {
+            return Some(if *taint.key == *CORDON { Misfit::Cordoned } else { Misfit::Tainted });
+        }
+        let free = |name: &str| node.free.get(name) - taken.map_or(0, |taken| taken.resources.get(name));
+        if let Some((first, _)) = shape.requests.iter().find(|(name, amount)| free(name) < *amount) {
+            // A missing device is the news, even when the node is short of something else too.
+            let device = shape.requests.device().filter(|(name, amount)| free(name) < *amount);
+            return Some(Misfit::Short(device.map_or(first, |(name, _)| name).clone()));
+        }
+        if ports_clash(shape, &node.ports) || taken.is_some_and(|taken| ports_clash(shape, &taken.ports)) {
+            return Some(Misfit::Port);
+        }
+        if sample.avoid.is_some_and(|nodes| nodes.contains(&id)) {
+            return Some(Misfit::NotOffered);
+        }
+        peers.as_ref()?.misfit(info)
+    }
+
+    /// What the trial leaves free on a node.
+    pub fn free(&self, id: NodeId) -> Resources {
+        let mut free = self.ledger.node(id).free.clone();
+        if let Some(taken) = self.taken.get(&id) {
+            free.add(&taken.resources, -1);
+        }
+        free
+    }
+
+    /// Places the class's next member.
+    pub fn push(&mut self, class: usize, node: NodeId) {
+        let member = self.classes[class].unplaced.pop().expect("a class is pushed only while it has members");
+        let step = Step { class, member, node };
+        self.steps.push(step);
+        self.count(step, 1);
+    }
+
+    /// Undoes steps until `depth` are left.
+    pub fn rewind(&mut self, depth: usize) {
+        while self.steps.len() > depth
+            && let Some(step) = self.steps.pop()
+        {
+            self.classes[step.class].unplaced.push(step.member);
+            self.count(step, -1);
+        }
+    }
+
+    fn count(&mut self, step: Step, sign: i32) {
+        let pod = self.demand.members[step.member].pod;
+        let taken = self.taken.entry(step.node).or_default();
+        taken.resources.add(&pod.shape.requests, sign.into());
+        if sign > 0 {
+            taken.ports.extend_from_slice(&pod.shape.ports);
+        } else {
+            taken.ports.truncate(taken.ports.len() - pod.shape.ports.len());
+        }
+        if let Some(role) = self.classes[step.class].role {
+            self.filled[role] = self.filled[role].saturating_add_signed(sign as isize);
+        }
+        if self.interdependent
+            && let Some(info) = &self.ledger.node(step.node).info
+        {
+            for peers in self.classes.iter_mut().filter_map(|class| class.peers.as_mut()) {
+                peers.count_sibling(pod, info, sign.into());
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Why a pod or a gang waits. One value feeds the filter reply, the condition, the events and the metrics.
+//!
+//! A message holds no clock and no counter, so it changes only when the facts do.
+
+use std::fmt;
+
+use chrono::TimeDelta;
+
+use super::model::{Amount, GangKey, Text, spell};
+use super::planner::{Misfit, Shortfall};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    /// The pod's own labels or annotations cannot be followed.
+    InvalidPod(Text),
+    OwnerUnread(Text),
+    GroupMissing(GangKey),
+    InvalidGroup(Text),
+    PriorityClassMissing(Text),
+    WorkloadEnded,
+    Members { have: usize, needed: usize, role: Option<Text>, gated: usize, elsewhere: usize },
+    CannotGather { have: usize, needed: usize, workload: String, width: u32, setting: &'static str },
+    NoRoom(Box<Shortfall>),
+    Queued { behind: GangKey, shortfall: Box<Shortfall> },
+    MinResources { resource: Text, free: Amount, needed: Amount },
+    Starting { needed: usize, unmodelled: Option<Text> },
+    TimedOut { ready: usize, needed: usize, limit: TimeDelta, unmodelled: Option<Text> },
+    BindRefused(Text),
+    CacheStale,
+    /// The node is free as far as kube-scheduler knows, but Muster has promised it.
+    RoomHeld,
+    AlreadyPlaced(Text),
+}
+
+impl Reason {
+    /// Every code that a gang can wait with, so that each has a metric series from the start.
+    pub const GANG_CODES: [&str; 17] = [
+        "PodGroupNotFound",
+        "InvalidPodGroup",
+        "PriorityClassNotFound",
+        "WorkloadEnded",
+        "WaitingForMembers",
+        "WrongScheduler",
+        "WorkloadCannotGather",
+        "InsufficientResources",
+        "NodesTainted",
+        "NoMatchingNodes",
+        "PlacementConflict",
+        "Queued",
+        "MinResourcesUnavailable",
+        "Starting",
+        "ScheduleTimeout",
+        "BindRefused",
+        "CacheStale",
+    ];
+
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::InvalidPod(_) => "InvalidGangDeclaration",
+            Self::OwnerUnread(_) => "OwnerUnread",
+            Self::GroupMissing(_) => "PodGroupNotFound",
+            Self::InvalidGroup(_) => "InvalidPodGroup",
+            Self::PriorityClassMissing(_) => "PriorityClassNotFound",
+            Self::WorkloadEnded => "WorkloadEnded",
+            Self::Members { elsewhere: 0, .. } => "WaitingForMembers",
+            Self::Members { .. } => "WrongScheduler",
+            Self::CannotGather { .. } => "WorkloadCannotGather",
+            Self::NoRoom(shortfall) => match shortfall.rule {
+                None | Some(Misfit::Short(_)) => "InsufficientResources",
+                Some(Misfit::Tainted | Misfit::Cordoned) => "NodesTainted",
+                Some(Misfit::Unselected) => "NoMatchingNodes",
+                Some(_) => "PlacementConflict",
+            },
+            Self::Queued { .. } => "Queued",
+            Self::MinResources { .. } => "MinResourcesUnavailable",
+            Self::Starting { .. } => "Starting",
+            Self::TimedOut { .. } => "ScheduleTimeout",
+            Self::BindRefused(_) => "BindRefused",
+            Self::CacheStale => "CacheStale",
+            Self::RoomHeld => "RoomHeld",
+            Self::AlreadyPlaced(_) => "AlreadyPlaced",
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let only_the_scheduler = |f: &mut fmt::Formatter<'_>, unmodelled: &Option<Text>| match unmodelled {
+            Some(what) => write!(f, "; kube-scheduler alone checks {what}"),
+            None => Ok(()),
+        };
+        match self {
+            Self::InvalidPod(fault) | Self::InvalidGroup(fault) | Self::BindRefused(fault) => f.write_str(fault),
+            Self::OwnerUnread(owner) => write!(f, "reading {owner} to see whether it declares a gang"),
+            Self::GroupMissing(key) => write!(f, "PodGroup {key} ({}) does not exist", key.api),
+            Self::PriorityClassMissing(name) => write!(f, "spec.priorityClassName: {name:?} does not exist"),
+            Self::WorkloadEnded => f.write_str("the workload has ended"),
+            Self::Members { have, needed, role, gated, elsewhere } => {
+                match role {
+                    Some(role) => write!(f, "{have} of {needed} members with role {role} exist")?,
+                    None => write!(f, "{have} of {needed} members exist")?,
+                }
+                if *gated > 0 {
+                    write!(f, "; {gated} more behind a scheduling gate")?;
+                }
+                if *elsewhere > 0 {
+                    write!(f, "; {elsewhere} more under another scheduler: set spec.schedulerName")?;
+                }
+                Ok(())
+            }
+            Self::CannotGather { have, needed, workload, width, setting } => {
+                write!(f, "{have} of {needed} members exist; {workload} starts at most {width} at once because of {setting}")
+            }
+            Self::NoRoom(shortfall) => shortfall.fmt(f),
+            Self::Queued { behind, shortfall } => write!(f, "behind {behind} in the queue; {shortfall}"),
+            Self::MinResources { resource, free, needed } => write!(
+                f,
+                "minResources asks for {} {resource} and {} is free",
+                spell(resource, *needed),
+                spell(resource, *free)
+            ),
+            Self::Starting { needed, unmodelled } => {
+                write!(f, "room is held for {needed} members")?;
+                only_the_scheduler(f, unmodelled)
+            }
+            Self::TimedOut { ready, needed, limit, unmodelled } => {
+                let limit = limit.to_std().unwrap_or_default();
+                write!(f, "only {ready} of {needed} members were ready within maxScheduleTime ({limit:?}); will retry")?;
+                only_the_scheduler(f, unmodelled)
+            }
+            Self::CacheStale => f.write_str("Muster has lost touch with the API server"),
+            Self::AlreadyPlaced(node) => write!(f, "Muster has already placed the pod on {node}"),
+            Self::RoomHeld => f.write_str("room is held for a gang"),
+        }
+    }
+}
