@@ -5,5 +5,10 @@
 
 pub mod api;
 pub mod cli;
+pub mod cluster;
+pub mod extender;
+pub mod observe;
+pub mod podgroups;
 pub mod sandbox;
 pub mod scheduling;
+pub mod server;

@@ -30,6 +30,9 @@ pub const ATTEMPT: &str = "muster.dev/attempt";
 /// The scheduling gate on pods whose gang lacks room.
 pub const GATE: &str = "muster.dev/waiting";
 
+/// Label on another project's PodGroup, `true`: it is Muster's to schedule, even before it has pods.
+pub const MANAGED: &str = "muster.dev/managed";
+
 /// CRD label, `true`: the CRD came from `muster crds`, so no other operator serves the kind.
 pub const OWN_CRD: &str = "muster.dev/own-crd";
 

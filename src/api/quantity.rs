@@ -24,6 +24,9 @@ pub enum QuantityError {
 impl Quantity {
     const MAX: u128 = 10u128.pow(36);
 
+    /// The most that Kubernetes can count.
+    pub const LARGEST: Self = Self(i64::MAX as u128 * NANO);
+
     /// Thousandths, rounded up: how kube-scheduler counts CPU.
     pub fn millis(self) -> i128 {
         self.0.div_ceil(NANO / 1000) as i128

@@ -3,6 +3,8 @@
 mod crds;
 mod demo;
 mod sandbox;
+mod scheduler_config;
+mod serve;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -19,6 +21,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the scheduler extender and the reconcilers
+    Serve(Box<serve::Args>),
+    /// Print a complete KubeSchedulerConfiguration for a kube-scheduler that calls Muster
+    SchedulerConfig(scheduler_config::Args),
     /// Print the CRDs, for `kubectl apply --server-side -f -`
     Crds(crds::Args),
     /// Show two jobs deadlock without Muster and take turns with it, on a local cluster
@@ -41,6 +47,8 @@ pub fn main() -> ExitCode {
 #[tokio::main]
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
+        Command::Serve(args) => serve::run(*args).await,
+        Command::SchedulerConfig(args) => scheduler_config::run(&args),
         Command::Crds(args) => crds::run(&args),
         Command::Demo(args) => demo::run(args).await,
         Command::Sandbox(args) => sandbox::run(args).await,

@@ -21,3 +21,4 @@ mod vouchers;
 
 pub use self::core::*;
 pub use reason::Reason;
+pub use timers::Timers;

@@ -18,13 +18,40 @@ pub enum Reason {
     InvalidGroup(Text),
     PriorityClassMissing(Text),
     WorkloadEnded,
-    Members { have: usize, needed: usize, role: Option<Text>, gated: usize, elsewhere: usize },
-    CannotGather { have: usize, needed: usize, workload: String, width: u32, setting: &'static str },
+    Members {
+        have: usize,
+        needed: usize,
+        role: Option<Text>,
+        gated: usize,
+        elsewhere: usize,
+    },
+    CannotGather {
+        have: usize,
+        needed: usize,
+        workload: String,
+        width: u32,
+        setting: &'static str,
+    },
     NoRoom(Box<Shortfall>),
-    Queued { behind: GangKey, shortfall: Box<Shortfall> },
-    MinResources { resource: Text, free: Amount, needed: Amount },
-    Starting { needed: usize, unmodelled: Option<Text> },
-    TimedOut { ready: usize, needed: usize, limit: TimeDelta, unmodelled: Option<Text> },
+    Queued {
+        behind: GangKey,
+        shortfall: Box<Shortfall>,
+    },
+    MinResources {
+        resource: Text,
+        free: Amount,
+        needed: Amount,
+    },
+    Starting {
+        needed: usize,
+        unmodelled: Option<Text>,
+    },
+    TimedOut {
+        ready: usize,
+        needed: usize,
+        limit: TimeDelta,
+        unmodelled: Option<Text>,
+    },
     BindRefused(Text),
     CacheStale,
     /// The node is free as far as kube-scheduler knows, but Muster has promised it.
@@ -109,7 +136,10 @@ impl fmt::Display for Reason {
                 Ok(())
             }
             Self::CannotGather { have, needed, workload, width, setting } => {
-                write!(f, "{have} of {needed} members exist; {workload} starts at most {width} at once because of {setting}")
+                write!(
+                    f,
+                    "{have} of {needed} members exist; {workload} starts at most {width} at once because of {setting}"
+                )
             }
             Self::NoRoom(shortfall) => shortfall.fmt(f),
             Self::Queued { behind, shortfall } => write!(f, "behind {behind} in the queue; {shortfall}"),
@@ -125,7 +155,10 @@ impl fmt::Display for Reason {
             }
             Self::TimedOut { ready, needed, limit, unmodelled } => {
                 let limit = limit.to_std().unwrap_or_default();
-                write!(f, "only {ready} of {needed} members were ready within maxScheduleTime ({limit:?}); will retry")?;
+                write!(
+                    f,
+                    "only {ready} of {needed} members were ready within maxScheduleTime ({limit:?}); will retry"
+                )?;
                 only_the_scheduler(f, unmodelled)
             }
             Self::CacheStale => f.write_str("Muster has lost touch with the API server"),

@@ -168,7 +168,10 @@ impl Core {
     fn number_the_queue(&mut self) {
         for (rank, position) in self.backlog.after(None).zip(1u32..) {
             if let Some(gang) = self.gangs.get_mut(&rank.key)
-                && gang.run.position.is_none_or(|old| old.abs_diff(position) > if position > 10 { position / 4 } else { 0 })
+                && gang
+                    .run
+                    .position
+                    .is_none_or(|old| old.abs_diff(position) > if position > 10 { position / 4 } else { 0 })
             {
                 gang.run.position = Some(position);
                 self.changed.insert(rank.key.clone());

@@ -143,9 +143,14 @@ impl Core {
             return;
         }
         let gathering = self.attempt_mut(key).is_some_and(|attempt| attempt.stage == Stage::Gathering);
-        if gathering && !self.stale && !self.slots(key).any(|(_, pod)| self.holds_up_the_commit(pod)) {
+        if gathering
+            && !self.stale
+            && !self.winding_down
+            && !self.slots(key).any(|(_, pod)| self.holds_up_the_commit(pod))
+        {
             // Rules between pods can be broken from any node, not only from one with a hold.
-            let exposed = !self.ledger.repellers().is_empty() || self.slots(key).any(|(_, pod)| pod.info.shape.has_peers());
+            let exposed =
+                !self.ledger.repellers().is_empty() || self.slots(key).any(|(_, pod)| pod.info.shape.has_peers());
             if exposed && !checked {
                 self.attempt_mut(key).into_iter().for_each(|attempt| attempt.shaken = true);
                 return self.advance(key);
@@ -161,7 +166,9 @@ impl Core {
             self.ledger.set_occupant(&uid, None);
         }
         match self.place(key, false) {
-            Ok(placement) if placement.is_empty() => self.end_attempt(key, Outcome::Bound, "the quorum no longer needs it"),
+            Ok(placement) if placement.is_empty() => {
+                self.end_attempt(key, Outcome::Bound, "the quorum no longer needs it")
+            }
             Ok(placement) => {
                 self.seat_members(key, &placement);
                 return true;
@@ -198,7 +205,8 @@ impl Core {
             return self.bind_alone_if_confirmed(key, &uid, matches!(result, Confirmation::Read(_)));
         }
         self.touch(key);
-        let proved = !self.stale && !self.slots(key).any(|(_, pod)| self.holds_up_the_commit(pod));
+        let proved =
+            !self.stale && !self.winding_down && !self.slots(key).any(|(_, pod)| self.holds_up_the_commit(pod));
         let now = self.now;
         let Some(attempt) = self.attempt_mut(key) else { return };
         match result {
@@ -215,7 +223,9 @@ impl Core {
         let proved = self.slots(key).filter(|(_, pod)| self.is_proved(pod));
         let mut proved: Vec<(&Uid, &Pod)> = proved.collect();
         // kube-scheduler works from the oldest, so starting from the newest keeps out of its way.
-        proved.sort_unstable_by_key(|(_, pod)| std::cmp::Reverse((pod.call.is_some(), pod.info.created, &pod.info.id.name)));
+        proved.sort_unstable_by_key(|(_, pod)| {
+            std::cmp::Reverse((pod.call.is_some(), pod.info.created, &pod.info.id.name))
+        });
         let proved: Vec<Uid> = proved.into_iter().map(|(uid, _)| uid.clone()).collect();
         proved.iter().for_each(|uid| self.queue_bind(uid));
     }
@@ -259,13 +269,18 @@ impl Core {
     fn fail_attempt(&mut self, key: &GangKey) {
         let gang = &self.gangs[key];
         let (Some(attempt), Some(terms)) = (&gang.run.attempt, gang.terms()) else { return };
-        let absent = self.slots(key).filter(|(_, pod)| !self.is_proved(pod) || pod.seat.as_ref().is_some_and(|seat| seat.sends > 0));
+        let absent = self
+            .slots(key)
+            .filter(|(_, pod)| !self.is_proved(pod) || pod.seat.as_ref().is_some_and(|seat| seat.sends > 0));
         let absent: Vec<Uid> = absent.map(|(uid, _)| uid.clone()).collect();
         let (outcome, reason) = match &attempt.refusal {
             Some(why) => (Outcome::Refused, Reason::BindRefused(why.clone())),
             None => {
                 let (ready, unmodelled) = (attempt.size - absent.len(), self.unmodelled(absent.iter()));
-                (Outcome::Expired, Reason::TimedOut { ready, needed: attempt.size, limit: terms.max_schedule_time, unmodelled })
+                (
+                    Outcome::Expired,
+                    Reason::TimedOut { ready, needed: attempt.size, limit: terms.max_schedule_time, unmodelled },
+                )
             }
         };
         if outcome == Outcome::Expired {

@@ -54,7 +54,9 @@ impl Core {
             (_, Some(seat)) if seat.node == node => Ok(()),
             (_, Some(seat)) => Err(format!("the pod is being bound to {}", self.ledger.node(seat.node).name)),
             (Belonging::Undecided(reason), None) => Err(reason.to_string()),
-            (Belonging::Member(key), None) if !self.binds_alone(&key, &pod.info) => Err(self.reason_of(&key).to_string()),
+            (Belonging::Member(key), None) if !self.binds_alone(&key, &pod.info) => {
+                Err(self.reason_of(&key).to_string())
+            }
             _ if !self.blocked_by_holds(&pod.info, &[Some(node)]).is_empty() => Err(Reason::RoomHeld.to_string()),
             (Belonging::Member(key), None) => {
                 let ticket = self.next_serial();
@@ -96,7 +98,10 @@ impl Core {
         if read && self.binds_alone(key, &self.pods[uid].info) {
             self.queue_bind(uid);
         } else {
-            self.unseat(uid, if read { "the gang's quorum no longer stands" } else { "the PodGroup could not be read" });
+            self.unseat(
+                uid,
+                if read { "the gang's quorum no longer stands" } else { "the PodGroup could not be read" },
+            );
             self.sync(uid, None);
         }
     }

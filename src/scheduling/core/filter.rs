@@ -67,7 +67,8 @@ impl Core {
         self.now = self.now.max(now);
         let uid = info.id.uid.clone();
         // With a nominated node, kube-scheduler first asks about that node alone.
-        let complete = offered.len() < SMALLEST_SAMPLE && info.nominated.as_deref().is_none_or(|node| offered != [node]);
+        let complete =
+            offered.len() < SMALLEST_SAMPLE && info.nominated.as_deref().is_none_or(|node| offered != [node]);
         if !self.meet(info) {
             return Verdict::All;
         }

@@ -20,7 +20,8 @@ impl Core {
         let gang = self.gangs.entry(key.clone()).or_default();
         let old = gang.group.as_ref();
         let new_terms = old.is_none_or(|old| old.terms != group.terms);
-        let matters = new_terms || old.is_some_and(|old| old.outcome != group.outcome || old.implicit != group.implicit);
+        let matters =
+            new_terms || old.is_some_and(|old| old.outcome != group.outcome || old.implicit != group.implicit);
         gang.group = Some(group);
         if new_terms {
             gang.run.backoff = None;
@@ -83,7 +84,9 @@ impl Core {
             newest = newest.max(gang.stamp_of(pod).unwrap_or(0));
             match pod.phase {
                 _ if pod.terminating || !gang.is_current(pod) => {}
-                PodPhase::Succeeded => *found.successes.entry((pod.controller_uid(), pod.role.clone())).or_default() += 1,
+                PodPhase::Succeeded => {
+                    *found.successes.entry((pod.controller_uid(), pod.role.clone())).or_default() += 1
+                }
                 PodPhase::Failed => found.failures += 1,
                 PodPhase::Pending | PodPhase::Running => {}
             }

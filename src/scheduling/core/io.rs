@@ -27,11 +27,25 @@ pub enum Event {
     /// Also the answer to [`Effect::LookUp`] when there is no such workload.
     WorkloadGone(Uid),
     /// kube-scheduler asks for a bind. [`Effect::Reply`] answers it, perhaps much later.
-    BindCall { call: CallId, pod: Uid, node: Text },
+    BindCall {
+        call: CallId,
+        pod: Uid,
+        node: Text,
+    },
     /// kube-scheduler has stopped waiting for that answer.
-    HungUp { call: CallId, pod: Uid },
-    Confirmed { gang: GangKey, ticket: u64, result: Confirmation },
-    BindDone { pod: Uid, result: BindResult },
+    HungUp {
+        call: CallId,
+        pod: Uid,
+    },
+    Confirmed {
+        gang: GangKey,
+        ticket: u64,
+        result: Confirmation,
+    },
+    BindDone {
+        pod: Uid,
+        result: BindResult,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,28 +74,78 @@ pub enum BindResult {
     Unknown(Text),
 }
 
+impl BindResult {
+    pub const NAMES: [&str; 5] = ["bound", "gone", "refused", "busy", "unknown"];
+
+    pub fn name(&self) -> &'static str {
+        Self::NAMES[match self {
+            Self::Bound(_) => 0,
+            Self::Gone => 1,
+            Self::Refused(_) => 2,
+            Self::Busy(_) => 3,
+            Self::Unknown(_) => 4,
+        }]
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     /// Send a Binding, then report [`Event::BindDone`].
-    Bind { pod: PodRef, node: Text, stamp: Option<Stamp> },
-    Reply { call: CallId, result: Result<(), String> },
+    Bind {
+        pod: PodRef,
+        node: Text,
+        stamp: Option<Stamp>,
+    },
+    Reply {
+        call: CallId,
+        result: Result<(), String>,
+    },
     /// Dry-run these Bindings and read the live PodGroup, then report [`Event::Confirmed`].
-    Confirm { gang: GangKey, ticket: u64, rehearse: Vec<(PodRef, Text)> },
+    Confirm {
+        gang: GangKey,
+        ticket: u64,
+        rehearse: Vec<(PodRef, Text)>,
+    },
     /// Make kube-scheduler try the pod again, by lifting Muster's gate or changing an annotation.
-    Wake { pod: PodRef, gated: bool },
+    Wake {
+        pod: PodRef,
+        gated: bool,
+    },
     /// Mark a bound member as disrupted and delete it.
-    Release { pod: PodRef, why: Arc<str> },
+    Release {
+        pod: PodRef,
+        why: Arc<str>,
+    },
     /// Set `PodScheduled` back to true on a bound pod that kube-scheduler reported on too late.
-    Mend { pod: PodRef },
-    Warn { pod: PodRef, reason: Reason },
+    Mend {
+        pod: PodRef,
+    },
+    Warn {
+        pod: PodRef,
+        reason: Reason,
+    },
     /// Create an implicit PodGroup, or change the one with this UID.
-    Declare { gang: GangKey, existing: Option<Uid>, draft: GroupDraft },
+    Declare {
+        gang: GangKey,
+        existing: Option<Uid>,
+        draft: GroupDraft,
+    },
     /// Delete an implicit PodGroup.
-    Retire { gang: GangKey, uid: Uid },
+    Retire {
+        gang: GangKey,
+        uid: Uid,
+    },
     /// Read a workload that the watch has not delivered.
-    LookUp { namespace: Text, owner: Owner },
+    LookUp {
+        namespace: Text,
+        owner: Owner,
+    },
     /// An attempt has ended, this long after its gang had enough members.
-    Attempted { gang: GangKey, outcome: Outcome, waited: TimeDelta },
+    Attempted {
+        gang: GangKey,
+        outcome: Outcome,
+        waited: TimeDelta,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -59,7 +59,8 @@ impl Core {
         let children = |uid: &Uid| self.dependents.get(uid).into_iter().flatten();
         let pods = children(workload).flat_map(|child| children(child).chain([child]));
         let undecided = |belonging: &Belonging| matches!(belonging, Belonging::Undecided(_));
-        let pods = pods.filter(|uid| self.pods.get(uid).is_some_and(|pod| !undecided_only || undecided(&pod.belonging)));
+        let pods =
+            pods.filter(|uid| self.pods.get(uid).is_some_and(|pod| !undecided_only || undecided(&pod.belonging)));
         for uid in pods.cloned().collect::<Vec<_>>() {
             self.resolve(&uid);
         }
@@ -84,7 +85,9 @@ impl Core {
     pub(super) fn resolve(&mut self, uid: &Uid) {
         let pod = &self.pods[uid];
         let info = pod.info.clone();
-        if pod.ours && let Some(controller) = info.controller().filter(|owner| owner.can_declare()) {
+        if pod.ours
+            && let Some(controller) = info.controller().filter(|owner| owner.can_declare())
+        {
             self.dependents.entry(controller.uid.clone()).or_default().insert(uid.clone());
         }
         let (belonging, draft) = match if pod.ours { self.workloads_of(&info) } else { Ok(Vec::new()) } {
@@ -169,10 +172,12 @@ fn read_declarations(pod: &PodInfo, workloads: &[&Workload]) -> (Belonging, Opti
         GroupDraft { min_member, owners, extras }
     });
     if draft.is_some()
-        && let Some(job) = outermost.filter(|job| job.controller.as_ref().is_some_and(|owner| &*owner.kind == "CronJob"))
+        && let Some(job) =
+            outermost.filter(|job| job.controller.as_ref().is_some_and(|owner| &*owner.kind == "CronJob"))
     {
         // Each run of a CronJob is a gang of its own.
-        name = format!("{}-{}", name.get(..244).unwrap_or(&name), job.id.uid.0.get(..8).unwrap_or(&job.id.uid.0)).into();
+        name =
+            format!("{}-{}", name.get(..244).unwrap_or(&name), job.id.uid.0.get(..8).unwrap_or(&job.id.uid.0)).into();
     }
     (Belonging::Member(GangKey { namespace: pod.id.namespace.clone(), name, api }), draft)
 }

@@ -75,6 +75,7 @@ pub struct Core {
     now: Time,
     synced: bool,
     stale: bool,
+    winding_down: bool,
 
     ledger: Ledger,
     pods: Map<Uid, Box<Pod>>,

@@ -133,6 +133,7 @@ impl Core {
         };
         let left = gang.bound().saturating_sub(victims.len());
         gang.run.attempt.is_none()
-            && (left == 0 || left + gang.all_successes() >= terms.min_member && terms.min_roles.iter().all(role_survives))
+            && (left == 0
+                || left + gang.all_successes() >= terms.min_member && terms.min_roles.iter().all(role_survives))
     }
 }

@@ -23,7 +23,9 @@ impl Core {
         let terms = group.terms.as_ref().map_err(|fault| Reason::InvalidGroup(fault.clone()))?;
         match &terms.priority_class {
             _ if group.outcome.is_some() => Err(Reason::WorkloadEnded),
-            Some(class) if !self.priority_classes.contains_key(class) => Err(Reason::PriorityClassMissing(class.clone())),
+            Some(class) if !self.priority_classes.contains_key(class) => {
+                Err(Reason::PriorityClassMissing(class.clone()))
+            }
             _ => Ok(terms),
         }
     }
@@ -87,7 +89,9 @@ impl Core {
             });
             let in_role = |role: &Text| pods.iter().filter(|pod| pod.role.as_ref() == Some(role)).count();
             let reason = match roles.iter().find(|(role, lacking)| in_role(role) < *lacking) {
-                _ if pods.len() < count => self.too_few(gang, gang.bound() + level + pods.len(), terms.min_member, None),
+                _ if pods.len() < count => {
+                    self.too_few(gang, gang.bound() + level + pods.len(), terms.min_member, None)
+                }
                 Some((role, lacking)) => {
                     let least = terms.min_roles.iter().find(|(known, _)| known == role).map_or(0, |(_, least)| *least);
                     self.too_few(gang, least - lacking + in_role(role), least, Some(role.clone()))

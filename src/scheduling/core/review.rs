@@ -195,9 +195,11 @@ impl Core {
                 Some(attempt) => [Some(attempt.deadline), Some(attempt.nudge.0)],
                 None => [run.backoff, self.release_deadline(gang)],
             };
-            let evidence = gang.rank.iter().flat_map(|_| gang.pending()).filter_map(|uid| {
-                self.pods[uid].evidence.as_ref()?.refused.as_ref().map(|(_, until)| *until)
-            });
+            let evidence = gang
+                .rank
+                .iter()
+                .flat_map(|_| gang.pending())
+                .filter_map(|uid| self.pods[uid].evidence.as_ref()?.refused.as_ref().map(|(_, until)| *until));
             let others = [gang.redeclare_at, run.loss.as_ref().map(|loss| loss.since + REPLACEMENT_GRACE)];
             by_stage.into_iter().chain(others).flatten().chain(evidence).filter(|at| *at > self.now).min()
         });

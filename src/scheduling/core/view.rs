@@ -19,6 +19,7 @@ pub struct GangView {
     pub min_member: usize,
     pub bound: usize,
     pub running: usize,
+    pub waiting: usize,
     pub history: History,
     pub position: Option<u32>,
     pub occupied_by: Vec<Uid>,
@@ -73,6 +74,7 @@ impl Core {
             min_member: gang.terms().map_or(0, |terms| terms.min_member),
             bound: gang.bound(),
             running: gang.count(Standing::Running),
+            waiting: gang.pending().len(),
             history: gang.run.history.clone(),
             position: gang.run.position,
             occupied_by,
@@ -126,5 +128,10 @@ impl Core {
     /// Whether some commit has begun and not ended.
     pub fn is_committing(&self) -> bool {
         self.binds_in_flight > 0 || !self.bind_queue.is_empty()
+    }
+
+    /// Lets the commits under way finish, and begins no other.
+    pub fn wind_down(&mut self) {
+        self.winding_down = true;
     }
 }

@@ -135,6 +135,8 @@ impl Rooms {
     fn bottleneck(&self, demand: &Demand) -> Option<(Shared<Shape>, usize)> {
         let spare = demand.members.len().saturating_sub(demand.need);
         let short = self.0.iter().filter(|(_, shape)| shape.members > shape.room + spare);
-        short.max_by_key(|(_, shape)| shape.members - shape.room).map(|(key, shape)| (key.clone(), shape.members - spare))
+        short
+            .max_by_key(|(_, shape)| shape.members - shape.room)
+            .map(|(key, shape)| (key.clone(), shape.members - spare))
     }
 }

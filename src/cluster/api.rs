@@ -1,0 +1,205 @@
+//! Requests to the API server, each with a deadline and no hidden retry.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use http::{Method, Request, Response};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::api::names::MUSTER;
+use crate::observe::Metrics;
+
+/// The API server is told to give up after this long, so a write cannot land much later than we stop waiting.
+const SERVER_TIMEOUT: &str = "timeout=5s";
+const DEADLINE: Duration = Duration::from_secs(7);
+const LIST_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Finds the cluster as kubectl does.
+#[derive(clap::Args, Clone, Default)]
+pub struct Connection {
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, then the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<std::path::PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+impl Connection {
+    pub async fn config(&self) -> anyhow::Result<kube::Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let file = |path: &Path| format!("cannot use the kubeconfig {}", path.display());
+        match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => {
+                let kubeconfig = Kubeconfig::read_from(path).map_err(flatten).with_context(|| file(path))?;
+                kube::Config::from_custom_kubeconfig(kubeconfig, &options)
+                    .await
+                    .map_err(flatten)
+                    .with_context(|| file(path))
+            }
+            (None, Some(_)) => kube::Config::from_kubeconfig(&options).await.map_err(flatten),
+            (None, None) => kube::Config::infer().await.map_err(|_| {
+                anyhow::anyhow!("no cluster found: pass --kubeconfig, set KUBECONFIG, or try `muster sandbox`")
+            }),
+        }
+    }
+}
+
+/// kube's errors repeat their causes in their own text, which may run over several lines.
+fn flatten(error: impl std::fmt::Display) -> anyhow::Error {
+    anyhow::anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{message}")]
+    Status { code: u16, message: String },
+    /// The request may or may not have been applied.
+    #[error("{0}")]
+    NoAnswer(String),
+}
+
+impl ApiError {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Status { code, .. } => Some(*code),
+            Self::NoAnswer(_) => None,
+        }
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_passing(&self) -> bool {
+        self.code().is_none_or(|code| matches!(code, 401 | 408 | 429 | 500..))
+    }
+
+    pub(super) fn from_body(code: u16, body: &[u8]) -> Self {
+        #[derive(Deserialize)]
+        struct Status {
+            message: String,
+        }
+        let message = serde_json::from_slice(body).map_or_else(|_| format!("HTTP {code}"), |it: Status| it.message);
+        Self::Status { code, message }
+    }
+
+    pub(super) fn transport(error: kube::Error) -> Self {
+        Self::NoAnswer(anyhow::Error::from(error).root_cause().to_string())
+    }
+}
+
+/// A client. The `what` of each call is a label of `muster_api_errors_total`.
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    metrics: Arc<Metrics>,
+}
+
+impl Api {
+    pub fn new(mut config: kube::Config, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
+        // It would repeat a POST for minutes, long after the decision behind it has lapsed.
+        config.default_retry = false;
+        config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(MUSTER)));
+        Ok(Self { client: config.try_into().map_err(flatten).context("cannot use the kubeconfig")?, metrics })
+    }
+
+    pub fn client(&self) -> &kube::Client {
+        &self.client
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    /// `None` if there is no such object.
+    pub async fn get(&self, what: &'static str, path: &str) -> Result<Option<Bytes>, ApiError> {
+        match self.call(what, Method::GET, path, None).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub async fn get_json(&self, what: &'static str, path: &str) -> Result<Option<Value>, ApiError> {
+        let parse = |body: Bytes| serde_json::from_slice(&body).map_err(|error| ApiError::NoAnswer(error.to_string()));
+        self.get(what, path).await?.map(parse).transpose()
+    }
+
+    pub async fn list(&self, path: &str) -> Result<Bytes, ApiError> {
+        self.exchange("list", Request::get(path).body(Body::empty()), LIST_DEADLINE).await
+    }
+
+    pub async fn post(&self, what: &'static str, path: &str, body: &Value) -> Result<Bytes, ApiError> {
+        self.call(what, Method::POST, path, Some(("application/json", body))).await
+    }
+
+    pub async fn put(&self, what: &'static str, path: &str, body: &Value) -> Result<Bytes, ApiError> {
+        self.call(what, Method::PUT, path, Some(("application/json", body))).await
+    }
+
+    pub async fn delete(&self, what: &'static str, path: &str, options: &Value) -> Result<Bytes, ApiError> {
+        self.call(what, Method::DELETE, path, Some(("application/json", options))).await
+    }
+
+    pub async fn merge(&self, what: &'static str, path: &str, patch: &Value) -> Result<Bytes, ApiError> {
+        self.call(what, Method::PATCH, path, Some(("application/merge-patch+json", patch))).await
+    }
+
+    /// For built-in kinds, whose lists merge by key.
+    pub async fn merge_by_key(&self, what: &'static str, path: &str, patch: &Value) -> Result<Bytes, ApiError> {
+        self.call(what, Method::PATCH, path, Some(("application/strategic-merge-patch+json", patch))).await
+    }
+
+    async fn call(
+        &self,
+        what: &'static str,
+        method: Method,
+        path: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<Bytes, ApiError> {
+        let joint = if path.contains('?') { '&' } else { '?' };
+        let request = Request::builder().method(method).uri(format!("{path}{joint}{SERVER_TIMEOUT}"));
+        let request = match body {
+            Some((kind, body)) => request.header("content-type", kind).body(body.to_string().into_bytes().into()),
+            None => request.body(Body::empty()),
+        };
+        self.exchange(what, request, DEADLINE).await
+    }
+
+    async fn exchange(
+        &self,
+        what: &'static str,
+        request: http::Result<Request<Body>>,
+        deadline: Duration,
+    ) -> Result<Bytes, ApiError> {
+        let exchange = async { read_body(self.open(request).await?).await };
+        let result = tokio::time::timeout(deadline, exchange).await;
+        let result = result.unwrap_or_else(|_| Err(ApiError::NoAnswer(format!("no answer within {deadline:?}"))));
+        result.inspect_err(|error| self.count(what, error))
+    }
+
+    pub(super) fn count(&self, what: &'static str, error: &ApiError) {
+        // Asking after something that is gone is routine.
+        if error.code() != Some(404) {
+            self.metrics.api_error(what, error.code());
+        }
+    }
+
+    /// Sends a request and returns a successful response with its body unread.
+    pub(super) async fn open(&self, request: http::Result<Request<Body>>) -> Result<Response<Body>, ApiError> {
+        let request = request.map_err(|error| ApiError::Status { code: 400, message: error.to_string() })?;
+        let response = self.client.send(request).await.map_err(ApiError::transport)?;
+        match response.status() {
+            status if status.is_success() => Ok(response),
+            status => Err(ApiError::from_body(status.as_u16(), &read_body(response).await?)),
+        }
+    }
+}
+
+async fn read_body(response: Response<Body>) -> Result<Bytes, ApiError> {
+    Ok(response.into_body().collect().await.map_err(ApiError::transport)?.to_bytes())
+}

@@ -1,0 +1,164 @@
+//! The labels and annotations by which a pod or a workload declares a gang, in Muster's keys or another project's.
+
+use sha2::{Digest, Sha256};
+
+use super::meta::Meta;
+use crate::api::{duration, names};
+use crate::scheduling::model::{Declaration, Extras, Text};
+
+#[derive(Clone, Copy)]
+enum Key {
+    Label(&'static str),
+    Annotation(&'static str),
+}
+
+impl Key {
+    fn read<'m>(self, meta: &'m Meta) -> Option<&'m str> {
+        match self {
+            Self::Label(key) => meta.labels.get(key),
+            Self::Annotation(key) => meta.annotations.get(key),
+        }
+    }
+
+    fn name(self) -> &'static str {
+        let (Self::Label(key) | Self::Annotation(key)) = self;
+        key
+    }
+}
+
+/// Another project's way for a pod to name its gang.
+struct Form {
+    name: Key,
+    /// Where the pod may state the quorum itself. Muster then makes a PodGroup of its own.
+    quorum: Option<Key>,
+    /// The API group of the PodGroup that the name refers to otherwise.
+    api: Option<&'static str>,
+}
+
+const FORMS: [Form; 6] = [
+    Form { name: Key::Label("scheduling.x-k8s.io/pod-group"), quorum: None, api: Some("scheduling.x-k8s.io") },
+    Form { name: Key::Label("pod-group.scheduling.sigs.k8s.io"), quorum: None, api: Some("scheduling.sigs.k8s.io") },
+    Form { name: Key::Annotation("scheduling.k8s.io/group-name"), quorum: None, api: Some("scheduling.volcano.sh") },
+    Form {
+        name: Key::Annotation("scheduling.volcano.sh/group-name"),
+        quorum: None,
+        api: Some("scheduling.volcano.sh"),
+    },
+    Form {
+        name: Key::Annotation("gang.scheduling.koordinator.sh/name"),
+        quorum: Some(Key::Annotation("gang.scheduling.koordinator.sh/min-available")),
+        api: Some("scheduling.x-k8s.io"),
+    },
+    Form {
+        name: Key::Label("pod-group.scheduling.sigs.k8s.io/name"),
+        quorum: Some(Key::Label("pod-group.scheduling.sigs.k8s.io/min-available")),
+        api: None,
+    },
+];
+
+/// Keys that declare a gang in a way that Muster does not read.
+const UNREAD: [Key; 6] = [
+    Key::Label("kueue.x-k8s.io/pod-group-name"),
+    Key::Annotation("kueue.x-k8s.io/pod-group-name"),
+    Key::Annotation("pod-group-name"),
+    Key::Annotation("yunikorn.apache.org/task-group-name"),
+    Key::Annotation("yunikorn.apache.org/task-groups"),
+    Key::Annotation("scheduling.volcano.sh/group-min-member"),
+];
+
+/// `native` is the field of the pod's spec that names one of Kubernetes' own groups, if it has one.
+pub fn of_pod(meta: &Meta, native: Option<&str>) -> Option<Box<Declaration>> {
+    let own = read_own(meta).transpose();
+    let declared = own.or_else(|| FORMS.iter().find_map(|form| read_foreign(meta, form).transpose()));
+    finish(declared.or_else(|| unread(meta, native).map(Err)), "")
+}
+
+pub fn of_workload(meta: &Meta) -> Option<Box<Declaration>> {
+    finish(read_own(meta).transpose(), "on the pod's workload, ")
+}
+
+fn finish(declared: Option<Result<Declaration, String>>, place: &str) -> Option<Box<Declaration>> {
+    let faulty = |fault| Declaration { fault: Some(format!("{place}{fault}").into()), ..Declaration::default() };
+    declared.map(|declared| Box::new(declared.unwrap_or_else(faulty)))
+}
+
+fn read_own(meta: &Meta) -> Result<Option<Declaration>, String> {
+    let name = match (meta.labels.get(names::GROUP), meta.annotations.get(names::GROUP)) {
+        (Some(label), Some(annotation)) if label != annotation => {
+            return Err(format!("the label {} is {label:?} but the annotation is {annotation:?}", names::GROUP));
+        }
+        (label, annotation) => label.or(annotation),
+    };
+    if let Some(name) = name.filter(|name| !is_object_name(name)) {
+        return Err(format!(
+            "{}: {name:?} cannot be the name of a PodGroup; use lower case, digits, - and .",
+            names::GROUP
+        ));
+    }
+    let min_member = meta.annotations.find(names::MIN_MEMBER).map(|text| count(names::MIN_MEMBER, text)).transpose()?;
+    if name.is_none() && min_member.is_none() {
+        return Ok(None);
+    }
+    let group = name.map(|name| (names::POD_GROUP_API, name.into()));
+    Ok(Some(Declaration { group, min_member, extras: extras(meta)?, fault: None }))
+}
+
+fn read_foreign(meta: &Meta, form: &Form) -> Result<Option<Declaration>, String> {
+    let Some(name) = form.name.read(meta) else { return Ok(None) };
+    let (group, min_member) = match (form.quorum.and_then(|key| Some((key, key.read(meta)?))), form.api) {
+        // Its own scheduler takes a quorum below one for no gang at all.
+        (Some((_, text)), None) if text.parse::<i64>().is_ok_and(|quorum| quorum < 1) => return Ok(None),
+        (Some((key, text)), _) => ((names::POD_GROUP_API, object_name(name)), Some(count(key.name(), text)?)),
+        (None, Some(api)) if is_object_name(name) => ((api, name.into()), None),
+        (None, Some(_)) => return Err(format!("{}: {name:?} cannot be the name of a PodGroup", form.name.name())),
+        (None, None) => return Ok(None),
+    };
+    Ok(Some(Declaration { group: Some(group), min_member, extras: extras(meta)?, fault: None }))
+}
+
+fn unread(meta: &Meta, native: Option<&str>) -> Option<String> {
+    let key = UNREAD.iter().find(|key| key.read(meta).is_some()).map(|key| key.name()).or(native)?;
+    Some(format!(
+        "{key} declares a gang in a form that Muster does not read; add {} and {}",
+        names::GROUP,
+        names::MIN_MEMBER
+    ))
+}
+
+fn count(key: &str, text: &str) -> Result<u32, String> {
+    let count = text.trim().parse::<i32>().ok().filter(|count| *count >= 1);
+    count.map(i32::unsigned_abs).ok_or_else(|| format!("{key}: {text:?} is not a whole number of at least 1"))
+}
+
+/// The queue label and the hints.
+pub fn extras(meta: &Meta) -> Result<Extras, String> {
+    if let Some(text) = meta.annotations.find(names::MAX_RUNTIME) {
+        duration::parse(text).map_err(|error| format!("{}: {error}", names::MAX_RUNTIME))?;
+    }
+    let hints = names::HINTS.into_iter().filter_map(|key| Some((key, meta.annotations.get(key)?.into())));
+    Ok(Extras { queue: meta.labels.get(names::QUEUE).map(Text::from), hints: hints.collect() })
+}
+
+pub fn role(meta: &Meta) -> Option<Text> {
+    const VOLCANO: &str = "volcano.sh/task-spec";
+    let keys = [Key::Label(names::ROLE), Key::Annotation(VOLCANO), Key::Label(VOLCANO)];
+    keys.into_iter().find_map(|key| key.read(meta)).map(Text::from)
+}
+
+/// Whether the text is a DNS subdomain, as the names of most objects must be.
+pub fn is_object_name(name: &str) -> bool {
+    let is_part = |part: &str| {
+        part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            && !(part.is_empty() || part.starts_with('-') || part.ends_with('-'))
+    };
+    name.len() <= 253 && name.split('.').all(is_part)
+}
+
+/// The text itself if it can name an object, else a name made from it.
+fn object_name(text: &str) -> Text {
+    if is_object_name(text) {
+        return text.into();
+    }
+    let kept: String = text.to_ascii_lowercase().chars().filter(char::is_ascii_alphanumeric).take(40).collect();
+    format!("{kept}{}{}", if kept.is_empty() { "" } else { "-" }, hex::encode(&Sha256::digest(text)[..4])).into()
+}

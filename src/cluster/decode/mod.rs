@@ -1,0 +1,13 @@
+//! JSON from the API server, read straight into the core's types. Only the fields that decisions need are kept.
+
+mod constraints;
+mod declaration;
+mod meta;
+mod objects;
+mod pod;
+mod requests;
+
+pub use declaration::{extras, is_object_name};
+pub use meta::{Meta, Str, timestamp};
+pub use objects::{WORKLOAD_KINDS, WorkloadKind, namespace, node, priority_class, workload};
+pub use pod::{RawPod, pod, pod_body};

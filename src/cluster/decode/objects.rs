@@ -1,0 +1,122 @@
+//! Nodes, namespaces, priority classes and workloads.
+
+use serde::Deserialize;
+
+use super::declaration;
+use super::meta::{Meta, or_default};
+use super::requests::ResourceList;
+use crate::api::quantity::Quantity;
+use crate::scheduling::Event;
+use crate::scheduling::model::{CORDON, NodeInfo, Owner, Resources, Taint, Text, Workload};
+
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a, Spec: Default + Deserialize<'de>, Status: Default + Deserialize<'de>"))]
+struct Object<'a, Spec = serde::de::IgnoredAny, Status = serde::de::IgnoredAny> {
+    #[serde(borrow)]
+    metadata: Meta<'a>,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+    /// A PriorityClass's.
+    #[serde(default)]
+    value: i32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    unschedulable: bool,
+    #[serde(deserialize_with = "or_default")]
+    taints: Vec<RawTaint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawTaint {
+    key: Text,
+    value: Text,
+    effect: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus<'a> {
+    #[serde(borrow)]
+    allocatable: ResourceList<'a>,
+}
+
+pub fn node(json: &str) -> serde_json::Result<(Text, String, Event)> {
+    let Object { metadata: meta, spec, status, .. } = serde_json::from_str::<Object<NodeSpec, NodeStatus>>(json)?;
+    let cordon =
+        spec.unschedulable.then(|| RawTaint { key: CORDON.into(), value: "".into(), effect: "NoSchedule".into() });
+    let taints = cordon.into_iter().chain(spec.taints).filter(|taint| &*taint.effect != "PreferNoSchedule");
+    // kube-scheduler counts in 64 bits, so more than that never fits.
+    let allocatable = status.allocatable.0.iter().map(|(name, amount)| (&**name, amount.0.min(Quantity::LARGEST)));
+    let info = NodeInfo {
+        name: meta.name.clone(),
+        uid: meta.uid.into(),
+        labels: meta.labels.to_labels(),
+        taints: taints.map(|RawTaint { key, value, effect }| Taint { key, value, effect }).collect(),
+        allocatable: Resources::from_quantities(allocatable),
+    };
+    Ok((meta.name.clone(), meta.resource_version, Event::Node(meta.name, Some(info))))
+}
+
+pub fn namespace(json: &str) -> serde_json::Result<(Text, String, Event)> {
+    let meta = serde_json::from_str::<Object>(json)?.metadata;
+    Ok((meta.name.clone(), meta.resource_version, Event::Namespace(meta.name, Some(meta.labels.to_labels()))))
+}
+
+pub fn priority_class(json: &str) -> serde_json::Result<(Text, String, Event)> {
+    let Object { metadata: meta, value, .. } = serde_json::from_str::<Object>(json)?;
+    Ok((meta.name.clone(), meta.resource_version, Event::PriorityClass(meta.name, Some(value))))
+}
+
+#[derive(Clone, Copy)]
+pub struct WorkloadKind {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub plural: &'static str,
+}
+
+pub const WORKLOAD_KINDS: [WorkloadKind; 4] = [
+    WorkloadKind { api_version: "batch/v1", kind: "Job", plural: "jobs" },
+    WorkloadKind { api_version: "apps/v1", kind: "StatefulSet", plural: "statefulsets" },
+    WorkloadKind { api_version: "apps/v1", kind: "ReplicaSet", plural: "replicasets" },
+    WorkloadKind { api_version: "apps/v1", kind: "Deployment", plural: "deployments" },
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WorkloadSpec {
+    replicas: Option<u32>,
+    parallelism: Option<u32>,
+    completions: Option<u32>,
+    pod_management_policy: Option<String>,
+}
+
+/// The workload's resource version, and the workload.
+pub fn workload(kind: WorkloadKind, json: &str) -> serde_json::Result<(String, Workload)> {
+    let Object { metadata: meta, spec, .. } = serde_json::from_str::<Object<WorkloadSpec>>(json)?;
+    let ordered = spec.pod_management_policy.filter(|policy| policy == "OrderedReady").map(|_| 1);
+    let limits = [
+        (ordered, "podManagementPolicy: OrderedReady; use Parallel"),
+        (spec.parallelism, "spec.parallelism; raise it, or lower minMember"),
+        (spec.completions, "spec.completions; raise it, or lower minMember"),
+        (spec.replicas, "spec.replicas; raise it, or lower minMember"),
+    ];
+    let workload = Workload {
+        id: Owner {
+            uid: meta.uid.clone().into(),
+            api_version: kind.api_version.into(),
+            kind: kind.kind.into(),
+            name: meta.name.clone(),
+            controller: true,
+        },
+        controller: meta.owners().find(|owner| owner.controller),
+        declared: declaration::of_workload(&meta),
+        width: limits.into_iter().filter_map(|(limit, why)| Some((limit?, why))).min_by_key(|(limit, _)| *limit),
+    };
+    Ok((meta.resource_version, workload))
+}

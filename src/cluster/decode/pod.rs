@@ -1,0 +1,263 @@
+//! Pods. Whatever might affect scheduling and is not modelled, a field from a newer Kubernetes included, is named in
+//! the shape, so that kube-scheduler proves such a pod itself.
+
+use std::fmt;
+
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::constraints::{Affinity, RawSpread, RawToleration};
+use super::declaration;
+use super::meta::{Meta, Pairs, Str, or_default};
+use super::requests::{Requirements, ResourceList, Total, pod_requests};
+use crate::api::names;
+use crate::scheduling::model::{HostPort, Labels, PodInfo, PodPhase, PodRef, Selector, Shape, Shared, Text};
+
+/// Volumes that need nothing bound, attached or counted.
+const LOCAL_VOLUMES: [&str; 9] =
+    ["name", "configMap", "downwardAPI", "emptyDir", "hostPath", "image", "nfs", "projected", "secret"];
+
+/// A struct whose other fields are skipped. The first that is not `harmless` is noted in `unknown`.
+///
+/// `#[serde(flatten)]` would do, but it buffers every skipped value, and those are most of a pod.
+macro_rules! watchful {
+    ($name:ident { $($key:literal => $field:ident: $type:ty,)* } harmless: $($harmless:literal)*) => {
+        #[derive(Default)]
+        struct $name<'a> {
+            $($field: $type,)*
+            unknown: Option<Str<'a>>,
+        }
+
+        impl<'de: 'a, 'a> Deserialize<'de> for $name<'a> {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_map($name::default())
+            }
+        }
+
+        impl<'de: 'a, 'a> Visitor<'de> for $name<'a> {
+            type Value = Self;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+                while let Some(key) = map.next_key::<Str>()? {
+                    match &*key {
+                        $($key => self.$field = map.next_value::<Option<_>>()?.unwrap_or_default(),)*
+                        $($harmless)|* => drop(map.next_value::<IgnoredAny>()?),
+                        _ => self.unknown = map.next_value::<Option<IgnoredAny>>()?.and(Some(key)).or(self.unknown),
+                    }
+                }
+                Ok(self)
+            }
+        }
+    };
+}
+
+watchful! {
+    Spec {
+        "affinity" => affinity: Affinity<'a>,
+        "containers" => containers: Vec<Container<'a>>,
+        "initContainers" => init_containers: Vec<Container<'a>>,
+        "nodeName" => node_name: Text,
+        "nodeSelector" => node_selector: Pairs<'a, Str<'a>>,
+        "overhead" => overhead: ResourceList<'a>,
+        "priority" => priority: i32,
+        "resources" => resources: Requirements<'a>,
+        "schedulerName" => scheduler_name: Text,
+        "schedulingGates" => gates: Vec<Gate<'a>>,
+        "schedulingGroup" => scheduling_group: Option<IgnoredAny>,
+        "tolerations" => tolerations: Vec<RawToleration<'a>>,
+        "topologySpreadConstraints" => spread: Vec<RawSpread<'a>>,
+        "volumes" => volumes: Vec<Pairs<'a, IgnoredAny>>,
+        "workloadRef" => workload_ref: Option<IgnoredAny>,
+    }
+    harmless: "activeDeadlineSeconds" "automountServiceAccountToken" "dnsConfig" "dnsPolicy" "enableServiceLinks"
+        "ephemeralContainers" "hostAliases" "hostIPC" "hostNetwork" "hostPID" "hostUsers" "hostname" "hostnameOverride"
+        "imagePullSecrets" "os" "preemptionPolicy" "priorityClassName" "readinessGates" "restartPolicy"
+        "runtimeClassName" "securityContext" "serviceAccount" "serviceAccountName" "setHostnameAsFQDN"
+        "shareProcessNamespace" "subdomain" "terminationGracePeriodSeconds"
+}
+
+watchful! {
+    Container {
+        "name" => name: Str<'a>,
+        "ports" => ports: Vec<Port<'a>>,
+        "resources" => resources: Requirements<'a>,
+        "restartPolicy" => restart_policy: Str<'a>,
+    }
+    harmless: "args" "command" "env" "envFrom" "image" "imagePullPolicy" "lifecycle" "livenessProbe" "readinessProbe"
+        "resizePolicy" "securityContext" "startupProbe" "stdin" "stdinOnce" "terminationMessagePath"
+        "terminationMessagePolicy" "tty" "volumeDevices" "volumeMounts" "workingDir"
+}
+
+#[derive(Deserialize)]
+struct Gate<'a> {
+    #[serde(borrow)]
+    name: Str<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port<'a> {
+    host_port: i32,
+    #[serde(borrow, rename = "hostIP")]
+    host_ip: Str<'a>,
+    #[serde(borrow)]
+    protocol: Option<Str<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status<'a> {
+    #[serde(borrow)]
+    phase: Str<'a>,
+    nominated_node_name: Text,
+    #[serde(borrow, deserialize_with = "or_default")]
+    conditions: Vec<Condition<'a>>,
+    #[serde(borrow, deserialize_with = "or_default")]
+    container_statuses: Vec<ContainerStatus<'a>>,
+    #[serde(borrow, deserialize_with = "or_default")]
+    init_container_statuses: Vec<ContainerStatus<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition<'a> {
+    #[serde(borrow)]
+    r#type: Str<'a>,
+    #[serde(borrow)]
+    status: Str<'a>,
+    #[serde(borrow)]
+    reason: Str<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus<'a> {
+    #[serde(borrow)]
+    name: Str<'a>,
+    #[serde(borrow)]
+    resources: Option<Requirements<'a>>,
+    #[serde(borrow)]
+    allocated_resources: ResourceList<'a>,
+}
+
+#[derive(Deserialize)]
+pub struct RawPod<'a> {
+    #[serde(borrow)]
+    pub metadata: Meta<'a>,
+    #[serde(borrow, default)]
+    spec: Spec<'a>,
+    #[serde(borrow, default, deserialize_with = "or_default")]
+    status: Status<'a>,
+}
+
+/// The pod's resource version, and the pod.
+pub fn pod(json: &str) -> serde_json::Result<(String, PodInfo)> {
+    let raw: RawPod = serde_json::from_str(json)?;
+    let info = raw.info();
+    Ok((raw.metadata.resource_version, info))
+}
+
+pub fn pod_body(body: &[u8]) -> Option<PodInfo> {
+    serde_json::from_slice(body).ok().as_ref().map(RawPod::info)
+}
+
+impl RawPod<'_> {
+    pub fn info(&self) -> PodInfo {
+        let Self { metadata: meta, spec, status } = self;
+        let labels = meta.labels.to_labels();
+        let unless_empty = |text: &Text| (!text.is_empty()).then(|| text.clone());
+        let gates = || spec.gates.iter().map(|gate| *gate.name == *names::GATE);
+        let native_group = [("spec.schedulingGroup", spec.scheduling_group), ("spec.workloadRef", spec.workload_ref)];
+        let refused = |it: &Condition| &*it.r#type == "PodScheduled" && &*it.status == "False";
+        PodInfo {
+            id: PodRef { namespace: meta.namespace.clone(), name: meta.name.clone(), uid: meta.uid.clone().into() },
+            created: meta.creation_timestamp,
+            shape: Shared::new(self.shape(&labels)),
+            labels,
+            priority: spec.priority,
+            owners: meta.owners().collect(),
+            declared: declaration::of_pod(meta, native_group.iter().find_map(|(field, value)| value.map(|_| *field))),
+            role: declaration::role(meta),
+            node: unless_empty(&spec.node_name),
+            nominated: unless_empty(&status.nominated_node_name),
+            phase: match &*status.phase {
+                "Running" | "Unknown" => PodPhase::Running,
+                "Succeeded" => PodPhase::Succeeded,
+                "Failed" => PodPhase::Failed,
+                _ => PodPhase::Pending,
+            },
+            terminating: meta.deletion_timestamp.is_some(),
+            gated: gates().any(|ours| ours),
+            gated_by_others: gates().any(|ours| !ours),
+            unschedulable: status.conditions.iter().any(|it| refused(it) && &*it.reason != "SchedulingGated"),
+            stamp: meta
+                .annotations
+                .get(names::ATTEMPT)
+                .filter(|_| !spec.node_name.is_empty())
+                .and_then(|it| it.parse().ok()),
+        }
+    }
+
+    fn shape(&self, labels: &Labels) -> Shape {
+        let spec = &self.spec;
+        let is_sidecar = |container: &Container| &*container.restart_policy == "Always";
+        let requests = pod_requests(
+            spec.containers.iter().map(|container| self.requests_of(container)),
+            spec.init_containers.iter().map(|container| (self.requests_of(container), is_sidecar(container))),
+            Total::of(&spec.resources.requests),
+            &Total::of(&spec.overhead),
+        );
+        let lasting = spec.containers.iter().chain(spec.init_containers.iter().filter(|it| is_sidecar(it)));
+        let ports =
+            lasting.flat_map(|container| &container.ports).filter(|port| port.host_port > 0).map(|port| HostPort {
+                ip: (!matches!(&*port.host_ip, "" | "0.0.0.0")).then(|| (*port.host_ip).into()),
+                protocol: port.protocol.as_deref().unwrap_or("TCP").into(),
+                port: port.host_port,
+            });
+        let [affinity, anti_affinity] = spec.affinity.pod_terms(&self.metadata.namespace);
+        Shape {
+            scheduler: spec.scheduler_name.clone(),
+            requests,
+            node_selector: Selector::exactly(&spec.node_selector.to_labels()),
+            node_terms: spec.affinity.node_terms(),
+            tolerations: spec.tolerations.iter().map(RawToleration::toleration).collect(),
+            ports: ports.collect(),
+            affinity,
+            anti_affinity,
+            spread: spec.spread.iter().filter_map(|rule| rule.hard(labels)).collect(),
+            unmodelled: self.unmodelled(),
+        }
+    }
+
+    /// While a container is being resized, it counts as the larger of what it asks for and what it has.
+    fn requests_of<'s>(&'s self, container: &'s Container) -> Total<'s> {
+        let statuses = self.status.container_statuses.iter().chain(&self.status.init_container_statuses);
+        let status = statuses.filter(|status| *status.name == *container.name);
+        let lists = status.flat_map(|it| it.resources.iter().map(|it| &it.requests).chain([&it.allocated_resources]));
+        lists.fold(Total::of(&container.resources.requests), |total, list| total.at_least(&Total::of(list)))
+    }
+
+    fn unmodelled(&self) -> Option<Text> {
+        let spec = &self.spec;
+        let mut sources = spec.volumes.iter().flat_map(|volume| &volume.0).map(|(source, _)| &**source);
+        let containers = spec.containers.iter().chain(&spec.init_containers);
+        if sources.any(|source| !LOCAL_VOLUMES.contains(&source)) {
+            Some("volumes".into())
+        } else if spec.tolerations.iter().any(RawToleration::is_unmodelled) {
+            Some("spec.tolerations".into())
+        } else if let Some(field) = spec.unknown.as_deref() {
+            Some(format!("spec.{field}").into())
+        } else if let Some(field) = spec.affinity.unknown_field() {
+            Some(format!("{field} in spec.affinity").into())
+        } else {
+            containers
+                .filter_map(|it| it.unknown.as_deref())
+                .next()
+                .map(|field| format!("a container's {field}").into())
+        }
+    }
+}

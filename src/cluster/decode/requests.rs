@@ -1,0 +1,77 @@
+//! What a pod asks for, by kube-scheduler's formula.
+
+use serde::Deserialize;
+
+use super::meta::{Pairs, Str};
+use crate::api::quantity::Quantity;
+use crate::scheduling::model::{CPU, MEMORY, PODS, Resources};
+
+/// A quantity in a built-in object. The API server has checked it, and writes it as a string.
+pub struct Checked(pub Quantity);
+
+impl<'de> Deserialize<'de> for Checked {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = <&serde_json::value::RawValue>::deserialize(deserializer)?;
+        raw.get().trim_matches('"').parse().map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+pub type ResourceList<'a> = Pairs<'a, Checked>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Requirements<'a> {
+    #[serde(borrow)]
+    pub requests: ResourceList<'a>,
+}
+
+/// Exact sums. kube-scheduler rounds once, at the end.
+#[derive(Clone, Default)]
+pub struct Total<'a>(Vec<(&'a str, Quantity)>);
+
+impl<'a> Total<'a> {
+    pub fn of(list: &'a ResourceList) -> Self {
+        Self(list.0.iter().map(|(name, amount): &(Str, Checked)| (&**name, amount.0)).collect())
+    }
+
+    fn combine(mut self, other: &Self, how: fn(Quantity, Quantity) -> Quantity) -> Self {
+        for (name, amount) in &other.0 {
+            match self.0.iter_mut().find(|(known, _)| known == name) {
+                Some((_, known)) => *known = how(*known, *amount),
+                None => self.0.push((name, *amount)),
+            }
+        }
+        self
+    }
+
+    fn plus(self, other: &Self) -> Self {
+        self.combine(other, std::ops::Add::add)
+    }
+
+    pub fn at_least(self, other: &Self) -> Self {
+        self.combine(other, Ord::max)
+    }
+}
+
+/// `init` is in order, each with whether it is a sidecar that keeps running.
+pub fn pod_requests<'a>(
+    containers: impl Iterator<Item = Total<'a>>,
+    init: impl Iterator<Item = (Total<'a>, bool)>,
+    mut pod_level: Total<'a>,
+    overhead: &Total<'a>,
+) -> Resources {
+    let (mut sidecars, mut peak) = (Total::default(), Total::default());
+    for (requests, is_sidecar) in init {
+        let running = requests.plus(&sidecars);
+        peak = peak.at_least(&running);
+        if is_sidecar {
+            sidecars = running;
+        }
+    }
+    let steady = containers.fold(sidecars, |sum, requests| sum.plus(&requests));
+    pod_level.0.retain(|(name, _)| [CPU, MEMORY].contains(name) || name.starts_with("hugepages-"));
+    let total = steady.at_least(&peak).combine(&pod_level, |_, stated| stated).plus(overhead);
+    let mut requests = Resources::from_quantities(total.0);
+    requests.add_one(&PODS.into(), 1);
+    requests
+}

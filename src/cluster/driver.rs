@@ -1,0 +1,149 @@
+//! The core behind its one lock, with a clock and somewhere for its effects to go.
+
+use std::sync::{Mutex, MutexGuard};
+
+use chrono::{TimeDelta, Utc};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::scheduling::model::{Map, PodInfo, Text, Time, Uid};
+use crate::scheduling::{CallId, Core, Effect, Event, Settings, Verdict};
+
+pub struct Driver {
+    state: Mutex<State>,
+    /// Unbounded, because the core must never wait. It asks for at most one write of a kind per pod or gang at a time.
+    outbox: mpsc::UnboundedSender<Effect>,
+    /// The wall clock is read once, so that a later step in it moves no deadline.
+    epoch: (Time, Instant),
+    rearm: Notify,
+    /// Signalled after every step of the core.
+    stepped: Notify,
+    synced: watch::Sender<bool>,
+}
+
+struct State {
+    core: Core,
+    calls: Map<CallId, oneshot::Sender<Result<(), String>>>,
+    last_call: u64,
+    /// The deadline that the timer task sleeps toward.
+    armed: Option<Time>,
+}
+
+impl Driver {
+    pub fn new(settings: Settings) -> (Self, mpsc::UnboundedReceiver<Effect>) {
+        let (outbox, effects) = mpsc::unbounded_channel();
+        let state = Mutex::new(State { core: Core::new(settings), calls: Map::default(), last_call: 0, armed: None });
+        let (epoch, synced) = ((Utc::now(), Instant::now()), watch::Sender::new(false));
+        (Self { state, outbox, epoch, rearm: Notify::new(), stepped: Notify::new(), synced }, effects)
+    }
+
+    pub fn now(&self) -> Time {
+        self.epoch.0 + TimeDelta::from_std(self.epoch.1.elapsed()).unwrap_or_default()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("a panic ends the process")
+    }
+
+    /// Runs `action` on the core, and passes on whatever effects it had.
+    pub fn with<T>(&self, action: impl FnOnce(&mut Core, Time) -> T) -> T {
+        let mut state = self.lock();
+        let result = action(&mut state.core, self.now());
+        for effect in state.core.take_effects() {
+            // A receiver that has gone belongs to a caller that hung up, or to a term of leadership that has ended.
+            match effect {
+                Effect::Reply { call, result } => drop(state.calls.remove(&call).map(|caller| caller.send(result))),
+                other => drop(self.outbox.send(other)),
+            }
+        }
+        if state.core.next_deadline().is_some_and(|next| state.armed.is_none_or(|armed| next < armed)) {
+            state.armed = state.core.next_deadline();
+            self.rearm.notify_one();
+        }
+        if state.core.is_synced() && !self.is_synced() {
+            self.synced.send_replace(true);
+        }
+        result
+    }
+
+    pub fn submit(&self, events: Vec<Event>) {
+        if !events.is_empty() {
+            self.with(|core, now| core.handle(events, now));
+            self.stepped.notify_waiters();
+        }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        *self.synced.borrow()
+    }
+
+    pub async fn until_synced(&self) {
+        drop(self.synced.subscribe().wait_for(|synced| *synced).await);
+    }
+
+    /// Calls the core at each of its deadlines, for ever.
+    pub async fn keep_time(&self) {
+        loop {
+            self.with(|core, now| core.handle([], now));
+            let armed = {
+                let mut state = self.lock();
+                state.armed = state.core.next_deadline();
+                state.armed
+            };
+            let wait = armed.map_or(TimeDelta::hours(1), |at| at - self.now());
+            tokio::select! {
+                () = sleep(wait.to_std().unwrap_or_default()) => {}
+                () = self.rearm.notified() => {}
+            }
+        }
+    }
+
+    pub async fn filter(&self, pod: &PodInfo, offered: &[&str]) -> Verdict {
+        loop {
+            let stepped = self.stepped.notified();
+            let decided = self.with(|core, now| match core.worth_waiting(pod, now) {
+                Some(until) => Err((until - now).to_std().unwrap_or_default()),
+                None => Ok(core.filter(pod, offered, now)),
+            });
+            match decided {
+                Ok(verdict) => return verdict,
+                Err(wait) => drop(timeout(wait, stepped).await),
+            }
+        }
+    }
+
+    /// Resolves once the pod is bound or turned down. Dropping the future tells the core that the caller hung up.
+    pub async fn bind(&self, pod: Uid, node: Text) -> Result<(), String> {
+        let (answer, answered) = oneshot::channel();
+        let call = {
+            let mut state = self.lock();
+            state.last_call += 1;
+            let call = CallId(state.last_call);
+            state.calls.insert(call, answer);
+            call
+        };
+        let _open = OpenCall { driver: self, call, pod: pod.clone() };
+        self.submit(vec![Event::BindCall { call, pod, node }]);
+        answered.await.unwrap_or_else(|_| Err("this Muster has stopped leading".to_owned()))
+    }
+
+    /// Turns down every open bind call, at the end of a term.
+    pub fn dismiss_callers(&self) {
+        self.lock().calls.clear();
+    }
+}
+
+struct OpenCall<'a> {
+    driver: &'a Driver,
+    call: CallId,
+    pod: Uid,
+}
+
+impl Drop for OpenCall<'_> {
+    fn drop(&mut self) {
+        let unanswered = self.driver.lock().calls.remove(&self.call).is_some();
+        if unanswered {
+            self.driver.submit(vec![Event::HungUp { call: self.call, pod: self.pod.clone() }]);
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Everything that the core watches, and whether what it knows is complete and fresh.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::api::Api;
+use super::watch::{Kind, Watch};
+use super::{Driver, decode};
+use crate::podgroups::{Cache, DIALECTS, Dialect};
+use crate::scheduling::Event;
+use crate::scheduling::model::{GangKey, Text, Uid};
+
+/// Runs every watch until it is dropped.
+pub async fn run(api: Api, driver: Arc<Driver>, cache: Arc<Cache>, freshness: Arc<Freshness>) {
+    let feeds = Feeds { api, driver, freshness };
+    let mut watches = vec![
+        feeds.watch("pods", "/api/v1", Pods),
+        feeds.watch("nodes", "/api/v1", Named(decode::node, |name| Event::Node(name, None))),
+        feeds.watch("namespaces", "/api/v1", Named(decode::namespace, |name| Event::Namespace(name, None))),
+        feeds.watch(
+            "priorityclasses",
+            "/apis/scheduling.k8s.io/v1",
+            Named(decode::priority_class, |name| Event::PriorityClass(name, None)),
+        ),
+    ];
+    for kind in decode::WORKLOAD_KINDS {
+        watches.push(feeds.watch(kind.plural, &format!("/apis/{}", kind.api_version), Workloads(kind)));
+    }
+    for dialect in &DIALECTS {
+        let name = if dialect.is_own() { "podgroups" } else { dialect.group };
+        let groups = Groups(dialect, cache.clone());
+        watches.push(feeds.watch_at(name, format!("{}/podgroups", dialect.root()), !dialect.is_own(), groups));
+    }
+    let mut tasks = tokio::task::JoinSet::from_iter(watches);
+    if let Some(Err(error)) = tasks.join_next().await {
+        std::panic::resume_unwind(error.into_panic());
+    }
+}
+
+struct Feeds {
+    api: Api,
+    driver: Arc<Driver>,
+    freshness: Arc<Freshness>,
+}
+
+impl Feeds {
+    fn watch(&self, plural: &'static str, root: &str, kind: impl Kind + 'static) -> BoxFuture<'static, ()> {
+        self.watch_at(plural, format!("{root}/{plural}"), false, kind)
+    }
+
+    fn watch_at(
+        &self,
+        name: &'static str,
+        path: String,
+        optional: bool,
+        kind: impl Kind + 'static,
+    ) -> BoxFuture<'static, ()> {
+        let mut states = self.freshness.states();
+        states.feeds.push(FeedState { name, optional, heard: None, lost: false });
+        let health =
+            Health { index: states.feeds.len() - 1, freshness: self.freshness.clone(), driver: self.driver.clone() };
+        Watch { kind, path, optional, api: self.api.clone(), driver: self.driver.clone(), health }.run().boxed()
+    }
+}
+
+#[derive(Default)]
+pub struct Freshness(Mutex<States>);
+
+#[derive(Default)]
+struct States {
+    feeds: Vec<FeedState>,
+    /// What the core was last told.
+    synced: bool,
+    stale: bool,
+}
+
+struct FeedState {
+    name: &'static str,
+    optional: bool,
+    heard: Option<Instant>,
+    lost: bool,
+}
+
+impl Freshness {
+    fn states(&self) -> std::sync::MutexGuard<'_, States> {
+        self.0.lock().expect("a panic ends the process")
+    }
+
+    /// How long ago each watch last heard from the API server.
+    pub fn ages(&self) -> Vec<(&'static str, Duration)> {
+        self.states().feeds.iter().filter_map(|feed| Some((feed.name, feed.heard?.elapsed()))).collect()
+    }
+}
+
+/// One watch's line to [`Freshness`].
+pub struct Health {
+    index: usize,
+    freshness: Arc<Freshness>,
+    driver: Arc<Driver>,
+}
+
+impl Health {
+    pub fn heard(&self) {
+        self.update(|feed| (feed.heard, feed.lost) = (Some(Instant::now()), false));
+    }
+
+    pub fn lost(&self) {
+        self.update(|feed| feed.lost = true);
+    }
+
+    /// The lock is held while the core is told, so that it hears of changes in order.
+    fn update(&self, change: impl FnOnce(&mut FeedState)) {
+        let mut states = self.freshness.states();
+        change(&mut states.feeds[self.index]);
+        let stale = states.feeds.iter().any(|feed| feed.lost && !feed.optional);
+        // Another project's broken CRD must not keep Muster from starting.
+        let synced =
+            states.synced || states.feeds.iter().all(|feed| feed.heard.is_some() || feed.lost && feed.optional);
+        let mut events = Vec::new();
+        events.extend((std::mem::replace(&mut states.stale, stale) != stale).then_some(Event::Stale(stale)));
+        events.extend((std::mem::replace(&mut states.synced, synced) != synced).then_some(Event::Synced));
+        self.driver.submit(events);
+    }
+}
+
+struct Pods;
+
+impl Kind for Pods {
+    type Key = Uid;
+
+    fn decode(&self, json: &str) -> serde_json::Result<(Uid, String, Event)> {
+        let (version, pod) = decode::pod(json)?;
+        Ok((pod.id.uid.clone(), version, Event::Pod(Box::new(pod))))
+    }
+
+    fn gone(&self, uid: Uid) -> Event {
+        Event::PodGone(uid)
+    }
+}
+
+/// A kind that the core knows by name.
+struct Named(fn(&str) -> serde_json::Result<(Text, String, Event)>, fn(Text) -> Event);
+
+impl Kind for Named {
+    type Key = Text;
+
+    fn decode(&self, json: &str) -> serde_json::Result<(Text, String, Event)> {
+        self.0(json)
+    }
+
+    fn gone(&self, name: Text) -> Event {
+        self.1(name)
+    }
+}
+
+struct Workloads(decode::WorkloadKind);
+
+impl Kind for Workloads {
+    type Key = Uid;
+
+    fn decode(&self, json: &str) -> serde_json::Result<(Uid, String, Event)> {
+        let (version, workload) = decode::workload(self.0, json)?;
+        Ok((workload.id.uid.clone(), version, Event::Workload(workload)))
+    }
+
+    fn gone(&self, uid: Uid) -> Event {
+        Event::WorkloadGone(uid)
+    }
+}
+
+struct Groups(&'static Dialect, Arc<Cache>);
+
+impl Kind for Groups {
+    type Key = (GangKey, Uid);
+
+    fn decode(&self, json: &str) -> serde_json::Result<(Self::Key, String, Event)> {
+        let (group, cached) = self.0.decode(json)?;
+        let version = cached.resource_version.clone();
+        self.1.update(&group.key, cached);
+        Ok(((group.key.clone(), group.uid.clone()), version, Event::Group(Box::new(group))))
+    }
+
+    fn gone(&self, (key, uid): Self::Key) -> Event {
+        self.1.remove(&key, &uid);
+        Event::GroupGone(key, uid)
+    }
+}

@@ -1,0 +1,207 @@
+//! Leader election on a Lease.
+//!
+//! Each replica sits beside its own kube-scheduler, and those elect a leader of their own. So a standby that is being
+//! called asks for the lease, and a leader that is not being called hands it over.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use chrono::{SecondsFormat, Utc};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::{info, warn};
+
+use super::api::{Api, ApiError};
+
+/// How long a standby must see the Lease unchanged before it takes over.
+const DURATION: Duration = Duration::from_secs(15);
+
+/// How long a renewal lets the leader write. The API server gives a request 5 s, so the last one ends in time.
+const VALIDITY: Duration = Duration::from_secs(9);
+const RENEW: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(500);
+
+/// A replica counts as being called for this long after an extender call.
+const CALLED: Duration = Duration::from_secs(3);
+
+/// Lease annotation: the standby that kube-scheduler is calling.
+const WANTED_BY: &str = "muster.dev/wanted-by";
+
+/// A time that several tasks read and one sets.
+#[derive(Clone, Default)]
+pub struct Fence(Arc<Mutex<Option<Instant>>>);
+
+impl Fence {
+    /// Whether that time is still ahead. It is checked before each write, since a paused process runs no timer.
+    pub fn holds(&self) -> bool {
+        self.until().is_some_and(|until| Instant::now() < until)
+    }
+
+    fn until(&self) -> Option<Instant> {
+        *self.0.lock().expect("a panic ends the process")
+    }
+
+    fn set(&self, until: Option<Instant>) {
+        *self.0.lock().expect("a panic ends the process") = until;
+    }
+}
+
+/// Notes that kube-scheduler is calling this replica.
+#[derive(Clone, Default)]
+pub struct Demand(Fence);
+
+impl Demand {
+    pub fn note(&self) {
+        self.0.set(Some(Instant::now() + CALLED));
+    }
+}
+
+pub struct Elector {
+    api: Api,
+    collection: String,
+    name: String,
+    identity: String,
+    demand: Demand,
+    fence: Fence,
+}
+
+/// Why a leader stops.
+pub enum Parting {
+    Lost,
+    Asked { by: String },
+}
+
+impl Elector {
+    /// No two live processes may share an `identity`. One that finds its own in the Lease resumes at once.
+    pub fn new(api: Api, name: String, identity: String, demand: Demand) -> Self {
+        let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", api.client().default_namespace());
+        Self { api, collection, name, identity, demand, fence: Fence::default() }
+    }
+
+    pub fn fence(&self) -> Fence {
+        self.fence.clone()
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}", self.collection, self.name)
+    }
+
+    /// Returns once this replica leads. `standing_by` is called whenever another is seen to.
+    pub async fn acquire(&self, standing_by: impl Fn()) -> anyhow::Result<()> {
+        let mut seen = (Value::Null, Instant::now());
+        loop {
+            match self.contend(&mut seen).await {
+                Ok(true) => {
+                    info!(identity = self.identity, "leading");
+                    return Ok(());
+                }
+                Ok(false) => standing_by(),
+                Err(error) if matches!(error.code(), Some(403 | 404)) => {
+                    anyhow::bail!(
+                        "cannot keep the Lease {}: {error}; grant that, or use another namespace",
+                        self.path()
+                    )
+                }
+                Err(error) if error.code() == Some(409) => {}
+                Err(error) => warn!(%error, "cannot reach the Lease"),
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    /// `seen` is the Lease's spec and since when it has been so, by our own clock.
+    async fn contend(&self, seen: &mut (Value, Instant)) -> Result<bool, ApiError> {
+        let Some(mut lease) = self.api.get_json("lease", &self.path()).await? else {
+            let mut lease =
+                json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": { "name": self.name } });
+            let began = Instant::now();
+            assign(&mut lease, &self.identity);
+            self.api.post("lease", &self.collection, &lease).await?;
+            self.fence.set(Some(began + VALIDITY));
+            return Ok(true);
+        };
+        if lease["spec"] != seen.0 {
+            *seen = (lease["spec"].clone(), Instant::now());
+        }
+        if holder(&lease).is_empty() || holder(&lease) == self.identity || seen.1.elapsed() >= DURATION {
+            self.renew(&mut lease).await?;
+            return Ok(true);
+        }
+        if self.demand.0.holds() && lease["metadata"]["annotations"][WANTED_BY] != *self.identity {
+            let request = json!({ "metadata": { "annotations": { WANTED_BY: self.identity } } });
+            self.api.merge("lease", &self.path(), &request).await?;
+        }
+        Ok(false)
+    }
+
+    async fn renew(&self, lease: &mut Value) -> Result<(), ApiError> {
+        let began = Instant::now();
+        assign(lease, &self.identity);
+        self.api.put("lease", &self.path(), lease).await?;
+        self.fence.set(Some(began + VALIDITY));
+        Ok(())
+    }
+
+    /// Renews until this replica must stop leading, or should. With `may_part` false, only until it must.
+    pub async fn hold(&self, may_part: bool) -> Parting {
+        while let Some(until) = self.fence.until().filter(|_| self.fence.holds()) {
+            let step = async {
+                sleep(POLL).await;
+                let Some(mut lease) = self.api.get_json("lease", &self.path()).await? else {
+                    return Ok(Some(Parting::Lost));
+                };
+                match lease["metadata"]["annotations"][WANTED_BY].as_str() {
+                    _ if holder(&lease) != self.identity => return Ok(Some(Parting::Lost)),
+                    Some(by) if may_part && !self.demand.0.holds() => {
+                        return Ok(Some(Parting::Asked { by: by.to_owned() }));
+                    }
+                    _ if until - Instant::now() <= VALIDITY - RENEW => self.renew(&mut lease).await?,
+                    _ => {}
+                }
+                Ok::<_, ApiError>(None)
+            };
+            match timeout_at(until, step).await {
+                Ok(Ok(Some(parting))) => return parting,
+                Ok(Err(error)) if error.code() != Some(409) => warn!(%error, "cannot renew the Lease"),
+                _ => {}
+            }
+        }
+        Parting::Lost
+    }
+
+    /// Gives the Lease to `successor`, or to anyone if that is empty. Call it once nothing more will be written.
+    pub async fn hand_over(&self, successor: &str) {
+        self.fence.set(None);
+        for _ in 0..3 {
+            let Ok(Some(mut lease)) = self.api.get_json("lease", &self.path()).await else { return };
+            if holder(&lease) != self.identity {
+                return;
+            }
+            assign(&mut lease, successor);
+            if self.api.put("lease", &self.path(), &lease).await.is_ok() {
+                return info!(successor, "handed the Lease over");
+            }
+        }
+    }
+
+    /// Stops this replica's writes for good or until it leads again.
+    pub fn stand_down(&self) {
+        self.fence.set(None);
+    }
+}
+
+fn holder(lease: &Value) -> &str {
+    lease["spec"]["holderIdentity"].as_str().unwrap_or_default()
+}
+
+/// A request for the Lease lasts until the next write, so one from a standby that has died does not linger.
+fn assign(lease: &mut Value, identity: &str) {
+    let now = Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true);
+    if holder(lease) != identity {
+        lease["spec"]["acquireTime"] = now.as_str().into();
+        lease["spec"]["leaseTransitions"] =
+            lease["spec"]["leaseTransitions"].as_i64().map_or(0, |count| count + 1).into();
+    }
+    let spec = json!({ "holderIdentity": identity, "renewTime": now, "leaseDurationSeconds": DURATION.as_secs() });
+    json_patch::merge(lease, &json!({ "metadata": { "annotations": { WANTED_BY: null } }, "spec": spec }));
+}

@@ -1,0 +1,194 @@
+//! List, then watch, for one kind of object.
+//!
+//! Objects are decoded one by one, straight into the core's small types, so a bad one harms only itself and a list of
+//! any size costs one page of memory. Whatever a relist no longer shows is reported as gone.
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use kube::client::Body;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{sleep, timeout};
+use tracing::{debug, warn};
+
+use super::Driver;
+use super::api::{Api, ApiError};
+use super::feeds::Health;
+use crate::scheduling::Event;
+use crate::scheduling::model::Set;
+
+/// The server ends each watch after this many seconds, so one that stays silent for longer is dead.
+const WATCH_SECONDS: u64 = 15;
+const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 5);
+
+/// How often to look for an optional kind that is not installed.
+const ABSENT_POLL: Duration = Duration::from_secs(5);
+
+pub trait Kind: Send + Sync {
+    type Key: Clone + Eq + Hash + Send + Sync;
+
+    /// The object's key, its resource version, and the event that announces it.
+    fn decode(&self, json: &str) -> serde_json::Result<(Self::Key, String, Event)>;
+
+    fn gone(&self, key: Self::Key) -> Event;
+}
+
+pub struct Watch<K: Kind> {
+    pub kind: K,
+    pub path: String,
+    /// A kind whose CRD may be absent, or that Muster may not be allowed to read.
+    pub optional: bool,
+    pub api: Api,
+    pub driver: Arc<Driver>,
+    pub health: Health,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    #[serde(default)]
+    metadata: Position,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Position {
+    resource_version: String,
+    r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+/// A bookmark, an error, or an object that would not decode.
+#[derive(Deserialize)]
+struct Marker {
+    #[serde(default)]
+    metadata: Position,
+    code: Option<u16>,
+}
+
+impl<K: Kind> Watch<K> {
+    pub async fn run(self) {
+        let mut known = Set::default();
+        let mut version = None;
+        let mut failures = 0;
+        loop {
+            let step = match &mut version {
+                None => self.list(&mut known).await.map(|listed| version = Some(listed)),
+                Some(version) => self.follow(version, &mut known).await.inspect_err(|it| self.api.count("watch", it)),
+            };
+            let Err(error) = step else {
+                failures = 0;
+                continue;
+            };
+            if self.optional && matches!(error.code(), Some(403 | 404)) {
+                debug!(path = self.path, %error, "kind is not available");
+                self.driver.submit(known.drain().map(|key| self.kind.gone(key)).collect());
+                self.health.heard();
+                version = None;
+                sleep(ABSENT_POLL).await;
+                continue;
+            }
+            self.health.lost();
+            // 410 is a version too old to resume from, and 504 one newer than the server has.
+            if matches!(error.code(), Some(404 | 410 | 504)) && version.take().is_some() {
+                debug!(path = self.path, %error, "listing again");
+            } else {
+                warn!(path = self.path, %error, "cannot watch; trying again");
+            }
+            sleep(Duration::from_millis(100 << failures)).await;
+            failures = (failures + 1).min(4);
+        }
+    }
+
+    async fn list(&self, known: &mut Set<K::Key>) -> Result<String, ApiError> {
+        let mut listed = Set::default();
+        let mut position = Position::default();
+        loop {
+            let body = self.api.list(&format!("{}?limit=500&continue={}", self.path, position.r#continue)).await?;
+            let page: Page = serde_json::from_slice(&body).map_err(unreadable)?;
+            let mut events = Vec::new();
+            for (key, _, event) in page.items.iter().flatten().filter_map(|item| self.decode(item)) {
+                // Known from now, in case this list is cut short.
+                known.insert(key.clone());
+                listed.insert(key);
+                events.push(event);
+            }
+            self.driver.submit(events);
+            position = page.metadata;
+            if position.r#continue.is_empty() {
+                break;
+            }
+        }
+        self.driver.submit(known.difference(&listed).map(|key| self.kind.gone(key.clone())).collect());
+        *known = listed;
+        self.health.heard();
+        Ok(position.resource_version)
+    }
+
+    async fn follow(&self, version: &mut String, known: &mut Set<K::Key>) -> Result<(), ApiError> {
+        let silent = |_| ApiError::NoAnswer(format!("nothing heard for {SILENCE:?}"));
+        let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}");
+        let request = http::Request::get(format!("{}?{query}&resourceVersion={version}", self.path));
+        let mut body = timeout(SILENCE, self.api.open(request.body(Body::empty()))).await.map_err(silent)??.into_body();
+        let mut buffer = Vec::new();
+        // A watch that is going to be refused says so at once, in its first line.
+        let mut patience = Duration::from_millis(250);
+        loop {
+            let frame = match timeout(patience, body.frame()).await {
+                Ok(Some(frame)) => frame.map_err(ApiError::transport)?.into_data().unwrap_or_default(),
+                Ok(None) => return Ok(()),
+                Err(_) if patience < SILENCE => Default::default(),
+                Err(elapsed) => return Err(silent(elapsed)),
+            };
+            patience = SILENCE;
+            let whole = frame.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| buffer.len() + end + 1);
+            buffer.extend_from_slice(&frame);
+            let mut events = Vec::new();
+            let lines = serde_json::Deserializer::from_slice(&buffer[..whole]).into_iter::<Line>();
+            let read = lines.map(|line| self.read(line.map_err(unreadable)?, version, known));
+            let result = read.into_iter().try_for_each(|event| event.map(|event| events.extend(event)));
+            self.driver.submit(events);
+            result?;
+            buffer.drain(..whole);
+            self.health.heard();
+        }
+    }
+
+    fn read(&self, line: Line, version: &mut String, known: &mut Set<K::Key>) -> Result<Option<Event>, ApiError> {
+        let is_object = matches!(line.r#type, "ADDED" | "MODIFIED" | "DELETED");
+        if let Some((key, newer, event)) = is_object.then(|| self.decode(line.object)).flatten() {
+            *version = newer;
+            if line.r#type == "DELETED" {
+                known.remove(&key);
+                return Ok(Some(self.kind.gone(key)));
+            }
+            known.insert(key);
+            return Ok(Some(event));
+        }
+        let marker: Marker = serde_json::from_str(line.object.get()).map_err(unreadable)?;
+        if line.r#type == "ERROR" {
+            return Err(ApiError::from_body(marker.code.unwrap_or(500), line.object.get().as_bytes()));
+        }
+        *version = marker.metadata.resource_version;
+        Ok(None)
+    }
+
+    fn decode(&self, object: &RawValue) -> Option<(K::Key, String, Event)> {
+        let decoded = self.kind.decode(object.get());
+        decoded.inspect_err(|error| warn!(path = self.path, %error, "skipping an object that cannot be read")).ok()
+    }
+}
+
+fn unreadable(error: serde_json::Error) -> ApiError {
+    ApiError::NoAnswer(format!("unreadable answer: {error}"))
+}

@@ -1,0 +1,209 @@
+//! Carrying out the core's effects. A write that fails is logged and dropped: the core asks again if it still matters.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tracing::{debug, info, warn};
+
+use super::api::{Api, ApiError};
+use super::lease::Fence;
+use super::{Driver, decode};
+use crate::api::names;
+use crate::podgroups::{Dialect, Recorder, implicit};
+use crate::scheduling::model::{GangKey, Owner, PodRef, Set, Stamp, Text};
+use crate::scheduling::{BindResult, Confirmation, Effect, Event};
+
+/// Requests in flight for everything but Bindings, which the core limits itself.
+const CONCURRENCY: usize = 16;
+
+/// Runs until it is dropped, which also cancels every request in flight.
+pub async fn carry_out(
+    mut effects: mpsc::UnboundedReceiver<Effect>,
+    api: Api,
+    driver: Arc<Driver>,
+    recorder: Recorder,
+    fence: Fence,
+) {
+    let writer = Arc::new(Writer { api, driver, recorder, fence });
+    let (mut binds, mut others) = (JoinSet::new(), JoinSet::new());
+    let mut waiting = VecDeque::new();
+    // The core repeats a request that has not shown. One that has not even been sent is not queued twice.
+    let mut queued = Set::default();
+    loop {
+        tokio::select! {
+            Some(effect) = effects.recv() => match effect {
+                Effect::Bind { .. } => drop(binds.spawn(writer.clone().perform(effect))),
+                _ if subject(&effect).is_none_or(|subject| queued.insert(subject)) => waiting.push_back(effect),
+                _ => {}
+            },
+            Some(_) = binds.join_next() => {}
+            Some(_) = others.join_next() => {}
+        }
+        while others.len() < CONCURRENCY
+            && let Some(effect) = waiting.pop_front()
+        {
+            subject(&effect).map(|subject| queued.remove(&subject));
+            others.spawn(writer.clone().perform(effect));
+        }
+    }
+}
+
+fn subject(effect: &Effect) -> Option<(std::mem::Discriminant<Effect>, Text)> {
+    let uid = match effect {
+        Effect::Wake { pod, .. } | Effect::Release { pod, .. } | Effect::Mend { pod } => &pod.uid,
+        Effect::LookUp { owner, .. } => &owner.uid,
+        _ => return None,
+    };
+    Some((std::mem::discriminant(effect), uid.0.clone()))
+}
+
+struct Writer {
+    api: Api,
+    driver: Arc<Driver>,
+    recorder: Recorder,
+    fence: Fence,
+}
+
+impl Writer {
+    async fn perform(self: Arc<Self>, effect: Effect) {
+        if !self.fence.holds() {
+            // The term is about to end, and the core with it.
+            return;
+        }
+        if let Err(error) = self.try_to(&effect).await
+            && error.code() != Some(404)
+        {
+            warn!(%error, ?effect, "a write failed");
+        }
+    }
+
+    async fn try_to(&self, effect: &Effect) -> Result<(), ApiError> {
+        match effect {
+            Effect::Bind { pod, node, stamp } => {
+                let result = self.bind(pod, node, stamp.as_ref(), "").await;
+                debug!(%pod, %node, ?result, "bind");
+                self.api.metrics().bind(&result);
+                self.driver.submit(vec![Event::BindDone { pod: pod.uid.clone(), result }]);
+            }
+            Effect::Confirm { gang, ticket, rehearse } => {
+                let result = self.confirm(gang, rehearse).await.unwrap_or_else(|unconfirmed| unconfirmed);
+                self.driver.submit(vec![Event::Confirmed { gang: gang.clone(), ticket: *ticket, result }]);
+            }
+            Effect::Wake { pod, gated: true } => lift_gate(&self.api, pod).await?,
+            Effect::Wake { pod, gated: false } => {
+                let annotations = json!({ names::WAKE: self.driver.now().timestamp_micros().to_string() });
+                let patch = json!({ "metadata": { "uid": &*pod.uid.0, "annotations": annotations } });
+                self.api.merge("wake", &pod_path(pod), &patch).await?;
+            }
+            Effect::Release { pod, why } => self.release(pod, why).await?,
+            Effect::Mend { pod } => {
+                let condition = json!({ "type": "PodScheduled", "status": "True", "reason": null, "message": null });
+                self.set_condition(pod, condition).await?;
+            }
+            Effect::Warn { pod, reason } => self.recorder.about_pod(pod, reason.code(), reason.to_string()),
+            Effect::Declare { gang, existing, draft } => {
+                implicit::declare(&self.api, gang, existing.as_ref(), draft).await?
+            }
+            Effect::Retire { gang, uid } => implicit::retire(&self.api, gang, uid).await?,
+            Effect::LookUp { namespace, owner } => self.look_up(namespace, owner).await?,
+            Effect::Attempted { gang, outcome, waited } => {
+                info!(%gang, outcome = outcome.name(), "attempt ended");
+                self.api.metrics().attempt(*outcome, *waited);
+            }
+            Effect::Reply { .. } => unreachable!("the driver answers callers itself"),
+        }
+        Ok(())
+    }
+
+    async fn bind(&self, pod: &PodRef, node: &Text, stamp: Option<&Stamp>, query: &str) -> BindResult {
+        let annotations = stamp.map(|stamp| json!({ names::ATTEMPT: stamp.to_string() }));
+        let binding = json!({
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": { "name": &*pod.name, "uid": &*pod.uid.0, "annotations": annotations },
+            "target": { "kind": "Node", "name": &**node },
+        });
+        let Err(error) = self.api.post("bind", &format!("{}/binding{query}", pod_path(pod)), &binding).await else {
+            return BindResult::Bound(node.clone());
+        };
+        let why: Text = format!("binding {pod} to {node} failed: {error}").into();
+        match error.code() {
+            Some(404) => BindResult::Gone,
+            // It may be our own earlier success. Only the pod can say.
+            Some(409) => match self.api.get("bind", &pod_path(pod)).await.map(|body| decode::pod_body(&body?)) {
+                Ok(Some(live)) if live.id.uid == pod.uid && live.node.is_none() && !live.terminating => {
+                    BindResult::Busy(why)
+                }
+                Ok(live) => live
+                    .filter(|live| live.id.uid == pod.uid)
+                    .and_then(|live| live.node)
+                    .map_or(BindResult::Gone, BindResult::Bound),
+                Err(_) => BindResult::Unknown(why),
+            },
+            Some(401 | 429 | 503) => BindResult::Busy(why),
+            _ if error.is_passing() => BindResult::Unknown(why),
+            _ => BindResult::Refused(why),
+        }
+    }
+
+    async fn confirm(&self, gang: &GangKey, rehearse: &[(PodRef, Text)]) -> Result<Confirmation, Confirmation> {
+        let dry_run = async |(pod, node): (PodRef, Text)| match self.bind(&pod, &node, None, "?dryRun=All").await {
+            BindResult::Bound(_) => Ok(()),
+            BindResult::Refused(why) => Err(Confirmation::Refused(why)),
+            _ => Err(Confirmation::Unavailable),
+        };
+        futures::stream::iter(rehearse.to_vec()).map(Ok).try_for_each_concurrent(4, dry_run).await?;
+        let dialect = Dialect::of(gang);
+        let body = self.api.get("confirm", &dialect.path(gang)).await.map_err(|_| Confirmation::Unavailable)?;
+        let group = body.map(|body| dialect.decode(&String::from_utf8_lossy(&body))).transpose();
+        Ok(Confirmation::Read(group.map_err(|_| Confirmation::Unavailable)?.map(|(group, _)| Box::new(group))))
+    }
+
+    /// The condition comes first, so that a Job's `podFailurePolicy` can tell this from the pod's own failure.
+    async fn release(&self, pod: &PodRef, why: &str) -> Result<(), ApiError> {
+        const REASON: &str = "GangReleased";
+        info!(%pod, why, "releasing");
+        self.set_condition(
+            pod,
+            json!({ "type": "DisruptionTarget", "status": "True", "reason": REASON, "message": why }),
+        )
+        .await?;
+        self.recorder.about_pod(pod, REASON, why.to_owned());
+        self.api.delete("release", &pod_path(pod), &json!({ "preconditions": { "uid": &*pod.uid.0 } })).await.map(drop)
+    }
+
+    async fn set_condition(&self, pod: &PodRef, mut condition: Value) -> Result<(), ApiError> {
+        condition["lastTransitionTime"] = decode::timestamp(self.driver.now()).into();
+        let patch = json!({ "metadata": { "uid": &*pod.uid.0 }, "status": { "conditions": [condition] } });
+        self.api.merge_by_key("pod-status", &format!("{}/status", pod_path(pod)), &patch).await.map(drop)
+    }
+
+    async fn look_up(&self, namespace: &str, owner: &Owner) -> Result<(), ApiError> {
+        let Some(kind) = decode::WORKLOAD_KINDS.into_iter().find(|kind| *kind.kind == *owner.kind) else {
+            return Ok(());
+        };
+        let path = format!("/apis/{}/namespaces/{namespace}/{}/{}", kind.api_version, kind.plural, owner.name);
+        // An owner reference can hold any text, and only a proper name is safe in a path.
+        let body = if decode::is_object_name(&owner.name) { self.api.get("look-up", &path).await? } else { None };
+        let found = body.and_then(|body| decode::workload(kind, &String::from_utf8_lossy(&body)).ok());
+        // One that exists is left to the watch, which alone will report its deletion.
+        if found.is_none_or(|(_, workload)| workload.id.uid != owner.uid) {
+            self.driver.submit(vec![Event::WorkloadGone(owner.uid.clone())]);
+        }
+        Ok(())
+    }
+}
+
+pub async fn lift_gate(api: &Api, pod: &PodRef) -> Result<(), ApiError> {
+    let gates = json!([{ "name": names::GATE, "$patch": "delete" }]);
+    let patch = json!({ "metadata": { "uid": &*pod.uid.0 }, "spec": { "schedulingGates": gates } });
+    api.merge_by_key("wake", &pod_path(pod), &patch).await.map(drop)
+}
+
+fn pod_path(pod: &PodRef) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name)
+}

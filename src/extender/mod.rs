@@ -1,0 +1,8 @@
+//! The HTTP side of the scheduler extender, and the kube-scheduler configuration that goes with it.
+
+pub mod config;
+mod request;
+mod verbs;
+mod wire;
+
+pub use verbs::router;

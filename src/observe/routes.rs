@@ -1,0 +1,42 @@
+//! The operations port.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+
+use super::Reading;
+use crate::server::{Replica, Role};
+
+pub fn router(replica: Arc<Replica>) -> Router {
+    Router::new()
+        .route("/", get(async || "Muster\n\n/metrics\n/healthz\n/readyz\n"))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readyz))
+        .route("/metrics", get(metrics))
+        .with_state(replica)
+}
+
+async fn readyz(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
+    match replica.role() {
+        Role::Leading(term) if term.driver.is_synced() => (StatusCode::OK, "leading\n"),
+        Role::StandingBy(_) => (StatusCode::OK, "standing by\n"),
+        Role::Leading(_) => (StatusCode::SERVICE_UNAVAILABLE, "filling the caches\n"),
+        Role::Starting => (StatusCode::SERVICE_UNAVAILABLE, "looking for the Lease\n"),
+    }
+}
+
+async fn metrics(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
+    let reading = match replica.role() {
+        Role::Leading(term) => {
+            let (census, now) = term.driver.with(|core, now| (core.census(), now));
+            Reading { leading: true, census, now, cache_ages: term.freshness.ages() }
+        }
+        _ => Reading::default(),
+    };
+    let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    ([(header::CONTENT_TYPE, kind)], replica.metrics.render(&reading))
+}

@@ -1,0 +1,134 @@
+//! The projects that define a kind named PodGroup, and reading any of them into the core's one type.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::cache::Cached;
+use super::{spec, status};
+use crate::api::names;
+use crate::cluster::decode::{self, Meta};
+use crate::scheduling::GangView;
+use crate::scheduling::model::{GangKey, GroupDraft, GroupInfo, Owner, Phase, Stored, Terms, Time};
+
+pub struct Dialect {
+    pub group: &'static str,
+    version: &'static str,
+    /// The name under which `--adopt` takes all its groups.
+    adoption: Option<Adoption>,
+    terms: fn(&Value) -> Result<Terms, String>,
+    stored: fn(&Value) -> Stored,
+    /// The status fields that Muster writes, given the present status. `null` removes one.
+    pub(super) status: fn(&GangView, &Value, Time) -> Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Adoption {
+    Volcano,
+}
+
+pub static DIALECTS: [Dialect; 4] = [
+    Dialect {
+        group: names::POD_GROUP_API,
+        version: "v1",
+        adoption: None,
+        terms: spec::own_terms,
+        stored: status::own_stored,
+        status: status::own,
+    },
+    Dialect {
+        group: "scheduling.x-k8s.io",
+        version: "v1alpha1",
+        adoption: None,
+        terms: spec::coscheduling_terms,
+        stored: status::coscheduling_stored,
+        status: status::coscheduling,
+    },
+    Dialect {
+        group: "scheduling.sigs.k8s.io",
+        version: "v1alpha1",
+        adoption: None,
+        terms: spec::coscheduling_terms,
+        stored: status::coscheduling_stored,
+        status: status::coscheduling,
+    },
+    Dialect {
+        group: "scheduling.volcano.sh",
+        version: "v1beta1",
+        adoption: Some(Adoption::Volcano),
+        terms: spec::volcano_terms,
+        stored: status::volcano_stored,
+        status: status::volcano,
+    },
+];
+
+/// Spec and status stay untyped here, so that a wrong type in either is a fault of this one group.
+#[derive(Deserialize)]
+struct Raw<'a> {
+    #[serde(borrow)]
+    metadata: Meta<'a>,
+    #[serde(default)]
+    spec: Value,
+    #[serde(default)]
+    status: Value,
+}
+
+impl Dialect {
+    pub fn of(key: &GangKey) -> &'static Self {
+        DIALECTS.iter().find(|dialect| dialect.group == key.api).expect("every gang key comes from a dialect")
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.group == names::POD_GROUP_API
+    }
+
+    pub fn api_version(&self) -> String {
+        format!("{}/{}", self.group, self.version)
+    }
+
+    pub fn root(&self) -> String {
+        format!("/apis/{}", self.api_version())
+    }
+
+    pub fn collection(&self, namespace: &str) -> String {
+        format!("{}/namespaces/{namespace}/podgroups", self.root())
+    }
+
+    pub fn path(&self, key: &GangKey) -> String {
+        format!("{}/{}", self.collection(&key.namespace), key.name)
+    }
+
+    /// Whether a group's status is Muster's to write. Another project's scheduler may be serving it.
+    pub(super) fn is_served(&self, view: &GangView, cached: &Cached, adopted: &[Adoption]) -> bool {
+        let claimed = cached.managed || self.adoption.is_some_and(|name| adopted.contains(&name));
+        self.is_own() || view.theirs == 0 && (view.ours > 0 || claimed)
+    }
+
+    pub fn decode(&self, json: &str) -> serde_json::Result<(GroupInfo, Cached)> {
+        let Raw { metadata: meta, spec, status } = serde_json::from_str(json)?;
+        let extras = decode::extras(&meta);
+        let terms = extras.clone().and_then(|_| (self.terms)(&spec));
+        let implicit = (self.is_own() && meta.labels.get(names::IMPLICIT) == Some("true")).then(|| {
+            let mut owners: Vec<Owner> = meta.owners().collect();
+            owners.sort();
+            let min_member = terms.as_ref().map_or(0, |terms| terms.min_member as u32);
+            GroupDraft { min_member, owners, extras: extras.unwrap_or_default() }
+        });
+        let group = GroupInfo {
+            key: GangKey { namespace: meta.namespace.clone(), name: meta.name.clone(), api: self.group },
+            uid: meta.uid.clone().into(),
+            generation: meta.generation,
+            created: meta.creation_timestamp,
+            terms: terms.map_err(Into::into),
+            outcome: match meta.annotations.get(names::OUTCOME) {
+                Some("Succeeded") => Some(Phase::Finished),
+                Some("Failed") => Some(Phase::Failed),
+                _ => None,
+            },
+            implicit,
+            stored: (self.stored)(&status),
+        };
+        let managed = meta.labels.get(names::MANAGED) == Some("true");
+        let cached = Cached { uid: group.uid.clone(), resource_version: meta.resource_version, status, managed };
+        Ok((group, cached))
+    }
+}

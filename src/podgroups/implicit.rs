@@ -1,0 +1,43 @@
+//! Writing the PodGroups that Muster makes from annotations.
+
+use serde_json::{Map, Value, json};
+
+use super::Dialect;
+use crate::api::names;
+use crate::cluster::api::{Api, ApiError};
+use crate::scheduling::model::{GangKey, GroupDraft, Uid};
+
+/// Creates the group, or brings the one with this UID into step.
+pub async fn declare(api: &Api, key: &GangKey, existing: Option<&Uid>, draft: &GroupDraft) -> Result<(), ApiError> {
+    let dialect = Dialect::of(key);
+    let owners = draft.owners.iter().map(|owner| {
+        json!({ "apiVersion": &*owner.api_version, "kind": &*owner.kind, "name": &*owner.name, "uid": &*owner.uid.0 })
+    });
+    let hints = names::HINTS.iter().map(|key| ((*key).to_owned(), json!(draft.extras.hints.get(key))));
+    let patch = json!({
+        "apiVersion": dialect.api_version(),
+        "kind": "PodGroup",
+        "metadata": {
+            "name": &*key.name,
+            "uid": existing.map(|uid| &*uid.0),
+            "labels": { names::IMPLICIT: "true", names::QUEUE: draft.extras.queue },
+            "annotations": hints.collect::<Map<_, _>>(),
+            "ownerReferences": owners.collect::<Vec<_>>(),
+        },
+        "spec": { "minMember": draft.min_member },
+    });
+    if existing.is_some() {
+        return api.merge("podgroup", &dialect.path(key), &patch).await.map(drop);
+    }
+    // Merging into nothing drops the nulls.
+    let mut group = Value::Null;
+    json_patch::merge(&mut group, &patch);
+    match api.post("podgroup", &dialect.collection(&key.namespace), &group).await {
+        Err(error) if error.code() != Some(409) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+pub async fn retire(api: &Api, key: &GangKey, uid: &Uid) -> Result<(), ApiError> {
+    api.delete("podgroup", &Dialect::of(key).path(key), &json!({ "preconditions": { "uid": &*uid.0 } })).await.map(drop)
+}

@@ -1,0 +1,16 @@
+//! PodGroups as objects: reading them, Muster's own and other projects', and writing their status and events.
+
+mod cache;
+mod dialect;
+pub mod implicit;
+mod reconciler;
+mod recorder;
+mod spec;
+mod status;
+mod telling;
+
+pub use cache::Cache;
+pub use dialect::{Adoption, DIALECTS, Dialect};
+pub use reconciler::Reconciler;
+pub use recorder::Recorder;
+pub use spec::own_terms;

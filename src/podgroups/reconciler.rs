@@ -1,0 +1,180 @@
+//! Keeps each PodGroup's status and events in step with the core, off the path of any bind.
+//!
+//! A change waits a moment, so that a phase that lasts milliseconds is never written, and nothing is written unless it
+//! differs from what the API server has.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, interval};
+use tracing::{info, warn};
+
+use super::status::{self, Change};
+use super::telling::Telling;
+use super::{Adoption, Cache, Dialect, Recorder};
+use crate::cluster::Driver;
+use crate::cluster::api::Api;
+use crate::scheduling::GangView;
+use crate::scheduling::Timers;
+use crate::scheduling::model::{GangKey, Phase, Set, Time, Uid};
+
+const TICK: Duration = Duration::from_millis(50);
+const SETTLE: chrono::TimeDelta = chrono::TimeDelta::milliseconds(200);
+const RETRY: chrono::TimeDelta = chrono::TimeDelta::seconds(1);
+
+/// Status writes in flight. While binds are under way there is one per tick.
+const CONCURRENCY: usize = 8;
+
+pub struct Reconciler {
+    api: Api,
+    driver: Arc<Driver>,
+    cache: Arc<Cache>,
+    recorder: Recorder,
+    adopted: Vec<Adoption>,
+    due: Timers<GangKey>,
+    /// Groups whose status is behind only in detail. One is written per tick, so a busy queue cannot flood the server.
+    details: (VecDeque<GangKey>, Set<GangKey>),
+    telling: Telling,
+    /// When pods may be told their gang's new numbers.
+    retell: Timers<GangKey>,
+    /// Each write gives back its key and whether it succeeded.
+    writes: JoinSet<(GangKey, bool)>,
+    writing: Set<GangKey>,
+}
+
+impl Reconciler {
+    pub fn new(api: Api, driver: Arc<Driver>, cache: Arc<Cache>, recorder: Recorder, adopted: Vec<Adoption>) -> Self {
+        let (due, details, telling, retell, writes, writing) = Default::default();
+        Self { api, driver, cache, recorder, adopted, due, details, telling, retell, writes, writing }
+    }
+
+    pub async fn run(&mut self) {
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let ticked = tokio::select! {
+                _ = ticks.tick() => true,
+                Some(Ok(written)) = self.writes.join_next() => self.written(written),
+            };
+            let (changed, binding, now) =
+                self.driver.with(|core, now| (core.take_changed(), core.is_committing(), now));
+            let retell = std::iter::from_fn(|| self.retell.pop(now));
+            changed.into_iter().chain(retell).for_each(|key| self.due.ensure(key, now + SETTLE));
+            let limit = if binding { usize::from(ticked) } else { CONCURRENCY };
+            while self.writes.len() < limit
+                && let Some(key) = self.due.pop(now)
+            {
+                self.reconcile(key, now, false);
+            }
+            while ticked
+                && self.writes.is_empty()
+                && let Some(key) = self.details.0.pop_front()
+            {
+                self.details.1.remove(&key);
+                self.reconcile(key, now, true);
+            }
+        }
+    }
+
+    /// Writes what is still unwritten, so that the next leader finds it.
+    pub async fn flush(&mut self) {
+        let (changed, now) = self.driver.with(|core, now| (core.take_changed(), now));
+        changed.into_iter().for_each(|key| self.due.ensure(key, now));
+        loop {
+            while self.writes.len() < CONCURRENCY
+                && let Some(key) = self.due.pop(now + SETTLE)
+            {
+                self.writing.remove(&key);
+                self.reconcile(key, now, false);
+            }
+            if self.writes.join_next().await.is_none() {
+                return;
+            }
+        }
+    }
+
+    fn written(&mut self, (key, succeeded): (GangKey, bool)) -> bool {
+        self.writing.remove(&key);
+        if !succeeded {
+            self.due.ensure(key, self.driver.now() + RETRY);
+        }
+        false
+    }
+
+    fn reconcile(&mut self, key: GangKey, now: Time, with_details: bool) {
+        if self.writing.contains(&key) {
+            return self.due.ensure(key, now + SETTLE);
+        }
+        let Some(view) = self.driver.with(|core, _| core.view(&key)) else {
+            self.telling.forget(&key);
+            return self.retell.set(key, None);
+        };
+        self.tell_pods(&key, &view, now);
+        let dialect = Dialect::of(&key);
+        let same_object = |uid: &Uid| view.group.as_ref().is_some_and(|(known, _)| known == uid);
+        let Some(cached) = self.cache.get(&key).filter(|cached| same_object(&cached.uid)) else { return };
+        if !dialect.is_served(&view, &cached, &self.adopted) {
+            return;
+        }
+        let status = (dialect.status)(&view, &cached.status, now);
+        match status::compare(&cached.status, &status) {
+            Change::None => {}
+            Change::Detail if !with_details => self.details.0.extend(self.details.1.insert(key.clone()).then_some(key)),
+            change => self.write(key, cached.uid, status, (change == Change::Transition).then_some(view)),
+        }
+    }
+
+    fn tell_pods(&mut self, key: &GangKey, view: &GangView, now: Time) {
+        match (self.telling.due(key, view, Instant::now()), &view.reason) {
+            (Ok(pods), Some(reason)) => {
+                pods.into_iter()
+                    .for_each(|pod| self.recorder.about_pod(pod, reason.code(), format!("gang {key}: {reason}")));
+            }
+            (Ok(_), None) => {}
+            (Err(later), _) => self.retell.set(key.clone(), Some(now + (later - Instant::now()))),
+        }
+    }
+
+    fn write(&mut self, key: GangKey, uid: Uid, status: Value, transition: Option<GangView>) {
+        let (api, cache, recorder) = (self.api.clone(), self.cache.clone(), self.recorder.clone());
+        self.writing.insert(key.clone());
+        self.writes.spawn(async move {
+            let dialect = Dialect::of(&key);
+            let patch = json!({ "metadata": { "uid": &*uid.0 }, "status": status });
+            let mut result = api.merge("status", &format!("{}/status", dialect.path(&key)), &patch).await;
+            if !dialect.is_own() && result.as_ref().is_err_and(|error| error.code() == Some(404)) {
+                // Some releases of those CRDs have no status subresource.
+                result = api.merge("status", &dialect.path(&key), &patch).await;
+            }
+            match &result {
+                Ok(body) => {
+                    if let Ok((_, written)) = dialect.decode(&String::from_utf8_lossy(body)) {
+                        cache.advance(&key, &written);
+                    }
+                    transition.inspect(|view| announce(&recorder, &key, &uid, view));
+                }
+                Err(error) if error.code() == Some(404) => {}
+                Err(error) => warn!(gang = %key, %error, "cannot write a PodGroup's status"),
+            }
+            (key, result.is_ok())
+        });
+    }
+}
+
+fn announce(recorder: &Recorder, key: &GangKey, uid: &Uid, view: &GangView) {
+    let (scheduled, reason, message) = status::verdict(view);
+    info!(gang = %key, phase = view.phase.name(), reason, message, "gang changed");
+    let waiting = !scheduled && matches!(view.phase, Phase::Pending | Phase::Scheduling);
+    let routine = scheduled || ["WaitingForMembers", "Starting", "Queued"].contains(&reason);
+    let warning = !routine || matches!(view.phase, Phase::Unknown | Phase::Failed);
+    recorder.about_group(
+        key,
+        uid,
+        warning,
+        if waiting && reason != "Starting" { reason } else { view.phase.name() },
+        message,
+    );
+}

@@ -1,0 +1,91 @@
+//! A PodGroup's spec as the core's terms, or one sentence that names the bad field.
+
+use std::collections::BTreeMap;
+
+use chrono::TimeDelta;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::api::duration;
+use crate::api::podgroup::PodGroupSpec;
+use crate::api::quantity::WrittenQuantity;
+use crate::scheduling::model::{Resources, Terms, Text};
+
+pub fn own_terms(spec: &Value) -> Result<Terms, String> {
+    terms(typed(spec)?, "minRoleMember")
+}
+
+/// The fields of scheduler-plugins' and Volcano's PodGroups. Each has some of them.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ForeignSpec {
+    min_member: Option<i32>,
+    min_resources: Option<BTreeMap<String, WrittenQuantity>>,
+    min_task_member: Option<BTreeMap<String, i32>>,
+    priority_class_name: Option<String>,
+    schedule_timeout_seconds: Option<i32>,
+}
+
+pub fn coscheduling_terms(spec: &Value) -> Result<Terms, String> {
+    foreign_terms(typed(spec)?)
+}
+
+pub fn volcano_terms(spec: &Value) -> Result<Terms, String> {
+    let mut spec: ForeignSpec = typed(spec)?;
+    // Volcano's own controller adds quota names such as `requests.cpu` and `count/pods`, which no node has.
+    let is_quota_name = |name: &str| ["requests.", "limits.", "count/"].iter().any(|prefix| name.starts_with(prefix));
+    spec.min_resources.iter_mut().for_each(|resources| resources.retain(|name, _| !is_quota_name(name)));
+    // It ignores the roles when together they ask for more than the quorum.
+    let total = |roles: &BTreeMap<String, i32>| roles.values().map(|count| i64::from(*count)).sum::<i64>();
+    let quorum = spec.min_member.filter(|quorum| *quorum > 0);
+    spec.min_task_member.take_if(|roles| quorum.is_some_and(|quorum| total(roles) > quorum.into()));
+    foreign_terms(spec)
+}
+
+fn foreign_terms(spec: ForeignSpec) -> Result<Terms, String> {
+    let own = PodGroupSpec {
+        // Those schedulers take a quorum of zero for no constraint.
+        min_member: spec.min_member.filter(|quorum| *quorum != 0).or(Some(1)),
+        min_role_member: spec.min_task_member,
+        min_resources: spec.min_resources,
+        priority_class_name: spec.priority_class_name,
+        max_schedule_time: spec.schedule_timeout_seconds.filter(|limit| *limit > 0).map(|limit| format!("{limit}s")),
+        on_member_loss: None,
+    };
+    terms(own, "minTaskMember")
+}
+
+fn typed<T: Default + DeserializeOwned>(spec: &Value) -> Result<T, String> {
+    if spec.is_null() {
+        return Ok(T::default());
+    }
+    serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))
+}
+
+fn terms(spec: PodGroupSpec, roles_field: &str) -> Result<Terms, String> {
+    let mut terms = match spec.min_member {
+        Some(quorum @ 1..) => Terms::quorum_of(quorum as usize),
+        Some(quorum) => return Err(format!("spec.minMember: {quorum} is not at least 1")),
+        None => return Err("spec.minMember: required, and at least 1".to_owned()),
+    };
+    for (role, count) in spec.min_role_member.into_iter().flatten() {
+        let count = usize::try_from(count).map_err(|_| format!("spec.{roles_field}[{role}]: {count} is negative"))?;
+        terms.min_roles.push((role.into(), count));
+    }
+    let quantities = spec.min_resources.iter().flatten().map(|(name, written)| {
+        written.parse().map(|amount| (name.as_str(), amount)).map_err(|it| format!("spec.minResources[{name}]: {it}"))
+    });
+    terms.min_resources = Resources::from_quantities(quantities.collect::<Result<Vec<_>, _>>()?);
+    terms.priority_class = spec.priority_class_name.filter(|name| !name.is_empty()).map(Text::from);
+    if let Some(text) = &spec.max_schedule_time {
+        let limit = duration::parse(text).map_err(|error| format!("spec.maxScheduleTime: {error}"))?;
+        terms.max_schedule_time = TimeDelta::from_std(limit).expect("a Go duration is at most 292 years");
+    }
+    terms.release_when_broken = match spec.on_member_loss.as_deref() {
+        None | Some("Wait") => false,
+        Some("Release") => true,
+        Some(other) => return Err(format!("spec.onMemberLoss: {other:?} is neither Wait nor Release")),
+    };
+    Ok(terms)
+}

@@ -1,0 +1,186 @@
+//! A gang's view as each project's PodGroup status, and what can be read back from one after a restart.
+
+use chrono::Utc;
+use serde_json::{Value, json};
+
+use crate::api::podgroup::{PodGroupStatus, SCHEDULED, Successes};
+use crate::cluster::decode::timestamp;
+use crate::scheduling::model::{History, Phase, Stored, Text, Time, Uid};
+use crate::scheduling::{GangView, Reason};
+
+/// The condition's status, reason and message.
+pub fn verdict(view: &GangView) -> (bool, &'static str, String) {
+    match (&view.reason, view.phase) {
+        (Some(Reason::WorkloadEnded), phase) => {
+            (phase == Phase::Finished, "WorkloadEnded", Reason::WorkloadEnded.to_string())
+        }
+        (Some(reason), _) if !view.quorum => (false, reason.code(), reason.to_string()),
+        _ if view.quorum => (true, "QuorumBound", format!("the quorum of {} is bound", view.min_member)),
+        _ => (false, Reason::CacheStale.code(), Reason::CacheStale.to_string()),
+    }
+}
+
+pub fn own(view: &GangView, old: &Value, now: Time) -> Value {
+    let (scheduled, reason, message) = verdict(view);
+    let generation = view.group.as_ref().map(|(_, generation)| generation);
+    let condition =
+        json!({ "type": SCHEDULED, "reason": reason, "message": message, "observedGeneration": generation });
+    let History { committed, closed, successes, .. } = &view.history;
+    let successes = successes.iter().map(|((controller, role), count)| Successes {
+        controller: controller.as_ref().map(|uid| uid.0.to_string()),
+        role: role.as_ref().map(Text::to_string),
+        count: *count as i32,
+    });
+    let mut status = counts(view, old);
+    status["phase"] = view.phase.name().into();
+    status["scheduled"] = (view.bound + succeeded(view)).into();
+    status["queuePosition"] = view.position.into();
+    status["successes"] = json!(Some(successes.collect::<Vec<_>>()).filter(|all| !all.is_empty()));
+    status["committedAttempt"] = (*committed > 0).then_some(*committed).into();
+    status["closedAttempt"] = (*closed > 0).then_some(*closed).into();
+    status["conditions"] = with_condition(old, condition, scheduled, now);
+    status
+}
+
+pub fn own_stored(status: &Value) -> Stored {
+    let mut readable = status.clone();
+    // Anyone may add a condition, and a faulty one must not cost the rest.
+    readable.as_object_mut().map(|fields| fields.remove("conditions"));
+    let typed: PodGroupStatus = serde_json::from_value(readable).unwrap_or_default();
+    let count = |count: i32| usize::try_from(count).unwrap_or(0);
+    let stamp = |stamp: Option<i64>| stamp.unwrap_or(0).clamp(0, 1 << 46);
+    let successes = typed.successes.into_iter().flatten();
+    Stored {
+        phase: typed.phase.as_deref().and_then(Phase::named),
+        position: typed.queue_position.and_then(|position| position.try_into().ok()),
+        bind_refused: condition_of(status, SCHEDULED)["reason"] == "BindRefused",
+        history: History {
+            started: typed.schedule_start_time.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
+            committed: stamp(typed.committed_attempt),
+            closed: stamp(typed.closed_attempt),
+            successes: successes
+                .map(|it| ((it.controller.map(Uid::from), it.role.map(Text::from)), count(it.count)))
+                .collect(),
+            failures: count(typed.failed),
+        },
+    }
+}
+
+/// In scheduler-plugins' words, Scheduling is a quorum that is bound and not yet running.
+pub fn coscheduling(view: &GangView, old: &Value, _: Time) -> Value {
+    let mut status = counts(view, old);
+    status["phase"] = match view.phase {
+        Phase::Pending | Phase::PreScheduling | Phase::Scheduling => "Pending",
+        Phase::Scheduled => "Scheduling",
+        other => other.name(),
+    }
+    .into();
+    status
+}
+
+pub fn coscheduling_stored(status: &Value) -> Stored {
+    foreign_stored(status, &["Scheduling", "Scheduled", "Running", "Unknown", "Finished", "Failed"])
+}
+
+/// Operators create a Volcano group's pods only once it is Inqueue, and Muster needs the pods to decide anything.
+pub fn volcano(view: &GangView, old: &Value, now: Time) -> Value {
+    let (scheduled, reason, message) = verdict(view);
+    let phase = match view.phase {
+        Phase::Pending if matches!(view.reason, Some(Reason::InvalidGroup(_))) => "Pending",
+        Phase::Pending | Phase::PreScheduling | Phase::Scheduling => "Inqueue",
+        Phase::Scheduled | Phase::Running => "Running",
+        Phase::Failed if view.bound == 0 => "Inqueue",
+        Phase::Unknown | Phase::Failed => "Unknown",
+        Phase::Finished => "Completed",
+    };
+    let unschedulable = json!({ "type": "Unschedulable", "reason": reason, "message": message });
+    let conditions = json!({ "conditions": with_condition(old, unschedulable, !scheduled, now) });
+    let conditions = with_condition(&conditions, json!({ "type": SCHEDULED, "reason": reason }), scheduled, now);
+    let (succeeded, failed) = (succeeded(view), view.history.failures);
+    json!({ "phase": phase, "running": view.running, "succeeded": succeeded, "failed": failed, "conditions": conditions })
+}
+
+pub fn volcano_stored(status: &Value) -> Stored {
+    foreign_stored(status, &["Running", "Unknown", "Completed"])
+}
+
+/// Their status has no room for attempts, so a phase that follows the quorum settles every member bound so far.
+fn foreign_stored(status: &Value, after_quorum: &[&str]) -> Stored {
+    let reached = status["phase"].as_str().is_some_and(|phase| after_quorum.contains(&phase));
+    let history = History {
+        started: status["scheduleStartTime"].as_str().and_then(|time| time.parse().ok()),
+        committed: if reached { Utc::now().timestamp_millis() } else { 0 },
+        ..History::default()
+    };
+    Stored { history, ..Stored::default() }
+}
+
+fn succeeded(view: &GangView) -> usize {
+    view.history.successes.values().sum()
+}
+
+fn counts(view: &GangView, old: &Value) -> Value {
+    let owners: Vec<&str> = view.occupied_by.iter().map(|uid| &*uid.0).collect();
+    json!({
+        "running": view.running,
+        "succeeded": succeeded(view),
+        "failed": view.history.failures,
+        "scheduleStartTime": view.history.started.map(timestamp),
+        // It outlasts the pods that it was read from.
+        "occupiedBy": if owners.is_empty() { old["occupiedBy"].clone() } else { owners.join(",").into() },
+    })
+}
+
+pub fn condition_of<'a>(status: &'a Value, kind: &str) -> &'a Value {
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
+/// The conditions of `old`, with this one in place of any of its type.
+fn with_condition(old: &Value, mut condition: Value, holds: bool, now: Time) -> Value {
+    condition["status"] = if holds { "True" } else { "False" }.into();
+    let mut conditions = old["conditions"].as_array().cloned().unwrap_or_default();
+    let index = conditions.iter().position(|known| known["type"] == condition["type"]);
+    let unchanged = index.map(|index| &conditions[index]).filter(|known| known["status"] == condition["status"]);
+    condition["lastTransitionTime"] =
+        unchanged.map_or_else(|| timestamp(now).into(), |it| it["lastTransitionTime"].clone());
+    match index {
+        Some(index) => conditions[index] = condition,
+        None => conditions.push(condition),
+    }
+    conditions.into()
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Change {
+    None,
+    /// Only the numbers in a message, or the position in the queue.
+    Detail,
+    Counts,
+    /// The phase or the reason, which is worth an event.
+    Transition,
+}
+
+pub fn compare(old: &Value, new: &Value) -> Change {
+    let each = |status: &Value, field: &str| -> Vec<Value> {
+        status["conditions"].as_array().into_iter().flatten().map(|condition| condition[field].clone()).collect()
+    };
+    let differs = |field: &str| new.get("conditions").is_some() && each(old, field) != each(new, field);
+    let changed: Vec<&str> = new
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, value)| old[key] != **value)
+        .map(|(key, _)| key.as_str())
+        .collect();
+    if changed.is_empty() {
+        Change::None
+    } else if changed.contains(&"phase") || differs("reason") {
+        Change::Transition
+    } else if differs("observedGeneration") || changed.iter().any(|key| !["conditions", "queuePosition"].contains(key))
+    {
+        Change::Counts
+    } else {
+        Change::Detail
+    }
+}

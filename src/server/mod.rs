@@ -1,0 +1,99 @@
+//! `muster serve`: the listeners, and one term of leadership after another.
+
+mod options;
+mod replica;
+mod term;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail};
+use axum::serve::ListenerExt;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+pub use options::Options;
+pub use replica::{Replica, Role};
+
+use crate::cluster::api::Api;
+use crate::cluster::lease::Elector;
+use crate::podgroups::DIALECTS;
+use crate::{extender, observe};
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let replica = Arc::new(Replica::default());
+    let extender = listen("--listen", options.listen).await?;
+    let operations = listen("--metrics-listen", options.metrics_listen).await?;
+    let config = options.connection.config().await?;
+    let api = Api::new(config.clone(), replica.metrics.clone())?;
+    check_cluster(&api, &config.cluster_url).await?;
+
+    // While we have the port, no other process on this host has this identity.
+    let identity = format!("{}_{}", host_name(), extender.local_addr()?);
+    info!(extender = %extender.local_addr()?, operations = %operations.local_addr()?, "listening");
+    let elector = Elector::new(api.clone(), options.lease_name.clone(), identity, replica.demand.clone());
+    let stop = CancellationToken::new();
+    tokio::select! {
+        result = term::lead_when_possible(&options, &api, &replica, &elector, &stop) => result,
+        result = serve(extender, extender::router(replica.clone())) => result,
+        result = serve(operations, observe::routes::router(replica.clone())) => result,
+        result = stop_on_signal(&stop) => result,
+    }
+}
+
+pub async fn listen(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .map_err(|error| anyhow!("cannot listen on {address}: {error}; choose another {flag}"))
+}
+
+async fn serve(listener: TcpListener, router: axum::Router) -> anyhow::Result<()> {
+    // Without it, a small reply can wait 40 ms for an acknowledgement while kube-scheduler does nothing.
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    axum::serve(listener, router).await.context("the server stopped")
+}
+
+/// Fails with one line that says what to do.
+async fn check_cluster(api: &Api, url: &http::Uri) -> anyhow::Result<()> {
+    const INSTALL: &str = "run `muster crds | kubectl apply --server-side -f -`";
+    match api.get_json("discovery", &DIALECTS[0].root()).await {
+        Ok(Some(found))
+            if found["resources"].as_array().into_iter().flatten().any(|it| it["name"] == "podgroups/status") =>
+        {
+            Ok(())
+        }
+        Ok(Some(_)) => bail!("the PodGroup CRD is an older one with no status subresource; {INSTALL}"),
+        Ok(None) => bail!("the PodGroup CRD is not installed; {INSTALL}"),
+        Err(error) if error.code().is_some() => {
+            bail!("the API server at {url} answered: {error}; check the credentials")
+        }
+        Err(error) => {
+            bail!("cannot reach the API server at {url}: {error}; check --kubeconfig and that the cluster is up")
+        }
+    }
+}
+
+/// The first signal asks for a clean stop, and a second ends the process at once.
+async fn stop_on_signal(stop: &CancellationToken) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        if stop.is_cancelled() {
+            bail!("stopped by a second signal");
+        }
+        info!("stopping");
+        stop.cancel();
+    }
+}
+
+fn host_name() -> String {
+    let mut name = [0u8; 256];
+    // SAFETY: the buffer is writable for the length given, and its last byte stays zero.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+    std::ffi::CStr::from_bytes_until_nul(&name).map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
+}

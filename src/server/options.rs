@@ -1,0 +1,53 @@
+//! The flags of `muster serve`.
+
+use std::net::SocketAddr;
+
+use crate::api::names::MUSTER;
+use crate::cluster::api::Connection;
+use crate::observe::logging;
+use crate::podgroups::Adoption;
+use crate::scheduling::Settings;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    #[command(flatten)]
+    pub connection: Connection,
+    /// Where kube-scheduler calls the extender
+    #[arg(long, default_value = "127.0.0.1:8888", value_name = "ADDR")]
+    pub listen: SocketAddr,
+    /// Where /metrics, /healthz and /readyz are served
+    #[arg(long, default_value = "127.0.0.1:9090", value_name = "ADDR")]
+    pub metrics_listen: SocketAddr,
+    /// The schedulerName of each kube-scheduler profile that calls this extender
+    #[arg(long, default_value = MUSTER, value_delimiter = ',', value_name = "NAME")]
+    pub scheduler_name: Vec<String>,
+    /// Have kube-scheduler prove every member itself, also plain ones that a sibling's filter call vouches for
+    #[arg(long, env = "MUSTER_NO_DIRECT_BINDING")]
+    no_direct_binding: bool,
+    /// The most Binding requests in flight at once
+    #[arg(long, default_value_t = 32, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    bind_concurrency: u16,
+    /// How many waiting gangs are left without a scheduling gate, for cluster autoscalers to see
+    #[arg(long, default_value_t = 5, value_name = "N")]
+    ungated_gangs: usize,
+    /// Advance this project's PodGroups before they have pods. Only for a cluster where its own scheduler does not run
+    #[arg(long, value_enum, value_name = "PROJECT")]
+    pub adopt: Vec<Adoption>,
+    /// The Lease, in the current namespace, by which replicas choose their leader
+    #[arg(long, default_value = MUSTER, value_name = "NAME")]
+    pub lease_name: String,
+    #[command(flatten)]
+    pub logging: logging::Options,
+}
+
+impl Options {
+    pub fn settings(&self) -> Settings {
+        Settings {
+            schedulers: self.scheduler_name.iter().map(|name| name.as_str().into()).collect(),
+            direct_binding: !self.no_direct_binding,
+            bind_concurrency: self.bind_concurrency.into(),
+            ungated_gangs: self.ungated_gangs,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What the HTTP handlers share: this replica's role, and through it the core.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::cluster::Driver;
+use crate::cluster::feeds::Freshness;
+use crate::cluster::lease::Demand;
+use crate::observe::Metrics;
+
+/// How long an extender call waits for this replica to lead. It is below kube-scheduler's default timeout.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Default)]
+pub enum Role {
+    #[default]
+    Starting,
+    /// Another replica leads. The core here, if there is one, only watches.
+    StandingBy(Option<Arc<Driver>>),
+    Leading(Caches),
+}
+
+#[derive(Clone)]
+pub struct Caches {
+    pub driver: Arc<Driver>,
+    pub freshness: Arc<Freshness>,
+}
+
+#[derive(Default)]
+pub struct Replica {
+    pub metrics: Arc<Metrics>,
+    pub(super) demand: Demand,
+    pub(super) role: watch::Sender<Role>,
+}
+
+impl Replica {
+    pub fn role(&self) -> Role {
+        self.role.borrow().clone()
+    }
+
+    /// The core, for an extender call: only on the leader, and only once its caches are full.
+    pub async fn scheduler(&self) -> Result<Arc<Driver>, &'static str> {
+        self.demand.note();
+        let ready = async {
+            let mut role = self.role.subscribe();
+            let leading = role.wait_for(|role| matches!(role, Role::Leading(_))).await.ok().map(|role| role.clone());
+            let Some(Role::Leading(Caches { driver, .. })) = leading else { return None };
+            driver.until_synced().await;
+            Some(driver)
+        };
+        timeout(PATIENCE, ready).await.ok().flatten().ok_or(match self.role() {
+            Role::Leading(_) => "Muster is still filling its caches",
+            _ => "this Muster is not the leader, and has asked to be",
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! One term of leadership. It starts from an empty core, so nothing is ever carried over but what the cluster holds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::bail;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::replica::Caches;
+use super::{Options, Replica, Role};
+use crate::cluster::api::Api;
+use crate::cluster::feeds::{self, Freshness};
+use crate::cluster::lease::{Elector, Parting};
+use crate::cluster::{Driver, carry_out};
+use crate::podgroups::{Cache, Reconciler, Recorder};
+
+/// How long commits under way get to finish when a leader stops of its own accord. A pod's default grace is 30 s.
+const DRAIN: Duration = Duration::from_secs(20);
+const FLUSH: Duration = Duration::from_secs(1);
+
+pub async fn lead_when_possible(
+    options: &Options,
+    api: &Api,
+    replica: &Replica,
+    elector: &Elector,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    while !stop.is_cancelled() {
+        let standing_by = || drop(replica.role.send_replace(Role::StandingBy(None)));
+        let Some(acquired) = stop.run_until_cancelled(elector.acquire(standing_by)).await else { break };
+        acquired?;
+        let successor = lead(options, api, replica, elector, stop).await;
+        elector.stand_down();
+        if let Role::Leading(caches) = replica.role.send_replace(Role::Starting) {
+            caches.driver.dismiss_callers();
+        }
+        match successor? {
+            Some(successor) => elector.hand_over(&successor).await,
+            None => warn!("lost the Lease; binding has stopped"),
+        }
+    }
+    Ok(())
+}
+
+/// Returns whom to give the Lease to, with an empty name for anyone. `None` if it is no longer ours to give.
+async fn lead(
+    options: &Options,
+    api: &Api,
+    replica: &Replica,
+    elector: &Elector,
+    stop: &CancellationToken,
+) -> anyhow::Result<Option<String>> {
+    let (driver, effects) = Driver::new(options.settings());
+    let (driver, cache, freshness) = (Arc::new(driver), Arc::new(Cache::default()), Arc::new(Freshness::default()));
+    let (recorder, record) = Recorder::new(api.clone(), driver.clone());
+    let mut reconciler =
+        Reconciler::new(api.clone(), driver.clone(), cache.clone(), recorder.clone(), options.adopt.clone());
+
+    let mut tasks = JoinSet::new();
+    let clock = driver.clone();
+    tasks.spawn(async move { clock.keep_time().await });
+    tasks.spawn(feeds::run(api.clone(), driver.clone(), cache, freshness.clone()));
+    tasks.spawn(carry_out(effects, api.clone(), driver.clone(), recorder, elector.fence()));
+    tasks.spawn(record);
+    replica.role.send_replace(Role::Leading(Caches { driver: driver.clone(), freshness }));
+
+    let successor = tokio::select! {
+        parting = elector.hold(true) => match parting {
+            Parting::Lost => return Ok(None),
+            Parting::Asked { by } => by,
+        },
+        () = stop.cancelled() => String::new(),
+        () = reconciler.run() => bail!("the status writer stopped"),
+        _ = tasks.join_next() => bail!("a background task stopped"),
+    };
+    let wind_down = async {
+        driver.with(|core, _| core.wind_down());
+        let drained = async {
+            while driver.with(|core, _| core.is_committing()) {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        let drained = timeout(DRAIN, drained).await.is_ok();
+        drop(timeout(FLUSH, reconciler.flush()).await);
+        drained
+    };
+    let drained = tokio::select! {
+        _ = elector.hold(false) => false,
+        drained = wind_down => drained,
+    };
+    tasks.shutdown().await;
+    // With a Binding still in flight, the next leader must wait for the Lease to run out.
+    Ok(drained.then_some(successor))
+}
