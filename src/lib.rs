@@ -12,3 +12,4 @@ pub mod podgroups;
 pub mod sandbox;
 pub mod scheduling;
 pub mod server;
+pub mod webhooks;

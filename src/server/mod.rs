@@ -20,6 +20,7 @@ pub use replica::{Replica, Role};
 use crate::cluster::api::Api;
 use crate::cluster::lease::Elector;
 use crate::podgroups::DIALECTS;
+use crate::webhooks::Webhooks;
 use crate::{extender, observe};
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -29,6 +30,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let config = options.connection.config().await?;
     let api = Api::new(config.clone(), replica.metrics.clone())?;
     check_cluster(&api, &config.cluster_url).await?;
+    let webhooks = Webhooks::start(&options.webhooks, &options.scheduler_name, &api, replica.clone()).await?;
 
     // While we have the port, no other process on this host has this identity.
     let identity = format!("{}_{}", host_name(), extender.local_addr()?);
@@ -39,6 +41,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         result = term::lead_when_possible(&options, &api, &replica, &elector, &stop) => result,
         result = serve(extender, extender::router(replica.clone())) => result,
         result = serve(operations, observe::routes::router(replica.clone())) => result,
+        Some(result) = async { Some(webhooks?.run().await) } => result,
         result = stop_on_signal(&stop) => result,
     }
 }

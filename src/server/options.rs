@@ -7,6 +7,7 @@ use crate::cluster::api::Connection;
 use crate::observe::logging;
 use crate::podgroups::Adoption;
 use crate::scheduling::Settings;
+use crate::webhooks;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -37,6 +38,8 @@ pub struct Options {
     /// The Lease, in the current namespace, by which replicas choose their leader
     #[arg(long, default_value = MUSTER, value_name = "NAME")]
     pub lease_name: String,
+    #[command(flatten)]
+    pub webhooks: webhooks::Options,
     #[command(flatten)]
     pub logging: logging::Options,
 }

@@ -10,6 +10,7 @@ use crate::cluster::Driver;
 use crate::cluster::feeds::Freshness;
 use crate::cluster::lease::Demand;
 use crate::observe::Metrics;
+use crate::scheduling::model::PodInfo;
 
 /// How long an extender call waits for this replica to lead. It is below kube-scheduler's default timeout.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -39,6 +40,16 @@ pub struct Replica {
 impl Replica {
     pub fn role(&self) -> Role {
         self.role.borrow().clone()
+    }
+
+    /// Whether a pod that is about to be created should carry Muster's gate. Never while this replica has no core.
+    pub fn should_gate(&self, pod: &PodInfo) -> bool {
+        match self.role() {
+            Role::Leading(Caches { driver, .. }) | Role::StandingBy(Some(driver)) => {
+                driver.with(|core, _| core.should_gate(pod))
+            }
+            _ => false,
+        }
     }
 
     /// The core, for an extender call: only on the leader, and only once its caches are full.

@@ -7,7 +7,7 @@ use crate::api::{duration, names};
 use crate::scheduling::model::{Declaration, Extras, Text};
 
 #[derive(Clone, Copy)]
-enum Key {
+pub enum Key {
     Label(&'static str),
     Annotation(&'static str),
 }
@@ -24,6 +24,15 @@ impl Key {
         let (Self::Label(key) | Self::Annotation(key)) = self;
         key
     }
+}
+
+/// Muster's own keys.
+pub const OWN_KEYS: [Key; 3] =
+    [Key::Label(names::GROUP), Key::Annotation(names::GROUP), Key::Annotation(names::MIN_MEMBER)];
+
+/// The keys by which a pod declares a gang in another project's way, whether or not Muster reads it.
+pub fn foreign_keys() -> impl Iterator<Item = Key> {
+    FORMS.iter().map(|form| form.name).chain(UNREAD)
 }
 
 /// Another project's way for a pod to name its gang.

@@ -7,7 +7,7 @@ mod objects;
 mod pod;
 mod requests;
 
-pub use declaration::{extras, is_object_name};
+pub use declaration::{Key, OWN_KEYS, extras, foreign_keys, is_object_name};
 pub use meta::{Meta, Str, timestamp};
 pub use objects::{WORKLOAD_KINDS, WorkloadKind, namespace, node, priority_class, workload};
 pub use pod::{RawPod, pod, pod_body};

@@ -1,0 +1,112 @@
+//! Which requests each webhook is sent. The API server judges the conditions, so nothing else ever waits for Muster.
+
+use serde_json::{Value, json};
+
+use super::pods::DEFAULT_SCHEDULER;
+use crate::api::names;
+use crate::cluster::decode::{Key, OWN_KEYS, foreign_keys};
+
+/// How every webhook's name ends.
+pub const DOMAIN: &str = ".webhooks.muster.dev";
+
+pub const SCHEDULER_PATH: &str = "/scheduler";
+pub const GATE_PATH: &str = "/gate";
+pub const VALIDATE_PATH: &str = "/validate";
+
+pub struct Hook {
+    pub name: &'static str,
+    pub path: &'static str,
+    pub rules: Vec<Value>,
+    /// In CEL.
+    pub condition: String,
+    pub fails_closed: bool,
+}
+
+/// In the order that they are called, so the gate sees the scheduler that was set.
+pub fn mutating(schedulers: &[String]) -> Vec<Hook> {
+    let (ours, own_keys) = (json!(schedulers), declares("object", OWN_KEYS));
+    let unbound = "!has(object.spec.nodeName)";
+    let pods = || vec![rule("", "v1", "pods", &["CREATE"])];
+    let scheduler = Hook {
+        name: "pod-scheduler",
+        path: SCHEDULER_PATH,
+        rules: pods(),
+        condition: format!("object.spec.schedulerName == '{DEFAULT_SCHEDULER}' && {unbound} && {own_keys}"),
+        fails_closed: true,
+    };
+    // The pods of a workload that declares a gang carry no sign of it. An update may keep our scheduler, or come with
+    // a new declaration; any other must not restart the pods. A Job's template cannot change.
+    let workload_scheduler = Hook {
+        name: "workload-scheduler",
+        path: SCHEDULER_PATH,
+        rules: workload_rules(),
+        condition: format!(
+            "object.spec.template.spec.schedulerName == '{DEFAULT_SCHEDULER}' && {own_keys} && \
+             (request.operation == 'CREATE' || oldObject.spec.template.spec.schedulerName == {first} || \
+             request.resource.resource != 'jobs' && !{declared_before})",
+            first = ours[0],
+            declared_before = declares("oldObject", OWN_KEYS),
+        ),
+        fails_closed: true,
+    };
+    let gate = Hook {
+        name: "gate",
+        path: GATE_PATH,
+        rules: pods(),
+        condition: format!(
+            "{unbound} && ({own_keys} || object.spec.schedulerName in {ours} && {})",
+            declares("object", foreign_keys())
+        ),
+        fails_closed: false,
+    };
+    let attached = schedulers.iter().any(|name| name == DEFAULT_SCHEDULER);
+    if attached { vec![gate] } else { vec![scheduler, workload_scheduler, gate] }
+}
+
+pub fn validating() -> Vec<Hook> {
+    let own_kinds = Hook {
+        name: "validation",
+        path: VALIDATE_PATH,
+        rules: vec![rule(names::POD_GROUP_API, "v1", "podgroups", WRITES)],
+        // Nothing stands in the way of removing a finalizer.
+        condition: "!has(object.metadata.deletionTimestamp)".to_owned(),
+        fails_closed: false,
+    };
+    let declarations = Hook {
+        name: "declarations",
+        path: VALIDATE_PATH,
+        rules: workload_rules(),
+        condition: format!(
+            "{} || has(object.spec.template.metadata) && {}",
+            declares("object", OWN_KEYS),
+            declares("object.spec.template", OWN_KEYS)
+        ),
+        fails_closed: false,
+    };
+    vec![own_kinds, declarations]
+}
+
+const WRITES: &[&str] = &["CREATE", "UPDATE"];
+
+/// Not ReplicaSets: a Deployment does not recognise one whose template has been changed.
+fn workload_rules() -> Vec<Value> {
+    [("batch", "jobs"), ("apps", "statefulsets"), ("apps", "deployments")]
+        .map(|(group, plural)| rule(group, "v1", plural, WRITES))
+        .into()
+}
+
+fn rule(group: &str, version: &str, plural: &str, operations: &[&str]) -> Value {
+    json!({ "apiGroups": [group], "apiVersions": [version], "resources": [plural], "operations": operations })
+}
+
+/// Whether `object` has a value for any of the keys.
+fn declares(object: &str, keys: impl IntoIterator<Item = Key>) -> String {
+    let has = |key: Key| {
+        let (map, key) = match key {
+            Key::Label(key) => (format!("{object}.metadata.labels"), key),
+            Key::Annotation(key) => (format!("{object}.metadata.annotations"), key),
+        };
+        format!("has({map}) && '{key}' in {map} && {map}['{key}'] != ''")
+    };
+    format!("({})", keys.into_iter().map(has).collect::<Vec<_>>().join(" || "))
+}

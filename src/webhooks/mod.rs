@@ -1,0 +1,118 @@
+//! Admission webhooks: Muster's scheduler and gate for pods, and validation at `kubectl apply`.
+//!
+//! Every replica serves them, and keeps the shared certificate and the registrations in step. No leader is needed,
+//! because each write is conditional on what was read.
+
+mod certificate;
+mod hooks;
+mod options;
+mod pods;
+mod registration;
+mod review;
+mod validation;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use axum_server::accept::NoDelayAcceptor;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+pub use options::Options;
+pub use registration::unregister;
+
+use crate::cluster::api::{Api, ApiError};
+use crate::server::{Replica, listen};
+use certificate::Certificate;
+use registration::Registration;
+
+/// How often the Secret and the registrations are read again.
+const POLL: Duration = Duration::from_secs(5);
+
+pub struct Webhooks {
+    listener: TcpListener,
+    keeper: Keeper,
+    serving: Certificate,
+    context: Arc<review::Context>,
+}
+
+impl Webhooks {
+    /// Takes the port, gets a certificate and registers. `None` if the webhooks are off.
+    pub async fn start(
+        options: &Options,
+        schedulers: &[String],
+        api: &Api,
+        replica: Arc<Replica>,
+    ) -> anyhow::Result<Option<Self>> {
+        let Some(address) = options.webhook_listen else { return Ok(None) };
+        let listener = listen("--webhook-listen", address).await?;
+        let keeper = Keeper { api: api.clone(), options: options.clone(), schedulers: schedulers.to_vec() };
+        let serving = loop {
+            match keeper.keep(None).await {
+                Ok(certificate) => break certificate,
+                // Replicas that start together race for the first write.
+                Err(error) if error.is_passing() || error.code() == Some(409) => {
+                    warn!(%error, "cannot register the webhooks yet");
+                    sleep(POLL / 10).await;
+                }
+                Err(error) => bail!("cannot register the webhooks: {error}; fix that, or leave out --webhook-listen"),
+            }
+        };
+        info!(address = %listener.local_addr()?, "serving the webhooks");
+        let context = Arc::new(review::Context { replica, schedulers: schedulers.to_vec() });
+        Ok(Some(Self { listener, keeper, serving, context }))
+    }
+
+    /// Serves until it is dropped.
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { listener, keeper, serving, context } = self;
+        let tls = RustlsConfig::from_config(serving.server_config()?);
+        let acceptor = RustlsAcceptor::new(tls.clone()).acceptor(NoDelayAcceptor::new());
+        let server = axum_server::from_tcp(listener.into_std()?)?.acceptor(acceptor);
+        tokio::select! {
+            result = server.serve(review::router(context).into_make_service()) => result.context("the webhooks stopped"),
+            result = keeper.run(serving, &tls) => result,
+        }
+    }
+}
+
+struct Keeper {
+    api: Api,
+    options: Options,
+    schedulers: Vec<String>,
+}
+
+impl Keeper {
+    /// A new certificate is served one turn after it was registered, when every API server has heard of it.
+    async fn run(&self, mut serving: Certificate, tls: &RustlsConfig) -> anyhow::Result<()> {
+        let mut registered = serving.clone();
+        loop {
+            sleep(POLL).await;
+            if registered != serving {
+                serving = registered.clone();
+                tls.reload_from_config(serving.server_config()?);
+                info!("serving a new webhook certificate");
+            }
+            match self.keep(Some(&serving)).await {
+                Ok(certificate) => registered = certificate,
+                Err(error) if error.code() == Some(409) => {}
+                Err(error) => warn!(%error, "cannot keep the webhooks registered"),
+            }
+        }
+    }
+
+    /// The registrations are read before the Secret, so one that is written never goes back to an older certificate.
+    async fn keep(&self, serving: Option<&Certificate>) -> Result<Certificate, ApiError> {
+        let (api, name) = (&self.api, &self.options.webhook_name);
+        let endpoint = self.options.endpoint(api.client().default_namespace());
+        let mutating = Registration::read(api, registration::MUTATING, name).await?;
+        let validating = Registration::read(api, registration::VALIDATING, name).await?;
+        let certificate = certificate::obtain(api, name, &endpoint.host(), serving).await?;
+        mutating.set(api, &hooks::mutating(&self.schedulers), &endpoint, &certificate).await?;
+        validating.set(api, &hooks::validating(), &endpoint, &certificate).await?;
+        Ok(certificate)
+    }
+}

@@ -1,0 +1,103 @@
+//! The two webhook configurations: writing them when they differ, and taking them away.
+
+use anyhow::Context;
+use base64::prelude::*;
+use serde_json::{Value, json};
+use tracing::info;
+
+use super::certificate::Certificate;
+use super::hooks::{DOMAIN, Hook};
+use super::options::Endpoint;
+use crate::cluster::api::{Api, ApiError};
+
+pub const MUTATING: &str = "MutatingWebhookConfiguration";
+pub const VALIDATING: &str = "ValidatingWebhookConfiguration";
+
+const API_VERSION: &str = "admissionregistration.k8s.io/v1";
+
+fn collection(kind: &str) -> String {
+    format!("/apis/{API_VERSION}/{}s", kind.to_lowercase())
+}
+
+/// One configuration as it was read. Writing it fails if it has changed since.
+pub struct Registration<'a> {
+    kind: &'static str,
+    name: &'a str,
+    live: Option<Value>,
+}
+
+impl<'a> Registration<'a> {
+    pub async fn read(api: &Api, kind: &'static str, name: &'a str) -> Result<Self, ApiError> {
+        Ok(Self { kind, name, live: api.get_json("webhooks", &format!("{}/{name}", collection(kind))).await? })
+    }
+
+    /// Keeps the metadata of a configuration that an installer has made.
+    pub async fn set(
+        self,
+        api: &Api,
+        hooks: &[Hook],
+        endpoint: &Endpoint<'_>,
+        certificate: &Certificate,
+    ) -> Result<(), ApiError> {
+        let Self { kind, name, live } = self;
+        let webhook = |hook: &Hook| {
+            let mut client = endpoint.client_config(hook.path);
+            client["caBundle"] = BASE64_STANDARD.encode(&certificate.bundle).into();
+            json!({
+                "name": format!("{}{DOMAIN}", hook.name),
+                "clientConfig": client,
+                "rules": hook.rules,
+                "matchConditions": [{ "name": "concerns-muster", "expression": hook.condition }],
+                "failurePolicy": if hook.fails_closed { "Fail" } else { "Ignore" },
+                "timeoutSeconds": if hook.fails_closed { 10 } else { 3 },
+                "sideEffects": "None",
+                "admissionReviewVersions": ["v1"],
+            })
+        };
+        let webhooks: Value = hooks.iter().map(webhook).collect();
+        match live {
+            Some(live) if includes(&live["webhooks"], &webhooks) => return Ok(()),
+            Some(mut live) => {
+                live["webhooks"] = webhooks;
+                api.put("webhooks", &format!("{}/{name}", collection(kind)), &live).await?
+            }
+            None => {
+                let new = json!({
+                    "apiVersion": API_VERSION, "kind": kind, "metadata": { "name": name }, "webhooks": webhooks,
+                });
+                api.post("webhooks", &collection(kind), &new).await?
+            }
+        };
+        info!(kind, name, "registered the webhooks");
+        Ok(())
+    }
+}
+
+/// The API server adds defaults, and some providers a namespace selector. Neither is a difference.
+fn includes(live: &Value, wanted: &Value) -> bool {
+    match (live, wanted) {
+        (_, Value::Object(fields)) => fields.iter().all(|(key, wanted)| includes(&live[key], wanted)),
+        (Value::Array(live), Value::Array(wanted)) => {
+            live.len() == wanted.len() && live.iter().zip(wanted).all(|(live, wanted)| includes(live, wanted))
+        }
+        _ => live == wanted,
+    }
+}
+
+/// Deletes every configuration whose webhooks are all Muster's, and returns each as `KIND NAME`.
+pub async fn unregister(api: &Api) -> anyhow::Result<Vec<String>> {
+    let is_ours = |hook: &Value| hook["name"].as_str().is_some_and(|name| name.ends_with(DOMAIN));
+    let mut deleted = Vec::new();
+    for kind in [MUTATING, VALIDATING] {
+        let list = api.get_json("webhooks", &collection(kind)).await.with_context(|| format!("listing {kind}s"))?;
+        for item in list.iter().filter_map(|list| list["items"].as_array()).flatten() {
+            if item["webhooks"].as_array().is_some_and(|hooks| !hooks.is_empty() && hooks.iter().all(is_ours)) {
+                let name = item["metadata"]["name"].as_str().unwrap_or_default();
+                let result = api.delete("webhooks", &format!("{}/{name}", collection(kind)), &json!({})).await;
+                result.with_context(|| format!("deleting {kind} {name}"))?;
+                deleted.push(format!("{kind} {name}"));
+            }
+        }
+    }
+    Ok(deleted)
+}

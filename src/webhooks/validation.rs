@@ -1,0 +1,63 @@
+//! Refusing a bad object when it is written, with the very sentence that its status would show later.
+
+use serde_json::Value;
+
+use super::pods::{DEFAULT_SCHEDULER, other_scheduler};
+use super::review::{Context, Decision, Request};
+use crate::api::names;
+use crate::cluster::decode::{self, WORKLOAD_KINDS, WorkloadKind};
+use crate::podgroups::DIALECTS;
+use crate::scheduling::model::Phase;
+
+/// Warnings, or the fault.
+type Finding = Result<Vec<String>, String>;
+
+pub fn validate(context: &Context, request: &Request, object: &str) -> Decision {
+    let kind = request.kind.kind.as_str();
+    let old = request.old_object.map(|old| old.get());
+    let check = |object: &str| match WORKLOAD_KINDS.into_iter().find(|known| known.kind == kind) {
+        Some(kind) => declarations(context, kind, object),
+        None => pod_group(object),
+    };
+    let finding = match check(object) {
+        // What was stored while the webhooks were off can still be relabelled, scaled or mended bit by bit.
+        Err(fault) if old.is_some_and(|old| check(old).is_err_and(|known| known == fault)) => Ok(vec![fault]),
+        finding => finding,
+    };
+    match old.filter(|_| kind == "PodGroup").and_then(|old| moved_while_running(old, object)).map_or(finding, Err) {
+        Ok(warnings) => Decision { warnings, ..Decision::default() },
+        Err(fault) => Decision { refusal: Some(fault), ..Decision::default() },
+    }
+}
+
+fn pod_group(object: &str) -> Finding {
+    let (group, _) = DIALECTS[0].decode(object).map_err(|error| error.to_string())?;
+    group.terms.map(|_| Vec::new()).map_err(|fault| fault.to_string())
+}
+
+/// A group that Muster makes from annotations follows its newest member, so it is not held to this.
+fn moved_while_running(old: &str, new: &str) -> Option<String> {
+    let [old, new] = [old, new].map(|json| serde_json::from_str::<Value>(json).unwrap_or_default());
+    let [before, after] = [&old, &new].map(|it| it["metadata"]["labels"][names::QUEUE].as_str().unwrap_or_default());
+    let phase = old["status"]["phase"].as_str().and_then(Phase::named)?;
+    let has_room = !matches!(phase, Phase::Pending | Phase::Finished | Phase::Failed);
+    (has_room && before != after && old["metadata"]["labels"][names::IMPLICIT] != "true")
+        .then(|| format!("metadata.labels[{}]: cannot change while the group is {}", names::QUEUE, phase.name()))
+}
+
+/// For a Job, StatefulSet or Deployment that declares a gang on itself or on its template.
+fn declarations(context: &Context, kind: WorkloadKind, object: &str) -> Finding {
+    let template = serde_json::from_str::<Value>(object).unwrap_or_default()["spec"]["template"].to_string();
+    let (Ok((_, workload)), Some(pod)) = (decode::workload(kind, object), decode::pod_body(template.as_bytes())) else {
+        return Ok(Vec::new());
+    };
+    if let Some(fault) = [&pod.declared, &workload.declared].into_iter().flatten().find_map(|it| it.fault.as_ref()) {
+        return Err(fault.to_string());
+    }
+    // Its pods will be given our scheduler.
+    let defaulted = &*pod.shape.scheduler == DEFAULT_SCHEDULER && pod.declared.is_some();
+    Ok(other_scheduler(context, "spec.template.spec", &pod.shape.scheduler)
+        .filter(|_| !defaulted)
+        .into_iter()
+        .collect())
+}
