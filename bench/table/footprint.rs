@@ -1,0 +1,144 @@
+//! The trials that count Muster's memory and writes. They do not need a quiet machine.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use http::Method;
+use muster::api::names::POD_GROUP_API;
+use muster::sandbox::{Cluster, Muster, loopback};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::arena::{self, Batch, PODS, each, send};
+use crate::contender::Contender;
+use crate::relay::Relay;
+use crate::timed::Warm;
+use crate::{Figures, Setting, cost, figures, realistic, until};
+
+/// A cluster counts as idle once nothing has been written for this long.
+const QUIET: Duration = Duration::from_secs(5);
+
+/// The core forgets a deleted pod within a minute.
+const FORGETTING: Duration = Duration::from_secs(75);
+
+/// What is kept from one run to the next, because it takes long to build and a run only reads it.
+#[derive(Default)]
+pub struct Sites {
+    crowded: Option<Cluster>,
+}
+
+pub async fn memory(setting: &Setting, sites: &mut Sites, contender: &Contender) -> anyhow::Result<Figures> {
+    let cluster = match &mut sites.crowded {
+        Some(cluster) => cluster,
+        empty => {
+            let cluster = arena::control_plane(setting).await?;
+            realistic::fill(&cluster, setting.scaled(5000, 4)).await?;
+            empty.insert(cluster)
+        }
+    };
+    let relay = Relay::start(cluster).await?;
+    // The last run was killed, and its Lease has not run out.
+    let lease = [format!("--lease-name={}", cluster.unique("run"))];
+    let mut muster = contender.spawn_muster(cluster, relay.kubeconfig(), &lease)?;
+    muster.ready().await?;
+    let listed = cost::mebibytes(&muster.process, "VmHWM")?;
+    relay.expire_watches();
+    let relisted = async || muster.process.check().map(|()| relay.has_resumed("pods") && relay.has_resumed("nodes"));
+    until("Muster has listed the pods and nodes again", relisted).await?;
+    let tracked = scrape(&muster).await?;
+    let pods = cost::samples(&tracked, "muster_tracked_objects").find(|(labels, _)| labels.contains("\"pods\""));
+    let expected = setting.scaled(5000, 4) * realistic::PODS_PER_NODE;
+    ensure!(pods.is_some_and(|(_, count)| count as usize == expected), "Muster has {pods:?}, not {expected} pods");
+    Ok(figures([
+        ("peak_mib", cost::mebibytes(&muster.process, "VmHWM")?),
+        ("peak_before_relist_mib", listed),
+        ("final_mib", cost::mebibytes(&muster.process, "VmRSS")?),
+    ]))
+}
+
+pub async fn idle(setting: &Setting, contender: &Contender) -> anyhow::Result<Figures> {
+    let mut warm = Warm::start(setting, contender, true).await?;
+    warm.add_backlog(setting).await?;
+    let began = Instant::now();
+    let mut last_change = (Figures::new(), began);
+    let quiet = async || {
+        sleep(Duration::from_secs(1)).await;
+        let now = writes(&warm.arena.cluster).await?;
+        if now != last_change.0 {
+            last_change = (now, Instant::now());
+        }
+        Ok(last_change.1.elapsed() >= QUIET)
+    };
+    until("the writes for the backlog have ended", quiet).await?;
+    sleep(setting.idle).await;
+    let written: Figures = cost::growth(&last_change.0, writes(&warm.arena.cluster).await?).collect();
+    warm.running.check()?;
+    warm.witness.check().await?;
+    let mut result = figures([
+        ("writes", written.values().fold(0.0, |sum, count| sum + count)),
+        ("quiet_after_s", (last_change.1 - began).as_secs_f64()),
+        ("counted_for_s", setting.idle.as_secs_f64()),
+    ]);
+    result.extend(written);
+    Ok(result)
+}
+
+/// From every client, so kube-scheduler's count too.
+async fn writes(cluster: &Cluster) -> anyhow::Result<Figures> {
+    let mut requests = cost::requests(cluster).await?;
+    requests.retain(|name, _| !(name.starts_with("GET ") || name.starts_with("LIST ") || name.ends_with(" leases")));
+    Ok(requests)
+}
+
+pub async fn churn(setting: &Setting, contender: &Contender) -> anyhow::Result<Figures> {
+    const AT_ONCE: usize = 16;
+    let (gangs, warm_up) = (setting.scaled(20_000, 1), setting.scaled(200, 1));
+    let mut warm = Warm::start(setting, contender, false).await?;
+    let Warm { running, witness, arena, .. } = &warm;
+    let muster = running.muster.as_ref().context("only Muster has this trial")?;
+    let remove = async |batch: &Batch| {
+        let now = json!({"gracePeriodSeconds": 0});
+        for pod in (0..batch.size).map(|index| batch.member(index)) {
+            send(&arena.cluster, Method::DELETE, &format!("{PODS}/{pod}"), &now).await?;
+        }
+        let group = format!("/apis/{POD_GROUP_API}/v1/namespaces/default/podgroups/{}", batch.name);
+        send(&arena.cluster, Method::DELETE, &group, &Value::Null).await.map(drop)
+    };
+    // One in ten is deleted as soon as it exists, which is when Muster is binding it.
+    let short_gang = async |index: usize| {
+        let batch = Batch::gang(format!("short-{index}"), 2);
+        arena.submit(&batch).await?;
+        if index % 10 != 9 {
+            witness.gang(&batch.name).await?;
+        }
+        remove(&batch).await
+    };
+    let entries = |text: &str| cost::samples(text, "muster_tracked_objects").map(|(_, count)| count).sum::<f64>();
+    let series = |text: &str| text.lines().filter(|line| !line.starts_with('#')).count() as f64;
+
+    let entries_at_start = entries(&scrape(muster).await?);
+    // Connections and their buffers are made on first use, and are no part of what a gang leaves behind.
+    each(0..warm_up, AT_ONCE, &short_gang).await?;
+    let (series_at_start, start) = (series(&scrape(muster).await?), cost::mebibytes(&muster.process, "VmRSS")?);
+    each(warm_up..warm_up + gangs, AT_ONCE, &short_gang).await?;
+    let ended = Instant::now();
+    let forgotten = async || Ok(ended.elapsed() > FORGETTING || entries(&scrape(muster).await?) <= entries_at_start);
+    until("Muster has forgotten the gangs", forgotten).await?;
+    let (text, end) = (scrape(muster).await?, cost::mebibytes(&muster.process, "VmRSS")?);
+    let peak = cost::mebibytes(&muster.process, "VmHWM")?;
+    remove(&Batch::gang("gang-00000".to_owned(), 8)).await?;
+    witness.emptied().await?;
+    warm.running.check()?;
+    Ok(figures([
+        ("memory_growth_percent", (end / start - 1.0) * 100.0),
+        ("start_mib", start),
+        ("peak_mib", peak),
+        ("end_mib", end),
+        ("series_added", series(&text) - series_at_start),
+        ("entries_left", entries(&text) - entries_at_start),
+    ]))
+}
+
+async fn scrape(muster: &Muster) -> anyhow::Result<String> {
+    Ok(loopback::request(Method::GET, &format!("{}/metrics", muster.operations_url()), "").await?.1)
+}

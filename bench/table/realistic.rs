@@ -1,0 +1,127 @@
+//! A cluster that looks lived in: labelled nodes, and bound pods with owners, sidecars, probes and volumes.
+//!
+//! Each node has four members of a training Job's gang and six replicas of a service.
+
+use http::Method;
+use muster::api::names::{GROUP, MUSTER, POD_GROUP_API};
+use muster::sandbox::{Cluster, node};
+use serde_json::{Value, json};
+
+use crate::arena::{GPU, IN_FLIGHT, each, send};
+
+pub const PODS_PER_NODE: usize = 10;
+const NAMESPACES: usize = 20;
+
+/// `nodes` is a multiple of 4. Each four share two gangs of 8 and one ReplicaSet of 24.
+pub async fn fill(cluster: &Cluster, nodes: usize) -> anyhow::Result<()> {
+    let post = async |path: &str, object: &Value| send(cluster, Method::POST, path, object).await;
+    let namespace = |index: usize| json!({"metadata": {"name": format!("team-{index}")}});
+    each(0..NAMESPACES, IN_FLIGHT, async |index| post("/api/v1/namespaces", &namespace(index)).await.map(drop)).await?;
+    each(0..nodes, IN_FLIGHT, async |index| post("/api/v1/nodes", &machine(index)).await.map(drop)).await?;
+
+    let workload = async |index: usize| {
+        let (first_node, is_job) = (index / 3 * 4, index % 3 < 2);
+        let namespace = format!("namespaces/team-{}", index % NAMESPACES);
+        let name = format!("{}-{index:05}-7d9f8c6b54", if is_job { "finetune" } else { "frontend" });
+        let mut template = template(&name, index, is_job);
+        let (version, kind, plural, count, spec) = if is_job {
+            let spec = json!({"minMember": 8});
+            let version = format!("{POD_GROUP_API}/v1");
+            let group = json!({"apiVersion": version, "kind": "PodGroup", "metadata": {"name": name}, "spec": spec});
+            post(&format!("/apis/{version}/{namespace}/podgroups"), &group).await?;
+            let spec = json!({"parallelism": 8, "completions": 8, "completionMode": "Indexed", "template": template});
+            ("batch/v1", "Job", "jobs", 8, spec)
+        } else {
+            let selector = json!({"matchLabels": {"app.kubernetes.io/instance": name}});
+            let spec = json!({"replicas": 24, "selector": selector, "template": template});
+            ("apps/v1", "ReplicaSet", "replicasets", 24, spec)
+        };
+        let owner = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec});
+        let owner: Value = post(&format!("/apis/{version}/{namespace}/{plural}"), &owner).await?.parse()?;
+        let uid = &owner["metadata"]["uid"];
+        template["metadata"] = owner["spec"]["template"]["metadata"].clone();
+        template["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": version, "kind": kind, "name": name, "uid": uid, "controller": true}]);
+        for replica in 0..count {
+            template["metadata"]["name"] = format!("{name}-{replica}-x7k2p").into();
+            template["spec"]["nodeName"] = node_name(first_node + replica % 4).into();
+            if is_job {
+                template["metadata"]["labels"]["batch.kubernetes.io/job-completion-index"] = replica.to_string().into();
+            }
+            post(&format!("/api/v1/{namespace}/pods"), &template).await?;
+        }
+        Ok(())
+    };
+    each(0..nodes / 4 * 3, IN_FLIGHT, workload).await
+}
+
+fn node_name(index: usize) -> String {
+    format!("gpu-pool-a100-{index:05}.compute.internal")
+}
+
+fn machine(index: usize) -> Value {
+    let shape = node().cpu("95690m").memory("1167612704Ki").gpus(8).resource("hugepages-2Mi", "10562Mi");
+    let mut shape = shape
+        .label("topology.kubernetes.io/region", "region-1")
+        .label("topology.kubernetes.io/zone", &format!("region-1-{}", index % 3))
+        .label("example.com/rack", &format!("rack-{}", index / 16))
+        .label("node.kubernetes.io/instance-type", "gpu-8x-large")
+        .taint(GPU, "present", "NoSchedule");
+    for feature in ["count", "family", "machine", "memory", "present", "product", "replicas", "mode", "mig", "driver"] {
+        shape = shape.label(&format!("nvidia.com/gpu.{feature}"), "a100-sxm4-80gb");
+    }
+    let mut manifest = shape.manifest(&node_name(index));
+    let image = |number: usize| json!({"names": [format!("images.invalid/app-{number}@sha256:{number:064x}")]});
+    manifest["status"]["images"] = (0..20).map(image).collect();
+    manifest
+}
+
+/// Requests differ from one workload to the next, so that few pods of different owners have the same shape.
+fn template(name: &str, index: usize, is_job: bool) -> Value {
+    let mut requests = json!({"cpu": format!("{}m", 500 + index % 97 * 50), "memory": format!("{}Gi", 1 + index % 31)});
+    let mut labels = json!({
+        "app.kubernetes.io/name": name.split('-').next(),
+        "app.kubernetes.io/instance": name,
+        "app.kubernetes.io/version": format!("1.{}.0", index % 50),
+        "app.kubernetes.io/managed-by": "Helm",
+        "example.com/cost-centre": format!("centre-{}", index % NAMESPACES),
+    });
+    if is_job {
+        (requests[GPU], labels[GROUP]) = ("2".into(), name.into());
+    } else {
+        labels["pod-template-hash"] = format!("{index:010x}").into();
+    }
+    let variable = |number: usize| json!({"name": format!("SETTING_{number}"), "value": format!("{name}/{number}")});
+    let mounts = json!([{"name": "config", "mountPath": "/etc/app"}, {"name": "scratch", "mountPath": "/scratch"}]);
+    json!({
+        "metadata": {
+            "labels": labels,
+            "annotations": {"prometheus.io/scrape": "true", "checksum/config": format!("{index:064x}")},
+        },
+        "spec": {
+            "schedulerName": if is_job { MUSTER } else { "default-scheduler" },
+            "restartPolicy": if is_job { "Never" } else { "Always" },
+            "nodeSelector": {"kubernetes.io/os": "linux"},
+            "tolerations": [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}],
+            "volumes": [{"name": "config", "configMap": {"name": name}}, {"name": "scratch", "emptyDir": {}}],
+            "containers": [
+                {
+                    "name": "main",
+                    "image": format!("images.invalid/{name}:1.0"),
+                    "command": ["python", "-m", "app", "--config", "/etc/app/config.yaml"],
+                    "env": (0..10).map(variable).collect::<Value>(),
+                    "ports": [{"name": "http", "containerPort": 8080}],
+                    "readinessProbe": {"httpGet": {"path": "/ready", "port": 8080}},
+                    "resources": {"requests": requests, "limits": requests},
+                    "volumeMounts": mounts,
+                },
+                {
+                    "name": "logs",
+                    "image": "images.invalid/log-shipper:3.1",
+                    "resources": {"requests": {"cpu": "50m", "memory": "64Mi"}},
+                    "volumeMounts": mounts,
+                },
+            ],
+        },
+    })
+}

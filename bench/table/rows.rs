@@ -1,0 +1,160 @@
+//! The targets, and the trial that each is read from.
+
+use std::fmt;
+
+use Target::{Below, Faster, Nothing, Within};
+
+/// One piece of work, at its full size.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Trial {
+    /// The pods wait, and then the scheduler starts. `gang` is `None` for ordinary pods.
+    Drain {
+        nodes: usize,
+        gang: Option<usize>,
+        volume: bool,
+    },
+    /// The scheduler runs, and the pods are created as fast as the API server takes them.
+    Live,
+    /// One gang at a time, with a pause between.
+    OneGang {
+        backlog: bool,
+    },
+    /// The core alone.
+    Plan {
+        gang: usize,
+    },
+    Memory,
+    Idle,
+    Churn,
+}
+
+impl Trial {
+    /// The same work for a scheduler that knows no gangs, if there is any.
+    pub fn baseline(self) -> Option<Self> {
+        match self {
+            Self::Drain { nodes, volume, .. } => Some(Self::Drain { nodes, gang: None, volume }),
+            Self::Live => Some(self),
+            Self::OneGang { .. } => Some(Self::OneGang { backlog: false }),
+            Self::Plan { .. } | Self::Memory | Self::Idle | Self::Churn => None,
+        }
+    }
+}
+
+impl fmt::Display for Trial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Drain { nodes, gang, volume } => {
+                let pods = gang.map_or_else(|| "single pods".to_owned(), |size| format!("gangs of {size}"));
+                write!(f, "drain {pods}{} on {nodes} nodes", if volume { " with a volume" } else { "" })
+            }
+            Self::Live => f.write_str("submit live"),
+            Self::OneGang { backlog: false } => f.write_str("one gang"),
+            Self::OneGang { backlog: true } => f.write_str("one gang beside a backlog"),
+            Self::Plan { gang } => write!(f, "plan a gang of {gang}"),
+            Self::Memory => f.write_str("memory"),
+            Self::Idle => f.write_str("idle"),
+            Self::Churn => f.write_str("churn"),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// Stock's time over Muster's is at least this.
+    Faster(f64),
+    /// Muster's time over stock's is at most this.
+    Within(f64),
+    Below(f64),
+    Nothing,
+}
+
+pub struct Row {
+    pub name: &'static str,
+    pub trial: Trial,
+    pub lines: &'static [Line],
+}
+
+/// One line of the table: its title, the figure that it shows, that figure's unit, and the target.
+pub struct Line(pub &'static str, pub &'static str, pub &'static str, pub Target);
+
+const fn drain(nodes: usize, gang: Option<usize>, volume: bool) -> Trial {
+    Trial::Drain { nodes, gang, volume }
+}
+
+const FROM_START: Line = Line("The same, from process start", "from_start_s", "s", Faster(1.5));
+
+/// Rows with the same baseline are neighbours, so that it is measured once.
+pub static ROWS: [Row; 13] = [
+    Row {
+        name: "drain-8",
+        trial: drain(1000, Some(8), false),
+        lines: &[Line("Drain 4,000 pods: 1,000 nodes, gangs of 8", "time_s", "s", Faster(2.0)), FROM_START],
+    },
+    Row {
+        name: "drain-500",
+        trial: drain(1000, Some(500), false),
+        lines: &[Line("Drain 4,000 pods: 1,000 nodes, gangs of 500", "time_s", "s", Faster(2.5)), FROM_START],
+    },
+    Row {
+        name: "ordinary",
+        trial: drain(1000, None, false),
+        lines: &[Line("Drain 4,000 ordinary pods: 1,000 nodes", "time_s", "s", Faster(0.8))],
+    },
+    Row {
+        name: "drain-5000-nodes",
+        trial: drain(5000, Some(8), false),
+        lines: &[Line("Drain 4,000 pods: 5,000 nodes, gangs of 8", "time_s", "s", Faster(2.0)), FROM_START],
+    },
+    Row {
+        name: "volume",
+        trial: drain(1000, Some(8), true),
+        lines: &[Line("Drain 4,000 pods with a volume: 1,000 nodes, gangs of 8", "time_s", "s", Faster(0.8))],
+    },
+    Row {
+        name: "live",
+        trial: Trial::Live,
+        lines: &[Line("500 gangs of 8 submitted live, first create to last bind", "time_s", "s", Faster(1.0))],
+    },
+    Row {
+        name: "one-gang",
+        trial: Trial::OneGang { backlog: false },
+        lines: &[Line("One gang of 8 on 1,000 idle nodes, mean", "mean_ms", "ms", Within(1.5))],
+    },
+    Row {
+        name: "backlog",
+        trial: Trial::OneGang { backlog: true },
+        lines: &[
+            Line("One gang of 8 beside 2,000 waiting pods, mean", "mean_ms", "ms", Within(2.0)),
+            Line("The same, worst", "worst_ms", "ms", Within(2.0)),
+        ],
+    },
+    Row {
+        name: "plan-8",
+        trial: Trial::Plan { gang: 8 },
+        lines: &[Line("Core: plan a gang of 8 on 5,000 nodes", "median_ms", "ms", Below(0.2))],
+    },
+    Row {
+        name: "plan-1000",
+        trial: Trial::Plan { gang: 1000 },
+        lines: &[Line("Core: plan a gang of 1,000 on 5,000 nodes", "median_ms", "ms", Below(10.0))],
+    },
+    Row {
+        name: "memory",
+        trial: Trial::Memory,
+        lines: &[Line("Peak memory: 5,000 nodes, 50,000 pods, a relist", "peak_mib", "MiB", Below(150.0))],
+    },
+    Row {
+        name: "idle",
+        trial: Trial::Idle,
+        lines: &[Line("Writes other than leases, idle with 2,000 waiting pods", "writes", "", Nothing)],
+    },
+    Row {
+        name: "churn",
+        trial: Trial::Churn,
+        lines: &[
+            Line("After 20,000 short gangs: growth of memory", "memory_growth_percent", "%", Below(10.0)),
+            Line("The same: metric series added", "series_added", "", Nothing),
+            Line("The same: entries left in memory", "entries_left", "", Nothing),
+        ],
+    },
+];
