@@ -12,6 +12,7 @@ use chrono::{Datelike, TimeDelta, Utc};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{RootCertStore, ServerConfig};
@@ -105,7 +106,7 @@ impl Certificate {
         self.server_config()?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(self.bundle.as_bytes()).flatten());
-        let verifier = WebPkiServerVerifier::builder(roots.into()).build()?;
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build()?;
         let at = UnixTime::since_unix_epoch(Duration::from_secs(at.timestamp().unsigned_abs()));
         let leaf = CertificateDer::from_pem_slice(self.leaf.as_bytes())?;
         verifier.verify_server_cert(&leaf, &[], &ServerName::try_from(host)?, &[], at)?;
@@ -114,12 +115,18 @@ impl Certificate {
 
     pub fn server_config(&self) -> anyhow::Result<Arc<ServerConfig>> {
         let leaf = CertificateDer::from_pem_slice(self.leaf.as_bytes())?;
-        let mut config = ServerConfig::builder()
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![leaf], PrivateKeyDer::from_pem_slice(self.key.as_bytes())?)?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(config.into())
     }
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "ring is the provider that the Kubernetes client uses")]
+    rustls::crypto::ring::default_provider().into()
 }
 
 #[cfg(test)]
