@@ -166,7 +166,7 @@ impl Reconciler {
 
 fn announce(recorder: &Recorder, key: &GangKey, uid: &Uid, view: &GangView) {
     let (scheduled, reason, message) = status::verdict(view);
-    info!(gang = %key, phase = view.phase.name(), reason, message, "gang changed");
+    info!(gang = %key, phase = view.phase.name(), reason, detail = message, "gang changed");
     let waiting = !scheduled && matches!(view.phase, Phase::Pending | Phase::Scheduling);
     let routine = scheduled || ["WaitingForMembers", "Starting", "Queued"].contains(&reason);
     let warning = !routine || matches!(view.phase, Phase::Unknown | Phase::Failed);
