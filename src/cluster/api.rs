@@ -74,6 +74,14 @@ impl ApiError {
         }
     }
 
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
     /// Whether the same request may succeed later.
     pub fn is_passing(&self) -> bool {
         self.code().is_none_or(|code| matches!(code, 401 | 408 | 429 | 500..))
@@ -152,6 +160,11 @@ impl Api {
     /// For built-in kinds, whose lists merge by key.
     pub async fn merge_by_key(&self, what: &'static str, path: &str, patch: &Value) -> Result<Bytes, ApiError> {
         self.call(what, Method::PATCH, path, Some(("application/strategic-merge-patch+json", patch))).await
+    }
+
+    /// A JSON Patch.
+    pub async fn edit(&self, what: &'static str, path: &str, operations: &Value) -> Result<Bytes, ApiError> {
+        self.call(what, Method::PATCH, path, Some(("application/json-patch+json", operations))).await
     }
 
     async fn call(

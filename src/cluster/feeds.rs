@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::api::Api;
-use super::watch::{Kind, Watch};
+use super::watch::{Kind, Sink, Watch};
 use super::{Driver, decode};
 use crate::podgroups::{Cache, DIALECTS, Dialect};
 use crate::scheduling::Event;
@@ -62,7 +62,7 @@ impl Feeds {
         states.feeds.push(FeedState { name, optional, heard: None, lost: false });
         let health =
             Health { index: states.feeds.len() - 1, freshness: self.freshness.clone(), driver: self.driver.clone() };
-        Watch { kind, path, optional, api: self.api.clone(), driver: self.driver.clone(), health }.run().boxed()
+        Watch { kind, path, optional, api: self.api.clone(), sink: health }.run().boxed()
     }
 }
 
@@ -102,15 +102,23 @@ pub struct Health {
     driver: Arc<Driver>,
 }
 
-impl Health {
-    pub fn heard(&self) {
+impl Sink for Health {
+    type Event = Event;
+
+    fn submit(&self, events: Vec<Event>) {
+        self.driver.submit(events);
+    }
+
+    fn heard(&self) {
         self.update(|feed| (feed.heard, feed.lost) = (Some(Instant::now()), false));
     }
 
-    pub fn lost(&self) {
+    fn lost(&self) {
         self.update(|feed| feed.lost = true);
     }
+}
 
+impl Health {
     /// The lock is held while the core is told, so that it hears of changes in order.
     fn update(&self, change: impl FnOnce(&mut FeedState)) {
         let mut states = self.freshness.states();

@@ -5,7 +5,7 @@ pub mod decode;
 mod driver;
 pub mod feeds;
 pub mod lease;
-mod watch;
+pub mod watch;
 mod writes;
 
 pub use driver::Driver;

@@ -4,7 +4,6 @@
 //! any size costs one page of memory. Whatever a relist no longer shows is reported as gone.
 
 use std::hash::Hash;
-use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
@@ -14,9 +13,7 @@ use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
-use super::Driver;
 use super::api::{Api, ApiError};
-use super::feeds::Health;
 use crate::scheduling::Event;
 use crate::scheduling::model::Set;
 
@@ -27,23 +24,39 @@ const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 5);
 /// How often to look for an optional kind that is not installed.
 const ABSENT_POLL: Duration = Duration::from_secs(5);
 
-pub trait Kind: Send + Sync {
+pub trait Kind<E = Event>: Send + Sync {
     type Key: Clone + Eq + Hash + Send + Sync;
 
     /// The object's key, its resource version, and the event that announces it.
-    fn decode(&self, json: &str) -> serde_json::Result<(Self::Key, String, Event)>;
+    fn decode(&self, json: &str) -> serde_json::Result<(Self::Key, String, E)>;
 
-    fn gone(&self, key: Self::Key) -> Event;
+    fn gone(&self, key: Self::Key) -> E;
 }
 
-pub struct Watch<K: Kind> {
+/// Where a watch's news goes.
+pub trait Sink: Send + Sync {
+    type Event: Send;
+
+    fn submit(&self, events: Vec<Self::Event>);
+
+    /// A list is about to begin. The next [`Self::heard`] means that it is complete.
+    fn listing(&self) {}
+
+    /// What has been submitted is complete and current.
+    fn heard(&self);
+
+    /// It is no longer current.
+    fn lost(&self) {}
+}
+
+pub struct Watch<K, S> {
     pub kind: K,
+    /// It may end in a query with selectors.
     pub path: String,
     /// A kind whose CRD may be absent, or that Muster may not be allowed to read.
     pub optional: bool,
     pub api: Api,
-    pub driver: Arc<Driver>,
-    pub health: Health,
+    pub sink: S,
 }
 
 #[derive(Deserialize)]
@@ -76,7 +89,7 @@ struct Marker {
     code: Option<u16>,
 }
 
-impl<K: Kind> Watch<K> {
+impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
     pub async fn run(self) {
         let mut known = Set::default();
         let mut version = None;
@@ -92,13 +105,13 @@ impl<K: Kind> Watch<K> {
             };
             if self.optional && matches!(error.code(), Some(403 | 404)) {
                 debug!(path = self.path, %error, "kind is not available");
-                self.driver.submit(known.drain().map(|key| self.kind.gone(key)).collect());
-                self.health.heard();
+                self.sink.submit(known.drain().map(|key| self.kind.gone(key)).collect());
+                self.sink.heard();
                 version = None;
                 sleep(ABSENT_POLL).await;
                 continue;
             }
-            self.health.lost();
+            self.sink.lost();
             // 410 is a version too old to resume from, and 504 one newer than the server has.
             if matches!(error.code(), Some(404 | 410 | 504)) && version.take().is_some() {
                 debug!(path = self.path, %error, "listing again");
@@ -111,10 +124,11 @@ impl<K: Kind> Watch<K> {
     }
 
     async fn list(&self, known: &mut Set<K::Key>) -> Result<String, ApiError> {
+        self.sink.listing();
         let mut listed = Set::default();
         let mut position = Position::default();
         loop {
-            let body = self.api.list(&format!("{}?limit=500&continue={}", self.path, position.r#continue)).await?;
+            let body = self.api.list(&self.url(&format!("limit=500&continue={}", position.r#continue))).await?;
             let page: Page = serde_json::from_slice(&body).map_err(unreadable)?;
             let mut events = Vec::new();
             for (key, _, event) in page.items.iter().flatten().filter_map(|item| self.decode(item)) {
@@ -123,22 +137,22 @@ impl<K: Kind> Watch<K> {
                 listed.insert(key);
                 events.push(event);
             }
-            self.driver.submit(events);
+            self.sink.submit(events);
             position = page.metadata;
             if position.r#continue.is_empty() {
                 break;
             }
         }
-        self.driver.submit(known.difference(&listed).map(|key| self.kind.gone(key.clone())).collect());
+        self.sink.submit(known.difference(&listed).map(|key| self.kind.gone(key.clone())).collect());
         *known = listed;
-        self.health.heard();
+        self.sink.heard();
         Ok(position.resource_version)
     }
 
     async fn follow(&self, version: &mut String, known: &mut Set<K::Key>) -> Result<(), ApiError> {
         let silent = |_| ApiError::NoAnswer(format!("nothing heard for {SILENCE:?}"));
         let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}");
-        let request = http::Request::get(format!("{}?{query}&resourceVersion={version}", self.path));
+        let request = http::Request::get(self.url(&format!("{query}&resourceVersion={version}")));
         let mut body = timeout(SILENCE, self.api.open(request.body(Body::empty()))).await.map_err(silent)??.into_body();
         let mut buffer = Vec::new();
         // A watch that is going to be refused says so at once, in its first line.
@@ -157,14 +171,14 @@ impl<K: Kind> Watch<K> {
             let lines = serde_json::Deserializer::from_slice(&buffer[..whole]).into_iter::<Line>();
             let read = lines.map(|line| self.read(line.map_err(unreadable)?, version, known));
             let result = read.into_iter().try_for_each(|event| event.map(|event| events.extend(event)));
-            self.driver.submit(events);
+            self.sink.submit(events);
             result?;
             buffer.drain(..whole);
-            self.health.heard();
+            self.sink.heard();
         }
     }
 
-    fn read(&self, line: Line, version: &mut String, known: &mut Set<K::Key>) -> Result<Option<Event>, ApiError> {
+    fn read(&self, line: Line, version: &mut String, known: &mut Set<K::Key>) -> Result<Option<S::Event>, ApiError> {
         let is_object = matches!(line.r#type, "ADDED" | "MODIFIED" | "DELETED");
         if let Some((key, newer, event)) = is_object.then(|| self.decode(line.object)).flatten() {
             *version = newer;
@@ -183,7 +197,11 @@ impl<K: Kind> Watch<K> {
         Ok(None)
     }
 
-    fn decode(&self, object: &RawValue) -> Option<(K::Key, String, Event)> {
+    fn url(&self, query: &str) -> String {
+        format!("{}{}{query}", self.path, if self.path.contains('?') { '&' } else { '?' })
+    }
+
+    fn decode(&self, object: &RawValue) -> Option<(K::Key, String, S::Event)> {
         let decoded = self.kind.decode(object.get());
         decoded.inspect_err(|error| warn!(path = self.path, %error, "skipping an object that cannot be read")).ok()
     }
