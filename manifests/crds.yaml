@@ -245,3 +245,667 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    api-approved.kubernetes.io: unapproved, the group name is Fedlearner's
+  labels:
+    muster.dev/own-crd: "true"
+  name: flapps.fedlearner.k8s.io
+spec:
+  group: fedlearner.k8s.io
+  names:
+    kind: FLApp
+    plural: flapps
+    singular: flapp
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.appState
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Start
+      type: date
+    - jsonPath: .status.completionTime
+      name: End
+      type: date
+    - jsonPath: .status.conditions[?(@.status=="False")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One party's side of a federated learning job, run as a gang.
+        properties:
+          spec:
+            description: This party's share of the job, and how to reach the other parties.
+            properties:
+              activeDeadlineSeconds:
+                description: The app fails this long after status.startTime. Time in the queue counts.
+                format: int64
+                nullable: true
+                type: integer
+              backoffLimit:
+                description: >-
+                  How many pod failures the app survives. The default is 5. Preemption and node
+                  loss do not count.
+                format: int32
+                nullable: true
+                type: integer
+              cleanPodPolicy:
+                description: >-
+                  None keeps pods, Services, ConfigMaps and the Ingress when the app ends. The
+                  default, All, deletes them.
+                nullable: true
+                type: string
+              flReplicaSpecs:
+                additionalProperties:
+                  description: The replicas of one type.
+                  properties:
+                    chiefResources:
+                      description: Replaces the main container's resources at index 0.
+                      nullable: true
+                      properties:
+                        limits:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: The most that the container may use.
+                          type: object
+                        requests:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            What is set aside for the container. A resource with only a limit requests that
+                            much.
+                          type: object
+                      type: object
+                    pair:
+                      description: Whether each replica is paired with one of a peer's.
+                      nullable: true
+                      type: boolean
+                    replicas:
+                      description: How many. The default is 1 if the type is paired, else 0.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    restartPolicy:
+                      description: "Always, OnFailure (the default), Never, or ExitCode: 1 to 127 fail the app, 128 to 255 are retried."
+                      nullable: true
+                      type: string
+                    template:
+                      description: The pod. Its main container is the one named tensorflow, else the first.
+                      nullable: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  type: object
+                description: "The replicas, by type: Master, Worker, PS or Chief. The app is complete when every Worker has succeeded."
+                type: object
+              ingressSpec:
+                description: The Ingress through which peers reach paired replicas.
+                nullable: true
+                properties:
+                  clientAuthSecretName:
+                    description: The Secret that verifies clients, as name or namespace/name.
+                    type: string
+                  extraHostSuffix:
+                    description: Appended to a replica's id to make its host name.
+                    type: string
+                  ingressClassName:
+                    description: The ingress class.
+                    type: string
+                  secretName:
+                    description: The TLS Secret.
+                    type: string
+                type: object
+              peerSpecs:
+                additionalProperties:
+                  description: Another party's pairing service.
+                  properties:
+                    authority:
+                      description: The HTTP/2 authority to send in place of the address.
+                      type: string
+                    extraHeaders:
+                      additionalProperties:
+                        type: string
+                      description: gRPC metadata to send with every call.
+                      type: object
+                    peerURL:
+                      description: Its address, as host:port.
+                      type: string
+                  required:
+                  - peerURL
+                  type: object
+                description: The other parties, by role.
+                type: object
+              role:
+                description: Leader, Follower, or Follower and a number.
+                pattern: (^Leader$)|(^Follower\d*$)
+                type: string
+              ttlSecondsAfterFinished:
+                description: The app is deleted this long after status.completionTime.
+                format: int32
+                nullable: true
+                type: integer
+            required:
+            - flReplicaSpecs
+            - peerSpecs
+            - role
+            type: object
+          status:
+            description: Where the app stands.
+            nullable: true
+            properties:
+              appState:
+                default: FLStateNew
+                description: >-
+                  FLStateNew, then Bootstrapped, SyncSent, Running and Complete; or Failing,
+                  ShutDown and Failed.
+                type: string
+              completionTime:
+                description: When the app became Complete or Failed.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: Accepted, Scheduled, Paired, and at the end Succeeded or Failed.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              failures:
+                description: Pod failures counted against backoffLimit.
+                format: int32
+                nullable: true
+                type: integer
+              flReplicaStatus:
+                additionalProperties:
+                  description: The state of one replica type.
+                  properties:
+                    active:
+                      additionalProperties:
+                        type: object
+                      default: {}
+                      description: The pods that are running.
+                      type: object
+                    failed:
+                      additionalProperties:
+                        type: object
+                      default: {}
+                      description: The pods that have failed.
+                      type: object
+                    local:
+                      additionalProperties:
+                        type: object
+                      default: {}
+                      description: The ids of the replicas whose Services exist.
+                      type: object
+                    mapping:
+                      additionalProperties:
+                        type: string
+                      default: {}
+                      description: From local id to remote id.
+                      type: object
+                    remote:
+                      additionalProperties:
+                        type: object
+                      default: {}
+                      description: The ids of the peers' replicas.
+                      type: object
+                    succeeded:
+                      additionalProperties:
+                        type: object
+                      default: {}
+                      description: The pods that have succeeded.
+                      type: object
+                  type: object
+                default: {}
+                description: Pairing and pods, by replica type.
+                type: object
+              requeues:
+                description: How often the app has gone back to the queue.
+                format: int32
+                nullable: true
+                type: integer
+              shutDownBy:
+                description: The role of the peer that shut the app down.
+                nullable: true
+                type: string
+              startTime:
+                description: When Muster accepted the app.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: FLApp
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    muster.dev/own-crd: "true"
+  name: hyperqueues.flux-framework.org
+spec:
+  group: flux-framework.org
+  names:
+    kind: Hyperqueue
+    plural: hyperqueues
+    singular: hyperqueue
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.size
+      name: Size
+      type: integer
+    - jsonPath: .status.running
+      name: Running
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.status=="False")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A HyperQueue server and its workers, run as a gang.
+        properties:
+          spec:
+            description: The cluster, and the command to run on it.
+            properties:
+              commands:
+                description: Run in every pod.
+                nullable: true
+                properties:
+                  init:
+                    description: Shell text that runs before hq starts. A failure is logged and ignored.
+                    type: string
+                type: object
+              deadlineSeconds:
+                default: 31500000
+                description: The Hyperqueue fails this long after status.startTime. Time in the queue counts.
+                format: int64
+                type: integer
+              hyperqueueVersion:
+                default: "0.16.0"
+                description: The release to download into an image that has no hq.
+                type: string
+              interactive:
+                description: Keeps the cluster running after the command has ended.
+                type: boolean
+              job:
+                description: How server.command is submitted.
+                nullable: true
+                properties:
+                  log:
+                    description: Where the task's output goes. The server prints it afterwards.
+                    type: string
+                  name:
+                    description: The job's name in hq. The default is hq-job.
+                    type: string
+                  nodes:
+                    description: >-
+                      How many whole workers the task holds. With 0, the default, it is an ordinary
+                      task on one worker.
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
+              resources:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Each pod's request and limit, for resources that its own entry does not name.
+                type: object
+              server:
+                description: The server's pod.
+                properties:
+                  command:
+                    description: >-
+                      The command to submit, split on white space and glob-expanded. Ignored under
+                      worker.
+                    type: string
+                  commands:
+                    description: Run after spec.commands.
+                    nullable: true
+                    properties:
+                      init:
+                        description: Shell text that runs before hq starts. A failure is logged and ignored.
+                        type: string
+                    type: object
+                  environment:
+                    additionalProperties:
+                      type: string
+                    description: Environment variables.
+                    type: object
+                  existingVolumes:
+                    additionalProperties:
+                      description: The source is the Secret if one is named, else the ConfigMap, else the claim.
+                      properties:
+                        claimName:
+                          description: A PersistentVolumeClaim.
+                          type: string
+                        configMapName:
+                          description: A ConfigMap.
+                          type: string
+                        items:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            From a key of the Secret or ConfigMap to a file's path. Without it, every key
+                            is a file.
+                          type: object
+                        path:
+                          description: Where to mount it.
+                          type: string
+                        readOnly:
+                          default: false
+                          description: Mounts it read-only.
+                          type: boolean
+                        secretName:
+                          description: A Secret.
+                          type: string
+                      type: object
+                    description: Volumes to mount, by name.
+                    type: object
+                  image:
+                    description: The image, which needs bash. The default is ubuntu.
+                    type: string
+                  port:
+                    description: "A port that the server listens on: under server for clients (6789), under worker for workers (1234)."
+                    format: int32
+                    nullable: true
+                    type: integer
+                  ports:
+                    description: TCP ports to declare on the container.
+                    items:
+                      format: int32
+                      type: integer
+                    type: array
+                  pullAlways:
+                    description: Pulls the image even if the node has it.
+                    type: boolean
+                  pullSecret:
+                    description: The Secret to pull the image with.
+                    type: string
+                  resources:
+                    description: The container's resources.
+                    nullable: true
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: The most that the container may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: >-
+                          What is set aside for the container. A resource with only a limit requests that
+                          much.
+                        type: object
+                    type: object
+                  workingDir:
+                    description: >-
+                      The working directory. The command runs in the server's, so that path must
+                      exist on the workers too.
+                    type: string
+                type: object
+              serviceName:
+                description: >-
+                  The headless Service that names the pods. The default is hq-service.
+                  Hyperqueues may share one.
+                type: string
+              size:
+                description: "Pods in total: one server and size - 1 workers."
+                format: int32
+                type: integer
+              worker:
+                description: The workers' pods. If it gives nothing but a port, they are like the server's.
+                nullable: true
+                properties:
+                  command:
+                    description: >-
+                      The command to submit, split on white space and glob-expanded. Ignored under
+                      worker.
+                    type: string
+                  commands:
+                    description: Run after spec.commands.
+                    nullable: true
+                    properties:
+                      init:
+                        description: Shell text that runs before hq starts. A failure is logged and ignored.
+                        type: string
+                    type: object
+                  environment:
+                    additionalProperties:
+                      type: string
+                    description: Environment variables.
+                    type: object
+                  existingVolumes:
+                    additionalProperties:
+                      description: The source is the Secret if one is named, else the ConfigMap, else the claim.
+                      properties:
+                        claimName:
+                          description: A PersistentVolumeClaim.
+                          type: string
+                        configMapName:
+                          description: A ConfigMap.
+                          type: string
+                        items:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            From a key of the Secret or ConfigMap to a file's path. Without it, every key
+                            is a file.
+                          type: object
+                        path:
+                          description: Where to mount it.
+                          type: string
+                        readOnly:
+                          default: false
+                          description: Mounts it read-only.
+                          type: boolean
+                        secretName:
+                          description: A Secret.
+                          type: string
+                      type: object
+                    description: Volumes to mount, by name.
+                    type: object
+                  image:
+                    description: The image, which needs bash. The default is ubuntu.
+                    type: string
+                  port:
+                    description: "A port that the server listens on: under server for clients (6789), under worker for workers (1234)."
+                    format: int32
+                    nullable: true
+                    type: integer
+                  ports:
+                    description: TCP ports to declare on the container.
+                    items:
+                      format: int32
+                      type: integer
+                    type: array
+                  pullAlways:
+                    description: Pulls the image even if the node has it.
+                    type: boolean
+                  pullSecret:
+                    description: The Secret to pull the image with.
+                    type: string
+                  resources:
+                    description: The container's resources.
+                    nullable: true
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: The most that the container may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: >-
+                          What is set aside for the container. A resource with only a limit requests that
+                          much.
+                        type: object
+                    type: object
+                  workingDir:
+                    description: >-
+                      The working directory. The command runs in the server's, so that path must
+                      exist on the workers too.
+                    type: string
+                type: object
+            required:
+            - server
+            - size
+            type: object
+          status:
+            description: Where the Hyperqueue stands.
+            nullable: true
+            properties:
+              completionTime:
+                description: When it succeeded or failed.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: Accepted, Scheduled, and at the end Succeeded or Failed.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              failures:
+                default: 0
+                description: Pods that have failed. Preemption and node loss do not count.
+                format: int32
+                type: integer
+              pending:
+                default: 0
+                description: Pods that wait for a node or are starting.
+                format: int32
+                type: integer
+              phase:
+                description: Invalid, Pending, Running, Succeeded or Failed.
+                type: string
+              requeues:
+                default: 0
+                description: How often the Hyperqueue has gone back to the queue.
+                format: int32
+                type: integer
+              running:
+                default: 0
+                description: Pods that are running, the server included.
+                format: int32
+                type: integer
+              startTime:
+                description: When Muster accepted the Hyperqueue.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: Hyperqueue
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -44,3 +44,30 @@ pub const MAX_RUNTIME: &str = "muster.dev/max-runtime";
 
 /// The annotations that a workload passes on to its PodGroup.
 pub const HINTS: [&str; 3] = [MAX_RUNTIME, "muster.dev/require-topology", "muster.dev/prefer-topology"];
+
+/// Label on a workload: the PriorityClass of its gang, and of its pods that name none.
+pub const PRIORITY_CLASS: &str = "muster.dev/priority-class";
+
+/// Label on everything that Muster creates for a workload: the workload's kind.
+pub const WORKLOAD_KIND: &str = "muster.dev/workload-kind";
+
+/// Label beside [`WORKLOAD_KIND`], except on objects that workloads share: the workload's name.
+pub const WORKLOAD: &str = "muster.dev/workload";
+
+/// Annotation on a workload's pod: its index within its [`ROLE`].
+pub const INDEX: &str = "muster.dev/index";
+
+/// Annotation on a workload's pod: how many pods came before it at its [`INDEX`].
+pub const REPLICA_ATTEMPT: &str = "muster.dev/replica-attempt";
+
+/// Finalizer on a workload's pod: keeps it until its result is in the [`RECORD`].
+pub const RESULT_FINALIZER: &str = "muster.dev/record-result";
+
+/// Annotation on a workload's PodGroup: the counts and times that must outlive pods and restarts.
+pub const RECORD: &str = "muster.dev/record";
+
+/// Annotation on an object that follows its workload's spec: a digest of what was last written.
+pub const DIGEST: &str = "muster.dev/digest";
+
+/// Label on a Hyperqueue's pod: the headless Service that gives it a name.
+pub const HYPERQUEUE_SERVICE: &str = "muster.dev/hyperqueue-service";
