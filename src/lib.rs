@@ -13,3 +13,4 @@ pub mod sandbox;
 pub mod scheduling;
 pub mod server;
 pub mod webhooks;
+pub mod workloads;

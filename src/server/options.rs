@@ -8,6 +8,7 @@ use crate::observe::logging;
 use crate::podgroups::Adoption;
 use crate::scheduling::Settings;
 use crate::webhooks;
+use crate::workloads;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -42,9 +43,15 @@ pub struct Options {
     pub webhooks: webhooks::Options,
     #[command(flatten)]
     pub logging: logging::Options,
+    #[command(flatten)]
+    workloads: workloads::Options,
 }
 
 impl Options {
+    pub fn workloads(&self) -> workloads::Options {
+        workloads::Options { schedulers: self.scheduler_name.clone(), ..self.workloads.clone() }
+    }
+
     pub fn settings(&self) -> Settings {
         Settings {
             schedulers: self.scheduler_name.iter().map(|name| name.as_str().into()).collect(),

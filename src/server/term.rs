@@ -16,6 +16,7 @@ use crate::cluster::feeds::{self, Freshness};
 use crate::cluster::lease::{Elector, Parting};
 use crate::cluster::{Driver, carry_out};
 use crate::podgroups::{Cache, Reconciler, Recorder};
+use crate::workloads;
 
 /// How long commits under way get to finish when a leader stops of its own accord. A pod's default grace is 30 s.
 const DRAIN: Duration = Duration::from_secs(20);
@@ -74,6 +75,7 @@ async fn lead(
         },
         () = stop.cancelled() => String::new(),
         () = reconciler.run() => bail!("the status writer stopped"),
+        error = workloads::run(api.clone(), driver.clone(), options.workloads()) => return Err(error),
         _ = tasks.join_next() => bail!("a background task stopped"),
     };
     let wind_down = async {

@@ -1,0 +1,251 @@
+//! A workload's pod, cut down to what the engine needs, and whose fault its end was.
+
+use chrono::{DateTime, TimeDelta, Utc};
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+
+use crate::api::names;
+use crate::workloads::adapter::Slot;
+use crate::workloads::conditions::from_api;
+
+/// A pod on the wire. Its spec, which is most of it, is skipped.
+#[derive(Clone, Debug, Deserialize)]
+pub struct PodView {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    spec: SpecView,
+    #[serde(default)]
+    status: PodStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SpecView {
+    node_name: String,
+    restart_policy: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub name: String,
+    pub uid: String,
+    /// The controller's UID. Orphans have none.
+    pub owner: Option<String>,
+    pub slot: Slot,
+    pub attempt: u32,
+    /// Whether it has our finalizer.
+    pub held: bool,
+    pub bound: bool,
+    pub phase: Phase,
+    pub deletion: Option<Deletion>,
+    /// The containers that have exited and will not be restarted.
+    exits: Box<[Exit]>,
+    disruption: Option<Box<Disruption>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Deletion {
+    asked: DateTime<Utc>,
+    /// When the grace period ends.
+    pub due: DateTime<Utc>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Exit {
+    container: String,
+    code: i32,
+    at: Option<DateTime<Utc>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Disruption {
+    reason: String,
+    at: Option<DateTime<Utc>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum State {
+    Pending,
+    Running,
+    Succeeded,
+    /// Its own failure, with the exit code if there is one.
+    Failed(Option<i32>),
+    /// Taken away from outside: preempted, evicted, deleted or lost with its node.
+    Displaced(String),
+}
+
+impl Member {
+    /// A pod whose annotations were damaged gets a slot that no workload has, and is replaced.
+    pub fn new(pod: &PodView) -> Self {
+        let (meta, status) = (&pod.metadata, &pod.status);
+        let number = |key| meta.annotations.as_ref()?.get(key)?.parse::<u32>().ok();
+        let role = meta.labels.as_ref().and_then(|labels| labels.get(names::ROLE));
+        let phase = match status.phase.as_deref() {
+            Some("Running" | "Unknown") => Phase::Running,
+            Some("Succeeded") => Phase::Succeeded,
+            Some("Failed") => Phase::Failed,
+            _ => Phase::Pending,
+        };
+        let is_final = |exit: &Exit| match pod.spec.restart_policy.as_str() {
+            _ if matches!(phase, Phase::Succeeded | Phase::Failed) => true,
+            "Never" => true,
+            "OnFailure" => exit.code == 0,
+            _ => false,
+        };
+        let failed_inits = exits(&status.init_container_statuses).filter(|exit| exit.code != 0);
+        let grace = TimeDelta::try_seconds(meta.deletion_grace_period_seconds.unwrap_or(0)).unwrap_or_default();
+        let deletion = |due: DateTime<Utc>| Deletion { asked: due.checked_sub_signed(grace).unwrap_or(due), due };
+        Self {
+            name: meta.name.clone().unwrap_or_default(),
+            uid: meta.uid.clone().unwrap_or_default(),
+            owner: controller(meta).map(str::to_owned),
+            slot: Slot { role: role.cloned().unwrap_or_default(), index: number(names::INDEX).unwrap_or(u32::MAX) },
+            attempt: number(names::REPLICA_ATTEMPT).unwrap_or(0),
+            held: meta.finalizers.iter().flatten().any(|finalizer| finalizer == names::RESULT_FINALIZER),
+            bound: !pod.spec.node_name.is_empty(),
+            phase,
+            deletion: meta.deletion_timestamp.as_ref().map(from_api).map(deletion),
+            exits: failed_inits.chain(exits(&status.container_statuses)).filter(is_final).collect(),
+            disruption: disruption(status).map(Box::new),
+        }
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        matches!(self.phase, Phase::Succeeded | Phase::Failed)
+    }
+
+    /// Whether it holds a place on a node, and is staying.
+    pub fn is_placed(&self) -> bool {
+        self.bound && !self.has_stopped() && self.deletion.is_none()
+    }
+
+    /// The main container decides, so that a sidecar can neither hold up a result nor change it.
+    pub fn state(&self, main_container: &str) -> State {
+        let main = self.exits.iter().find(|exit| exit.container == main_container);
+        let exit = main.or_else(|| self.exits.iter().find(|exit| exit.code != 0 && self.has_stopped()));
+        let deleted = || self.disruption.as_ref().map_or("Deleted", |cause| &cause.reason).to_owned();
+        let own = match (exit, self.phase) {
+            (Some(Exit { code: 0, .. }), _) | (None, Phase::Succeeded) => State::Succeeded,
+            (Some(Exit { code, .. }), _) => State::Failed(Some(*code)),
+            (None, Phase::Failed) => State::Failed(None),
+            (None, _) if self.deletion.is_some() => return State::Displaced(deleted()),
+            (None, Phase::Running) => return State::Running,
+            (None, Phase::Pending) => return State::Pending,
+        };
+        // A process that is told to stop may exit with any code, 0 included, so what counts is which came first.
+        let ended = exit.and_then(|exit| exit.at);
+        let disrupted = self.disruption.as_ref().is_some_and(|cause| match (ended, cause.at) {
+            (Some(ended), Some(disrupted)) => ended >= disrupted,
+            _ => true,
+        });
+        // Times are whole seconds. Within the same second, only death by a signal is put down to the deletion.
+        let killed = self.deletion.is_some_and(|deletion| match ended {
+            Some(ended) if ended != deletion.asked => ended > deletion.asked,
+            _ => matches!(own, State::Failed(None | Some(137 | 143))),
+        });
+        if disrupted || killed { State::Displaced(deleted()) } else { own }
+    }
+}
+
+/// The UID of an object's controller.
+pub fn controller(meta: &ObjectMeta) -> Option<&str> {
+    meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.as_str())
+}
+
+fn exits(containers: &Option<Vec<ContainerStatus>>) -> impl Iterator<Item = Exit> {
+    containers.iter().flatten().filter_map(|container| {
+        let end = container.state.as_ref()?.terminated.as_ref()?;
+        Some(Exit {
+            container: container.name.clone(),
+            code: end.exit_code,
+            at: end.finished_at.as_ref().map(from_api),
+        })
+    })
+}
+
+fn disruption(status: &PodStatus) -> Option<Disruption> {
+    let mut conditions = status.conditions.iter().flatten();
+    if let Some(mark) = conditions.find(|one| one.type_ == "DisruptionTarget" && one.status == "True") {
+        let reason = mark.reason.clone().unwrap_or_else(|| mark.type_.clone());
+        return Some(Disruption { reason, at: mark.last_transition_time.as_ref().map(from_api) });
+    }
+    let reason = status.reason.as_deref()?;
+    let by_the_node = match reason {
+        // The kubelet also evicts a pod that outgrows its own storage limit, which would only happen again.
+        "Evicted" => !status.message.as_deref().unwrap_or_default().contains("limit"),
+        "Terminated" | "Shutdown" | "NodeShutdown" | "NodeLost" | "Preempting" => true,
+        "NodeAffinity" | "NodePorts" | "UnexpectedAdmissionError" => true,
+        other => other.starts_with("OutOf"),
+    };
+    by_the_node.then(|| Disruption { reason: reason.to_owned(), at: None })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn at(second: u32) -> String {
+        format!("2026-01-01T00:00:{second:02}Z")
+    }
+
+    fn exited(phase: &str, code: i32, second: u32) -> Value {
+        let state = json!({"terminated": {"exitCode": code, "finishedAt": at(second)}});
+        json!({"phase": phase, "containerStatuses": [{"name": "main", "state": state}]})
+    }
+
+    fn marked(mut status: Value, second: u32) -> Value {
+        let mark = json!({"type": "DisruptionTarget", "status": "True", "reason": "Preempted", "lastTransitionTime": at(second)});
+        status["conditions"] = json!([mark]);
+        status
+    }
+
+    #[test]
+    fn an_end_is_blamed_on_whatever_came_first() {
+        let displaced = |reason: &str| State::Displaced(reason.to_owned());
+        let failed = |reason: &str, message: &str| json!({"phase": "Failed", "reason": reason, "message": message});
+        let init = json!([{"name": "setup", "state": {"terminated": {"exitCode": 3}}}]);
+        // Deletion, where there is one, was asked for at second 10.
+        for (status, deleted, expected) in [
+            (exited("Running", 0, 5), false, State::Succeeded),
+            (exited("Failed", 0, 5), false, State::Succeeded),
+            (exited("Failed", 137, 5), false, State::Failed(Some(137))),
+            (json!({"phase": "Failed", "initContainerStatuses": init}), false, State::Failed(Some(3))),
+            (exited("Succeeded", 0, 10), true, State::Succeeded),
+            (exited("Failed", 137, 9), true, State::Failed(Some(137))),
+            (exited("Failed", 1, 10), true, State::Failed(Some(1))),
+            (exited("Failed", 143, 10), true, displaced("Deleted")),
+            (exited("Succeeded", 0, 11), true, displaced("Deleted")),
+            (json!({"phase": "Running"}), true, displaced("Deleted")),
+            (marked(json!({"phase": "Running"}), 10), false, State::Running),
+            (marked(exited("Succeeded", 0, 10), 10), true, displaced("Preempted")),
+            (marked(exited("Succeeded", 0, 9), 10), true, State::Succeeded),
+            (failed("Terminated", "node shutdown"), false, displaced("Terminated")),
+            (failed("OutOfcpu", ""), false, displaced("OutOfcpu")),
+            (failed("Evicted", "The node was low on resource: memory."), false, displaced("Evicted")),
+            (failed("Evicted", "exceeded its local ephemeral storage limit"), false, State::Failed(None)),
+            (failed("DeadlineExceeded", ""), false, State::Failed(None)),
+        ] {
+            let deletion = json!({"deletionTimestamp": at(40), "deletionGracePeriodSeconds": 30});
+            let metadata = if deleted { deletion } else { json!({}) };
+            let pod = json!({"metadata": metadata, "spec": {"restartPolicy": "Never"}, "status": status});
+            assert_eq!(Member::new(&PodView::deserialize(&pod).unwrap()).state("main"), expected, "{pod}");
+        }
+    }
+
+    #[test]
+    fn an_exit_that_the_kubelet_will_restart_is_no_result() {
+        let pod = json!({"metadata": {}, "spec": {"restartPolicy": "OnFailure"}, "status": exited("Running", 1, 5)});
+        assert_eq!(Member::new(&PodView::deserialize(&pod).unwrap()).state("main"), State::Running);
+    }
+}

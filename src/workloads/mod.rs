@@ -1,0 +1,39 @@
+//! Runs workloads (FLApp, Hyperqueue) as gangs, from creation to clean-up. It meets the scheduler only in the cluster.
+//!
+//! ```text
+//! watches ─► driver ─► engine::step ─► record on the PodGroup ─► pods, Services ─► status ─► calls to peers
+//!                          ▲ asks                                                    ▲ asks
+//!                          └───────────────── the kind's Adapter ────────────────────┘
+//! ```
+//!
+//! [`engine`] and the adapters decide, with no client and no clock. [`driver`] and [`pairing`] do the I/O.
+
+pub mod adapter;
+mod client;
+mod conditions;
+mod driver;
+mod engine;
+mod flapp;
+mod hyperqueue;
+mod options;
+pub mod pairing;
+mod review;
+mod template;
+mod validate;
+
+pub use client::served;
+pub use driver::run;
+pub use options::Options;
+pub use review::{Review, validate};
+pub use validate::Problem;
+
+/// Every kind that Muster can run.
+pub static KINDS: [&adapter::Kind; 2] = [&flapp::KIND, &hyperqueue::KIND];
+
+/// The kind with this name, in any case, or with this plural.
+pub fn kind(name: &str) -> Option<&'static adapter::Kind> {
+    let is_named = |kind: &&adapter::Kind| {
+        [kind.resource.kind, kind.resource.plural].iter().any(|known| known.eq_ignore_ascii_case(name))
+    };
+    KINDS.into_iter().find(is_named)
+}

@@ -1,0 +1,66 @@
+//! Edits to pods and templates held as JSON. They expect what `Checks::template` has passed.
+
+use serde_json::{Value, json};
+
+/// The members of a list that may be absent.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Appends to a list that may be absent.
+pub fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        absent => *absent = json!([item]),
+    }
+}
+
+/// Appends an item in place of any that has its name.
+pub fn put(list: &mut Value, item: Value) {
+    if let Value::Array(items) = list {
+        items.retain(|old| old["name"] != item["name"]);
+    }
+    push(list, item);
+}
+
+pub fn set_env(container: &mut Value, name: &str, value: &str) {
+    put(&mut container["env"], json!({"name": name, "value": value}));
+}
+
+/// Adds to a map that may be absent.
+pub fn extend(map: &mut Value, more: &Value) {
+    for (key, value) in more.as_object().into_iter().flatten() {
+        map[key] = value.clone();
+    }
+}
+
+/// The class that the templates agree on. Where they differ the scheduler takes the highest of the members'.
+pub fn priority_class<'a>(templates: impl Iterator<Item = &'a Value>) -> Option<String> {
+    let mut named = templates.filter_map(|template| text(&template["spec"]["priorityClassName"]));
+    let first = named.next()?;
+    named.all(|class| class == first).then(|| first.to_owned())
+}
+
+/// A string field, unless it is absent or empty.
+pub fn text(field: &Value) -> Option<&str> {
+    field.as_str().filter(|text| !text.is_empty())
+}
+
+/// A Service port for each of a container's ports. A Service needs names, and takes each number once.
+pub fn service_ports(container: &Value) -> Vec<Value> {
+    let (named, unnamed): (Vec<_>, Vec<_>) =
+        items(&container["ports"]).iter().partition(|port| text(&port["name"]).is_some());
+    let mut ports: Vec<Value> = Vec::new();
+    for port in named.into_iter().chain(unnamed) {
+        let (number, protocol) = (&port["containerPort"], text(&port["protocol"]).unwrap_or("TCP"));
+        if ports.iter().any(|taken| taken["port"] == *number && taken["protocol"] == protocol) {
+            continue;
+        }
+        let (name, target) = match text(&port["name"]) {
+            Some(name) => (name.to_owned(), json!(name)),
+            None => (format!("{}-{number}", protocol.to_lowercase()), number.clone()),
+        };
+        ports.push(json!({"name": name, "port": number, "protocol": protocol, "targetPort": target}));
+    }
+    ports
+}
