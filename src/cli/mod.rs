@@ -1,5 +1,6 @@
 //! The command line: one file per command, and one place where errors become a line and an exit code.
 
+mod cleanup;
 mod crds;
 mod demo;
 mod sandbox;
@@ -27,6 +28,8 @@ enum Command {
     SchedulerConfig(scheduler_config::Args),
     /// Print the CRDs, for `kubectl apply --server-side -f -`
     Crds(crds::Args),
+    /// Take Muster's finalizers and scheduling gates off pods, after it has been stopped for good
+    Cleanup(cleanup::Args),
     /// Show two jobs deadlock without Muster and take turns with it, on a local cluster
     Demo(demo::Args),
     /// Run a local cluster with simulated nodes and Muster, until Ctrl-C
@@ -50,6 +53,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Serve(args) => serve::run(*args).await,
         Command::SchedulerConfig(args) => scheduler_config::run(&args),
         Command::Crds(args) => crds::run(&args),
+        Command::Cleanup(args) => cleanup::run(args).await,
         Command::Demo(args) => demo::run(args).await,
         Command::Sandbox(args) => sandbox::run(args).await,
     }

@@ -1,0 +1,108 @@
+//! `muster cleanup`: takes away what would keep pods from starting or from going, once no Muster is there to do it.
+
+use anyhow::{Context, anyhow, ensure};
+use futures::{StreamExt, stream};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::api::names::{GATE, RESULT_FINALIZER};
+use crate::cluster::api::{Api, Connection};
+use crate::cluster::decode::is_object_name;
+
+const WRITES: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    connection: Connection,
+    /// Only the pods of this namespace
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    metadata: ListMeta,
+    items: Vec<Pod>,
+}
+
+#[derive(Deserialize)]
+struct Pod {
+    metadata: ObjectMeta,
+    spec: Spec,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    #[serde(default, rename = "schedulingGates")]
+    gates: Vec<Value>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let scope = match &args.namespace {
+        Some(name) => {
+            ensure!(is_object_name(name), "--namespace: {name:?} is not the name of a namespace");
+            format!("/namespaces/{name}")
+        }
+        None => String::new(),
+    };
+    let api = Api::new(args.connection.config().await?, Default::default())?;
+    let (mut finalizers, mut gates, mut errors) = (0, 0, Vec::new());
+    let mut position = String::new();
+    loop {
+        // No label selector: a pod whose labels were edited needs this most.
+        let body = api.list(&format!("/api/v1{scope}/pods?limit=500&continue={position}")).await;
+        let page: Page = serde_json::from_slice(&body.context("cannot list pods")?).context("cannot read the pods")?;
+        let marked = page.items.iter().filter(|pod| pod.is_held() || pod.is_gated());
+        let mut results = stream::iter(marked).map(|pod| pod.free(&api)).buffer_unordered(WRITES);
+        while let Some(result) = results.next().await {
+            match result {
+                Ok(pod) => {
+                    finalizers += usize::from(pod.is_held());
+                    gates += usize::from(pod.is_gated());
+                }
+                Err(error) => errors.push(error),
+            }
+        }
+        position = page.metadata.continue_.clone().unwrap_or_default();
+        if position.is_empty() {
+            break;
+        }
+    }
+    let (finalizers, gates) = (pods(finalizers), pods(gates));
+    super::print(&format!(
+        "Removed the finalizer {RESULT_FINALIZER} from {finalizers}.\nRemoved the scheduling gate {GATE} from {gates}.\n"
+    ))?;
+    let left = pods(errors.len());
+    errors.into_iter().next().map_or(Ok(()), |first| Err(first.context(format!("{left} could not be changed"))))
+}
+
+impl Pod {
+    fn is_held(&self) -> bool {
+        self.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == RESULT_FINALIZER)
+    }
+
+    fn is_gated(&self) -> bool {
+        self.spec.gates.iter().any(|gate| gate["name"] == GATE)
+    }
+
+    async fn free(&self, api: &Api) -> anyhow::Result<&Self> {
+        let [namespace, name] = [&self.metadata.namespace, &self.metadata.name].map(|it| it.as_deref().unwrap_or(""));
+        let mut patch = json!({});
+        if self.is_held() {
+            patch["metadata"] = json!({"$deleteFromPrimitiveList/finalizers": [RESULT_FINALIZER]});
+        }
+        if self.is_gated() {
+            patch["spec"] = json!({"schedulingGates": [{"name": GATE, "$patch": "delete"}]});
+        }
+        match api.merge_by_key("cleanup", &format!("/api/v1/namespaces/{namespace}/pods/{name}"), &patch).await {
+            Err(error) if !error.is_not_found() => Err(anyhow!("{namespace}/{name}: {error}")),
+            _ => Ok(self),
+        }
+    }
+}
+
+fn pods(count: usize) -> String {
+    format!("{count} pod{}", if count == 1 { "" } else { "s" })
+}
