@@ -7,3 +7,4 @@ mod cleanup;
 mod demo;
 mod fault_proxy;
 mod local_cluster;
+mod workloads;
