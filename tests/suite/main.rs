@@ -7,4 +7,5 @@ mod cleanup;
 mod demo;
 mod fault_proxy;
 mod local_cluster;
+mod speed;
 mod workloads;

@@ -1,0 +1,87 @@
+//! Members that Muster binds on the strength of a sibling's filter call, and those that it must not.
+
+use std::time::Duration;
+
+use muster::scheduling::{Core, Effect, Event, Settings, Verdict};
+
+use super::{event, pod_info};
+use crate::harness::{PodBuilder, Value, World, condition, gang, json, node, node_of};
+
+/// Whether a gang of two goes on to its commit once kube-scheduler has asked about one member only.
+fn commits_after_one_filter_call(settings: Settings, change: impl FnOnce(PodBuilder) -> PodBuilder) -> bool {
+    let (train, now) = (gang("train", 2).gpus_each(1).each(change), Default::default());
+    let mut core = Core::new(settings);
+    let pods = train.pods().into_iter().map(|pod| event("Pod", &pod));
+    let cluster = [event("Node", &node().gpus(8).manifest("node")), event("PodGroup", &train.pod_group())];
+    core.handle(pods.chain(cluster).chain([Event::Synced]), now);
+    assert_eq!(core.filter(&pod_info(&train.member(0).json()), &["node"], now), Verdict::Only(0));
+    core.take_effects().iter().any(|effect| matches!(effect, Effect::Confirm { .. } | Effect::Bind { .. }))
+}
+
+#[test]
+fn a_pod_with_a_field_that_muster_does_not_know_takes_the_slow_way() {
+    let main = |field: &str| json!({"containers": [{"name": "main", field: {"any": 1}}]});
+    let volume = |source: &str| json!({"volumes": [{"name": "data", source: {}}]});
+    let cases = [
+        (json!({}), true),
+        (json!({"hostname": "worker", "securityContext": {"runAsUser": 1}}), true),
+        (main("livenessProbe"), true),
+        (volume("emptyDir"), true),
+        (json!({"fieldFromTheFuture": {"any": 1}}), false),
+        (main("fieldFromTheFuture"), false),
+        (json!({"initContainers": [{"name": "init", "fieldFromTheFuture": 1}]}), false),
+        (json!({"affinity": {"rackAffinity": {}}}), false),
+        (json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingRequiredDuringExecution": {}}}}), false),
+        (json!({"tolerations": [{"key": "sla", "operator": "Gt", "value": "9"}]}), false),
+        (json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}), false),
+        (volume("persistentVolumeClaim"), false),
+        (volume("sourceFromTheFuture"), false),
+    ];
+    for (spec, direct) in cases {
+        assert_eq!(commits_after_one_filter_call(Settings::default(), |pod| pod.spec(spec.clone())), direct, "{spec}");
+    }
+}
+
+#[test]
+fn with_direct_binding_off_a_plain_pod_takes_the_slow_way() {
+    assert!(!commits_after_one_filter_call(Settings { direct_binding: false, ..Settings::default() }, |pod| pod));
+}
+
+fn is_scheduled(pod: &Value) -> bool {
+    node_of(pod).is_some() && condition(pod, "PodScheduled")["status"] == "True"
+}
+
+#[tokio::test]
+async fn a_member_that_is_bound_directly_never_stays_marked_as_unschedulable() {
+    const GANGS: usize = 12;
+    let mut world = World::setup().without_scheduler().without_controllers().without_kubelet().start().await;
+    let all_scheduled = async |world: &World| world.list("Pod").await.iter().all(is_scheduled);
+
+    // kube-scheduler starts on a backlog, so Muster binds pods that it is in the middle of judging.
+    world.add_nodes("first", GANGS, node().gpus(8)).await;
+    for index in 0..GANGS {
+        world.create(gang(&format!("backlog-{index}"), 8).gpus_each(1)).await;
+    }
+    world.start_scheduler().await;
+    world.eventually("the backlog is scheduled", async || all_scheduled(&world).await).await;
+    let calls = world.metrics().await.sum("muster_extender_request_duration_seconds_count", &[("verb", "bind")]);
+    let direct = std::env::var_os("MUSTER_NO_DIRECT_BINDING").is_none();
+    assert_eq!(calls < (GANGS * 8) as f64, direct, "kube-scheduler asked for {calls} binds");
+
+    // These members have been refused before they are bound.
+    world.create(gang("late", 8).gpus_each(1)).await;
+    let refused = |pod: &Value| condition(pod, "PodScheduled")["status"] == "False";
+    world.eventually("each member is refused", async || world.members("late").await.iter().all(refused)).await;
+    world.add_node("second", node().gpus(8)).await;
+    world.eventually("the late gang is scheduled", async || all_scheduled(&world).await).await;
+
+    // What kube-scheduler writes when its verdict on a pod lands after the pod's Binding.
+    let verdict = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "too late"});
+    let marked = world.patch_status("Pod", "late-0", json!({"status": {"conditions": [verdict]}})).await;
+    assert!(refused(&marked));
+    let mended = world.wait_for("Pod", "late-0", "is marked as scheduled", is_scheduled).await;
+    assert_eq!(condition(&mended, "PodScheduled")["message"], Value::Null);
+    world.eventually("every pod is scheduled", async || all_scheduled(&world).await).await;
+    let bound = async || world.list("Pod").await.iter().all(|pod| node_of(pod).is_some());
+    world.consistently(Duration::from_millis(300), "no member is released", bound).await;
+}
