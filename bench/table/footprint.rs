@@ -75,7 +75,7 @@ pub async fn idle(setting: &Setting, contender: &Contender) -> anyhow::Result<Fi
     warm.running.check()?;
     warm.witness.check().await?;
     let mut result = figures([
-        ("writes", written.values().fold(0.0, |sum, count| sum + count)),
+        ("writes", total(written.clone())),
         ("quiet_after_s", (last_change.1 - began).as_secs_f64()),
         ("counted_for_s", setting.idle.as_secs_f64()),
     ]);
@@ -113,30 +113,46 @@ pub async fn churn(setting: &Setting, contender: &Contender) -> anyhow::Result<F
         }
         remove(&batch).await
     };
-    let entries = |text: &str| cost::samples(text, "muster_tracked_objects").map(|(_, count)| count).sum::<f64>();
-    let series = |text: &str| text.lines().filter(|line| !line.starts_with('#')).count() as f64;
-
-    let entries_at_start = entries(&scrape(muster).await?);
+    let at_start = entries(&scrape(muster).await?);
+    let entries_left = |text: &str| total(cost::growth(&at_start, entries(text)));
     // Connections and their buffers are made on first use, and are no part of what a gang leaves behind.
     each(0..warm_up, AT_ONCE, &short_gang).await?;
     let (series_at_start, start) = (series(&scrape(muster).await?), cost::mebibytes(&muster.process, "VmRSS")?);
     each(warm_up..warm_up + gangs, AT_ONCE, &short_gang).await?;
     let ended = Instant::now();
-    let forgotten = async || Ok(ended.elapsed() > FORGETTING || entries(&scrape(muster).await?) <= entries_at_start);
+    let forgotten = async || Ok(ended.elapsed() > FORGETTING || entries_left(&scrape(muster).await?) == 0.0);
     until("Muster has forgotten the gangs", forgotten).await?;
     let (text, end) = (scrape(muster).await?, cost::mebibytes(&muster.process, "VmRSS")?);
     let peak = cost::mebibytes(&muster.process, "VmHWM")?;
     remove(&Batch::gang("gang-00000".to_owned(), 8)).await?;
     witness.emptied().await?;
     warm.running.check()?;
-    Ok(figures([
+    let added: Figures = cost::growth(&series_at_start, series(&text)).collect();
+    let mut result = figures([
         ("memory_growth_percent", (end / start - 1.0) * 100.0),
         ("start_mib", start),
         ("peak_mib", peak),
         ("end_mib", end),
-        ("series_added", series(&text) - series_at_start),
-        ("entries_left", entries(&text) - entries_at_start),
-    ]))
+        ("series_added", added.len() as f64),
+        ("entries_left", entries_left(&text)),
+    ]);
+    result.extend(added);
+    Ok(result)
+}
+
+/// How many entries of each kind Muster has in memory.
+fn entries(metrics: &str) -> Figures {
+    cost::samples(metrics, "muster_tracked_objects").map(|(kind, count)| (kind.to_owned(), count)).collect()
+}
+
+/// Each series, with a count of one.
+fn series(metrics: &str) -> Figures {
+    let samples = metrics.lines().filter(|line| !line.starts_with('#'));
+    samples.filter_map(|line| Some((line.rsplit_once(' ')?.0.to_owned(), 1.0))).collect()
+}
+
+fn total(counts: impl IntoIterator<Item = (String, f64)>) -> f64 {
+    counts.into_iter().fold(0.0, |sum, (_, count)| sum + count)
 }
 
 async fn scrape(muster: &Muster) -> anyhow::Result<String> {
