@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::api::names::{GATE, RESULT_FINALIZER};
 use crate::cluster::api::{Api, Connection};
 use crate::cluster::decode::is_object_name;
+use crate::webhooks;
 
 const WRITES: usize = 16;
 
@@ -16,7 +17,7 @@ const WRITES: usize = 16;
 pub struct Args {
     #[command(flatten)]
     connection: Connection,
-    /// Only the pods of this namespace
+    /// Only the pods of this namespace. The webhooks then stay registered
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<String>,
 }
@@ -48,7 +49,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         None => String::new(),
     };
     let api = Api::new(args.connection.config().await?, Default::default())?;
+    let mut unregistered = Ok(());
     let (mut finalizers, mut gates, mut errors) = (0, 0, Vec::new());
+    // First, since they would keep new members from being created. They serve every namespace.
+    if args.namespace.is_none() {
+        match webhooks::unregister(&api).await {
+            Ok(deleted) => super::print(&deleted.iter().map(|it| format!("Deleted {it}.\n")).collect::<String>())?,
+            Err(error) => unregistered = Err(error.context("cannot remove the webhooks")),
+        }
+    }
     let mut position = String::new();
     loop {
         // No label selector: a pod whose labels were edited needs this most.
@@ -75,7 +84,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         "Removed the finalizer {RESULT_FINALIZER} from {finalizers}.\nRemoved the scheduling gate {GATE} from {gates}.\n"
     ))?;
     let left = pods(errors.len());
-    errors.into_iter().next().map_or(Ok(()), |first| Err(first.context(format!("{left} could not be changed"))))
+    errors.into_iter().next().map_or(unregistered, |first| Err(first.context(format!("{left} could not be changed"))))
 }
 
 impl Pod {

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::pods::DEFAULT_SCHEDULER;
 use crate::api::names;
 use crate::cluster::decode::{Key, OWN_KEYS, foreign_keys};
+use crate::workloads::adapter::Kind;
 
 /// How every webhook's name ends.
 pub const DOMAIN: &str = ".webhooks.muster.dev";
@@ -25,13 +26,14 @@ pub struct Hook {
 /// In the order that they are called, so the gate sees the scheduler that was set.
 pub fn mutating(schedulers: &[String]) -> Vec<Hook> {
     let (ours, own_keys) = (json!(schedulers), declares("object", OWN_KEYS));
-    let unbound = "!has(object.spec.nodeName)";
+    // The workload engine has already seen to its own pods.
+    let open = format!("!has(object.spec.nodeName) && !{}", declares("object", [Key::Label(names::WORKLOAD_KIND)]));
     let pods = || vec![rule("", "v1", "pods", &["CREATE"])];
     let scheduler = Hook {
         name: "pod-scheduler",
         path: SCHEDULER_PATH,
         rules: pods(),
-        condition: format!("object.spec.schedulerName == '{DEFAULT_SCHEDULER}' && {unbound} && {own_keys}"),
+        condition: format!("object.spec.schedulerName == '{DEFAULT_SCHEDULER}' && {open} && {own_keys}"),
         fails_closed: true,
     };
     // The pods of a workload that declares a gang carry no sign of it. An update may keep our scheduler, or come with
@@ -54,7 +56,7 @@ pub fn mutating(schedulers: &[String]) -> Vec<Hook> {
         path: GATE_PATH,
         rules: pods(),
         condition: format!(
-            "{unbound} && ({own_keys} || object.spec.schedulerName in {ours} && {})",
+            "{open} && ({own_keys} || object.spec.schedulerName in {ours} && {})",
             declares("object", foreign_keys())
         ),
         fails_closed: false,
@@ -63,11 +65,14 @@ pub fn mutating(schedulers: &[String]) -> Vec<Hook> {
     if attached { vec![gate] } else { vec![scheduler, workload_scheduler, gate] }
 }
 
-pub fn validating() -> Vec<Hook> {
+pub fn validating(kinds: &[&Kind]) -> Vec<Hook> {
+    let workloads = kinds.iter().filter_map(|Kind { resource, .. }| {
+        resource.api_version.split_once('/').map(|(group, version)| rule(group, version, resource.plural, WRITES))
+    });
     let own_kinds = Hook {
         name: "validation",
         path: VALIDATE_PATH,
-        rules: vec![rule(names::POD_GROUP_API, "v1", "podgroups", WRITES)],
+        rules: workloads.chain([rule(names::POD_GROUP_API, "v1", "podgroups", WRITES)]).collect(),
         // Nothing stands in the way of removing a finalizer.
         condition: "!has(object.metadata.deletionTimestamp)".to_owned(),
         fails_closed: false,

@@ -18,7 +18,7 @@ use anyhow::{Context, bail};
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use tokio::net::TcpListener;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 pub use options::Options;
@@ -26,30 +26,34 @@ pub use registration::unregister;
 
 use crate::cluster::api::{Api, ApiError};
 use crate::server::{Replica, listen};
+use crate::workloads::{self, adapter::Kind};
 use certificate::Certificate;
 use registration::Registration;
 
 /// How often the Secret and the registrations are read again.
 const POLL: Duration = Duration::from_secs(5);
 
+/// The same for the CRDs of workloads, which can be large.
+const KINDS_POLL: Duration = Duration::from_secs(30);
+
 pub struct Webhooks {
     listener: TcpListener,
     keeper: Keeper,
     serving: Certificate,
-    context: Arc<review::Context>,
 }
 
 impl Webhooks {
     /// Takes the port, gets a certificate and registers. `None` if the webhooks are off.
     pub async fn start(
         options: &Options,
-        schedulers: &[String],
+        workloads: workloads::Options,
         api: &Api,
         replica: Arc<Replica>,
     ) -> anyhow::Result<Option<Self>> {
         let Some(address) = options.webhook_listen else { return Ok(None) };
         let listener = listen("--webhook-listen", address).await?;
-        let keeper = Keeper { api: api.clone(), options: options.clone(), schedulers: schedulers.to_vec() };
+        let context = Arc::new(review::Context { replica, workloads });
+        let mut keeper = Keeper { api: api.clone(), options: options.clone(), context, kinds: None };
         let serving = loop {
             match keeper.keep(None).await {
                 Ok(certificate) => break certificate,
@@ -62,18 +66,18 @@ impl Webhooks {
             }
         };
         info!(address = %listener.local_addr()?, "serving the webhooks");
-        let context = Arc::new(review::Context { replica, schedulers: schedulers.to_vec() });
-        Ok(Some(Self { listener, keeper, serving, context }))
+        Ok(Some(Self { listener, keeper, serving }))
     }
 
     /// Serves until it is dropped.
     pub async fn run(self) -> anyhow::Result<()> {
-        let Self { listener, keeper, serving, context } = self;
+        let Self { listener, mut keeper, serving } = self;
+        let router = review::router(keeper.context.clone());
         let tls = RustlsConfig::from_config(serving.server_config()?);
         let acceptor = RustlsAcceptor::new(tls.clone()).acceptor(NoDelayAcceptor::new());
         let server = axum_server::from_tcp(listener.into_std()?)?.acceptor(acceptor);
         tokio::select! {
-            result = server.serve(review::router(context).into_make_service()) => result.context("the webhooks stopped"),
+            result = server.serve(router.into_make_service()) => result.context("the webhooks stopped"),
             result = keeper.run(serving, &tls) => result,
         }
     }
@@ -82,12 +86,14 @@ impl Webhooks {
 struct Keeper {
     api: Api,
     options: Options,
-    schedulers: Vec<String>,
+    context: Arc<review::Context>,
+    /// The kinds of workload that are Muster's to run, and when that was read.
+    kinds: Option<(Vec<&'static Kind>, Instant)>,
 }
 
 impl Keeper {
     /// A new certificate is served one turn after it was registered, when every API server has heard of it.
-    async fn run(&self, mut serving: Certificate, tls: &RustlsConfig) -> anyhow::Result<()> {
+    async fn run(&mut self, mut serving: Certificate, tls: &RustlsConfig) -> anyhow::Result<()> {
         let mut registered = serving.clone();
         loop {
             sleep(POLL).await;
@@ -105,14 +111,19 @@ impl Keeper {
     }
 
     /// The registrations are read before the Secret, so one that is written never goes back to an older certificate.
-    async fn keep(&self, serving: Option<&Certificate>) -> Result<Certificate, ApiError> {
+    async fn keep(&mut self, serving: Option<&Certificate>) -> Result<Certificate, ApiError> {
         let (api, name) = (&self.api, &self.options.webhook_name);
+        let kinds = match self.kinds.take().filter(|(_, read)| read.elapsed() < KINDS_POLL) {
+            Some(known) => known,
+            None => (workloads::served(api, &self.context.workloads).await?, Instant::now()),
+        };
+        let (kinds, _) = self.kinds.insert(kinds);
         let endpoint = self.options.endpoint(api.client().default_namespace());
         let mutating = Registration::read(api, registration::MUTATING, name).await?;
         let validating = Registration::read(api, registration::VALIDATING, name).await?;
         let certificate = certificate::obtain(api, name, &endpoint.host(), serving).await?;
-        mutating.set(api, &hooks::mutating(&self.schedulers), &endpoint, &certificate).await?;
-        validating.set(api, &hooks::validating(), &endpoint, &certificate).await?;
+        mutating.set(api, &hooks::mutating(&self.context.workloads.schedulers), &endpoint, &certificate).await?;
+        validating.set(api, &hooks::validating(kinds), &endpoint, &certificate).await?;
         Ok(certificate)
     }
 }

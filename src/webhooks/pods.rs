@@ -11,7 +11,7 @@ pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 /// The hook's condition has already picked the pods and workloads that need it.
 pub fn set_scheduler(context: &Context, request: &Request, _: &str) -> Decision {
     let path = if request.kind.kind == "Pod" { "/spec/schedulerName" } else { "/spec/template/spec/schedulerName" };
-    let change = context.schedulers.first().map(|name| json!({ "op": "add", "path": path, "value": name }));
+    let change = context.workloads.schedulers.first().map(|name| json!({ "op": "add", "path": path, "value": name }));
     Decision { change, ..Decision::default() }
 }
 
@@ -31,6 +31,6 @@ pub fn gate(context: &Context, request: &Request, object: &str) -> Decision {
 
 /// The warning for members whose pod spec, at this path, names a scheduler that does not call Muster.
 pub fn other_scheduler(context: &Context, spec: &str, scheduler: &str) -> Option<String> {
-    let ours = context.schedulers.first().filter(|_| context.schedulers.iter().all(|name| name != scheduler))?;
+    let ours = context.workloads.schedulers.first().filter(|_| !context.workloads.schedules(scheduler))?;
     Some(format!("{spec}.schedulerName is {scheduler:?}, which starts members one by one; a gang needs {ours:?}"))
 }

@@ -15,14 +15,14 @@ use serde_json::{Value, json};
 use super::hooks::{GATE_PATH, SCHEDULER_PATH, VALIDATE_PATH};
 use super::{pods, validation};
 use crate::server::Replica;
+use crate::workloads;
 
 /// An update carries two objects, and the API server takes 3 MiB for each.
 const BODY_LIMIT: usize = 8 << 20;
 
 pub struct Context {
     pub replica: Arc<Replica>,
-    /// The first is the one that pods are given.
-    pub schedulers: Vec<String>,
+    pub workloads: workloads::Options,
 }
 
 #[derive(Deserialize)]

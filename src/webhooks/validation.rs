@@ -8,6 +8,7 @@ use crate::api::names;
 use crate::cluster::decode::{self, WORKLOAD_KINDS, WorkloadKind};
 use crate::podgroups::DIALECTS;
 use crate::scheduling::model::Phase;
+use crate::workloads;
 
 /// Warnings, or the fault.
 type Finding = Result<Vec<String>, String>;
@@ -15,6 +16,10 @@ type Finding = Result<Vec<String>, String>;
 pub fn validate(context: &Context, request: &Request, object: &str) -> Decision {
     let kind = request.kind.kind.as_str();
     let old = request.old_object.map(|old| old.get());
+    if workloads::kind(kind).is_some() {
+        let review = workloads::validate(kind, &parse(object), old.map(parse).as_ref(), &context.workloads);
+        return Decision { refusal: review.refusal(), warnings: review.warnings, change: None };
+    }
     let check = |object: &str| match WORKLOAD_KINDS.into_iter().find(|known| known.kind == kind) {
         Some(kind) => declarations(context, kind, object),
         None => pod_group(object),
@@ -30,6 +35,10 @@ pub fn validate(context: &Context, request: &Request, object: &str) -> Decision 
     }
 }
 
+fn parse(json: &str) -> Value {
+    serde_json::from_str(json).unwrap_or_default()
+}
+
 fn pod_group(object: &str) -> Finding {
     let (group, _) = DIALECTS[0].decode(object).map_err(|error| error.to_string())?;
     group.terms.map(|_| Vec::new()).map_err(|fault| fault.to_string())
@@ -37,7 +46,7 @@ fn pod_group(object: &str) -> Finding {
 
 /// A group that Muster makes from annotations follows its newest member, so it is not held to this.
 fn moved_while_running(old: &str, new: &str) -> Option<String> {
-    let [old, new] = [old, new].map(|json| serde_json::from_str::<Value>(json).unwrap_or_default());
+    let [old, new] = [old, new].map(parse);
     let [before, after] = [&old, &new].map(|it| it["metadata"]["labels"][names::QUEUE].as_str().unwrap_or_default());
     let phase = old["status"]["phase"].as_str().and_then(Phase::named)?;
     let has_room = !matches!(phase, Phase::Pending | Phase::Finished | Phase::Failed);
@@ -47,7 +56,7 @@ fn moved_while_running(old: &str, new: &str) -> Option<String> {
 
 /// For a Job, StatefulSet or Deployment that declares a gang on itself or on its template.
 fn declarations(context: &Context, kind: WorkloadKind, object: &str) -> Finding {
-    let template = serde_json::from_str::<Value>(object).unwrap_or_default()["spec"]["template"].to_string();
+    let template = parse(object)["spec"]["template"].to_string();
     let (Ok((_, workload)), Some(pod)) = (decode::workload(kind, object), decode::pod_body(template.as_bytes())) else {
         return Ok(Vec::new());
     };
