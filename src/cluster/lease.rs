@@ -3,6 +3,7 @@
 //! Each replica sits beside its own kube-scheduler, and those elect a leader of their own. So a standby that is being
 //! called asks for the lease, and a leader that is not being called hands it over.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -63,6 +64,8 @@ pub struct Elector {
     identity: String,
     demand: Demand,
     fence: Fence,
+    /// The Lease has been within reach, so a refusal is more likely an API server that is starting than our set-up.
+    reached: AtomicBool,
 }
 
 /// Why a leader stops.
@@ -75,7 +78,7 @@ impl Elector {
     /// No two live processes may share an `identity`. One that finds its own in the Lease resumes at once.
     pub fn new(api: Api, name: String, identity: String, demand: Demand) -> Self {
         let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", api.client().default_namespace());
-        Self { api, collection, name, identity, demand, fence: Fence::default() }
+        Self { api, collection, name, identity, demand, fence: Fence::default(), reached: AtomicBool::new(false) }
     }
 
     pub fn fence(&self) -> Fence {
@@ -90,13 +93,15 @@ impl Elector {
     pub async fn acquire(&self, standing_by: impl Fn()) -> anyhow::Result<()> {
         let mut seen = (Value::Null, Instant::now());
         loop {
-            match self.contend(&mut seen).await {
+            let outcome = self.contend(&mut seen).await;
+            let reached = self.reached.fetch_or(outcome.is_ok(), Ordering::Relaxed);
+            match outcome {
                 Ok(true) => {
                     info!(identity = self.identity, "leading");
                     return Ok(());
                 }
                 Ok(false) => standing_by(),
-                Err(error) if matches!(error.code(), Some(403 | 404)) => {
+                Err(error) if !reached && matches!(error.code(), Some(403 | 404)) => {
                     anyhow::bail!(
                         "cannot keep the Lease {}: {error}; grant that, or use another namespace",
                         self.path()
@@ -111,7 +116,7 @@ impl Elector {
 
     /// `seen` is the Lease's spec and since when it has been so, by our own clock.
     async fn contend(&self, seen: &mut (Value, Instant)) -> Result<bool, ApiError> {
-        let Some(mut lease) = self.api.get_json("lease", &self.path()).await? else {
+        let Some(lease) = self.api.get_json("lease", &self.path()).await? else {
             let mut lease =
                 json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": { "name": self.name } });
             let began = Instant::now();
@@ -124,7 +129,7 @@ impl Elector {
             *seen = (lease["spec"].clone(), Instant::now());
         }
         if holder(&lease).is_empty() || holder(&lease) == self.identity || seen.1.elapsed() >= DURATION {
-            self.renew(&mut lease).await?;
+            self.renew(lease).await?;
             return Ok(true);
         }
         if self.demand.0.holds() && lease["metadata"]["annotations"][WANTED_BY] != *self.identity {
@@ -134,31 +139,37 @@ impl Elector {
         Ok(false)
     }
 
-    async fn renew(&self, lease: &mut Value) -> Result<(), ApiError> {
+    /// Returns the Lease as written.
+    async fn renew(&self, mut lease: Value) -> Result<Option<Value>, ApiError> {
         let began = Instant::now();
-        assign(lease, &self.identity);
-        self.api.put("lease", &self.path(), lease).await?;
+        assign(&mut lease, &self.identity);
+        let written = self.api.put("lease", &self.path(), &lease).await?;
         self.fence.set(Some(began + VALIDITY));
-        Ok(())
+        Ok(serde_json::from_slice(&written).ok())
     }
 
     /// Renews until this replica must stop leading, or should. With `may_part` false, only until it must.
     pub async fn hold(&self, may_part: bool) -> Parting {
+        // A renewal that is due goes without a read before it, so that a slow API server has the most time for it.
+        let mut known = None;
         while let Some(until) = self.fence.until().filter(|_| self.fence.holds()) {
+            let due = until - (VALIDITY - RENEW);
             let step = async {
-                sleep(POLL).await;
-                let Some(mut lease) = self.api.get_json("lease", &self.path()).await? else {
+                if known.is_none() || Instant::now() < due {
+                    sleep(POLL).await;
+                }
+                if let Some(lease) = known.take().filter(|_| Instant::now() >= due) {
+                    known = self.renew(lease).await?;
+                    return Ok(None);
+                }
+                let lease = self.api.get_json("lease", &self.path()).await?;
+                let Some(lease) = lease.filter(|lease| holder(lease) == self.identity) else {
                     return Ok(Some(Parting::Lost));
                 };
-                match lease["metadata"]["annotations"][WANTED_BY].as_str() {
-                    _ if holder(&lease) != self.identity => return Ok(Some(Parting::Lost)),
-                    Some(by) if may_part && !self.demand.0.holds() => {
-                        return Ok(Some(Parting::Asked { by: by.to_owned() }));
-                    }
-                    _ if until - Instant::now() <= VALIDITY - RENEW => self.renew(&mut lease).await?,
-                    _ => {}
-                }
-                Ok::<_, ApiError>(None)
+                let asker = lease["metadata"]["annotations"][WANTED_BY].as_str();
+                let asker = asker.filter(|_| may_part && !self.demand.0.holds()).map(str::to_owned);
+                known = Some(lease);
+                Ok::<_, ApiError>(asker.map(|by| Parting::Asked { by }))
             };
             match timeout_at(until, step).await {
                 Ok(Ok(Some(parting))) => return parting,

@@ -10,7 +10,7 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, warn};
 
 use super::api::{Api, ApiError};
@@ -23,6 +23,13 @@ const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 5);
 
 /// How often to look for an optional kind that is not installed.
 const ABSENT_POLL: Duration = Duration::from_secs(5);
+
+/// How long an optional kind must stay forbidden before its objects are forgotten. An API server that is starting
+/// refuses everyone until it has read its roles.
+const FORBIDDEN: Duration = Duration::from_secs(30);
+
+/// The least time between two requests, in case something on the way ends every watch at once.
+const PACE: Duration = Duration::from_millis(100);
 
 pub trait Kind<E = Event>: Send + Sync {
     type Key: Clone + Eq + Hash + Send + Sync;
@@ -94,16 +101,25 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
         let mut known = Set::default();
         let mut version = None;
         let mut failures = 0;
+        let mut forbidden_since = None;
         loop {
+            let (began, watching) = (Instant::now(), version.is_some());
             let step = match &mut version {
                 None => self.list(&mut known).await.map(|listed| version = Some(listed)),
                 Some(version) => self.follow(version, &mut known).await.inspect_err(|it| self.api.count("watch", it)),
             };
             let Err(error) = step else {
-                failures = 0;
+                (failures, forbidden_since) = (0, None);
+                if watching {
+                    sleep_until(began + PACE).await;
+                }
                 continue;
             };
-            if self.optional && matches!(error.code(), Some(403 | 404)) {
+            let unavailable = match error.code() {
+                Some(403) => known.is_empty() || forbidden_since.get_or_insert(began).elapsed() >= FORBIDDEN,
+                code => code == Some(404),
+            };
+            if self.optional && unavailable {
                 debug!(path = self.path, %error, "kind is not available");
                 self.sink.submit(known.drain().map(|key| self.kind.gone(key)).collect());
                 self.sink.heard();
