@@ -2,7 +2,9 @@
 
 mod options;
 mod replica;
+mod standby;
 mod term;
+mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -25,6 +27,7 @@ use crate::{extender, observe};
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let replica = Arc::new(Replica::default());
+    let mutual = options.tls.for_address(options.listen)?;
     let extender = listen("--listen", options.listen).await?;
     let operations = listen("--metrics-listen", options.metrics_listen).await?;
     let config = options.connection.config().await?;
@@ -39,7 +42,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let stop = CancellationToken::new();
     tokio::select! {
         result = term::lead_when_possible(&options, &api, &replica, &elector, &stop) => result,
-        result = serve(extender, extender::router(replica.clone())) => result,
+        result = serve_extender(extender, mutual, extender::router(replica.clone())) => result,
         result = serve(operations, observe::routes::router(replica.clone())) => result,
         Some(result) = async { Some(webhooks?.run().await) } => result,
         result = stop_on_signal(&stop) => result,
@@ -56,6 +59,13 @@ async fn serve(listener: TcpListener, router: axum::Router) -> anyhow::Result<()
     // Without it, a small reply can wait 40 ms for an acknowledgement while kube-scheduler does nothing.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     axum::serve(listener, router).await.context("the server stopped")
+}
+
+async fn serve_extender(listener: TcpListener, tls: Option<tls::Mutual>, router: axum::Router) -> anyhow::Result<()> {
+    match tls {
+        Some(mutual) => mutual.serve(listener, router).await,
+        None => serve(listener, router).await,
+    }
 }
 
 /// Fails with one line that says what to do.

@@ -18,6 +18,8 @@ pub struct Options {
     /// Where kube-scheduler calls the extender
     #[arg(long, default_value = "127.0.0.1:8888", value_name = "ADDR")]
     pub listen: SocketAddr,
+    #[command(flatten)]
+    pub(super) tls: super::tls::Options,
     /// Where /metrics, /healthz and /readyz are served
     #[arg(long, default_value = "127.0.0.1:9090", value_name = "ADDR")]
     pub metrics_listen: SocketAddr,
@@ -43,6 +45,9 @@ pub struct Options {
     pub webhooks: webhooks::Options,
     #[command(flatten)]
     pub logging: logging::Options,
+    /// Run no FLApp or other workload, and so need no right to make pods or read Secrets
+    #[arg(long, conflicts_with_all = ["workloads", "pairing_listen"])]
+    pub no_workloads: bool,
     #[command(flatten)]
     workloads: workloads::Options,
 }

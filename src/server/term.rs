@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::replica::Caches;
-use super::{Options, Replica, Role};
+use super::{Options, Replica, Role, standby};
 use crate::cluster::api::Api;
 use crate::cluster::feeds::{self, Freshness};
 use crate::cluster::lease::{Elector, Parting};
@@ -30,8 +30,8 @@ pub async fn lead_when_possible(
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
     while !stop.is_cancelled() {
-        let standing_by = || drop(replica.role.send_replace(Role::StandingBy(None)));
-        let Some(acquired) = stop.run_until_cancelled(elector.acquire(standing_by)).await else { break };
+        let elected = standby::until_elected(options, api, replica, elector);
+        let Some(acquired) = stop.run_until_cancelled(elected).await else { break };
         acquired?;
         let successor = lead(options, api, replica, elector, stop).await;
         elector.stand_down();
@@ -75,7 +75,7 @@ async fn lead(
         },
         () = stop.cancelled() => String::new(),
         () = reconciler.run() => bail!("the status writer stopped"),
-        error = workloads::run(api.clone(), driver.clone(), options.workloads()) => return Err(error),
+        error = workloads::run(api.clone(), driver.clone(), options.workloads()), if !options.no_workloads => return Err(error),
         _ = tasks.join_next() => bail!("a background task stopped"),
     };
     let wind_down = async {

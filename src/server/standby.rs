@@ -1,0 +1,51 @@
+//! Waiting for the Lease. A standby answers webhooks too, so with those on it keeps a core that only watches.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::bail;
+use tokio::sync::Notify;
+
+use super::{Options, Replica, Role};
+use crate::cluster::api::Api;
+use crate::cluster::lease::Elector;
+use crate::cluster::{Driver, feeds};
+
+/// Returns once this replica holds the Lease.
+pub async fn until_elected(options: &Options, api: &Api, replica: &Replica, elector: &Elector) -> anyhow::Result<()> {
+    let another_leads = Notify::new();
+    let stand_by = async {
+        another_leads.notified().await;
+        match options.webhooks.webhook_listen {
+            Some(_) => watch(options, api, replica).await,
+            None => {
+                replica.role.send_replace(Role::StandingBy(None));
+                std::future::pending().await
+            }
+        }
+    };
+    tokio::select! {
+        acquired = elector.acquire(|| another_leads.notify_one()) => acquired,
+        () = stand_by => bail!("a background task stopped"),
+    }
+}
+
+/// Whatever this core decides is thrown away, and so is the core when the replica comes to lead.
+async fn watch(options: &Options, api: &Api, replica: &Replica) {
+    let (driver, mut effects) = Driver::new(options.settings());
+    let driver = Arc::new(driver);
+    driver.with(|core, _| core.wind_down());
+    replica.role.send_replace(Role::StandingBy(Some(driver.clone())));
+    let discard = async {
+        loop {
+            while effects.try_recv().is_ok() {}
+            driver.with(|core, _| core.take_changed());
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    };
+    tokio::select! {
+        () = feeds::run(api.clone(), driver.clone(), Arc::default(), Arc::default()) => {}
+        () = driver.keep_time() => {}
+        never = discard => never,
+    }
+}
