@@ -3,6 +3,7 @@
 mod cleanup;
 mod crds;
 mod demo;
+mod doctor;
 mod sandbox;
 mod scheduler_config;
 mod serve;
@@ -30,6 +31,8 @@ enum Command {
     Crds(crds::Args),
     /// Take Muster's finalizers and scheduling gates off pods, after it has been stopped for good
     Cleanup(cleanup::Args),
+    /// Check an install, and say how to mend what is wrong
+    Doctor(doctor::Args),
     /// Show two jobs deadlock without Muster and take turns with it, on a local cluster
     Demo(demo::Args),
     /// Run a local cluster with simulated nodes and Muster, until Ctrl-C
@@ -54,6 +57,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::SchedulerConfig(args) => scheduler_config::run(&args),
         Command::Crds(args) => crds::run(&args),
         Command::Cleanup(args) => cleanup::run(args).await,
+        Command::Doctor(args) => doctor::run(args).await,
         Command::Demo(args) => demo::run(args).await,
         Command::Sandbox(args) => sandbox::run(args).await,
     }

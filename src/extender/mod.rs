@@ -3,6 +3,6 @@
 pub mod config;
 mod request;
 mod verbs;
-mod wire;
+pub mod wire;
 
 pub use verbs::router;

@@ -29,17 +29,22 @@ impl Tool {
     pub async fn install(&self, version: &str, home: &Path) -> anyhow::Result<()> {
         let packages =
             [format!("kubernetes-server=={version}"), format!("kubernetes-client=={version}"), "etcd".into()];
-        let packages = packages.map(OsString::from);
+        self.add(&packages, home).await
+    }
+
+    /// Makes an environment at `home` with these packages.
+    pub async fn add(&self, packages: &[String], home: &Path) -> anyhow::Result<()> {
+        let packages: Vec<OsString> = packages.iter().map(OsString::from).collect();
         let words = |words: &[&str]| words.iter().map(OsString::from).collect::<Vec<_>>();
         if self.name == "pixi" {
             self.run([words(&["init", "--channel", CHANNEL]), vec![home.into()]].concat()).await?;
             let manifest = home.join("pixi.toml").into();
-            self.run([words(&["add", "--manifest-path"]), vec![manifest], packages.into()].concat()).await?;
+            self.run([words(&["add", "--manifest-path"]), vec![manifest], packages].concat()).await?;
             Ok(std::os::unix::fs::symlink(".pixi/envs/default/bin", home.join("bin"))?)
         } else {
             let create =
                 words(&["create", "--yes", "--quiet", "--override-channels", "--channel", CHANNEL, "--prefix"]);
-            self.run([create, vec![home.into()], packages.into()].concat()).await
+            self.run([create, vec![home.into()], packages].concat()).await
         }
     }
 

@@ -3,6 +3,7 @@
 //! In order: a folder that the user names, the cache, a conda-family tool on PATH, the projects' own releases.
 
 mod conda;
+mod helm;
 mod releases;
 
 use std::env;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use clap::{Args, FromArgMatches};
 
+pub use helm::helm;
 pub use releases::{ETCD_VERSION, Releases};
 
 const KUBERNETES_PROGRAMS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];

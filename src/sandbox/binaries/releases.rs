@@ -17,6 +17,8 @@ use super::KUBERNETES_PROGRAMS;
 
 pub const ETCD_VERSION: &str = "v3.5.21";
 
+const HELM_RELEASE: &str = "https://get.helm.sh/helm-v4.2.0";
+
 /// Where releases are published, and the platform to fetch them for.
 #[derive(Clone)]
 pub struct Releases {
@@ -45,12 +47,28 @@ impl Releases {
         outcome.await?
     }
 
-    fn download_all(&self, version: &str, bin: &Path) -> anyhow::Result<()> {
-        let arch = match (self.os, self.arch) {
-            ("linux", "x86_64") => "amd64",
-            ("linux", "aarch64") => "arm64",
-            (os, arch) => bail!("they are used on Linux on x86-64 and Arm64 only, and this is {os} on {arch}"),
+    pub(super) async fn download_helm(self, to: &Path) -> anyhow::Result<()> {
+        let (url, to) = (format!("{HELM_RELEASE}-linux-{}.tar.gz", self.go_arch()?), to.to_owned());
+        let download = move || {
+            let (agent, archive) = (agent(), tempfile::NamedTempFile::new()?);
+            let sum = text(&agent, &format!("{url}.sha256sum"))?;
+            fetch(&agent, &url, sum.split_whitespace().next().unwrap_or_default(), archive.path())?;
+            to.parent().map(fs::create_dir_all).transpose()?;
+            unpack(archive.path(), "helm", &to)
         };
+        tokio::task::spawn_blocking(download).await?
+    }
+
+    fn go_arch(&self) -> anyhow::Result<&'static str> {
+        match (self.os, self.arch) {
+            ("linux", "x86_64") => Ok("amd64"),
+            ("linux", "aarch64") => Ok("arm64"),
+            (os, arch) => bail!("they are used on Linux on x86-64 and Arm64 only, and this is {os} on {arch}"),
+        }
+    }
+
+    fn download_all(&self, version: &str, bin: &Path) -> anyhow::Result<()> {
+        let arch = self.go_arch()?;
         let agent = agent();
         fs::create_dir_all(bin)?;
 
@@ -68,7 +86,7 @@ impl Releases {
         let sum = sum.with_context(|| format!("{release}/SHA256SUMS does not list {name}"))?;
         let archive = bin.join(&name);
         fetch(&agent, &format!("{release}/{name}"), sum, &archive)?;
-        unpack_etcd(&archive, &bin.join("etcd")).with_context(|| format!("unpacking {name}"))?;
+        unpack(&archive, "etcd", &bin.join("etcd")).with_context(|| format!("unpacking {name}"))?;
         Ok(fs::remove_file(archive)?)
     }
 }
@@ -112,14 +130,14 @@ fn fetch(agent: &Agent, url: &str, expected: &str, to: &Path) -> anyhow::Result<
 }
 
 /// Copies the one file out, so no path in the archive decides where anything is written.
-fn unpack_etcd(archive: &Path, to: &Path) -> anyhow::Result<()> {
+fn unpack(archive: &Path, name: &str, to: &Path) -> anyhow::Result<()> {
     let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(File::open(archive)?));
     for entry in archive.entries()? {
         let mut entry = entry?;
-        if entry.header().entry_type().is_file() && entry.path()?.ends_with("etcd") {
+        if entry.header().entry_type().is_file() && entry.path()?.ends_with(name) {
             std::io::copy(&mut entry, &mut File::create(to)?)?;
             return Ok(fs::set_permissions(to, fs::Permissions::from_mode(0o755))?);
         }
     }
-    bail!("it holds no file named etcd")
+    bail!("it holds no file named {name}")
 }

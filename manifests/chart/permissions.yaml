@@ -1,0 +1,55 @@
+# What `muster serve` may do, by feature: in the whole cluster, and in its own namespace.
+# The chart makes its roles from this file, and `muster doctor` checks against it.
+scheduling:
+  cluster:
+    - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+    # patch wakes a pod or lifts its gate, and delete releases a member or preempts a pod.
+    - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
+    - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+    - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+    - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+    # These can declare a gang for their pods.
+    - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+    - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get, list, watch]}
+    - apiGroups: [batch.scheduler.tencent.com]
+      resources: [podgroups]
+      verbs: [get, list, watch, create, patch, delete]
+    - {apiGroups: [batch.scheduler.tencent.com], resources: [podgroups/status], verbs: [patch]}
+    - {apiGroups: [muster.dev], resources: [queues], verbs: [list, watch]}
+    - {apiGroups: [muster.dev], resources: [queues/status], verbs: [patch]}
+    # Some releases of these CRDs have no status subresource.
+    - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
+      resources: [podgroups]
+      verbs: [get, list, watch, patch]
+    - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
+      resources: [podgroups/status]
+      verbs: [patch]
+    - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+  namespace:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [muster], verbs: [get, update, patch]}
+webhooks:
+  cluster:
+    - apiGroups: [admissionregistration.k8s.io]
+      resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+      resourceNames: [muster-webhooks]
+      verbs: [get, update]
+  namespace:
+    - {apiGroups: [""], resources: [secrets], resourceNames: [muster-webhooks], verbs: [get, update]}
+workloads:
+  cluster:
+    - {apiGroups: [fedlearner.k8s.io], resources: [flapps], verbs: [get, list, watch, delete]}
+    - {apiGroups: [fedlearner.k8s.io], resources: [flapps/status, flapps/finalizers], verbs: [update]}
+    - {apiGroups: [flux-framework.org], resources: [hyperqueues], verbs: [get, list, watch, delete]}
+    - {apiGroups: [flux-framework.org], resources: [hyperqueues/status, hyperqueues/finalizers], verbs: [update]}
+    - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs], verbs: [get, list, watch, delete]}
+    - apiGroups: [kubeflow.org]
+      resources: [pytorchjobs/status, pytorchjobs/finalizers, tfjobs/status, tfjobs/finalizers]
+      verbs: [update]
+    - {apiGroups: [""], resources: [pods], verbs: [create]}
+    - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [services, configmaps, secrets], verbs: [get, list, watch, create, patch, delete]}
+    - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, watch, create, patch, delete]}
+    - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
+  namespace: []

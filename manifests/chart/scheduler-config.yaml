@@ -1,0 +1,22 @@
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+clientConnection: {qps: 500, burst: 1000}
+leaderElection:
+  leaderElect: true
+  resourceName: muster-kube-scheduler
+  resourceNamespace: {{ .Release.Namespace | quote }}
+  retryPeriod: 500ms
+percentageOfNodesToScore: 100
+podMaxBackoffSeconds: 2
+profiles:
+  - schedulerName: {{ .Values.schedulerName | quote }}
+extenders:
+  - urlPrefix: http://127.0.0.1:8888
+    filterVerb: filter
+    prioritizeVerb: prioritize
+    preemptVerb: preempt
+    bindVerb: bind
+    weight: 2
+    httpTimeout: 90s
+    nodeCacheCapable: true
+    ignorable: false

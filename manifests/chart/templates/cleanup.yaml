@@ -1,0 +1,53 @@
+{{- /* It runs after the rest is deleted, when Muster has lost the right to put a gate or a finalizer on another pod. */ -}}
+{{- define "muster.cleanupHook" }}
+  annotations:
+    helm.sh/hook: post-delete
+    helm.sh/hook-weight: {{ quote . }}
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}
+{{- if not .Values.bundle }}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "muster.metadata" (list . "muster-cleanup") }}
+{{- include "muster.cleanupHook" 0 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "muster.clusterMetadata" (list . "muster-cleanup") }}
+{{- include "muster.cleanupHook" 0 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [muster-webhooks]
+    verbs: [delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+{{ include "muster.clusterMetadata" (list . "muster-cleanup") }}
+{{- include "muster.cleanupHook" 0 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: muster-cleanup}
+subjects:
+  - {kind: ServiceAccount, name: muster-cleanup, namespace: {{ .Release.Namespace }}}
+---
+apiVersion: batch/v1
+kind: Job
+{{ include "muster.metadata" (list . "muster-cleanup") }}
+{{- include "muster.cleanupHook" 1 }}
+spec:
+  backoffLimit: 3
+  template:
+    spec:
+      {{- include "muster.pod" . | nindent 6 }}
+      serviceAccountName: muster-cleanup
+      restartPolicy: Never
+      containers:
+        - name: cleanup
+          {{- include "muster.image" . | nindent 10 }}
+          args: [cleanup]
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          {{- include "muster.confined" . | nindent 10 }}
+{{- end }}

@@ -1,0 +1,53 @@
+{{- if not .Values.attached.user }}
+{{- $ports := dict "metrics" 9090 }}
+{{- if .Values.webhooks.enabled }}{{ $_ := set $ports "webhooks" 443 }}{{ end }}
+{{- if .Values.pairing.enabled }}{{ $_ := set $ports "pairing" 8080 }}{{ end }}
+{{- range $name, $port := $ports }}
+---
+apiVersion: v1
+kind: Service
+{{ include "muster.metadata" (list $ (printf "muster-%s" $name)) }}
+    app.kubernetes.io/component: {{ $name }}
+spec:
+  selector: {{- include "muster.selector" $ | nindent 4 }}
+  ports:
+    - {name: {{ $name }}, port: {{ $port }}, targetPort: {{ $name }}}
+{{- end }}
+{{- if .Values.serviceMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+{{ include "muster.metadata" (list . "muster") }}
+    {{- with .Values.serviceMonitor.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: muster
+      app.kubernetes.io/component: metrics
+  endpoints:
+    - {port: metrics, interval: {{ .Values.serviceMonitor.interval | quote }}}
+{{- end }}
+{{- if .Values.networkPolicy.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "muster.metadata" (list . "muster") }}
+spec:
+  podSelector:
+    matchLabels: {{- include "muster.selector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    {{- if .Values.webhooks.enabled }}
+    # A selector cannot name the API server.
+    - ports: [{port: webhooks}]
+    {{- end }}
+    {{- range $name := list "metrics" "pairing" }}
+    {{- with index $.Values.networkPolicy (printf "%sFrom" $name) }}
+    - ports: [{port: {{ $name }}}]
+      from: {{- toYaml . | nindent 8 }}
+    {{- end }}
+    {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,47 @@
+{{- $all := .Files.Get "permissions.yaml" | fromYaml }}
+{{- $cluster := $all.scheduling.cluster }}
+{{- $namespace := $all.scheduling.namespace }}
+{{- range $feature := list "webhooks" "workloads" }}
+{{- if (index $.Values $feature).enabled }}
+{{- $cluster = concat $cluster (index $all $feature).cluster }}
+{{- $namespace = concat $namespace (index $all $feature).namespace }}
+{{- end }}
+{{- end }}
+{{- $subject := dict "kind" "ServiceAccount" "name" "muster" "namespace" .Release.Namespace }}
+{{- $roles := dict "muster" "muster" }}
+{{- if .Values.attached.user }}
+{{- $subject = dict "apiGroup" "rbac.authorization.k8s.io" "kind" "User" "name" .Values.attached.user }}
+{{- else }}
+{{- /* kube-scheduler gets the cluster's own roles for it, which follow the cluster's version. */}}
+{{- $_ := set $roles "muster-kube-scheduler" "system:kube-scheduler" }}
+{{- $_ := set $roles "muster-volume-scheduler" "system:volume-scheduler" }}
+{{- $lease := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "get" "update") }}
+{{- $namespace = append $namespace (set $lease "resourceNames" (list "muster-kube-scheduler")) }}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "muster.metadata" (list . "muster") }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "muster.clusterMetadata" (list . "muster") }}
+rules: {{- toYaml $cluster | nindent 2 }}
+{{- range $name, $role := $roles }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+{{ include "muster.clusterMetadata" (list $ $name) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $role | quote }}}
+subjects: {{- toYaml (list $subject) | nindent 2 }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "muster.metadata" (list . "muster") }}
+rules: {{- toYaml $namespace | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "muster.metadata" (list . "muster") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: muster}
+subjects: {{- toYaml (list $subject) | nindent 2 }}

@@ -1,0 +1,847 @@
+---
+# Source: muster/templates/deployment.yaml
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: muster
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+value: 1000000000
+description: Keeps Muster from being evicted for the pods that it schedules.
+---
+# Source: muster/templates/namespace.yaml
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: muster-system
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+    pod-security.kubernetes.io/enforce: restricted
+
+---
+# Source: muster/templates/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: muster
+  namespace: muster-system
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: muster
+      app.kubernetes.io/component: scheduler
+
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: muster
+  namespace: muster-system
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: muster/templates/webhooks.yaml
+apiVersion: v1
+kind: Secret
+metadata:
+  name: muster-webhooks
+  namespace: muster-system
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+type: Opaque
+---
+# Source: muster/templates/deployment.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: muster-kube-scheduler
+  namespace: muster-system
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+data:
+  config.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    clientConnection:
+      burst: 1000
+      qps: 500
+    extenders:
+    - bindVerb: bind
+      filterVerb: filter
+      httpTimeout: 90s
+      ignorable: false
+      nodeCacheCapable: true
+      preemptVerb: preempt
+      prioritizeVerb: prioritize
+      urlPrefix: http://127.0.0.1:8888
+      weight: 2
+    kind: KubeSchedulerConfiguration
+    leaderElection:
+      leaderElect: true
+      resourceName: muster-kube-scheduler
+      resourceNamespace: muster-system
+      retryPeriod: 500ms
+    percentageOfNodesToScore: 100
+    podMaxBackoffSeconds: 2
+    profiles:
+    - schedulerName: muster
+---
+# Source: muster/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    muster.dev/own-crd: "true"
+  name: podgroups.batch.scheduler.tencent.com
+spec:
+  group: batch.scheduler.tencent.com
+  names:
+    kind: PodGroup
+    plural: podgroups
+    shortNames:
+    - pg
+    - pgs
+    singular: podgroup
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.minMember
+      name: Min
+      type: integer
+    - jsonPath: .status.scheduled
+      name: Scheduled
+      type: integer
+    - jsonPath: .status.running
+      name: Running
+      type: integer
+    - jsonPath: .status.succeeded
+      name: Succeeded
+      type: integer
+    - jsonPath: .status.failed
+      name: Failed
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Scheduled")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Scheduled")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A group of pods, none of which binds until minMember of them
+          fit.
+        properties:
+          spec:
+            description: The quorum, and the terms on which it starts.
+            properties:
+              maxScheduleTime:
+                description: |-
+                  How long one attempt may take, from holding room to the last bind, as a Go duration. The default is 60s.
+                  On expiry the room is given back and the group tries again later.
+                nullable: true
+                type: string
+              minMember:
+                description: How many members must have a place at the same time before
+                  any of them binds. At least 1.
+                format: int32
+                nullable: true
+                type: integer
+              minResources:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: 'A total for the whole group: at least this much must
+                  be free to it before it starts.'
+                nullable: true
+                type: object
+              minRoleMember:
+                additionalProperties:
+                  format: int32
+                  type: integer
+                description: How many members of each role the quorum must include.
+                  A pod's role is its label muster.dev/role.
+                nullable: true
+                type: object
+              onMemberLoss:
+                description: |-
+                  What happens to the survivors when lost members are not replaced within 30 seconds: Wait, the default, leaves
+                  them running, and Release deletes them so that the group gathers again.
+                nullable: true
+                type: string
+              priorityClassName:
+                description: The PriorityClass that orders the group in the queue.
+                  Without it, the highest priority of its members.
+                nullable: true
+                type: string
+            type: object
+          status:
+            description: Where the group stands.
+            nullable: true
+            properties:
+              closedAttempt:
+                description: Members bound by this attempt or an earlier one belong
+                  to an earlier run, and are not counted again.
+                format: int64
+                nullable: true
+                type: integer
+              committedAttempt:
+                description: |-
+                  The latest attempt that reached the quorum. A member's annotation muster.dev/attempt names its own attempt, and
+                  one bound by a later attempt is released if that attempt cannot be finished.
+                format: int64
+                nullable: true
+                type: integer
+              conditions:
+                description: The condition Scheduled is true once the quorum is bound.
+                  While it is false, it says why.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition
+                        transitioned from one status to another. This should be when
+                        the underlying condition changed.  If that is not known, then
+                        using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating
+                        details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation
+                        that the condition was set based upon. For instance, if .metadata.generation
+                        is currently 12, but the .status.conditions[x].observedGeneration
+                        is 9, the condition is out of date with respect to the current
+                        state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating
+                        the reason for the condition's last transition. Producers
+                        of specific condition types may define expected values and
+                        meanings for this field, and whether the values are considered
+                        a guaranteed API. The value should be a CamelCase string.
+                        This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                nullable: true
+                type: array
+              estimatedStartTime:
+                description: When the group is expected to start. Absent when that
+                  is not known.
+                format: date-time
+                nullable: true
+                type: string
+              failed:
+                default: 0
+                description: Members that have failed, deleted ones included.
+                format: int32
+                type: integer
+              occupiedBy:
+                description: The UIDs of the owners of the oldest member that has
+                  any, sorted and joined by commas. It locks nobody out.
+                nullable: true
+                type: string
+              phase:
+                description: Pending, PreScheduling, Scheduling, Scheduled, Running,
+                  Unknown, Finished or Failed.
+                nullable: true
+                type: string
+              queuePosition:
+                description: The group's place among those that wait for room, from
+                  1. Beyond the first ten it is approximate.
+                format: int32
+                nullable: true
+                type: integer
+              running:
+                default: 0
+                description: Members that are running now.
+                format: int32
+                type: integer
+              scheduleStartTime:
+                description: When the latest attempt to start the group took its room.
+                format: date-time
+                nullable: true
+                type: string
+              scheduled:
+                default: 0
+                description: 'Members that count toward the quorum: bound and neither
+                  terminating nor failed, or succeeded.'
+                format: int32
+                type: integer
+              succeeded:
+                default: 0
+                description: Members that have succeeded, deleted ones included.
+                format: int32
+                type: integer
+              successes:
+                description: Successes that still count toward the quorum, by controller.
+                  They outlive their pods and a restart of Muster.
+                items:
+                  description: The members of one controller that have succeeded.
+                  properties:
+                    controller:
+                      description: The controller's UID. Absent for members without
+                        one.
+                      nullable: true
+                      type: string
+                    count:
+                      description: How many have succeeded.
+                      format: int32
+                      type: integer
+                    role:
+                      description: The members' role, if they have one.
+                      nullable: true
+                      type: string
+                  required:
+                  - count
+                  type: object
+                nullable: true
+                type: array
+            type: object
+        required:
+        - spec
+        title: PodGroup
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    - namespaces
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - get
+    - list
+    - watch
+    - patch
+    - delete
+  - apiGroups:
+    - ""
+    resources:
+    - pods/binding
+    - events
+    verbs:
+    - create
+  - apiGroups:
+    - ""
+    resources:
+    - pods/status
+    verbs:
+    - patch
+  - apiGroups:
+    - scheduling.k8s.io
+    resources:
+    - priorityclasses
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - policy
+    resources:
+    - poddisruptionbudgets
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - batch
+    resources:
+    - jobs
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - apps
+    resources:
+    - deployments
+    - replicasets
+    - statefulsets
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - batch.scheduler.tencent.com
+    resources:
+    - podgroups
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+    - delete
+  - apiGroups:
+    - batch.scheduler.tencent.com
+    resources:
+    - podgroups/status
+    verbs:
+    - patch
+  - apiGroups:
+    - muster.dev
+    resources:
+    - queues
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - muster.dev
+    resources:
+    - queues/status
+    verbs:
+    - patch
+  - apiGroups:
+    - scheduling.x-k8s.io
+    - scheduling.sigs.k8s.io
+    - scheduling.volcano.sh
+    resources:
+    - podgroups
+    verbs:
+    - get
+    - list
+    - watch
+    - patch
+  - apiGroups:
+    - scheduling.x-k8s.io
+    - scheduling.sigs.k8s.io
+    - scheduling.volcano.sh
+    resources:
+    - podgroups/status
+    verbs:
+    - patch
+  - apiGroups:
+    - apiextensions.k8s.io
+    resources:
+    - customresourcedefinitions
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resourceNames:
+    - muster-webhooks
+    resources:
+    - mutatingwebhookconfigurations
+    - validatingwebhookconfigurations
+    verbs:
+    - get
+    - update
+  - apiGroups:
+    - fedlearner.k8s.io
+    resources:
+    - flapps
+    verbs:
+    - get
+    - list
+    - watch
+    - delete
+  - apiGroups:
+    - fedlearner.k8s.io
+    resources:
+    - flapps/status
+    - flapps/finalizers
+    verbs:
+    - update
+  - apiGroups:
+    - flux-framework.org
+    resources:
+    - hyperqueues
+    verbs:
+    - get
+    - list
+    - watch
+    - delete
+  - apiGroups:
+    - flux-framework.org
+    resources:
+    - hyperqueues/status
+    - hyperqueues/finalizers
+    verbs:
+    - update
+  - apiGroups:
+    - kubeflow.org
+    resources:
+    - pytorchjobs
+    - tfjobs
+    verbs:
+    - get
+    - list
+    - watch
+    - delete
+  - apiGroups:
+    - kubeflow.org
+    resources:
+    - pytorchjobs/status
+    - pytorchjobs/finalizers
+    - tfjobs/status
+    - tfjobs/finalizers
+    verbs:
+    - update
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - create
+  - apiGroups:
+    - ""
+    resources:
+    - resourcequotas
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - services
+    - configmaps
+    - secrets
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+    - delete
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - ingresses
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+    - delete
+  - apiGroups:
+    - autoscaling
+    resources:
+    - horizontalpodautoscalers
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+    - delete
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: muster
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "muster"}
+subjects:
+  - kind: ServiceAccount
+    name: muster
+    namespace: muster-system
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: muster-kube-scheduler
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kube-scheduler"}
+subjects:
+  - kind: ServiceAccount
+    name: muster
+    namespace: muster-system
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: muster-volume-scheduler
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:volume-scheduler"}
+subjects:
+  - kind: ServiceAccount
+    name: muster
+    namespace: muster-system
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: muster
+  namespace: muster-system
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - create
+  - apiGroups:
+    - coordination.k8s.io
+    resourceNames:
+    - muster
+    resources:
+    - leases
+    verbs:
+    - get
+    - update
+    - patch
+  - apiGroups:
+    - ""
+    resourceNames:
+    - muster-webhooks
+    resources:
+    - secrets
+    verbs:
+    - get
+    - update
+  - apiGroups:
+    - coordination.k8s.io
+    resourceNames:
+    - muster-kube-scheduler
+    resources:
+    - leases
+    verbs:
+    - get
+    - update
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: muster
+  namespace: muster-system
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: muster}
+subjects:
+  - kind: ServiceAccount
+    name: muster
+    namespace: muster-system
+
+---
+# Source: muster/templates/network.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: muster-metrics
+  namespace: muster-system
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: metrics
+spec:
+  selector:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/component: scheduler
+  ports:
+    - {name: metrics, port: 9090, targetPort: metrics}
+---
+# Source: muster/templates/network.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: muster-webhooks
+  namespace: muster-system
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: webhooks
+spec:
+  selector:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/component: scheduler
+  ports:
+    - {name: webhooks, port: 443, targetPort: webhooks}
+
+---
+# Source: muster/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: muster
+  namespace: muster-system
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: muster
+      app.kubernetes.io/component: scheduler
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: scheduler
+        app.kubernetes.io/name: muster
+      annotations:
+        checksum/scheduler-config: "2864fea4bb8c82cc88982f78ed5b18939b9ac8113724b18d5a56b2e1d82b1b40"
+        kubectl.kubernetes.io/default-container: muster
+    spec:
+      schedulerName: default-scheduler
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      nodeSelector:
+        kubernetes.io/os: linux
+      serviceAccountName: muster
+      priorityClassName: muster
+      terminationGracePeriodSeconds: 40
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: muster
+                    app.kubernetes.io/component: scheduler
+      containers:
+        - name: muster
+          image: "muster:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - serve
+            - --listen=127.0.0.1:8888
+            - --metrics-listen=0.0.0.0:9090
+            - --scheduler-name=muster
+            - --webhook-listen=0.0.0.0:9443
+            - --webhook-service=muster-webhooks:443
+          ports:
+            - {name: metrics, containerPort: 9090}
+            - {name: webhooks, containerPort: 9443}
+          startupProbe:
+            httpGet: {path: /healthz, port: 9090}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: 9090}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: 9090}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          resources:
+            requests:
+              cpu: 100m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+        - name: kube-scheduler
+          image: "registry.k8s.io/kube-scheduler:v1.34.3"
+          imagePullPolicy: IfNotPresent
+          command: [kube-scheduler]
+          args:
+            - --config=/etc/kube-scheduler/config.yaml
+            - --secure-port=0
+          # These probe Muster: a kube-scheduler whose Muster is down must give up its Lease to the other replica.
+          startupProbe:
+            httpGet: {path: /healthz, port: 9090}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: 9090}
+            periodSeconds: 3
+            timeoutSeconds: 3
+            failureThreshold: 4
+          resources:
+            requests:
+              cpu: 100m
+              memory: 256Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: scheduler-config, mountPath: /etc/kube-scheduler, readOnly: true}
+      volumes:
+        - name: scheduler-config
+          configMap: {name: muster-kube-scheduler}
+---
+# Source: muster/templates/webhooks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: muster-webhooks
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: muster/templates/webhooks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: muster-webhooks
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"

@@ -1,0 +1,107 @@
+//! Asks the API server whether Muster may do each thing that the chart would grant it.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::installation::Installation;
+use super::{Finding, Findings, Options, WEBHOOKS, create, some_of, text, webhooks};
+use crate::api::names::MUSTER;
+use crate::cluster::api::Api;
+
+const PERMISSIONS: &str = include_str!("../../manifests/chart/permissions.yaml");
+
+#[derive(Deserialize)]
+struct Feature {
+    cluster: Vec<Rule>,
+    namespace: Vec<Rule>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Rule {
+    api_groups: Vec<String>,
+    resources: Vec<String>,
+    #[serde(default)]
+    resource_names: Vec<String>,
+    verbs: Vec<String>,
+}
+
+pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findings {
+    let features: BTreeMap<String, Feature> = serde_saphyr::from_str(PERMISSIONS)?;
+    let account = found.pod["serviceAccountName"].as_str();
+    let account = account.map(|name| format!("system:serviceaccount:{}:{name}", found.namespace));
+    let user = options.muster_user.clone().or(account);
+    let who = user.as_deref().unwrap_or("the current user");
+    let has_webhooks = webhooks::are_on(api, options, found).await?;
+    let is_on = |feature: &str| match feature {
+        "webhooks" => has_webhooks,
+        "workloads" => !found.has_flag("--no-workloads"),
+        _ => true,
+    };
+
+    let (mut findings, mut granted) = (Vec::new(), Vec::new());
+    for (name, feature) in features.iter().filter(|(name, _)| is_on(name)) {
+        let in_cluster = feature.cluster.iter().flat_map(|rule| rule.actions("", options));
+        let actions = in_cluster.chain(feature.namespace.iter().flat_map(|it| it.actions(&found.namespace, options)));
+        let reviews = stream::iter(actions).map(|action| denial(api, user.as_deref(), action)).buffered(16);
+        let denied: Vec<String> = reviews.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
+        let message = format!("for {name}, {who} may not: {}", some_of(&denied));
+        let fix = "apply the roles of this version's chart or bundle";
+        match name.as_str() {
+            _ if denied.is_empty() => granted.push(name.as_str()),
+            "workloads" => findings.push(Finding::warning(message, format!("{fix}, or serve with --no-workloads"))),
+            _ => findings.push(Finding::error(message, fix)),
+        }
+    }
+    if !granted.is_empty() {
+        findings.push(Finding::ok(format!("{who} has every permission for {}", granted.join(", "))));
+    }
+    Ok(findings)
+}
+
+impl Rule {
+    /// As the `resourceAttributes` of an access review.
+    fn actions(&self, namespace: &str, options: &Options) -> Vec<Value> {
+        let name = self.resource_names.first().map(|name| match name.as_str() {
+            MUSTER => &options.lease_name,
+            WEBHOOKS => &options.webhook_name,
+            _ => name,
+        });
+        let mut actions = Vec::new();
+        for group in &self.api_groups {
+            for resource in &self.resources {
+                let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+                actions.extend(self.verbs.iter().map(|verb| {
+                    json!({
+                        "verb": verb, "group": group, "resource": resource, "subresource": subresource,
+                        "namespace": namespace, "name": name,
+                    })
+                }));
+            }
+        }
+        actions
+    }
+}
+
+/// The action in words, if it is not allowed.
+async fn denial(api: &Api, user: Option<&str>, action: Value) -> anyhow::Result<Option<String>> {
+    let mut spec = json!({ "resourceAttributes": action });
+    if let Some(user) = user {
+        let mut groups = vec!["system:authenticated".to_owned()];
+        if let Some((namespace, _)) = user.strip_prefix("system:serviceaccount:").and_then(|it| it.split_once(':')) {
+            groups.extend(["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")]);
+        }
+        (spec["user"], spec["groups"]) = (user.into(), groups.into());
+    }
+    let plural = if user.is_some() { "subjectaccessreviews" } else { "selfsubjectaccessreviews" };
+    let review = create(api, &format!("/apis/authorization.k8s.io/v1/{plural}"), &json!({ "spec": spec })).await?;
+    let part = |joint: &str, key: &str| match text(&action[key]) {
+        "" => String::new(),
+        part => format!("{joint}{part}"),
+    };
+    let words = [part("", "verb"), part(" ", "resource"), part(".", "group"), part("/", "subresource")];
+    Ok((review["status"]["allowed"] != true).then(|| words.concat()))
+}

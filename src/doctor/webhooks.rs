@@ -1,0 +1,64 @@
+//! Whether the API server reaches the webhooks, by dry runs that they must refuse or change.
+
+use serde_json::{Value, json};
+
+use super::installation::Installation;
+use super::{CALL, Finding, Findings, Options, create, items, probe, read, text};
+use crate::api::names::MUSTER;
+use crate::cluster::api::Api;
+use crate::podgroups::DIALECTS;
+
+async fn configuration(api: &Api, options: &Options, side: &str) -> anyhow::Result<Value> {
+    read(api, &format!("/apis/admissionregistration.k8s.io/v1/{side}webhookconfigurations/{}", options.webhook_name))
+        .await
+}
+
+pub async fn are_on(api: &Api, options: &Options, found: &Installation) -> anyhow::Result<bool> {
+    Ok(found.has_flag("--webhook-listen") || !configuration(api, options, "mutating").await?.is_null())
+}
+
+pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findings {
+    if !are_on(api, options, found).await? {
+        return Ok(vec![Finding::ok(format!("off, so members must set schedulerName: {}", found.scheduler_name))]);
+    }
+    let mutating = configuration(api, options, "mutating").await?;
+    if mutating["webhooks"].is_null() || configuration(api, options, "validating").await?["webhooks"].is_null() {
+        let fix = format!("start Muster with --webhook-listen, or {}", found.logs(MUSTER));
+        return Ok(vec![Finding::error(format!("{} has no webhooks registered", options.webhook_name), fix)]);
+    }
+    let unreached = |symptom: String| {
+        let client = &mutating["webhooks"][0]["clientConfig"];
+        let service = || format!("the Service {}", text(&client["service"]["name"]));
+        let fix = format!(
+            "let the API server reach {} through any firewall or NetworkPolicy; if Muster is gone, run `muster cleanup`",
+            client["url"].as_str().and_then(|url| url.rsplit_once('/')).map_or_else(service, |(url, _)| url.to_owned())
+        );
+        Ok(vec![Finding::error(symptom, fix)])
+    };
+
+    if items(&mutating["webhooks"]).any(|hook| text(&hook["name"]).starts_with("pod-scheduler.")) {
+        let pods = format!("/api/v1/namespaces/{}/pods?dryRun=All", found.namespace);
+        match create(api, &pods, &probe::pod("default-scheduler")).await {
+            Ok(pod) if pod["spec"]["schedulerName"] != "default-scheduler" => {}
+            Ok(_) => return unreached("a member was left with the default scheduler".to_owned()),
+            Err(error) if error.to_string().contains("failed calling webhook") => {
+                return unreached(format!("members that name no scheduler cannot be created: {error}"));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    let own = &DIALECTS[0];
+    let invalid = json!({
+        "apiVersion": own.api_version(),
+        "kind": "PodGroup",
+        "metadata": { "generateName": "muster-doctor-" },
+        "spec": { "minMember": 1, "maxScheduleTime": "soon" },
+    });
+    match api.post(CALL, &format!("{}?dryRun=All", own.collection(&found.namespace)), &invalid).await {
+        Ok(_) => unreached("an invalid PodGroup was let through".to_owned()),
+        Err(error) if error.to_string().contains("maxScheduleTime") => {
+            Ok(vec![Finding::ok("registered and answering")])
+        }
+        Err(error) => Err(error.into()),
+    }
+}
