@@ -1,0 +1,78 @@
+//! The API server is slow, throttles, restarts or goes silent.
+
+use std::time::Duration;
+
+use super::*;
+
+#[tokio::test]
+async fn a_slow_throttling_or_restarted_api_server_only_delays_gangs() {
+    let setup = World::setup().without_controllers().without_kubelet().with_proxy();
+    let mut world = setup.serve_args(&["--bind-concurrency=2"]).start().await;
+    add_pool(&world, "main", 14).await;
+    let proxy = world.proxy();
+
+    let slow = proxy.delay(requests("*", "*"), Duration::from_secs(1));
+    world.apply(gang_in("main", "slow", 2)).await;
+    until_bound(&world, "slow", 2).await;
+    drop(slow);
+
+    let stuck = proxy.hold(bindings("wide-"));
+    world.apply(gang_in("main", "wide", 6)).await;
+    world.eventually("Bindings are in flight", async || stuck.hits() == 2).await;
+    world.consistently(Duration::from_secs(1), "no more than the limit", async || stuck.hits() == 2).await;
+    drop(stuck);
+    until_bound(&world, "wide", 6).await;
+
+    // Long enough for the Lease to be lost. An API server that is starting answers 403 until it has read its roles.
+    let throttled = proxy.fail(requests("*", "*"), 429);
+    let began = std::time::Instant::now();
+    proxy.end_watches();
+    world.apply(gang_in("main", "throttled", 2)).await;
+    world.eventually("Muster stands down", async || world.operations("/readyz").await.0 == 503).await;
+    let rate = throttled.hits() as f64 / began.elapsed().as_secs_f64();
+    assert!(rate < 100.0, "{rate} requests a second");
+    assert!(world.metrics().await.sum("muster_api_errors_total", &[("code", "429")]) > 0.0);
+    let starting = proxy.fail(requests("*", "leases").times(2), 403);
+    drop(throttled);
+    until_bound(&world, "throttled", 2).await;
+    assert_eq!(starting.hits(), 2);
+
+    let fault = half_bind(&world, world.proxy(), &gang_in("main", "restarted", 4)).await;
+    world.cluster.kill_api_server();
+    drop(fault);
+    world.restart_api_server().await;
+    until_bound(&world, "restarted", 4).await;
+    world.muster_mut().process.check().unwrap();
+}
+
+#[tokio::test]
+async fn a_silent_watch_stops_commits_and_a_relist_finds_what_was_deleted() {
+    let world = World::setup().without_controllers().without_kubelet().with_proxy().start().await;
+    add_pool(&world, "full", 1).await;
+    world.apply(intruder("occupant", "full-node-0")).await;
+    world.apply(gang_in("full", "heir", 1)).await;
+    world.apply(gang_in("new", "patient", 1)).await;
+    until_reason(&world, "heir", "InsufficientResources").await;
+    world.wait_for_phase("PodGroup", "patient", "Pending").await;
+
+    let proxy = world.proxy();
+    let unanswered = proxy.hold(requests("watch", "pods"));
+    let swallowed = proxy.swallow_events("pods");
+    world.force_delete("Pod", "occupant").await;
+    let watch_errors = async || world.metrics().await.sum("muster_api_errors_total", &[("operation", "watch")]);
+    world.eventually("Muster gives the watch up", async || watch_errors().await > 0.0).await;
+    assert!(world.metrics().await.sum("muster_cache_age_seconds", &[("resource", "pods")]) >= 20.0);
+
+    add_pool(&world, "new", 1).await;
+    let idle = async || proxy.count(bindings("")) == 0;
+    world.consistently(Duration::from_secs(2), "nothing is bound from a stale cache", idle).await;
+
+    // The deletion can no longer be replayed, as after a compaction, so only a new list can show it.
+    let lists = proxy.count(requests("list", "pods"));
+    let _compacted = proxy.fail_reply(requests("watch", "pods").times(1), 410);
+    drop((swallowed, unanswered));
+    until_bound(&world, "heir", 1).await;
+    until_bound(&world, "patient", 1).await;
+    assert!(proxy.count(requests("list", "pods")) > lists);
+    assert!(world.metrics().await.sum("muster_cache_age_seconds", &[("resource", "pods")]) < 20.0);
+}

@@ -1,0 +1,56 @@
+//! Muster is killed or stopped in the middle of a commit.
+
+use muster::api::names::ATTEMPT;
+
+use super::*;
+
+#[tokio::test]
+async fn a_restart_finishes_half_bound_gangs_first_and_keeps_deadlines_and_order() {
+    let mut world = World::setup().without_controllers().with_proxy().start().await;
+    add_pool(&world, "main", 4).await;
+    add_pool(&world, "overdue", 2).await;
+    let patient = json!({"maxScheduleTime": "10m"});
+
+    // The rival's PodGroup is the oldest, so only being half bound puts the other gang ahead of it.
+    let rival = gang_in("main", "rival", 2);
+    world.apply(rival.pod_group()).await;
+    let second_last = world.proxy().fail(bindings("half-2"), 429);
+    let last = world.proxy().fail(bindings("half-3"), 429);
+    world.apply(gang_in("main", "half", 4).spec(patient.clone())).await;
+    until_bound(&world, "half", 2).await;
+    let overdue = half_bind(&world, world.proxy(), &gang_in("overdue", "overdue", 2).spec(patient)).await;
+    world.apply(gang_in("main", "orphan", 2).annotation_only()).await;
+    world.wait_for_phase("PodGroup", "orphan", "Pending").await;
+    // Their names are in the other order.
+    let line = ["line-c", "line-b", "line-a"];
+    for name in line {
+        let created = world.apply(gang_in("line", name, 1)).await.remove(0)["metadata"]["creationTimestamp"].take();
+        let created: chrono::DateTime<chrono::Utc> = serde_json::from_value(created).unwrap();
+        world.eventually("a second has passed", async || chrono::Utc::now().timestamp() > created.timestamp()).await;
+    }
+
+    world.kill_muster();
+    for orphan in ["orphan-0", "orphan-1"] {
+        world.force_delete("Pod", orphan).await;
+    }
+    world.apply(rival.pods()).await;
+    // The other half-bound gang loses its room, and its attempt is made to have begun eleven minutes ago.
+    let bound = world.get("Pod", "overdue-0").await;
+    let free = if node_of(&bound) == Some("overdue-node-0") { "overdue-node-1" } else { "overdue-node-0" };
+    world.apply(intruder("intruder", free)).await;
+    let (group, began) = bound["metadata"]["annotations"][ATTEMPT].as_str().unwrap().split_once('/').unwrap();
+    let stamp = format!("{group}/{}", began.parse::<i64>().unwrap() - 11 * 60_000);
+    world.patch("Pod", "overdue-0", json!({"metadata": {"annotations": {ATTEMPT: stamp}}})).await;
+    drop((second_last, last, overdue));
+    world.restart_muster().await;
+
+    world.wait_for_phase("PodGroup", "half", "Running").await;
+    assert_eq!((world.bound("half").await, world.bound("rival").await), (4, 0));
+    assert_eq!(world.proxy().count(requests("delete", "pods").when(|seen| seen.name.starts_with("half-"))), 0);
+    world.wait_until_gone("Pod", "overdue-0").await;
+    world.wait_until_gone("PodGroup", "orphan").await;
+    for name in line {
+        world.add_node(&format!("for-{name}"), pool_node("line")).await;
+        until_bound(&world, name, 1).await;
+    }
+}

@@ -1,0 +1,192 @@
+//! The chart and the bundle on a real API server, from install to uninstall.
+
+use muster::api::names::{GATE, OWN_CRD};
+
+use super::pod::{Replica, launch_muster, service_account};
+use super::*;
+
+fn foreign_crd(group: &str, version: &str, kind: &str) -> Value {
+    let plural = kind.to_lowercase() + "s";
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+        },
+    })
+}
+
+/// Muster's own pods pass the strictest pod security and are the default scheduler's, while no Muster runs.
+async fn its_pods_are_created(world: &World) {
+    let pods = async || world.select("Pod", "app.kubernetes.io/name=muster").await;
+    world.eventually("both replicas exist", async || pods().await.len() == 2).await;
+    for pod in pods().await {
+        assert_eq!(pod["spec"]["schedulerName"], "default-scheduler");
+        let containers = pod["spec"]["containers"].as_array().unwrap();
+        assert!(containers.iter().all(|it| it["securityContext"]["readOnlyRootFilesystem"] == true));
+    }
+}
+
+#[tokio::test]
+async fn the_chart_runs_the_main_flows_on_its_own_rights_and_leaves_nothing_behind() {
+    let world = World::setup().without_muster().without_scheduler().without_crds().start().await;
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    world
+        .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}}))
+        .await;
+    world.apply(foreign_crd("monitoring.coreos.com", "v1", "ServiceMonitor")).await;
+    world.apply(foreign_crd("scheduling.x-k8s.io", "v1alpha1", "PodGroup")).await;
+    let options = "serviceMonitor.enabled=true,networkPolicy.enabled=true,extraArgs={--ungated-gangs=0}";
+    helm(&world, &["install", "muster", CHART, "--set", options]).await;
+    for crd in muster::api::crds() {
+        let established = |crd: &Value| condition(crd, "Established")["status"] == "True";
+        world.wait_for("CustomResourceDefinition", &crd.metadata.name.unwrap(), "is established", established).await;
+    }
+    its_pods_are_created(&world).await;
+    diagnose(&world, &["--no-probe"]).await.has("webhooks", "error", "no webhooks registered");
+
+    world.add_nodes("node", 2, node().gpus(16)).await;
+    let mut replica = Replica::start(&world).await;
+    world
+        .eventually("the webhooks are in force", async || {
+            diagnose(&world, &["--no-probe"]).await.0.iter().all(|it| it["status"] == "ok")
+        })
+        .await;
+    diagnose(&world, &[]).await.is_clean();
+    tokio::join!(gangs_start(&world), a_broken_gang_is_released(&world), a_workload_of_each_kind_runs(&world));
+
+    // An upgrade keeps what Muster has written into the chart's objects.
+    let hooks = world.get("MutatingWebhookConfiguration", "muster-webhooks").await["webhooks"].take();
+    helm(&world, &["upgrade", "muster", CHART, "--set", options, "--set", "replicas=3"]).await;
+    assert_eq!(world.get("MutatingWebhookConfiguration", "muster-webhooks").await["webhooks"], hooks);
+
+    let huge = gang("huge", 2).gpus_each(64);
+    world.apply(huge.pod_group()).await;
+    world.wait_for_phase(POD_GROUP, "huge", "Pending").await;
+    let gated = world.create(huge.pods()).await;
+    assert_eq!(gated[1]["spec"]["schedulingGates"][0]["name"], GATE);
+    assert!(json!(world.list("Pod").await).to_string().contains(muster::api::names::RESULT_FINALIZER));
+    replica.was_never_forbidden();
+    assert!(replica.muster.stop().await.unwrap().success());
+    drop(replica);
+
+    tokio::join!(helm(&world, &["uninstall", "muster"]), run_the_cleanup_job(&world));
+    for pod in world.list("Pod").await.iter().filter(|pod| pod["metadata"]["namespace"] == "default") {
+        assert!(
+            pod["spec"]["schedulingGates"].is_null() && !pod["metadata"]["finalizers"].to_string().contains("muster"),
+            "{pod}"
+        );
+    }
+    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "ClusterRole", "ClusterRoleBinding"]
+    {
+        assert_eq!(world.select(kind, "app.kubernetes.io/name=muster").await, Vec::<Value>::new());
+    }
+    assert!(world.exists(POD_GROUP, "huge").await);
+}
+
+const POD_GROUP: &str = "PodGroup.batch.scheduler.tencent.com";
+
+async fn gangs_start(world: &World) {
+    let unnamed = |pod: PodBuilder| pod.spec(json!({"schedulerName": null}));
+    world.apply(gang("written", 2).gpus_each(1).each(unnamed)).await;
+    world.apply(gang("declared", 2).gpus_each(1).annotation_only().job()).await;
+    let theirs = json!({
+        "apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "theirs"},
+        "spec": {"minMember": 1},
+    });
+    world.apply(json!([theirs, pod("theirs-0").label("scheduling.x-k8s.io/pod-group", "theirs").json()])).await;
+    world.apply(pod("ordinary")).await;
+    world.wait_for_phase(POD_GROUP, "written", "Running").await;
+    world.wait_for_phase(POD_GROUP, "declared", "Running").await;
+    world.wait_for_phase("PodGroup.scheduling.x-k8s.io", "theirs", "Running").await;
+    world.wait_for_phase("Pod", "ordinary", "Running").await;
+    world.eventually("an event is written", async || !world.events("PodGroup", "written").await.is_empty()).await;
+}
+
+/// One workload of the kind, with two pods.
+fn workload(kind: &str, name: &str) -> Value {
+    let replicas = |container: &str| json!({"replicas": 2, "template": {"spec": {"containers": [{"name": container, "image": "none"}]}}});
+    let (api_version, spec) = match kind {
+        "FLApp" => {
+            let spec = json!({"role": "Leader", "peerSpecs": {}, "flReplicaSpecs": {"Worker": replicas("tensorflow")}});
+            ("fedlearner.k8s.io/v1alpha1", spec)
+        }
+        "Hyperqueue" => ("flux-framework.org/v1alpha1", json!({"size": 2, "server": {"command": "true"}})),
+        "PyTorchJob" => ("kubeflow.org/v1", json!({"pytorchReplicaSpecs": {"Worker": replicas("pytorch")}})),
+        "TFJob" => ("kubeflow.org/v1", json!({"tfReplicaSpecs": {"Worker": replicas("tensorflow")}})),
+        other => panic!("this test has no {other}"),
+    };
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// Of each kind, one runs to its end and one is still running at the uninstall.
+async fn a_workload_of_each_kind_runs(world: &World) {
+    for kind in muster::workloads::KINDS.map(|kind| kind.resource.kind) {
+        let group = |name| format!("{}-{name}", kind.to_lowercase());
+        let [brief, lasting] = ["brief", "lasting"].map(|name| format!("{name}-{}", kind.to_lowercase()));
+        world.apply(json!([workload(kind, &brief), workload(kind, &lasting)])).await;
+        world.wait_for_phase(POD_GROUP, &group(&lasting), "Running").await;
+        world.wait_for_phase(POD_GROUP, &group(&brief), "Running").await;
+        for pod in world.members(&group(&brief)).await {
+            let ends = json!({"metadata": {"annotations": {muster::sandbox::kubelet::script::RUN_FOR: "0s"}}});
+            // The first to end may have the others deleted.
+            world.cluster.objects().patch("Pod", name_of(&pod), ends).await.ok();
+        }
+        let ended = |it: &Value| {
+            it["status"]["appState"] == "FLStateComplete" || condition(it, "Succeeded")["status"] == "True"
+        };
+        world.wait_for(kind, &brief, "has succeeded", ended).await;
+    }
+}
+
+/// It looks like a commit that was cut short long ago, and whose other member never came.
+async fn a_broken_gang_is_released(world: &World) {
+    let gang = gang("broken", 2);
+    let group = world.apply(gang.pod_group()).await.remove(0);
+    let stamp = format!("{}/1000", group["metadata"]["uid"].as_str().unwrap());
+    world.create(gang.member(0).on_node("node-0").annotation(muster::api::names::ATTEMPT, &stamp)).await;
+    world.wait_until_gone("Pod", "broken-0").await;
+}
+
+async fn run_the_cleanup_job(world: &World) {
+    let pods = async || world.select("Pod", "job-name=muster-cleanup").await;
+    world.eventually("the hook's pod exists", async || !pods().await.is_empty()).await;
+    let pod = pods().await.remove(0);
+    let kubeconfig = service_account(world, pod["spec"]["serviceAccountName"].as_str().unwrap()).await;
+    let launch = launch_muster(world, strings(&pod["spec"]["containers"][0]["args"]));
+    let mut process = launch.env("KUBECONFIG", kubeconfig).start().unwrap();
+    assert!(process.exit().await.unwrap().success(), "{}", process.log());
+    world
+        .patch_status("Pod", &format!("{NAMESPACE}/{}", name_of(&pod)), json!({"status": {"phase": "Succeeded"}}))
+        .await;
+}
+
+#[tokio::test]
+async fn neither_the_bundle_nor_the_chart_touches_another_operators_crd() {
+    let world = World::setup().without_muster().without_scheduler().without_crds().without_kubelet().start().await;
+    let name = "hyperqueues.flux-framework.org";
+    let theirs = world.apply(foreign_crd("flux-framework.org", "v1alpha1", "Hyperqueue")).await.remove(0);
+    let is_untouched = async || {
+        let now = world.get("CustomResourceDefinition", name).await;
+        now["spec"] == theirs["spec"] && now["metadata"]["labels"][OWN_CRD].is_null()
+    };
+
+    let bundle = format!("{MANIFESTS}/muster.yaml");
+    world.kubectl(&["apply", "-f", &bundle]).await;
+    its_pods_are_created(&world).await;
+    world.add_nodes("node", 1, node()).await;
+    let replica = Replica::start(&world).await;
+    world.apply(gang("train", 2)).await;
+    world.eventually("the gang is bound", async || world.bound("train").await == 2).await;
+    replica.was_never_forbidden();
+    drop(replica);
+    world.kubectl(&["delete", "--wait=false", "-f", &bundle]).await;
+    assert!(is_untouched().await && !world.exists("MutatingWebhookConfiguration", "muster-webhooks").await);
+
+    let args = ["template", "muster", CHART, "--dry-run=server"];
+    let rendered = helm(&world, &args).await;
+    assert!(!rendered.contains(name) && rendered.contains("flapps.fedlearner.k8s.io"));
+}

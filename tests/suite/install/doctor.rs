@@ -1,0 +1,50 @@
+//! `muster doctor` on installs that are wrong in one way after another.
+
+use super::*;
+
+#[tokio::test]
+async fn the_doctor_names_each_fault_and_its_mend() {
+    let setup = World::setup().without_controllers().without_kubelet().without_scheduler();
+    let mut world = setup.scheduler_config(|config| config["extenders"][0]["ignorable"] = true.into()).start().await;
+    world.add_nodes("node", 1, node().gpus(1)).await;
+    let mut config = world.muster().scheduler_config().await.unwrap();
+    config["extenders"][0]["ignorable"] = true.into();
+    let file = world.cluster.dir().join("config.json");
+    std::fs::write(&file, config.to_string()).unwrap();
+    let file = format!("--scheduler-config={}", file.display());
+
+    let found = diagnose(&world, &[&file, "--muster-user=nobody", "--timeout=1s"]).await;
+    found.has("scheduler", "error", "no scheduler named muster");
+    found.has("scheduler-config", "error", "set ignorable: false");
+    found.has("rbac", "error", "nobody may not: list nodes");
+    found.has("leader", "ok", "leads");
+    found.has("webhooks", "ok", "off");
+    assert_eq!(world.list("Pod").await, Vec::<Value>::new());
+
+    // With `ignorable`, a gang that cannot fit starts in part as soon as Muster is away.
+    world.start_scheduler().await;
+    world.stop_muster().await;
+    world.apply(gang("train", 2).gpus_each(1)).await;
+    world.eventually("one member starts alone", async || world.bound("train").await == 1).await;
+    let found = diagnose(&world, &["--timeout=60s"]).await;
+    found.has("scheduler", "error", "without Muster's consent");
+    found.has("members", "warning", "default/train-");
+    found.has("leader", "error", "nobody holds the Lease default/muster");
+    found.has("scheduler-config", "warning", "--scheduler-config");
+
+    world.start_scheduler().await;
+    world.apply(pod("tried")).await;
+    world.wait_for("Pod", "tried", "was tried", |pod| condition(pod, "PodScheduled")["status"] == "False").await;
+    diagnose(&world, &["--timeout=3s"]).await.has("scheduler", "error", "gets no answer from Muster");
+
+    let name = "podgroups.batch.scheduler.tencent.com";
+    let mut versions = world.get("CustomResourceDefinition", name).await["spec"]["versions"].take();
+    let status = &mut versions[0]["schema"]["openAPIV3Schema"]["properties"]["status"]["properties"];
+    status.as_object_mut().unwrap().remove("committedAttempt");
+    world.patch("CustomResourceDefinition", name, json!({"spec": {"versions": versions}})).await;
+    diagnose(&world, &["--no-probe"]).await.has("crds", "error", "no status.committedAttempt");
+    world.delete("CustomResourceDefinition", name).await;
+    world.wait_until_gone("CustomResourceDefinition", name).await;
+    let text = String::from_utf8(world.run_muster(&["doctor", "--no-probe"]).await.stdout).unwrap();
+    assert!(text.contains("is not installed") && text.contains("To mend: run `muster crds PodGroup |"), "{text}");
+}
