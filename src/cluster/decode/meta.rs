@@ -12,6 +12,7 @@ use crate::scheduling::model::{Labels, Owner, Text, Time};
 
 /// A string that is borrowed from the input unless it has escapes.
 #[derive(Default, Deserialize)]
+#[serde(transparent)]
 pub struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 impl std::ops::Deref for Str<'_> {
