@@ -72,8 +72,14 @@ const UNREAD: [Key; 6] = [
     Key::Annotation("pod-group-name"),
     Key::Annotation("yunikorn.apache.org/task-group-name"),
     Key::Annotation("yunikorn.apache.org/task-groups"),
-    Key::Annotation("scheduling.volcano.sh/group-min-member"),
+    Key::Annotation(VOLCANO_QUORUM),
 ];
+
+/// Volcano reads this on a workload, and makes a group of its pods.
+const VOLCANO_QUORUM: &str = "scheduling.volcano.sh/group-min-member";
+
+/// A JSON list of Koordinator's gangs that start only together.
+const KOORDINATOR_GROUPS: &str = "gang.scheduling.koordinator.sh/groups";
 
 /// `native` is the field of the pod's spec that names one of Kubernetes' own groups, if it has one.
 pub fn of_pod(meta: &Meta, native: Option<&str>) -> Option<Box<Declaration>> {
@@ -83,7 +89,18 @@ pub fn of_pod(meta: &Meta, native: Option<&str>) -> Option<Box<Declaration>> {
 }
 
 pub fn of_workload(meta: &Meta) -> Option<Box<Declaration>> {
-    finish(read_own(meta).transpose(), "on the pod's workload, ")
+    finish(read_own(meta).transpose().or_else(|| read_volcano_workload(meta)), "on the pod's workload, ")
+}
+
+fn read_volcano_workload(meta: &Meta) -> Option<Result<Declaration, String>> {
+    let quorum = count(VOLCANO_QUORUM, meta.annotations.get(VOLCANO_QUORUM)?);
+    // Workloads of different kinds may share a name.
+    let name = object_name(&format!("{}-{}", meta.name, meta.uid.get(..8).unwrap_or_default()));
+    let group = Some((names::POD_GROUP_API, name));
+    Some(
+        quorum
+            .and_then(|quorum| Ok(Declaration { group, min_member: Some(quorum), extras: extras(meta)?, fault: None })),
+    )
 }
 
 fn finish(declared: Option<Result<Declaration, String>>, place: &str) -> Option<Box<Declaration>> {
@@ -114,6 +131,9 @@ fn read_own(meta: &Meta) -> Result<Option<Declaration>, String> {
 
 fn read_foreign(meta: &Meta, form: &Form) -> Result<Option<Declaration>, String> {
     let Some(name) = form.name.read(meta) else { return Ok(None) };
+    if meta.annotations.get(KOORDINATOR_GROUPS).is_some_and(|gangs| gangs.contains(',')) {
+        return Err(format!("{KOORDINATOR_GROUPS} ties gangs together, which Muster does not do; make them one gang"));
+    }
     let (group, min_member) = match (form.quorum.and_then(|key| Some((key, key.read(meta)?))), form.api) {
         // Its own scheduler takes a quorum below one for no gang at all.
         (Some((_, text)), None) if text.parse::<i64>().is_ok_and(|quorum| quorum < 1) => return Ok(None),

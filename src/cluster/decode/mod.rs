@@ -6,6 +6,8 @@ mod meta;
 mod objects;
 mod pod;
 mod requests;
+#[cfg(test)]
+mod tests;
 
 pub use declaration::{Key, OWN_KEYS, extras, foreign_keys, is_object_name};
 pub use meta::{Meta, Str, timestamp};
