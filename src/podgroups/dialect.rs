@@ -14,7 +14,7 @@ pub struct Dialect {
     pub group: &'static str,
     version: &'static str,
     /// The name under which `--adopt` takes all its groups.
-    adoption: Option<Adoption>,
+    pub(super) adoption: Option<Adoption>,
     terms: fn(&Value) -> Result<Terms, String>,
     stored: fn(&Value) -> Stored,
     /// The status fields that Muster writes, given the present status. `null` removes one.
@@ -48,8 +48,8 @@ pub static DIALECTS: [Dialect; 4] = [
         version: "v1alpha1",
         adoption: None,
         terms: spec::coscheduling_terms,
-        stored: status::coscheduling_stored,
-        status: status::coscheduling,
+        stored: status::early_coscheduling_stored,
+        status: status::early_coscheduling,
     },
     Dialect {
         group: "scheduling.volcano.sh",
@@ -95,12 +95,6 @@ impl Dialect {
 
     pub fn path(&self, key: &GangKey) -> String {
         format!("{}/{}", self.collection(&key.namespace), key.name)
-    }
-
-    /// Whether a group's status is Muster's to write. Another project's scheduler may be serving it.
-    pub(super) fn is_served(&self, view: &GangView, cached: &Cached, adopted: &[Adoption]) -> bool {
-        let claimed = cached.managed || self.adoption.is_some_and(|name| adopted.contains(&name));
-        self.is_own() || view.theirs == 0 && (view.ours > 0 || claimed)
     }
 
     pub fn decode(&self, json: &str) -> serde_json::Result<(GroupInfo, Cached)> {

@@ -1,6 +1,7 @@
 //! PodGroups as objects: reading them, Muster's own and other projects', and writing their status and events.
 
 mod cache;
+mod custody;
 mod dialect;
 pub mod implicit;
 mod reconciler;
@@ -8,6 +9,8 @@ mod recorder;
 mod spec;
 mod status;
 mod telling;
+#[cfg(test)]
+mod tests;
 
 pub use cache::Cache;
 pub use dialect::{Adoption, DIALECTS, Dialect};

@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tracing::{info, warn};
 
+use super::custody::Custody;
 use super::status::{self, Change};
 use super::telling::Telling;
 use super::{Adoption, Cache, Dialect, Recorder};
@@ -33,7 +34,7 @@ pub struct Reconciler {
     driver: Arc<Driver>,
     cache: Arc<Cache>,
     recorder: Recorder,
-    adopted: Vec<Adoption>,
+    custody: Custody,
     due: Timers<GangKey>,
     /// Groups whose status is behind only in detail. One is written per tick, so a busy queue cannot flood the server.
     details: (VecDeque<GangKey>, Set<GangKey>),
@@ -48,7 +49,19 @@ pub struct Reconciler {
 impl Reconciler {
     pub fn new(api: Api, driver: Arc<Driver>, cache: Arc<Cache>, recorder: Recorder, adopted: Vec<Adoption>) -> Self {
         let (due, details, telling, retell, writes, writing) = Default::default();
-        Self { api, driver, cache, recorder, adopted, due, details, telling, retell, writes, writing }
+        Self {
+            api,
+            driver,
+            cache,
+            recorder,
+            custody: Custody::new(adopted),
+            due,
+            details,
+            telling,
+            retell,
+            writes,
+            writing,
+        }
     }
 
     pub async fn run(&mut self) {
@@ -99,6 +112,7 @@ impl Reconciler {
     fn written(&mut self, (key, succeeded): (GangKey, bool)) -> bool {
         self.writing.remove(&key);
         if !succeeded {
+            self.custody.expect(&key, None);
             self.due.ensure(key, self.driver.now() + RETRY);
         }
         false
@@ -110,13 +124,14 @@ impl Reconciler {
         }
         let Some(view) = self.driver.with(|core, _| core.view(&key)) else {
             self.telling.forget(&key);
+            self.custody.forget(&key);
             return self.retell.set(key, None);
         };
         self.tell_pods(&key, &view, now);
         let dialect = Dialect::of(&key);
         let same_object = |uid: &Uid| view.group.as_ref().is_some_and(|(known, _)| known == uid);
         let Some(cached) = self.cache.get(&key).filter(|cached| same_object(&cached.uid)) else { return };
-        if !dialect.is_served(&view, &cached, &self.adopted) {
+        if !self.custody.claim(&key, &view, &cached) {
             return;
         }
         let status = (dialect.status)(&view, &cached.status, now);
@@ -141,6 +156,7 @@ impl Reconciler {
     fn write(&mut self, key: GangKey, uid: Uid, status: Value, transition: Option<GangView>) {
         let (api, cache, recorder) = (self.api.clone(), self.cache.clone(), self.recorder.clone());
         self.writing.insert(key.clone());
+        self.custody.expect(&key, status.get("phase"));
         self.writes.spawn(async move {
             let dialect = Dialect::of(&key);
             let patch = json!({ "metadata": { "uid": &*uid.0 }, "status": status });

@@ -31,9 +31,7 @@ pub fn own(view: &GangView, old: &Value, now: Time) -> Value {
         role: role.as_ref().map(Text::to_string),
         count: *count as i32,
     });
-    let mut status = counts(view, old);
-    status["phase"] = view.phase.name().into();
-    status["scheduled"] = (view.bound + succeeded(view)).into();
+    let mut status = early_coscheduling(view, old, now);
     status["queuePosition"] = view.position.into();
     status["successes"] = json!(Some(successes.collect::<Vec<_>>()).filter(|all| !all.is_empty()));
     status["committedAttempt"] = (*committed > 0).then_some(*committed).into();
@@ -66,6 +64,18 @@ pub fn own_stored(status: &Value) -> Stored {
     }
 }
 
+/// Before it moved to `x-k8s.io`, scheduler-plugins had the same phases and counts as Muster.
+pub fn early_coscheduling(view: &GangView, old: &Value, _: Time) -> Value {
+    let mut status = counts(view, old);
+    status["phase"] = view.phase.name().into();
+    status["scheduled"] = (view.bound + succeeded(view)).into();
+    status
+}
+
+pub fn early_coscheduling_stored(status: &Value) -> Stored {
+    foreign_stored(status, &["Scheduled", "Running", "Unknown", "Finished", "Failed"])
+}
+
 /// In scheduler-plugins' words, Scheduling is a quorum that is bound and not yet running.
 pub fn coscheduling(view: &GangView, old: &Value, _: Time) -> Value {
     let mut status = counts(view, old);
@@ -79,7 +89,7 @@ pub fn coscheduling(view: &GangView, old: &Value, _: Time) -> Value {
 }
 
 pub fn coscheduling_stored(status: &Value) -> Stored {
-    foreign_stored(status, &["Scheduling", "Scheduled", "Running", "Unknown", "Finished", "Failed"])
+    foreign_stored(status, &["Scheduling", "Running", "Unknown", "Finished", "Failed"])
 }
 
 /// Operators create a Volcano group's pods only once it is Inqueue, and Muster needs the pods to decide anything.
