@@ -1,0 +1,84 @@
+//! Muster writes only to the groups that are its own to schedule.
+
+use muster::api::names::MANAGED;
+
+use super::*;
+use crate::gangs::steps::*;
+
+#[tokio::test]
+async fn only_groups_that_are_ours_to_schedule_are_written_to() {
+    let with_crds = |options: &mut muster::sandbox::Options| {
+        options.crds.extend([COSCHEDULING, VOLCANO].map(|api| serde_json::from_value(crd(api)).unwrap()));
+    };
+    let mut world = World::setup().without_controllers().with_proxy().cluster(with_crds).start().await;
+    world.add_node("node", node().gpus(16)).await;
+    podless_groups_and_those_of_other_schedulers_are_left_alone(&world).await;
+    a_group_stays_ours_after_its_last_pod(&world).await;
+    another_writer_of_the_status_is_not_fought(&world).await;
+    adoption_advances_podless_groups_but_not_ended_ones(&mut world).await;
+}
+
+const PODLESS: Group = Group(VOLCANO, "podless");
+const THEIRS: Group = Group(VOLCANO, "theirs");
+
+fn writes_to(world: &World, group: Group) -> usize {
+    world.proxy().count(requests("write", "*").named(group.1))
+}
+
+async fn podless_groups_and_those_of_other_schedulers_are_left_alone(world: &World) {
+    let (mixed, labelled) = (Group(COSCHEDULING, "mixed"), Group(VOLCANO, "labelled"));
+    world.apply(members("theirs", 2, |pod| pod.annotation(VOLCANO_ANNOTATION, "theirs").scheduler("volcano"))).await;
+    world.apply(members("other", 1, |pod| pod.label(COSCHEDULING_LABEL, "mixed").scheduler("coscheduling"))).await;
+    world.apply(members("mixed", 1, |pod| pod.label(COSCHEDULING_LABEL, "mixed"))).await;
+    is_parked(world, "mixed-0").await;
+    world.apply([PODLESS, THEIRS, mixed].map(|group| group.manifest(json!({"minMember": 2}))).to_vec()).await;
+    is_told(world, "mixed-0", "1 more under another scheduler").await;
+
+    let mut manifest = labelled.manifest(json!({"minMember": 2}));
+    manifest["metadata"]["labels"] = json!({MANAGED: "true"});
+    world.apply(manifest).await;
+    labelled.reaches(world, "Inqueue").await;
+    let untouched = async || [PODLESS, THEIRS, mixed].iter().all(|group| writes_to(world, *group) == 0);
+    world.consistently(MOMENT, "the others are not written to", untouched).await;
+    assert!(world.events("Pod", "theirs-0").await.is_empty());
+}
+
+async fn a_group_stays_ours_after_its_last_pod(world: &World) {
+    let group = Group(COSCHEDULING, "gone");
+    world.apply(group.manifest(json!({"minMember": 1}))).await;
+    world.apply(members("gone", 1, |pod| pod.label(COSCHEDULING_LABEL, "gone"))).await;
+    group.reaches(world, "Running").await;
+    world.force_delete("Pod", "gone-0").await;
+    assert_eq!(group.reaches(world, "Pending").await["running"], 0);
+}
+
+async fn another_writer_of_the_status_is_not_fought(world: &World) {
+    let group = Group(COSCHEDULING, "contested");
+    world.apply(group.manifest(json!({"minMember": 2}))).await;
+    let mut pods = members("contested", 2, |pod| pod.label(COSCHEDULING_LABEL, "contested"));
+    world.apply(pods.remove(0)).await;
+    for _ in 0..3 {
+        group.reaches(world, "Pending").await;
+        group.send(world, "PATCH", "/status", json!({"status": {"phase": "Scheduling"}}).to_string().into()).await;
+    }
+    world.apply(pods).await;
+    world.eventually("it is still scheduled", async || bound_of(world, "contested").await == 2).await;
+    let kept = async || group.status(world).await["phase"] == "Scheduling";
+    world.consistently(MOMENT, "the other writer's phase stays", kept).await;
+}
+
+async fn adoption_advances_podless_groups_but_not_ended_ones(world: &mut World) {
+    let ended = Group(VOLCANO, "ended");
+    let mut manifest = ended.manifest(json!({"minMember": 2}));
+    manifest["status"] = json!({"phase": "Completed", "succeeded": 2});
+    world.apply(manifest).await;
+    world.stop_muster().await;
+    world.start_muster(&["--adopt", "volcano"]).await;
+    world.start_scheduler().await;
+
+    // An operator makes the pods only now.
+    PODLESS.reaches(world, "Inqueue").await;
+    world.apply(members("podless", 2, |pod| pod.annotation(VOLCANO_ANNOTATION, "podless"))).await;
+    PODLESS.reaches(world, "Running").await;
+    assert_eq!([writes_to(world, ended), writes_to(world, THEIRS)], [0, 0]);
+}

@@ -1,0 +1,100 @@
+//! What an operator sees: readiness, metrics and logs.
+
+use http::Method;
+use muster::sandbox::{Muster, loopback};
+
+use super::steps::*;
+use crate::harness::*;
+
+#[tokio::test]
+async fn operators_see_readiness_metrics_and_logs() {
+    let setup = World::setup().without_controllers().with_proxy().without_muster().without_scheduler();
+    let mut world = setup.start().await;
+    nothing_is_ready_or_decided_until_the_caches_are_full(&world).await;
+    world.start_muster(&["--log-format", "json"]).await;
+    world.start_scheduler().await;
+    the_metrics_follow_the_gangs(&world).await;
+    every_metric_is_documented_and_none_names_a_gang(&world).await;
+    each_log_line_is_json_with_fields(&world);
+}
+
+async fn nothing_is_ready_or_decided_until_the_caches_are_full(world: &World) {
+    let listing = world.proxy().hold(requests("list", "pods"));
+    let mut muster = Muster::spawn(&world.cluster, MUSTER.as_ref(), world.muster_kubeconfig(), &[]).unwrap();
+    world.eventually("pods are being listed", async || listing.hits() > 0).await;
+    let status = async |path| loopback::request(Method::GET, &(muster.operations_url() + path), "").await.unwrap().0;
+    assert_eq!([status("/healthz").await, status("/readyz").await], [200, 503]);
+    let args = json!({"Pod": {"metadata": {"uid": "early"}}, "NodeNames": ["node"]}).to_string();
+    let (_, reply) = loopback::request(Method::POST, &(muster.extender_url() + "/filter"), args).await.unwrap();
+    assert!(text(&reply.parse::<Value>().unwrap()["Error"]).contains("caches"), "{reply}");
+
+    listing.lift();
+    muster.ready().await.unwrap();
+    assert!(muster.process.stop().await.unwrap().success());
+}
+
+async fn reads(world: &World, name: &str, labels: &[(&str, &str)], holds: impl Fn(f64) -> bool) {
+    let what = format!("{name} {labels:?} is as expected");
+    world.eventually(&what, async || world.metrics().await.get(name, labels).is_some_and(&holds)).await;
+}
+
+async fn the_metrics_follow_the_gangs(world: &World) {
+    const GPU: (&str, &str) = ("resource", "nvidia.com/gpu");
+    world.add_nodes("node", 2, node().gpus(2)).await;
+    let _failing = world.proxy().fail(requests("patch", "podgroups/status").times(1), 500);
+    world.apply(gang("alpha", 2).gpus_each(1)).await;
+    world.wait_for_phase("PodGroup", "alpha", "Running").await;
+    world.apply(gang("bravo", 5).gpus_each(1).cpu_each("500m")).await;
+    waits(world, "bravo", "InsufficientResources", "2 of 5").await;
+    let metrics = world.metrics().await;
+    for (name, labels, value) in [
+        ("muster_leader", &[][..], 1.0),
+        ("muster_gangs", &[("phase", "Running")], 1.0),
+        ("muster_gangs", &[("phase", "Pending")], 1.0),
+        ("muster_gangs", &[("phase", "Failed")], 0.0),
+        ("muster_waiting_gangs", &[], 1.0),
+        ("muster_waiting_gangs", &[("reason", "InsufficientResources")], 1.0),
+        ("muster_requested_resources", &[GPU], 5.0),
+        ("muster_requested_resources", &[("resource", "cpu")], 2.5),
+        ("muster_held_resources", &[GPU], 0.0),
+        ("muster_partly_bound_gangs", &[], 0.0),
+        ("muster_attempts_total", &[("outcome", "bound")], 1.0),
+        ("muster_gang_wait_seconds_count", &[], 1.0),
+        ("muster_bindings_total", &[("result", "bound")], 2.0),
+        ("muster_api_errors_total", &[("operation", "status"), ("code", "500")], 1.0),
+        ("muster_events_dropped_total", &[], 0.0),
+        ("muster_tracked_objects", &[("kind", "pods")], 7.0),
+    ] {
+        assert_eq!(metrics.get(name, labels), Some(value), "{name} {labels:?}");
+    }
+    assert!(metrics.sum("muster_extender_request_duration_seconds_count", &[("verb", "filter")]) > 0.0);
+    reads(world, "muster_oldest_waiting_gang_age_seconds", &[], |age| age >= 1.0).await;
+
+    world.apply(gang("charlie", 2).gpus_each(1).each(never_ready).spec(json!({"maxScheduleTime": "2s"}))).await;
+    reads(world, "muster_held_resources", &[GPU], |held| held == 2.0).await;
+    reads(world, "muster_attempts_total", &[("outcome", "expired")], |count| count >= 1.0).await;
+
+    let silence = world.proxy().hold_events("nodes");
+    reads(world, "muster_cache_age_seconds", &[("resource", "nodes")], |age| age >= 2.0).await;
+    silence.lift();
+    world.add_node("news", node()).await;
+    reads(world, "muster_cache_age_seconds", &[("resource", "nodes")], |age| age < 2.0).await;
+}
+
+async fn every_metric_is_documented_and_none_names_a_gang(world: &World) {
+    let served = world.metrics().await.0;
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/metrics.md")).unwrap();
+    for (name, kind) in served.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')) {
+        let name = if kind == "counter" { format!("{name}_total") } else { name.to_owned() };
+        assert!(name.starts_with("muster_") && manual.contains(&format!("`{name}`")), "docs/metrics.md lacks {name}");
+    }
+    assert!(["alpha", "bravo", "charlie"].iter().all(|name| !served.contains(name)), "{served}");
+}
+
+fn each_log_line_is_json_with_fields(world: &World) {
+    let log = world.muster().process.log();
+    let lines: Vec<Value> =
+        log.lines().map(|line| line.parse().unwrap_or_else(|_| panic!("not JSON: {line}"))).collect();
+    let running = lines.iter().find(|line| line["gang"] == "default/alpha" && line["phase"] == "Running").expect(&log);
+    assert_eq!([&running["level"], &running["message"], &running["reason"]], ["INFO", "gang changed", "QuorumBound"]);
+}

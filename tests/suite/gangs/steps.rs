@@ -1,0 +1,142 @@
+//! The steps that the tests of gangs have in common.
+
+use std::time::Duration;
+
+use crate::harness::*;
+
+/// How long something must not happen, once everything that could cause it has been seen.
+pub const MOMENT: Duration = Duration::from_millis(700);
+
+/// Runs `cases` with direct binding and then without, on one cluster.
+pub async fn both_ways(setup: Setup, cases: impl AsyncFn(&World)) {
+    both_ways_with(setup, |_| {}, cases).await;
+}
+
+/// The same, with a change to kube-scheduler's configuration.
+pub async fn both_ways_with(setup: Setup, tune: fn(&mut Value), cases: impl AsyncFn(&World)) {
+    let mut world = setup.without_scheduler().start().await;
+    for direct in [true, false] {
+        eprintln!("direct binding: {direct}");
+        if !direct {
+            clear(&world).await;
+            assert!(world.stop_muster().await.success());
+            world.start_muster(&["--no-direct-binding"]).await;
+        }
+        let mut config = world.muster().scheduler_config().await.unwrap();
+        tune(&mut config);
+        let _scheduler = world.cluster.start_scheduler(config).await.unwrap();
+        cases(&world).await;
+    }
+    let metrics = world.metrics().await;
+    let calls = metrics.sum("muster_extender_request_duration_seconds_count", &[("verb", "bind")]);
+    assert!(calls > 0.0, "kube-scheduler proved nothing without direct binding");
+}
+
+/// Removes the nodes, and the workloads, pods, PodGroups and events of `default`. Returns once Muster has seen that.
+pub async fn clear(world: &World) {
+    let collections = [
+        "/apis/batch/v1/namespaces/default/jobs",
+        "/apis/apps/v1/namespaces/default/deployments",
+        "/apis/apps/v1/namespaces/default/replicasets",
+        "/apis/apps/v1/namespaces/default/statefulsets",
+        "/api/v1/namespaces/default/pods",
+        "/apis/batch.scheduler.tencent.com/v1/namespaces/default/podgroups",
+        "/api/v1/nodes",
+        "/api/v1/namespaces/default/events",
+    ];
+    let sweep = async || {
+        for path in collections {
+            let request = http::Request::delete(format!("{path}?gracePeriodSeconds=0&propagationPolicy=Background"));
+            world.cluster.client().request_text(request.body(Vec::new()).unwrap()).await.unwrap();
+        }
+        world.metrics().await.sum("muster_tracked_objects", &[("kind", "pods")]) == 0.0
+    };
+    world.eventually("the cluster is empty", sweep).await;
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Waits until the PodGroup gives this reason, in a message that has these words. Returns the PodGroup.
+pub async fn waits(world: &World, group: &str, reason: &str, words: &str) -> Value {
+    let gives = |group: &Value| {
+        let scheduled = condition(group, "Scheduled");
+        scheduled["status"] == "False" && scheduled["reason"] == reason && text(&scheduled["message"]).contains(words)
+    };
+    world.wait_for("PodGroup", group, &format!("waits with {reason}: {words}"), gives).await
+}
+
+/// Waits until `kubectl describe` would show these words for the pod, in its condition or in an event.
+pub async fn is_told(world: &World, pod: &str, words: &str) {
+    let told = async || {
+        let mut said = world.events("Pod", pod).await;
+        said.push(condition(&world.get("Pod", pod).await, "PodScheduled").clone());
+        said.iter().any(|it| text(&it["message"]).contains(words))
+    };
+    world.eventually(&format!("pod {pod} is told {words:?}"), told).await;
+}
+
+/// Waits until kube-scheduler has tried the pod and set it aside.
+pub async fn is_parked(world: &World, pod: &str) {
+    world
+        .wait_for("Pod", pod, "is unschedulable", |pod| condition(pod, "PodScheduled")["reason"] == "Unschedulable")
+        .await;
+}
+
+/// Checks that no member binds, once kube-scheduler has tried them all.
+pub async fn stays_unbound(world: &World, group: &str) {
+    let members = world.members(group).await;
+    assert!(!members.is_empty(), "{group} has no members");
+    for pod in &members {
+        is_parked(world, &format!("{}/{}", text(&pod["metadata"]["namespace"]), name_of(pod))).await;
+    }
+    world.consistently(MOMENT, &format!("{group} is unbound"), async || world.bound(group).await == 0).await;
+}
+
+/// Waits for that many members to be bound. A pod that nobody wakes sleeps for five minutes, far longer than this.
+pub async fn starts(world: &World, group: &str, members: usize) {
+    world.eventually(&format!("{members} of {group} are bound"), async || world.bound(group).await == members).await;
+}
+
+/// Waits until the pod is bound, and returns its node.
+pub async fn lands(world: &World, pod: &str) -> String {
+    text(&world.wait_for("Pod", pod, "is bound", |pod| node_of(pod).is_some()).await["spec"]["nodeName"]).to_owned()
+}
+
+pub fn priority_class(name: &str, value: i32) -> Value {
+    json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value})
+}
+
+/// A Job, Deployment or parallel StatefulSet of that many such pods.
+pub fn workload(kind: &str, name: &str, replicas: usize, member: PodBuilder) -> Value {
+    let member = member.label("app", name);
+    let mut spec = json!({"parallelism": replicas, "completions": replicas, "template": member.template()});
+    if kind != "Job" {
+        let template = member.spec(json!({"restartPolicy": "Always"})).template();
+        spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
+    }
+    if kind == "StatefulSet" {
+        json_patch::merge(&mut spec, &json!({"podManagementPolicy": "Parallel", "serviceName": name}));
+    }
+    let version = if kind == "Job" { "batch/v1" } else { "apps/v1" };
+    json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// The pods of a [`workload`].
+pub async fn pods_of(world: &World, workload: &str) -> Vec<Value> {
+    world.select("Pod", &format!("app={workload}")).await
+}
+
+pub async fn bound_of(world: &World, workload: &str) -> usize {
+    pods_of(world, workload).await.iter().filter_map(node_of).count()
+}
+
+/// A member for which Muster holds room, and that kube-scheduler never brings, because its claim does not exist.
+pub fn never_ready(member: PodBuilder) -> PodBuilder {
+    with_claim(member, "absent")
+}
+
+pub fn with_claim(member: PodBuilder, claim: &str) -> PodBuilder {
+    member.spec(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}))
+}

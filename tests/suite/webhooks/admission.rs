@@ -1,0 +1,153 @@
+//! What the webhooks change and refuse, and what happens while Muster is down.
+
+use muster::api::names::{GROUP, MIN_MEMBER, OWN_CRD, QUEUE};
+
+use super::*;
+use crate::gangs::steps::*;
+
+#[tokio::test]
+async fn the_webhooks_choose_the_scheduler_and_name_bad_fields() {
+    let port = Port::claim().unwrap();
+    let mut world = start(World::setup(), &port).await;
+    world.add_node("node", node()).await;
+    only_members_left_at_the_default_get_our_scheduler(&world).await;
+    a_workload_that_declares_a_gang_gets_it_on_its_template(&world).await;
+    a_bad_object_is_refused_by_field(&world).await;
+    the_queue_cannot_change_while_the_group_runs(&world).await;
+    only_the_scheduler_hook_fails_closed(&mut world).await;
+    cleanup_takes_the_registrations_away(&world).await;
+    an_attached_muster_sets_no_scheduler_and_skips_other_operators_kinds(&mut world, &port).await;
+}
+
+async fn only_members_left_at_the_default_get_our_scheduler(world: &World) {
+    let plain = || defaulted(pod("p"));
+    for (pod, scheduler) in [
+        (plain().group("g"), SCHEDULER),
+        (plain().annotation(GROUP, "g"), SCHEDULER),
+        (plain(), "default-scheduler"),
+        (plain().group(""), "default-scheduler"),
+        (plain().label("scheduling.x-k8s.io/pod-group", "g"), "default-scheduler"),
+    ] {
+        let answer = rehearse(world, pod.json()).await;
+        assert_eq!(
+            [text(&answer.object["spec"]["schedulerName"]), &answer.warnings],
+            [scheduler, ""],
+            "{}",
+            pod.json()
+        );
+    }
+    let answer = rehearse(world, pod("p").group("g").scheduler("volcano").json()).await;
+    answer.warns_of("spec.schedulerName is \"volcano\"");
+    assert_eq!(answer.object["spec"]["schedulerName"], "volcano");
+    rehearse(world, pod("p").group("g").annotation(MIN_MEMBER, "two").json()).await.warns_of("\"two\" is not a whole");
+    rehearse(world, pod("p").annotation("pod-group-name", "g").json()).await.warns_of("Muster does not read");
+
+    world.apply(gang("pair", 2).each(defaulted)).await;
+    world.wait_for_phase("PodGroup", "pair", "Running").await;
+}
+
+fn declaring(kind: &str, name: &str, quorum: &str, member: PodBuilder) -> Value {
+    let mut workload = workload(kind, name, 2, member);
+    workload["metadata"]["annotations"] = json!({GROUP: name, MIN_MEMBER: quorum});
+    workload
+}
+
+async fn a_workload_that_declares_a_gang_gets_it_on_its_template(world: &World) {
+    for kind in ["Job", "StatefulSet", "Deployment"] {
+        let name = kind.to_lowercase();
+        world.apply(declaring(kind, &name, "2", defaulted(pod("p")))).await;
+        world.wait_for_phase("PodGroup", &name, "Running").await;
+        // As `kubectl replace` does with the original file.
+        let reset = world.patch(kind, &name, json!({"spec": {"template": {"spec": {"schedulerName": null}}}})).await;
+        assert_eq!(reset["spec"]["template"]["spec"]["schedulerName"], SCHEDULER);
+    }
+    world.apply(workload("Deployment", "later", 2, defaulted(pod("p")))).await;
+    let annotations = json!({"metadata": {"annotations": {GROUP: "later", MIN_MEMBER: "2"}}});
+    let declared = world.patch("Deployment", "later", annotations).await;
+    assert_eq!(declared["spec"]["template"]["spec"]["schedulerName"], SCHEDULER);
+
+    let elsewhere = declaring("Job", "elsewhere", "2", pod("p").scheduler("volcano"));
+    rehearse(world, elsewhere).await.warns_of("spec.template.spec.schedulerName is \"volcano\"");
+}
+
+fn hyperqueue(size: i32) -> Value {
+    let spec = json!({"size": size, "server": {"image": "none"}});
+    json!({"apiVersion": "flux-framework.org/v1alpha1", "kind": "Hyperqueue", "metadata": {"name": "hq"}, "spec": spec})
+}
+
+async fn a_bad_object_is_refused_by_field(world: &World) {
+    let group = |spec| gang("bad", 1).spec(spec).pod_group();
+    for (object, words) in [
+        (group(json!({"maxScheduleTime": "soon"})), "spec.maxScheduleTime: \"soon\" is not a duration"),
+        (group(json!({"minResources": {"cpu": "-1"}})), "spec.minResources[cpu]: \"-1\" is negative"),
+        (declaring("Job", "bad", "two", pod("p")), "min-member: \"two\" is not a whole number"),
+        (workload("Deployment", "bad", 1, pod("p").group("a").annotation(GROUP, "b")), "but the annotation is \"b\""),
+        (hyperqueue(MAX_SIZE), "spec.size"),
+    ] {
+        let answer = rehearse(world, object).await;
+        answer.is_refused_with(words);
+        answer.is_refused_with("webhooks.muster.dev\" denied the request");
+    }
+    assert!(!rehearse(world, hyperqueue(2)).await.refused());
+    let worse = world.cluster.objects().patch("PodGroup", "pair", json!({"spec": {"minMember": 0}})).await;
+    assert!(format!("{:#}", worse.unwrap_err()).contains("spec.minMember: 0 is not at least 1"));
+}
+
+/// More pods than a workload may have, which the schema does not know.
+const MAX_SIZE: i32 = 1_000_000;
+
+async fn the_queue_cannot_change_while_the_group_runs(world: &World) {
+    let moved = json!({"metadata": {"labels": {QUEUE: "other"}}});
+    let refused = world.cluster.objects().patch("PodGroup", "pair", moved.clone()).await.unwrap_err();
+    assert!(format!("{refused:#}").contains("cannot change while the group is Running"), "{refused:#}");
+    world.apply(gang("idle", 2).pod_group()).await;
+    world.wait_for_phase("PodGroup", "idle", "Pending").await;
+    world.patch("PodGroup", "idle", moved).await;
+    world.delete("PodGroup", "pair").await;
+}
+
+async fn only_the_scheduler_hook_fails_closed(world: &mut World) {
+    world.kill_muster();
+    rehearse(world, defaulted(pod("p").group("g")).json()).await.is_refused_with("failed calling webhook");
+    rehearse(world, declaring("Job", "j", "2", defaulted(pod("p")))).await.is_refused_with("failed calling webhook");
+    let plain_job = workload("Job", "plain", 1, defaulted(pod("p")));
+    for object in [defaulted(pod("p")).json(), pod("p").group("g").json(), plain_job, hyperqueue(MAX_SIZE)] {
+        let answer = rehearse(world, object).await;
+        assert!(!answer.refused(), "{answer:?}");
+    }
+    world.apply(gang("stored", 0).pod_group()).await;
+
+    // What got in meanwhile can be labelled and deleted.
+    world.restart_muster().await;
+    are_called(world).await;
+    world.patch("PodGroup", "stored", json!({"metadata": {"labels": {"team": "a"}}})).await;
+    world.delete("PodGroup", "stored").await;
+    world.stop_muster().await;
+}
+
+async fn cleanup_takes_the_registrations_away(world: &World) {
+    let version = "admissionregistration.k8s.io/v1";
+    world.apply(json!({"apiVersion": version, "kind": MUTATING, "metadata": {"name": "someone-elses"}})).await;
+    assert!(world.run_muster(&["cleanup", "--namespace", "default"]).await.status.success());
+    assert!(world.exists(MUTATING, NAME).await);
+
+    let output = world.run_muster(&["cleanup"]).await;
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert!(said.starts_with(&format!("Deleted {MUTATING} {NAME}.\nDeleted {VALIDATING} {NAME}.\n")), "{output:?}");
+    assert!(world.exists(MUTATING, "someone-elses").await);
+    let admitted = async || !rehearse(world, defaulted(pod("p").group("g")).json()).await.refused();
+    world.eventually("members can be created again", admitted).await;
+}
+
+async fn an_attached_muster_sets_no_scheduler_and_skips_other_operators_kinds(world: &mut World, port: &Port) {
+    let theirs = json!({"metadata": {"labels": {OWN_CRD: null}}});
+    world.patch("CustomResourceDefinition", "hyperqueues.flux-framework.org", theirs).await;
+    let (address, url) = (port.address().to_string(), format!("https://{}", port.address()));
+    let schedulers = "muster,default-scheduler";
+    world.start_muster(&["--webhook-listen", &address, "--webhook-url", &url, "--scheduler-name", schedulers]).await;
+    world.eventually("it validates", async || rehearse(world, gang("g", 0).pod_group()).await.refused()).await;
+    let answer = rehearse(world, defaulted(pod("p").group("g")).json()).await;
+    assert_eq!([text(&answer.object["spec"]["schedulerName"]), &answer.warnings], ["default-scheduler", ""]);
+    assert_eq!(world.get(MUTATING, NAME).await["webhooks"].as_array().unwrap().len(), 1);
+    assert!(!rehearse(world, hyperqueue(MAX_SIZE)).await.refused());
+}

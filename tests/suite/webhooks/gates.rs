@@ -1,0 +1,105 @@
+//! The scheduling gate that keeps a backlog out of kube-scheduler's retry loop, and every way that it is lifted.
+
+use muster::api::names::GATE;
+
+use super::*;
+use crate::gangs::steps::*;
+
+#[tokio::test]
+async fn a_backlog_is_gated_and_no_gate_is_left_behind() {
+    let port = Port::claim().unwrap();
+    let mut world = start(World::setup().without_controllers().serve_args(&["--ungated-gangs", "2"]), &port).await;
+    the_first_gangs_stay_ungated(&world).await;
+    a_gang_that_has_room_is_never_gated(&world).await;
+    deleting_the_pod_group_lifts_the_gates(&world).await;
+    gates_are_lifted_when_room_comes(&world).await;
+    gates_are_lifted_after_a_restart(&mut world).await;
+    cleanup_lifts_the_gates(&mut world).await;
+}
+
+fn is_gated(pod: &Value) -> bool {
+    pod["spec"]["schedulingGates"].as_array().into_iter().flatten().any(|gate| gate["name"] == GATE)
+}
+
+/// Creates a gang of two that need a GPU each, and returns how many were created with the gate.
+async fn submit(world: &World, name: &str) -> usize {
+    let gang = gang(name, 2).gpus_each(1);
+    world.apply(gang.pod_group()).await;
+    world.wait_for_phase("PodGroup", name, "Pending").await;
+    let created = world.apply(gang.pods()).await;
+    world.wait_for("PodGroup", name, "is in the queue", |it| it["status"]["queuePosition"].is_number()).await;
+    created.iter().filter(|pod| is_gated(pod)).count()
+}
+
+async fn gated(world: &World, group: &str) -> usize {
+    world.members(group).await.iter().filter(|pod| is_gated(pod)).count()
+}
+
+async fn the_first_gangs_stay_ungated(world: &World) {
+    clear(world).await;
+    world.add_node("node", node()).await;
+    for (name, gates) in [("first", 0), ("second", 0), ("third", 2), ("fourth", 2)] {
+        assert_eq!(submit(world, name).await, gates, "{name}");
+    }
+    // What a cluster autoscaler looks for.
+    is_parked(world, "second-1").await;
+    is_told(world, "fourth-0", "0 of 2 members fit").await;
+    assert_eq!(gated(world, "third").await, 2);
+}
+
+async fn a_gang_that_has_room_is_never_gated(world: &World) {
+    let slow = gang("slow", 3).cpu_each(1).annotation_only();
+    for index in 0..3 {
+        assert!(!is_gated(&world.apply(slow.member(index)).await[0]));
+        world.wait_for("PodGroup", "slow", "has a phase", |it| !phase_of(it).is_empty()).await;
+    }
+    starts(world, "slow", 3).await;
+
+    let wanting = gang("wanting", 2).gpus_each(1).annotation_only().member(0);
+    for exempt in [pod("plain").gpus(1), wanting.clone().on_node("node"), wanting.clone().scheduler("another")] {
+        let answer = rehearse(world, exempt.json()).await;
+        assert!(!answer.refused() && !is_gated(&answer.object), "{answer:?}");
+    }
+    let held = wanting.spec(json!({"schedulingGates": [{"name": "example.com/theirs"}]}));
+    let gates = rehearse(world, held.json()).await.object["spec"]["schedulingGates"].take();
+    assert_eq!(gates, json!([{"name": "example.com/theirs"}, {"name": GATE}]));
+}
+
+async fn deleting_the_pod_group_lifts_the_gates(world: &World) {
+    assert_eq!(submit(world, "written").await, 2);
+    world.delete("PodGroup", "written").await;
+    world.eventually("the gates are lifted", async || gated(world, "written").await == 0).await;
+    stays_unbound(world, "written").await;
+}
+
+async fn gates_are_lifted_when_room_comes(world: &World) {
+    world.add_node("one", node().gpus(2)).await;
+    starts(world, "first", 2).await;
+    world.eventually("the next gang is shown to autoscalers", async || gated(world, "third").await == 0).await;
+    assert_eq!(gated(world, "fourth").await, 2);
+    world.add_node("three", node().gpus(6)).await;
+    for name in ["second", "third", "fourth"] {
+        starts(world, name, 2).await;
+    }
+}
+
+async fn gates_are_lifted_after_a_restart(world: &mut World) {
+    the_first_gangs_stay_ungated(world).await;
+    world.kill_muster();
+    // The pod is created all the same.
+    assert!(!is_gated(&world.apply(gang("unseen", 1).gpus_each(1).annotation_only()).await[0]));
+    world.add_node("large", node().gpus(9)).await;
+    world.restart_muster().await;
+    for name in ["third", "fourth"] {
+        starts(world, name, 2).await;
+    }
+}
+
+async fn cleanup_lifts_the_gates(world: &mut World) {
+    are_called(world).await;
+    the_first_gangs_stay_ungated(world).await;
+    world.stop_muster().await;
+    let output = world.run_muster(&["cleanup"]).await;
+    assert!(String::from_utf8_lossy(&output.stdout).contains(&format!("{GATE} from 4 pods")), "{output:?}");
+    assert!(!world.list("Pod").await.iter().any(is_gated));
+}
