@@ -909,3 +909,509 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    muster.dev/own-crd: "true"
+  name: pytorchjobs.kubeflow.org
+spec:
+  group: kubeflow.org
+  names:
+    kind: PyTorchJob
+    plural: pytorchjobs
+    singular: pytorchjob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[-1:].type
+      name: State
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Scheduled")].message
+      name: Waiting
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A distributed PyTorch job, run as a gang.
+        properties:
+          spec:
+            description: The replicas, and the policies that they run under.
+            properties:
+              elasticPolicy:
+                description: "Makes the job elastic: it starts with minReplicas workers, and the others join as room allows."
+                nullable: true
+                properties:
+                  maxReplicas:
+                    description: The most workers. The default is minReplicas, else the Worker's replicas.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  maxRestarts:
+                    description: How often torchrun restarts its processes before it gives up.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  metrics:
+                    description: >-
+                      The metrics of an autoscaling/v2 HorizontalPodAutoscaler, which is then created
+                      to scale the workers.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  minReplicas:
+                    description: The fewest workers. The default is maxReplicas, else the Worker's replicas.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  nProcPerNode:
+                    description: "Deprecated: use spec.nprocPerNode."
+                    format: int32
+                    nullable: true
+                    type: integer
+                  rdzvBackend:
+                    description: c10d (the default), etcd or etcd-v2.
+                    nullable: true
+                    type: string
+                  rdzvConf:
+                    description: More settings for the rendezvous backend.
+                    items:
+                      description: One setting of the rendezvous backend.
+                      properties:
+                        key:
+                          type: string
+                        value:
+                          type: string
+                      type: object
+                    type: array
+                  rdzvHost:
+                    description: The rendezvous host. The default is Worker 0.
+                    nullable: true
+                    type: string
+                  rdzvId:
+                    description: The rendezvous id.
+                    nullable: true
+                    type: string
+                  rdzvPort:
+                    description: The rendezvous port. The default is the Worker's pytorchjob-port.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  standalone:
+                    description: Has torchrun start a rendezvous of its own, for a job of one pod.
+                    nullable: true
+                    type: boolean
+                type: object
+              nprocPerNode:
+                description: "Processes in each pod: a number, auto (the default), cpu or gpu."
+                nullable: true
+                type: string
+              pytorchReplicaSpecs:
+                additionalProperties:
+                  description: The replicas of one type.
+                  properties:
+                    replicas:
+                      description: How many. The default is 1.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    restartPolicy:
+                      description: |-
+                        Always, OnFailure (a PyTorchJob's default), Never (a TFJob's), or ExitCode: 1 to 127 fail the job, and 128 to
+                        255 are retried.
+                      nullable: true
+                      type: string
+                    template:
+                      description: The pod.
+                      nullable: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  type: object
+                description: "The replicas, by type: Master (at most one) and Worker. The main container is the one named pytorch."
+                type: object
+              runPolicy:
+                description: How the job is queued, limited and cleaned up.
+                nullable: true
+                properties:
+                  activeDeadlineSeconds:
+                    description: The job fails this long after status.startTime. Time in the queue counts.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  backoffLimit:
+                    description: >-
+                      How many retries the job gets. The default is no limit. Preemption and node
+                      loss do not count.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  cleanPodPolicy:
+                    description: "Which pods are deleted when the job ends, with their Services: None (the default), Running or All."
+                    nullable: true
+                    type: string
+                  managedBy:
+                    description: |-
+                      kubeflow.org/training-operator, the default, has Muster run the job. With kueue.x-k8s.io/multikueue Muster
+                      leaves it alone.
+                    nullable: true
+                    type: string
+                  schedulingPolicy:
+                    description: The terms of the job's PodGroup.
+                    nullable: true
+                    properties:
+                      minAvailable:
+                        description: >-
+                          The quorum. The default is every replica. It always includes the replicas that
+                          the job cannot run without.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      minResources:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: "A total for the whole job: at least this much must be free to it before it starts."
+                        type: object
+                      priorityClass:
+                        description: The PriorityClass that orders the job in the queue.
+                        type: string
+                      queue:
+                        description: The Queue. The label muster.dev/queue overrules it.
+                        type: string
+                      scheduleTimeoutSeconds:
+                        description: How long one attempt to start the gang may take. The default is 60.
+                        format: int32
+                        nullable: true
+                        type: integer
+                    type: object
+                  suspend:
+                    default: false
+                    description: >-
+                      While true the job has no pods, Services or PodGroup. It starts afresh when
+                      this is false again.
+                    type: boolean
+                  ttlSecondsAfterFinished:
+                    description: The job is deleted this long after status.completionTime.
+                    format: int32
+                    nullable: true
+                    type: integer
+                type: object
+            required:
+            - pytorchReplicaSpecs
+            type: object
+          status:
+            description: Where the job stands.
+            nullable: true
+            properties:
+              completionTime:
+                description: When the job succeeded or failed.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                default: []
+                description: |-
+                  Created, Running, Restarting, Suspended, Succeeded and Failed, the latest last. Scheduled comes first while the
+                  gang waits, and says why. Invalid names the fields of a spec that cannot work.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    lastUpdateTime:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+              replicaStatuses:
+                additionalProperties:
+                  description: The pods of one type. A count of 0 is left out.
+                  properties:
+                    active:
+                      description: Pods that are running.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    failed:
+                      description: Pods that have failed, replaced ones included.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    selector:
+                      description: The label selector of a PyTorchJob's pods of this type.
+                      nullable: true
+                      type: string
+                    succeeded:
+                      description: Pods that have succeeded, and those that were running when the job did.
+                      format: int32
+                      nullable: true
+                      type: integer
+                  type: object
+                default: {}
+                description: Pods, by replica type.
+                type: object
+              startTime:
+                description: When the job was accepted, or last resumed.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: PyTorchJob
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.replicaStatuses.Worker.selector
+        specReplicasPath: .spec.pytorchReplicaSpecs.Worker.replicas
+        statusReplicasPath: .status.replicaStatuses.Worker.active
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    muster.dev/own-crd: "true"
+  name: tfjobs.kubeflow.org
+spec:
+  group: kubeflow.org
+  names:
+    kind: TFJob
+    plural: tfjobs
+    singular: tfjob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[-1:].type
+      name: State
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Scheduled")].message
+      name: Waiting
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A distributed TensorFlow job, run as a gang.
+        properties:
+          spec:
+            description: The replicas, and the policies that they run under.
+            properties:
+              enableDynamicWorker:
+                description: "Workers come and go: each is told only of itself and the PS, and one that fails does not fail the job."
+                type: boolean
+              runPolicy:
+                description: How the job is queued, limited and cleaned up.
+                nullable: true
+                properties:
+                  activeDeadlineSeconds:
+                    description: The job fails this long after status.startTime. Time in the queue counts.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  backoffLimit:
+                    description: >-
+                      How many retries the job gets. The default is no limit. Preemption and node
+                      loss do not count.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  cleanPodPolicy:
+                    description: "Which pods are deleted when the job ends, with their Services: None (the default), Running or All."
+                    nullable: true
+                    type: string
+                  managedBy:
+                    description: |-
+                      kubeflow.org/training-operator, the default, has Muster run the job. With kueue.x-k8s.io/multikueue Muster
+                      leaves it alone.
+                    nullable: true
+                    type: string
+                  schedulingPolicy:
+                    description: The terms of the job's PodGroup.
+                    nullable: true
+                    properties:
+                      minAvailable:
+                        description: >-
+                          The quorum. The default is every replica. It always includes the replicas that
+                          the job cannot run without.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      minResources:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: "A total for the whole job: at least this much must be free to it before it starts."
+                        type: object
+                      priorityClass:
+                        description: The PriorityClass that orders the job in the queue.
+                        type: string
+                      queue:
+                        description: The Queue. The label muster.dev/queue overrules it.
+                        type: string
+                      scheduleTimeoutSeconds:
+                        description: How long one attempt to start the gang may take. The default is 60.
+                        format: int32
+                        nullable: true
+                        type: integer
+                    type: object
+                  suspend:
+                    default: false
+                    description: >-
+                      While true the job has no pods, Services or PodGroup. It starts afresh when
+                      this is false again.
+                    type: boolean
+                  ttlSecondsAfterFinished:
+                    description: The job is deleted this long after status.completionTime.
+                    format: int32
+                    nullable: true
+                    type: integer
+                type: object
+              successPolicy:
+                description: >-
+                  A job with no Chief or Master succeeds when Worker 0 does. With AllWorkers, it
+                  succeeds when they all have.
+                nullable: true
+                type: string
+              tfReplicaSpecs:
+                additionalProperties:
+                  description: The replicas of one type.
+                  properties:
+                    replicas:
+                      description: How many. The default is 1.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    restartPolicy:
+                      description: |-
+                        Always, OnFailure (a PyTorchJob's default), Never (a TFJob's), or ExitCode: 1 to 127 fail the job, and 128 to
+                        255 are retried.
+                      nullable: true
+                      type: string
+                    template:
+                      description: The pod.
+                      nullable: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  type: object
+                description: "The replicas, by type: Chief or Master, PS, Worker and Evaluator. The main container is the one named tensorflow."
+                type: object
+            required:
+            - tfReplicaSpecs
+            type: object
+          status:
+            description: Where the job stands.
+            nullable: true
+            properties:
+              completionTime:
+                description: When the job succeeded or failed.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                default: []
+                description: |-
+                  Created, Running, Restarting, Suspended, Succeeded and Failed, the latest last. Scheduled comes first while the
+                  gang waits, and says why. Invalid names the fields of a spec that cannot work.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    lastUpdateTime:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+              replicaStatuses:
+                additionalProperties:
+                  description: The pods of one type. A count of 0 is left out.
+                  properties:
+                    active:
+                      description: Pods that are running.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    failed:
+                      description: Pods that have failed, replaced ones included.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    selector:
+                      description: The label selector of a PyTorchJob's pods of this type.
+                      nullable: true
+                      type: string
+                    succeeded:
+                      description: Pods that have succeeded, and those that were running when the job did.
+                      format: int32
+                      nullable: true
+                      type: integer
+                  type: object
+                default: {}
+                description: Pods, by replica type.
+                type: object
+              startTime:
+                description: When the job was accepted, or last resumed.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: TFJob
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -3,6 +3,7 @@
 pub mod duration;
 pub mod flapp;
 pub mod hyperqueue;
+pub mod kubeflow;
 pub mod names;
 pub mod podgroup;
 pub mod quantity;
@@ -13,7 +14,13 @@ use kube::{CustomResourceExt, ResourceExt};
 
 /// Every CRD that Muster defines, labelled as its own.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let mut all = vec![podgroup::PodGroup::crd(), flapp::FLApp::crd(), hyperqueue::Hyperqueue::crd()];
+    let mut all = vec![
+        podgroup::PodGroup::crd(),
+        flapp::FLApp::crd(),
+        hyperqueue::Hyperqueue::crd(),
+        kubeflow::PyTorchJob::crd(),
+        kubeflow::TFJob::crd(),
+    ];
     for crd in &mut all {
         crd.labels_mut().insert(names::OWN_CRD.to_owned(), "true".to_owned());
     }

@@ -33,11 +33,12 @@ impl Resource {
     pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap", "configmaps");
     pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
     pub const INGRESS: Self = Self::new("networking.k8s.io/v1", "Ingress", "ingresses");
+    pub const AUTOSCALER: Self = Self::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
     pub const QUOTA: Self = Self::new("v1", "ResourceQuota", "resourcequotas");
     pub const CRD: Self = Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 
     /// What an adapter may ask for in [`Adapter::objects`]. Each has a watch.
-    pub const OBJECTS: [Self; 4] = [Self::SERVICE, Self::CONFIG_MAP, Self::SECRET, Self::INGRESS];
+    pub const OBJECTS: [Self; 5] = [Self::SERVICE, Self::CONFIG_MAP, Self::SECRET, Self::INGRESS, Self::AUTOSCALER];
 
     pub const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
         Self { api_version, kind, plural }
@@ -98,6 +99,8 @@ pub struct Kind {
     pub adapt: fn(&Workload, &Options) -> Reading,
     /// The status of a workload that cannot work, given the reason.
     pub refuse: fn(&Workload, &str, DateTime<Utc>) -> Value,
+    /// Whether the workload names another controller. It is then left alone, valid or not.
+    pub is_managed_elsewhere: fn(&Workload) -> bool,
 }
 
 impl Kind {
@@ -171,6 +174,8 @@ pub struct Blueprint {
     pub clean: Clean,
     /// Counted from [`Report::completed`].
     pub ttl: Option<Duration>,
+    /// It has no pods and no PodGroup for now, and will start afresh.
+    pub suspended: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -197,6 +202,22 @@ pub enum Restart {
     Never,
 }
 
+impl Restart {
+    pub const CHOICES: &str = "must be Always, OnFailure, Never or ExitCode";
+
+    /// The policy as a spec writes it. `None` if there is none of that name.
+    pub fn named(name: Option<&str>, default: Self) -> Option<Self> {
+        match name.unwrap_or_default() {
+            "" => Some(default),
+            "Always" => Some(Self::Always),
+            "OnFailure" => Some(Self::OnFailure),
+            "ExitCode" => Some(Self::ExitCode),
+            "Never" => Some(Self::Never),
+            _ => None,
+        }
+    }
+}
+
 /// Which pods are deleted at the end. A pod's objects go with it, and the others go unless this is `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Clean {
@@ -219,7 +240,7 @@ impl Slot {
     }
 }
 
-/// A Service, ConfigMap, Secret or Ingress.
+/// A Service, ConfigMap, Secret, Ingress or autoscaler.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Object {
     pub resource: Resource,

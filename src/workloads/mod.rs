@@ -1,4 +1,4 @@
-//! Runs workloads (FLApp, Hyperqueue) as gangs, from creation to clean-up. It meets the scheduler only in the cluster.
+//! Runs workloads (FLApp, Hyperqueue, PyTorchJob, TFJob) as gangs, from creation to clean-up.
 //!
 //! ```text
 //! watches ─► driver ─► engine::step ─► record on the PodGroup ─► pods, Services ─► status ─► calls to peers
@@ -15,6 +15,7 @@ mod driver;
 mod engine;
 mod flapp;
 mod hyperqueue;
+mod kubeflow;
 mod options;
 pub mod pairing;
 mod review;
@@ -28,7 +29,7 @@ pub use review::{Review, validate};
 pub use validate::Problem;
 
 /// Every kind that Muster can run.
-pub static KINDS: [&adapter::Kind; 2] = [&flapp::KIND, &hyperqueue::KIND];
+pub static KINDS: [&adapter::Kind; 4] = [&flapp::KIND, &hyperqueue::KIND, &kubeflow::PYTORCH, &kubeflow::TENSORFLOW];
 
 /// The kind with this name, in any case, or with this plural.
 pub fn kind(name: &str) -> Option<&'static adapter::Kind> {

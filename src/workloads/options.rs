@@ -18,9 +18,13 @@ pub struct Options {
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = kind)]
     pub workloads: Vec<&'static str>,
 
-    /// The cluster's DNS domain
-    #[arg(long, value_name = "DOMAIN", default_value = "cluster.local", value_parser = subdomain)]
-    pub cluster_domain: String,
+    /// The cluster's DNS domain, which then ends the addresses in TF_CONFIG [default for a Hyperqueue: cluster.local]
+    #[arg(long, value_name = "DOMAIN", value_parser = subdomain)]
+    pub cluster_domain: Option<String>,
+
+    /// The image, with sh and nslookup, in which a PyTorchJob's workers wait for their master. Empty for no wait
+    #[arg(long, value_name = "IMAGE", default_value = "alpine:3.10")]
+    pub pytorch_init_image: String,
 
     /// The ingress class of an FLApp that names none
     #[arg(long, value_name = "NAME", default_value = "nginx")]

@@ -38,11 +38,13 @@ pub fn validate(kind: &str, new: &Value, old: Option<&Value>, options: &Options)
         }
         (Err(problems), _) => review.errors = problems,
         (Ok(adapter), before) => {
-            review.warnings.extend(warnings(adapter.as_ref(), options).into_iter().map(|note| note.message));
+            if !(kind.is_managed_elsewhere)(&new) {
+                review.warnings.extend(warnings(adapter.as_ref(), options).into_iter().map(|note| note.message));
+            }
             if let Some((old, Ok(before))) = before {
                 review.errors = adapter.check_change(old);
                 let [from, to] = [queue_of(old, &before.blueprint()), queue_of(&new, &adapter.blueprint())];
-                if from != to && before.is_under_way() && adapter.is_under_way() {
+                if from != to && review.errors.is_empty() && before.is_under_way() && adapter.is_under_way() {
                     let key = to.as_ref().or(from.as_ref()).map_or("", |(key, _)| key);
                     let message = "the queue cannot change while the workload runs".to_owned();
                     review.errors.push(Problem { field: format!("metadata.labels[{key}]"), message });

@@ -72,6 +72,10 @@ impl<T: PartialEq> Cache<T> {
         self.by_owner.get(key).into_iter().flatten().map(|uid| self.entries[uid].item.clone()).collect()
     }
 
+    pub fn get(&self, meta: &ObjectMeta) -> Option<&T> {
+        self.entries.get(meta.uid.as_deref()?).map(|entry| &*entry.item)
+    }
+
     pub fn version(&self, uid: &str) -> Option<String> {
         self.entries.get(uid).map(|entry| entry.version.to_string())
     }

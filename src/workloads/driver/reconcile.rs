@@ -68,6 +68,9 @@ async fn read_and_run(context: &Arc<Context>, key: &Key, memo: &mut Memo) -> Res
         memo.close(context);
         return let_go(|_| true).await.map(|()| Next::Forget);
     };
+    if (kind.is_managed_elsewhere)(&workload) {
+        return let_go(|_| true).await.map(|()| Next::Forget);
+    }
     if memo.uid != workload.uid() {
         memo.close(context);
     }
@@ -112,7 +115,8 @@ impl<'a> Pass<'a> {
         self.memo.farewell = if step.record.outcome.is_none() { adapter.farewell() } else { Vec::new() };
         let mut blocked = usurper.map(|other| name_in_use(Resource::POD_GROUP, other.metadata("name")));
 
-        if group.is_none() && blocked.is_none() && step.record.outcome.is_none() {
+        let is_idle = step.record.outcome.is_some() || blueprint.suspended;
+        if group.is_none() && blocked.is_none() && !is_idle {
             if let Err(Obstacle::Invalid(why)) =
                 self.provider(adapter, &step.record).rehearse(self.memo, &step.create).await
             {
@@ -137,7 +141,7 @@ impl<'a> Pass<'a> {
         let existing = self.existing_objects();
         let digests = existing.iter().map(|(id, (_, stub))| (id.clone(), stub.digest.as_deref())).collect();
         let changes = objects::changes(&wanted, &digests, &blueprint, &step.record, &self.pods);
-        if group.is_some() || step.record.outcome.is_some() {
+        if group.is_some() || is_idle {
             let doomed = changes.delete.iter().map(|id| &existing[id]).filter(|(_, stub)| !stub.is_shared);
             self.remove(&step.delete, doomed.collect()).await?;
             leftovers::release(self.context, self.key, step.release.clone()).await?;
@@ -145,6 +149,12 @@ impl<'a> Pass<'a> {
         } else {
             // Without a PodGroup nothing can be recorded, so nothing is done.
             step.wake_at(after(self.now, Duration::from_secs(10)));
+        }
+
+        // The record goes last: until then it says that the pods which are stopping have no result.
+        let is_wound_up = blueprint.suspended && step.record.outcome.is_none() && self.pods.is_empty();
+        if let Some(group) = group.take_if(|_| is_wound_up) {
+            self.api(Resource::POD_GROUP).delete(group.metadata("name"), group.metadata("uid"), None).await?;
         }
 
         self.memo.outbox.collect();
@@ -309,6 +319,9 @@ impl<'a> Pass<'a> {
         match &step.record.outcome {
             Some(outcome) if before.outcome.is_none() => {
                 emit(if outcome.succeeded { Level::Normal } else { Level::Warning }, outcome.note()).await;
+            }
+            None if before.started.is_some() && step.record.started.is_none() => {
+                emit(Level::Normal, Note::new("Suspended", "it is suspended, and its pods are deleted")).await;
             }
             None if before.running_since.is_none() && step.record.running_since.is_some() => {
                 let message = format!("the gang is running (start {})", step.record.requeues + 1);

@@ -28,10 +28,10 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<anyhow::Result<Infallib
         // Passes wait for every cache that exists.
         context.state().objects(resource.kind);
         tasks.spawn(follow(context.clone(), resource, ours(), move |state, change| {
-            apply(state.objects(resource.kind), change, |object: &Head| Stub::new(&object.metadata))
+            apply(state.objects(resource.kind), change, |object: &Head, _| Stub::new(&object.metadata))
         }));
     }
-    let pods = |state: &mut State, change| apply(&mut state.pods, change, Member::new);
+    let pods = |state: &mut State, change| apply(&mut state.pods, change, Member::following);
     tasks.spawn(follow(context.clone(), Resource::POD, ours(), pods));
     tasks.spawn(follow(context.clone(), Resource::POD_GROUP, ours(), |_, change: Change<Head>| match change {
         Change::Put(group) => Key::owners(&group.metadata),
@@ -44,14 +44,14 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<anyhow::Result<Infallib
     }
 }
 
-fn apply<O: Watched, T: PartialEq>(cache: &mut Cache<T>, change: Change<O>, slim: fn(&O) -> T) -> Vec<Key> {
+fn apply<O: Watched, T: PartialEq>(cache: &mut Cache<T>, change: Change<O>, slim: fn(&O, Option<&T>) -> T) -> Vec<Key> {
     match change {
         Change::Listing => {
             cache.begin_list();
             Vec::new()
         }
         Change::Current => cache.end_list(),
-        Change::Put(object) => cache.put(object.metadata(), slim(&object)),
+        Change::Put(object) => cache.put(object.metadata(), slim(&object, cache.get(object.metadata()))),
         Change::Gone(id) => cache.remove(&id.uid),
     }
 }

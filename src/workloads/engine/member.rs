@@ -39,6 +39,8 @@ pub struct Member {
     pub bound: bool,
     pub phase: Phase,
     pub deletion: Option<Deletion>,
+    /// How often the kubelet has run its containers again, where its policy is that they are.
+    pub restarts: u32,
     /// The containers that have exited and will not be restarted.
     exits: Box<[Exit]>,
     disruption: Option<Box<Disruption>>,
@@ -54,7 +56,10 @@ pub enum Phase {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Deletion {
+    /// When it was asked for, or later: the API server moves it when the kubelet ends the grace period.
     asked: DateTime<Utc>,
+    /// Whether the pod was seen being deleted before any of its containers had exited.
+    came_first: bool,
     /// When the grace period ends.
     pub due: DateTime<Utc>,
 }
@@ -83,6 +88,9 @@ pub enum State {
     Displaced(String),
 }
 
+/// How long after a pod's death by SIGKILL the end of its deletion may be stamped.
+const KUBELET_LAG: TimeDelta = TimeDelta::seconds(5);
+
 impl Member {
     /// A pod whose annotations were damaged gets a slot that no workload has, and is replaced.
     pub fn new(pod: &PodView) -> Self {
@@ -102,8 +110,15 @@ impl Member {
             _ => false,
         };
         let failed_inits = exits(&status.init_container_statuses).filter(|exit| exit.code != 0);
+        let containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+        let restarts = containers.map(|container| container.restart_count.unsigned_abs());
         let grace = TimeDelta::try_seconds(meta.deletion_grace_period_seconds.unwrap_or(0)).unwrap_or_default();
-        let deletion = |due: DateTime<Utc>| Deletion { asked: due.checked_sub_signed(grace).unwrap_or(due), due };
+        let exits: Box<[Exit]> = failed_inits.chain(exits(&status.container_statuses)).filter(is_final).collect();
+        let deletion = |due: DateTime<Utc>| Deletion {
+            asked: due.checked_sub_signed(grace).unwrap_or(due),
+            came_first: exits.is_empty() && phase == Phase::Running,
+            due,
+        };
         Self {
             name: meta.name.clone().unwrap_or_default(),
             uid: meta.uid.clone().unwrap_or_default(),
@@ -114,9 +129,19 @@ impl Member {
             bound: !pod.spec.node_name.is_empty(),
             phase,
             deletion: meta.deletion_timestamp.as_ref().map(from_api).map(deletion),
-            exits: failed_inits.chain(exits(&status.container_statuses)).filter(is_final).collect(),
+            restarts: if pod.spec.restart_policy == "Never" { 0 } else { restarts.fold(0, u32::saturating_add) },
+            exits,
             disruption: disruption(status).map(Box::new),
         }
+    }
+
+    /// The same, keeping what an earlier version of the pod showed of its deletion.
+    pub fn following(pod: &PodView, before: Option<&Self>) -> Self {
+        let mut member = Self::new(pod);
+        if let Some((now, then)) = member.deletion.as_mut().zip(before.and_then(|before| before.deletion)) {
+            *now = Deletion { due: now.due, ..then };
+        }
+        member
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -147,10 +172,16 @@ impl Member {
             (Some(ended), Some(disrupted)) => ended >= disrupted,
             _ => true,
         });
-        // Times are whole seconds. Within the same second, only death by a signal is put down to the deletion.
-        let killed = self.deletion.is_some_and(|deletion| match ended {
-            Some(ended) if ended != deletion.asked => ended > deletion.asked,
-            _ => matches!(own, State::Failed(None | Some(137 | 143))),
+        // Times are whole seconds. Within the same second, the order in which we saw things decides. Where we saw
+        // only the last of them, death by the kubelet's signals is put down to the deletion.
+        let killed = self.deletion.is_some_and(|deletion| {
+            let lead = ended.map_or(TimeDelta::zero(), |ended| deletion.asked - ended);
+            match own {
+                _ if lead < TimeDelta::zero() => true,
+                State::Failed(None | Some(143)) => true,
+                State::Failed(Some(137)) => lead <= KUBELET_LAG,
+                _ => lead.is_zero() && (deletion.came_first || !self.held),
+            }
         });
         if disrupted || killed { State::Displaced(deleted()) } else { own }
     }
@@ -222,7 +253,9 @@ mod tests {
             (exited("Failed", 137, 5), false, State::Failed(Some(137))),
             (json!({"phase": "Failed", "initContainerStatuses": init}), false, State::Failed(Some(3))),
             (exited("Succeeded", 0, 10), true, State::Succeeded),
-            (exited("Failed", 137, 9), true, State::Failed(Some(137))),
+            (exited("Failed", 137, 4), true, State::Failed(Some(137))),
+            (exited("Failed", 137, 9), true, displaced("Deleted")),
+            (exited("Failed", 143, 2), true, displaced("Deleted")),
             (exited("Failed", 1, 10), true, State::Failed(Some(1))),
             (exited("Failed", 143, 10), true, displaced("Deleted")),
             (exited("Succeeded", 0, 11), true, displaced("Deleted")),
@@ -236,10 +269,25 @@ mod tests {
             (failed("Evicted", "exceeded its local ephemeral storage limit"), false, State::Failed(None)),
             (failed("DeadlineExceeded", ""), false, State::Failed(None)),
         ] {
-            let deletion = json!({"deletionTimestamp": at(40), "deletionGracePeriodSeconds": 30});
+            let deletion = json!({"deletionTimestamp": at(40), "deletionGracePeriodSeconds": 30, "finalizers": [names::RESULT_FINALIZER]});
             let metadata = if deleted { deletion } else { json!({}) };
             let pod = json!({"metadata": metadata, "spec": {"restartPolicy": "Never"}, "status": status});
             assert_eq!(Member::new(&PodView::deserialize(&pod).unwrap()).state("main"), expected, "{pod}");
+        }
+    }
+
+    #[test]
+    fn a_deletion_that_was_seen_first_stays_the_cause_when_its_time_moves() {
+        let pod = |due: u32, grace: u32, status: Value| {
+            let held = [names::RESULT_FINALIZER];
+            let metadata =
+                json!({"deletionTimestamp": at(due), "deletionGracePeriodSeconds": grace, "finalizers": held});
+            PodView::deserialize(json!({"metadata": metadata, "spec": {"restartPolicy": "Never"}, "status": status}))
+        };
+        let stopping = Member::new(&pod(40, 30, json!({"phase": "Running"})).unwrap());
+        for (second, expected) in [(9, State::Succeeded), (10, State::Displaced("Deleted".to_owned()))] {
+            let stopped = pod(12, 0, exited("Succeeded", 0, second)).unwrap();
+            assert_eq!(Member::following(&stopped, Some(&stopping)).state("main"), expected);
         }
     }
 

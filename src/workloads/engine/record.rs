@@ -23,8 +23,11 @@ pub struct Record {
     pub paused_until: Option<DateTime<Utc>>,
     /// The failures that are the user's own.
     pub failures: u32,
+    /// The same, for containers that the kubelet ran again in their pods.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub restarts: u32,
     pub requeues: u32,
-    /// The latest of those failures, as role and pod name.
+    /// The latest failures, as role and pod name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failed_pods: Vec<(String, String)>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -52,6 +55,16 @@ pub struct RoleRecord {
     /// Displaced, and the replacement has yet to start.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub vacant: BTreeSet<u32>,
+    /// The role's share of [`Record::failures`].
+    #[serde(skip_serializing_if = "is_zero")]
+    pub failures: u32,
+    /// How many restarts of each slot's present pod have been dealt with.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) restarts: BTreeMap<u32, u32>,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl Record {
@@ -61,6 +74,8 @@ impl Record {
             succeeded: BTreeSet::new(),
             failed: BTreeSet::new(),
             vacant: BTreeSet::new(),
+            failures: 0,
+            restarts: BTreeMap::new(),
         };
         self.roles.get(name).unwrap_or(&UNTOUCHED)
     }
@@ -82,6 +97,15 @@ impl Record {
     /// Moves the slot on to its next pod.
     pub(super) fn retire(&mut self, slot: &Slot) {
         self.set_attempt(slot, self.attempt(slot).saturating_add(1));
+        self.role_mut(&slot.role).restarts.remove(&slot.index);
+    }
+
+    /// Forgets all but the attempts, by which the pods of the last run are told from those of the next.
+    pub(super) fn start_over(&mut self) {
+        let keep = |(name, role): (String, RoleRecord)| {
+            (name, RoleRecord { attempts: role.attempts, ..RoleRecord::default() })
+        };
+        *self = Self { roles: std::mem::take(&mut self.roles).into_iter().map(keep).collect(), ..Self::default() };
     }
 
     /// Whether the slot will never have another pod.

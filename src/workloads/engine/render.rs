@@ -39,7 +39,7 @@ pub fn queue_of(workload: &Workload, blueprint: &Blueprint) -> Option<(&'static 
     own.into_iter().chain(kueue).find_map(|(key, name)| Some((key, name.filter(|name| !name.is_empty())?.to_owned())))
 }
 
-/// `None` if it is longer than such a duration can be.
+/// `None` if it is zero, or longer than such a duration can be.
 fn go_duration(time: Duration) -> Option<String> {
     Some(format!("{}s", time.as_secs())).filter(|text| duration::parse(text).is_ok())
 }

@@ -43,10 +43,16 @@ pub fn step<'a>(
 ) -> Step<'a> {
     let mut step = Step { record, ..Step::default() };
     if step.record.outcome.is_none() {
-        step.observe(adapter, blueprint, pods, now);
+        if !blueprint.suspended || step.record.started.is_some() {
+            step.observe(adapter, blueprint, pods, now);
+        } else if let Verdict::End(outcome) = adapter.judge(&step.record, now) {
+            step.record.outcome = Some(outcome);
+        }
     }
     if step.record.outcome.is_some() {
         step.clean_up(blueprint.clean, pods);
+    } else if blueprint.suspended {
+        step.suspend(blueprint, pods);
     } else {
         step.remove_spent(blueprint, pods);
         step.fill(adapter, blueprint, pods, now);
@@ -111,6 +117,16 @@ impl<'a> Step<'a> {
         self.record.running_since = None;
         self.record.requeues = self.record.requeues.saturating_add(1);
         self.warnings.push(why);
+    }
+
+    /// Every pod goes, and however it then ends says nothing about the next run.
+    fn suspend(&mut self, blueprint: &Blueprint, pods: &[&'a Member]) {
+        self.warnings.clear();
+        self.record.start_over();
+        for pod in pods.iter().filter(|pod| blueprint.role_of(&pod.slot).is_some()) {
+            self.record.set_attempt(&pod.slot, self.record.attempt(&pod.slot).max(pod.attempt.saturating_add(1)));
+        }
+        self.clean_up(Clean::All, pods);
     }
 
     fn clean_up(&mut self, clean: Clean, pods: &[&'a Member]) {

@@ -57,6 +57,13 @@ pub fn count(
     let lacks_one = |role: &Role| record.role(&role.name).vacant.range(..role.required).next().is_some();
     let is_broken = blueprint.roles.iter().any(lacks_one);
     for (role, pod, state) in pods {
+        let known = record.role(&role.name).restarts.get(&pod.slot.index).copied().unwrap_or(0);
+        if pod.restarts > known && !matches!(state, State::Displaced(_)) {
+            record.role_mut(&role.name).restarts.insert(pod.slot.index, pod.restarts);
+            if !is_broken {
+                record.restarts = record.restarts.saturating_add(pod.restarts - known);
+            }
+        }
         match state {
             State::Succeeded if role.restart != Restart::Always => {
                 record.role_mut(&role.name).succeeded.insert(pod.slot.index);
@@ -68,6 +75,12 @@ pub fn count(
             }
             _ => {}
         }
+    }
+    // A restart is seen only once it has happened, so the one that reaches the limit ends the workload.
+    let retries = record.failures.saturating_add(record.restarts);
+    if let Some(limit) = blueprint.backoff_limit.filter(|limit| record.restarts > 0 && retries >= *limit) {
+        let message = format!("its restarts have come to {retries}, and the limit is {limit}");
+        tally.fatal.get_or_insert_with(|| Note::new("BackoffLimitExceeded", message));
     }
     tally
 }
@@ -82,6 +95,7 @@ fn fail(
     tally: &mut Tally,
 ) {
     record.failures = record.failures.saturating_add(1);
+    record.role_mut(&role.name).failures = record.role(&role.name).failures.saturating_add(1);
     record.failed_pods.push((role.name.clone(), pod.name.clone()));
     record.failed_pods.drain(..record.failed_pods.len().saturating_sub(FAILED_PODS_KEPT));
 

@@ -107,8 +107,7 @@ fn check_spec(spec: &FLAppSpec) -> Result<(), Vec<Problem>> {
             "a type may hold only letters, digits and inner hyphens",
         );
         checks.require(roles.insert(key.to_lowercase()), &field, "differs from another type only in case");
-        let policies = "must be Always, OnFailure, Never or ExitCode";
-        checks.require(restart(replica).is_some(), format!("{field}.restartPolicy"), policies);
+        checks.require(restart(replica).is_some(), format!("{field}.restartPolicy"), Restart::CHOICES);
         checks
             .template(&format!("{field}.template"), &replica.template.clone().map_or(json!({}), |template| template.0));
         if let Some(resources) = &replica.chief_resources {
@@ -123,13 +122,7 @@ fn replicas(replica: &ReplicaSpec) -> i32 {
 }
 
 fn restart(replica: &ReplicaSpec) -> Option<Restart> {
-    match replica.restart_policy.as_deref().unwrap_or_default() {
-        "" | "OnFailure" => Some(Restart::OnFailure),
-        "Always" => Some(Restart::Always),
-        "Never" => Some(Restart::Never),
-        "ExitCode" => Some(Restart::ExitCode),
-        _ => None,
-    }
+    Restart::named(replica.restart_policy.as_deref(), Restart::OnFailure)
 }
 
 fn replica_type(key: &str, replica: &ReplicaSpec) -> ReplicaType {

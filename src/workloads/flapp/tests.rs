@@ -131,14 +131,16 @@ fn an_unpaired_app_gives_up_its_gang_and_tries_again() {
 
 #[test]
 fn two_parties_that_start_together_do_not_give_up_together() {
-    let patience = |spec| {
-        let mut sim = Sim::running(&KIND, spec);
-        (1..=600).find(|_| {
-            sim.wait(1);
+    let patience = |uid: u32| {
+        let mut sim = Sim::running(&KIND, party("Leader", &["Follower"], 1));
+        sim.workload.metadata.uid = Some(uid.to_string());
+        (1..=60).find(|_| {
+            sim.wait(10);
             sim.pods.is_empty()
         })
     };
-    assert_ne!(patience(party("Leader", &["Follower"], 1)), patience(party("Follower", &["Leader"], 1)));
+    let tens: std::collections::BTreeSet<_> = (0..8).map(|uid| patience(uid).unwrap()).collect();
+    assert!(tens.len() > 4 && tens.iter().all(|tens| (30..=60).contains(tens)), "{tens:?}");
 }
 
 #[test]

@@ -33,7 +33,7 @@ impl Cluster {
             service: or(&spec.service_name, "hq-service"),
             client_port: port(Some(&spec.server), CLIENT_PORT),
             worker_port: port(spec.worker.as_ref(), WORKER_PORT),
-            domain: options.cluster_domain.clone(),
+            domain: options.cluster_domain.clone().unwrap_or_else(|| "cluster.local".to_owned()),
             spec,
         };
         cluster.check()?;
