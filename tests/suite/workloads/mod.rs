@@ -1,8 +1,10 @@
-//! FLApps and Hyperqueues under `muster serve`. Each replica asks for one GPU, so a node is a number of slots.
+//! Workloads under `muster serve`. Each replica asks for one GPU, so a node is a number of slots.
 
 mod engine;
+mod gates;
 mod hq_scripts;
 mod input;
+mod kubeflow;
 mod lifecycle;
 mod pairing;
 mod peer;
@@ -39,6 +41,23 @@ fn workers(patch: Value) -> Value {
 fn hyperqueue(name: &str, size: i32, spec: Value) -> Value {
     let base = json!({"size": size, "server": {"command": "true", "resources": {"limits": {GPU: 1}}}});
     workload("flux-framework.org/v1alpha1", "Hyperqueue", name, merged(base, spec))
+}
+
+const TRAINING_KINDS: [&str; 2] = ["PyTorchJob", "TFJob"];
+
+/// A PyTorchJob or a TFJob. Each of `types` is merged into a replica spec that asks for nothing, or for its `gpus`.
+fn training(kind: &str, name: &str, types: Value, spec: Value) -> Value {
+    let (field, main) =
+        if kind == "TFJob" { ("tfReplicaSpecs", "tensorflow") } else { ("pytorchReplicaSpecs", "pytorch") };
+    let replica = |(key, patch): (&String, &Value)| {
+        let gpus = &patch["gpus"];
+        let resources = if gpus.is_null() { json!({}) } else { json!({"limits": {GPU: gpus}}) };
+        let containers = json!([{"name": main, "image": "trainer", "resources": resources}]);
+        let replica = merged(json!({"template": {"spec": {"containers": containers}}}), patch.clone());
+        (key.clone(), merged(replica, json!({"gpus": null})))
+    };
+    let types: Value = types.as_object().unwrap().iter().map(replica).collect();
+    workload("kubeflow.org/v1", kind, name, merged(json!({field: types}), spec))
 }
 
 fn workload(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {

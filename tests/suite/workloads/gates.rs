@@ -1,0 +1,30 @@
+//! The scheduling gate on the pods that Muster creates.
+
+use super::*;
+use crate::harness::{node, requests};
+
+#[tokio::test]
+async fn only_a_gang_that_lacks_room_is_created_behind_the_gate() {
+    let world = World::setup().without_controllers().with_proxy().serve_args(&["--ungated-gangs=0"]).start().await;
+    world.add_node("node", node().gpus(4)).await;
+    // Once this has run, the core knows the node.
+    world.apply(training("TFJob", "first", json!({"Worker": {}}), json!({}))).await;
+    world.wait_for_phase("Pod", "first-worker-0", "Running").await;
+
+    // Three pods like its master would not fit.
+    let types = json!({"Master": {"gpus": 2}, "Worker": {"replicas": 2, "gpus": 1}});
+    world.kubelet().keep_pending("fits-");
+    world.apply(training("PyTorchJob", "fits", types, json!({}))).await;
+    world.eventually("it is bound", async || world.bound("pytorchjob-fits").await == 3).await;
+    let gated = || requests("create", "pods").when(|seen| seen.body["spec"]["schedulingGates"].is_array());
+    assert_eq!(world.proxy().count(gated()), 0);
+
+    // Any number of pods like its master would.
+    world.apply(training("PyTorchJob", "waits", json!({"Master": {}, "Worker": {"gpus": 1}}), json!({}))).await;
+    world.holds_back("PyTorchJob", "waits", 2).await;
+    for pod in world.members("pytorchjob-waits").await {
+        assert_eq!(pod["spec"]["schedulingGates"], json!([{"name": "muster.dev/waiting"}]));
+    }
+    world.add_node("more", node().gpus(1)).await;
+    world.eventually("it starts", async || world.running("pytorchjob-waits").await == 2).await;
+}
