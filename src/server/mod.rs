@@ -33,7 +33,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let config = options.connection.config().await?;
     let api = Api::new(config.clone(), replica.metrics.clone())?;
     check_cluster(&api, &config.cluster_url).await?;
-    let webhooks = Webhooks::start(&options.webhooks, options.workloads(), &api, replica.clone()).await?;
+    let webhooks = Webhooks::start(&options, &api, replica.clone()).await?;
 
     // While we have the port, no other process on this host has this identity.
     let identity = format!("{}_{}", host_name(), extender.local_addr()?);

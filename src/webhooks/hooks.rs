@@ -73,8 +73,11 @@ pub fn validating(kinds: &[&Kind]) -> Vec<Hook> {
         name: "validation",
         path: VALIDATE_PATH,
         rules: workloads.chain([rule(names::POD_GROUP_API, "v1", "podgroups", WRITES)]).collect(),
-        // Nothing stands in the way of removing a finalizer.
-        condition: "!has(object.metadata.deletionTimestamp)".to_owned(),
+        // Nothing stands in the way of removing a finalizer, nor of the engine, whose groups mirror checked workloads.
+        condition: format!(
+            "!has(object.metadata.deletionTimestamp) && !(request.resource.resource == 'podgroups' && {})",
+            declares("object", [Key::Label(names::WORKLOAD_KIND)])
+        ),
         fails_closed: false,
     };
     let declarations = Hook {

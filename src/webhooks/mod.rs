@@ -25,7 +25,7 @@ pub use options::Options;
 pub use registration::unregister;
 
 use crate::cluster::api::{Api, ApiError};
-use crate::server::{Replica, listen};
+use crate::server::{self, Replica, listen};
 use crate::workloads::{self, adapter::Kind};
 use certificate::Certificate;
 use registration::Registration;
@@ -44,16 +44,16 @@ pub struct Webhooks {
 
 impl Webhooks {
     /// Takes the port, gets a certificate and registers. `None` if the webhooks are off.
-    pub async fn start(
-        options: &Options,
-        workloads: workloads::Options,
-        api: &Api,
-        replica: Arc<Replica>,
-    ) -> anyhow::Result<Option<Self>> {
-        let Some(address) = options.webhook_listen else { return Ok(None) };
+    pub async fn start(serve: &server::Options, api: &Api, replica: Arc<Replica>) -> anyhow::Result<Option<Self>> {
+        let Some(address) = serve.webhooks.webhook_listen else { return Ok(None) };
         let listener = listen("--webhook-listen", address).await?;
-        let context = Arc::new(review::Context { replica, workloads });
-        let mut keeper = Keeper { api: api.clone(), options: options.clone(), context, kinds: None };
+        let mut keeper = Keeper {
+            api: api.clone(),
+            options: serve.webhooks.clone(),
+            context: Arc::new(review::Context { replica, workloads: serve.workloads() }),
+            no_workloads: serve.no_workloads,
+            kinds: None,
+        };
         let serving = loop {
             match keeper.keep(None).await {
                 Ok(certificate) => break certificate,
@@ -87,6 +87,7 @@ struct Keeper {
     api: Api,
     options: Options,
     context: Arc<review::Context>,
+    no_workloads: bool,
     /// The kinds of workload that are Muster's to run, and when that was read.
     kinds: Option<(Vec<&'static Kind>, Instant)>,
 }
@@ -115,6 +116,7 @@ impl Keeper {
         let (api, name) = (&self.api, &self.options.webhook_name);
         let kinds = match self.kinds.take().filter(|(_, read)| read.elapsed() < KINDS_POLL) {
             Some(known) => known,
+            None if self.no_workloads => (Vec::new(), Instant::now()),
             None => (workloads::served(api, &self.context.workloads).await?, Instant::now()),
         };
         let (kinds, _) = self.kinds.insert(kinds);

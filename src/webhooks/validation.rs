@@ -29,7 +29,7 @@ pub fn validate(context: &Context, request: &Request, object: &str) -> Decision 
         Err(fault) if old.is_some_and(|old| check(old).is_err_and(|known| known == fault)) => Ok(vec![fault]),
         finding => finding,
     };
-    match old.filter(|_| kind == "PodGroup").and_then(|old| moved_while_running(old, object)).map_or(finding, Err) {
+    match old.and_then(|old| moved_while_running(old, object)).map_or(finding, Err) {
         Ok(warnings) => Decision { warnings, ..Decision::default() },
         Err(fault) => Decision { refusal: Some(fault), ..Decision::default() },
     }
@@ -44,14 +44,15 @@ fn pod_group(object: &str) -> Finding {
     group.terms.map(|_| Vec::new()).map_err(|fault| fault.to_string())
 }
 
-/// A group that Muster makes from annotations follows its newest member, so it is not held to this.
+/// A group that Muster makes from annotations only follows its workload, so it is the workload that is held to this.
 fn moved_while_running(old: &str, new: &str) -> Option<String> {
     let [old, new] = [old, new].map(parse);
-    let [before, after] = [&old, &new].map(|it| it["metadata"]["labels"][names::QUEUE].as_str().unwrap_or_default());
-    let phase = old["status"]["phase"].as_str().and_then(Phase::named)?;
-    let has_room = !matches!(phase, Phase::Pending | Phase::Finished | Phase::Failed);
-    (has_room && before != after && old["metadata"]["labels"][names::IMPLICIT] != "true")
-        .then(|| format!("metadata.labels[{}]: cannot change while the group is {}", names::QUEUE, phase.name()))
+    let (status, labels) = (&old["status"], &old["metadata"]["labels"]);
+    let phase = status["phase"].as_str().and_then(Phase::named).filter(|_| labels[names::IMPLICIT] != "true");
+    let runs = phase.is_some_and(|phase| !matches!(phase, Phase::Pending | Phase::Finished | Phase::Failed))
+        || ["ready", "readyReplicas"].iter().any(|count| status[count].as_u64() > Some(0));
+    let moved = labels[names::QUEUE] != new["metadata"]["labels"][names::QUEUE];
+    (runs && moved).then(|| format!("metadata.labels[{}]: the queue cannot change while the gang runs", names::QUEUE))
 }
 
 /// For a Job, StatefulSet or Deployment that declares a gang on itself or on its template.

@@ -75,6 +75,15 @@ fn hyperqueue(size: i32) -> Value {
     json!({"apiVersion": "flux-framework.org/v1alpha1", "kind": "Hyperqueue", "metadata": {"name": "hq"}, "spec": spec})
 }
 
+fn imageless(version: &str, kind: &str, roles: &str) -> Value {
+    let worker = json!({"replicas": 1, "template": {"spec": {"containers": [{"name": "main"}]}}});
+    let mut spec = json!({roles: {"Worker": worker}});
+    if kind == "FLApp" {
+        json_patch::merge(&mut spec, &json!({"role": "Leader", "peerSpecs": {}}));
+    }
+    json!({"apiVersion": version, "kind": kind, "metadata": {"name": "bad"}, "spec": spec})
+}
+
 async fn a_bad_object_is_refused_by_field(world: &World) {
     let group = |spec| gang("bad", 1).spec(spec).pod_group();
     for (object, words) in [
@@ -83,6 +92,9 @@ async fn a_bad_object_is_refused_by_field(world: &World) {
         (declaring("Job", "bad", "two", pod("p")), "min-member: \"two\" is not a whole number"),
         (workload("Deployment", "bad", 1, pod("p").group("a").annotation(GROUP, "b")), "but the annotation is \"b\""),
         (hyperqueue(MAX_SIZE), "spec.size"),
+        (imageless("kubeflow.org/v1", "PyTorchJob", "pytorchReplicaSpecs"), "containers[0].image: is required"),
+        (imageless("kubeflow.org/v1", "TFJob", "tfReplicaSpecs"), "containers[0].image: is required"),
+        (imageless("fedlearner.k8s.io/v1alpha1", "FLApp", "flReplicaSpecs"), "containers[0].image: is required"),
     ] {
         let answer = rehearse(world, object).await;
         answer.is_refused_with(words);
@@ -98,8 +110,16 @@ const MAX_SIZE: i32 = 1_000_000;
 
 async fn the_queue_cannot_change_while_the_group_runs(world: &World) {
     let moved = json!({"metadata": {"labels": {QUEUE: "other"}}});
-    let refused = world.cluster.objects().patch("PodGroup", "pair", moved.clone()).await.unwrap_err();
-    assert!(format!("{refused:#}").contains("cannot change while the group is Running"), "{refused:#}");
+    world.wait_for("Job", "job", "has ready pods", |it| it["status"]["ready"] == 2).await;
+    world.wait_for("Deployment", "deployment", "has ready pods", |it| it["status"]["readyReplicas"] == 2).await;
+    world.apply(hyperqueue(2)).await;
+    world.wait_for_phase("Hyperqueue", "hq", "Running").await;
+    for (kind, name) in [("PodGroup", "pair"), ("Job", "job"), ("Deployment", "deployment"), ("Hyperqueue", "hq")] {
+        let refused = world.cluster.objects().patch(kind, name, moved.clone()).await.unwrap_err();
+        assert!(format!("{refused:#}").contains("the queue cannot change while"), "{refused:#}");
+    }
+    world.delete("Hyperqueue", "hq").await;
+    world.wait_until_gone("Hyperqueue", "hq").await;
     world.apply(gang("idle", 2).pod_group()).await;
     world.wait_for_phase("PodGroup", "idle", "Pending").await;
     world.patch("PodGroup", "idle", moved).await;
@@ -150,4 +170,10 @@ async fn an_attached_muster_sets_no_scheduler_and_skips_other_operators_kinds(wo
     assert_eq!([text(&answer.object["spec"]["schedulerName"]), &answer.warnings], ["default-scheduler", ""]);
     assert_eq!(world.get(MUTATING, NAME).await["webhooks"].as_array().unwrap().len(), 1);
     assert!(!rehearse(world, hyperqueue(MAX_SIZE)).await.refused());
+    assert!(rehearse(world, imageless("kubeflow.org/v1", "TFJob", "tfReplicaSpecs")).await.refused());
+
+    world.stop_muster().await;
+    world.start_muster(&["--webhook-listen", &address, "--webhook-url", &url, "--no-workloads"]).await;
+    let rules = world.get(VALIDATING, NAME).await["webhooks"][0]["rules"].take();
+    assert_eq!((&rules[0]["resources"], &rules[1]), (&json!(["podgroups"]), &Value::Null));
 }

@@ -1,6 +1,7 @@
 //! The scheduling gate that keeps a backlog out of kube-scheduler's retry loop, and every way that it is lifted.
 
 use muster::api::names::GATE;
+use muster::sandbox::Muster;
 
 use super::*;
 use crate::gangs::steps::*;
@@ -9,6 +10,7 @@ use crate::gangs::steps::*;
 async fn a_backlog_is_gated_and_no_gate_is_left_behind() {
     let port = Port::claim().unwrap();
     let mut world = start(World::setup().without_controllers().serve_args(&["--ungated-gangs", "2"]), &port).await;
+    a_standby_gates_by_its_own_view_of_the_cluster(&world).await;
     the_first_gangs_stay_ungated(&world).await;
     a_gang_that_has_room_is_never_gated(&world).await;
     deleting_the_pod_group_lifts_the_gates(&world).await;
@@ -70,6 +72,27 @@ async fn deleting_the_pod_group_lifts_the_gates(world: &World) {
     world.delete("PodGroup", "written").await;
     world.eventually("the gates are lifted", async || gated(world, "written").await == 0).await;
     stays_unbound(world, "written").await;
+}
+
+/// With no backlog, only the standby's setting calls for a gate. It has registrations of its own.
+async fn a_standby_gates_by_its_own_view_of_the_cluster(world: &World) {
+    world.add_node("node", node().gpus(1)).await;
+    let gates = async |size| {
+        let member = gang("wanting", size).gpus_each(1).annotation_only().member(0);
+        is_gated(&rehearse(world, member.json()).await.object)
+    };
+    assert!(!gates(2).await);
+    let port = Port::claim().unwrap();
+    let address = port.address();
+    let args = format!("--webhook-listen {address} --webhook-url https://{address} --webhook-name b --ungated-gangs 0");
+    let args: Vec<String> = args.split(' ').map(String::from).collect();
+    let mut standby = Muster::start(&world.cluster, MUSTER.as_ref(), world.muster_kubeconfig(), &args).await.unwrap();
+    world.eventually("the standby gates", async || gates(2).await).await;
+    assert!(!gates(1).await);
+    standby.process.kill();
+    for kind in [MUTATING, VALIDATING] {
+        world.delete(kind, "b").await;
+    }
 }
 
 async fn gates_are_lifted_when_room_comes(world: &World) {
