@@ -38,6 +38,8 @@ use contender::Contender;
 use report::Report;
 use rows::{ROWS, Row, Trial};
 
+const PODS: usize = 4000;
+
 /// Measures Muster against its performance targets, on a local control plane
 #[derive(Parser)]
 #[command(name = "cargo bench --bench table --")]
@@ -51,6 +53,9 @@ struct Args {
     /// Multiplies the numbers of nodes, pods and gangs. The targets are judged only at 1
     #[arg(long, default_value_t = 1.0, value_name = "FACTOR")]
     scale: f64,
+    /// The pods of the drain and live rows, before scaling. The targets are judged only at the default
+    #[arg(long, default_value_t = PODS, value_name = "N")]
+    pods: usize,
     /// The built-in contenders to run
     #[arg(long, value_delimiter = ',', default_values = contender::BUILT_IN, value_parser = contender::BUILT_IN)]
     contenders: Vec<String>,
@@ -86,10 +91,15 @@ pub type Figures = BTreeMap<String, f64>;
 pub struct Setting {
     binaries: Binaries,
     scale: f64,
+    pods: usize,
     idle: Duration,
 }
 
 impl Setting {
+    fn is_full_size(&self) -> bool {
+        self.scale == 1.0 && self.pods == PODS
+    }
+
     /// `full` at this scale, as a whole number of `unit`s and at least one.
     fn scaled(&self, full: usize, unit: usize) -> usize {
         ((full as f64 * self.scale / unit as f64).round() as usize).max(1) * unit
@@ -110,11 +120,13 @@ async fn main() -> ExitCode {
 
 async fn run(args: Args) -> anyhow::Result<()> {
     ensure!(args.scale > 0.0 && args.scale.is_finite(), "--scale must be above 0");
+    ensure!(args.pods <= 7000, "--pods must be at most 7000, to fit on 1,000 nodes");
     let contenders = Contender::all(&args)?;
     let chosen = |row: &&Row| args.rows.is_empty() || args.rows.iter().any(|name| name == row.name);
     let rows: Vec<&Row> = ROWS.iter().filter(chosen).collect();
     let binaries = Binaries::find(args.kubernetes.clone()).await?;
-    let setting = Setting { binaries, scale: args.scale, idle: Duration::from_secs(args.idle_seconds) };
+    let setting =
+        Setting { binaries, scale: args.scale, pods: args.pods, idle: Duration::from_secs(args.idle_seconds) };
     let mut report = Report::new(&setting, &rows, &contenders).await?;
 
     // Rows that share a baseline take turns within each run, so that a slow minute costs every contender alike.

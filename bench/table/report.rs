@@ -20,7 +20,7 @@ pub struct Report<'a> {
     rows: &'a [&'a Row],
     contenders: &'a [Contender],
     machine: String,
-    scale: f64,
+    setting: &'a Setting,
     series: Vec<Series>,
 }
 
@@ -72,7 +72,7 @@ pub fn headline(figures: &Figures) -> String {
 }
 
 impl<'a> Report<'a> {
-    pub async fn new(setting: &Setting, rows: &'a [&'a Row], contenders: &'a [Contender]) -> anyhow::Result<Self> {
+    pub async fn new(setting: &'a Setting, rows: &'a [&'a Row], contenders: &'a [Contender]) -> anyhow::Result<Self> {
         let field = |file: &str, name: &str| {
             let text = fs::read_to_string(file).unwrap_or_default();
             text.lines().find_map(|line| Some(line.strip_prefix(name)?.split_once(':')?.1.trim().to_owned()))
@@ -88,7 +88,7 @@ impl<'a> Report<'a> {
             kibibytes.unwrap_or_default() >> 20,
             if cfg!(debug_assertions) { "debug" } else { "release" },
         );
-        Ok(Self { rows, contenders, machine, scale: setting.scale, series: Vec::new() })
+        Ok(Self { rows, contenders, machine, setting, series: Vec::new() })
     }
 
     pub fn record(&mut self, contender: &Contender, trial: Trial, result: anyhow::Result<Figures>) {
@@ -137,7 +137,7 @@ impl<'a> Report<'a> {
         if !self.series(row, MUSTER)?.failures.is_empty() {
             return Some(false);
         }
-        let values = self.values(row, line, MUSTER).filter(|_| self.scale == 1.0)?;
+        let values = self.values(row, line, MUSTER).filter(|_| self.setting.is_full_size())?;
         Some(match line.3 {
             Target::Faster(least) => self.ratio(row, line, MUSTER)? >= least,
             Target::Within(most) => self.ratio(row, line, MUSTER)? <= most,
@@ -192,8 +192,10 @@ impl<'a> Report<'a> {
 
         let runs = self.series.iter().map(|series| series.runs.len()).max().unwrap_or_default();
         let mut text = format!("{}. Runs: {runs}; the median (least to most), and its ratio to stock.", self.machine);
-        if self.scale != 1.0 {
-            text += &format!(" Sizes are {} times those named, so no target is judged.", self.scale);
+        if !self.setting.is_full_size() {
+            let Setting { scale, pods, .. } = self.setting;
+            text +=
+                &format!(" With --scale {scale} --pods {pods} the sizes are not those named, so no target is judged.");
         }
         text += &format!("\n\n{results}\n");
         if !costs.is_empty() {
@@ -222,7 +224,8 @@ impl<'a> Report<'a> {
         let trial = |Series { contender, trial, runs, failures }: &Series| json!({"trial": trial.to_string(), "contender": contender, "runs": runs, "failures": failures});
         json!({
             "machine": self.machine,
-            "scale": self.scale,
+            "scale": self.setting.scale,
+        "pods": self.setting.pods,
             "results": self.lines().map(line).collect::<Value>(),
             "trials": self.series.iter().map(trial).collect::<Value>(),
         })

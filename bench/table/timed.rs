@@ -11,9 +11,8 @@ use crate::cost::Meter;
 use crate::report::median;
 use crate::scene::Scene;
 use crate::witness::Witness;
-use crate::{Figures, Setting, figures, until};
+use crate::{Figures, PODS, Setting, figures, until};
 
-const PODS: usize = 4000;
 const NODES: usize = 1000;
 const GANG: usize = 8;
 pub const BACKLOG_GANGS: usize = 250;
@@ -32,7 +31,7 @@ pub async fn drain(
     gang: Option<usize>,
     volume: bool,
 ) -> anyhow::Result<Figures> {
-    let pods = setting.scaled(PODS, GANG);
+    let pods = setting.scaled(setting.pods, GANG);
     let size = gang.filter(|size| *size > GANG).map_or(GANG, |size| pods / (PODS / size));
     let batch = |index: usize| {
         let batch = Batch::gang(format!("gang-{index:05}"), size);
@@ -109,7 +108,7 @@ impl<'a> Warm<'a> {
 }
 
 pub async fn live(setting: &Setting, contender: &Contender) -> anyhow::Result<Figures> {
-    let pods = setting.scaled(PODS, GANG);
+    let pods = setting.scaled(setting.pods, GANG);
     let mut warm = Warm::start(setting, contender, false).await?;
     let meter = Meter::start(&mut warm.arena.cluster, &warm.running).await?;
     let began = Instant::now();
