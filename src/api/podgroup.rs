@@ -99,6 +99,9 @@ pub struct PodGroupStatus {
     /// Members bound by this attempt or an earlier one belong to an earlier run, and are not counted again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub closed_attempt: Option<i64>,
+    /// The gang started in room reserved for another, and is evicted if it is still there when that room is needed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backfilled: Option<bool>,
     /// The condition Scheduled is true once the quorum is bound. While it is false, it says why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conditions: Option<Vec<Condition>>,

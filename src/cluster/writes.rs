@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -15,7 +16,7 @@ use super::{Driver, decode};
 use crate::api::names;
 use crate::podgroups::{Dialect, Recorder, implicit};
 use crate::scheduling::model::{GangKey, Owner, PodRef, Set, Stamp, Text};
-use crate::scheduling::{BindResult, Confirmation, Effect, Event};
+use crate::scheduling::{BindResult, Cause, Confirmation, Effect, Event};
 
 /// Requests in flight for everything but Bindings, which the core limits itself.
 const CONCURRENCY: usize = 16;
@@ -54,7 +55,8 @@ pub async fn carry_out(
 
 fn subject(effect: &Effect) -> Option<(std::mem::Discriminant<Effect>, Text)> {
     let uid = match effect {
-        Effect::Wake { pod, .. } | Effect::Release { pod, .. } | Effect::Mend { pod } => &pod.uid,
+        Effect::Wake { pod, .. } | Effect::Mend { pod } => &pod.uid,
+        Effect::Release { pod, .. } | Effect::Mark { pod, .. } | Effect::Delete { pod } => &pod.uid,
         Effect::LookUp { owner, .. } => &owner.uid,
         _ => return None,
     };
@@ -99,7 +101,19 @@ impl Writer {
                 let patch = json!({ "metadata": { "uid": &*pod.uid.0, "annotations": annotations } });
                 self.api.merge("wake", &pod_path(pod), &patch).await?;
             }
-            Effect::Release { pod, why } => self.release(pod, why).await?,
+            Effect::Release { pod, cause, why } => self.delete(pod, &self.mark(pod, cause.code(), why).await?).await?,
+            Effect::Mark { pod, why } => drop(self.mark(pod, Cause::GANG_EVICTED, why).await?),
+            Effect::Delete { pod } => {
+                if let Some(live) = self.api.get("release", &pod_path(pod)).await? {
+                    self.delete(pod, &live).await?;
+                }
+            }
+            Effect::Notice { gang, code, message } => {
+                info!(%gang, code, detail = message, "preemption");
+                if let Some((uid, _)) = self.driver.with(|core, _| core.view(gang)?.group) {
+                    self.recorder.about_group(gang, &uid, true, code, message.clone());
+                }
+            }
             Effect::Mend { pod } => {
                 let condition = json!({ "type": "PodScheduled", "status": "True", "reason": null, "message": null });
                 self.set_condition(pod, condition).await?;
@@ -164,22 +178,26 @@ impl Writer {
     }
 
     /// The condition comes first, so that a Job's `podFailurePolicy` can tell this from the pod's own failure.
-    async fn release(&self, pod: &PodRef, why: &str) -> Result<(), ApiError> {
-        const REASON: &str = "GangReleased";
+    async fn mark(&self, pod: &PodRef, reason: &'static str, why: &str) -> Result<Bytes, ApiError> {
         info!(%pod, why, "releasing");
-        self.set_condition(
-            pod,
-            json!({ "type": "DisruptionTarget", "status": "True", "reason": REASON, "message": why }),
-        )
-        .await?;
-        self.recorder.about_pod(pod, REASON, why.to_owned());
+        let condition = json!({ "type": "DisruptionTarget", "status": "True", "reason": reason, "message": why });
+        let marked = self.set_condition(pod, condition).await?;
+        self.recorder.about_pod(pod, reason, why.to_owned());
+        Ok(marked)
+    }
+
+    /// Deletes the pod, unless it was just seen to have ended by itself: a quorum may need its success.
+    async fn delete(&self, pod: &PodRef, live: &[u8]) -> Result<(), ApiError> {
+        if decode::pod_body(live).is_some_and(|live| !live.is_live()) {
+            return Ok(());
+        }
         self.api.delete("release", &pod_path(pod), &json!({ "preconditions": { "uid": &*pod.uid.0 } })).await.map(drop)
     }
 
-    async fn set_condition(&self, pod: &PodRef, mut condition: Value) -> Result<(), ApiError> {
+    async fn set_condition(&self, pod: &PodRef, mut condition: Value) -> Result<Bytes, ApiError> {
         condition["lastTransitionTime"] = decode::timestamp(self.driver.now()).into();
         let patch = json!({ "metadata": { "uid": &*pod.uid.0 }, "status": { "conditions": [condition] } });
-        self.api.merge_by_key("pod-status", &format!("{}/status", pod_path(pod)), &patch).await.map(drop)
+        self.api.merge_by_key("pod-status", &format!("{}/status", pod_path(pod)), &patch).await
     }
 
     async fn look_up(&self, namespace: &str, owner: &Owner) -> Result<(), ApiError> {

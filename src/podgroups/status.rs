@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::api::podgroup::{PodGroupStatus, SCHEDULED, Successes};
 use crate::cluster::decode::timestamp;
 use crate::scheduling::model::{History, Phase, Stored, Text, Time, Uid};
-use crate::scheduling::{GangView, Reason};
+use crate::scheduling::{Estimate, GangView, Reason};
 
 /// The condition's status, reason and message.
 pub fn verdict(view: &GangView) -> (bool, &'static str, String) {
@@ -33,6 +33,8 @@ pub fn own(view: &GangView, old: &Value, now: Time) -> Value {
     });
     let mut status = early_coscheduling(view, old, now);
     status["queuePosition"] = view.position.into();
+    status["estimatedStartTime"] = view.estimate.and_then(Estimate::time).map(timestamp).into();
+    status["backfilled"] = view.history.backfilled.then_some(true).into();
     status["successes"] = json!(Some(successes.collect::<Vec<_>>()).filter(|all| !all.is_empty()));
     status["committedAttempt"] = (*committed > 0).then_some(*committed).into();
     status["closedAttempt"] = (*closed > 0).then_some(*closed).into();
@@ -51,6 +53,7 @@ pub fn own_stored(status: &Value) -> Stored {
     Stored {
         phase: typed.phase.as_deref().and_then(Phase::named),
         position: typed.queue_position.and_then(|position| position.try_into().ok()),
+        estimate: typed.estimated_start_time.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
         bind_refused: condition_of(status, SCHEDULED)["reason"] == "BindRefused",
         history: History {
             started: typed.schedule_start_time.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
@@ -60,6 +63,7 @@ pub fn own_stored(status: &Value) -> Stored {
                 .map(|it| ((it.controller.map(Uid::from), it.role.map(Text::from)), count(it.count)))
                 .collect(),
             failures: count(typed.failed),
+            backfilled: typed.backfilled.unwrap_or(false),
         },
     }
 }
@@ -164,7 +168,7 @@ fn with_condition(old: &Value, mut condition: Value, holds: bool, now: Time) -> 
 #[derive(Debug, PartialEq)]
 pub enum Change {
     None,
-    /// Only the numbers in a message, or the position in the queue.
+    /// Only the numbers in a message, the position in the queue, or the estimate.
     Detail,
     Counts,
     /// The phase or the reason, which is worth an event.
@@ -187,7 +191,8 @@ pub fn compare(old: &Value, new: &Value) -> Change {
         Change::None
     } else if changed.contains(&"phase") || differs("reason") {
         Change::Transition
-    } else if differs("observedGeneration") || changed.iter().any(|key| !["conditions", "queuePosition"].contains(key))
+    } else if differs("observedGeneration")
+        || changed.iter().any(|key| !["conditions", "queuePosition", "estimatedStartTime"].contains(key))
     {
         Change::Counts
     } else {

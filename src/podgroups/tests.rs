@@ -125,7 +125,7 @@ fn each_dialect_has_its_own_words_for_the_phases() {
 #[test]
 fn what_pods_cannot_tell_is_read_back_from_the_status() {
     let successes = [((Some("job".into()), Some("worker".into())), 2), ((None, None), 1)].into();
-    let history = History { started: Some(at(60)), committed: 9, closed: 7, successes, failures: 1 };
+    let history = History { started: Some(at(60)), committed: 9, closed: 7, successes, failures: 1, backfilled: true };
     let view = view(|view| (view.phase, view.position, view.history) = (Phase::Unknown, Some(3), history.clone()));
     let stored = status::own_stored(&status::own(&view, &Value::Null, at(90)));
     assert_eq!((stored.phase, stored.position, stored.history), (Some(Phase::Unknown), Some(3), history));

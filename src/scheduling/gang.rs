@@ -5,7 +5,11 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 
 use super::backlog::Rank;
-use super::model::{GroupDraft, GroupInfo, History, Map, Phase, PodInfo, Set, Terms, Text, Time, Uid};
+use super::ledger::NodeId;
+use super::model::{
+    DEFAULT_QUEUE, GroupDraft, GroupInfo, History, Map, Phase, PodInfo, PriorityClass, Set, Terms, Text, Time, Uid,
+};
+use super::outlook::Estimate;
 use super::reason::Reason;
 
 /// How long a lost member's place is kept for its replacement.
@@ -43,6 +47,8 @@ pub struct Attempt {
     /// How many there were to begin with.
     pub size: usize,
     pub stage: Stage,
+    /// It began behind a reservation, and stays out of it.
+    pub spare_only: bool,
     /// The plan may no longer hold. Nothing more is sent until it has been checked.
     pub shaken: bool,
     /// The API server has refused a Binding for good.
@@ -73,6 +79,31 @@ pub struct Loss {
     pub places: Vec<Arc<PodInfo>>,
 }
 
+/// Room that is kept for a gang while its victims exit.
+pub struct Claim {
+    pub places: Vec<(Arc<PodInfo>, NodeId)>,
+    pub awaited: Vec<Uid>,
+    /// The victims, in words.
+    pub whom: Text,
+    /// When the last of their grace periods ends.
+    pub expected: Time,
+}
+
+/// What the members' leases take from the PodGroup.
+#[derive(Clone, PartialEq)]
+pub struct Charter {
+    pub group: Uid,
+    pub queue: Text,
+    pub max_runtime: Option<TimeDelta>,
+    pub priority: Option<PriorityClass>,
+}
+
+impl Default for Charter {
+    fn default() -> Self {
+        Self { group: Uid::default(), queue: DEFAULT_QUEUE.into(), max_runtime: None, priority: None }
+    }
+}
+
 #[derive(Default)]
 pub struct Gang {
     /// The truth. `pending` and `counts` index it.
@@ -88,6 +119,9 @@ pub struct Gang {
     /// Before this, the last request to create, change or delete an implicit PodGroup is not repeated.
     pub redeclare_at: Option<Time>,
     pub group: Option<GroupInfo>,
+    pub charter: Charter,
+    /// Why it is being evicted whole, until the last member has been deleted.
+    pub evicting: Option<Text>,
     /// Belongs to one PodGroup's UID, and starts afresh with the next.
     pub run: Run,
     pub reason: Option<Reason>,
@@ -113,6 +147,12 @@ pub struct Run {
     pub member_failed: bool,
     pub arrival: u64,
     pub position: Option<u32>,
+    pub estimate: Option<Estimate>,
+    pub claim: Option<Claim>,
+    /// Rounds of eviction that it has caused in this wait.
+    pub evictions: u32,
+    /// Why it was evicted, until it is back in the queue.
+    pub evicted: Option<Text>,
     /// When it first had enough members to be placed.
     pub ready_since: Option<Time>,
 }

@@ -2,12 +2,15 @@
 //!
 //! Every pod has at most one entry, keyed by UID, so a hold that becomes a bound pod is never counted twice.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use super::model::{
-    Amount, GangKey, HostPort, Labels, Map, NodeInfo, PodInfo, PodTerm, Resources, Set, Shape, Text, Uid, is_device,
+    Amount, GangKey, HostPort, Labels, Map, NodeInfo, PodInfo, PodTerm, Resources, Set, Shape, Text, Time, Uid,
+    is_device,
 };
+use super::queues::Queues;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub u32);
@@ -18,6 +21,24 @@ pub struct Occupant {
     pub pod: Arc<PodInfo>,
     pub node: NodeId,
     pub tenure: Tenure,
+    pub lease: Lease,
+}
+
+/// The terms on which a place is taken.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lease {
+    /// The queue that it counts against. Ordinary pods have none.
+    pub queue: Option<Text>,
+    pub end: End,
+    /// The lower of the pod's priority and its group's.
+    pub priority: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    At(Time),
+    Unknown,
+    Never,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,8 +68,24 @@ pub struct Node {
     pub free: Resources,
     /// The part of what is taken that is only held.
     pub held: Resources,
+    /// The part of what is taken that will never be given back.
+    pub lasting: Resources,
+    /// What later work must leave alone, for the first blocked gang. It may exceed what is free so far.
+    pub reserved: Reserved,
     pub ports: Vec<HostPort>,
     pub occupants: Vec<Uid>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reserved {
+    pub resources: Resources,
+    pub ports: Vec<HostPort>,
+}
+
+impl Reserved {
+    pub fn is_empty(&self) -> bool {
+        self.resources.is_empty() && self.ports.is_empty()
+    }
 }
 
 impl Node {
@@ -58,7 +95,16 @@ impl Node {
         if room > 0 && self.info.as_ref().is_some_and(|info| shape.admitted_by(info)) { room } else { 0 }
     }
 
-    /// The same, by resources and host ports alone.
+    /// The same, outside the reservation.
+    pub fn spare_for(&self, shape: &Shape) -> usize {
+        match self.room_for(shape) {
+            room if room == 0 || self.reserved.is_empty() => room,
+            _ if ports_clash(shape, &self.reserved.ports) => 0,
+            room => room.min(copies_beside(&shape.requests, &self.free, &self.reserved.resources)),
+        }
+    }
+
+    /// Room by resources and host ports alone.
     pub fn space_for(&self, shape: &Shape) -> usize {
         let most = if shape.ports.is_empty() { usize::MAX } else { usize::from(!ports_clash(shape, &self.ports)) };
         copies(&shape.requests, &self.free).min(most)
@@ -72,9 +118,14 @@ impl Node {
 
 /// How many times `request` goes into `supply`.
 pub fn copies(request: &Resources, supply: &Resources) -> usize {
+    copies_beside(request, supply, &Resources::default())
+}
+
+/// How many times `request` goes into what `taken` leaves of `supply`.
+pub fn copies_beside(request: &Resources, supply: &Resources, taken: &Resources) -> usize {
     let mut most = Amount::from(u32::MAX);
     for (name, amount) in request.iter() {
-        let have = supply.get(name);
+        let have = supply.get(name) - taken.get(name);
         if have < amount {
             return 0;
         }
@@ -101,6 +152,11 @@ pub struct Ledger {
     namespaces: Map<Text, Labels>,
     no_labels: Labels,
     holds: usize,
+    /// The occupants whose end is known, by that time.
+    endings: BTreeSet<(Time, Uid)>,
+    /// How many evictable occupants have each priority.
+    priorities: BTreeMap<i32, u32>,
+    queues: Queues,
     /// Nodes changed since the last [`Self::take_changes`], and whether any change there may have made room.
     changes: Map<NodeId, bool>,
 }
@@ -144,6 +200,38 @@ impl Ledger {
         self.holds
     }
 
+    /// The first occupant with a known end after `cursor`.
+    pub fn ending_after(&self, cursor: &(Time, Uid)) -> Option<&(Time, Uid)> {
+        self.endings.range((Bound::Excluded(cursor), Bound::Unbounded)).next()
+    }
+
+    pub fn endings(&self) -> impl Iterator<Item = (Time, &Occupant)> {
+        self.endings.iter().map(|(at, uid)| (*at, &self.occupants[uid]))
+    }
+
+    pub fn lowest_priority(&self) -> Option<i32> {
+        self.priorities.keys().next().copied()
+    }
+
+    pub fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    pub fn queues_mut(&mut self) -> &mut Queues {
+        &mut self.queues
+    }
+
+    /// Entries for nodes, a few of which may not exist.
+    pub fn size(&self) -> usize {
+        self.ids.len()
+    }
+
+    /// Returns whether that changed anything. It is not among [`Self::take_changes`], which it follows from.
+    pub fn reserve(&mut self, id: NodeId, reserved: Reserved) -> bool {
+        let node = &mut self.nodes[id.0 as usize];
+        std::mem::replace(&mut node.reserved, reserved) != node.reserved
+    }
+
     pub fn repellers(&self) -> &Map<PodTerm, Map<NodeId, u32>> {
         &self.repellers
     }
@@ -166,12 +254,13 @@ impl Ledger {
             return None;
         }
         let id = self.entry(name);
-        self.edit(id, true, |node| {
-            if let Some(old) = &node.info {
-                node.free.add(&old.allocatable, -1);
-            }
-            if let Some(new) = &info {
-                node.free.add(&new.allocatable, 1);
+        self.edit(id, true, |ledger| {
+            let node = &mut ledger.nodes[id.0 as usize];
+            for (info, sign) in [(&node.info, -1), (&info, 1)] {
+                if let Some(info) = info {
+                    node.free.add(&info.allocatable, sign);
+                    ledger.queues.count_capacity(&info.allocatable, sign);
+                }
             }
             node.info = info;
         });
@@ -198,19 +287,26 @@ impl Ledger {
         let old = self.occupants.remove(uid);
         match (&old, &new) {
             (Some(old), Some(new)) if old.node == new.node && old.pod.shape == new.pod.shape => {
-                self.count_hold(old, -1);
-                self.count_hold(new, 1);
                 let (was, is) = (&old.pod, &new.pod);
+                if old.lease != new.lease || was.is_evictable() != is.is_evictable() {
+                    for (occupant, sign) in [(old, -1), (new, 1)] {
+                        self.count_lease(occupant, sign);
+                        self.index_lease(uid, occupant, sign);
+                    }
+                    self.changes.insert(new.node, true);
+                }
                 if old.tenure != new.tenure || was.terminating != is.terminating || was.labels != is.labels {
+                    self.count_hold(old, -1);
+                    self.count_hold(new, 1);
                     self.changes.entry(new.node).or_default();
                 }
             }
             _ => {
-                if let Some(old) = &old {
-                    self.count(uid, old, -1);
-                }
-                if let Some(new) = &new {
-                    self.count(uid, new, 1);
+                for (occupant, sign) in [(&old, -1), (&new, 1)] {
+                    if let Some(occupant) = occupant {
+                        self.edit(occupant.node, sign < 0, |ledger| ledger.count(uid, occupant, sign));
+                        self.index_lease(uid, occupant, sign);
+                    }
                 }
             }
         }
@@ -222,12 +318,24 @@ impl Ledger {
         }
     }
 
+    /// Takes an occupant out for a what-if. Until [`Self::put_back`], the packing order and the endings are stale.
+    pub(super) fn lift(&mut self, uid: &Uid) -> Option<Occupant> {
+        let occupant = self.occupants.remove(uid)?;
+        self.count(uid, &occupant, -1);
+        Some(occupant)
+    }
+
+    pub(super) fn put_back(&mut self, uid: Uid, occupant: Occupant) {
+        self.count(&uid, &occupant, 1);
+        self.occupants.insert(uid, occupant);
+    }
+
     pub fn take_changes(&mut self) -> Map<NodeId, bool> {
         std::mem::take(&mut self.changes)
     }
 
     pub fn restore_changes(&mut self, changes: Map<NodeId, bool>) {
-        self.changes.extend(changes);
+        changes.into_iter().for_each(|(node, loosened)| *self.changes.entry(node).or_default() |= loosened);
     }
 
     pub fn shrink(&mut self) {
@@ -237,16 +345,16 @@ impl Ledger {
     fn count(&mut self, uid: &Uid, occupant: &Occupant, sign: i32) {
         let shape = &occupant.pod.shape;
         self.count_hold(occupant, sign);
-        self.edit(occupant.node, sign < 0, |node| {
-            node.free.add(&shape.requests, (-sign).into());
-            if sign > 0 {
-                node.occupants.push(uid.clone());
-                node.ports.extend_from_slice(&shape.ports);
-            } else {
-                remove_one(&mut node.occupants, uid);
-                shape.ports.iter().for_each(|port| remove_one(&mut node.ports, port));
-            }
-        });
+        self.count_lease(occupant, sign);
+        let node = &mut self.nodes[occupant.node.0 as usize];
+        node.free.add(&shape.requests, (-sign).into());
+        if sign > 0 {
+            node.occupants.push(uid.clone());
+            node.ports.extend_from_slice(&shape.ports);
+        } else {
+            remove_one(&mut node.occupants, uid);
+            shape.ports.iter().for_each(|port| remove_one(&mut node.ports, port));
+        }
         for term in &shape.anti_affinity {
             let nodes = self.repellers.entry(term.clone()).or_default();
             let count = nodes.entry(occupant.node).or_default();
@@ -264,10 +372,35 @@ impl Ledger {
         }
     }
 
+    fn count_lease(&mut self, occupant: &Occupant, sign: i32) {
+        let requests = &occupant.pod.shape.requests;
+        if occupant.lease.end == End::Never {
+            self.nodes[occupant.node.0 as usize].lasting.add(requests, sign.into());
+        }
+        if let Some(queue) = &occupant.lease.queue {
+            self.queues.count(queue, requests, sign.into());
+        }
+    }
+
+    fn index_lease(&mut self, uid: &Uid, occupant: &Occupant, sign: i32) {
+        match occupant.lease.end {
+            End::At(end) if sign > 0 => drop(self.endings.insert((end, uid.clone()))),
+            End::At(end) => drop(self.endings.remove(&(end, uid.clone()))),
+            End::Unknown | End::Never => {}
+        }
+        if occupant.pod.is_evictable() {
+            let count = self.priorities.entry(occupant.lease.priority).or_default();
+            *count = count.saturating_add_signed(sign);
+            if *count == 0 {
+                self.priorities.remove(&occupant.lease.priority);
+            }
+        }
+    }
+
     /// Changes a node and keeps the packing order in step.
-    fn edit(&mut self, id: NodeId, loosens: bool, change: impl FnOnce(&mut Node)) {
+    fn edit(&mut self, id: NodeId, loosens: bool, change: impl FnOnce(&mut Self)) {
         self.index(id, false);
-        change(&mut self.nodes[id.0 as usize]);
+        change(self);
         self.index(id, true);
         *self.changes.entry(id).or_default() |= loosens;
     }
@@ -298,15 +431,17 @@ impl Ledger {
         let mut listed = Set::default();
         for (node, id) in self.nodes.iter().zip(0..) {
             let mut free = node.info.as_ref().map(|info| info.allocatable.clone()).unwrap_or_default();
-            let mut held = Resources::default();
+            let (mut held, mut lasting) = <(Resources, Resources)>::default();
             for (uid, occupant) in node.occupants.iter().zip(self.occupants_of(NodeId(id))) {
                 assert!(listed.insert(uid) && occupant.node == NodeId(id), "{uid:?} is misfiled");
                 free.add(&occupant.pod.shape.requests, -1);
                 held.add(&occupant.pod.shape.requests, occupant.is_hold().into());
+                lasting.add(&occupant.pod.shape.requests, (occupant.lease.end == End::Never).into());
             }
-            assert_eq!((&node.free, &node.held), (&free, &held), "totals of {}", node.name);
+            assert_eq!((&node.free, &node.held, &node.lasting), (&free, &held, &lasting), "totals of {}", node.name);
         }
         assert_eq!(listed.len(), self.occupants.len());
+        assert_eq!(self.endings.len(), self.occupants().filter(|it| matches!(it.lease.end, End::At(_))).count());
         assert_eq!(self.holds, self.occupants().filter(|occupant| occupant.is_hold()).count());
     }
 }

@@ -8,6 +8,7 @@ use chrono::TimeDelta;
 
 use super::model::{Amount, GangKey, Text, spell};
 use super::planner::{Misfit, Shortfall};
+use super::queues::Excess;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
@@ -17,6 +18,15 @@ pub enum Reason {
     GroupMissing(GangKey),
     InvalidGroup(Text),
     PriorityClassMissing(Text),
+    QueueMissing(Text),
+    InvalidQueue {
+        queue: Text,
+        fault: Text,
+    },
+    NotAdmitted {
+        queue: Text,
+        namespace: Text,
+    },
     WorkloadEnded,
     Members {
         have: usize,
@@ -42,6 +52,11 @@ pub enum Reason {
         free: Amount,
         needed: Amount,
     },
+    Quota(Box<Excess>),
+    /// Room is kept while these leave it.
+    Evicting(Text),
+    /// It was evicted, and its members have not been replaced.
+    Evicted(Text),
     Starting {
         needed: usize,
         unmodelled: Option<Text>,
@@ -56,12 +71,19 @@ pub enum Reason {
     CacheStale,
     /// The node is free as far as kube-scheduler knows, but Muster has promised it.
     RoomHeld,
+    RoomReserved(GangKey),
+    OutsideDomain {
+        label: Text,
+        value: Text,
+    },
     AlreadyPlaced(Text),
+    /// A member is on a node that Muster did not give it, and its gang lacks the quorum.
+    BoundWithoutMuster,
 }
 
 impl Reason {
     /// Every code that a gang can wait with, so that each has a metric series from the start.
-    pub const GANG_CODES: [&str; 17] = [
+    pub const GANG_CODES: [&str; 24] = [
         "PodGroupNotFound",
         "InvalidPodGroup",
         "PriorityClassNotFound",
@@ -79,6 +101,13 @@ impl Reason {
         "ScheduleTimeout",
         "BindRefused",
         "CacheStale",
+        "QueueNotFound",
+        "InvalidQueue",
+        "NamespaceNotAdmitted",
+        "QuotaExceeded",
+        "NoDomainFits",
+        "Preempting",
+        "Preempted",
     ];
 
     pub fn code(&self) -> &'static str {
@@ -92,8 +121,17 @@ impl Reason {
             Self::Members { elsewhere: 0, .. } => "WaitingForMembers",
             Self::Members { .. } => "WrongScheduler",
             Self::CannotGather { .. } => "WorkloadCannotGather",
+            Self::QueueMissing(_) => "QueueNotFound",
+            Self::InvalidQueue { .. } => "InvalidQueue",
+            Self::NotAdmitted { .. } => "NamespaceNotAdmitted",
+            Self::Quota(_) => "QuotaExceeded",
+            Self::Evicting(_) => "Preempting",
+            Self::Evicted(_) => "Preempted",
+            Self::RoomReserved(_) => "RoomReserved",
+            Self::OutsideDomain { .. } => "NoDomainFits",
+            Self::NoRoom(shortfall) if shortfall.domain.is_some() => "NoDomainFits",
             Self::NoRoom(shortfall) => match shortfall.rule {
-                None | Some(Misfit::Short(_)) => "InsufficientResources",
+                None | Some(Misfit::Short(_) | Misfit::Reserved) => "InsufficientResources",
                 Some(Misfit::Tainted | Misfit::Cordoned) => "NodesTainted",
                 Some(Misfit::Unselected) => "NoMatchingNodes",
                 Some(_) => "PlacementConflict",
@@ -106,6 +144,7 @@ impl Reason {
             Self::CacheStale => "CacheStale",
             Self::RoomHeld => "RoomHeld",
             Self::AlreadyPlaced(_) => "AlreadyPlaced",
+            Self::BoundWithoutMuster => "BoundWithoutMuster",
         }
     }
 }
@@ -118,6 +157,16 @@ impl fmt::Display for Reason {
         };
         match self {
             Self::InvalidPod(fault) | Self::InvalidGroup(fault) | Self::BindRefused(fault) => f.write_str(fault),
+            Self::QueueMissing(queue) => write!(f, "Queue {queue} does not exist"),
+            Self::InvalidQueue { queue, fault } => write!(f, "Queue {queue} is invalid: {fault}"),
+            Self::NotAdmitted { queue, namespace } => {
+                write!(f, "Queue {queue} does not list {namespace} in spec.namespaces")
+            }
+            Self::Quota(excess) => excess.fmt(f),
+            Self::Evicting(victims) => write!(f, "room is kept while it waits for {victims} to exit"),
+            Self::Evicted(why) => f.write_str(why),
+            Self::RoomReserved(gang) => write!(f, "room is reserved for gang {gang}"),
+            Self::OutsideDomain { label, value } => write!(f, "no room where its gang runs, on {label}={value}"),
             Self::OwnerUnread(owner) => write!(f, "reading {owner} to see whether it declares a gang"),
             Self::GroupMissing(key) => write!(f, "PodGroup {key} ({}) does not exist", key.api),
             Self::PriorityClassMissing(name) => write!(f, "spec.priorityClassName: {name:?} does not exist"),
@@ -163,6 +212,9 @@ impl fmt::Display for Reason {
             }
             Self::CacheStale => f.write_str("Muster has lost touch with the API server"),
             Self::AlreadyPlaced(node) => write!(f, "Muster has already placed the pod on {node}"),
+            Self::BoundWithoutMuster => f.write_str(
+                "bound without Muster's consent while its gang lacks its quorum; check that the extender is not ignorable",
+            ),
             Self::RoomHeld => f.write_str("room is held for a gang"),
         }
     }

@@ -63,6 +63,7 @@ impl Options {
             direct_binding: !self.no_direct_binding,
             bind_concurrency: self.bind_concurrency.into(),
             ungated_gangs: self.ungated_gangs,
+            ..Settings::default()
         }
     }
 }

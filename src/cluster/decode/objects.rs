@@ -7,7 +7,7 @@ use super::meta::{Meta, or_default};
 use super::requests::ResourceList;
 use crate::api::quantity::Quantity;
 use crate::scheduling::Event;
-use crate::scheduling::model::{CORDON, NodeInfo, Owner, Resources, Taint, Text, Workload};
+use crate::scheduling::model::{CORDON, NodeInfo, Owner, PriorityClass, Resources, Taint, Text, Workload};
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a, Spec: Default + Deserialize<'de>, Status: Default + Deserialize<'de>"))]
@@ -21,6 +21,8 @@ struct Object<'a, Spec = serde::de::IgnoredAny, Status = serde::de::IgnoredAny> 
     /// A PriorityClass's.
     #[serde(default)]
     value: i32,
+    #[serde(rename = "preemptionPolicy")]
+    preemption_policy: Option<Text>,
 }
 
 #[derive(Default, Deserialize)]
@@ -69,8 +71,9 @@ pub fn namespace(json: &str) -> serde_json::Result<(Text, String, Event)> {
 }
 
 pub fn priority_class(json: &str) -> serde_json::Result<(Text, String, Event)> {
-    let Object { metadata: meta, value, .. } = serde_json::from_str::<Object>(json)?;
-    Ok((meta.name.clone(), meta.resource_version, Event::PriorityClass(meta.name, Some(value))))
+    let Object { metadata: meta, value, preemption_policy, .. } = serde_json::from_str::<Object>(json)?;
+    let class = PriorityClass { value, preempts: preemption_policy.as_deref() != Some("Never") };
+    Ok((meta.name.clone(), meta.resource_version, Event::PriorityClass(meta.name, Some(class))))
 }
 
 #[derive(Clone, Copy)]

@@ -11,6 +11,7 @@ use super::declaration;
 use super::meta::{Meta, Pairs, Str, or_default};
 use super::requests::{Requirements, ResourceList, Total, pod_requests};
 use crate::api::names;
+use crate::scheduling::Cause;
 use crate::scheduling::model::{HostPort, Labels, PodInfo, PodPhase, PodRef, Selector, Shape, Shared, Text};
 
 /// Volumes that need nothing bound, attached or counted.
@@ -63,6 +64,7 @@ watchful! {
         "nodeName" => node_name: Text,
         "nodeSelector" => node_selector: Pairs<'a, Str<'a>>,
         "overhead" => overhead: ResourceList<'a>,
+        "preemptionPolicy" => preemption_policy: Str<'a>,
         "priority" => priority: i32,
         "resources" => resources: Requirements<'a>,
         "schedulerName" => scheduler_name: Text,
@@ -75,7 +77,7 @@ watchful! {
     }
     harmless: "activeDeadlineSeconds" "automountServiceAccountToken" "dnsConfig" "dnsPolicy" "enableServiceLinks"
         "ephemeralContainers" "hostAliases" "hostIPC" "hostNetwork" "hostPID" "hostUsers" "hostname" "hostnameOverride"
-        "imagePullSecrets" "os" "preemptionPolicy" "priorityClassName" "readinessGates" "restartPolicy"
+        "imagePullSecrets" "os" "priorityClassName" "readinessGates" "restartPolicy"
         "runtimeClassName" "securityContext" "serviceAccount" "serviceAccountName" "setHostnameAsFQDN"
         "shareProcessNamespace" "subdomain" "terminationGracePeriodSeconds"
 }
@@ -131,6 +133,8 @@ struct Condition<'a> {
     status: Str<'a>,
     #[serde(borrow)]
     reason: Str<'a>,
+    #[serde(borrow)]
+    message: Str<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -173,12 +177,14 @@ impl RawPod<'_> {
         let gates = || spec.gates.iter().map(|gate| *gate.name == *names::GATE);
         let native_group = [("spec.schedulingGroup", spec.scheduling_group), ("spec.workloadRef", spec.workload_ref)];
         let refused = |it: &Condition| &*it.r#type == "PodScheduled" && &*it.status == "False";
+        let evicted = |it: &&Condition| &*it.reason == Cause::GANG_EVICTED && &*it.status == "True";
         PodInfo {
             id: PodRef { namespace: meta.namespace.clone(), name: meta.name.clone(), uid: meta.uid.clone().into() },
             created: meta.creation_timestamp,
             shape: Shared::new(self.shape(&labels)),
             labels,
             priority: spec.priority,
+            preempts: &*spec.preemption_policy != "Never",
             owners: meta.owners().collect(),
             declared: declaration::of_pod(meta, native_group.iter().find_map(|(field, value)| value.map(|_| *field))),
             role: declaration::role(meta),
@@ -191,6 +197,8 @@ impl RawPod<'_> {
                 _ => PodPhase::Pending,
             },
             terminating: meta.deletion_timestamp.is_some(),
+            gone_by: meta.deletion_timestamp,
+            evicted: status.conditions.iter().find(evicted).map(|it| Text::from(&*it.message)),
             gated: gates().any(|ours| ours),
             gated_by_others: gates().any(|ours| !ours),
             unschedulable: status.conditions.iter().any(|it| refused(it) && &*it.reason != "SchedulingGated"),

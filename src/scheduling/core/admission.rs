@@ -1,50 +1,139 @@
 //! Planning a gang whose turn has come: it takes its holds, or goes back to wait with a reason.
 
-use chrono::TimeDelta;
-
+use super::Core;
+use super::pods::Pod;
 use super::quorum::Need;
-use super::{Core, Timer};
+use super::reservation::Access;
 use crate::scheduling::Reason;
-use crate::scheduling::backlog::{Awaits, Rank};
-use crate::scheduling::gang::{Gang, REPLACEMENT_GRACE};
+use crate::scheduling::backlog::Awaits;
 use crate::scheduling::ledger::NodeId;
-use crate::scheduling::model::{GangKey, Set, Terms, Uid};
-use crate::scheduling::planner::{self, Demand, Member, NoPlan};
-
-/// How stale a waiting gang's numbers and position may be.
-const REFRESH: TimeDelta = TimeDelta::seconds(1);
-
-/// The nodes that one refresh may scan, so that it never keeps the lock for long.
-const REFRESH_BUDGET: usize = 100_000;
+use crate::scheduling::model::{GangKey, Map, Resources, Set, Shape, Shared, Time, Topology, Uid};
+use crate::scheduling::planner::{self, Demand, Member, Misfit, NoPlan, Plan};
+use crate::scheduling::queues::Excess;
 
 pub type Placement = Vec<(Uid, NodeId)>;
 
+/// All that a plan depends on, for a gang of identical members with no rules about other pods.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Likeness {
+    shape: Shared<Shape>,
+    count: usize,
+    topology: Topology,
+    spare_only: bool,
+}
+
+pub struct Refusal {
+    pub reason: Reason,
+    awaits: Awaits,
+    /// It may fit once finite work has ended.
+    hopeful: bool,
+}
+
+impl From<Reason> for Box<Refusal> {
+    fn from(reason: Reason) -> Self {
+        Box::new(Refusal { reason, awaits: Awaits::Change, hopeful: false })
+    }
+}
+
+impl From<Excess> for Box<Refusal> {
+    fn from(excess: Excess) -> Self {
+        let awaits = Awaits::Quota((excess.queue.clone(), excess.resource.clone()), excess.asked);
+        Box::new(Refusal { reason: Reason::Quota(Box::new(excess)), awaits, hopeful: false })
+    }
+}
+
+impl Need {
+    /// For the planner. Members would like to stay where they are held, were last sent, or are `promised`.
+    pub fn demand<'a>(&'a self, pods: &'a Map<Uid, Box<Pod>>, promised: &Map<Uid, NodeId>, now: Time) -> Demand<'a> {
+        let members = self.pods.iter().map(|info| {
+            let pod = &pods[&info.id.uid];
+            let keep = pod.seat.as_ref().map(|seat| seat.node).or_else(|| pod.evidence.as_ref()?.last_node);
+            Member {
+                pod: info,
+                keep: keep.or_else(|| promised.get(&info.id.uid).copied()),
+                avoid: pod.refused_nodes(now),
+            }
+        });
+        Demand {
+            members: members.collect(),
+            need: self.count,
+            roles: self.roles.clone(),
+            spare_only: false,
+            topology: self.topology.clone(),
+            anchors: self.anchors.clone(),
+        }
+    }
+
+    /// The least that any choice of members asks for.
+    pub fn ask(&self) -> Resources {
+        let mut all = Resources::default();
+        self.pods.iter().for_each(|pod| all.add(&pod.shape.requests, 1));
+        if self.pods.len() == self.count {
+            return all;
+        }
+        let least = |name: &str| {
+            let mut amounts: Vec<_> = self.pods.iter().map(|pod| pod.shape.requests.get(name)).collect();
+            amounts.sort_unstable();
+            amounts.into_iter().take(self.count).sum()
+        };
+        all.iter().map(|(name, _)| (&**name, least(name))).collect()
+    }
+}
+
+pub fn placement(demand: &Demand, plan: &Plan) -> Placement {
+    plan.iter().map(|(member, node)| (demand.members[*member].pod.id.uid.clone(), *node)).collect()
+}
+
 impl Core {
     pub(super) fn try_start(&mut self, key: &GangKey) {
+        let Some(rank) = self.gangs[key].rank.clone() else { return };
+        let access = self.access_for(&rank);
         self.keep_places(key, false);
         let lifted = self.ledger.take_changes();
-        match self.place(key, lifted.is_empty()) {
+        let mut spare_only = matches!(access, Access::Spare | Access::Gaps | Access::None);
+        let mut placed = self.place(key, spare_only, lifted.is_empty());
+        match (&placed, access) {
+            (Err(_), Access::Gaps) => (spare_only, placed) = (false, self.place(key, false, lifted.is_empty())),
+            (Ok(_), Access::None) => placed = Err(Reason::RoomHeld.into()),
+            _ => {}
+        }
+        match placed {
             Ok(placement) => {
                 self.ledger.restore_changes(lifted);
                 self.dequeue(key);
-                self.begin_attempt(key, placement);
+                let gang = self.gang_mut(key);
+                if gang.bound() == 0 {
+                    gang.run.history.backfilled = access != Access::Free && !spare_only;
+                }
+                self.begin_attempt(key, placement, spare_only);
             }
             Err(refusal) => {
-                let loss = self.gangs[key].run.loss.as_ref();
-                self.keep_places(key, loss.is_some_and(|loss| self.now < loss.since + REPLACEMENT_GRACE));
+                self.keep_places(key, true);
                 // Lifting the kept places and putting them back has changed nothing.
                 self.ledger.take_changes();
-                self.park(key, *refusal);
+                self.park(key, *refusal, spare_only, access);
             }
         }
     }
 
-    fn park(&mut self, key: &GangKey, (mut reason, awaits): (Reason, Awaits)) {
+    fn park(
+        &mut self,
+        key: &GangKey,
+        Refusal { mut reason, mut awaits, mut hopeful }: Refusal,
+        spare_only: bool,
+        access: Access,
+    ) {
         let Some(rank) = self.gangs[key].rank.clone() else { return };
-        self.backlog.insert(&self.ledger, rank.clone(), awaits);
+        if let Some(victims) = self.make_room(key, access) {
+            (reason, awaits, hopeful) = (Reason::Evicting(victims), Awaits::Change, false);
+        }
+        self.backlog.park(&self.ledger, &rank, awaits, spare_only, hopeful);
         if let Reason::NoRoom(shortfall) = &reason
-            && let Some(behind) = shortfall.held_by.as_ref().or(self.backlog.ahead_of(&rank))
             && !shortfall.too_big
+            && let reserver = self.reservation.as_ref().filter(|_| shortfall.rule == Some(Misfit::Reserved))
+            && let Some(behind) = (reserver.map(|reservation| &reservation.rank.key))
+                .or(shortfall.held_by.as_ref())
+                .or_else(|| self.backlog.ahead_of(&self.ledger, &rank))
         {
             reason = Reason::Queued { behind: behind.clone(), shortfall: shortfall.clone() };
         }
@@ -62,62 +151,89 @@ impl Core {
         self.set_alarm(key);
     }
 
+    pub(super) fn likeness(&self, need: &Need, spare_only: bool) -> Option<Likeness> {
+        let shape = &need.pods.first()?.shape;
+        let alike = need.pods.iter().all(|pod| pod.shape == *shape && self.pods[&pod.id.uid].evidence.is_none());
+        let plain = !shape.has_peers() && need.roles.is_empty() && need.anchors.is_empty();
+        (alike && plain && self.ledger.repellers().is_empty()).then(|| Likeness {
+            shape: shape.clone(),
+            count: need.count,
+            topology: need.topology.clone(),
+            spare_only,
+        })
+    }
+
     /// Finds a node for each member that the quorum needs. `ledger_as_known` allows reusing an earlier failure.
-    pub(super) fn place(&mut self, key: &GangKey, ledger_as_known: bool) -> Result<Placement, Box<(Reason, Awaits)>> {
+    pub(super) fn place(
+        &mut self,
+        key: &GangKey,
+        spare_only: bool,
+        ledger_as_known: bool,
+    ) -> Result<Placement, Box<Refusal>> {
         let gang = &self.gangs[key];
-        let blocked = |reason| Box::new((reason, Awaits::Change));
-        let terms = self.terms_of(key, gang).map_err(blocked)?;
-        let Some(need) = self.need(gang, terms).map_err(blocked)? else { return Ok(Vec::new()) };
-        let shape = &need.pods[0].shape;
-        let uniform = need.pods.iter().all(|pod| pod.shape == *shape && self.pods[&pod.id.uid].evidence.is_none());
-        let reusable = ledger_as_known && uniform && !shape.has_peers() && need.roles.is_empty();
-        let memo = (reusable && self.ledger.repellers().is_empty()).then(|| (shape.clone(), need.count));
-        let planned = match memo.as_ref().and_then(|memo| self.failures.get(memo)) {
+        let terms = self.terms_of(key, gang)?;
+        let Some(need) = self.need(gang, terms)? else { return Ok(Vec::new()) };
+        let within_quota = |ask: &dyn Fn() -> Resources| {
+            let queues = self.ledger.queues();
+            let limited = queues.lineage(&gang.charter.queue).any(|(_, queue)| !queue.terms.limit.is_empty());
+            limited.then(|| queues.excess(&gang.charter.queue, &ask())).flatten().map_or(Ok(()), Err)
+        };
+        within_quota(&|| need.ask())?;
+        let likeness = self.likeness(&need, spare_only).filter(|_| ledger_as_known);
+        let planned = match likeness.as_ref().and_then(|likeness| self.failures.get(likeness)) {
             Some(failure) => Err(failure.clone()),
-            None => self.plan(&need),
+            None => self.plan(key, &need, spare_only),
         };
         match planned {
-            Ok(placement) => self.check_min_resources(gang, terms, &need).map(|()| placement).map_err(blocked),
+            Ok(placement) => {
+                within_quota(&|| {
+                    let mut ask = Resources::default();
+                    placement.iter().for_each(|(uid, _)| ask.add(&self.pods[uid].info.shape.requests, 1));
+                    ask
+                })?;
+                self.check_min_resources(&need)?;
+                Ok(placement)
+            }
             Err(failure) => {
-                if let Some(memo) = memo {
-                    self.failures.insert(memo, failure.clone());
+                if likeness.as_ref().is_none_or(|likeness| !self.failures.contains_key(likeness)) {
+                    self.effort += self.ledger.size();
+                    self.failures.extend(likeness.map(|likeness| (likeness, failure.clone())));
                 }
                 let NoPlan { shortfall, bottleneck } = *failure;
+                // The shortfall describes one shape, and a gang with members to spare may do without that one.
+                let has_choice =
+                    need.pods.len() > need.count && need.pods.iter().any(|it| it.shape != need.pods[0].shape);
                 let awaits = bottleneck.filter(|_| ledger_as_known).map(|(shape, room)| Awaits::Room(shape, room));
-                Err(Box::new((Reason::NoRoom(Box::new(shortfall)), awaits.unwrap_or(Awaits::Change))))
+                Err(Box::new(Refusal {
+                    hopeful: !shortfall.endless || has_choice,
+                    reason: Reason::NoRoom(Box::new(shortfall)),
+                    awaits: awaits.unwrap_or(Awaits::Change),
+                }))
             }
         }
     }
 
     /// Spare members go before those that did not turn up last time, if there are enough.
-    fn plan(&self, need: &Need) -> Result<Placement, Box<NoPlan>> {
+    fn plan(&self, key: &GangKey, need: &Need, spare_only: bool) -> Result<Placement, Box<NoPlan>> {
+        let promised = self.promised_to(key);
         let plan_with = |no_shows: bool| {
-            let pods = need.pods.iter().map(|info| &self.pods[&info.id.uid]);
-            let pods = pods.filter(|pod| no_shows || pod.evidence.as_ref().is_none_or(|seen| !seen.no_show));
-            let members = pods.map(|pod| Member {
-                pod: &pod.info,
-                keep: pod.seat.as_ref().map(|seat| seat.node).or_else(|| pod.evidence.as_ref()?.last_node),
-                avoid: pod.refused_nodes(self.now),
-            });
-            let demand = Demand { members: members.collect(), need: need.count, roles: need.roles.clone() };
-            let plan = planner::plan(&self.ledger, &demand)?;
-            Ok(plan.into_iter().map(|(member, node)| (demand.members[member].pod.id.uid.clone(), node)).collect())
+            let mut demand = Demand { spare_only, ..need.demand(&self.pods, &promised, self.now) };
+            demand.members.retain(|member| no_shows || !self.pods[&member.pod.id.uid].was_no_show());
+            planner::plan(&self.ledger, &demand).map(|plan| placement(&demand, &plan))
         };
-        let no_show = |uid| self.pods[uid].evidence.as_ref().is_some_and(|seen| seen.no_show);
-        let no_shows = need.pods.iter().filter(|pod| no_show(&pod.id.uid)).count();
-        if no_shows > 0 && need.pods.len() - no_shows >= need.count {
-            return plan_with(false).or_else(|_: Box<NoPlan>| plan_with(true));
+        let no_shows = need.pods.iter().filter(|pod| self.pods[&pod.id.uid].was_no_show()).count();
+        if no_shows > 0 && need.pods.len() - no_shows >= need.count.max(1) {
+            return plan_with(false).or_else(|_| plan_with(true));
         }
         plan_with(true)
     }
 
-    /// `minResources` is asked only of a gang that starts from nothing.
-    fn check_min_resources(&self, gang: &Gang, terms: &Terms, need: &Need) -> Result<(), Reason> {
-        if terms.min_resources.is_empty() || gang.bound() + gang.all_successes() > 0 {
+    fn check_min_resources(&self, need: &Need) -> Result<(), Reason> {
+        if need.min_resources.is_empty() {
             return Ok(());
         }
         let shapes: Set<_> = need.pods.iter().map(|pod| &pod.shape).collect();
-        for (resource, needed) in terms.min_resources.iter() {
+        for (resource, needed) in need.min_resources.iter() {
             let usable = self.ledger.nodes().filter(|(_, _, info)| shapes.iter().any(|shape| shape.admitted_by(info)));
             let mut free = 0;
             let enough = usable.map(|(_, node, _)| node.free.get(resource).max(0)).any(|more| {
@@ -129,53 +245,5 @@ impl Core {
             }
         }
         Ok(())
-    }
-
-    pub(super) fn refresh_soon(&mut self) {
-        if self.backlog.count() > 0 {
-            self.refresh_overtaken = self.refresh_cursor.is_some();
-            self.timers.ensure(Timer::Refresh, self.now + REFRESH);
-        }
-    }
-
-    /// Plans the waiting gangs again, for their reasons. It also starts any that a change to other pods has let in.
-    pub(super) fn refresh(&mut self) {
-        let cursor = self.refresh_cursor.take();
-        let ranks: Vec<Rank> = self.backlog.after(cursor.as_ref()).filter(|_| !self.stale).cloned().collect();
-        let mut budget = REFRESH_BUDGET / self.ledger.nodes().count().max(1) + 1;
-        for rank in ranks {
-            if self.gangs.get(&rank.key).is_none_or(|gang| gang.rank.as_ref() != Some(&rank)) {
-                continue;
-            }
-            let known_failures = self.failures.len();
-            self.try_start(&rank.key);
-            self.decide();
-            budget -= usize::from(self.failures.len() != known_failures || self.backlog.is_restless(&rank));
-            if budget == 0 {
-                self.refresh_cursor = Some(rank);
-                self.timers.set(Timer::Refresh, Some(self.now + REFRESH / 10));
-                break;
-            }
-        }
-        if self.refresh_cursor.is_none() && std::mem::take(&mut self.refresh_overtaken) {
-            self.refresh_soon();
-        }
-        self.number_the_queue();
-        self.lift_foremost_gates();
-    }
-
-    /// Positions beyond the first ten move only by a quarter or more, so a moving queue does not rewrite every status.
-    fn number_the_queue(&mut self) {
-        for (rank, position) in self.backlog.after(None).zip(1u32..) {
-            if let Some(gang) = self.gangs.get_mut(&rank.key)
-                && gang
-                    .run
-                    .position
-                    .is_none_or(|old| old.abs_diff(position) > if position > 10 { position / 4 } else { 0 })
-            {
-                gang.run.position = Some(position);
-                self.changed.insert(rank.key.clone());
-            }
-        }
     }
 }

@@ -17,7 +17,7 @@ const NUDGE: TimeDelta = TimeDelta::seconds(2);
 const LAST_CHANCE: TimeDelta = TimeDelta::seconds(15);
 
 impl Core {
-    pub(super) fn begin_attempt(&mut self, key: &GangKey, placement: Placement) {
+    pub(super) fn begin_attempt(&mut self, key: &GangKey, placement: Placement, spare_only: bool) {
         let (now, gang) = (self.now, &self.gangs[key]);
         let Some(terms) = gang.terms().filter(|_| !placement.is_empty()) else { return };
         let deadline = match self.release_deadline(gang) {
@@ -33,6 +33,7 @@ impl Core {
             slots: Set::default(),
             size: 0,
             stage: Stage::Gathering,
+            spare_only,
             shaken: false,
             refusal: None,
             nudge: (now + NUDGE, NUDGE),
@@ -60,10 +61,13 @@ impl Core {
             self.unseat(uid, "the gang was planned again without this member");
             self.sync(uid, None);
         }
+        // A hold's lease depends on its being a slot.
+        self.attempt_mut(key).into_iter().for_each(|attempt| attempt.slots.clone_from(&planned));
         for (uid, node) in placement {
             let follows = self.follows_a_sibling(&self.pods[uid].info, placement);
             if self.pods[uid].seat.as_ref().is_some_and(|seat| seat.node != *node) {
-                self.unseat(uid, "the gang was planned again, with this member on another node");
+                self.reply(uid, Err("the gang was planned again, with this member on another node".to_owned()));
+                self.pod_mut(uid).seat = None;
             }
             let seat = self.pod_mut(uid).seat.get_or_insert(Seat::new(*node, SeatState::Held));
             (seat.state, seat.follows) = (SeatState::Held, follows);
@@ -77,7 +81,7 @@ impl Core {
         }
         if let Some(attempt) = &mut gang.run.attempt {
             attempt.size = attempt.size.max(planned.len());
-            (attempt.slots, attempt.stage, attempt.shaken) = (planned, Stage::Gathering, false);
+            (attempt.stage, attempt.shaken) = (Stage::Gathering, false);
         }
         self.wake_slots(key, true);
     }
@@ -165,7 +169,9 @@ impl Core {
         for uid in self.slot_uids(key) {
             self.ledger.set_occupant(&uid, None);
         }
-        match self.place(key, false) {
+        let gang = &self.gangs[key];
+        let spare_only = gang.bound() == 0 && gang.run.attempt.as_ref().is_some_and(|attempt| attempt.spare_only);
+        match self.place(key, spare_only, false) {
             Ok(placement) if placement.is_empty() => {
                 self.end_attempt(key, Outcome::Bound, "the quorum no longer needs it")
             }
@@ -173,7 +179,7 @@ impl Core {
                 self.seat_members(key, &placement);
                 return true;
             }
-            Err(refusal) => self.end_attempt(key, Outcome::Abandoned, &refusal.0.to_string()),
+            Err(refusal) => self.end_attempt(key, Outcome::Abandoned, &refusal.reason.to_string()),
         }
         false
     }
@@ -239,6 +245,13 @@ impl Core {
         if attempt.stage == Stage::Confirming(0) {
             attempt.stage = Stage::Gathering;
             return self.touch(key);
+        }
+        // While kube-scheduler works through other gangs, these members are most likely just further back in its queue.
+        if wait <= NUDGE * 4
+            && now - self.last_steered < NUDGE / 4
+            && self.slots(key).all(|(_, pod)| pod.call.is_none())
+        {
+            return;
         }
         let absent = |pod: &Pod| pod.seat.as_ref().is_some_and(|seat| !seat.offered && seat.state == SeatState::Held);
         let absentees: Vec<Uid> = self.slots(key).filter(|(_, pod)| absent(pod)).map(|(uid, _)| uid.clone()).collect();
@@ -310,7 +323,7 @@ impl Core {
         let Some(attempt) = run.attempt.take() else { return };
         let waited = now - run.ready_since.unwrap_or(now);
         if outcome == Outcome::Bound {
-            (run.setbacks, run.rehearse, run.ready_since) = (0, false, None);
+            (run.setbacks, run.evictions, run.rehearse, run.ready_since) = (0, 0, false, None);
         }
         for uid in &attempt.slots {
             if !self.pods[uid].seat.as_ref().is_some_and(Seat::is_committed) {

@@ -6,7 +6,6 @@ use chrono::TimeDelta;
 
 use super::pods::{Belonging, Seat, SeatState};
 use super::{BindResult, CallId, Core, Effect, Timer};
-use crate::scheduling::Reason;
 use crate::scheduling::gang::Stage;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::model::{GangKey, Set, Stamp, Text, Uid};
@@ -43,6 +42,9 @@ impl Core {
         // Events in the same batch may have changed the gang.
         let call = self.pod_mut(uid).call.take();
         self.decide();
+        if self.pods[uid].seat.is_none() {
+            self.update_reservation();
+        }
         self.pod_mut(uid).call = call;
         let pod = &self.pods[uid];
         let node = self.ledger.find(name).ok_or_else(|| format!("Muster does not know node {name} yet"))?;
@@ -57,7 +59,8 @@ impl Core {
             (Belonging::Member(key), None) if !self.binds_alone(&key, &pod.info) => {
                 Err(self.reason_of(&key).to_string())
             }
-            _ if !self.blocked_by_holds(&pod.info, &[Some(node)]).is_empty() => Err(Reason::RoomHeld.to_string()),
+            _ if self.winding_down => Err("this Muster is stopping".to_owned()),
+            _ if let Err(reason) = self.closed_to(&pod.info, &[Some(node)]) => Err(reason.to_string()),
             (Belonging::Member(key), None) => {
                 let ticket = self.next_serial();
                 self.effects.push(Effect::Confirm { gang: key, ticket, rehearse: Vec::new() });

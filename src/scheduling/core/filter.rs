@@ -77,10 +77,6 @@ impl Core {
         let verdict = self.judge(&uid, offered, complete);
         let reason = match &verdict {
             Verdict::Refuse(reason) => Some(reason.to_string().into()),
-            Verdict::Except(blocked) if blocked.len() == offered.len() => {
-                self.sidelined.insert(uid.clone());
-                Some(Reason::RoomHeld.to_string().into())
-            }
             _ => None,
         };
         let pod = self.pod_mut(&uid);
@@ -101,7 +97,11 @@ impl Core {
             Belonging::Member(key) if pod.seat.is_some() || !self.binds_alone(&key, &pod.info) => {
                 self.judge_member(&key, uid, offered, complete)
             }
-            _ => self.judge_alone(&pod.info, offered),
+            _ => {
+                let verdict = self.judge_alone(uid, offered);
+                self.sidelined.extend(matches!(verdict, Verdict::Refuse(_)).then(|| uid.clone()));
+                verdict
+            }
         }
     }
 
@@ -136,6 +136,7 @@ impl Core {
         let Some(index) = node.and_then(|node| offered.iter().position(|name| **name == **node)) else {
             return Verdict::Refuse(self.reason_of(key));
         };
+        self.last_steered = self.now;
         if direct {
             self.wake_slots(key, false);
             self.touch(key);
@@ -158,7 +159,10 @@ impl Core {
                 None if own.is_none() => return false,
                 None => {
                     self.ledger.set_occupant(uid, None);
-                    let found = planner::place_one(&self.ledger, &self.pods[uid].info, |node| nodes.contains(&node));
+                    let spare_only = self.attempt_mut(key).is_some_and(|attempt| attempt.spare_only);
+                    let (pod, domain) = (&self.pods[uid].info, self.domain_of(&self.pods[uid].info));
+                    let allowed = |node| nodes.contains(&node) && self.is_within(node, &domain);
+                    let found = planner::place_one(&self.ledger, pod, spare_only, allowed);
                     self.move_seat(key, uid, found.or(own));
                     let Some(node) = found else { return false };
                     node
@@ -248,6 +252,5 @@ fn can_take_over(pod: &Pod, other: &Pod, nodes: &Set<NodeId>) -> bool {
         && other.info.shape == pod.info.shape
         && other.info.role == pod.info.role
         && other.info.controller() == pod.info.controller()
-        && (pod.seat.is_none() && pod.evidence.as_ref().is_none_or(|seen| !seen.no_show)
-            || pod.seat.is_some() && other.evidence.is_none())
+        && (pod.seat.is_none() && !pod.was_no_show() || pod.seat.is_some() && other.evidence.is_none())
 }

@@ -2,7 +2,9 @@
 
 use super::pods::REWRITE;
 use super::{Core, Effect, Timer};
-use crate::scheduling::model::{GangKey, PodInfo, Uid};
+use crate::scheduling::Reason;
+use crate::scheduling::backlog::Rank;
+use crate::scheduling::model::{Amount, DEFAULT_QUEUE, GangKey, PodInfo, Resources, Uid};
 
 impl Core {
     /// Has kube-scheduler try a pod that is gated or set aside. One that it will try anyway costs no write.
@@ -27,21 +29,23 @@ impl Core {
     }
 
     /// Cluster autoscalers ignore gated pods, so they are shown the gangs at the front.
-    pub(super) fn lift_foremost_gates(&mut self) {
-        let foremost = self.backlog.after(None).take(self.settings.ungated_gangs);
-        for key in foremost.map(|rank| rank.key.clone()).collect::<Vec<_>>() {
-            self.lift_gates(&key);
+    pub(super) fn lift_foremost_gates(&mut self, turns: &[Rank]) {
+        // More nodes would not help a gang that is over its quota.
+        let short_of_room = turns.iter().filter(|rank| !matches!(self.gangs[&rank.key].reason, Some(Reason::Quota(_))));
+        for rank in short_of_room.take(self.settings.ungated_gangs).collect::<Vec<_>>() {
+            self.lift_gates(&rank.key);
         }
     }
 
-    /// Whether a pod that is about to be created belongs to a gang that lacks room and is not at the front.
+    /// Whether a pod that is about to be created belongs to a gang that lacks quota, or lacks room and is not at
+    /// the front.
     ///
     /// Its siblings may not exist yet, so they are taken to be like it. A wrong guess costs one write per pod.
     pub fn should_gate(&self, pod: &PodInfo) -> bool {
         let Some((declared, (api, name))) = pod.declared.as_ref().and_then(|it| Some((it, it.group.clone()?))) else {
             return false;
         };
-        if !self.synced || self.backlog.count() < self.settings.ungated_gangs {
+        if !self.synced {
             return false;
         }
         let gang = self.gangs.get(&GangKey { namespace: pod.id.namespace.clone(), name, api });
@@ -50,6 +54,20 @@ impl Core {
         let counted = gang.map_or(0, |gang| gang.bound() + gang.all_successes());
         let mut lacking = quorum.saturating_sub(counted);
         if gang.is_some_and(|gang| gang.run.attempt.is_some() || gang.run.loss.is_some()) {
+            return false;
+        }
+        let queue = gang.filter(|gang| gang.terms().is_some()).map(|gang| &gang.charter.queue);
+        let mut ask = Resources::default();
+        ask.add(&pod.shape.requests, lacking as Amount);
+        if self
+            .ledger
+            .queues()
+            .excess(queue.or(declared.extras.queue.as_ref()).map_or(DEFAULT_QUEUE, |it| it), &ask)
+            .is_some()
+        {
+            return true;
+        }
+        if self.backlog.count() < self.settings.ungated_gangs {
             return false;
         }
         let mut nodes = self.ledger.candidates(&pod.shape);

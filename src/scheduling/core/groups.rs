@@ -3,7 +3,10 @@
 use super::pods::REWRITE;
 use super::{Core, Effect, Outcome};
 use crate::scheduling::gang::{Loss, Run};
-use crate::scheduling::model::{GangKey, GroupDraft, GroupInfo, History, Phase, PodPhase, Text, Time, Uid};
+use crate::scheduling::model::{
+    GangKey, GroupDraft, GroupInfo, History, Phase, PodPhase, PriorityClass, Text, Time, Uid,
+};
+use crate::scheduling::outlook::Estimate;
 
 impl Core {
     pub(super) fn on_group(&mut self, group: GroupInfo) {
@@ -24,7 +27,7 @@ impl Core {
             new_terms || old.is_some_and(|old| old.outcome != group.outcome || old.implicit != group.implicit);
         gang.group = Some(group);
         if new_terms {
-            gang.run.backoff = None;
+            (gang.run.backoff, gang.run.evictions) = (None, 0);
             gang.run.attempt.iter_mut().for_each(|attempt| attempt.shaken = true);
         }
         if matters {
@@ -52,7 +55,7 @@ impl Core {
         self.sweep_soon();
     }
 
-    pub(super) fn on_priority_class(&mut self, name: Text, value: Option<i32>) {
+    pub(super) fn on_priority_class(&mut self, name: Text, value: Option<PriorityClass>) {
         for (key, gang) in &self.gangs {
             if gang.terms().is_some_and(|terms| terms.priority_class.as_ref() == Some(&name)) {
                 self.dirty.insert(key.clone());
@@ -76,6 +79,7 @@ impl Core {
             rehearse: stored.bind_refused,
             arrival: stored.position.map_or(arrival, u64::from),
             position: stored.position,
+            estimate: stored.estimate.map(Estimate::At),
             ..Run::default()
         };
         let mut found = History::default();

@@ -1,12 +1,11 @@
 //! What goes into the core and what comes out.
 
-use std::sync::Arc;
-
 use chrono::TimeDelta;
 
 use crate::scheduling::Reason;
 use crate::scheduling::model::{
-    GangKey, GroupDraft, GroupInfo, Labels, NodeInfo, Owner, PodInfo, PodRef, Stamp, Text, Uid, Workload,
+    Budget, GangKey, GroupDraft, GroupInfo, Labels, NodeInfo, Owner, PodInfo, PodRef, PriorityClass, QueueTerms, Stamp,
+    Text, Uid, Workload,
 };
 
 /// Events may be late or repeated. Those about one kind of object come in order.
@@ -18,7 +17,11 @@ pub enum Event {
     Stale(bool),
     Node(Text, Option<NodeInfo>),
     Namespace(Text, Option<Labels>),
-    PriorityClass(Text, Option<i32>),
+    PriorityClass(Text, Option<PriorityClass>),
+    /// Its terms, or what is wrong with them.
+    Queue(Text, Option<Result<QueueTerms, Text>>),
+    /// By namespace and name.
+    Budget(Text, Text, Option<Budget>),
     Pod(Box<PodInfo>),
     PodGone(Uid),
     Group(Box<GroupInfo>),
@@ -111,10 +114,26 @@ pub enum Effect {
         pod: PodRef,
         gated: bool,
     },
-    /// Mark a bound member as disrupted and delete it.
+    /// Mark a bound pod as disrupted and delete it, unless it has ended: its success may be needed for a quorum.
     Release {
         pod: PodRef,
-        why: Arc<str>,
+        cause: Cause,
+        why: Text,
+    },
+    /// Mark a member as disrupted with its whole gang, so that [`PodInfo::evicted`] shows it.
+    Mark {
+        pod: PodRef,
+        why: Text,
+    },
+    /// Delete a member that has been marked, unless it has ended.
+    Delete {
+        pod: PodRef,
+    },
+    /// Record an event on a PodGroup.
+    Notice {
+        gang: GangKey,
+        code: &'static str,
+        message: String,
     },
     /// Set `PodScheduled` back to true on a bound pod that kube-scheduler reported on too late.
     Mend {
@@ -146,6 +165,25 @@ pub enum Effect {
         outcome: Outcome,
         waited: TimeDelta,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Its gang could not start whole, or lost members.
+    Released,
+    Preempted,
+}
+
+impl Cause {
+    /// The reason on the `DisruptionTarget` condition of [`Effect::Mark`].
+    pub const GANG_EVICTED: &str = "GangPreempted";
+
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Released => "GangReleased",
+            Self::Preempted => "Preempted",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,14 +14,20 @@ mod filter;
 mod gates;
 mod groups;
 mod io;
+mod leases;
 mod membership;
 mod ordinary;
+mod pace;
 mod pods;
+mod preemption;
 mod quorum;
+mod refresh;
+mod removal;
+mod reservation;
 mod review;
 mod view;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use chrono::TimeDelta;
 
@@ -31,12 +37,17 @@ pub use view::{Census, GangView};
 use super::backlog::{Backlog, Rank};
 use super::gang::Gang;
 use super::ledger::{Ledger, NodeId};
-use super::model::{GangKey, Map, NodeInfo, Pool, Set, Shape, Shared, Text, Time, Uid, Workload};
+use super::model::{
+    Budget, GangKey, Map, NodeInfo, Pool, PriorityClass, Set, Shape, Shared, Text, Time, Uid, Workload,
+};
 use super::planner::NoPlan;
 use super::timers::Timers;
 use super::vouchers::Vouchers;
 use crate::api::names;
+use admission::Likeness;
 use pods::Pod;
+use preemption::Bid;
+use reservation::Reservation;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -48,11 +59,35 @@ pub struct Settings {
     pub bind_concurrency: usize,
     /// How many gangs that are short of room stay ungated, for cluster autoscalers to see.
     pub ungated_gangs: usize,
+    pub policy: Policy,
+    /// Look at every waiting gang a second after a change. Reasons, estimates and later evictions depend on it.
+    pub refresh: bool,
+}
+
+/// Who may start while an earlier gang is blocked. The server uses the default, and the simulator compares the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Policy {
+    /// Nobody.
+    Fifo,
+    /// Whoever fits.
+    Greedy,
+    /// Whoever leaves the reservation intact, oldest first.
+    Easy,
+    /// The same, shortest first.
+    #[default]
+    ShortestFirst,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { schedulers: vec![names::MUSTER.into()], direct_binding: true, bind_concurrency: 32, ungated_gangs: 5 }
+        Self {
+            schedulers: vec![names::MUSTER.into()],
+            direct_binding: true,
+            bind_concurrency: 32,
+            ungated_gangs: 5,
+            policy: Policy::default(),
+            refresh: true,
+        }
     }
 }
 
@@ -62,6 +97,11 @@ enum Timer {
     Pod(Uid),
     /// Bring the reasons and positions of waiting gangs up to date.
     Refresh,
+    Forecast,
+    /// The reservation's time has come, or work that it counts on is long overdue.
+    Reservation,
+    /// Look again at gangs that were kept waiting for the reservation to be worked out.
+    Stir,
     /// Give back the memory of what is gone.
     Sweep,
 }
@@ -80,7 +120,9 @@ pub struct Core {
     ledger: Ledger,
     pods: Map<Uid, Box<Pod>>,
     gangs: Map<GangKey, Box<Gang>>,
-    priority_classes: Map<Text, i32>,
+    priority_classes: Map<Text, PriorityClass>,
+    /// By namespace and name.
+    budgets: BTreeMap<(Text, Text), Budget>,
     workloads: Map<Uid, Workload>,
     /// Workloads that pods name but that do not exist.
     missing_workloads: Set<Uid>,
@@ -89,15 +131,26 @@ pub struct Core {
     tombstones: Map<Uid, Time>,
 
     backlog: Backlog,
-    /// Failed plans for gangs of one shape, by size. They stand until the ledger changes.
-    failures: Map<(Shared<Shape>, usize), Box<NoPlan>>,
+    reservation: Option<Reservation>,
+    /// Running gangs that started in reserved room.
+    backfilled: BTreeSet<GangKey>,
+    /// Failed plans, and failed searches for victims. They stand until the ledger changes.
+    failures: Map<Likeness, Box<NoPlan>>,
+    fruitless: Set<Bid>,
+    /// Nodes and pods scanned since the last refresh began.
+    effort: usize,
+    next_forecast: Time,
     /// Where a refresh that ran out of its budget goes on.
     refresh_cursor: Option<Rank>,
     /// Something has changed since that refresh began, so another must follow it.
     refresh_overtaken: bool,
     /// Pods that bind alone and that Muster must wake when room appears.
     sidelined: Set<Uid>,
+    /// Nodes where room may have appeared for them.
+    loosened: Set<NodeId>,
     vouchers: Vouchers,
+    /// When filter last sent a member to its place.
+    last_steered: Time,
     /// Until when kube-scheduler may not yet know of a member that Muster bound on each node.
     unannounced: Map<NodeId, Time>,
     /// Pods whose Binding waits its turn. Entries that are no longer queued are skipped.
@@ -146,6 +199,7 @@ impl Core {
             Event::Stale(stale) => {
                 self.stale = stale;
                 self.dirty.extend(self.gangs.keys().cloned());
+                self.backlog.stirred = true;
             }
             Event::Node(name, info) => self.on_node(&name, info),
             Event::Namespace(name, labels) => {
@@ -153,6 +207,8 @@ impl Core {
                 self.refresh_soon();
             }
             Event::PriorityClass(name, value) => self.on_priority_class(name, value),
+            Event::Queue(name, terms) => self.on_queue(name, terms),
+            Event::Budget(namespace, name, budget) => self.on_budget(namespace, name, budget),
             Event::Pod(info) => self.on_pod(*info, true),
             Event::PodGone(uid) => self.on_pod_gone(&uid),
             Event::Group(group) => self.on_group(*group),
@@ -188,18 +244,35 @@ impl Core {
         if !self.synced {
             return;
         }
-        let mut refresh = false;
+        let (mut refresh, mut forecast, mut contenders) = (false, false, Vec::new());
         while let Some(timer) = self.timers.pop(self.now) {
             match timer {
                 Timer::Gang(key) => self.touch(&key),
-                Timer::Pod(uid) => self.on_pod_timer(&uid),
+                Timer::Pod(uid) => {
+                    self.on_pod_timer(&uid);
+                    contenders.extend(self.pods.get(&uid).is_some_and(|pod| pod.is_contender()).then_some(uid));
+                }
                 Timer::Refresh => refresh = true,
+                Timer::Forecast => forecast = true,
+                Timer::Reservation => {
+                    self.outdate_reservation();
+                    self.fruitless.clear();
+                    refresh |= self.settings.refresh;
+                }
+                Timer::Stir => self.backlog.stirred = true,
                 Timer::Sweep => self.sweep(),
             }
         }
         self.decide();
+        for uid in contenders {
+            self.contest(&uid);
+            self.decide();
+        }
         if refresh {
             self.refresh();
+        }
+        if forecast {
+            self.publish_estimates();
         }
         self.send_binds();
     }
@@ -211,9 +284,10 @@ impl Core {
                 self.review(&key);
             }
             self.absorb_changes();
-            match self.backlog.next().filter(|_| !self.stale) {
-                Some(rank) => self.try_start(&rank.key.clone()),
-                None => return,
+            match self.next_to_try() {
+                Some(key) => self.try_start(&key),
+                None if self.loosened.is_empty() => return,
+                None => self.wake_sidelined(),
             }
         }
     }
@@ -222,8 +296,10 @@ impl Core {
         let changes = self.ledger.take_changes();
         if !changes.is_empty() {
             self.failures.clear();
+            self.fruitless.clear();
             self.backlog.absorb(&self.ledger, &changes);
-            self.wake_sidelined(&changes);
+            self.age_reservation(&changes);
+            self.loosened.extend(changes.into_iter().filter_map(|(node, loosened)| loosened.then_some(node)));
             self.refresh_soon();
         }
     }
@@ -259,6 +335,7 @@ impl Core {
         self.unannounced.retain(|_, until| now < *until);
         self.vouchers.sweep(now);
         self.failures.clear();
+        self.fruitless.clear();
         self.shapes.sweep();
         self.texts.sweep();
         self.ledger.shrink();

@@ -3,45 +3,92 @@
 
 use super::pods::Belonging;
 use super::{Core, Verdict};
-use crate::scheduling::ledger::{NodeId, Tenure, copies, ports_clash};
-use crate::scheduling::model::{GangKey, Map, PodInfo, Uid};
+use crate::scheduling::Reason;
+use crate::scheduling::ledger::{NodeId, Tenure, copies_beside, ports_clash};
+use crate::scheduling::model::{GangKey, Map, PodInfo, Text, Uid};
 use crate::scheduling::planner::{self, Peers};
 
 impl Core {
-    pub(super) fn judge_alone(&self, pod: &PodInfo, offered: &[&str]) -> Verdict {
-        if self.knows_no_more_than_the_scheduler() {
+    pub(super) fn judge_alone(&mut self, uid: &Uid, offered: &[&str]) -> Verdict {
+        self.update_reservation();
+        let pod = &self.pods[uid];
+        if pod.gang().is_none() && self.knows_no_more_than_the_scheduler() {
             return Verdict::All;
         }
         let nodes: Vec<_> = offered.iter().map(|name| self.ledger.find(name)).collect();
-        match self.blocked_by_holds(pod, &nodes) {
-            blocked if blocked.is_empty() => Verdict::All,
-            blocked => Verdict::Except(blocked),
+        match self.closed_to(&pod.info, &nodes) {
+            Err(reason) => Verdict::Refuse(reason),
+            Ok(closed) if closed.is_empty() => Verdict::All,
+            Ok(closed) => Verdict::Except(closed),
         }
     }
 
     fn knows_no_more_than_the_scheduler(&self) -> bool {
-        self.ledger.holds() == 0 && self.unannounced.is_empty()
+        self.ledger.holds() == 0 && self.unannounced.is_empty() && self.reservation.is_none()
     }
 
-    /// Which of `nodes` cannot take the pod because of something that kube-scheduler does not know.
-    pub(super) fn blocked_by_holds(&self, pod: &PodInfo, nodes: &[Option<NodeId>]) -> Vec<usize> {
-        if pod.is_system_critical() || self.knows_no_more_than_the_scheduler() {
-            return Vec::new();
+    /// Which of `nodes` cannot take the pod because of something that kube-scheduler does not know. When that is
+    /// all of them, why.
+    pub(super) fn closed_to(&self, pod: &PodInfo, nodes: &[Option<NodeId>]) -> Result<Vec<usize>, Reason> {
+        if pod.is_system_critical() {
+            return Ok(Vec::new());
         }
+        self.check_quota_alone(pod)?;
+        let domain = self.domain_of(pod);
         let repelled = !pod.shape.anti_affinity.is_empty() || !self.ledger.repellers().is_empty();
         // A nominated pod is in the ledger, where it would repel itself.
-        let peers = (repelled && self.ledger.occupant(&pod.id.uid).is_none()).then(|| Peers::new(&self.ledger, pod));
-        let blocked = |id: NodeId| {
+        let unseen =
+            repelled && !self.knows_no_more_than_the_scheduler() && self.ledger.occupant(&pod.id.uid).is_none();
+        let peers = unseen.then(|| Peers::new(&self.ledger, pod));
+        let closed = |id: NodeId| {
             let repels = |peers: &Peers| self.ledger.node(id).info.as_ref().is_some_and(|info| peers.repels(info));
-            !self.has_room_beside_holds(pod, id, &[]) || peers.as_ref().is_some_and(repels)
+            !self.is_within(id, &domain)
+                || !self.has_room_beside_holds(pod, id, &[])
+                || peers.as_ref().is_some_and(repels)
         };
-        (0..nodes.len()).filter(|index| nodes[*index].is_some_and(blocked)).collect()
+        let closed: Vec<usize> =
+            (0..nodes.len()).filter(|index| nodes[*index].map_or(domain.is_some(), closed)).collect();
+        if closed.len() < nodes.len() || nodes.is_empty() {
+            return Ok(closed);
+        }
+        let inside: Vec<NodeId> = nodes.iter().flatten().copied().filter(|id| self.is_within(*id, &domain)).collect();
+        let reserved = inside.iter().any(|id| !self.ledger.node(*id).reserved.is_empty());
+        Err(match (domain, self.reservation_over(pod)) {
+            (Some((label, value)), _) if inside.is_empty() => Reason::OutsideDomain { label, value },
+            (_, Some(reservation)) if reserved => Reason::RoomReserved(reservation.rank.key.clone()),
+            _ => Reason::RoomHeld,
+        })
+    }
+
+    /// A member that binds alone still counts against its gang's queue.
+    fn check_quota_alone(&self, pod: &PodInfo) -> Result<(), Reason> {
+        let queue = self.pods.get(&pod.id.uid).and_then(|pod| pod.gang()).map(|key| &self.gangs[key].charter.queue);
+        let excess = queue.and_then(|queue| self.ledger.queues().excess(queue, &pod.shape.requests));
+        excess.map_or(Ok(()), |excess| Err(Reason::Quota(Box::new(excess))))
+    }
+
+    /// The label and value that a member must stay within, once its gang has a place.
+    pub(super) fn domain_of(&self, pod: &PodInfo) -> Option<(Text, Text)> {
+        let key = self.pods.get(&pod.id.uid)?.gang()?;
+        let gang = &self.gangs[key];
+        let label = gang.terms()?.topology.required.as_ref()?;
+        let seats = self.slots(key).filter_map(|(_, pod)| Some(pod.seat.as_ref()?.node));
+        let mut nodes = self.anchors(gang).chain(seats);
+        let value = nodes.find_map(|node| self.ledger.node(node).info.as_ref()?.labels.get(label))?;
+        Some((label.clone(), value.clone()))
+    }
+
+    pub(super) fn is_within(&self, node: NodeId, domain: &Option<(Text, Text)>) -> bool {
+        let labels = self.ledger.node(node).info.as_ref().map(|info| &info.labels);
+        domain.as_ref().is_none_or(|(label, value)| labels.and_then(|labels| labels.get(label)) == Some(value))
     }
 
     /// Whether the pod fits on a node once `victims` have left. A node without holds is left to kube-scheduler.
     fn has_room_beside_holds(&self, pod: &PodInfo, id: NodeId, victims: &[Uid]) -> bool {
         let node = self.ledger.node(id);
-        if node.held.is_empty() && self.unannounced.get(&id).is_none_or(|until| *until <= self.now) {
+        let reserved = Some(&node.reserved).filter(|it| !it.is_empty() && self.reservation_over(pod).is_some());
+        let announced = self.unannounced.get(&id).is_none_or(|until| *until <= self.now);
+        if node.held.is_empty() && announced && reserved.is_none() {
             return true;
         }
         let mut free = node.free.clone();
@@ -53,7 +100,15 @@ impl Core {
                 return false;
             }
         }
-        copies(&pod.shape.requests, &free) > 0
+        let reserved = reserved.cloned().unwrap_or_default();
+        copies_beside(&pod.shape.requests, &free, &reserved.resources) > 0 && !ports_clash(&pod.shape, &reserved.ports)
+    }
+
+    /// Whether a pod that binds alone would be let onto some node.
+    fn has_a_node(&self, pod: &PodInfo) -> bool {
+        let (domain, spare_only) = (self.domain_of(pod), self.reservation_over(pod).is_some());
+        self.check_quota_alone(pod).is_ok()
+            && planner::place_one(&self.ledger, pod, spare_only, |node| self.is_within(node, &domain)).is_some()
     }
 
     /// Wakes a sleeping pod that may bind alone, now if it fits anywhere and otherwise when it does.
@@ -63,7 +118,7 @@ impl Core {
         if !asleep || pod.seat.is_some() || pod.info.node.is_some() || self.sidelined.contains(uid) {
             return;
         }
-        if planner::place_one(&self.ledger, &pod.info, |_| true).is_some() {
+        if self.has_a_node(&pod.info) {
             self.wake(uid);
         } else {
             self.sidelined.insert(uid.clone());
@@ -77,17 +132,31 @@ impl Core {
         extras.iter().for_each(|uid| self.sideline(uid));
     }
 
-    pub(super) fn wake_sidelined(&mut self, changes: &Map<NodeId, bool>) {
-        let loosened: Vec<NodeId> = changes.iter().filter(|(_, loosened)| **loosened).map(|(node, _)| *node).collect();
-        if loosened.is_empty() {
-            return;
+    pub(super) fn wake_sidelined(&mut self) {
+        if !self.sidelined.is_empty() {
+            self.update_reservation();
         }
-        let has_room = |pod: &PodInfo| {
-            let nominated = self.ledger.occupant(&pod.id.uid).map(|occupant| occupant.node);
-            loosened.iter().any(|id| nominated == Some(*id) || self.ledger.node(*id).room_for(&pod.shape) > 0)
+        let loosened = std::mem::take(&mut self.loosened);
+        let may_go = |uid: &&Uid| {
+            let pod = &self.pods[*uid];
+            let (info, spare_only) = (&pod.info, self.reservation_over(&pod.info).is_some());
+            let has_room = |id: &NodeId| match self.ledger.node(*id) {
+                node if spare_only => node.spare_for(&info.shape) > 0,
+                node => node.room_for(&info.shape) > 0,
+            };
+            // Quota that comes free on one node can be used on another.
+            let limited = |key: &GangKey| {
+                self.ledger.queues().lineage(&self.gangs[key].charter.queue).any(|(_, it)| !it.terms.limit.is_empty())
+            };
+            match pod.gang() {
+                Some(key) => (limited(key) || loosened.iter().any(has_room)) && self.has_a_node(info),
+                None => {
+                    self.ledger.occupant(uid).is_some_and(|nominated| loosened.contains(&nominated.node))
+                        || loosened.iter().any(has_room)
+                }
+            }
         };
-        let due: Vec<Uid> = self.sidelined.iter().filter(|uid| has_room(&self.pods[uid].info)).cloned().collect();
-        for uid in due {
+        for uid in self.sidelined.iter().filter(may_go).cloned().collect::<Vec<_>>() {
             self.sidelined.remove(&uid);
             let pod = &self.pods[&uid];
             if pod.gang().is_none_or(|key| self.binds_alone(key, &pod.info)) {
@@ -99,7 +168,7 @@ impl Core {
     /// Whether kube-scheduler may evict `victims` from a node for this pod.
     ///
     /// Never for a member: it would evict for one pod of a gang that may not fit. And never so as to leave part of a
-    /// gang running below its quorum.
+    /// gang running below its quorum, nor from a queue that is within its guarantee.
     pub fn may_preempt(&self, pod: &PodInfo, node: &str, victims: &[Uid]) -> bool {
         let ordinary = match self.pods.get(&pod.id.uid) {
             Some(known) => known.belonging == Belonging::Ordinary,
@@ -125,15 +194,10 @@ impl Core {
 
     fn can_spare(&self, key: &GangKey, victims: &[&PodInfo]) -> bool {
         let gang = &self.gangs[key];
-        let Ok(terms) = self.terms_of(key, gang) else { return true };
-        let role_survives = |(role, least): &(_, usize)| {
-            let in_role = |pod: &PodInfo| pod.role.as_ref() == Some(role);
-            let bound = gang.bound_members().filter(|uid| in_role(&self.pods[uid].info)).count();
-            bound - victims.iter().filter(|pod| in_role(pod)).count() >= *least
-        };
-        let left = gang.bound().saturating_sub(victims.len());
-        gang.run.attempt.is_none()
-            && (left == 0
-                || left + gang.all_successes() >= terms.min_member && terms.min_roles.iter().all(role_survives))
+        let shielded = !self.ledger.queues().exposes(&gang.charter.queue, "");
+        let sparable = || self.extras(key, victims.iter(), |pod| pod).len() == victims.len();
+        !shielded
+            && gang.run.attempt.is_none()
+            && (gang.terms().is_none() || victims.len() >= gang.bound() || sparable())
     }
 }

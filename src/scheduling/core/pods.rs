@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use super::{CallId, Core, Effect, Timer};
+use super::preemption::FIRST_CONTEST;
+use super::{CallId, Cause, Core, Effect, Timer};
 use crate::scheduling::Reason;
 use crate::scheduling::gang::{Loss, Standing};
 use crate::scheduling::ledger::{NodeId, Occupant, Tenure};
@@ -36,9 +37,27 @@ pub struct Pod {
     pub told: Option<Text>,
     /// A request to lift its gate is on its way.
     pub lifting: bool,
-    /// Why Muster is deleting it.
-    pub releasing: Option<Text>,
+    /// Muster is deleting it.
+    pub releasing: Option<Removal>,
+    /// The node where Muster has evicted a gang for this ordinary pod.
+    pub claim: Option<Text>,
     pub evidence: Option<Box<Evidence>>,
+}
+
+#[derive(Clone)]
+pub struct Removal {
+    pub step: Step,
+    pub why: Text,
+    pub since: Time,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Step {
+    /// It is marked and deleted in one go.
+    Alone(Cause),
+    /// With its whole gang: first this, then `Delete`.
+    Mark,
+    Delete,
 }
 
 #[derive(Clone, PartialEq)]
@@ -119,6 +138,18 @@ impl Pod {
         self.evidence.as_ref()?.refused.as_ref().filter(|(_, until)| now < *until).map(|(nodes, _)| nodes)
     }
 
+    pub fn was_no_show(&self) -> bool {
+        self.evidence.as_ref().is_some_and(|seen| seen.no_show)
+    }
+
+    /// An ordinary pod that has found no node, and that Muster may evict a gang for.
+    pub fn is_contender(&self) -> bool {
+        let info = &self.info;
+        let waits = info.unschedulable && info.node.is_none() && self.seat.is_none() && info.is_live();
+        let may = info.preempts && info.shape.unmodelled.is_none() && self.claim.is_none();
+        waits && may && self.ours && self.belonging == Belonging::Ordinary
+    }
+
     pub fn standing(&self) -> Standing {
         let bound = self.info.node.is_some() || self.state() == Some(SeatState::Acked);
         match () {
@@ -171,6 +202,7 @@ impl Core {
             told: None,
             lifting: false,
             releasing: None,
+            claim: None,
             evidence: None,
             info: Arc::new(info),
         };
@@ -200,11 +232,24 @@ impl Core {
         }
         self.count_ending(uid, old);
         self.sync(uid, old);
+        if self.pods[uid].is_contender() {
+            self.timers.ensure(Timer::Pod(uid.clone()), self.now + FIRST_CONTEST);
+        }
         let arrived = info.node.is_some() && old.is_none_or(|old| old.node.is_none());
+        if arrived && old.is_some() && info.stamp.is_none() && expected.is_none() {
+            self.report_if_unconsented(uid);
+        }
         if let Some(node) = self.ledger.occupant(uid).map(|occupant| occupant.node)
             && (reshaped || arrived && expected != Some(node))
         {
             self.shake_holders(node);
+        }
+    }
+
+    fn report_if_unconsented(&mut self, uid: &Uid) {
+        let pod = &self.pods[uid];
+        if pod.ours && pod.info.is_live() && pod.gang().is_some_and(|key| !self.has_quorum(&self.gangs[key])) {
+            self.effects.push(Effect::Warn { pod: pod.info.id.clone(), reason: Reason::BoundWithoutMuster });
         }
     }
 
@@ -229,7 +274,7 @@ impl Core {
         let info = &pod.info;
         if info.has_ended()
             && !info.terminating
-            && pod.releasing.is_none()
+            && (pod.releasing.is_none() || info.phase == PodPhase::Succeeded)
             && old.is_none_or(|old| !old.has_ended())
             && let Some(gang) = pod.gang().and_then(|key| self.gangs.get_mut(key))
             && gang.run.restored
@@ -253,11 +298,14 @@ impl Core {
             (Some(node), _) => Some((self.ledger.entry(node), Tenure::Bound)),
             (None, Some(seat)) => Some((seat.node, pod.gang().cloned().map_or(Tenure::Binding, Tenure::Held))),
             (None, None) if pod.ours && pod.belonging == Belonging::Ordinary && !info.terminating => {
-                info.nominated.as_ref().and_then(|node| self.ledger.find(node)).map(|node| (node, Tenure::Nominated))
+                let node = info.nominated.as_ref().or(pod.claim.as_ref());
+                node.and_then(|node| self.ledger.find(node)).map(|node| (node, Tenure::Nominated))
             }
             (None, None) => None,
         };
-        self.ledger.set_occupant(uid, place.map(|(node, tenure)| Occupant { pod: info.clone(), node, tenure }));
+        let occupant =
+            place.map(|(node, tenure)| Occupant { pod: info.clone(), node, tenure, lease: self.lease_of(uid) });
+        self.ledger.set_occupant(uid, occupant);
         let standing = pod.standing();
         if standing != Standing::Pending {
             self.sidelined.remove(uid);
@@ -286,8 +334,11 @@ impl Core {
         }
         let was_bound = old.is_some_and(Standing::is_bound);
         let is_bound = new.is_some_and(Standing::is_bound);
-        if is_bound && let Some(stamp) = gang.stamp_of(&self.pods[uid].info) {
-            gang.run.newest_stamp = gang.run.newest_stamp.max(stamp);
+        if is_bound {
+            let pod = &self.pods[uid];
+            gang.run.newest_stamp = gang.run.newest_stamp.max(gang.stamp_of(&pod.info).unwrap_or(0));
+            // An earlier process began to evict the gang.
+            gang.evicting = gang.evicting.take().or_else(|| pod.info.evicted.clone());
         }
         if was_bound && !is_bound {
             if let Some(pod) = last_seen.filter(|pod| gang.run.history.committed > 0 && !gang.is_provisional(pod)) {
@@ -349,8 +400,8 @@ impl Core {
         if pod.state() == Some(SeatState::Resting) {
             self.resend(uid);
         } else if !pod.info.is_live() {
-        } else if let Some(why) = pod.releasing.clone() {
-            self.release(uid, why);
+        } else if pod.releasing.is_some() {
+            self.write_removal(uid);
         } else if pod.info.node.is_some() {
             if pod.ours && pod.info.unschedulable {
                 self.mend(uid);

@@ -6,14 +6,21 @@ use std::sync::Arc;
 use super::Core;
 use crate::scheduling::Reason;
 use crate::scheduling::gang::{Gang, Standing};
-use crate::scheduling::model::{GangKey, Map, PodInfo, Set, Terms, Text, Uid};
+use crate::scheduling::ledger::NodeId;
+use crate::scheduling::model::{GangKey, Map, PodInfo, Resources, Set, Terms, Text, Topology, Uid};
 
 /// The members that must be placed together.
+#[derive(Default)]
 pub struct Need {
     /// Those to choose from, oldest first.
     pub pods: Vec<Arc<PodInfo>>,
     pub count: usize,
     pub roles: Vec<(Text, usize)>,
+    /// Asked only of a gang that starts from nothing.
+    pub min_resources: Resources,
+    pub topology: Topology,
+    /// The nodes of the bound members, when topology makes them matter.
+    pub anchors: Vec<NodeId>,
 }
 
 impl Core {
@@ -26,7 +33,7 @@ impl Core {
             Some(class) if !self.priority_classes.contains_key(class) => {
                 Err(Reason::PriorityClassMissing(class.clone()))
             }
-            _ => Ok(terms),
+            _ => self.check_queue(key, terms).map(|()| terms),
         }
     }
 
@@ -100,7 +107,10 @@ impl Core {
                 None => {
                     // By length first, so that worker-2 comes before worker-10.
                     pods.sort_unstable_by_key(|pod| (pod.created, pod.id.name.len(), pod.id.name.clone()));
-                    return Ok(Some(Need { pods, count, roles }));
+                    let (topology, anchors) = (terms.topology.clone(), self.anchors(gang).collect());
+                    let fresh = gang.bound() + gang.all_successes() == 0;
+                    let min_resources = if fresh { terms.min_resources.clone() } else { Resources::default() };
+                    return Ok(Some(Need { pods, count, roles, min_resources, topology, anchors }));
                 }
             };
             if levels.is_empty() {
@@ -109,7 +119,16 @@ impl Core {
         }
     }
 
+    pub(super) fn anchors<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = NodeId> {
+        let confined = gang.terms().is_some_and(|terms| terms.topology != Topology::default());
+        let bound = confined.then(|| gang.bound_members()).into_iter().flatten();
+        bound.filter_map(|uid| Some(self.ledger.occupant(uid)?.node))
+    }
+
     fn too_few(&self, gang: &Gang, have: usize, needed: usize, role: Option<Text>) -> Reason {
+        if let Some(why) = &gang.run.evicted {
+            return Reason::Evicted(why.clone());
+        }
         if role.is_none()
             && let Some(pod) = gang.pending().iter().next().map(|uid| &self.pods[uid].info)
             && let Ok([workload, ..]) = self.workloads_of(pod).as_deref()

@@ -1,14 +1,16 @@
 //! Deciding what a gang does next, after anything about it has changed.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
-use super::pods::REWRITE;
-use super::{Core, Effect, Outcome, Timer};
+use super::leases::lease_in;
+use super::quorum::Need;
+use super::{Core, Outcome, Timer};
 use crate::scheduling::Reason;
-use crate::scheduling::backlog::{Awaits, Rank, Urgency};
-use crate::scheduling::gang::{Gang, REPLACEMENT_GRACE, Standing};
-use crate::scheduling::ledger::{Occupant, Tenure};
-use crate::scheduling::model::{GangKey, PodInfo, Text, Time, Uid};
+use crate::scheduling::backlog::{Length, Rank, Urgency};
+use crate::scheduling::gang::{REPLACEMENT_GRACE, Standing};
+use crate::scheduling::ledger::{NodeId, Occupant, Tenure};
+use crate::scheduling::model::{GangKey, PodInfo, Uid};
 
 impl Core {
     pub(super) fn review(&mut self, key: &GangKey) {
@@ -18,7 +20,9 @@ impl Core {
         self.changed.insert(key.clone());
         self.maintain_implicit(key);
         self.restore(key);
-        match self.terms_of(key, &self.gangs[key]) {
+        self.update_charter(key);
+        let evicted = self.advance_eviction(key).map(Reason::Evicted);
+        match evicted.map_or_else(|| self.terms_of(key, &self.gangs[key]), Err) {
             Ok(_) => {
                 self.close_run(key);
                 self.advance(key);
@@ -28,10 +32,18 @@ impl Core {
                 self.end_attempt(key, Outcome::Abandoned, &reason.to_string());
                 self.forget_loss(key);
                 self.wait_outside_the_queue(key, Some(reason));
-                self.lift_gates(key);
+                // A gang whose PodGroup is being made will soon be in the queue.
+                if self.gangs[key].wanted.is_none() {
+                    self.lift_gates(key);
+                }
             }
         }
         let gang = &self.gangs[key];
+        if gang.run.history.backfilled && gang.bound() > 0 {
+            self.backfilled.insert(key.clone());
+        } else {
+            self.backfilled.remove(key);
+        }
         if gang.group.is_none() && gang.members().is_empty() {
             self.gangs.remove(key);
         }
@@ -63,7 +75,7 @@ impl Core {
         let reason = match self.need(gang, terms) {
             Ok(None) => None,
             _ if backing_off => gang.reason.clone(),
-            Ok(Some(_)) => return self.enqueue(key),
+            Ok(Some(need)) => return self.enqueue(key, &need),
             Err(reason) => Some(reason),
         };
         self.wait_outside_the_queue(key, reason);
@@ -79,112 +91,95 @@ impl Core {
         }
     }
 
-    fn enqueue(&mut self, key: &GangKey) {
+    fn enqueue(&mut self, key: &GangKey, need: &Need) {
         let gang = &self.gangs[key];
-        let class = gang.terms().and_then(|terms| self.priority_classes.get(terms.priority_class.as_ref()?).copied());
-        let live = gang.members().iter().filter(|(_, standing)| **standing != Standing::Spent);
-        let priority = class.or_else(|| live.map(|(uid, _)| self.pods[uid].info.priority).max());
         let urgency = match self.release_deadline(gang) {
             Some(_) => Urgency::HalfBound,
             None if gang.run.loss.is_some() => Urgency::LostMembers,
             None => Urgency::Normal,
         };
+        let length = match gang.charter.max_runtime {
+            // Members that already run have made no promise to leave.
+            _ if gang.bound() > 0 => Length::Unknown,
+            Some(length) => Length::Declared(length),
+            None if gang.terms().is_some_and(|terms| terms.runs_in_gaps) => Length::Gaps,
+            None => Length::Unknown,
+        };
         let rank = Rank {
             urgency,
-            priority: Reverse(priority.unwrap_or(0)),
+            priority: Reverse(self.priority_of(gang)),
             created: gang.group.as_ref().map_or(self.now, |group| group.created),
             arrival: gang.run.arrival,
             key: key.clone(),
+            queue: gang.charter.queue.clone(),
+            length,
         };
         let now = self.now;
         let gang = self.gang_mut(key);
         gang.run.ready_since.get_or_insert(now);
+        gang.run.evicted = None;
         if let Some(old) = gang.rank.replace(rank.clone()) {
             self.backlog.remove(&old);
         }
-        self.backlog.insert(&self.ledger, rank, Awaits::Turn);
+        if self.reservation.as_ref().is_some_and(|reservation| reservation.rank.key == *key) {
+            self.outdate_reservation();
+        }
+        self.backlog.insert(rank, need.ask());
     }
 
     pub(super) fn dequeue(&mut self, key: &GangKey) {
+        self.drop_claim(key);
         let gang = self.gang_mut(key);
-        gang.run.position = None;
+        (gang.run.position, gang.run.estimate) = (None, None);
         if let Some(rank) = gang.rank.take() {
             self.backlog.remove(&rank);
+            self.drop_reservation_of(key);
             self.refresh_soon();
         }
-    }
-
-    fn provisional<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = &'a PodInfo> {
-        let any = gang.run.newest_stamp > gang.run.history.committed;
-        let bound = any.then(|| gang.bound_members()).into_iter().flatten();
-        bound.map(|uid| &*self.pods[uid].info).filter(|pod| gang.is_provisional(pod))
-    }
-
-    /// When the members of a commit that was cut short are released, if the gang has any.
-    pub(super) fn release_deadline(&self, gang: &Gang) -> Option<Time> {
-        let began = self.provisional(gang).filter_map(|pod| gang.stamp_of(pod)).min()?;
-        Some(Time::from_timestamp_millis(began)? + gang.terms()?.max_schedule_time)
-    }
-
-    /// For a gang that has just been found unable to go on.
-    pub(super) fn release_if_overdue(&mut self, key: &GangKey) {
-        let gang = &self.gangs[key];
-        if self.stale {
-            return;
-        }
-        if self.release_deadline(gang).is_some_and(|deadline| deadline <= self.now) {
-            let why = gang.reason.as_ref().map(Reason::to_string).unwrap_or_default();
-            self.back_off(key);
-            self.release_provisional(key, &why);
-        } else if gang.terms().is_some_and(|terms| terms.release_when_broken)
-            && gang.run.loss.as_ref().is_some_and(|loss| loss.since + REPLACEMENT_GRACE <= self.now)
-        {
-            let why: Text = format!("gang {key} lost members that could not be replaced").into();
-            let survivors: Vec<Uid> = gang.bound_members().cloned().collect();
-            survivors.iter().for_each(|uid| self.release(uid, why.clone()));
-        }
-    }
-
-    pub(super) fn release_provisional(&mut self, key: &GangKey, why: &str) {
-        let gang = &self.gangs[key];
-        if !self.has_quorum(gang) {
-            let why: Text = format!("gang {key} could not start whole: {why}").into();
-            let members: Vec<Uid> = self.provisional(gang).map(|pod| pod.id.uid.clone()).collect();
-            members.iter().for_each(|uid| self.release(uid, why.clone()));
-        }
-    }
-
-    pub(super) fn release(&mut self, uid: &Uid, why: Text) {
-        let pod = self.pod_mut(uid);
-        pod.releasing = Some(why.clone());
-        let pod = pod.info.id.clone();
-        self.effects.push(Effect::Release { pod, why });
-        self.timers.set(Timer::Pod(uid.clone()), Some(self.now + REWRITE));
-        self.sync(uid, None);
     }
 
     /// Keeps the places of lost members for their replacements, from when each has left its node.
     fn tend_loss(&mut self, key: &GangKey) {
         let gang = &self.gangs[key];
-        let Some(loss) = &gang.run.loss else { return };
-        if gang.bound() == 0 {
-            return self.forget_loss(key);
+        match gang.run.loss {
+            Some(_) if gang.bound() == 0 => self.forget_loss(key),
+            Some(_) => self.keep_places(key, true),
+            None => {}
         }
-        self.keep_places(key, self.now < loss.since + REPLACEMENT_GRACE && gang.run.attempt.is_none());
+    }
+
+    /// The room kept for later, under the UID that it has in the ledger. It has no node while it is not in force.
+    pub(super) fn kept_places(&self, key: &GangKey) -> impl Iterator<Item = (Uid, &Arc<PodInfo>, Option<NodeId>)> {
+        let run = &self.gangs[key].run;
+        let lost = run.loss.iter().flat_map(move |loss| {
+            let in_force = self.now < loss.since + REPLACEMENT_GRACE && run.attempt.is_none() && run.claim.is_none();
+            loss.places.iter().map(move |pod| {
+                let node = pod.node.as_ref().and_then(|node| self.ledger.find(node));
+                (pod, node.filter(|_| in_force && self.ledger.occupant(&pod.id.uid).is_none()))
+            })
+        });
+        let claimed = run.claim.iter().flat_map(|claim| &claim.places);
+        let claimed = claimed.map(|(pod, node)| (pod, self.ledger.node(*node).info.as_ref().map(|_| *node)));
+        lost.chain(claimed).map(|(pod, node)| (format!("{}/kept", pod.id.uid.0).into(), pod, node))
     }
 
     pub(super) fn keep_places(&mut self, key: &GangKey, keep: bool) {
-        for pod in self.gangs[key].run.loss.iter().flat_map(|loss| &loss.places) {
-            let node = pod.node.as_ref().and_then(|node| self.ledger.find(node));
-            let node = node.filter(|_| keep && self.ledger.occupant(&pod.id.uid).is_none());
-            let place = node.map(|node| Occupant { pod: pod.clone(), node, tenure: Tenure::Held(key.clone()) });
-            self.ledger.set_occupant(&format!("{}/kept", pod.id.uid.0).into(), place);
+        let gang = &self.gangs[key];
+        let places = self.kept_places(key).map(|(uid, pod, node)| {
+            let (tenure, lease) = (Tenure::Held(key.clone()), lease_in(Some(gang), pod));
+            (uid, node.filter(|_| keep).map(|node| Occupant { pod: pod.clone(), node, tenure, lease }))
+        });
+        for (uid, place) in places.collect::<Vec<_>>() {
+            self.ledger.set_occupant(&uid, place);
         }
     }
 
     pub(super) fn forget_loss(&mut self, key: &GangKey) {
-        self.keep_places(key, false);
-        self.gang_mut(key).run.loss = None;
+        if self.gangs[key].run.loss.is_some() {
+            self.keep_places(key, false);
+            self.gang_mut(key).run.loss = None;
+            self.keep_places(key, true);
+        }
     }
 
     /// Arranges the next review that time alone calls for.
@@ -200,7 +195,11 @@ impl Core {
                 .iter()
                 .flat_map(|_| gang.pending())
                 .filter_map(|uid| self.pods[uid].evidence.as_ref()?.refused.as_ref().map(|(_, until)| *until));
-            let others = [gang.redeclare_at, run.loss.as_ref().map(|loss| loss.since + REPLACEMENT_GRACE)];
+            let others = [
+                gang.redeclare_at,
+                run.loss.as_ref().map(|loss| loss.since + REPLACEMENT_GRACE),
+                Self::claim_deadline(gang),
+            ];
             by_stage.into_iter().chain(others).flatten().chain(evidence).filter(|at| *at > self.now).min()
         });
         self.timers.set(Timer::Gang(key.clone()), next);

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::Core;
-use crate::scheduling::Reason;
-use crate::scheduling::gang::{Gang, Standing};
+use crate::scheduling::gang::{Gang, Stage, Standing};
 use crate::scheduling::ledger::Ledger;
-use crate::scheduling::model::{GangKey, History, Phase, PodRef, Resources, Time, Uid};
+use crate::scheduling::model::{GangKey, History, Phase, PodRef, Resources, Text, Time, Uid};
+use crate::scheduling::{Estimate, Reason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct GangView {
@@ -21,7 +21,10 @@ pub struct GangView {
     pub running: usize,
     pub waiting: usize,
     pub history: History,
+    pub queue: Text,
     pub position: Option<u32>,
+    /// Absent outside the queue, and for the first second or so in it.
+    pub estimate: Option<Estimate>,
     pub occupied_by: Vec<Uid>,
     /// Members under Muster's scheduler, and under any other.
     pub ours: usize,
@@ -76,7 +79,9 @@ impl Core {
             running: gang.count(Standing::Running),
             waiting: gang.pending().len(),
             history: gang.run.history.clone(),
+            queue: gang.charter.queue.clone(),
             position: gang.run.position,
+            estimate: gang.run.estimate,
             occupied_by,
             ours,
             theirs: gang.members().len() - ours,
@@ -128,6 +133,17 @@ impl Core {
     /// Whether some commit has begun and not ended.
     pub fn is_committing(&self) -> bool {
         self.binds_in_flight > 0 || !self.bind_queue.is_empty()
+    }
+
+    /// The same, counting binds that are waiting to be sent again and those whose outcome is in doubt.
+    pub fn has_open_commits(&self) -> bool {
+        let binding = |gang: &Gang| gang.run.attempt.as_ref().is_some_and(|attempt| attempt.stage == Stage::Binding);
+        self.is_committing() || self.gangs.values().any(|gang| binding(gang) || gang.count(Standing::Flying) > 0)
+    }
+
+    /// The gang that room is reserved for, and when it will fit if that is known. The room is in the ledger.
+    pub fn reservation(&self) -> Option<(&GangKey, Option<Time>)> {
+        self.reservation.as_ref().map(|reservation| (&reservation.rank.key, reservation.at))
     }
 
     /// Lets the commits under way finish, and begins no other.

@@ -1,12 +1,16 @@
 //! The cluster as the core sees it: small values of integers and shared strings, parsed once at the boundary.
 
+mod groups;
 mod objects;
+mod policy;
 mod resources;
 mod selector;
 mod shape;
 mod shared;
 
+pub use groups::*;
 pub use objects::*;
+pub use policy::*;
 pub use resources::*;
 pub use selector::*;
 pub use shape::*;

@@ -1,10 +1,8 @@
-//! Pods, nodes, groups and workloads, as the watches deliver them.
+//! Pods, nodes and workloads, as the watches deliver them.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
-
-use chrono::TimeDelta;
 
 use super::{Labels, Resources, Shape, Shared, Taint, Text, Time};
 
@@ -70,6 +68,8 @@ pub struct PodInfo {
     pub labels: Labels,
     pub shape: Shared<Shape>,
     pub priority: i32,
+    /// Its `preemptionPolicy` is not `Never`.
+    pub preempts: bool,
     pub owners: Box<[Owner]>,
     pub declared: Option<Box<Declaration>>,
     pub role: Option<Text>,
@@ -77,6 +77,10 @@ pub struct PodInfo {
     pub nominated: Option<Text>,
     pub phase: PodPhase,
     pub terminating: bool,
+    /// When its grace period ends, once it is terminating.
+    pub gone_by: Option<Time>,
+    /// Why its whole gang is being evicted, from the condition that Muster sets before it deletes any member.
+    pub evicted: Option<Text>,
     /// It carries Muster's scheduling gate.
     pub gated: bool,
     /// It carries someone else's.
@@ -106,6 +110,19 @@ impl PodInfo {
     /// The two built-in classes, `system-cluster-critical` and above.
     pub fn is_system_critical(&self) -> bool {
         self.priority >= 2_000_000_000
+    }
+
+    /// Whether something keeps it running for good. A static pod's controller is its node.
+    pub fn is_lasting(&self) -> bool {
+        self.is_controlled_by(&["ReplicaSet", "StatefulSet", "DaemonSet", "Node"])
+    }
+
+    pub fn is_evictable(&self) -> bool {
+        !self.is_system_critical() && !self.is_controlled_by(&["DaemonSet", "Node"])
+    }
+
+    fn is_controlled_by(&self, kinds: &[&str]) -> bool {
+        self.controller().is_some_and(|owner| kinds.contains(&&*owner.kind))
     }
 }
 
@@ -178,117 +195,4 @@ pub struct Workload {
     pub declared: Option<Box<Declaration>>,
     /// The most pods that it keeps pending at once, and the setting that says so.
     pub width: Option<(u32, &'static str)>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct GroupInfo {
-    pub key: GangKey,
-    pub uid: Uid,
-    pub generation: i64,
-    pub created: Time,
-    /// What the group asks for, or what is wrong with it.
-    pub terms: Result<Terms, Text>,
-    /// `Finished` or `Failed`, once the workload that Muster runs through this group has ended.
-    pub outcome: Option<Phase>,
-    /// Present when Muster made the group from annotations.
-    pub implicit: Option<GroupDraft>,
-    pub stored: Stored,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Terms {
-    pub min_member: usize,
-    pub min_roles: Vec<(Text, usize)>,
-    pub min_resources: Resources,
-    pub priority_class: Option<Text>,
-    pub max_schedule_time: TimeDelta,
-    /// Release the survivors when lost members cannot be replaced.
-    pub release_when_broken: bool,
-}
-
-impl Terms {
-    pub fn quorum_of(min_member: usize) -> Self {
-        Self {
-            min_member,
-            min_roles: Vec::new(),
-            min_resources: Resources::default(),
-            priority_class: None,
-            max_schedule_time: TimeDelta::seconds(60),
-            release_when_broken: false,
-        }
-    }
-}
-
-/// The PodGroup that a gang's annotations call for.
-#[derive(Clone, Debug, PartialEq)]
-pub struct GroupDraft {
-    pub min_member: u32,
-    /// Sorted. With none, the group goes with its last pod.
-    pub owners: Vec<Owner>,
-    pub extras: Extras,
-}
-
-/// What an earlier process left in a group's status.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Stored {
-    pub phase: Option<Phase>,
-    pub position: Option<u32>,
-    pub bind_refused: bool,
-    pub history: History,
-}
-
-/// What cannot be worked out again from the pods that still exist.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct History {
-    /// When the latest attempt began.
-    pub started: Option<Time>,
-    /// The latest attempt that reached the quorum. Members bound by a later one are provisional.
-    pub committed: i64,
-    /// Members bound by this attempt or an earlier one belong to a run that is over.
-    pub closed: i64,
-    /// By controller and role.
-    pub successes: BTreeMap<(Option<Uid>, Option<Text>), usize>,
-    pub failures: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Phase {
-    Pending,
-    PreScheduling,
-    Scheduling,
-    Scheduled,
-    Running,
-    Unknown,
-    Finished,
-    Failed,
-}
-
-impl Phase {
-    pub const ALL: [Self; 8] = [
-        Self::Pending,
-        Self::PreScheduling,
-        Self::Scheduling,
-        Self::Scheduled,
-        Self::Running,
-        Self::Unknown,
-        Self::Finished,
-        Self::Failed,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Pending => "Pending",
-            Self::PreScheduling => "PreScheduling",
-            Self::Scheduling => "Scheduling",
-            Self::Scheduled => "Scheduled",
-            Self::Running => "Running",
-            Self::Unknown => "Unknown",
-            Self::Finished => "Finished",
-            Self::Failed => "Failed",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|phase| phase.name() == name)
-    }
 }

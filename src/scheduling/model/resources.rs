@@ -16,8 +16,7 @@ pub struct Resources(Vec<(Text, Amount)>);
 
 impl Resources {
     pub fn from_quantities<'a>(quantities: impl IntoIterator<Item = (&'a str, Quantity)>) -> Self {
-        let amount = |name, quantity: Quantity| if name == CPU { quantity.millis() } else { quantity.units() };
-        quantities.into_iter().map(|(name, quantity)| (name, amount(name, quantity))).collect()
+        quantities.into_iter().map(|(name, quantity)| (name, amount_of(name, quantity))).collect()
     }
 
     pub fn get(&self, name: &str) -> Amount {
@@ -62,6 +61,10 @@ impl<'a> FromIterator<(&'a str, Amount)> for Resources {
         }
         all
     }
+}
+
+pub fn amount_of(name: &str, quantity: Quantity) -> Amount {
+    if name == CPU { quantity.millis() } else { quantity.units() }
 }
 
 /// Extended resources carry a vendor's domain.

@@ -6,16 +6,15 @@
 mod peers;
 mod search;
 mod shortfall;
+mod topology;
 mod trial;
-
-use std::cmp::Reverse;
 
 pub use peers::{Peers, matches_all};
 pub use shortfall::{Misfit, Shortfall};
 use trial::Trial;
 
 use super::ledger::{Ledger, NodeId};
-use super::model::{CPU, MEMORY, Map, PodInfo, Set, Shape, Shared, Text};
+use super::model::{Map, PodInfo, Resources, Set, Shape, Shared, Text, Topology};
 
 pub struct Member<'a> {
     pub pod: &'a PodInfo,
@@ -31,6 +30,7 @@ impl<'a> From<&'a PodInfo> for Member<'a> {
     }
 }
 
+#[derive(Default)]
 pub struct Demand<'a> {
     /// The pods to choose from. Among equals, the earlier are chosen.
     pub members: Vec<Member<'a>>,
@@ -38,6 +38,36 @@ pub struct Demand<'a> {
     pub need: usize,
     /// How many of each role must be among those.
     pub roles: Vec<(Text, usize)>,
+    /// It must leave the reservation alone.
+    pub spare_only: bool,
+    pub topology: Topology,
+    /// Where members already run. Their domains are the gang's.
+    pub anchors: Vec<NodeId>,
+}
+
+impl Demand<'_> {
+    /// The distinct shapes, in the members' order.
+    pub fn shapes(&self) -> Vec<&Shared<Shape>> {
+        let mut seen = Set::default();
+        self.members.iter().map(|member| &member.pod.shape).filter(|shape| seen.insert(*shape)).collect()
+    }
+
+    /// The commonest shape, and how many pods of it any plan must place.
+    pub fn bulk(&self) -> (Shared<Shape>, usize) {
+        let count = |shape: &Shared<Shape>| self.members.iter().filter(|member| member.pod.shape == *shape).count();
+        let shape = self.shapes().into_iter().max_by_key(|shape| count(shape)).expect("a demand has members");
+        (shape.clone(), count(shape).saturating_sub(self.members.len().saturating_sub(self.need)))
+    }
+
+    pub fn requests(&self, plan: &Plan) -> Resources {
+        let mut total = Resources::default();
+        plan.iter().for_each(|(member, _)| total.add(&self.members[*member].pod.shape.requests, 1));
+        total
+    }
+
+    fn room(&self, ledger: &Ledger, node: NodeId, shape: &Shape) -> usize {
+        if self.spare_only { ledger.node(node).spare_for(shape) } else { ledger.node(node).room_for(shape) }
+    }
 }
 
 /// Indexes into [`Demand::members`], each with its node.
@@ -51,62 +81,51 @@ pub struct NoPlan {
 }
 
 pub fn plan(ledger: &Ledger, demand: &Demand) -> Result<Plan, Box<NoPlan>> {
-    let mut trial = Trial::new(ledger, demand);
-    let mut largest_first: Vec<usize> = (0..trial.classes.len()).collect();
-    largest_first.sort_by_key(|class| {
-        let requests = &trial.classes[*class].sample.pod.shape.requests;
-        Reverse((requests.device().map(|(_, amount)| amount), requests.get(CPU), requests.get(MEMORY)))
-    });
-    let mut best = Vec::new();
-    let mut attempt = |trial: &mut Trial, run: &dyn Fn(&mut Trial)| {
-        trial.rewind(0);
-        run(trial);
-        if trial.steps.len() > best.len() {
-            best.clone_from(&trial.steps);
-        }
-        trial.missing() == 0
-    };
-    let done = |trial: &Trial| Ok(trial.steps.iter().map(|step| (step.member, step.node)).collect());
-
-    let keeping = |trial: &mut Trial| {
-        search::keep(trial);
-        search::best_fit(trial, &largest_first, None);
-    };
-    if demand.members.iter().any(|member| member.keep.is_some()) && attempt(&mut trial, &keeping)
-        || attempt(&mut trial, &|trial| search::best_fit(trial, &largest_first, None))
-    {
-        return done(&trial);
-    }
-
-    let rooms = Rooms::count(ledger, demand);
-    // One pass is exact for identical members that do not affect each other beyond their own node.
-    if rooms.could_suffice(demand.need) && (trial.classes.len() > 1 || trial.interdependent) {
-        let mut tightest_first = largest_first.clone();
-        tightest_first.sort_by_key(|class| {
-            let member = trial.classes[*class].sample;
-            (Reverse(member.avoid.map(Set::len)), rooms.0[&member.pod.shape].room)
-        });
-        let smallest_first: Vec<usize> = largest_first.iter().rev().copied().collect();
-        let orders = [&tightest_first, &smallest_first];
-        if orders.into_iter().any(|order| attempt(&mut trial, &|trial| search::best_fit(trial, order, None)))
-            || search::affinity_domains(&trial)
-                .iter()
-                .any(|domain| attempt(&mut trial, &|trial| search::best_fit(trial, &largest_first, Some(domain))))
-            || attempt(&mut trial, &|trial| search::backtrack(trial, &tightest_first))
-        {
-            return done(&trial);
+    let confined = demand.topology != Topology::default();
+    let mut roomiest = Vec::new();
+    if confined {
+        let shapes = demand.shapes();
+        let mut seen = Set::default();
+        let nodes = shapes.iter().flat_map(|shape| ledger.candidates(shape)).filter(|node| seen.insert(*node));
+        match topology::place(ledger, demand, &nodes.collect::<Vec<_>>()) {
+            Ok(plan) => return Ok(plan),
+            Err(nodes) => roomiest = nodes,
         }
     }
+    let mut trial = Trial::new(ledger, demand, None);
+    let complete = search::complete(&mut trial);
+    match &demand.topology.required {
+        None if complete => Ok(trial.plan()),
+        Some(label) if complete => {
+            let mut trial = Trial::new(ledger, demand, Some(&roomiest));
+            search::complete(&mut trial);
+            Err(Box::new(NoPlan { shortfall: Shortfall::of_domain(&trial, label), bottleneck: None }))
+        }
+        _ => Err(Box::new(NoPlan {
+            shortfall: Shortfall::of(&trial),
+            bottleneck: Rooms::count(&trial).bottleneck(demand),
+        })),
+    }
+}
 
-    trial.rewind(0);
-    best.iter().for_each(|step| trial.push(step.class, step.node));
-    Err(Box::new(NoPlan { shortfall: Shortfall::of(&trial, &largest_first), bottleneck: rooms.bottleneck(demand) }))
+/// A plan on these nodes alone, filled in this order. It does not use the ledger's packing order.
+pub fn fit(ledger: &Ledger, demand: &Demand, nodes: &[NodeId]) -> Option<Plan> {
+    if demand.topology == Topology::default() {
+        fill(ledger, demand, nodes)
+    } else {
+        topology::place(ledger, demand, nodes).ok()
+    }
+}
+
+fn fill(ledger: &Ledger, demand: &Demand, nodes: &[NodeId]) -> Option<Plan> {
+    let mut trial = Trial::new(ledger, demand, Some(nodes));
+    search::complete(&mut trial).then(|| trial.plan())
 }
 
 /// The node for one more pod, by the packing order that [`plan`] follows, among those that `allowed` accepts.
-pub fn place_one(ledger: &Ledger, pod: &PodInfo, allowed: impl Fn(NodeId) -> bool) -> Option<NodeId> {
-    let demand = Demand { members: vec![pod.into()], need: 1, roles: Vec::new() };
-    let trial = Trial::new(ledger, &demand);
+pub fn place_one(ledger: &Ledger, pod: &PodInfo, spare_only: bool, allowed: impl Fn(NodeId) -> bool) -> Option<NodeId> {
+    let demand = Demand { members: vec![pod.into()], need: 1, spare_only, ..Demand::default() };
+    let trial = Trial::new(ledger, &demand, None);
     ledger.candidates(&pod.shape).find(|node| allowed(*node) && trial.misfit(0, *node).is_none())
 }
 
@@ -119,10 +138,11 @@ struct Room {
 }
 
 impl Rooms {
-    fn count(ledger: &Ledger, demand: &Demand) -> Self {
+    fn count(trial: &Trial) -> Self {
+        let Trial { ledger, demand, .. } = trial;
         let mut rooms = Map::default();
         for shape in demand.members.iter().map(|member| &member.pod.shape) {
-            let room = || ledger.candidates(shape).map(|node| ledger.node(node).room_for(shape)).sum();
+            let room = || trial.candidates(shape).map(|node| demand.room(ledger, node, shape)).sum();
             rooms.entry(shape.clone()).or_insert_with(|| Room { members: 0, room: room() }).members += 1;
         }
         Self(rooms)

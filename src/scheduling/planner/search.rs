@@ -1,8 +1,10 @@
 //! The ways of filling a trial, from the cheapest to the most thorough.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use super::Rooms;
 use super::peers::matches_all;
 use super::trial::Trial;
 use crate::scheduling::ledger::NodeId;
@@ -14,13 +16,62 @@ const BUDGET: usize = 20_000;
 /// Backtracking gets nowhere on more members than this within its budget.
 const DEEPEST: usize = 64;
 
+/// Tries each way in turn. If none completes the trial, it is left with the most members that any placed.
+pub fn complete(trial: &mut Trial) -> bool {
+    let largest_first = trial.largest_first();
+    let mut best = Vec::new();
+    let mut attempt = |trial: &mut Trial, run: &dyn Fn(&mut Trial)| {
+        trial.rewind(0);
+        run(trial);
+        if trial.missing() > 0 && trial.steps.len() > best.len() {
+            best.clone_from(&trial.steps);
+        }
+        trial.missing() == 0
+    };
+    let keeping = |trial: &mut Trial| {
+        keep(trial);
+        best_fit(trial, &largest_first, None);
+    };
+    if trial.demand.members.iter().any(|member| member.keep.is_some()) && attempt(trial, &keeping)
+        || attempt(trial, &|trial| best_fit(trial, &largest_first, None))
+    {
+        return true;
+    }
+    // One pass is exact for identical members that do not affect each other beyond their own node.
+    if (trial.classes.len() > 1 || trial.interdependent)
+        && let rooms = Rooms::count(trial)
+        && rooms.could_suffice(trial.demand.need)
+    {
+        let mut tightest_first = largest_first.clone();
+        tightest_first.sort_by_key(|class| {
+            let member = trial.classes[*class].sample;
+            (Reverse(member.avoid.map(Set::len)), rooms.0[&member.pod.shape].room)
+        });
+        let smallest_first: Vec<usize> = largest_first.iter().rev().copied().collect();
+        let orders = [&tightest_first, &smallest_first];
+        if orders.into_iter().any(|order| attempt(trial, &|trial| best_fit(trial, order, None)))
+            || affinity_domains(trial)
+                .iter()
+                .any(|domain| attempt(trial, &|trial| best_fit(trial, &largest_first, Some(domain))))
+            || attempt(trial, &|trial| backtrack(trial, &tightest_first))
+        {
+            return true;
+        }
+    }
+    trial.rewind(0);
+    best.iter().for_each(|step| trial.push(step.class, step.node));
+    false
+}
+
 /// Puts members back on the nodes that they would like to keep, where they still fit.
-pub fn keep(trial: &mut Trial) {
+fn keep(trial: &mut Trial) {
+    let in_scope = trial.scope_test();
     until_stuck(trial, |trial| {
         for class in 0..trial.classes.len() {
             for index in (0..trial.classes[class].unplaced.len()).rev() {
                 let member = trial.classes[class].unplaced[index];
                 if let Some(node) = trial.demand.members[member].keep
+                    && in_scope(node)
                     && trial.wants(class)
                     && trial.misfit(class, node).is_none()
                 {
@@ -35,8 +86,7 @@ pub fn keep(trial: &mut Trial) {
 /// Takes the classes in `order`, and fills each node before the next: the gang's own nodes first, then the fullest.
 ///
 /// With a `domain`, the members that affinity ties together go only there.
-pub fn best_fit(trial: &mut Trial, order: &[usize], domain: Option<&[NodeId]>) {
-    let ledger = trial.ledger;
+fn best_fit(trial: &mut Trial, order: &[usize], domain: Option<&[NodeId]>) {
     until_stuck(trial, |trial| {
         for &class in order {
             match domain.filter(|_| is_tied(trial, class)) {
@@ -44,7 +94,7 @@ pub fn best_fit(trial: &mut Trial, order: &[usize], domain: Option<&[NodeId]>) {
                 None => {
                     let mut own: Vec<NodeId> = trial.steps.iter().map(|step| step.node).collect();
                     own.dedup();
-                    let others = ledger.candidates(&trial.classes[class].sample.pod.shape);
+                    let others = trial.candidates(&trial.classes[class].sample.pod.shape);
                     fill(trial, class, own.into_iter().chain(others));
                 }
             }
@@ -80,11 +130,12 @@ fn is_tied(trial: &Trial, class: usize) -> bool {
 }
 
 /// The nodes, grouped by the topology labels that the gang's affinity names. The smallest groups come first.
-pub fn affinity_domains(trial: &Trial) -> Vec<Vec<NodeId>> {
+fn affinity_domains(trial: &Trial) -> Vec<Vec<NodeId>> {
     let terms = trial.classes.iter().flat_map(|class| &class.sample.pod.shape.affinity);
     let keys: Vec<_> = terms.map(|term| &term.topology_key).collect();
     let mut domains: BTreeMap<Vec<_>, Vec<NodeId>> = BTreeMap::new();
-    for (id, _, info) in trial.ledger.nodes().filter(|_| !keys.is_empty()) {
+    let in_scope = trial.scope_test();
+    for (id, _, info) in trial.ledger.nodes().take_while(|_| !keys.is_empty()).filter(|(id, ..)| in_scope(*id)) {
         if let Some(values) = keys.iter().map(|key| info.labels.get(key)).collect() {
             domains.entry(values).or_default().push(id);
         }
@@ -95,14 +146,14 @@ pub fn affinity_domains(trial: &Trial) -> Vec<Vec<NodeId>> {
 }
 
 /// Tries every placement, as far as the budget goes. It leaves the trial complete or empty.
-pub fn backtrack(trial: &mut Trial, order: &[usize]) {
+fn backtrack(trial: &mut Trial, order: &[usize]) {
     if trial.missing() > DEEPEST {
         return;
     }
     let ledger = trial.ledger;
     let choices = order.iter().map(|&class| {
         let shape = &trial.classes[class].sample.pod.shape;
-        (class, ledger.candidates(shape).filter(|node| ledger.node(*node).room_for(shape) > 0).collect())
+        (class, trial.candidates(shape).filter(|node| trial.demand.room(ledger, *node, shape) > 0).collect())
     });
     let choices: Vec<(usize, Vec<NodeId>)> = choices.collect();
     let ordered = trial.classes.iter().map(|class| &class.sample.pod.shape).any(|shape| {

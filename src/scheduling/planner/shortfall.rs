@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::trial::Trial;
-use crate::scheduling::ledger::{NodeId, Tenure, copies};
+use crate::scheduling::ledger::{NodeId, Tenure, copies, copies_beside};
 use crate::scheduling::model::{Amount, GangKey, PodRef, Resources, Shape, Text, spell};
 
 /// Why one node does not take one member.
@@ -20,6 +20,7 @@ pub enum Misfit {
     Affinity,
     Spread,
     NotOffered,
+    Reserved,
 }
 
 impl fmt::Display for Misfit {
@@ -34,11 +35,12 @@ impl fmt::Display for Misfit {
             Self::Affinity => "ruled out by pod affinity",
             Self::Spread => "ruled out by topology spread",
             Self::NotOffered => "refused by kube-scheduler",
+            Self::Reserved => "reserved",
         })
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shortfall {
     pub fit: usize,
     pub needed: usize,
@@ -50,6 +52,10 @@ pub struct Shortfall {
     pub short: Option<(Text, Amount)>,
     /// Whether the nodes that admit the gang would be too small for it even if they were empty.
     pub too_big: bool,
+    /// Whether they would be too small even once all finite work had ended.
+    pub endless: bool,
+    /// The node label that the gang must stay within one value of, when that alone stops it.
+    pub domain: Option<Text>,
     /// A gang whose holds are in the way, when the rest would fit without holds.
     pub held_by: Option<GangKey>,
     /// A terminating pod that has some of what is short.
@@ -58,39 +64,41 @@ pub struct Shortfall {
 }
 
 impl Shortfall {
-    /// Describes the first class in `order` that a failed trial still wants.
-    pub(super) fn of(trial: &Trial, order: &[usize]) -> Self {
-        let mut found = Self {
-            fit: trial.steps.len(),
-            needed: trial.steps.len() + trial.missing(),
-            nodes: Vec::new(),
-            rule: None,
-            short: None,
-            too_big: false,
-            held_by: None,
-            terminating: None,
-            unmodelled: None,
-        };
-        let Some(&class) = order.iter().find(|class| trial.wants(**class)) else { return found };
+    fn counting(trial: &Trial) -> Self {
+        Self { fit: trial.steps.len(), needed: trial.steps.len() + trial.missing(), ..Self::default() }
+    }
+
+    /// Describes a failed trial on the best domain of a gang that would fit across several.
+    pub(super) fn of_domain(trial: &Trial, label: &Text) -> Self {
+        Self { domain: Some(label.clone()), ..Self::counting(trial) }
+    }
+
+    /// Describes the largest class that a failed trial still wants.
+    pub(super) fn of(trial: &Trial) -> Self {
+        let mut found = Self::counting(trial);
+        let Some(class) = trial.largest_first().into_iter().find(|class| trial.wants(*class)) else { return found };
         let shape = &trial.classes[class].sample.pod.shape;
         let missing = trial.missing().min(trial.classes[class].unplaced.len());
         // Per misfit: how many nodes, and how many members their resources would take.
         let mut tally: BTreeMap<Misfit, (usize, usize)> = BTreeMap::new();
-        let (mut when_empty, mut without_holds) = (0, 0);
+        let (mut when_empty, mut in_the_end, mut without_holds) = (0, 0, 0);
         for (id, node, info) in trial.ledger.nodes() {
             let Some(misfit) = trial.misfit(class, id) else { continue };
             if !matches!(misfit, Misfit::Tainted | Misfit::Cordoned | Misfit::Unselected) {
                 when_empty += copies(&shape.requests, &info.allocatable);
+                in_the_end += copies_beside(&shape.requests, &info.allocatable, &node.lasting);
             }
             let mut room = 0;
             match &misfit {
                 Misfit::Short(resource) => without_holds += found.note_obstacles(trial, id, shape, resource),
+                Misfit::Reserved => room = copies(&shape.requests, &trial.free(id)),
                 _ => room = copies(&shape.requests, &node.free),
             }
             let entry = tally.entry(misfit).or_default();
             *entry = (entry.0 + 1, entry.1 + room);
         }
-        found.too_big = when_empty < missing + trial.steps.iter().filter(|step| step.class == class).count();
+        let wanted = missing + trial.steps.iter().filter(|step| step.class == class).count();
+        (found.too_big, found.endless) = (when_empty < wanted, in_the_end < wanted);
         found.held_by.take_if(|_| without_holds < missing);
         // Nodes kept for other work are not the cause while the gang's own nodes are merely busy.
         let is_cause = |misfit: &Misfit| found.too_big || *misfit > Misfit::Unselected;
@@ -138,13 +146,18 @@ fn keep_least<T: Ord + Clone>(least: &mut Option<T>, candidate: &T) {
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {} members fit", self.fit, self.needed)?;
+        if let Some(label) = &self.domain {
+            return write!(f, " within one value of the node label {label}");
+        }
         if let Some((name, amount)) = self.short.as_ref().filter(|_| self.rule.is_none()) {
             write!(f, "; short {} {name}", spell(name, *amount))?;
         }
         if self.nodes.is_empty() {
             write!(f, "; the cluster has no nodes")?;
         }
-        for (index, (misfit, nodes)) in self.nodes.iter().enumerate() {
+        // When full nodes are all that there is to say, their number would only change with every node that joins.
+        let all_full = self.rule.is_none() && matches!(self.nodes[..], [(Misfit::Short(_), _)]);
+        for (index, (misfit, nodes)) in self.nodes.iter().enumerate().filter(|_| !all_full) {
             match (index, nodes) {
                 (0, 1) => write!(f, "; 1 node {misfit}")?,
                 (0, _) => write!(f, "; {nodes} nodes {misfit}")?,

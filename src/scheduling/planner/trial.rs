@@ -1,9 +1,11 @@
 //! A placement in the making, laid over a ledger that it never changes. Every step can be undone.
 
+use std::cmp::Reverse;
+
 use super::peers::Peers;
-use super::{Demand, Member, Misfit};
+use super::{Demand, Member, Misfit, Plan};
 use crate::scheduling::ledger::{Ledger, NodeId, ports_clash};
-use crate::scheduling::model::{CORDON, HostPort, Map, PodInfo, Resources, Set};
+use crate::scheduling::model::{CORDON, CPU, HostPort, MEMORY, Map, PodInfo, Resources, Set, Shape};
 
 /// Members that no rule can tell apart.
 pub struct Class<'a> {
@@ -31,6 +33,8 @@ pub struct Step {
 pub struct Trial<'a> {
     pub ledger: &'a Ledger,
     pub demand: &'a Demand<'a>,
+    /// The nodes to use, in order. Without it, all of them in the ledger's packing order.
+    scope: Option<&'a [NodeId]>,
     pub classes: Vec<Class<'a>>,
     pub steps: Vec<Step>,
     /// Whether placing one member can open or close other nodes for the next.
@@ -41,7 +45,7 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(ledger: &'a Ledger, demand: &'a Demand<'a>) -> Self {
+    pub fn new(ledger: &'a Ledger, demand: &'a Demand<'a>, scope: Option<&'a [NodeId]>) -> Self {
         let shapes: Set<_> = demand.members.iter().map(|member| &member.pod.shape).collect();
         let interdependent = shapes.iter().any(|shape| shape.has_peers());
         // Replicas differ in labels such as their index, which matters only if some rule selects by them.
@@ -66,7 +70,30 @@ impl<'a> Trial<'a> {
         }
         classes.iter_mut().for_each(|class| class.unplaced.reverse());
         let filled = vec![0; demand.roles.len()];
-        Self { ledger, demand, classes, steps: Vec::new(), interdependent, filled, taken: Map::default() }
+        Self { ledger, demand, scope, classes, steps: Vec::new(), interdependent, filled, taken: Map::default() }
+    }
+
+    pub fn candidates(&self, shape: &Shape) -> impl Iterator<Item = NodeId> + use<'a> {
+        let packed = self.scope.is_none().then(|| self.ledger.candidates(shape));
+        self.scope.into_iter().flatten().copied().chain(packed.into_iter().flatten())
+    }
+
+    pub fn scope_test(&self) -> impl Fn(NodeId) -> bool + use<> {
+        let scope: Option<Set<NodeId>> = self.scope.map(|nodes| nodes.iter().copied().collect());
+        move |node| scope.as_ref().is_none_or(|scope| scope.contains(&node))
+    }
+
+    pub fn largest_first(&self) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.classes.len()).collect();
+        order.sort_by_key(|class| {
+            let requests = &self.classes[*class].sample.pod.shape.requests;
+            Reverse((requests.device().map(|(_, amount)| amount), requests.get(CPU), requests.get(MEMORY)))
+        });
+        order
+    }
+
+    pub fn plan(&self) -> Plan {
+        self.steps.iter().map(|step| (step.member, step.node)).collect()
     }
 
     /// Members that the roles still lack.
@@ -109,7 +136,13 @@ impl<'a> Trial<'a> {
         if sample.avoid.is_some_and(|nodes| nodes.contains(&id)) {
             return Some(Misfit::NotOffered);
         }
-        peers.as_ref()?.misfit(info)
+        let reserved = &node.reserved;
+        let intrudes = || {
+            ports_clash(shape, &reserved.ports)
+                || shape.requests.iter().any(|(name, amount)| free(name) - reserved.resources.get(name) < amount)
+        };
+        let by_peers = peers.as_ref().and_then(|peers| peers.misfit(info));
+        by_peers.or((self.demand.spare_only && !reserved.is_empty() && intrudes()).then_some(Misfit::Reserved))
     }
 
     /// What the trial leaves free on a node.

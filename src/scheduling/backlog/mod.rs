@@ -1,0 +1,268 @@
+//! The gangs that wait for room or quota, in order, and which of them are worth another try.
+//!
+//! Most gangs wait for the cluster to have room for some number of one shape. That room is kept up to date node by
+//! node, so an event costs one step per waiting shape, however many gangs wait.
+
+mod line;
+mod order;
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use chrono::TimeDelta;
+
+use line::Line;
+pub use order::{Length, Rank, Urgency};
+use order::{Order, Place};
+
+use super::ledger::{Ledger, NodeId};
+use super::model::{Amount, GangKey, Map, Resources, Shape, Shared, Text};
+
+/// What must happen before a gang is tried again.
+#[derive(Clone)]
+pub enum Awaits {
+    /// Nothing: try it in this pass.
+    Turn,
+    /// Room for this many pods of this shape.
+    Room(Shared<Shape>, usize),
+    /// This much under a queue's limit for a resource.
+    Quota((Text, Text), Amount),
+    /// Anything that makes room anywhere.
+    Change,
+}
+
+#[derive(Default)]
+struct Lane {
+    /// Room for the shape on each node that has any: in all, and outside the reservation.
+    rooms: Map<NodeId, (usize, usize)>,
+    total: usize,
+    spare: usize,
+    /// By the room that they wait for.
+    gangs: BTreeMap<usize, Line>,
+}
+
+impl Lane {
+    fn recount(&mut self, ledger: &Ledger, shape: &Shape, id: NodeId) {
+        let node = ledger.node(id);
+        let room = node.room_for(shape);
+        let spare = if node.reserved.is_empty() { room } else { node.spare_for(shape) };
+        let old = if room > 0 { self.rooms.insert(id, (room, spare)) } else { self.rooms.remove(&id) };
+        let old = old.unwrap_or_default();
+        (self.total, self.spare) = (self.total + room - old.0, self.spare + spare - old.1);
+    }
+}
+
+#[derive(Default)]
+pub struct Backlog {
+    /// Every waiting gang, with what it asks of its queue. The collections below index it.
+    entries: BTreeMap<Rank, (Awaits, Resources)>,
+    all: Line,
+    due: Line,
+    restless: Line,
+    lanes: Map<Shared<Shape>, Lane>,
+    over_quota: Map<(Text, Text), BTreeMap<Amount, Line>>,
+    /// Blocked gangs that may fit once finite work has ended.
+    hopeful: Line,
+    /// Something has happened that may let a gang start.
+    pub stirred: bool,
+}
+
+impl Backlog {
+    /// Puts a gang in, to be tried in this pass.
+    pub fn insert(&mut self, rank: Rank, ask: Resources) {
+        self.remove(&rank);
+        self.all.insert(&rank);
+        self.due.insert(&rank);
+        self.entries.insert(rank, (Awaits::Turn, ask));
+        self.stirred = true;
+    }
+
+    /// Sets a gang aside after a failed try. One whose wait would be over at once waits for any change instead.
+    pub fn park(&mut self, ledger: &Ledger, rank: &Rank, mut awaits: Awaits, spare_only: bool, hopeful: bool) {
+        if let Awaits::Room(shape, _) = &awaits
+            && !self.lanes.contains_key(shape)
+        {
+            let mut lane = Lane::default();
+            ledger.candidates(shape).for_each(|node| lane.recount(ledger, shape, node));
+            self.lanes.insert(shape.clone(), lane);
+        }
+        let Some(old) = self.entries.get(rank).map(|(old, _)| old.clone()) else { return };
+        self.unfile(rank, &old);
+        let tried = awaits.clone();
+        let line = match &tried {
+            Awaits::Room(shape, room) => (self.lanes.get_mut(shape))
+                .filter(|lane| *room > if spare_only { lane.spare } else { lane.total })
+                .map(|lane| lane.gangs.entry(*room).or_default()),
+            Awaits::Quota(limit, amount) if *amount > ledger.queues().headroom(&limit.0, &limit.1) => {
+                Some(self.over_quota.entry(limit.clone()).or_default().entry(*amount).or_default())
+            }
+            _ => None,
+        };
+        if line.is_none() {
+            awaits = Awaits::Change;
+        }
+        line.unwrap_or(&mut self.restless).insert(rank);
+        if hopeful {
+            self.hopeful.insert(rank);
+        }
+        self.entries.get_mut(rank).into_iter().for_each(|entry| entry.0 = awaits.clone());
+        self.close_lane(&old);
+        self.close_lane(&tried);
+    }
+
+    pub fn remove(&mut self, rank: &Rank) {
+        if let Some((awaits, _)) = self.entries.remove(rank) {
+            self.all.remove(rank);
+            self.unfile(rank, &awaits);
+            self.close_lane(&awaits);
+            self.stirred = true;
+        }
+    }
+
+    fn unfile(&mut self, rank: &Rank, awaits: &Awaits) {
+        fn leave<K: Ord>(lines: Option<&mut BTreeMap<K, Line>>, key: &K, rank: &Rank) -> bool {
+            let Some(lines) = lines else { return false };
+            if lines.get_mut(key).is_some_and(|line| line.remove(rank)) {
+                lines.remove(key);
+            }
+            lines.is_empty()
+        }
+        self.hopeful.remove(rank);
+        match awaits {
+            Awaits::Turn | Awaits::Change => drop((self.due.remove(rank), self.restless.remove(rank))),
+            Awaits::Room(shape, room) => drop(leave(self.lanes.get_mut(shape).map(|it| &mut it.gangs), room, rank)),
+            Awaits::Quota(limit, amount) => {
+                if leave(self.over_quota.get_mut(limit), amount, rank) {
+                    self.over_quota.remove(limit);
+                }
+            }
+        }
+    }
+
+    fn close_lane(&mut self, awaits: &Awaits) {
+        if let Awaits::Room(shape, _) = awaits
+            && self.lanes.get(shape).is_some_and(|lane| lane.gangs.is_empty())
+        {
+            self.lanes.remove(shape);
+        }
+    }
+
+    /// Takes account of changed nodes. The flag says whether a change may have made room.
+    pub fn absorb(&mut self, ledger: &Ledger, changes: &Map<NodeId, bool>) {
+        for (shape, lane) in &mut self.lanes {
+            changes.keys().for_each(|node| lane.recount(ledger, shape, *node));
+        }
+        if changes.values().any(|loosened| *loosened) {
+            self.rouse();
+        }
+    }
+
+    /// Makes the gangs that wait for any change due.
+    pub fn rouse(&mut self) {
+        self.due.append(&mut self.restless);
+        self.stirred = true;
+    }
+
+    /// The lines whose gangs may fit now, and whether they may do so outside the reservation.
+    fn ready<'a>(&'a self, ledger: &'a Ledger) -> impl Iterator<Item = (&'a Line, bool)> {
+        let by_room = self
+            .lanes
+            .values()
+            .flat_map(|lane| lane.gangs.range(..=lane.total).map(|(room, line)| (line, *room <= lane.spare)));
+        let by_quota = self.over_quota.iter().flat_map(|((queue, resource), lines)| {
+            lines.range(..=ledger.queues().headroom(queue, resource)).map(|(_, line)| (line, true))
+        });
+        by_room.chain(by_quota).chain([(&self.due, true)])
+    }
+
+    fn order<'a>(&'a self, ledger: &'a Ledger) -> Order<'a> {
+        Order::new(ledger.queues(), self.all.spans_queues().then_some(self))
+    }
+
+    /// What the next gang of a queue asks for.
+    fn next_ask(&self, queue: &Text) -> Option<&Resources> {
+        self.all.first_in(queue).map(|rank| &self.entries[rank].1)
+    }
+
+    pub fn first_ready(&self, ledger: &Ledger) -> Option<Rank> {
+        let mut order = self.order(ledger);
+        self.ready(ledger).flat_map(|(line, _)| line.firsts()).min_by_key(|rank| order.place(rank)).cloned()
+    }
+
+    pub fn first_hopeful(&self, ledger: &Ledger) -> Option<Rank> {
+        let mut order = self.order(ledger);
+        self.hopeful.firsts().min_by_key(|rank| order.place(rank)).cloned()
+    }
+
+    /// A gang has turned out not to fit even once finite work has ended. It is asked again at its next try.
+    pub fn give_up_on(&mut self, rank: &Rank) {
+        self.hopeful.remove(rank);
+    }
+
+    pub fn precedes(&self, ledger: &Ledger, one: &Rank, other: &Rank) -> bool {
+        let mut order = self.order(ledger);
+        order.place(one) < order.place(other)
+    }
+
+    /// The next gang to try behind a reservation that begins after `window`.
+    pub fn backfill(&self, ledger: &Ledger, window: Option<TimeDelta>, shortest_first: bool) -> Option<Rank> {
+        let mut order = self.order(ledger);
+        let ranks = self.ready(ledger).flat_map(|(line, spare)| line.backfills(spare, window, shortest_first));
+        let place = |rank: &&'_ Rank| {
+            let place = order.place(rank);
+            (place.tier, shortest_first.then_some(rank.length), (*rank).clone())
+        };
+        ranks.min_by_key(place).cloned()
+    }
+
+    /// An earlier gang that waits for the same room or less, and so will get it first.
+    pub fn ahead_of(&self, ledger: &Ledger, rank: &Rank) -> Option<&GangKey> {
+        let (Awaits::Room(shape, room), _) = self.entries.get(rank)? else { return None };
+        let mut order = self.order(ledger);
+        let rivals = self.lanes.get(shape)?.gangs.range(..=room).flat_map(|(_, line)| line.firsts());
+        rivals.min_by_key(|rank| order.place(rank)).filter(|first| *first != rank).map(|first| &first.key)
+    }
+
+    /// Every gang in the order of their turns, each queue's share growing as its gangs are taken.
+    pub fn turns(&self, ledger: &Ledger) -> Vec<Rank> {
+        if !self.all.spans_queues() {
+            return self.entries.keys().cloned().collect();
+        }
+        let mut by_queue: BTreeMap<&Text, Vec<(&Rank, &Resources)>> = BTreeMap::new();
+        self.entries
+            .iter()
+            .rev()
+            .for_each(|(rank, (_, ask))| by_queue.entry(&rank.queue).or_default().push((rank, ask)));
+        let mut queues = ledger.queues().clone();
+        let root = |queue: &Text| ledger.queues().lineage(queue).next().map(|(root, _)| root);
+        let mut lines: Vec<_> = by_queue.into_iter().map(|(queue, gangs)| (root(queue), None, gangs)).collect();
+        let mut turns = Vec::with_capacity(self.entries.len());
+        loop {
+            for (_, place, gangs) in lines.iter_mut().filter(|(_, place, _)| place.is_none()) {
+                *place = gangs.last().map(|(rank, ask)| Place::new(rank, queues.standing(&rank.queue, ask).into()));
+            }
+            lines.retain(|(_, place, _)| place.is_some());
+            let Some((root, _, gangs)) = lines.iter_mut().min_by(|one, other| one.1.cmp(&other.1)) else {
+                return turns;
+            };
+            let (root, Some((rank, ask))) = (*root, gangs.pop()) else { return turns };
+            queues.count(&rank.queue, ask, 1);
+            turns.push(rank.clone());
+            lines.iter_mut().filter(|line| line.0 == root).for_each(|line| line.1 = None);
+        }
+    }
+
+    /// The waiting gangs by priority and age, from the start or from after `cursor`.
+    pub fn after(&self, cursor: Option<&Rank>) -> impl Iterator<Item = &Rank> {
+        self.entries.range((cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).map(|(rank, _)| rank)
+    }
+
+    /// Whether it waits for nothing but finite work to end.
+    pub fn is_hopeful(&self, rank: &Rank) -> bool {
+        self.hopeful.contains(rank)
+    }
+
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+}

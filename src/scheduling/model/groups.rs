@@ -1,0 +1,145 @@
+//! PodGroups: what they ask for, and what is stored in their status.
+
+use std::collections::BTreeMap;
+
+use chrono::TimeDelta;
+
+use super::{Extras, GangKey, Owner, Resources, Text, Time, Uid};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupInfo {
+    pub key: GangKey,
+    pub uid: Uid,
+    pub generation: i64,
+    pub created: Time,
+    /// What the group asks for, or what is wrong with it.
+    pub terms: Result<Terms, Text>,
+    /// `Finished` or `Failed`, once the workload that Muster runs through this group has ended.
+    pub outcome: Option<Phase>,
+    /// Present when Muster made the group from annotations.
+    pub implicit: Option<GroupDraft>,
+    pub stored: Stored,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Terms {
+    pub min_member: usize,
+    pub min_roles: Vec<(Text, usize)>,
+    pub min_resources: Resources,
+    pub priority_class: Option<Text>,
+    pub max_schedule_time: TimeDelta,
+    /// Release the survivors when lost members cannot be replaced.
+    pub release_when_broken: bool,
+    /// Absent for the default queue.
+    pub queue: Option<Text>,
+    /// The queue was named in Kueue's label, so one that does not exist means the default.
+    pub queue_is_optional: bool,
+    pub max_runtime: Option<TimeDelta>,
+    /// With no `max_runtime`, it may still use reserved room, and is evicted when that room is needed.
+    pub runs_in_gaps: bool,
+    pub topology: Topology,
+}
+
+/// Node label keys.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Topology {
+    /// Every member goes to nodes with one value of this.
+    pub required: Option<Text>,
+    /// The gang uses as few values of each as it can, the first mattering most.
+    pub preferred: Vec<Text>,
+}
+
+impl Terms {
+    pub fn quorum_of(min_member: usize) -> Self {
+        Self {
+            min_member,
+            min_roles: Vec::new(),
+            min_resources: Resources::default(),
+            priority_class: None,
+            max_schedule_time: TimeDelta::seconds(60),
+            release_when_broken: false,
+            queue: None,
+            queue_is_optional: false,
+            max_runtime: None,
+            runs_in_gaps: false,
+            topology: Topology::default(),
+        }
+    }
+}
+
+/// The PodGroup that a gang's annotations call for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupDraft {
+    pub min_member: u32,
+    /// Sorted. With none, the group goes with its last pod.
+    pub owners: Vec<Owner>,
+    pub extras: Extras,
+}
+
+/// What an earlier process left in a group's status.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stored {
+    pub phase: Option<Phase>,
+    pub position: Option<u32>,
+    pub estimate: Option<Time>,
+    pub bind_refused: bool,
+    pub history: History,
+}
+
+/// What cannot be worked out again from the pods that still exist.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct History {
+    /// When the latest attempt began.
+    pub started: Option<Time>,
+    /// The latest attempt that reached the quorum. Members bound by a later one are provisional.
+    pub committed: i64,
+    /// Members bound by this attempt or an earlier one belong to a run that is over.
+    pub closed: i64,
+    /// By controller and role.
+    pub successes: BTreeMap<(Option<Uid>, Option<Text>), usize>,
+    pub failures: usize,
+    /// It started in room that was reserved for another gang, on the promise of leaving in time.
+    pub backfilled: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Phase {
+    Pending,
+    PreScheduling,
+    Scheduling,
+    Scheduled,
+    Running,
+    Unknown,
+    Finished,
+    Failed,
+}
+
+impl Phase {
+    pub const ALL: [Self; 8] = [
+        Self::Pending,
+        Self::PreScheduling,
+        Self::Scheduling,
+        Self::Scheduled,
+        Self::Running,
+        Self::Unknown,
+        Self::Finished,
+        Self::Failed,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "Pending",
+            Self::PreScheduling => "PreScheduling",
+            Self::Scheduling => "Scheduling",
+            Self::Scheduled => "Scheduled",
+            Self::Running => "Running",
+            Self::Unknown => "Unknown",
+            Self::Finished => "Finished",
+            Self::Failed => "Failed",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|phase| phase.name() == name)
+    }
+}

@@ -1,0 +1,43 @@
+//! The objects through which administrators say how the cluster is shared.
+
+use std::collections::BTreeMap;
+
+use super::{Amount, Selector, Text};
+
+/// The queue of a gang that names none. It exists whether or not it has been written.
+pub const DEFAULT_QUEUE: &str = "default";
+
+/// Amounts by resource name. A limit of zero forbids, so unlike `Resources` it keeps its zeros.
+pub type Quota = BTreeMap<Text, Amount>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct QueueTerms {
+    pub parent: Option<Text>,
+    pub guaranteed: Quota,
+    pub limit: Quota,
+    /// At least 1.
+    pub weight: u32,
+    /// Absent for every namespace.
+    pub namespaces: Option<Vec<Text>>,
+}
+
+impl Default for QueueTerms {
+    fn default() -> Self {
+        Self { parent: None, guaranteed: Quota::new(), limit: Quota::new(), weight: 1, namespaces: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PriorityClass {
+    pub value: i32,
+    /// Its `preemptionPolicy` is not `Never`.
+    pub preempts: bool,
+}
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Budget {
+    pub selector: Selector,
+    /// Zero while its status is behind its spec.
+    pub allowed: usize,
+}

@@ -1,0 +1,98 @@
+//! Where and when a blocked gang will fit, and so what must be kept for it.
+//!
+//! When declared ends alone make room, the gang is given the room that those ends free, and as little as can be of
+//! what is free now. Otherwise any work may be the next to end, so it is given all the free room that it can use.
+
+use super::OVERDUE;
+use super::supposition::Supposition;
+use crate::scheduling::ledger::{End, Ledger, NodeId, Reserved};
+use crate::scheduling::model::{Map, Resources, Set, Time, Uid};
+use crate::scheduling::planner::{Demand, Plan};
+
+pub struct Prospect {
+    /// Absent when it waits for work that has declared no end.
+    pub at: Option<Time>,
+    pub plan: Plan,
+    pub reserved: Map<NodeId, Reserved>,
+}
+
+/// `yielding` occupants leave whenever the gang needs them to, and `staying` ones are its own.
+pub fn foresee(
+    ledger: &mut Ledger,
+    demand: &Demand,
+    yielding: &[Uid],
+    staying: &Set<Uid>,
+    now: Time,
+) -> Option<Prospect> {
+    let mut future = Supposition::new(ledger, demand, &Set::default());
+    yielding.iter().for_each(|uid| future.lift(uid));
+    future.nodes.reverse();
+    if let Some((at, plan)) = by_declared_ends(&mut future, staying, now) {
+        let mut reserved = claims(demand, &plan);
+        for occupant in future.lifted().values() {
+            if let Some(claim) = reserved.get_mut(&occupant.node) {
+                claim.resources.add(&occupant.pod.shape.requests, -1);
+            }
+        }
+        for claim in reserved.values_mut() {
+            let mut rest = Resources::default();
+            claim.resources.iter().for_each(|(name, amount)| rest.add_one(name, amount.max(0)));
+            claim.resources = rest;
+        }
+        return Some(Prospect { at: Some(at), plan, reserved });
+    }
+    drop(future);
+    let mut future = Supposition::new(ledger, demand, &Set::default());
+    yielding.iter().for_each(|uid| future.lift(uid));
+    let plan = by_any_end(&mut future, staying)?;
+    Some(Prospect { at: None, reserved: claims(demand, &plan), plan })
+}
+
+fn by_declared_ends(future: &mut Supposition, staying: &Set<Uid>, now: Time) -> Option<(Time, Plan)> {
+    let mut cursor = (now - OVERDUE, Uid::default());
+    let mut at = now;
+    let mut untried = true;
+    while let Some(next) = future.ledger().ending_after(&cursor).cloned() {
+        if next.0 > at
+            && std::mem::take(&mut untried)
+            && let Some(plan) = future.fit_soon()
+        {
+            return Some((at, plan));
+        }
+        if future.ledger().occupant(&next.1).is_some_and(|it| future.may_use(it.node)) && !staying.contains(&next.1) {
+            future.lift(&next.1);
+            (at, untried) = (at.max(next.0), true);
+        }
+        cursor = next;
+    }
+    future.fit().map(|plan| (at, plan))
+}
+
+fn by_any_end(future: &mut Supposition, staying: &Set<Uid>) -> Option<Plan> {
+    let mut nodes: Vec<_> = future.nearness().into_iter().map(|(node, nearness)| (nearness, node)).collect();
+    nodes.sort_unstable();
+    for (_, node) in nodes {
+        let ledger = future.ledger();
+        let finite =
+            ledger.node(node).occupants.iter().filter(|uid| {
+                !staying.contains(uid) && ledger.occupant(uid).is_some_and(|it| it.lease.end != End::Never)
+            });
+        for uid in finite.cloned().collect::<Vec<_>>() {
+            future.lift(&uid);
+            if let Some(plan) = future.fit_soon() {
+                return Some(plan);
+            }
+        }
+    }
+    future.fit()
+}
+
+fn claims(demand: &Demand, plan: &Plan) -> Map<NodeId, Reserved> {
+    let mut claims: Map<NodeId, Reserved> = Map::default();
+    for (member, node) in plan {
+        let (claim, shape) = (claims.entry(*node).or_default(), &demand.members[*member].pod.shape);
+        claim.resources.add(&shape.requests, 1);
+        claim.ports.extend_from_slice(&shape.ports);
+    }
+    claims
+}

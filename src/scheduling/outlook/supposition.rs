@@ -1,0 +1,115 @@
+//! The ledger as it would be without some of its occupants. Dropping it puts them all back.
+
+use std::cmp::Reverse;
+
+use crate::scheduling::ledger::{Ledger, NodeId, Occupant};
+use crate::scheduling::model::{Amount, Map, Set, Shape, Shared, Text, Uid};
+use crate::scheduling::planner::{self, Demand, Plan};
+
+/// Failed plans after which [`Supposition::fit_soon`] begins to skip.
+const PATIENCE: u32 = 16;
+
+pub struct Supposition<'a> {
+    ledger: &'a mut Ledger,
+    pub demand: &'a Demand<'a>,
+    /// The nodes that the gang may use, in the order in which it fills them.
+    pub nodes: Vec<NodeId>,
+    /// The room that each had for `shape` to begin with.
+    rooms: Map<NodeId, usize>,
+    lifted: Map<Uid, Occupant>,
+    /// The gang's commonest shape, the room for it now, and the room without which no plan is worth trying.
+    pub shape: Shared<Shape>,
+    room: usize,
+    least: usize,
+    misses: u32,
+    skip: u32,
+}
+
+/// How near a node is to taking one more member. Lower is nearer.
+pub type Nearness = (Reverse<usize>, Option<Text>, Amount);
+
+impl<'a> Supposition<'a> {
+    pub fn new(ledger: &'a mut Ledger, demand: &'a Demand<'a>, barred: &Set<NodeId>) -> Self {
+        let (shape, least) = demand.bulk();
+        let shapes = demand.shapes();
+        let usable = ledger
+            .nodes()
+            .filter(|(id, _, info)| !barred.contains(id) && shapes.iter().any(|shape| shape.admitted_by(info)));
+        let mut rooms: Vec<(NodeId, usize)> = usable.map(|(id, node, _)| (id, node.room_for(&shape))).collect();
+        rooms.sort_by_key(|(_, room)| Reverse(*room));
+        let (nodes, room) = (rooms.iter().map(|it| it.0).collect(), rooms.iter().map(|it| it.1).sum());
+        let rooms = rooms.into_iter().collect();
+        Self { ledger, demand, nodes, rooms, lifted: Map::default(), shape, room, least, misses: 0, skip: 0 }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        self.ledger
+    }
+
+    pub fn may_use(&self, node: NodeId) -> bool {
+        self.rooms.contains_key(&node)
+    }
+
+    pub fn lifted(&self) -> &Map<Uid, Occupant> {
+        &self.lifted
+    }
+
+    pub fn lift(&mut self, uid: &Uid) {
+        if let Some(node) = self.ledger.occupant(uid).map(|occupant| occupant.node) {
+            self.change(node, |this| this.lifted.extend(this.ledger.lift(uid).map(|it| (uid.clone(), it))));
+        }
+    }
+
+    pub fn put_back(&mut self, uid: &Uid) {
+        if let Some((uid, occupant)) = self.lifted.remove_entry(uid) {
+            self.change(occupant.node, |this| this.ledger.put_back(uid, occupant));
+        }
+    }
+
+    fn change(&mut self, node: NodeId, change: impl FnOnce(&mut Self)) {
+        let room = |this: &Self| if this.may_use(node) { this.ledger.node(node).room_for(&this.shape) } else { 0 };
+        self.room -= room(self);
+        change(self);
+        self.room += room(self);
+    }
+
+    pub fn fit(&self) -> Option<Plan> {
+        (self.room >= self.least).then(|| planner::fit(self.ledger, self.demand, &self.nodes))?
+    }
+
+    /// For a loop that lifts until the gang fits. It passes over ever more calls, so end with [`Self::fit`].
+    pub fn fit_soon(&mut self) -> Option<Plan> {
+        if self.room < self.least {
+            return None;
+        }
+        if let Some(skip) = self.skip.checked_sub(1) {
+            self.skip = skip;
+            return None;
+        }
+        self.misses += 1;
+        self.skip = (1 << (self.misses.saturating_sub(PATIENCE) / 2).min(30)) - 1;
+        self.fit()
+    }
+
+    /// Within the required domain that has most room, the nodes that lack least for their next member come first.
+    pub fn nearness(&self) -> Map<NodeId, Nearness> {
+        let domain = |id: NodeId| {
+            self.ledger.node(id).info.as_ref()?.labels.get(self.demand.topology.required.as_ref()?).cloned()
+        };
+        let mut by_domain: Map<Option<Text>, usize> = Map::default();
+        self.rooms.iter().for_each(|(id, room)| *by_domain.entry(domain(*id)).or_default() += room);
+        let nearness = self.rooms.iter().map(|(&id, &room)| {
+            let free = &self.ledger.node(id).free;
+            let lacking = |(name, each): (&Text, Amount)| (each * (room as Amount + 1) - free.get(name)) * 1024 / each;
+            let domain = domain(id);
+            (id, (Reverse(by_domain[&domain]), domain, self.shape.requests.iter().map(lacking).max().unwrap_or(0)))
+        });
+        nearness.collect()
+    }
+}
+
+impl Drop for Supposition<'_> {
+    fn drop(&mut self) {
+        self.lifted.drain().for_each(|(uid, occupant)| self.ledger.put_back(uid, occupant));
+    }
+}

@@ -1,0 +1,271 @@
+//! Choosing whom to evict so that a whole gang fits: the mildest kind of victim first, then the fewest pods.
+//!
+//! Units are taken in order until the gang fits, and then each that can be spared is given back. A few are compared
+//! exhaustively.
+
+use std::cmp::Reverse;
+
+use super::supposition::Supposition;
+use crate::scheduling::ledger::{Ledger, NodeId};
+use crate::scheduling::model::{Amount, GangKey, Map, Resources, Set, Text, Uid};
+use crate::scheduling::planner::{Demand, Plan};
+
+/// Up to this many units, every combination is tried.
+const EXHAUSTIVE: usize = 8;
+
+/// Up to this many, each is also tried alone.
+const SINGLY: usize = 256;
+
+/// Victims times nodes, beyond which a victim is spared only if the plan as it stands does not need it gone.
+const REPLANNING: usize = 200_000;
+
+/// From the mildest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// Room that is only held. Nothing has to stop.
+    Hold,
+    /// A backfilled gang whose time is up.
+    Overrun,
+    /// One member above its gang's quorum.
+    Extra,
+    /// A whole gang, or an ordinary pod.
+    Whole,
+}
+
+/// Occupants that go together.
+#[derive(Clone, Debug)]
+pub struct Unit {
+    pub kind: Kind,
+    pub priority: i32,
+    pub gang: Option<GangKey>,
+    pub queue: Option<Text>,
+    /// Each with the disruption budgets that cover it.
+    pub occupants: Vec<(Uid, Vec<usize>)>,
+}
+
+pub struct Claimant<'a> {
+    pub demand: &'a Demand<'a>,
+    pub priority: i32,
+    /// What must be free to it in all.
+    pub min_resources: &'a Resources,
+    /// Its queue and what it asks of it. An ordinary pod has none.
+    pub queue: Option<(Text, Resources)>,
+    /// Nodes that are reserved for a gang ahead of it.
+    pub barred: Set<NodeId>,
+}
+
+impl Claimant<'_> {
+    /// Whether priority or a guarantee entitles it to the room of work with this priority, in this queue.
+    pub fn prevails(&self, ledger: &Ledger, priority: i32, queue: Option<&Text>) -> bool {
+        let queues = ledger.queues();
+        match (&self.queue, queue) {
+            (Some((own, ask)), Some(theirs)) => {
+                priority < self.priority && queues.exposes(theirs, own) || queues.may_reclaim(own, ask, theirs)
+            }
+            (None, Some(theirs)) => priority < self.priority && queues.exposes(theirs, ""),
+            (_, None) => priority < self.priority,
+        }
+    }
+}
+
+pub struct Eviction {
+    pub plan: Plan,
+    /// Indexes into the units.
+    pub victims: Vec<usize>,
+}
+
+struct Search<'a> {
+    future: Supposition<'a>,
+    claimant: &'a Claimant<'a>,
+    units: &'a [Unit],
+    /// What each budget still allows.
+    allowed: Vec<usize>,
+    taken: Vec<usize>,
+    /// How many of the taken units name each occupant. An extra member is in its whole gang too.
+    named: Map<Uid, u32>,
+}
+
+/// `leaving` occupants are on their way out already. `allowed` is what each budget allows.
+pub fn choose_victims(
+    ledger: &mut Ledger,
+    claimant: &Claimant,
+    leaving: &[Uid],
+    units: &[Unit],
+    allowed: Vec<usize>,
+) -> Option<Eviction> {
+    let mut future = Supposition::new(ledger, claimant.demand, &claimant.barred);
+    leaving.iter().for_each(|uid| future.lift(uid));
+    let mut search = Search { future, claimant, units, allowed, taken: Vec::new(), named: Map::default() };
+    let order = search.order();
+    let found = search.take_until_it_fits(&order).map(|plan| search.spare(plan));
+    let mut best = found.map(|plan| (search.cost(), Eviction { plan, victims: search.taken.clone() }));
+    if best.as_ref().is_some_and(|(_, eviction)| eviction.victims.is_empty()) {
+        return best.map(|(_, eviction)| eviction);
+    }
+    let others: Vec<Vec<usize>> = match order.len() {
+        count @ ..=EXHAUSTIVE => (1..1u32 << count)
+            .map(|mask| (0..count).filter(|bit| mask >> bit & 1 == 1).map(|bit| order[bit]).collect())
+            .collect(),
+        ..=SINGLY => order.iter().map(|unit| vec![*unit]).collect(),
+        _ => Vec::new(),
+    };
+    for victims in others {
+        search.taken.clone().into_iter().rev().for_each(|unit| search.give_back(unit));
+        if victims.iter().all(|unit| search.take(*unit))
+            && best.as_ref().is_none_or(|(cost, _)| search.cost() < *cost)
+            && let Some(plan) = search.fit()
+        {
+            best = Some((search.cost(), Eviction { plan, victims }));
+        }
+    }
+    best.map(|(_, eviction)| eviction)
+}
+
+impl Search<'_> {
+    fn severity(&self, unit: usize) -> (Kind, i32) {
+        (self.units[unit].kind, self.units[unit].priority)
+    }
+
+    /// The worst that is done, then how many pods stop, then how many units.
+    fn cost(&self) -> (Option<(Kind, i32)>, usize, usize) {
+        let stopping = |uid: &&Uid| !self.future.lifted()[*uid].is_hold();
+        let worst = self.taken.iter().map(|unit| self.severity(*unit)).max();
+        (worst, self.named.keys().filter(stopping).count(), self.taken.len())
+    }
+
+    /// The units that could help, mildest first. Those of one node stay together, so that whole nodes come free.
+    fn order(&self) -> Vec<usize> {
+        let (ledger, nearness) = (self.future.ledger(), self.future.nearness());
+        let occupants = |unit: usize| self.units[unit].occupants.iter().filter_map(|(uid, _)| ledger.occupant(uid));
+        let mut toll: Map<NodeId, usize> = Map::default();
+        for unit in 0..self.units.len() {
+            let nodes: Set<NodeId> = occupants(unit).map(|occupant| occupant.node).collect();
+            nodes.into_iter().for_each(|node| *toll.entry(node).or_default() += self.units[unit].occupants.len());
+        }
+        let over_quota = !self.within_quota();
+        let resource = self.future.shape.packed_by();
+        let keyed = (0..self.units.len()).filter_map(|unit| {
+            let nearest =
+                occupants(unit).filter_map(|it| Some((nearness.get(&it.node)?, toll[&it.node], it.node))).min();
+            let freed: Amount = occupants(unit).map(|it| it.pod.shape.requests.get(resource)).sum();
+            let key =
+                (self.severity(unit), nearest.is_none(), nearest, self.units[unit].occupants.len(), Reverse(freed));
+            (nearest.is_some() || over_quota).then_some((key, unit))
+        });
+        let mut keyed: Vec<_> = keyed.collect();
+        keyed.sort_unstable();
+        keyed.into_iter().map(|(_, unit)| unit).collect()
+    }
+
+    /// Returns false, with nothing changed, if a guarantee or a budget forbids it.
+    fn take(&mut self, index: usize) -> bool {
+        let unit = &self.units[index];
+        if unit.kind != Kind::Overrun
+            && !self.claimant.prevails(self.future.ledger(), unit.priority, unit.queue.as_ref())
+        {
+            return false;
+        }
+        let mut spent: Map<usize, usize> = Map::default();
+        let fresh = unit.occupants.iter().filter(|(uid, _)| !self.named.contains_key(uid));
+        fresh.flat_map(|(_, budgets)| budgets).for_each(|budget| *spent.entry(*budget).or_default() += 1);
+        if spent.iter().any(|(budget, pods)| *pods > self.allowed[*budget]) {
+            return false;
+        }
+        spent.into_iter().for_each(|(budget, pods)| self.allowed[budget] -= pods);
+        self.lift(index);
+        true
+    }
+
+    fn lift(&mut self, index: usize) {
+        for (uid, _) in &self.units[index].occupants {
+            *self.named.entry(uid.clone()).or_default() += 1;
+            self.future.lift(uid);
+        }
+        self.taken.push(index);
+    }
+
+    fn give_back(&mut self, index: usize) {
+        for (uid, budgets) in &self.units[index].occupants {
+            match self.named.get_mut(uid) {
+                Some(count @ 2..) => *count -= 1,
+                _ => {
+                    self.named.remove(uid);
+                    self.future.put_back(uid);
+                    budgets.iter().for_each(|budget| self.allowed[*budget] += 1);
+                }
+            }
+        }
+        self.taken.iter().rposition(|taken| *taken == index).map(|position| self.taken.remove(position));
+    }
+
+    /// Undoes [`Self::give_back`].
+    fn take_again(&mut self, index: usize) {
+        let fresh = self.units[index].occupants.iter().filter(|(uid, _)| !self.named.contains_key(uid));
+        fresh.flat_map(|(_, budgets)| budgets).for_each(|budget| self.allowed[*budget] -= 1);
+        self.lift(index);
+    }
+
+    fn within_quota(&self) -> bool {
+        let queues = self.future.ledger().queues();
+        self.claimant.queue.as_ref().is_none_or(|(queue, ask)| queues.excess(queue, ask).is_none())
+    }
+
+    fn allows(&self, plan: &Plan) -> bool {
+        let queues = self.future.ledger().queues();
+        let ask = || self.claimant.demand.requests(plan);
+        self.claimant.queue.as_ref().is_none_or(|(queue, _)| queues.excess(queue, &ask()).is_none())
+            && self.has_minimum()
+    }
+
+    fn has_minimum(&self) -> bool {
+        let free =
+            |name| self.future.nodes.iter().map(move |node| self.future.ledger().node(*node).free.get(name).max(0));
+        self.claimant.min_resources.iter().all(|(name, needed)| free(name).sum::<Amount>() >= needed)
+    }
+
+    fn fit(&self) -> Option<Plan> {
+        self.within_quota().then(|| self.future.fit())?.filter(|plan| self.allows(plan))
+    }
+
+    fn take_until_it_fits(&mut self, order: &[usize]) -> Option<Plan> {
+        let mut plan = self.fit();
+        for &unit in order {
+            if plan.is_some() {
+                break;
+            }
+            if self.take(unit) && self.within_quota() {
+                plan = self.future.fit_soon().filter(|plan| self.allows(plan));
+            }
+        }
+        plan.or_else(|| self.fit())
+    }
+
+    /// Gives back every unit that the gang fits without, the most valued first.
+    fn spare(&mut self, mut plan: Plan) -> Plan {
+        let mut victims = self.taken.clone();
+        victims.sort_by_key(|unit| (self.severity(*unit), self.units[*unit].occupants.len()));
+        let replans = victims.len() * (self.future.nodes.len() + plan.len()) <= REPLANNING;
+        let used: Set<NodeId> = plan.iter().map(|(_, node)| *node).collect();
+        let ask = self.claimant.demand.requests(&plan);
+        let ledger = self.future.ledger();
+        let by_node = ledger.repellers().is_empty() && self.claimant.demand.shapes().iter().all(|it| !it.has_peers());
+        for unit in victims.into_iter().rev() {
+            let lifted = |(uid, _): &(Uid, _)| self.future.lifted().get(uid).map(|occupant| occupant.node);
+            let in_the_way =
+                !by_node || self.units[unit].occupants.iter().filter_map(lifted).any(|it| used.contains(&it));
+            self.give_back(unit);
+            let spared = if replans {
+                self.fit().map(|without| plan = without).is_some()
+            } else {
+                let queues = self.future.ledger().queues();
+                !in_the_way
+                    && self.has_minimum()
+                    && self.claimant.queue.as_ref().is_none_or(|(queue, _)| queues.excess(queue, &ask).is_none())
+            };
+            if !spared {
+                self.take_again(unit);
+            }
+        }
+        plan
+    }
+}

@@ -1,0 +1,185 @@
+//! Builders that hide what is beside a test's point.
+
+use chrono::TimeDelta;
+
+use crate::api::names;
+use crate::scheduling::model::*;
+
+pub const GPU: &str = "nvidia.com/gpu";
+pub const HOST: &str = "kubernetes.io/hostname";
+
+pub fn seconds(count: i64) -> TimeDelta {
+    TimeDelta::seconds(count)
+}
+
+pub fn node(name: &str, gpus: Amount) -> NodeInfo {
+    NodeInfo {
+        name: name.into(),
+        uid: name.into(),
+        labels: [(HOST, name)].into_iter().collect(),
+        taints: Vec::new(),
+        allocatable: [(GPU, gpus), (CPU, 16_000), (PODS, 110)].into_iter().collect(),
+    }
+}
+
+impl NodeInfo {
+    pub fn labelled(mut self, key: &str, value: &str) -> Self {
+        self.labels = self.labels.iter().cloned().chain([(key.into(), value.into())]).collect();
+        self
+    }
+
+    pub fn tainted(mut self, key: &str) -> Self {
+        self.taints.push(Taint { key: key.into(), value: "".into(), effect: "NoSchedule".into() });
+        self
+    }
+}
+
+pub fn shape(gpus: Amount) -> Shape {
+    let requests = [(GPU, gpus), (CPU, 1000), (PODS, 1)].into_iter().collect();
+    Shape { scheduler: names::MUSTER.into(), requests, ..Shape::default() }
+}
+
+pub fn selecting(key: &str, value: &str) -> Selector {
+    Selector(vec![(key.into(), Test::In(vec![value.into()]))])
+}
+
+/// A term about the pods of one job.
+pub fn term(job: &str, topology_key: &str) -> PodTerm {
+    let (selector, namespaces) = (selecting("job", job), vec!["test".into()]);
+    PodTerm { selector, namespaces, namespace_selector: None, topology_key: topology_key.into() }
+}
+
+pub fn key(name: &str) -> GangKey {
+    GangKey { namespace: "test".into(), name: name.into(), api: names::POD_GROUP_API }
+}
+
+pub fn gpus(count: Amount) -> Quota {
+    Quota::from([(GPU.into(), count)])
+}
+
+/// A controller and the pods that it keeps: a gang, or with no `terms`, ordinary pods.
+#[derive(Clone)]
+pub struct Job {
+    pub name: Text,
+    pub terms: Option<Terms>,
+    pub shapes: Vec<Shape>,
+    /// How many of its pods are never created.
+    pub withheld: usize,
+    pub priority: i32,
+    pub preempts: bool,
+    pub kind: &'static str,
+    /// Absent for pods that run until told otherwise.
+    pub runtime: Option<TimeDelta>,
+    pub grace: TimeDelta,
+    /// Whether it replaces the pods that it loses.
+    pub replaces: bool,
+}
+
+pub fn gang(name: &str, members: usize, gpus_each: Amount) -> Job {
+    Job { terms: Some(Terms::quorum_of(members)), ..pods(name, members, gpus_each) }
+}
+
+pub fn pods(name: &str, count: usize, gpus_each: Amount) -> Job {
+    Job {
+        name: name.into(),
+        terms: None,
+        shapes: vec![shape(gpus_each); count],
+        withheld: 0,
+        priority: 0,
+        preempts: true,
+        kind: "Trainer",
+        runtime: None,
+        grace: seconds(1),
+        replaces: true,
+    }
+}
+
+impl Job {
+    pub fn terms(mut self, change: impl FnOnce(&mut Terms)) -> Self {
+        change(self.terms.as_mut().expect("a gang"));
+        self
+    }
+
+    pub fn shaped(mut self, change: impl Fn(&mut Shape)) -> Self {
+        self.shapes.iter_mut().for_each(change);
+        self
+    }
+
+    pub fn quorum(self, members: usize) -> Self {
+        self.terms(|terms| terms.min_member = members)
+    }
+
+    pub fn runs(self, time: i64) -> Self {
+        Self { runtime: Some(seconds(time)), ..self }
+    }
+
+    pub fn declares(self, time: i64) -> Self {
+        self.terms(|terms| terms.max_runtime = Some(seconds(time)))
+    }
+
+    /// Declares its run time, and ends a little within it.
+    pub fn lasts(self, time: i64) -> Self {
+        self.runs(time - 5).declares(time)
+    }
+
+    pub fn priority(self, priority: i32) -> Self {
+        Self { priority, ..self }
+    }
+
+    pub fn grace(self, time: i64) -> Self {
+        Self { grace: seconds(time), ..self }
+    }
+
+    pub fn kind(self, kind: &'static str) -> Self {
+        Self { kind, ..self }
+    }
+
+    pub fn queue(self, queue: &str) -> Self {
+        self.terms(|terms| terms.queue = Some(queue.into()))
+    }
+
+    pub fn within(self, label: &str) -> Self {
+        self.terms(|terms| terms.topology.required = Some(label.into()))
+    }
+
+    pub fn preferring(self, labels: &[&str]) -> Self {
+        self.terms(|terms| terms.topology.preferred = labels.iter().map(|label| (*label).into()).collect())
+    }
+
+    pub fn on(self, label: &str, value: &str) -> Self {
+        self.shaped(|shape| shape.node_selector = selecting(label, value))
+    }
+
+    pub fn pod(&self, slot: usize, serial: u64, now: Time) -> PodInfo {
+        let name: Text = format!("{}-{slot}-{serial}", self.name).into();
+        let group = self.terms.as_ref().map(|_| (names::POD_GROUP_API, self.name.clone()));
+        let owner = Owner {
+            uid: self.name.clone().into(),
+            api_version: "example.com/v1".into(),
+            kind: self.kind.into(),
+            name: self.name.clone(),
+            controller: true,
+        };
+        PodInfo {
+            id: PodRef { namespace: "test".into(), name: name.clone(), uid: name.into() },
+            created: now,
+            labels: [("job", &*self.name)].into_iter().collect(),
+            shape: Shared::new(self.shapes[slot].clone()),
+            priority: self.priority,
+            preempts: self.preempts,
+            owners: [owner].into(),
+            declared: group.map(|group| Box::new(Declaration { group: Some(group), ..Declaration::default() })),
+            role: Some(if slot == 0 { "master" } else { "worker" }.into()),
+            node: None,
+            nominated: None,
+            phase: PodPhase::Pending,
+            terminating: false,
+            gone_by: None,
+            evicted: None,
+            gated: false,
+            gated_by_others: false,
+            unschedulable: false,
+            stamp: None,
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Random clusters and jobs through random faults. The world checks the promises after every step; at the end,
+//! everything that fits must have run, nothing may be written any more, and nothing may be remembered.
+
+use chrono::TimeDelta;
+use rand::Rng;
+use rand::rngs::SmallRng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+
+use super::build::*;
+use super::for_seeds;
+use super::planning::fits;
+use super::world::{Feed, Weather, World};
+use crate::scheduling::Settings;
+use crate::scheduling::model::*;
+
+/// Jobs arrive and faults happen for this many seconds.
+const STORM: i64 = 90;
+
+pub fn random_world(mut rng: SmallRng) -> World {
+    let settings = Settings {
+        direct_binding: rng.random_bool(0.6),
+        bind_concurrency: *[1, 2, 32].choose(&mut rng).unwrap(),
+        ungated_gangs: rng.random_range(0..2),
+        ..Settings::default()
+    };
+    let mut world = World::new(settings, rng);
+    world.scheduler.eager = world.rng.random();
+    world.store.gating = world.rng.random_bool(0.3);
+    for index in 0..world.rng.random_range(2..=4) {
+        let gpus = *[1, 2, 4].choose(&mut world.rng).unwrap();
+        world.put_node(node(&format!("n{index}"), gpus).labelled("zone", &format!("z{}", index % 2)));
+    }
+    if world.rng.random_bool(0.5) {
+        for name in ["top", "a", "b"] {
+            let rng = &mut world.rng;
+            let terms = QueueTerms {
+                parent: (name != "top" && rng.random()).then(|| "top".into()),
+                guaranteed: if rng.random() { gpus(rng.random_range(1..=4)) } else { Quota::new() },
+                limit: if rng.random_bool(0.4) { gpus(rng.random_range(4..=6)) } else { Quota::new() },
+                weight: rng.random_range(1..=3),
+                namespaces: None,
+            };
+            world.put_queue(name, terms);
+        }
+    }
+    world
+}
+
+pub fn random_job(world: &mut World, name: &str) -> Job {
+    let has_queues = !world.store.policy.is_empty();
+    let rng = &mut world.rng;
+    let (members, runtime) = (rng.random_range(1..=4), rng.random_range(5..=60));
+    let mut job = gang(name, members, rng.random_range(1..=2)).runs(runtime).grace(rng.random_range(1..=20));
+    job.priority = *[0, 0, 0, 1, 2].choose(rng).unwrap();
+    job.preempts = rng.random_bool(0.9);
+    if rng.random_bool(0.15) {
+        job.shapes.truncate(2);
+        return Job { terms: None, ..job };
+    }
+    let limit = seconds(rng.random_range(20..=60));
+    job = job.terms(|terms| terms.max_schedule_time = limit);
+    job = match rng.random_range(0..6) {
+        0 | 1 => job.declares(runtime + 5),
+        2 => job.declares(runtime / 2),
+        3 => job.terms(|terms| terms.runs_in_gaps = true),
+        _ => job,
+    };
+    if has_queues {
+        job = job.queue(["a", "b", DEFAULT_QUEUE].choose(rng).unwrap());
+    }
+    job = match rng.random_range(0..12) {
+        0 => job.within("zone"),
+        1 => job.preferring(&["zone"]),
+        2 => job.on("zone", "z1"),
+        3 => job.shaped(|shape| shape.anti_affinity.push(term(name, HOST))),
+        4 | 5 => job.shaped(|shape| shape.unmodelled = Some("volumes".into())),
+        6 => job.terms(|terms| terms.release_when_broken = true),
+        _ => job,
+    };
+    match rng.random_range(0..10) {
+        0 | 1 if members > 1 => job = job.quorum(members - 1),
+        2 => job.shapes[0].requests = shape(0).requests,
+        3 => job.withheld = 1,
+        _ => {}
+    }
+    job
+}
+
+/// Whether the job would fit on the empty cluster, and within its queue's limits.
+fn is_feasible(world: &World, job: &Job) -> bool {
+    let pods: Vec<PodInfo> = (0..job.shapes.len() - job.withheld).map(|slot| job.pod(slot, 0, world.now)).collect();
+    let need = job.terms.as_ref().map_or(1, |terms| terms.min_member);
+    let label = job.terms.as_ref().and_then(|terms| terms.topology.required.as_ref());
+    let domain = |node: &NodeInfo| label.and_then(|label| node.labels.get(label)).cloned();
+    let within = |value| world.store.nodes.values().filter(|node| domain(node) == value).collect::<Vec<_>>();
+    let mut ask = Resources::default();
+    pods.iter().take(need).for_each(|pod| ask.add(&pod.shape.requests, 1));
+    let allowed = job.terms.as_ref().and_then(|terms| terms.queue.as_ref()).is_none_or(|queue| {
+        let mut limits = world.core().ledger().queues().lineage(queue).flat_map(|(_, queue)| &queue.terms.limit);
+        limits.all(|(resource, limit)| ask.get(resource) <= *limit)
+    });
+    allowed && world.store.nodes.values().any(|node| fits(&within(domain(node)), &pods, need, &mut Vec::new()))
+}
+
+fn submit_jobs(world: &mut World) {
+    for index in 0..world.rng.random_range(2..=6) {
+        let job = random_job(world, &format!("j{index}"));
+        let delay =
+            TimeDelta::milliseconds(*[0, 10, world.rng.random_range(0..60_000)].choose(&mut world.rng).unwrap());
+        // Faults find little unless they come while a gang is being bound.
+        if world.weather.lag > 0 && world.rng.random() {
+            let soon = TimeDelta::milliseconds(world.rng.random_range(0..world.weather.lag));
+            world.after(delay + soon, strike);
+        }
+        world.after(delay, |world| world.submit(job));
+    }
+}
+
+fn strike(world: &mut World) {
+    let pod = world.store.pods.keys().choose(&mut world.rng).cloned();
+    let node = world.store.nodes.values().choose(&mut world.rng).cloned();
+    let job = world.store.jobs.keys().choose(&mut world.rng).cloned();
+    let while_ = world.rng.random_range(1..40);
+    match (world.rng.random_range(0..12), pod, node, job) {
+        (0 | 1, ..) => world.crash_muster(TimeDelta::milliseconds(while_ * 50)),
+        // A failover: the standby waits out the lease.
+        (2, ..) => world.crash_muster(seconds(15 + while_)),
+        (3, ..) => world.drop_calls(),
+        (4 | 5, ..) if world.replica.core.is_some() => {
+            let feed = *[Feed::Pods, Feed::Pods, Feed::Nodes, Feed::Groups].choose(&mut world.rng).unwrap();
+            world.break_watch(feed, while_);
+        }
+        (6, Some(pod), ..) => {
+            world.note_loss(&pod);
+            if world.store.pods[&pod].phase != PodPhase::Succeeded {
+                world.delete_pod(&pod);
+            }
+        }
+        (7, Some(pod), ..) => world.end_pod(&pod, PodPhase::Failed),
+        (8, _, Some(node), _) => {
+            world.lose_node(&node.name);
+            if world.rng.random() {
+                world.after(seconds(while_), |world| world.put_node(node));
+            }
+        }
+        (9, _, Some(node), _) if node.taints.is_empty() => {
+            world.put_node(node.clone().tainted(CORDON));
+            world.after(seconds(while_), |world| world.put_node(node));
+        }
+        (10, .., Some(job)) => world.delete_job(&job),
+        (11, .., Some(job)) => {
+            let refuse = move |refused| {
+                let job = job.clone();
+                move |world: &mut World| world.store.jobs.get_mut(&job).into_iter().for_each(|it| it.refused = refused)
+            };
+            refuse(true)(world);
+            world.after(seconds(while_), refuse(false));
+        }
+        _ => {}
+    }
+}
+
+fn finish(world: &mut World) {
+    let feasible = world.store.jobs.values().filter(|it| is_feasible(world, &it.job));
+    let feasible: Vec<(Text, usize)> =
+        feasible.map(|it| (it.job.name.clone(), it.slots.len() - it.job.withheld)).collect();
+    let unfinished = |world: &World| {
+        feasible.iter().find(|(job, pods)| world.store.jobs[job].succeeded.len() < *pods).map(|(job, _)| job.clone())
+    };
+    world.run_until(seconds(3600), |world| unfinished(world).is_none());
+    if let Some(job) = unfinished(world) {
+        panic!("{job} fits and has not run: {:?}", world.core().view(&key(&job)));
+    }
+    world.assert_settled();
+    world.assert_forgets();
+}
+
+#[test]
+fn on_a_calm_cluster_everything_that_fits_runs_and_no_pod_is_left_asleep() {
+    for_seeds(500, |rng| {
+        let mut world = random_world(rng);
+        submit_jobs(&mut world);
+        world.run(STORM);
+        finish(&mut world);
+    });
+}
+
+#[test]
+fn the_promises_hold_through_faults() {
+    for_seeds(2000, |rng| {
+        let mut world = random_world(rng);
+        let lag = *[20, 200, 2000].choose(&mut world.rng).unwrap();
+        world.weather = Weather { lag, trouble: *[0.0, 0.05, 0.3].choose(&mut world.rng).unwrap() };
+        world.scheduler.flushes = true;
+        submit_jobs(&mut world);
+        for _ in 0..world.rng.random_range(0..6) {
+            let delay = TimeDelta::milliseconds(world.rng.random_range(0..STORM * 1000));
+            world.after(delay, strike);
+        }
+        world.run(STORM);
+        world.weather = Weather { lag: 20, trouble: 0.0 };
+        world.run(60);
+        finish(&mut world);
+    });
+}

@@ -1,0 +1,165 @@
+//! What must never happen. Most of it is judged from the API server's objects, not from the core's own books.
+
+use std::collections::BTreeMap;
+
+use super::World;
+use crate::api::names;
+use crate::scheduling::ledger::Tenure;
+use crate::scheduling::model::{DEFAULT_QUEUE, PodInfo, PodPhase, Resources, Text, Time, Uid};
+use crate::scheduling::tests::build::{key, seconds};
+use crate::scheduling::{Effect, Event};
+
+/// Beyond `maxScheduleTime`: the last chance after a restart, a Binding in doubt, and the writes that release.
+const PARTIAL_SLACK: i64 = 15 + 15 + 10;
+
+#[derive(Default)]
+pub struct Record {
+    /// The end of the latest fault, from which stated times run.
+    pub disturbed: Time,
+    pub pods_changed: bool,
+    gangs: BTreeMap<Text, Life>,
+    /// When each job first had a pod bound.
+    pub started: BTreeMap<Text, Time>,
+    /// The job of each pod that Muster has deleted.
+    pub removed: Vec<Text>,
+}
+
+#[derive(Default)]
+struct Life {
+    /// It has lost a member through no act of Muster's, and so may run below its quorum.
+    wounded: bool,
+    partial_since: Option<Time>,
+}
+
+fn is_ours(pod: &PodInfo) -> bool {
+    *pod.shape.scheduler == *names::MUSTER
+}
+
+impl World {
+    pub fn note_loss(&mut self, uid: &Uid) {
+        if let Some(pod) = self.store.pods.get(uid).filter(|pod| pod.node.is_some()) {
+            self.record.gangs.entry(pod.owners[0].name.clone()).or_default().wounded = true;
+        }
+    }
+
+    pub(super) fn note_removal(&mut self, uid: &Uid) {
+        if let Some(pod) = self.store.pods.get(uid).filter(|pod| pod.is_live()) {
+            assert!(pod.is_evictable(), "{} must never be evicted", pod.id);
+            self.record.removed.push(pod.owners[0].name.clone());
+        }
+    }
+
+    /// No lasting partial gang.
+    pub(super) fn check_promises(&mut self) {
+        let changed = std::mem::take(&mut self.record.pods_changed);
+        for (name, controller) in &self.store.jobs {
+            let Some(terms) = &controller.job.terms else { continue };
+            if changed {
+                let pods = controller.slots.iter().flatten().map(|uid| &self.store.pods[uid]);
+                let bound = pods.filter(|pod| pod.node.is_some()).count();
+                let life = self.record.gangs.entry(name.clone()).or_default();
+                // Muster may learn late that the last member has gone, and count on it meanwhile.
+                life.wounded &= bound > 0 || self.weather.lag > 0;
+                let partial = bound > 0 && bound + controller.succeeded.len() < terms.min_member && !life.wounded;
+                life.partial_since = partial.then(|| life.partial_since.unwrap_or(self.now));
+            }
+            if let Some(since) = self.record.gangs.get(name).and_then(|life| life.partial_since) {
+                let limit = since.max(self.record.disturbed) + terms.max_schedule_time + seconds(PARTIAL_SLACK);
+                assert!(self.now <= limit, "{name} has been partly bound for {} s", (self.now - since).num_seconds());
+            }
+        }
+    }
+
+    /// All or nothing, and no waste.
+    pub(super) fn check_core(&self, effects: &[Effect]) {
+        let core = self.core();
+        for effect in effects {
+            let Effect::Bind { pod, stamp: Some(_), .. } = effect else { continue };
+            let Some(job) = core.ledger().occupant(&pod.uid).map(|it| &it.pod.owners[0].name) else {
+                panic!("{pod} is being bound with no room set aside");
+            };
+            let placed = core.ledger().occupants().filter(|it| it.pod.owners[0].name == *job && it.pod.is_live());
+            let view = self.view(job);
+            let have = placed.count() + view.history.successes.values().sum::<usize>();
+            assert!(have >= view.min_member, "{pod} is being bound while {have} of {} have a place", view.min_member);
+        }
+        for occupant in core.ledger().occupants().take_while(|_| core.ledger().holds() > 0) {
+            if let Tenure::Held(key) = &occupant.tenure
+                && let Some(controller) = self.store.jobs.get(&key.name)
+            {
+                let created = controller.job.shapes.len() - controller.job.withheld;
+                assert!(created >= self.view(&key.name).min_member, "{key} is incomplete and holds room");
+            }
+        }
+    }
+
+    /// Nothing is promised twice, no limit is passed, and a gang stays in its domain.
+    pub(super) fn check_binding(&mut self, uid: &Uid) {
+        let pod = &self.store.pods[uid];
+        let job = &pod.owners[0].name;
+        self.record.started.entry(job.clone()).or_insert(self.now);
+        let Some(node) = pod.node.as_ref().and_then(|node| self.store.nodes.get(node)) else { return };
+        let placed = || self.store.pods.values().filter(|pod| pod.node.is_some() && !pod.has_ended() && is_ours(pod));
+        let total = |pods: &mut dyn Iterator<Item = &PodInfo>| {
+            let mut total = Resources::default();
+            pods.for_each(|pod| total.add(&pod.shape.requests, 1));
+            total
+        };
+        let used = total(&mut placed().map(|pod| &**pod).filter(|other| other.node == pod.node));
+        assert!(used.iter().all(|(name, used)| used <= node.allocatable.get(name)), "{} is overfilled", node.name);
+
+        let Some(terms) = self.store.controller_of(pod).and_then(|controller| controller.job.terms.as_ref()) else {
+            return;
+        };
+        if let Some(label) = &terms.topology.required {
+            let siblings = placed().filter(|other| other.owners[0].name == *job && other.is_live());
+            let mut domains = siblings.filter_map(|other| self.store.nodes.get(other.node.as_ref()?));
+            assert!(
+                domains.all(|other| other.labels.get(label) == node.labels.get(label)),
+                "{job} has left its domain"
+            );
+        }
+        let queues: BTreeMap<&Text, _> = (self.store.policy.iter())
+            .filter_map(
+                |event| if let Event::Queue(name, Some(Ok(terms))) = event { Some((name, terms)) } else { None },
+            )
+            .collect();
+        let lineage = |pod: &PodInfo| -> Vec<Text> {
+            let group = self.store.groups.get(&key(&pod.owners[0].name)).and_then(|group| group.terms.as_ref().ok());
+            let queue = group.map(|terms| terms.queue.clone().unwrap_or(DEFAULT_QUEUE.into()));
+            std::iter::successors(queue, |name| queues.get(name)?.parent.clone()).collect()
+        };
+        for name in lineage(pod) {
+            let Some(queue) = queues.get(&name).filter(|queue| !queue.limit.is_empty()) else { continue };
+            let used = total(&mut placed().map(|pod| &**pod).filter(|other| lineage(other).contains(&name)));
+            let within =
+                |(resource, limit): (&Text, &_)| pod.shape.requests.get(resource) == 0 || used.get(resource) <= *limit;
+            assert!(queue.limit.iter().all(within), "Queue {name} is over its limit: {used:?}");
+        }
+    }
+
+    /// With no new input nothing is written, and every wait has a reason.
+    pub fn assert_settled(&mut self) {
+        self.run(200);
+        let writes = self.replica.writes;
+        self.run(400);
+        assert_eq!(self.replica.writes, writes, "it keeps writing");
+        assert_eq!(self.holds(), 0, "room is still held");
+        for (name, _) in self.store.jobs.iter().filter(|(_, controller)| controller.job.terms.is_some()) {
+            let view = self.view(name);
+            assert!(view.quorum || view.reason.is_some(), "{name} waits without a reason");
+        }
+        let stale = |pod: &PodInfo| pod.phase == PodPhase::Running && pod.unschedulable;
+        assert!(!self.store.pods.values().any(|pod| stale(pod)), "a running pod is marked unschedulable");
+    }
+
+    /// Once everything has been deleted, nothing of it is remembered.
+    pub fn assert_forgets(&mut self) {
+        self.store.jobs.keys().cloned().collect::<Vec<_>>().iter().for_each(|job| self.delete_job(job));
+        self.run(600);
+        let mut tracked = self.core().census().tracked;
+        tracked.retain(|(kind, count)| *count > 0 && *kind != "strings");
+        assert_eq!(tracked, []);
+        assert_eq!(self.core().next_deadline(), None);
+    }
+}

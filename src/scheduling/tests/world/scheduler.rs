@@ -1,0 +1,185 @@
+//! kube-scheduler as an extender meets it: a lagging cache, assumed pods, back-off, and pods that sleep until woken.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+use rand::seq::IndexedRandom;
+
+use super::World;
+use crate::api::names;
+use crate::scheduling::model::{NodeInfo, PodInfo, Text, Time, Uid};
+use crate::scheduling::tests::build::seconds;
+use crate::scheduling::tests::planning::takes;
+use crate::scheduling::{CallId, Event, Verdict};
+
+#[derive(Clone, PartialEq)]
+enum State {
+    /// A try is on the agenda.
+    Active,
+    Asleep {
+        by_extender: bool,
+        since: Time,
+    },
+    Assumed {
+        node: Text,
+        call: Option<CallId>,
+    },
+}
+
+#[derive(Default)]
+pub struct Scheduler {
+    cache: BTreeMap<Uid, Arc<PodInfo>>,
+    states: BTreeMap<Uid, State>,
+    busy_until: Time,
+    /// As from 1.34: any event retries the pods that the extender refused, and a wake has no back-off.
+    pub eager: bool,
+    /// Retry after five minutes asleep. Off, a wake that Muster forgets is never made good.
+    pub flushes: bool,
+    /// Nodes that it never offers to pods with something unmodelled.
+    pub vetoed: Vec<Text>,
+}
+
+impl World {
+    fn in_scheduler_order(&mut self, step: impl FnOnce(&mut Self) + 'static) {
+        let lag = self.lag();
+        self.scheduler.busy_until = self.scheduler.busy_until.max(self.now + lag);
+        self.after(self.scheduler.busy_until - self.now, step);
+    }
+
+    pub(super) fn show_scheduler(&mut self, uid: Uid, pod: Option<Arc<PodInfo>>) {
+        self.in_scheduler_order(move |world| {
+            let scheduler = &mut world.scheduler;
+            let Some(pod) = pod.filter(|pod| !pod.has_ended()) else {
+                scheduler.states.remove(&uid);
+                scheduler.cache.remove(&uid);
+                return world.retry_sleepers();
+            };
+            scheduler.cache.insert(uid.clone(), pod.clone());
+            match (&pod.node, scheduler.states.get(&uid)) {
+                (Some(node), Some(State::Assumed { node: assumed, .. })) if node != assumed => {
+                    scheduler.states.remove(&uid);
+                    world.retry_sleepers();
+                }
+                (Some(_), _) => drop(scheduler.states.remove(&uid)),
+                (None, None) if !pod.gated && *pod.shape.scheduler == *names::MUSTER => world.activate(&uid, 0),
+                (None, _) => {}
+            }
+        });
+    }
+
+    pub(super) fn scheduler_sees_room(&mut self) {
+        self.in_scheduler_order(Self::retry_sleepers);
+    }
+
+    fn retry_sleepers(&mut self) {
+        let eager = self.scheduler.eager;
+        let wakes = |state: &State| matches!(state, State::Asleep { by_extender, .. } if eager || !by_extender);
+        let sleepers = self.scheduler.states.iter().filter(|(_, state)| wakes(state)).map(|(uid, _)| uid.clone());
+        sleepers.collect::<Vec<_>>().iter().for_each(|uid| self.activate(uid, i64::from(!eager)));
+    }
+
+    /// An annotation has changed.
+    pub(super) fn prod(&mut self, uid: Uid) {
+        self.in_scheduler_order(move |world| {
+            if matches!(world.scheduler.states.get(&uid), Some(State::Asleep { by_extender: true, .. })) {
+                world.activate(&uid, i64::from(!world.scheduler.eager));
+            }
+        });
+    }
+
+    fn activate(&mut self, uid: &Uid, backoff: i64) {
+        self.scheduler.states.insert(uid.clone(), State::Active);
+        let (uid, delay) = (uid.clone(), seconds(backoff) + self.lag().min(TimeDelta::milliseconds(50)));
+        self.after(delay, move |world| world.try_pod(uid));
+    }
+
+    fn try_pod(&mut self, uid: Uid) {
+        let Scheduler { cache, states, vetoed, .. } = &self.scheduler;
+        let Some(pod) = cache.get(&uid).filter(|_| states.get(&uid) == Some(&State::Active)).cloned() else { return };
+        let place = |other: &'_ PodInfo| match states.get(&other.id.uid) {
+            Some(State::Assumed { node, .. }) => Some(node.clone()),
+            _ => other.node.clone(),
+        };
+        let placed = cache.values().filter_map(|other| Some((&**other, self.store.nodes.get(&place(other)?)?)));
+        let placed: Vec<(&PodInfo, &NodeInfo)> = placed.collect();
+        let feasible = self.store.nodes.values().filter(|node| takes(node, &pod, &placed));
+        let feasible = feasible.filter(|node| pod.shape.unmodelled.is_none() || !vetoed.contains(&node.name));
+        let names: Vec<Text> = feasible.map(|node| node.name.clone()).collect();
+        if names.is_empty() {
+            return self.set_aside(&uid, false);
+        }
+        let offered: Vec<&str> = names.iter().map(|name| &**name).collect();
+        let Some(verdict) = self.ask_core(|core, now| core.filter(&pod, &offered, now)) else {
+            return self.activate(&uid, 2);
+        };
+        self.trace(|| format!("filter {} among {offered:?}: {verdict:?}", pod.id.name));
+        let allowed: Vec<usize> = match verdict {
+            Verdict::All => (0..names.len()).collect(),
+            Verdict::Only(index) => vec![index],
+            Verdict::Except(closed) => (0..names.len()).filter(|index| !closed.contains(index)).collect(),
+            Verdict::Refuse(_) => return self.set_aside(&uid, true),
+        };
+        let node = names[*allowed.choose(&mut self.rng).expect("a refusal gives its reason")].clone();
+        let call = CallId(self.next_serial());
+        self.scheduler.states.insert(uid.clone(), State::Assumed { node: node.clone(), call: Some(call) });
+        let patience = if self.unlucky() { self.lag() * 2 } else { seconds(90) };
+        let delay = self.lag().min(TimeDelta::milliseconds(50));
+        self.after(delay, move |world| {
+            if world.replica.core.is_none() {
+                return world.answer_call(call, false);
+            }
+            world.tell_core(vec![Event::BindCall { call, pod: uid.clone(), node }]);
+            world.after(patience, move |world| world.hang_up(&uid, call));
+        });
+    }
+
+    fn set_aside(&mut self, uid: &Uid, by_extender: bool) {
+        let state = State::Asleep { by_extender, since: self.now };
+        self.scheduler.states.insert(uid.clone(), state.clone());
+        // It writes from its cache, so this can land on a pod that is already bound.
+        if !self.scheduler.cache[uid].unschedulable {
+            self.edit_pod(uid, |pod| pod.unschedulable = true);
+        }
+        let uid = uid.clone();
+        if self.scheduler.flushes {
+            self.after(seconds(300), move |world| {
+                if world.scheduler.states.get(&uid) == Some(&state) {
+                    world.activate(&uid, 0);
+                }
+            });
+        }
+    }
+
+    fn caller(&self, call: CallId) -> Option<Uid> {
+        let calls = |state: &State| matches!(state, State::Assumed { call: open, .. } if *open == Some(call));
+        self.scheduler.states.iter().find(|(_, state)| calls(state)).map(|(uid, _)| uid.clone())
+    }
+
+    pub(super) fn answer_call(&mut self, call: CallId, bound: bool) {
+        let Some(uid) = self.caller(call) else { return };
+        match self.scheduler.states.get_mut(&uid) {
+            Some(State::Assumed { call, .. }) if bound => *call = None,
+            _ => {
+                self.activate(&uid, 1);
+                self.retry_sleepers();
+            }
+        }
+    }
+
+    fn hang_up(&mut self, uid: &Uid, call: CallId) {
+        if self.caller(call).is_some() {
+            self.answer_call(call, false);
+            self.tell_core(vec![Event::HungUp { call, pod: uid.clone() }]);
+        }
+    }
+
+    /// Every connection between the two closes.
+    pub fn drop_calls(&mut self) {
+        for (uid, state) in self.scheduler.states.clone() {
+            if let State::Assumed { call: Some(call), .. } = state {
+                self.hang_up(&uid, call);
+            }
+        }
+    }
+}

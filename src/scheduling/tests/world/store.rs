@@ -1,0 +1,280 @@
+//! The API server's objects and watches, with the kubelets and job controllers that act on them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+
+use super::World;
+use crate::scheduling::Event;
+use crate::scheduling::model::*;
+use crate::scheduling::tests::build::{Job, key, seconds};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Feed {
+    Pods,
+    Nodes,
+    Groups,
+}
+
+#[derive(Default)]
+pub struct Watch {
+    /// Events come in order, so none arrives before this.
+    pub busy_until: Time,
+    pub delay: TimeDelta,
+    /// While the watch is dead: the deletions that the next list will reveal.
+    missed: Option<Vec<Event>>,
+}
+
+pub struct Controller {
+    pub job: Job,
+    /// The pod in each slot.
+    pub slots: Vec<Option<Uid>>,
+    pub succeeded: BTreeSet<usize>,
+    /// An admission policy refuses the Binding of its last pod.
+    pub refused: bool,
+}
+
+#[derive(Default)]
+pub struct Store {
+    pub nodes: BTreeMap<Text, NodeInfo>,
+    pub pods: BTreeMap<Uid, Arc<PodInfo>>,
+    pub groups: BTreeMap<GangKey, GroupInfo>,
+    /// Queues, budgets and priority classes.
+    pub policy: Vec<Event>,
+    pub jobs: BTreeMap<Text, Controller>,
+    pub watches: [Watch; 3],
+    /// Whether new pods pass through the gating webhook.
+    pub gating: bool,
+}
+
+impl Store {
+    pub fn list(&self, feed: Feed) -> Vec<Event> {
+        match feed {
+            Feed::Pods => self.pods.values().map(|pod| Event::Pod(Box::new((**pod).clone()))).collect(),
+            Feed::Nodes => self.nodes.values().map(|it| Event::Node(it.name.clone(), Some(it.clone()))).collect(),
+            Feed::Groups => self.groups.values().map(|group| Event::Group(Box::new(group.clone()))).collect(),
+        }
+    }
+
+    pub fn controller_of(&self, pod: &PodInfo) -> Option<&Controller> {
+        self.jobs.get(&pod.owners[0].name)
+    }
+}
+
+impl World {
+    fn publish(&mut self, feed: Feed, event: Event) {
+        let twice = self.unlucky();
+        match &mut self.store.watches[feed as usize].missed {
+            None if twice => self.deliver(feed, vec![event.clone(), event]),
+            None => self.deliver(feed, vec![event]),
+            Some(missed) => missed.extend(
+                matches!(event, Event::PodGone(_) | Event::GroupGone(..) | Event::Node(_, None)).then_some(event),
+            ),
+        }
+    }
+
+    fn deliver(&mut self, feed: Feed, events: Vec<Event>) {
+        let lag = self.lag();
+        let watch = &mut self.store.watches[feed as usize];
+        watch.busy_until = watch.busy_until.max(self.now + lag + watch.delay);
+        let delay = watch.busy_until - self.now;
+        self.in_this_term(delay, |world| world.tell_core(events));
+    }
+
+    /// The watch dies without a word. Muster notices after 20 s, and lists again at the end.
+    pub fn break_watch(&mut self, feed: Feed, time: i64) {
+        if self.store.watches.iter().any(|watch| watch.missed.is_some()) {
+            return;
+        }
+        self.trace(|| format!("the watch on {feed:?} dies for {time} s"));
+        self.store.watches[feed as usize].missed = Some(Vec::new());
+        self.record.disturbed = self.record.disturbed.max(self.now + seconds(time));
+        if time > 20 {
+            self.in_this_term(seconds(20), |world| world.tell_core(vec![Event::Stale(true)]));
+        }
+        self.in_this_term(seconds(time), move |world| {
+            let mut events = world.store.watches[feed as usize].missed.take().unwrap_or_default();
+            events.extend(world.store.list(feed).into_iter().chain([Event::Stale(false)]));
+            world.deliver(feed, events);
+        });
+    }
+
+    pub fn put_node(&mut self, node: NodeInfo) {
+        self.trace(|| format!("node {} {:?} {:?} {:?}", node.name, node.allocatable, node.labels, node.taints));
+        self.store.nodes.insert(node.name.clone(), node.clone());
+        self.publish(Feed::Nodes, Event::Node(node.name.clone(), Some(node)));
+        self.scheduler_sees_room();
+    }
+
+    /// Its pods go with it.
+    pub fn lose_node(&mut self, name: &str) {
+        self.trace(|| format!("node {name} is lost"));
+        self.store.nodes.remove(name);
+        self.publish(Feed::Nodes, Event::Node(name.into(), None));
+        let on_it = self.store.pods.values().filter(|pod| pod.node.as_deref() == Some(name) && !pod.has_ended());
+        for uid in on_it.map(|pod| pod.id.uid.clone()).collect::<Vec<_>>() {
+            self.note_loss(&uid);
+            self.drop_pod(&uid);
+        }
+    }
+
+    pub fn put_policy(&mut self, event: Event) {
+        self.trace(|| format!("{event:?}"));
+        self.store.policy.push(event.clone());
+        self.tell_core(vec![event]);
+    }
+
+    pub fn put_queue(&mut self, name: &str, terms: QueueTerms) {
+        self.put_policy(Event::Queue(name.into(), Some(Ok(terms))));
+    }
+
+    pub fn edit_group(&mut self, key: &GangKey, change: impl FnOnce(&mut GroupInfo)) {
+        let Some(group) = self.store.groups.get_mut(key) else { return };
+        let old = group.clone();
+        change(group);
+        group.generation += i64::from(group.terms != old.terms);
+        if *group != old {
+            let event = Event::Group(Box::new(group.clone()));
+            self.publish(Feed::Groups, event);
+        }
+    }
+
+    pub fn submit(&mut self, job: Job) {
+        self.trace(|| {
+            let gpus: Vec<_> = job.shapes.iter().map(|shape| shape.requests.device().map_or(0, |it| it.1)).collect();
+            format!("submit {} {gpus:?} priority {} runs {:?} {:?}", job.name, job.priority, job.runtime, job.terms)
+        });
+        if let Some(terms) = &job.terms {
+            let group = GroupInfo {
+                key: key(&job.name),
+                uid: format!("group{}", self.next_serial()).into(),
+                generation: 1,
+                created: Time::from_timestamp(self.now.timestamp(), 0).unwrap(),
+                terms: Ok(terms.clone()),
+                outcome: None,
+                implicit: None,
+                stored: Stored::default(),
+            };
+            self.store.groups.insert(group.key.clone(), group.clone());
+            self.publish(Feed::Groups, Event::Group(Box::new(group)));
+        }
+        let (name, count) = (job.name.clone(), job.shapes.len() - job.withheld);
+        let controller =
+            Controller { slots: vec![None; job.shapes.len()], job, succeeded: BTreeSet::new(), refused: false };
+        self.store.jobs.insert(name.clone(), controller);
+        (0..count).for_each(|slot| self.create_pod(&name, slot));
+    }
+
+    pub fn delete_job(&mut self, name: &str) {
+        self.trace(|| format!("delete job {name}"));
+        for uid in self.pods_of(name).map(|pod| pod.id.uid.clone()).collect::<Vec<_>>() {
+            self.note_loss(&uid);
+            self.delete_pod(&uid);
+        }
+        self.store.jobs.remove(name);
+        if let Some(group) = self.store.groups.remove(&key(name)) {
+            self.publish(Feed::Groups, Event::GroupGone(group.key, group.uid));
+        }
+    }
+
+    pub fn create_pod(&mut self, job: &str, slot: usize) {
+        let serial = self.next_serial();
+        let Some(controller) = self.store.jobs.get_mut(job).filter(|it| it.slots[slot].is_none()) else { return };
+        let mut pod = controller.job.pod(slot, serial, Time::from_timestamp(self.now.timestamp(), 0).unwrap());
+        controller.slots[slot] = Some(pod.id.uid.clone());
+        pod.gated = self.store.gating && self.replica.core.as_ref().is_some_and(|core| core.should_gate(&pod));
+        self.put_pod(pod);
+    }
+
+    pub fn put_pod(&mut self, pod: PodInfo) {
+        self.trace(|| {
+            let PodInfo { id, node, phase, terminating, gated, unschedulable, evicted, .. } = &pod;
+            let flags = [(*terminating, " terminating"), (*gated, " gated"), (*unschedulable, " unschedulable")];
+            let flags: String =
+                flags.iter().chain([&(evicted.is_some(), " marked")]).filter(|it| it.0).map(|it| it.1).collect();
+            format!("pod {} {phase:?} on {node:?}{flags}", id.name)
+        });
+        let shared = Arc::new(pod.clone());
+        self.store.pods.insert(pod.id.uid.clone(), shared.clone());
+        self.record.pods_changed = true;
+        self.show_scheduler(pod.id.uid.clone(), Some(shared));
+        self.publish(Feed::Pods, Event::Pod(Box::new(pod)));
+    }
+
+    pub fn edit_pod(&mut self, uid: &Uid, change: impl FnOnce(&mut PodInfo)) {
+        let Some(old) = self.store.pods.get(uid) else { return };
+        let mut pod = (**old).clone();
+        change(&mut pod);
+        if pod != **old {
+            self.put_pod(pod);
+        }
+    }
+
+    pub fn member(&self, job: &str, slot: usize) -> Uid {
+        self.store.jobs[job].slots[slot].clone().expect("the slot has a pod")
+    }
+
+    /// A Binding has been accepted.
+    pub fn bind_pod(&mut self, uid: &Uid, node: Text, stamp: Option<Stamp>) {
+        self.edit_pod(uid, |pod| (pod.node, pod.stamp, pod.unschedulable) = (Some(node.clone()), stamp, false));
+        let runtime = self.store.controller_of(&self.store.pods[uid]).and_then(|it| it.job.runtime);
+        let uid = uid.clone();
+        self.after(TimeDelta::milliseconds(500), move |world| {
+            if !world.store.nodes.contains_key(&node) {
+                world.note_loss(&uid);
+                return world.drop_pod(&uid);
+            }
+            world.edit_pod(&uid, |pod| pod.phase = if pod.has_ended() { pod.phase } else { PodPhase::Running });
+            runtime.into_iter().for_each(|runtime| {
+                let uid = uid.clone();
+                world.after(runtime, move |world| world.end_pod(&uid, PodPhase::Succeeded));
+            });
+        });
+    }
+
+    pub fn end_pod(&mut self, uid: &Uid, phase: PodPhase) {
+        let Some(pod) = self.store.pods.get(uid).filter(|pod| pod.is_live() && pod.node.is_some()).cloned() else {
+            return;
+        };
+        if phase == PodPhase::Failed {
+            self.note_loss(uid);
+        }
+        self.edit_pod(uid, |pod| pod.phase = phase);
+        self.vacate(&pod, phase == PodPhase::Succeeded);
+    }
+
+    pub fn delete_pod(&mut self, uid: &Uid) {
+        let Some(pod) = self.store.pods.get(uid).filter(|pod| !pod.terminating).cloned() else { return };
+        if pod.node.is_none() || pod.has_ended() {
+            return self.drop_pod(uid);
+        }
+        let grace = self.store.controller_of(&pod).map_or(seconds(1), |it| it.job.grace);
+        let (uid, gone_by) = (uid.clone(), self.now + grace);
+        self.edit_pod(&uid, |pod| (pod.terminating, pod.gone_by) = (true, Some(gone_by)));
+        self.vacate(&pod, false);
+        self.after(grace, move |world| world.drop_pod(&uid));
+    }
+
+    pub fn drop_pod(&mut self, uid: &Uid) {
+        let Some(pod) = self.store.pods.remove(uid) else { return };
+        self.trace(|| format!("pod {} is gone", pod.id.name));
+        self.record.pods_changed = true;
+        self.show_scheduler(uid.clone(), None);
+        self.publish(Feed::Pods, Event::PodGone(uid.clone()));
+        self.vacate(&pod, false);
+    }
+
+    fn vacate(&mut self, pod: &PodInfo, succeeded: bool) {
+        let name = pod.owners[0].name.clone();
+        let Some(controller) = self.store.jobs.get_mut(&name) else { return };
+        let Some(slot) = controller.slots.iter().position(|uid| uid.as_ref() == Some(&pod.id.uid)) else { return };
+        controller.slots[slot] = None;
+        if succeeded {
+            controller.succeeded.insert(slot);
+        } else if controller.job.replaces {
+            let delay = self.lag() + TimeDelta::milliseconds(100);
+            self.after(delay, move |world| world.create_pod(&name, slot));
+        }
+    }
+}
