@@ -55,19 +55,24 @@ impl<'a> Registration<'a> {
             })
         };
         let webhooks: Value = hooks.iter().map(webhook).collect();
-        match live {
-            Some(live) if includes(&live["webhooks"], &webhooks) => return Ok(()),
-            Some(mut live) => {
-                live["webhooks"] = webhooks;
-                api.put("webhooks", &format!("{}/{name}", collection(kind)), &live).await?
-            }
-            None => {
-                let new = json!({
-                    "apiVersion": API_VERSION, "kind": kind, "metadata": { "name": name }, "webhooks": webhooks,
-                });
-                api.post("webhooks", &collection(kind), &new).await?
-            }
+        if live.as_ref().is_some_and(|live| includes(&live["webhooks"], &webhooks)) {
+            return Ok(());
+        }
+        let exists = live.is_some();
+        let mut new =
+            live.unwrap_or_else(|| json!({ "apiVersion": API_VERSION, "kind": kind, "metadata": { "name": name } }));
+        new["webhooks"] = webhooks;
+        let write = async |query: &str| match exists {
+            true => api.put("webhooks", &format!("{}/{name}{query}", collection(kind)), &new).await,
+            false => api.post("webhooks", &format!("{}{query}", collection(kind)), &new).await,
         };
+        // An API server without matchConditions drops them silently, and would then send every pod in the cluster.
+        let rehearsed: Value = serde_json::from_slice(&write("?dryRun=All").await?).unwrap_or_default();
+        if rehearsed["webhooks"][0]["matchConditions"].is_null() {
+            let message = "the API server has no matchConditions (feature gate AdmissionWebhookMatchConditions)".into();
+            return Err(ApiError::Status { code: 400, message });
+        }
+        write("").await?;
         info!(kind, name, "registered the webhooks");
         Ok(())
     }
