@@ -23,7 +23,8 @@ enum Format {
 
 pub fn init(options: &Options) -> anyhow::Result<()> {
     // The client logs every failed request, and we report those ourselves, with what they were for.
-    let filter = EnvFilter::try_new(format!("kube_client=off,{}", options.log_level))
+    // A word that is no level reads as the name of a module, and by itself would silence everything else.
+    let filter = EnvFilter::try_new(format!("info,kube_client=off,{}", options.log_level))
         .map_err(|error| anyhow::anyhow!("--log-level {:?}: {error}", options.log_level))?;
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match options.log_format {
