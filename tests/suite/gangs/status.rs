@@ -89,10 +89,13 @@ async fn each_transition_has_one_event(world: &World) {
     let kinds = |reason: &str| -> Vec<&str> {
         events.iter().filter(|event| event["reason"] == reason).map(|event| text(&event["type"])).collect()
     };
-    for reason in ["WaitingForMembers", "Scheduled", "Finished"] {
+    for reason in ["WaitingForMembers", "Finished"] {
         assert_eq!(kinds(reason), ["Normal"], "{reason}");
     }
-    assert!(kinds("PreScheduling").contains(&"Normal") && kinds("Scheduling").contains(&"Normal"));
+    // The replacement passes through these again, perhaps slowly enough for it to be written.
+    for reason in ["PreScheduling", "Scheduling", "Scheduled"] {
+        assert!(matches!(kinds(reason)[..], ["Normal"] | ["Normal", "Normal"]), "{reason}: {events:?}");
+    }
     assert_eq!(kinds("Running"), ["Normal", "Normal"]);
     assert_eq!(kinds("Failed"), ["Warning"]);
     assert!(kinds("Unknown").contains(&"Warning"));
