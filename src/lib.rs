@@ -6,6 +6,7 @@
 pub mod api;
 pub mod cli;
 pub mod cluster;
+pub mod dashboard;
 pub mod doctor;
 pub mod extender;
 pub mod observe;

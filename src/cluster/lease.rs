@@ -89,8 +89,8 @@ impl Elector {
         format!("{}/{}", self.collection, self.name)
     }
 
-    /// Returns once this replica leads. `standing_by` is called whenever another is seen to.
-    pub async fn acquire(&self, standing_by: impl Fn()) -> anyhow::Result<()> {
+    /// Returns once this replica leads. `standing_by` is called with the identity of any other that is seen to.
+    pub async fn acquire(&self, standing_by: impl Fn(&str)) -> anyhow::Result<()> {
         let mut seen = (Value::Null, Instant::now());
         loop {
             let outcome = self.contend(&mut seen).await;
@@ -100,7 +100,7 @@ impl Elector {
                     info!(identity = self.identity, "leading");
                     return Ok(());
                 }
-                Ok(false) => standing_by(),
+                Ok(false) => standing_by(seen.0["holderIdentity"].as_str().unwrap_or_default()),
                 Err(error) if !reached && matches!(error.code(), Some(403 | 404)) => {
                     anyhow::bail!(
                         "cannot keep the Lease {}: {error}; grant that, or use another namespace",

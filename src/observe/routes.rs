@@ -13,11 +13,15 @@ use crate::server::{Replica, Role};
 
 pub fn router(replica: Arc<Replica>) -> Router {
     Router::new()
-        .route("/", get(async || "Muster\n\n/metrics\n/healthz\n/readyz\n"))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readyz))
         .route("/metrics", get(metrics))
         .with_state(replica)
+}
+
+/// What `/` shows when the dashboard is served elsewhere.
+pub fn index() -> Router {
+    Router::new().route("/", get(async || "Muster\n\n/metrics\n/healthz\n/readyz\n"))
 }
 
 async fn readyz(State(replica): State<Arc<Replica>>) -> impl IntoResponse {

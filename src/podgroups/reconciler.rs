@@ -13,6 +13,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 use tracing::{info, warn};
 
 use super::custody::Custody;
+use super::journal::Journal;
 use super::status::{self, Change};
 use super::telling::Telling;
 use super::{Adoption, Cache, Dialect, Recorder};
@@ -34,6 +35,7 @@ pub struct Reconciler {
     driver: Arc<Driver>,
     cache: Arc<Cache>,
     recorder: Recorder,
+    pub journal: Arc<Journal>,
     custody: Custody,
     due: Timers<GangKey>,
     /// Groups whose status is behind only in detail. One is written per tick, so a busy queue cannot flood the server.
@@ -54,6 +56,7 @@ impl Reconciler {
             driver,
             cache,
             recorder,
+            journal: Arc::default(),
             custody: Custody::new(adopted),
             due,
             details,
@@ -125,10 +128,14 @@ impl Reconciler {
         let Some(view) = self.driver.with(|core, _| core.view(&key)) else {
             self.telling.forget(&key);
             self.custody.forget(&key);
+            self.journal.forget(&key);
             return self.retell.set(key, None);
         };
         self.tell_pods(&key, &view, now);
         let dialect = Dialect::of(&key);
+        if dialect.is_own() || view.ours > 0 {
+            self.journal.note(&key, &view, now);
+        }
         let same_object = |uid: &Uid| view.group.as_ref().is_some_and(|(known, _)| known == uid);
         let Some(cached) = self.cache.get(&key).filter(|cached| same_object(&cached.uid)) else { return };
         if !self.custody.claim(&key, &view, &cached) {

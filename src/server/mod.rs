@@ -17,19 +17,24 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 pub use options::Options;
-pub use replica::{Replica, Role};
+pub use replica::{Caches, Replica, Role};
 
 use crate::cluster::api::Api;
 use crate::cluster::lease::Elector;
 use crate::podgroups::DIALECTS;
 use crate::webhooks::Webhooks;
-use crate::{extender, observe};
+use crate::{dashboard, extender, observe};
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let replica = Arc::new(Replica::default());
     let mutual = options.tls.for_address(options.listen)?;
     let extender = listen("--listen", options.listen).await?;
     let operations = listen("--metrics-listen", options.metrics_listen).await?;
+    let page = dashboard::router(replica.clone());
+    let (front, apart) = match options.dashboard_listen {
+        Some(address) => (observe::routes::index(), Some((listen("--dashboard-listen", address).await?, page))),
+        None => (page, None),
+    };
     let config = options.connection.config().await?;
     let api = Api::new(config.clone(), replica.metrics.clone())?;
     check_cluster(&api, &config.cluster_url).await?;
@@ -43,7 +48,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     tokio::select! {
         result = term::lead_when_possible(&options, &api, &replica, &elector, &stop) => result,
         result = serve_extender(extender, mutual, extender::router(replica.clone())) => result,
-        result = serve(operations, observe::routes::router(replica.clone())) => result,
+        result = serve(operations, observe::routes::router(replica.clone()).merge(front)) => result,
+        Some(result) = async { let (listener, page) = apart?; Some(serve(listener, page).await) } => result,
         Some(result) = async { Some(webhooks?.run().await) } => result,
         result = stop_on_signal(&stop) => result,
     }

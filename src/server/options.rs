@@ -20,9 +20,12 @@ pub struct Options {
     pub listen: SocketAddr,
     #[command(flatten)]
     pub(super) tls: super::tls::Options,
-    /// Where /metrics, /healthz and /readyz are served
+    /// Where /metrics, /healthz, /readyz and the dashboard are served
     #[arg(long, default_value = "127.0.0.1:9090", value_name = "ADDR")]
     pub metrics_listen: SocketAddr,
+    /// Serve the dashboard, which shows names from every namespace, here and not on --metrics-listen
+    #[arg(long, value_name = "ADDR")]
+    pub dashboard_listen: Option<SocketAddr>,
     /// The schedulerName of each kube-scheduler profile that calls this extender
     #[arg(long, default_value = MUSTER, value_delimiter = ',', value_name = "NAME")]
     pub scheduler_name: Vec<String>,

@@ -10,6 +10,7 @@ use crate::cluster::Driver;
 use crate::cluster::feeds::Freshness;
 use crate::cluster::lease::Demand;
 use crate::observe::Metrics;
+use crate::podgroups::journal::Journal;
 use crate::scheduling::model::PodInfo;
 
 /// How long an extender call waits for this replica to lead. It is below kube-scheduler's default timeout.
@@ -28,6 +29,7 @@ pub enum Role {
 pub struct Caches {
     pub driver: Arc<Driver>,
     pub freshness: Arc<Freshness>,
+    pub journal: Arc<Journal>,
 }
 
 #[derive(Default)]
@@ -35,11 +37,17 @@ pub struct Replica {
     pub metrics: Arc<Metrics>,
     pub(super) demand: Demand,
     pub(super) role: watch::Sender<Role>,
+    pub(super) leader: watch::Sender<String>,
 }
 
 impl Replica {
     pub fn role(&self) -> Role {
         self.role.borrow().clone()
+    }
+
+    /// The identity that a standby last saw in the Lease.
+    pub fn leader(&self) -> String {
+        self.leader.borrow().clone()
     }
 
     /// Whether a pod that is about to be created should carry Muster's gate. Never while this replica has no core.

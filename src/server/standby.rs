@@ -24,8 +24,12 @@ pub async fn until_elected(options: &Options, api: &Api, replica: &Replica, elec
             }
         }
     };
+    let led_by = |leader: &str| {
+        replica.leader.send_replace(leader.to_owned());
+        another_leads.notify_one();
+    };
     tokio::select! {
-        acquired = elector.acquire(|| another_leads.notify_one()) => acquired,
+        acquired = elector.acquire(led_by) => acquired,
         () = stand_by => bail!("a background task stopped"),
     }
 }

@@ -66,7 +66,8 @@ async fn lead(
     tasks.spawn(feeds::run(api.clone(), driver.clone(), cache, freshness.clone()));
     tasks.spawn(carry_out(effects, api.clone(), driver.clone(), recorder, elector.fence()));
     tasks.spawn(record);
-    replica.role.send_replace(Role::Leading(Caches { driver: driver.clone(), freshness }));
+    let journal = reconciler.journal.clone();
+    replica.role.send_replace(Role::Leading(Caches { driver: driver.clone(), freshness, journal }));
 
     let successor = tokio::select! {
         parting = elector.hold(true) => match parting {

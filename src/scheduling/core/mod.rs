@@ -17,6 +17,7 @@ mod io;
 mod leases;
 mod membership;
 mod ordinary;
+mod overview;
 mod pace;
 mod pods;
 mod preemption;
@@ -32,6 +33,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use chrono::TimeDelta;
 
 pub use io::*;
+pub use overview::{GangSummary, MemberSummary, NodeSummary, Overview, Room};
 pub use view::{Census, GangView};
 
 use super::backlog::{Backlog, Rank};

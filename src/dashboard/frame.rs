@@ -1,0 +1,135 @@
+//! What surrounds every page, and the links between pages. Links are relative, so a proxy may add a prefix.
+
+use maud::{DOCTYPE, Markup, html};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+
+use super::picture::Picture;
+use super::words::count;
+use crate::api::names::POD_GROUP_API;
+use crate::scheduling::GangSummary;
+use crate::scheduling::model::GangKey;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+const USUAL_ROWS: usize = 25;
+const MOST_ROWS: usize = 1000;
+
+/// The query string.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Wishes {
+    /// Only gangs with this in their namespace, name or queue.
+    pub q: String,
+    pub resource: Option<String>,
+    pub rows: Option<usize>,
+    /// Which block of a large cluster's nodes.
+    pub block: Option<usize>,
+}
+
+pub struct Frame {
+    /// The way from this page to the front page.
+    pub root: &'static str,
+    pub wishes: Wishes,
+}
+
+impl Wishes {
+    fn query(&self) -> String {
+        let text = |text: &String| Some(utf8_percent_encode(text, RESERVED).to_string()).filter(|it| !it.is_empty());
+        let pairs = [
+            ("q", text(&self.q)),
+            ("resource", self.resource.as_ref().and_then(text)),
+            ("rows", self.rows.map(|rows| rows.to_string())),
+            ("block", self.block.map(|block| block.to_string())),
+        ];
+        let pairs = pairs.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?)));
+        format!("?{}", pairs.collect::<Vec<_>>().join("&"))
+    }
+}
+
+impl Frame {
+    /// This page's query string with a change.
+    pub fn query(&self, change: impl FnOnce(&mut Wishes)) -> String {
+        let mut wishes = self.wishes.clone();
+        change(&mut wishes);
+        wishes.query()
+    }
+
+    pub fn shows(&self, gang: &GangSummary) -> bool {
+        let sought = self.wishes.q.trim().to_lowercase();
+        sought.is_empty() || gang.key.to_string().contains(&sought) || gang.view.queue.contains(&sought)
+    }
+
+    pub fn rows(&self) -> usize {
+        self.wishes.rows.unwrap_or(USUAL_ROWS).clamp(1, MOST_ROWS)
+    }
+
+    /// The chosen resource, and its index in each node's rooms.
+    pub fn resource<'a>(&self, picture: &'a Picture) -> (usize, &'a str) {
+        let resources = &picture.cluster.resources;
+        let index = resources.iter().position(|name| Some(&**name) == self.wishes.resource.as_deref()).unwrap_or(0);
+        (index, &resources[index])
+    }
+
+    /// Says how much of a table is left out, if any is.
+    pub fn more(&self, table: &str, shown: usize, total: usize) -> Markup {
+        html! {
+            @if shown < total {
+                p.more {
+                    (count(shown)) " of " (count(total)) " are shown. "
+                    @if self.rows() < MOST_ROWS {
+                        @let query = self.query(|wishes| wishes.rows = Some(MOST_ROWS.min(self.rows() * 8)));
+                        a href={ (query) "#" (table) } { "Show more" }
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn gang_link(&self, key: &GangKey) -> Markup {
+        let [namespace, name] = [&key.namespace, &key.name].map(|part| utf8_percent_encode(part, RESERVED));
+        html! {
+            a.gang href={ (self.root) "gangs/" (namespace) "/" (name) @if key.api != POD_GROUP_API { "?api=" (key.api) } } {
+                span.faint { (key.namespace) "/" } (key.name)
+            }
+        }
+    }
+
+    pub fn notice(&self, title: &str, text: Markup) -> Markup {
+        self.around(title, html! { section.card.notice { h1 { (title) } p { (text) } } })
+    }
+
+    pub fn around(&self, title: &str, content: Markup) -> Markup {
+        let root = self.root;
+        html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    title { (title) " · Muster" }
+                    link rel="icon" href={ (root) "assets/icon.svg" };
+                    link rel="stylesheet" href={ (root) "assets/style.css" };
+                    script defer src={ (root) "assets/refresh.js" } {}
+                    noscript { meta http-equiv="refresh" content="10"; }
+                }
+                body {
+                    a.skip href="#main" { "Skip to the content" }
+                    header.top {
+                        a.brand href=(root) { img src={ (root) "assets/icon.svg" } alt="" width="24" height="24"; "Muster" }
+                        form role="search" action=(root) {
+                            input #search type="search" name="q" value=(self.wishes.q) aria-keyshortcuts="/"
+                                aria-label="Find a gang, namespace or queue" placeholder="Find a gang, namespace or queue";
+                            @if let Some(resource) = &self.wishes.resource {
+                                input type="hidden" name="resource" value=(resource);
+                            }
+                        }
+                        span #state role="status" {}
+                        button #pause type="button" hidden { "Pause" }
+                    }
+                    main #main tabindex="-1" { (content) }
+                }
+            }
+        }
+    }
+}

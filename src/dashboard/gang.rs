@@ -1,0 +1,110 @@
+//! One gang: why it waits, its members, and what has happened to it.
+
+use maud::{Markup, html};
+
+use super::frame::Frame;
+use super::home::tile;
+use super::picture::{Portrait, has_ended};
+use super::words::{self, count};
+use crate::podgroups::verdict;
+
+pub fn page(frame: &Frame, portrait: &Portrait) -> Markup {
+    let gang = &portrait.gang;
+    let (_, reason, message) = verdict(&gang.view);
+    let content = html! {
+        nav.title { h1 { span.faint { (gang.key.namespace) "/" } (gang.key.name) } a href=(frame.root) { "All gangs" } }
+        section.card.verdict {
+            h2 { (gang.view.phase.name()) }
+            span id="reason" class=(words::badge(reason)) { (reason) }
+            @if gang.has_reservation { span.badge.reserving { "room reserved" } }
+            @if gang.view.history.backfilled { span.badge { "backfilled" } }
+            p id="message" { (message) }
+        }
+        (facts(portrait))
+        div.pair.even { (members(frame, portrait)) (history(portrait)) }
+    };
+    frame.around(&gang.key.to_string(), content)
+}
+
+fn facts(Portrait { gang, now, .. }: &Portrait) -> Markup {
+    let view = &gang.view;
+    let asks: Vec<String> = words::requests(&gang.asks).collect();
+    let dash = || html! { "–" };
+    let started = view.history.started.map_or_else(dash, |at| words::moment(at, *now));
+    let runtime = html! {
+        @match gang.max_runtime {
+            Some(length) => { "runs for at most " (words::span(length)) },
+            None => "has declared no run time",
+        }
+    };
+    html! {
+        dl.tiles {
+            (tile("Members bound", html! { (count(view.bound)) " of " (count(gang.members)) }, html! {
+                @if view.min_member > 0 { "the quorum is " (count(view.min_member)) }
+            }))
+            (tile("Asks for", asks.first().map_or_else(dash, |first| html! { (first) }), html! {
+                (asks.get(1..).unwrap_or_default().join(" · "))
+            }))
+            (tile("Queue", html! { (view.queue) }, html! {
+                "priority " (gang.priority)
+                @if let Some(position) = view.position { " · position " (position) }
+                @if let Some(since) = gang.since.filter(|_| !view.quorum && !has_ended(gang)) {
+                    " · waited " (words::span(*now - since))
+                }
+            }))
+            @if view.quorum || has_ended(gang) {
+                (tile("Started", started, html! {
+                    @if let Some(ends) = gang.ends { "due to end " (words::moment(ends, *now)) } @else { (runtime) }
+                }))
+            } @else {
+                (tile("Starts", words::start(gang, *now), html! {
+                    @if let Some(why) = view.estimate.filter(|it| it.time().is_none()) { (why) } @else { (runtime) }
+                }))
+            }
+        }
+    }
+}
+
+fn members(frame: &Frame, Portrait { members, .. }: &Portrait) -> Markup {
+    let shown = &members[..members.len().min(frame.rows())];
+    let roles = shown.iter().any(|member| member.role.is_some());
+    html! {
+        section.card #members {
+            header { h2 { "Members" } span.faint { (count(members.len())) } }
+            @if members.is_empty() {
+                p.empty { "No pod names this gang." }
+            } @else {
+                div.scroll { table {
+                    thead { tr { th { "Pod" } @if roles { th { "Role" } } th { "State" } th { "Node" } th { "Requests" } } }
+                    tbody { @for member in shown { tr {
+                        th scope="row" { (member.name) }
+                        @if roles { td { (member.role.as_deref().unwrap_or("–")) } }
+                        td { (member.state) }
+                        td { (member.node.as_deref().unwrap_or("–")) }
+                        td.faint { (words::requests(&member.shape.requests).collect::<Vec<_>>().join(" · ")) }
+                    } } }
+                } }
+                (frame.more("members", shown.len(), members.len()))
+            }
+        }
+    }
+}
+
+fn history(Portrait { history, now, .. }: &Portrait) -> Markup {
+    html! {
+        section.card #history {
+            header { h2 { "History" } span.faint { "newest first" } }
+            ol.history.body {
+                @for entry in history {
+                    li {
+                        span.faint { (words::moment(entry.at, *now)) }
+                        div {
+                            b { (entry.phase.name()) } " " span class=(words::badge(entry.reason)) { (entry.reason) }
+                            p.message { (entry.message) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The front page: the totals and the queue, then the timeline, the nodes and the queues' shares.
+
+use maud::{Markup, html};
+
+use super::frame::Frame;
+use super::picture::{Picture, Waiting};
+use super::words::{self, count};
+use super::{nodes, shares, timeline};
+use crate::podgroups::verdict;
+use crate::scheduling::Reason;
+
+pub fn page(frame: &Frame, picture: &Picture) -> Markup {
+    let content = html! {
+        h1.unseen { "The cluster" }
+        @if picture.cluster.stale {
+            p.alarm { (Reason::CacheStale) ". No gang starts, and this page may be behind." }
+        }
+        (totals(frame, picture))
+        @if !frame.wishes.q.is_empty() {
+            p.filter {
+                "Showing gangs that match " code { (frame.wishes.q) } ". "
+                a href=(frame.query(|wishes| wishes.q.clear())) { "Show all" }
+            }
+        }
+        (queue(frame, picture))
+        (timeline::section(frame, picture))
+        div.pair { (nodes::section(frame, picture)) (shares::section(frame, picture)) }
+    };
+    frame.around(&format!("{} running, {} waiting", picture.running.len(), picture.waiting.len()), content)
+}
+
+pub fn tile(label: &str, value: Markup, note: Markup) -> Markup {
+    html! { div.card.tile { dt { (label) } dd.value { (value) } dd.faint { (note) } } }
+}
+
+fn totals(frame: &Frame, picture: &Picture) -> Markup {
+    let Picture { now, waiting, running, .. } = picture;
+    let (index, resource) = frame.resource(picture);
+    let (unit, amount) = (words::unit(resource), |amount| words::amount(resource, amount));
+    let room = nodes::sum(&picture.cluster.nodes, index);
+    let pods: usize = running.iter().map(|gang| gang.view.bound).sum();
+    let asked = waiting.iter().map(|it| it.gang.asks.get(resource)).sum();
+    let next = waiting.iter().filter_map(|it| Some((it.gang.view.estimate?.time()?, &it.gang.key))).min();
+    let longest = waiting.iter().filter_map(|it| it.gang.since).min();
+    html! {
+        dl.tiles {
+            (tile("Running", html! { (count(running.len())) }, html! { (count(pods)) " pods bound" }))
+            (tile("Waiting", html! { (count(waiting.len())) }, html! {
+                (amount(asked)) " " (unit) " asked for"
+                @if let Some(since) = longest { " · longest " (words::span(*now - since)) }
+            }))
+            (tile(&format!("In use: {unit}"), html! { (100 * room.used / room.total().max(1)) "%" }, html! {
+                (amount(room.used)) " of " (amount(room.total()))
+            }))
+            @match next {
+                Some((at, key)) => (tile("Next start", words::moment(at.max(*now), *now), frame.gang_link(key))),
+                None if waiting.is_empty() => (tile("Next start", html! { "–" }, html! { "nothing waits" })),
+                None => (tile("Next start", html! { "–" }, html! { "no gang has an estimate" })),
+            }
+        }
+    }
+}
+
+fn queue(frame: &Frame, picture: &Picture) -> Markup {
+    let matching: Vec<&Waiting> = picture.waiting.iter().filter(|it| frame.shows(&it.gang)).collect();
+    let shown = &matching[..matching.len().min(frame.rows())];
+    html! {
+        section.card #waiting {
+            header { h2 { "Waiting" } span.faint { "in the order of their turn" } }
+            @if picture.waiting.is_empty() {
+                p.empty { "No gang waits." }
+            } @else if shown.is_empty() {
+                p.empty { "No waiting gang matches." }
+            } @else {
+                div.scroll { table {
+                    thead { tr {
+                        th.number { "#" } th { "Gang" } th { "Queue" } th { "Size" } th.number { "Waited" }
+                        th.wide { "Why" } th.number { "Starts" }
+                    } }
+                    tbody { @for waiting in shown { (row(frame, picture, waiting)) } }
+                } }
+                (frame.more("waiting", shown.len(), matching.len()))
+            }
+        }
+    }
+}
+
+fn row(frame: &Frame, picture: &Picture, Waiting { turn, gang }: &Waiting) -> Markup {
+    let (_, reason, message) = verdict(&gang.view);
+    html! {
+        tr {
+            td.number.faint { @if let Some(turn) = turn { (turn) } @else { "–" } }
+            th scope="row" { (frame.gang_link(&gang.key)) }
+            td { (gang.view.queue) }
+            td { (words::size(gang)) }
+            td.number { @if let Some(since) = gang.since { (words::span(picture.now - since)) } }
+            td.wide {
+                span class=(words::badge(reason)) { (reason) } " "
+                @if gang.has_reservation { span.badge.reserving { "room reserved" } " " }
+                span.message { (message) }
+            }
+            td.number { (words::start(gang, picture.now)) }
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The map of nodes: a bar for each in a small cluster, and in a large one a square for each, in blocks that open.
+
+use std::fmt::Write;
+
+use maud::{Markup, html};
+
+use super::frame::Frame;
+use super::picture::Picture;
+use super::words::{self, count, percent};
+use crate::scheduling::model::Amount;
+use crate::scheduling::{NodeSummary, Room};
+
+/// A block is this many squares wide and high.
+const SIDE: usize = 10;
+const BLOCK: usize = SIDE * SIDE;
+
+/// A square's side and the distance to the next, in SVG units.
+const SQUARE: Amount = 8;
+const PITCH: Amount = 10;
+
+fn parts(room: Room) -> [(&'static str, Amount); 4] {
+    [("used", room.used), ("held", room.held), ("reserved", room.reserved), ("free", room.free)]
+}
+
+/// Each part that has an amount, with where it begins.
+fn stack(room: Room) -> impl Iterator<Item = (&'static str, Amount, Amount)> {
+    let parts = parts(room).into_iter().filter(|(_, amount)| *amount > 0);
+    parts.scan(0, |next, (state, amount)| Some((state, std::mem::replace(next, *next + amount), amount)))
+}
+
+pub fn sum(nodes: &[NodeSummary], resource: usize) -> Room {
+    nodes.iter().map(|node| node.rooms[resource]).fold(Room::default(), |sum, room| Room {
+        used: sum.used + room.used,
+        held: sum.held + room.held,
+        reserved: sum.reserved + room.reserved,
+        free: sum.free + room.free,
+    })
+}
+
+fn in_words(room: Room, resource: &str) -> String {
+    let parts = stack(room).map(|(state, _, amount)| format!("{} {state}", words::amount(resource, amount)));
+    let parts = parts.collect::<Vec<_>>().join(", ");
+    format!("{resource}: {}", if parts.is_empty() { "none" } else { &parts })
+}
+
+pub fn section(frame: &Frame, picture: &Picture) -> Markup {
+    let nodes = &picture.cluster.nodes;
+    let map = if nodes.len() > BLOCK { blocks(frame, picture) } else { bars(frame, picture, nodes) };
+    card(frame, picture, nodes, map)
+}
+
+/// One block, node by node.
+pub fn page(frame: &Frame, picture: &Picture) -> Markup {
+    let all = &picture.cluster.nodes;
+    let last = all.len().saturating_sub(1) / BLOCK;
+    let block = frame.wishes.block.unwrap_or(0).min(last);
+    let nodes = all.chunks(BLOCK).nth(block).unwrap_or_default();
+    let link = |block| frame.query(|wishes| wishes.block = Some(block));
+    let content = html! {
+        nav.title {
+            h1 { "Block " (block + 1) " of " (last + 1) }
+            @if block > 0 { a href=(link(block - 1)) { "Previous" } }
+            @if block < last { a href=(link(block + 1)) { "Next" } }
+            a href={ (frame.root) (frame.query(|wishes| wishes.block = None)) "#nodes" } { "All nodes" }
+        }
+        (card(frame, picture, nodes, bars(frame, picture, nodes)))
+    };
+    frame.around("Nodes", content)
+}
+
+fn card(frame: &Frame, picture: &Picture, nodes: &[NodeSummary], map: Markup) -> Markup {
+    let (index, resource) = frame.resource(picture);
+    html! {
+        section.card #nodes {
+            header {
+                h2 { "Nodes" } span.faint { (count(nodes.len())) }
+                nav.choice aria-label="Resource" {
+                    @for name in &picture.cluster.resources {
+                        a href={ (frame.query(|wishes| wishes.resource = Some(name.to_string()))) "#nodes" }
+                            aria-current=[(**name == *resource).then_some("true")] { (name) }
+                    }
+                }
+            }
+            @if nodes.is_empty() {
+                p.empty { "The cluster has no nodes." }
+            } @else {
+                div.body {
+                    ul.legend {
+                        @for (state, amount) in parts(sum(nodes, index)) {
+                            li class=(state) { b { (words::amount(resource, amount)) } " " (state) }
+                        }
+                    }
+                    (map)
+                }
+            }
+        }
+    }
+}
+
+fn bars(frame: &Frame, picture: &Picture, nodes: &[NodeSummary]) -> Markup {
+    let (index, resource) = frame.resource(picture);
+    // A label that sets every node apart, such as the host name, groups nothing.
+    let grouped = nodes.windows(2).any(|pair| pair[0].domain.is_some() && pair[0].domain == pair[1].domain);
+    html! {
+        @for domain in nodes.chunk_by(|one, other| !grouped || one.domain == other.domain) {
+            div.domain {
+                @if grouped {
+                    h3 title=(picture.cluster.topology) { (domain[0].domain.as_deref().unwrap_or("unlabelled")) }
+                }
+                ul.nodes { @for node in domain { (bar(node, node.rooms[index], resource)) } }
+            }
+        }
+    }
+}
+
+fn bar(node: &NodeSummary, room: Room, resource: &str) -> Markup {
+    html! {
+        li {
+            span.name title=(node.name) { (node.name) }
+            span.faint {
+                @if node.tainted { span.late { "tainted " } }
+                (words::amount(resource, room.used)) "/" (words::amount(resource, room.total()))
+            }
+            svg.bar role="img" {
+                title { (in_words(room, resource)) }
+                @for (state, from, amount) in stack(room) {
+                    rect class=(state) x=(percent(from, room.total())) width=(percent(amount, room.total())) height="100%" {}
+                }
+            }
+        }
+    }
+}
+
+fn blocks(frame: &Frame, picture: &Picture) -> Markup {
+    let (index, resource) = frame.resource(picture);
+    let side = SIDE as Amount * PITCH - (PITCH - SQUARE);
+    html! {
+        ul.blocks {
+            @for (block, nodes) in picture.cluster.nodes.chunks(BLOCK).enumerate() {
+                li { a href={ (frame.root) "nodes" (frame.query(|wishes| wishes.block = Some(block))) } {
+                    svg viewBox={ "0 0 " (side) " " (side) } role="img" {
+                        title {
+                            (nodes[0].name) " to " (nodes[nodes.len() - 1].name) ". " (in_words(sum(nodes, index), resource))
+                        }
+                        @for (state, outline) in squares(nodes, index) { path class=(state) d=(outline) {} }
+                    }
+                    span.name { (nodes[0].name) }
+                } }
+            }
+        }
+    }
+}
+
+/// One path for each state, so that the browser has a few hundred elements to draw and not thousands.
+fn squares(nodes: &[NodeSummary], resource: usize) -> [(&'static str, String); 5] {
+    let mut paths = ["free", "reserved", "held", "used", "absent"].map(|state| (state, String::new()));
+    for (place, node) in nodes.iter().enumerate() {
+        let room = node.rooms[resource];
+        let (x, bottom) = ((place % SIDE) as Amount * PITCH, (place / SIDE) as Amount * PITCH + SQUARE);
+        let mut draw = |state, height: Amount| {
+            if let Some((_, path)) = paths.iter_mut().find(|(known, _)| *known == state) {
+                write!(path, "M{x} {bottom}h{SQUARE}v-{height}h-{SQUARE}z").expect("writing to a string succeeds");
+            }
+        };
+        // Each part rises from the bottom, and is drawn over those that reach higher.
+        for (state, from, amount) in stack(room) {
+            draw(state, ((from + amount) * SQUARE / room.total()).max(1));
+        }
+        if room.total() == 0 {
+            draw("absent", SQUARE);
+        }
+    }
+    paths
+}

@@ -1,0 +1,47 @@
+use chrono::TimeDelta;
+
+use super::picture::Picture;
+use super::*;
+use crate::cluster::Driver;
+use crate::scheduling::model::{Labels, NodeInfo, Text};
+use crate::scheduling::{Event, Settings};
+
+fn cluster_of(nodes: usize) -> Arc<Driver> {
+    let (driver, _) = Driver::new(Settings::default());
+    let node = |number| {
+        let name: Text = format!("node-{number}").into();
+        let allocatable = [("cpu", 64_000), ("nvidia.com/gpu", 8)].into_iter().collect();
+        let (uid, labels) = (name.clone().into(), Labels::default());
+        Event::Node(name.clone(), Some(NodeInfo { name, uid, labels, taints: Vec::new(), allocatable }))
+    };
+    driver.submit((0..nodes).map(node).chain([Event::Synced]).collect());
+    Arc::new(driver)
+}
+
+#[test]
+fn five_thousand_nodes_make_a_small_page_from_which_each_can_be_reached() {
+    let picture = Picture::take(&cluster_of(5000));
+    let page = home::page(&Frame { root: "./", wishes: Wishes::default() }, &picture).0;
+    assert_eq!(page.matches("h8v-8h-8z").count(), 5000);
+    assert!(page.len() < 150_000 && page.matches('<').count() < 2000, "{} bytes", page.len());
+    assert!(page.contains("<b>40,000</b> free") && page.contains("./nodes?block=49"));
+    let last =
+        nodes::page(&Frame { root: "./", wishes: Wishes { block: Some(usize::MAX), ..Wishes::default() } }, &picture);
+    assert!(last.0.contains(">node-4900<") && last.0.contains(">node-4999<") && !last.0.contains(">node-4899<"));
+}
+
+#[tokio::test]
+async fn viewers_who_come_together_share_one_copy() {
+    let (pictures, driver) = (Pictures::default(), cluster_of(3));
+    let (first, second) = tokio::join!(pictures.of_cluster(driver.clone()), pictures.of_cluster(driver));
+    assert!(Arc::ptr_eq(&first, &second));
+}
+
+#[test]
+fn numbers_are_rounded_for_reading() {
+    let spans = [-5, 45, 60, 200, 7500, 259_200].map(|seconds| words::span(TimeDelta::seconds(seconds)));
+    assert_eq!(spans, ["0s", "45s", "1m", "3m 20s", "2h 5m", "3d"]);
+    assert_eq!([0, 999, 1000, 1_234_567].map(words::count), ["0", "999", "1,000", "1,234,567"]);
+    assert_eq!([250, 2000, 2540].map(|amount| words::amount("cpu", amount)), ["250m", "2", "2.5"]);
+    assert_eq!([0, 3 << 29, 1 << 40].map(|amount| words::amount("memory", amount)), ["0", "1.5Gi", "1Ti"]);
+}

@@ -1,0 +1,156 @@
+//! Running gangs, and the waiting ones that have an estimate, as bars on one time axis.
+
+use chrono::TimeDelta;
+use maud::{Markup, html};
+
+use super::frame::Frame;
+use super::picture::Picture;
+use super::words;
+use crate::scheduling::GangSummary;
+use crate::scheduling::model::Time;
+
+/// The seconds between two marks of the axis.
+const STEPS: [i64; 14] = [15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400, 259_200, 604_800];
+
+/// Steps before and after now.
+const PAST: i32 = 2;
+const FUTURE: i32 = 6;
+
+struct Bar<'a> {
+    gang: &'a GangSummary,
+    from: Time,
+    until: Option<Time>,
+    planned: bool,
+}
+
+struct Axis {
+    now: Time,
+    step: TimeDelta,
+}
+
+impl Axis {
+    /// The shortest that shows every end, and if none is declared, every start.
+    fn over(bars: &[Bar], now: Time) -> Self {
+        let ahead = bars.iter().map(|bar| bar.until.unwrap_or(bar.from) - now).max().filter(|it| it.num_seconds() > 0);
+        let behind = || bars.iter().map(|bar| now - bar.from).max().unwrap_or_default();
+        let needed = ahead.map_or_else(|| behind() / PAST, |ahead| ahead / FUTURE).num_seconds();
+        let step = STEPS.into_iter().find(|step| *step > needed).unwrap_or(STEPS[STEPS.len() - 1]);
+        Self { now, step: TimeDelta::seconds(step) }
+    }
+
+    /// In percent of the width.
+    fn place(&self, at: Time) -> f64 {
+        let steps = (at - self.now).as_seconds_f64() / self.step.as_seconds_f64() + f64::from(PAST);
+        (100.0 * steps / f64::from(PAST + FUTURE)).clamp(0.0, 100.0)
+    }
+
+    fn marks(&self) -> impl Iterator<Item = (i32, String)> {
+        (1 - PAST..FUTURE).map(|steps| (steps, length(self.place(self.now + self.step * steps))))
+    }
+}
+
+fn length(percent: f64) -> String {
+    format!("{percent:.2}%")
+}
+
+pub fn section(frame: &Frame, picture: &Picture) -> Markup {
+    let now = picture.now;
+    let running = picture.running.iter().filter(|gang| frame.shows(gang)).map(|gang| {
+        let from = gang.view.history.started.or(gang.since).unwrap_or(now);
+        Bar { gang, from, until: gang.ends, planned: false }
+    });
+    let planned = picture.waiting.iter().map(|it| &it.gang).filter(|gang| frame.shows(gang)).filter_map(|gang| {
+        let from = gang.view.estimate?.time()?.max(now);
+        Some(Bar { gang, from, until: gang.max_runtime.and_then(|it| from.checked_add_signed(it)), planned: true })
+    });
+    let (mut bars, mut planned): (Vec<Bar>, Vec<Bar>) = (running.collect(), planned.collect());
+    let total = bars.len() + planned.len();
+    bars.sort_by_key(|bar| (bar.until.is_none(), bar.until));
+    planned.sort_by_key(|bar| bar.from);
+    bars.truncate(frame.rows());
+    bars.extend(planned.into_iter().take(frame.rows()));
+    let axis = Axis::over(&bars, now);
+    html! {
+        section.card #timeline {
+            header {
+                h2 { "Timeline" }
+                ul.legend {
+                    li.used { "running" } li.due { "declared time left" } li.planned { "planned" }
+                    li.open { "no declared end" }
+                }
+            }
+            @if bars.is_empty() && frame.wishes.q.is_empty() {
+                p.empty { "No gang runs. Gangs appear here once their pods name Muster as their scheduler." }
+            } @else if bars.is_empty() {
+                p.empty { "No running or planned gang matches." }
+            } @else {
+                div.scroll { table.timeline {
+                    thead { tr {
+                        th { "Gang" } th { "Queue" } th { "Size" }
+                        th.wide { span.unseen { "Start" } (scale(&axis)) }
+                        th.number { "Ends" }
+                    } }
+                    tbody { @for bar in &bars { (row(frame, &axis, bar)) } }
+                } }
+                (frame.more("timeline", bars.len(), total))
+            }
+        }
+    }
+}
+
+fn scale(axis: &Axis) -> Markup {
+    html! {
+        svg.axis aria-hidden="true" {
+            @for (steps, x) in axis.marks() {
+                text x=(x) y="12" {
+                    @match steps {
+                        0 => "now",
+                        1.. => { "+" (words::span(axis.step * steps)) },
+                        _ => { "−" (words::span(axis.step * -steps)) },
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn row(frame: &Frame, axis: &Axis, Bar { gang, from, until, planned }: &Bar) -> Markup {
+    let (left, now) = (axis.place(*from), axis.place(axis.now));
+    let right = until.map_or(100.0, |until| axis.place(until));
+    let piece = |class: &str, from: f64, to: f64| {
+        html! { @if to > from { rect class=(class) x=(length(from)) y="7" width=(length(to - from)) height="14" rx="3" {} } }
+    };
+    let label = match planned {
+        true => format!("planned to start in {}", words::span(*from - axis.now)),
+        false => format!("running for {}", words::span(axis.now - *from)),
+    };
+    html! {
+        tr {
+            th scope="row" {
+                (frame.gang_link(&gang.key))
+                @if gang.view.history.backfilled { " " span.badge { "backfilled" } }
+            }
+            td { (gang.view.queue) }
+            td { (words::size(gang)) }
+            td.wide {
+                svg.track role="img" {
+                    title { (label) }
+                    @for (steps, x) in axis.marks() { line.now[steps == 0] x1=(x) x2=(x) y1="0" y2="100%" {} }
+                    @match (planned, until) {
+                        (true, Some(_)) => (piece("planned", left, right)),
+                        (true, None) => (piece("open", left, right)),
+                        (false, Some(_)) => { (piece("due", left, right)) (piece("used", left, now)) },
+                        (false, None) => { (piece("open", left, right)) (piece("used", left, now)) },
+                    }
+                }
+            }
+            td.number {
+                @match until {
+                    Some(until) if *until < axis.now => span.late { "overdue " (words::span(axis.now - *until)) },
+                    Some(until) => (words::moment(*until, axis.now)),
+                    None => span.faint { "not declared" },
+                }
+            }
+        }
+    }
+}

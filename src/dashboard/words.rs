@@ -1,0 +1,113 @@
+//! Amounts, durations and reasons as the page shows them.
+
+use chrono::{SecondsFormat, TimeDelta};
+use maud::{Markup, html};
+
+use crate::scheduling::model::{Amount, CPU, MEMORY, Resources, Time};
+use crate::scheduling::{Estimate, GangSummary};
+
+/// The two largest units: `45s`, `3m 20s`, `2h 5m`, `3d`.
+pub fn span(length: TimeDelta) -> String {
+    const UNITS: [(i64, &str); 4] = [(86_400, "d"), (3600, "h"), (60, "m"), (1, "s")];
+    let seconds = length.num_seconds().max(0);
+    let first = UNITS.iter().position(|(size, _)| seconds >= *size).unwrap_or(3);
+    let (size, unit) = UNITS[first];
+    match UNITS.get(first + 1).map(|(next, unit)| (seconds % size / next, unit)) {
+        Some((rest @ 1.., minor)) => format!("{}{unit} {rest}{minor}", seconds / size),
+        _ => format!("{}{unit}", seconds / size),
+    }
+}
+
+/// A time as its distance from now, which needs no time zone.
+pub fn moment(at: Time, now: Time) -> Markup {
+    let exact = at.to_rfc3339_opts(SecondsFormat::Secs, true);
+    html! {
+        time datetime=(exact) title=(exact) {
+            @match (at - now).num_seconds() {
+                0 => "now",
+                1.. => { "in " (span(at - now)) },
+                _ => { (span(now - at)) " ago" },
+            }
+        }
+    }
+}
+
+pub fn start(gang: &GangSummary, now: Time) -> Markup {
+    let Some(estimate) = gang.view.estimate else { return html! { span.faint { "–" } } };
+    html! {
+        @match estimate {
+            Estimate::At(at) => (moment(at.max(now), now)),
+            Estimate::NeverFits => span.faint title=(estimate) { "never fits" },
+            Estimate::Undeclared | Estimate::TooFarBack => span.faint title=(estimate) { "unknown" },
+        }
+    }
+}
+
+/// With thousands apart.
+pub fn count(number: impl ToString) -> String {
+    let mut text = number.to_string();
+    for at in (1..text.len()).rev().skip(2).step_by(3) {
+        text.insert(at, ',');
+    }
+    text
+}
+
+pub fn amount(resource: &str, amount: Amount) -> String {
+    let rounded = |value: f64| format!("{value:.1}").trim_end_matches(".0").to_owned();
+    match resource {
+        CPU if amount % 1000 == 0 => count(amount / 1000),
+        CPU if amount < 1000 => format!("{amount}m"),
+        CPU => rounded(amount as f64 / 1000.0),
+        MEMORY => {
+            let units = [(50, "Pi"), (40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
+            let (shift, unit) = units.into_iter().find(|(shift, _)| amount >> shift > 0).unwrap_or((0, ""));
+            rounded(amount as f64 / f64::from(shift).exp2()) + unit
+        }
+        _ => count(amount),
+    }
+}
+
+pub fn unit(resource: &str) -> &str {
+    match resource {
+        CPU => "CPU",
+        _ if resource.ends_with("/gpu") => "GPU",
+        _ => resource,
+    }
+}
+
+/// Each of device, CPU and memory that is asked for, in that order.
+pub fn requests(asks: &Resources) -> impl Iterator<Item = String> {
+    let names = asks.device().map(|(name, _)| &**name).into_iter().chain([CPU, MEMORY]);
+    names.filter(|name| asks.get(name) > 0).map(|name| format!("{} {}", amount(name, asks.get(name)), unit(name)))
+}
+
+pub fn size(gang: &GangSummary) -> String {
+    let pods = format!("{} {}", count(gang.members), if gang.members == 1 { "pod" } else { "pods" });
+    [pods].into_iter().chain(requests(&gang.asks).next()).collect::<Vec<_>>().join(" · ")
+}
+
+/// The classes of a reason's badge: all is well, it only has to wait, it waits on a limit, or somebody must act.
+pub fn badge(reason: &str) -> &'static str {
+    match reason {
+        "QuorumBound" | "Starting" => "badge good",
+        "Queued" | "WaitingForMembers" | "WorkloadEnded" => "badge",
+        "InsufficientResources"
+        | "MinResourcesUnavailable"
+        | "QuotaExceeded"
+        | "NoDomainFits"
+        | "Preempting"
+        | "Preempted" => "badge warn",
+        _ => "badge bad",
+    }
+}
+
+/// `part` of `whole` as an SVG length.
+pub fn percent(part: Amount, whole: Amount) -> String {
+    format!("{:.2}%", (100.0 * part as f64 / whole.max(1) as f64).clamp(0.0, 100.0))
+}
+
+/// A key that sorts `node-9` before `node-10`.
+pub fn natural(name: &str) -> (String, usize, String) {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    (stem.to_owned(), name.len(), name[stem.len()..].to_owned())
+}
