@@ -772,6 +772,7 @@ spec:
             - serve
             - --listen=127.0.0.1:8888
             - --metrics-listen=0.0.0.0:9090
+            - --dashboard-listen=127.0.0.1:9091
             - --scheduler-name=muster
             - --webhook-listen=0.0.0.0:9443
             - --webhook-service=muster-webhooks:443

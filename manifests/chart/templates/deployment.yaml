@@ -63,6 +63,9 @@ spec:
             - serve
             - --listen=127.0.0.1:8888
             - --metrics-listen=0.0.0.0:9090
+            {{- if not .Values.dashboard.onMetricsPort }}
+            - --dashboard-listen=127.0.0.1:9091
+            {{- end }}
             - --scheduler-name={{ .Values.schedulerName }}
             {{- if .Values.webhooks.enabled }}
             - --webhook-listen=0.0.0.0:9443
