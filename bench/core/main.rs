@@ -71,7 +71,7 @@ impl Size {
         for name in (0..self.waiting).map(|index| format!("waiting-{index}")) {
             scene.handle([scene::members(&name, 8, GPUS_PER_NODE), vec![scene::group(&name, 8, json!({}))]].concat());
         }
-        let waiting: usize = scene.core.census().by_reason.values().sum();
+        let waiting: usize = scene.core.queue_views().values().map(|queue| queue.waiting).sum();
         assert_eq!(waiting, self.waiting, "every gang of the backlog waits");
         scene
     }

@@ -16,7 +16,8 @@ scheduling:
       resources: [podgroups]
       verbs: [get, list, watch, create, patch, delete]
     - {apiGroups: [batch.scheduler.tencent.com], resources: [podgroups/status], verbs: [patch]}
-    - {apiGroups: [muster.dev], resources: [queues], verbs: [list, watch]}
+    # create makes the Queue named default.
+    - {apiGroups: [muster.dev], resources: [queues], verbs: [list, watch, create]}
     - {apiGroups: [muster.dev], resources: [queues/status], verbs: [patch]}
     # Some releases of these CRDs have no status subresource.
     - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]

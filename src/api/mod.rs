@@ -7,6 +7,7 @@ pub mod kubeflow;
 pub mod names;
 pub mod podgroup;
 pub mod quantity;
+pub mod queue;
 pub mod template;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -16,6 +17,7 @@ use kube::{CustomResourceExt, ResourceExt};
 pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut all = vec![
         podgroup::PodGroup::crd(),
+        queue::Queue::crd(),
         flapp::FLApp::crd(),
         hyperqueue::Hyperqueue::crd(),
         kubeflow::PyTorchJob::crd(),

@@ -6,6 +6,9 @@ pub const MUSTER: &str = "muster";
 /// The API group of Muster's own PodGroup.
 pub const POD_GROUP_API: &str = "batch.scheduler.tencent.com";
 
+/// The API group of Queues.
+pub const QUEUE_API: &str = "muster.dev";
+
 /// Pod label or annotation: the PodGroup that the pod belongs to.
 pub const GROUP: &str = "group.batch.scheduler.tencent.com";
 
@@ -39,11 +42,23 @@ pub const OWN_CRD: &str = "muster.dev/own-crd";
 /// Label on a PodGroup or a workload: its queue.
 pub const QUEUE: &str = "muster.dev/queue";
 
+/// Kueue's label, read in the absence of [`QUEUE`]. If it names no Queue, the gang is in the default one.
+pub const KUEUE_QUEUE: &str = "kueue.x-k8s.io/queue-name";
+
 /// Hint: the longest that the gang runs, as a Go duration.
 pub const MAX_RUNTIME: &str = "muster.dev/max-runtime";
 
+/// Hint, `true`: with no [`MAX_RUNTIME`], the gang may still run in reserved room, and is evicted when that is needed.
+pub const RUN_IN_GAPS: &str = "muster.dev/run-in-gaps";
+
+/// Hint: the key of a node label. The gang stays within one value of it.
+pub const REQUIRE_TOPOLOGY: &str = "muster.dev/require-topology";
+
+/// Hint: keys of node labels, joined by commas. The gang uses as few values of each as it can, the first mattering most.
+pub const PREFER_TOPOLOGY: &str = "muster.dev/prefer-topology";
+
 /// The annotations that a workload passes on to its PodGroup.
-pub const HINTS: [&str; 3] = [MAX_RUNTIME, "muster.dev/require-topology", "muster.dev/prefer-topology"];
+pub const HINTS: [&str; 4] = [MAX_RUNTIME, RUN_IN_GAPS, REQUIRE_TOPOLOGY, PREFER_TOPOLOGY];
 
 /// Label on a workload: the PriorityClass of its gang, and of its pods that name none.
 pub const PRIORITY_CLASS: &str = "muster.dev/priority-class";

@@ -9,8 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::quantity::WrittenQuantity;
 
-/// The type of the one condition that Muster writes: true once the quorum is bound, else why not.
+/// The type of the condition that is true once the quorum is bound, and else says why not.
 pub const SCHEDULED: &str = "Scheduled";
+
+/// The type of the condition that says, while the group is in the queue, why it has an estimated start or none.
+pub const START_TIME_KNOWN: &str = "StartTimeKnown";
 
 /// The quorum, and the terms on which it starts.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -102,7 +105,8 @@ pub struct PodGroupStatus {
     /// The gang started in room reserved for another, and is evicted if it is still there when that room is needed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backfilled: Option<bool>,
-    /// The condition Scheduled is true once the quorum is bound. While it is false, it says why.
+    /// The condition Scheduled is true once the quorum is bound. While it is false, it says why. While the group is in
+    /// the queue, StartTimeKnown says why it has an estimatedStartTime or none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conditions: Option<Vec<Condition>>,
 }

@@ -10,11 +10,18 @@ use super::api::Api;
 use super::watch::{Kind, Sink, Watch};
 use super::{Driver, decode};
 use crate::podgroups::{Cache, DIALECTS, Dialect};
+use crate::queues;
 use crate::scheduling::Event;
 use crate::scheduling::model::{GangKey, Text, Uid};
 
 /// Runs every watch until it is dropped.
-pub async fn run(api: Api, driver: Arc<Driver>, cache: Arc<Cache>, freshness: Arc<Freshness>) {
+pub async fn run(
+    api: Api,
+    driver: Arc<Driver>,
+    cache: Arc<Cache>,
+    queues: Arc<queues::Cache>,
+    freshness: Arc<Freshness>,
+) {
     let feeds = Feeds { api, driver, freshness };
     let mut watches = vec![
         feeds.watch("pods", "/api/v1", Pods),
@@ -25,6 +32,8 @@ pub async fn run(api: Api, driver: Arc<Driver>, cache: Arc<Cache>, freshness: Ar
             "/apis/scheduling.k8s.io/v1",
             Named(decode::priority_class, |name| Event::PriorityClass(name, None)),
         ),
+        feeds.watch("poddisruptionbudgets", "/apis/policy/v1", Budgets),
+        feeds.watch_at("queues", queues::PATH.to_owned(), true, queues::Feed(queues)),
     ];
     for kind in decode::WORKLOAD_KINDS {
         watches.push(feeds.watch(kind.plural, &format!("/apis/{}", kind.api_version), Workloads(kind)));
@@ -161,6 +170,20 @@ impl Kind for Named {
 
     fn gone(&self, name: Text) -> Event {
         self.1(name)
+    }
+}
+
+struct Budgets;
+
+impl Kind for Budgets {
+    type Key = (Text, Text);
+
+    fn decode(&self, json: &str) -> serde_json::Result<(Self::Key, String, Event)> {
+        decode::budget(json)
+    }
+
+    fn gone(&self, (namespace, name): Self::Key) -> Event {
+        Event::Budget(namespace, name, None)
     }
 }
 

@@ -101,11 +101,13 @@ impl Writer {
                 let patch = json!({ "metadata": { "uid": &*pod.uid.0, "annotations": annotations } });
                 self.api.merge("wake", &pod_path(pod), &patch).await?;
             }
-            Effect::Release { pod, cause, why } => self.delete(pod, &self.mark(pod, cause.code(), why).await?).await?,
+            Effect::Release { pod, cause, why } => {
+                self.delete(pod, *cause, &self.mark(pod, cause.code(), why).await?).await?
+            }
             Effect::Mark { pod, why } => drop(self.mark(pod, Cause::GANG_EVICTED, why).await?),
             Effect::Delete { pod } => {
                 if let Some(live) = self.api.get("release", &pod_path(pod)).await? {
-                    self.delete(pod, &live).await?;
+                    self.delete(pod, Cause::Preempted, &live).await?;
                 }
             }
             Effect::Notice { gang, code, message } => {
@@ -126,7 +128,7 @@ impl Writer {
             Effect::LookUp { namespace, owner } => self.look_up(namespace, owner).await?,
             Effect::Attempted { gang, outcome, waited } => {
                 info!(%gang, outcome = outcome.name(), "attempt ended");
-                self.api.metrics().attempt(*outcome, *waited);
+                self.api.metrics().attempt(&self.driver.with(|core, _| core.queue_label(gang)), *outcome, *waited);
             }
             Effect::Reply { .. } => unreachable!("the driver answers callers itself"),
         }
@@ -187,11 +189,16 @@ impl Writer {
     }
 
     /// Deletes the pod, unless it was just seen to have ended by itself: a quorum may need its success.
-    async fn delete(&self, pod: &PodRef, live: &[u8]) -> Result<(), ApiError> {
+    async fn delete(&self, pod: &PodRef, cause: Cause, live: &[u8]) -> Result<(), ApiError> {
         if decode::pod_body(live).is_some_and(|live| !live.is_live()) {
             return Ok(());
         }
-        self.api.delete("release", &pod_path(pod), &json!({ "preconditions": { "uid": &*pod.uid.0 } })).await.map(drop)
+        let queue = self.driver.with(|core, _| core.queue_label_of_pod(&pod.uid));
+        self.api.delete("release", &pod_path(pod), &json!({ "preconditions": { "uid": &*pod.uid.0 } })).await?;
+        if cause == Cause::Preempted {
+            self.api.metrics().eviction(&queue);
+        }
+        Ok(())
     }
 
     async fn set_condition(&self, pod: &PodRef, mut condition: Value) -> Result<Bytes, ApiError> {

@@ -11,6 +11,7 @@ pub async fn check(api: &Api) -> Findings {
     for wanted in api::crds() {
         let kind = wanted.spec.names.kind.clone();
         let is_needed = wanted.spec.group == names::POD_GROUP_API;
+        let is_only_ours = wanted.spec.group == names::QUEUE_API;
         let wanted = serde_json::to_value(wanted)?;
         let name = text(&wanted["metadata"]["name"]);
         let live = read(api, &format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")).await?;
@@ -18,7 +19,9 @@ pub async fn check(api: &Api) -> Findings {
         match lacking(&live, &wanted) {
             _ if live.is_null() && is_needed => findings.push(Finding::error(format!("{name} is not installed"), fix)),
             _ if live.is_null() => absent.push(kind),
-            _ if !is_needed && live["metadata"]["labels"][names::OWN_CRD] != "true" => theirs.push(kind),
+            _ if !is_needed && !is_only_ours && live["metadata"]["labels"][names::OWN_CRD] != "true" => {
+                theirs.push(kind)
+            }
             fields if fields.is_empty() => current.push(kind),
             fields => findings.push(Finding::error(format!("{name} is out of date: no {}", some_of(&fields)), fix)),
         }

@@ -1,5 +1,6 @@
 //! Prometheus metrics. Counters are kept here; gauges are read from the core at each scrape. No label names a gang.
 
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
@@ -11,15 +12,19 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::scheduling::model::{Amount, CPU, Phase, Resources, Set, Time};
-use crate::scheduling::{BindResult, Census, Outcome, Reason};
+use crate::scheduling::model::{Amount, CPU, DEFAULT_QUEUE, Phase, Set, Text, Time};
+use crate::scheduling::{BindResult, Census, Outcome, Reason, Tally};
 
 type Label = [(&'static str, &'static str); 1];
+type Labels = Vec<(&'static str, String)>;
 
 pub struct Metrics {
     registry: Registry,
-    attempts: Family<Label, Counter>,
-    waits: Histogram,
+    /// The queues that the next three have series for.
+    queues: Mutex<Set<Text>>,
+    attempts: Family<Labels, Counter>,
+    waits: Family<Labels, Histogram>,
+    evictions: Family<Labels, Counter>,
     binds: Family<Label, Counter>,
     verbs: Family<Label, Histogram>,
     api_errors: Family<[(&'static str, String); 2], Counter>,
@@ -39,16 +44,19 @@ impl Default for Metrics {
     fn default() -> Self {
         let mut metrics = Self {
             registry: Registry::with_prefix("muster"),
+            queues: Mutex::default(),
             attempts: Family::default(),
-            waits: Histogram::new(exponential_buckets(0.01, 3.0, 16)),
+            waits: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 3.0, 16))),
+            evictions: Family::default(),
             binds: Family::default(),
             verbs: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0001, 3.0, 14))),
             api_errors: Family::default(),
             events_dropped: Counter::default(),
         };
-        let Self { registry, attempts, waits, binds, verbs, api_errors, events_dropped } = &mut metrics;
+        let Self { registry, attempts, waits, evictions, binds, verbs, api_errors, events_dropped, .. } = &mut metrics;
         registry.register("attempts", "Attempts to start a gang, by outcome", attempts.clone());
         registry.register("gang_wait_seconds", "Time from having enough members to being bound", waits.clone());
+        registry.register("evictions", "Pods evicted to make room, by their queue", evictions.clone());
         registry.register("bindings", "Binding requests, by result", binds.clone());
         registry.register("extender_request_duration_seconds", "Time to answer kube-scheduler, by verb", verbs.clone());
         registry.register("api_errors", "Failed requests to the API server", api_errors.clone());
@@ -58,21 +66,51 @@ impl Default for Metrics {
             events_dropped.clone(),
         );
         // A series that exists from the start makes its first increase visible to `rate`.
-        Outcome::ALL.iter().for_each(|outcome| drop(attempts.get_or_create(&[("outcome", outcome.name())])));
         BindResult::NAMES.iter().for_each(|result| drop(binds.get_or_create(&[("result", result)])));
         ["filter", "prioritize", "preempt", "bind"]
             .iter()
             .for_each(|verb| drop(verbs.get_or_create(&[("verb", verb)])));
         drop(api_errors.get_or_create(&[("operation", "watch".to_owned()), ("code", "none".to_owned())]));
+        metrics.open(&DEFAULT_QUEUE.into());
         metrics
     }
 }
 
 impl Metrics {
-    pub fn attempt(&self, outcome: Outcome, waited: TimeDelta) {
-        self.attempts.get_or_create(&[("outcome", outcome.name())]).inc();
+    pub fn attempt(&self, queue: &Text, outcome: Outcome, waited: TimeDelta) {
+        self.open(queue);
+        self.attempts.get_or_create(&in_queue(queue, [("outcome", outcome.name())])).inc();
         if outcome == Outcome::Bound {
-            self.waits.observe(waited.as_seconds_f64());
+            self.waits.get_or_create(&in_queue(queue, [])).observe(waited.as_seconds_f64());
+        }
+    }
+
+    pub fn eviction(&self, queue: &Text) {
+        self.open(queue);
+        self.evictions.get_or_create(&in_queue(queue, [])).inc();
+    }
+
+    /// Starts a queue's series at zero.
+    fn open(&self, queue: &Text) {
+        if self.queues.lock().expect("a panic ends the process").insert(queue.clone()) {
+            for outcome in Outcome::ALL {
+                drop(self.attempts.get_or_create(&in_queue(queue, [("outcome", outcome.name())])));
+            }
+            drop(self.waits.get_or_create(&in_queue(queue, [])));
+            drop(self.evictions.get_or_create(&in_queue(queue, [])));
+        }
+    }
+
+    /// Gives series to the queues that exist, and takes them from those that have been deleted.
+    fn follow(&self, census: &Census) {
+        census.queues.keys().for_each(|queue| self.open(queue));
+        let mut queues = self.queues.lock().expect("a panic ends the process");
+        for queue in queues.extract_if(|queue| !queue.is_empty() && !census.queues.contains_key(queue)) {
+            for outcome in Outcome::ALL {
+                self.attempts.remove(&in_queue(&queue, [("outcome", outcome.name())]));
+            }
+            self.waits.remove(&in_queue(&queue, []));
+            self.evictions.remove(&in_queue(&queue, []));
         }
     }
 
@@ -95,11 +133,30 @@ impl Metrics {
 
     /// The OpenMetrics text.
     pub fn render(&self, reading: &Reading) -> String {
+        if reading.leading {
+            self.follow(&reading.census);
+        }
         let mut text = String::new();
         let encoded =
             encode_registry(&mut text, &gauges(reading)).and_then(|()| encode_registry(&mut text, &self.registry));
         encoded.and_then(|()| encode_eof(&mut text)).expect("writing to a string succeeds");
         text
+    }
+}
+
+fn in_queue<const N: usize>(queue: &str, more: [(&'static str, &str); N]) -> Labels {
+    [("queue", queue)].into_iter().chain(more).map(|(key, value)| (key, value.to_owned())).collect()
+}
+
+fn in_units(resource: &str, amount: Amount) -> f64 {
+    amount as f64 / if resource == CPU { 1000.0 } else { 1.0 }
+}
+
+fn family(registry: &mut Registry, name: &str, help: &str) -> impl Fn(Labels, f64) + use<> {
+    let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+    registry.register(name, help, family.clone());
+    move |labels, value| {
+        family.get_or_create(&labels).set(value);
     }
 }
 
@@ -110,34 +167,61 @@ fn gauges(Reading { leading, census, now, cache_ages }: &Reading) -> Registry {
         gauge.set(value);
         registry.register(name, help, gauge);
     };
-    let oldest = census.oldest.map_or(0.0, |since| (*now - since).as_seconds_f64());
     single("leader", "1 on the replica that schedules", f64::from(u8::from(*leading)));
-    single("oldest_waiting_gang_age_seconds", "How long the longest-waiting gang has waited", oldest);
     single("partly_bound_gangs", "Gangs with some members bound and no quorum", census.partly_bound as f64);
 
-    let mut family = |name: &str, help: &str, label: &'static str, values: &mut dyn Iterator<Item = (&str, f64)>| {
-        let family = Family::<[(&str, String); 1], Gauge<f64, AtomicU64>>::default();
-        for (key, value) in values {
-            family.get_or_create(&[(label, key.to_owned())]).set(value);
-        }
-        registry.register(name, help, family);
-    };
-    let count = |count: Option<&usize>| count.map_or(0.0, |count| *count as f64);
-    let mut phases = Phase::ALL.iter().map(|phase| (phase.name(), count(census.by_phase.get(phase))));
-    family("gangs", "PodGroups, by phase", "phase", &mut phases);
-    let mut reasons = Reason::GANG_CODES.iter().map(|code| (*code, count(census.by_reason.get(code))));
-    family("waiting_gangs", "Gangs that wait, by reason", "reason", &mut reasons);
     // Only resources that some node has, since a pod can ask for any name.
     let resources: Set<&str> = census.allocatable.iter().map(|(name, _)| &**name).chain([CPU]).collect();
-    let in_units = |name: &str, amount: Amount| amount as f64 / if name == CPU { 1000.0 } else { 1.0 };
-    let mut amounts = |name, help, amounts: &Resources| {
-        family(name, help, "resource", &mut resources.iter().map(|name| (*name, in_units(name, amounts.get(name)))));
-    };
-    amounts("held_resources", "Room set aside for members that are not yet bound", &census.held);
-    amounts("requested_resources", "What the pending members of waiting gangs ask for", &census.asked);
-    let mut ages = cache_ages.iter().map(|(name, age)| (*name, age.as_secs_f64()));
-    family("cache_age_seconds", "Time since each watch heard from the API server", "resource", &mut ages);
-    let mut tracked = census.tracked.iter().map(|(kind, count)| (*kind, *count as f64));
-    family("tracked_objects", "Entries in memory, by kind", "kind", &mut tracked);
+    let held = family(&mut registry, "held_resources", "Room set aside for members that are not yet bound");
+    for name in &resources {
+        held(vec![("resource", name.to_string())], in_units(name, census.held.get(name)));
+    }
+    gang_gauges(&mut registry, census, &resources, *now);
+    queue_gauges(&mut registry, census, &resources);
+    let ages = family(&mut registry, "cache_age_seconds", "Time since each watch heard from the API server");
+    cache_ages.iter().for_each(|(name, age)| ages(vec![("resource", name.to_string())], age.as_secs_f64()));
+    let tracked = family(&mut registry, "tracked_objects", "Entries in memory, by kind");
+    census.tracked.iter().for_each(|(kind, count)| tracked(vec![("kind", kind.to_string())], *count as f64));
     registry
+}
+
+fn gang_gauges(registry: &mut Registry, census: &Census, resources: &Set<&str>, now: Time) {
+    let gangs = family(registry, "gangs", "PodGroups, by phase");
+    let waiting = family(registry, "waiting_gangs", "Gangs that wait, by reason");
+    let oldest = family(registry, "oldest_waiting_gang_age_seconds", "How long the longest-waiting gang has waited");
+    let asked = family(registry, "requested_resources", "What the pending members of waiting gangs ask for");
+    let count = |count: Option<&usize>| count.map_or(0.0, |count| *count as f64);
+    let none = Tally::default();
+    let tallies = census.gangs.iter().map(|(queue, tally)| (&**queue, tally));
+    // A standby has no census.
+    for (queue, tally) in [(DEFAULT_QUEUE, &none)].into_iter().chain(tallies) {
+        for phase in Phase::ALL {
+            gangs(in_queue(queue, [("phase", phase.name())]), count(tally.by_phase.get(&phase)));
+        }
+        // Every reason for every queue would be thousands of zeros.
+        for code in
+            Reason::GANG_CODES.iter().filter(|code| queue == DEFAULT_QUEUE || tally.by_reason.contains_key(*code))
+        {
+            waiting(in_queue(queue, [("reason", code)]), count(tally.by_reason.get(code)));
+        }
+        oldest(in_queue(queue, []), tally.oldest.map_or(0.0, |since| (now - since).as_seconds_f64()));
+        for name in resources {
+            asked(in_queue(queue, [("resource", name)]), in_units(name, tally.asked.get(name)));
+        }
+    }
+}
+
+fn queue_gauges(registry: &mut Registry, census: &Census, resources: &Set<&str>) {
+    let used = family(registry, "queue_used_resources", "What is bound or held in a queue and below it");
+    let guaranteed = family(registry, "queue_guaranteed_resources", "What a queue can always get");
+    let limit = family(registry, "queue_limit_resources", "The most that a queue may use");
+    for (name, queue) in &census.queues {
+        let labels = |resource: &str| in_queue(name, [("resource", resource)]);
+        resources.iter().for_each(|resource| used(labels(resource), in_units(resource, queue.used.get(resource))));
+        queue
+            .guaranteed
+            .iter()
+            .for_each(|(resource, amount)| guaranteed(labels(resource), in_units(resource, *amount)));
+        queue.terms.limit.iter().for_each(|(resource, amount)| limit(labels(resource), in_units(resource, *amount)));
+    }
 }

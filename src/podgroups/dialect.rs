@@ -100,7 +100,7 @@ impl Dialect {
     pub fn decode(&self, json: &str) -> serde_json::Result<(GroupInfo, Cached)> {
         let Raw { metadata: meta, spec, status } = serde_json::from_str(json)?;
         let extras = decode::extras(&meta);
-        let terms = extras.clone().and_then(|_| (self.terms)(&spec));
+        let terms = extras.clone().and_then(|extras| decode::with_extras((self.terms)(&spec)?, &extras));
         let implicit = (self.is_own() && meta.labels.get(names::IMPLICIT) == Some("true")).then(|| {
             let mut owners: Vec<Owner> = meta.owners().collect();
             owners.sort();

@@ -20,7 +20,11 @@ pub async fn declare(api: &Api, key: &GangKey, existing: Option<&Uid>, draft: &G
         "metadata": {
             "name": &*key.name,
             "uid": existing.map(|uid| &*uid.0),
-            "labels": { names::IMPLICIT: "true", names::QUEUE: draft.extras.queue },
+            "labels": {
+                names::IMPLICIT: "true",
+                names::QUEUE: draft.extras.queue,
+                names::KUEUE_QUEUE: draft.extras.hints.get(names::KUEUE_QUEUE),
+            },
             "annotations": hints.collect::<Map<_, _>>(),
             "ownerReferences": owners.collect::<Vec<_>>(),
         },

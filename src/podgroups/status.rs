@@ -3,7 +3,7 @@
 use chrono::Utc;
 use serde_json::{Value, json};
 
-use crate::api::podgroup::{PodGroupStatus, SCHEDULED, Successes};
+use crate::api::podgroup::{PodGroupStatus, SCHEDULED, START_TIME_KNOWN, Successes};
 use crate::cluster::decode::timestamp;
 use crate::scheduling::model::{History, Phase, Stored, Text, Time, Uid};
 use crate::scheduling::{Estimate, GangView, Reason};
@@ -39,7 +39,18 @@ pub fn own(view: &GangView, old: &Value, now: Time) -> Value {
     status["committedAttempt"] = (*committed > 0).then_some(*committed).into();
     status["closedAttempt"] = (*closed > 0).then_some(*closed).into();
     status["conditions"] = with_condition(old, condition, scheduled, now);
+    explain_estimate(&mut status, view, now);
     status
+}
+
+/// The condition exists only in the queue, so a gang that starts at once never has it.
+fn explain_estimate(status: &mut Value, view: &GangView, now: Time) {
+    if let Some(estimate) = view.estimate {
+        let condition = json!({ "type": START_TIME_KNOWN, "reason": estimate.code(), "message": estimate.to_string() });
+        status["conditions"] = with_condition(status, condition, estimate.time().is_some(), now);
+    } else if let (None, Some(conditions)) = (view.position, status["conditions"].as_array_mut()) {
+        conditions.retain(|condition| condition["type"] != START_TIME_KNOWN);
+    }
 }
 
 pub fn own_stored(status: &Value) -> Stored {
@@ -151,7 +162,7 @@ pub fn condition_of<'a>(status: &'a Value, kind: &str) -> &'a Value {
 }
 
 /// The conditions of `old`, with this one in place of any of its type.
-fn with_condition(old: &Value, mut condition: Value, holds: bool, now: Time) -> Value {
+pub fn with_condition(old: &Value, mut condition: Value, holds: bool, now: Time) -> Value {
     condition["status"] = if holds { "True" } else { "False" }.into();
     let mut conditions = old["conditions"].as_array().cloned().unwrap_or_default();
     let index = conditions.iter().position(|known| known["type"] == condition["type"]);
@@ -177,7 +188,8 @@ pub enum Change {
 
 pub fn compare(old: &Value, new: &Value) -> Change {
     let each = |status: &Value, field: &str| -> Vec<Value> {
-        status["conditions"].as_array().into_iter().flatten().map(|condition| condition[field].clone()).collect()
+        let conditions = status["conditions"].as_array().into_iter().flatten();
+        conditions.filter(|it| it["type"] != START_TIME_KNOWN).map(|condition| condition[field].clone()).collect()
     };
     let differs = |field: &str| new.get("conditions").is_some() && each(old, field) != each(new, field);
     let changed: Vec<&str> = new

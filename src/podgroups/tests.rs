@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::status::{self, Change};
 use super::{DIALECTS, Dialect};
-use crate::api::names::MUSTER;
-use crate::scheduling::model::{GroupInfo, History, Phase, Resources, Terms, Time};
-use crate::scheduling::{Core, Event, GangView, Reason, Settings};
+use crate::api::names::{self, MUSTER};
+use crate::scheduling::model::{GroupInfo, History, Phase, Resources, Terms, Time, Topology};
+use crate::scheduling::{Core, Estimate, Event, GangView, Reason, Settings};
 
 const OWN: usize = 0;
 const COSCHEDULING: usize = 1;
@@ -91,6 +91,42 @@ fn other_projects_specs_mean_what_they_mean_there() {
     }
 }
 
+fn hinted(dialect: &Dialect, labels: Value, annotations: Value) -> Result<Terms, String> {
+    let group = json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": {"minMember": 1}});
+    dialect.decode(&group.to_string()).unwrap().0.terms.map_err(|fault| fault.to_string())
+}
+
+#[test]
+fn the_queue_and_the_hints_are_read_in_every_dialect() {
+    let hints = json!({
+        names::MAX_RUNTIME: "1h", names::RUN_IN_GAPS: "true",
+        names::REQUIRE_TOPOLOGY: "example.com/zone", names::PREFER_TOPOLOGY: "block, rack",
+    });
+    let all = with(1, |terms| {
+        (terms.queue, terms.max_runtime, terms.runs_in_gaps) = (Some("ours".into()), Some(TimeDelta::hours(1)), true);
+        terms.topology =
+            Topology { required: Some("example.com/zone".into()), preferred: vec!["block".into(), "rack".into()] };
+    });
+    let optional = with(1, |terms| (terms.queue, terms.queue_is_optional) = (Some("theirs".into()), true));
+    for dialect in &DIALECTS {
+        assert_eq!(hinted(dialect, json!({names::QUEUE: "ours", names::KUEUE_QUEUE: "theirs"}), hints.clone()), all);
+        assert_eq!(hinted(dialect, json!({names::KUEUE_QUEUE: "theirs"}), json!({})), optional);
+    }
+}
+
+#[test]
+fn a_bad_hint_names_its_annotation() {
+    for (key, text, fault) in [
+        (names::MAX_RUNTIME, "2d", "\"2d\" is not a duration"),
+        (names::RUN_IN_GAPS, "yes", "\"yes\" is neither"),
+        (names::REQUIRE_TOPOLOGY, "zone,rack", "\"zone,rack\" is not the key of a node label"),
+        (names::PREFER_TOPOLOGY, "zone,rack=a", "\"rack=a\" is not the key of a node label"),
+    ] {
+        let said = hinted(&DIALECTS[OWN], json!({}), json!({key: text})).unwrap_err();
+        assert!(said.starts_with(&format!("{key}: {fault}")), "{said}");
+    }
+}
+
 fn at(seconds: i64) -> Time {
     Time::from_timestamp(seconds, 0).unwrap()
 }
@@ -154,6 +190,7 @@ fn only_a_difference_is_a_change_and_only_a_new_phase_or_reason_a_transition() {
         (view(|_| {}), Change::None),
         (view(|view| view.reason = members(1)), Change::Detail),
         (view(|view| view.position = Some(1)), Change::Detail),
+        (view(|view| view.estimate = Some(Estimate::Undeclared)), Change::Detail),
         (view(|view| view.running = 1), Change::Counts),
         (view(|view| view.group = Some(("u".into(), 5))), Change::Counts),
         (view(|view| view.reason = Some(Reason::InvalidGroup("bad".into()))), Change::Transition),

@@ -48,7 +48,7 @@ async fn watch(options: &Options, api: &Api, replica: &Replica) {
         }
     };
     tokio::select! {
-        () = feeds::run(api.clone(), driver.clone(), Arc::default(), Arc::default()) => {}
+        () = feeds::run(api.clone(), driver.clone(), Arc::default(), Arc::default(), Arc::default()) => {}
         () = driver.keep_time() => {}
         never = discard => never,
     }

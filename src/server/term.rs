@@ -16,7 +16,7 @@ use crate::cluster::feeds::{self, Freshness};
 use crate::cluster::lease::{Elector, Parting};
 use crate::cluster::{Driver, carry_out};
 use crate::podgroups::{Cache, Reconciler, Recorder};
-use crate::workloads;
+use crate::{queues, workloads};
 
 /// How long commits under way get to finish when a leader stops of its own accord. A pod's default grace is 30 s.
 const DRAIN: Duration = Duration::from_secs(20);
@@ -63,7 +63,9 @@ async fn lead(
     let mut tasks = JoinSet::new();
     let clock = driver.clone();
     tasks.spawn(async move { clock.keep_time().await });
-    tasks.spawn(feeds::run(api.clone(), driver.clone(), cache, freshness.clone()));
+    let queues = Arc::new(queues::Cache::default());
+    tasks.spawn(feeds::run(api.clone(), driver.clone(), cache, queues.clone(), freshness.clone()));
+    tasks.spawn(queues::run(api.clone(), driver.clone(), queues));
     tasks.spawn(carry_out(effects, api.clone(), driver.clone(), recorder, elector.fence()));
     tasks.spawn(record);
     let journal = reconciler.journal.clone();

@@ -69,10 +69,12 @@ pub fn validating(kinds: &[&Kind]) -> Vec<Hook> {
     let workloads = kinds.iter().filter_map(|Kind { resource, .. }| {
         resource.api_version.split_once('/').map(|(group, version)| rule(group, version, resource.plural, WRITES))
     });
+    let own =
+        [rule(names::POD_GROUP_API, "v1", "podgroups", WRITES), rule(names::QUEUE_API, "v1alpha1", "queues", WRITES)];
     let own_kinds = Hook {
         name: "validation",
         path: VALIDATE_PATH,
-        rules: workloads.chain([rule(names::POD_GROUP_API, "v1", "podgroups", WRITES)]).collect(),
+        rules: workloads.chain(own).collect(),
         // Nothing stands in the way of removing a finalizer, nor of the engine, whose groups mirror checked workloads.
         condition: format!(
             "!has(object.metadata.deletionTimestamp) && !(request.resource.resource == 'podgroups' && {})",

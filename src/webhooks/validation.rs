@@ -8,7 +8,7 @@ use crate::api::names;
 use crate::cluster::decode::{self, WORKLOAD_KINDS, WorkloadKind};
 use crate::podgroups::DIALECTS;
 use crate::scheduling::model::Phase;
-use crate::workloads;
+use crate::{queues, workloads};
 
 /// Warnings, or the fault.
 type Finding = Result<Vec<String>, String>;
@@ -22,6 +22,7 @@ pub fn validate(context: &Context, request: &Request, object: &str) -> Decision 
     }
     let check = |object: &str| match WORKLOAD_KINDS.into_iter().find(|known| known.kind == kind) {
         Some(kind) => declarations(context, kind, object),
+        None if kind == "Queue" => queues::terms(&parse(object)["spec"]).map(|_| Vec::new()),
         None => pod_group(object),
     };
     let finding = match check(object) {

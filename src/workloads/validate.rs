@@ -9,9 +9,10 @@ use serde_json::Value;
 
 use super::adapter::Workload;
 use super::template::items;
+use crate::api::names;
 use crate::api::quantity::WrittenQuantity;
 use crate::api::template::Resources;
-use crate::api::{duration, names};
+use crate::cluster::decode::check_hint;
 
 /// The most pods in one workload. Its record must fit in an annotation.
 pub const MAX_PODS: i64 = 10_000;
@@ -155,8 +156,10 @@ fn with_text_quantities(value: &Value, is_quantity: bool) -> Value {
 /// The labels and hints that the engine reads from a workload of any kind.
 pub fn metadata(workload: &Workload) -> Vec<Problem> {
     let mut checks = Checks::default();
-    if let Some(Err(error)) = workload.annotation(names::MAX_RUNTIME).map(duration::parse) {
-        checks.fail(format!("metadata.annotations[{}]", names::MAX_RUNTIME), error);
+    for hint in names::HINTS {
+        if let Some(Err(fault)) = workload.annotation(hint).map(|text| check_hint(hint, text)) {
+            checks.fail(format!("metadata.annotations[{hint}]"), fault);
+        }
     }
     if let Some(class) = workload.label(names::PRIORITY_CLASS) {
         let field = format!("metadata.labels[{}]", names::PRIORITY_CLASS);

@@ -74,7 +74,7 @@ impl Expression {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct LabelSelector<'a> {
+pub struct LabelSelector<'a> {
     #[serde(borrow)]
     match_labels: Pairs<'a, Str<'a>>,
     #[serde(deserialize_with = "or_default")]
@@ -82,7 +82,7 @@ struct LabelSelector<'a> {
 }
 
 impl LabelSelector<'_> {
-    fn selector(&self) -> Selector {
+    pub fn selector(&self) -> Selector {
         let mut selector = Selector::exactly(&self.match_labels.to_labels());
         selector.0.extend(self.match_expressions.iter().map(Expression::test));
         selector

@@ -2,9 +2,10 @@
 
 use sha2::{Digest, Sha256};
 
+use super::hints::extras;
 use super::meta::Meta;
-use crate::api::{duration, names};
-use crate::scheduling::model::{Declaration, Extras, Text};
+use crate::api::names;
+use crate::scheduling::model::{Declaration, Text};
 
 #[derive(Clone, Copy)]
 pub enum Key {
@@ -157,15 +158,6 @@ fn unread(meta: &Meta, native: Option<&str>) -> Option<String> {
 fn count(key: &str, text: &str) -> Result<u32, String> {
     let count = text.trim().parse::<i32>().ok().filter(|count| *count >= 1);
     count.map(i32::unsigned_abs).ok_or_else(|| format!("{key}: {text:?} is not a whole number of at least 1"))
-}
-
-/// The queue label and the hints.
-pub fn extras(meta: &Meta) -> Result<Extras, String> {
-    if let Some(text) = meta.annotations.find(names::MAX_RUNTIME) {
-        duration::parse(text).map_err(|error| format!("{}: {error}", names::MAX_RUNTIME))?;
-    }
-    let hints = names::HINTS.into_iter().filter_map(|key| Some((key, meta.annotations.get(key)?.into())));
-    Ok(Extras { queue: meta.labels.get(names::QUEUE).map(Text::from), hints: hints.collect() })
 }
 
 pub fn role(meta: &Meta) -> Option<Text> {

@@ -1,13 +1,16 @@
-//! Nodes, namespaces, priority classes and workloads.
+//! Nodes, namespaces, priority classes, disruption budgets and workloads.
 
 use serde::Deserialize;
 
+use super::constraints::LabelSelector;
 use super::declaration;
 use super::meta::{Meta, or_default};
 use super::requests::ResourceList;
 use crate::api::quantity::Quantity;
 use crate::scheduling::Event;
-use crate::scheduling::model::{CORDON, NodeInfo, Owner, PriorityClass, Resources, Taint, Text, Workload};
+use crate::scheduling::model::{
+    Budget, CORDON, NodeInfo, Owner, PriorityClass, Resources, Selector, Taint, Text, Workload,
+};
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a, Spec: Default + Deserialize<'de>, Status: Default + Deserialize<'de>"))]
@@ -74,6 +77,32 @@ pub fn priority_class(json: &str) -> serde_json::Result<(Text, String, Event)> {
     let Object { metadata: meta, value, preemption_policy, .. } = serde_json::from_str::<Object>(json)?;
     let class = PriorityClass { value, preempts: preemption_policy.as_deref() != Some("Never") };
     Ok((meta.name.clone(), meta.resource_version, Event::PriorityClass(meta.name, Some(class))))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct BudgetSpec<'a> {
+    #[serde(borrow)]
+    selector: Option<LabelSelector<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BudgetStatus {
+    observed_generation: i64,
+    disruptions_allowed: i32,
+}
+
+/// A PodDisruptionBudget, by namespace and name.
+pub fn budget(json: &str) -> serde_json::Result<((Text, Text), String, Event)> {
+    let Object { metadata: meta, spec, status, .. } = serde_json::from_str::<Object<BudgetSpec, BudgetStatus>>(json)?;
+    let is_current = status.observed_generation >= meta.generation;
+    let budget = Budget {
+        selector: spec.selector.map_or_else(Selector::nothing, |selector| selector.selector()),
+        allowed: usize::try_from(status.disruptions_allowed).ok().filter(|_| is_current).unwrap_or(0),
+    };
+    let key = (meta.namespace.clone(), meta.name.clone());
+    Ok((key, meta.resource_version, Event::Budget(meta.namespace, meta.name, Some(budget))))
 }
 
 #[derive(Clone, Copy)]

@@ -34,7 +34,7 @@ use chrono::TimeDelta;
 
 pub use io::*;
 pub use overview::{GangSummary, MemberSummary, NodeSummary, Overview, Room};
-pub use view::{Census, GangView};
+pub use view::{Census, GangView, QueueView, Tally};
 
 use super::backlog::{Backlog, Rank};
 use super::gang::Gang;

@@ -1,4 +1,4 @@
-//! What the core shows of itself: a view per gang for its status, and totals for the metrics.
+//! What the core shows of itself: a view per gang and queue for its status, and totals for the metrics.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +6,7 @@ use super::Core;
 use crate::scheduling::gang::{Gang, Stage, Standing};
 use crate::scheduling::ledger::Ledger;
 use crate::scheduling::model::{GangKey, History, Phase, PodRef, Resources, Text, Time, Uid};
+use crate::scheduling::queues::Queue;
 use crate::scheduling::{Estimate, Reason};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,16 +34,31 @@ pub struct GangView {
     pub untold: Vec<PodRef>,
 }
 
+/// The counts include the queues below.
+pub struct QueueView {
+    pub queue: Queue,
+    pub waiting: usize,
+    pub running: usize,
+}
+
+/// The gangs that are in one queue itself.
 #[derive(Default)]
-pub struct Census {
+pub struct Tally {
     pub by_phase: BTreeMap<Phase, usize>,
     pub by_reason: BTreeMap<&'static str, usize>,
     /// When the gang that has waited longest had enough members.
     pub oldest: Option<Time>,
-    pub partly_bound: usize,
-    pub held: Resources,
     /// What the pending members of waiting gangs ask for.
     pub asked: Resources,
+}
+
+#[derive(Default)]
+pub struct Census {
+    /// By queue. Gangs whose queue does not exist are under the empty name, so that users cannot add keys.
+    pub gangs: BTreeMap<Text, Tally>,
+    pub queues: BTreeMap<Text, Queue>,
+    pub partly_bound: usize,
+    pub held: Resources,
     pub allocatable: Resources,
     /// Entries in memory by kind, which show a leak.
     pub tracked: Vec<(&'static str, usize)>,
@@ -89,19 +105,29 @@ impl Core {
         })
     }
 
+    /// Every gang that has members, with them.
+    pub fn memberships(&self) -> impl Iterator<Item = (&GangKey, Vec<Uid>)> {
+        let inhabited = self.gangs.iter().filter(|(_, gang)| !gang.members().is_empty() && self.is_ours(gang));
+        inhabited.map(|(key, gang)| (key, gang.members().keys().cloned().collect()))
+    }
+
     pub fn census(&self) -> Census {
         let mut census = Census::default();
+        for (name, queue) in self.ledger.queues().iter() {
+            census.gangs.insert(name.clone(), Tally::default());
+            census.queues.insert(name.clone(), queue.clone());
+        }
         for gang in self.gangs.values().filter(|gang| self.synced && self.is_ours(gang)) {
             let quorum = self.has_quorum(gang);
             let phase = gang.phase(quorum, self.now);
-            *census.by_phase.entry(phase).or_default() += usize::from(gang.group.is_some());
+            let tally = census.gangs.entry(self.queue_of_gang(gang)).or_default();
+            *tally.by_phase.entry(phase).or_default() += usize::from(gang.group.is_some());
             let ended = gang.group.as_ref().is_none_or(|group| group.outcome.is_some());
             census.partly_bound += usize::from(!quorum && gang.bound() > 0 && !ended);
-            let waits = !gang.pending().is_empty() || matches!(phase, Phase::Pending | Phase::Unknown);
-            if let Some(reason) = gang.reason.as_ref().filter(|_| waits) {
-                *census.by_reason.entry(reason.code()).or_default() += 1;
-                census.oldest = census.oldest.into_iter().chain(gang.run.ready_since).min();
-                gang.pending().iter().for_each(|uid| census.asked.add(&self.pods[uid].info.shape.requests, 1));
+            if let Some(reason) = waits_for(gang, phase) {
+                *tally.by_reason.entry(reason.code()).or_default() += 1;
+                tally.oldest = tally.oldest.into_iter().chain(gang.run.ready_since).min();
+                gang.pending().iter().for_each(|uid| tally.asked.add(&self.pods[uid].info.shape.requests, 1));
             }
         }
         for (_, node, info) in self.ledger.nodes() {
@@ -118,6 +144,39 @@ impl Core {
             ("tombstones", self.tombstones.len()),
         ];
         census
+    }
+
+    pub fn queue_views(&self) -> BTreeMap<Text, QueueView> {
+        let queues = self.ledger.queues();
+        let blank =
+            |(name, queue): (&Text, &Queue)| (name.clone(), QueueView { queue: queue.clone(), waiting: 0, running: 0 });
+        let mut views: BTreeMap<Text, QueueView> = queues.iter().map(blank).collect();
+        for gang in self.gangs.values().filter(|gang| gang.group.is_some() && self.is_ours(gang)) {
+            let phase = gang.phase(self.has_quorum(gang), self.now);
+            let running = matches!(phase, Phase::Scheduled | Phase::Running);
+            let own = &gang.charter.queue;
+            let above = queues.lineage(own).map(|(name, _)| name).filter(|name| *name != own);
+            for name in above.chain([own]) {
+                let Some(view) = views.get_mut(name) else { continue };
+                view.running += usize::from(running);
+                view.waiting += usize::from(!running && waits_for(gang, phase).is_some());
+            }
+        }
+        views
+    }
+
+    /// A gang's queue as a metric's label: empty unless both exist.
+    pub fn queue_label(&self, key: &GangKey) -> Text {
+        self.gangs.get(key).map(|gang| self.queue_of_gang(gang)).unwrap_or_default()
+    }
+
+    /// The same for the gang that a pod is in.
+    pub fn queue_label_of_pod(&self, uid: &Uid) -> Text {
+        self.pods.get(uid).and_then(|pod| pod.gang()).map(|key| self.queue_label(key)).unwrap_or_default()
+    }
+
+    fn queue_of_gang(&self, gang: &Gang) -> Text {
+        self.ledger.queues().get(&gang.charter.queue).map(|_| gang.charter.queue.clone()).unwrap_or_default()
     }
 
     /// Other projects' PodGroups are watched too, and most of them may be another scheduler's.
@@ -150,4 +209,8 @@ impl Core {
     pub fn wind_down(&mut self) {
         self.winding_down = true;
     }
+}
+
+fn waits_for(gang: &Gang, phase: Phase) -> Option<&Reason> {
+    gang.reason.as_ref().filter(|_| !gang.pending().is_empty() || matches!(phase, Phase::Pending | Phase::Unknown))
 }

@@ -7,12 +7,12 @@ use sha2::{Digest, Sha256};
 
 use super::record::Record;
 use super::step::Quorum;
-use crate::api::{duration, names};
+use crate::api::duration;
+use crate::api::names::{self, KUEUE_QUEUE};
 use crate::workloads::adapter::{Adapter, Blueprint, Life, Object, Resource, Slot, Workload};
 use crate::workloads::template::{extend, push, text};
 use crate::workloads::validate::is_label_value;
 
-const KUEUE_QUEUE: &str = "kueue.x-k8s.io/queue-name";
 pub const QUEUE_LABELS: [&str; 2] = [names::QUEUE, KUEUE_QUEUE];
 
 /// A workload, as the owner of what is made for it.

@@ -1,0 +1,73 @@
+//! The Queue resource. Doc comments here are the descriptions that `kubectl explain` shows.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::quantity::WrittenQuantity;
+
+/// The type of the condition that is true while gangs can use the queue, and else says why not.
+pub const READY: &str = "Ready";
+
+/// The type of the condition that is true while the queue's children are guaranteed more than it has.
+pub const OVERPROMISED: &str = "Overpromised";
+
+/// What the queue is promised, what it may not exceed, and who may use it.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "muster.dev",
+    version = "v1alpha1",
+    kind = "Queue",
+    status = "QueueStatus",
+    derive = "PartialEq",
+    doc = "A share of the cluster. A gang joins it with the label muster.dev/queue.",
+    printcolumn = r#"{"name":"Parent","type":"string","jsonPath":".spec.parent"}"#,
+    printcolumn = r#"{"name":"Waiting","type":"integer","jsonPath":".status.waitingGangs"}"#,
+    printcolumn = r#"{"name":"Running","type":"integer","jsonPath":".status.runningGangs"}"#,
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Weight","type":"integer","priority":1,"jsonPath":".spec.weight"}"#,
+    printcolumn = r#"{"name":"Guaranteed","type":"string","priority":1,"jsonPath":".spec.guaranteed"}"#,
+    printcolumn = r#"{"name":"Limit","type":"string","priority":1,"jsonPath":".spec.limit"}"#,
+    printcolumn = r#"{"name":"Used","type":"string","priority":1,"jsonPath":".status.used"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueSpec {
+    /// The Queue above this one. What is used here counts there too, and its limit and namespaces apply here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    /// What the queue can always get, by resource. It is lent while idle, and reclaimed by evicting the borrowers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guaranteed: Option<BTreeMap<String, WrittenQuantity>>,
+    /// The most that the queue and those below it may use, by resource. A resource that is not named is unlimited.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<BTreeMap<String, WrittenQuantity>>,
+    /// Its share of idle room, against its siblings'. At least 1, which is the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<i32>,
+    /// The namespaces whose gangs may use it. Without the field, all may; with an empty list, none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespaces: Option<Vec<String>>,
+}
+
+/// Where the queue stands. Every figure includes the queues below it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueStatus {
+    /// What its gangs' members request, of those that are bound or have room held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used: Option<BTreeMap<String, String>>,
+    /// Gangs that wait, for any reason.
+    #[serde(default)]
+    pub waiting_gangs: i32,
+    /// Gangs whose quorum is bound.
+    #[serde(default)]
+    pub running_gangs: i32,
+    /// Ready is false, and says why, while no gang can use the queue. Overpromised is true while its children are
+    /// guaranteed more than it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conditions: Option<Vec<Condition>>,
+}

@@ -1,0 +1,68 @@
+//! The queue label and the hints: checking them where they are written, and reading them into a gang's terms.
+
+use chrono::TimeDelta;
+
+use super::declaration::is_object_name;
+use super::meta::Meta;
+use crate::api::{duration, names};
+use crate::scheduling::model::{Extras, Terms, Text};
+
+/// What passes from a declaration to the PodGroup made from it. Kueue's queue label travels among the hints.
+pub fn extras(meta: &Meta) -> Result<Extras, String> {
+    let mut extras = Extras { queue: meta.labels.get(names::QUEUE).map(Text::from), ..Extras::default() };
+    for (key, text) in names::HINTS.into_iter().filter_map(|key| Some((key, meta.annotations.find(key)?))) {
+        check_hint(key, text).map_err(|fault| format!("{key}: {fault}"))?;
+        extras.hints.insert(key, text.into());
+    }
+    extras.hints.extend(meta.labels.get(names::KUEUE_QUEUE).map(|name| (names::KUEUE_QUEUE, name.into())));
+    Ok(extras)
+}
+
+/// What is wrong with the value of one of [`names::HINTS`].
+pub fn check_hint(key: &str, text: &str) -> Result<(), String> {
+    read_hint(&mut Terms::quorum_of(1), key, text)
+}
+
+pub fn with_extras(mut terms: Terms, extras: &Extras) -> Result<Terms, String> {
+    for (key, text) in &extras.hints {
+        read_hint(&mut terms, key, text).map_err(|fault| format!("{key}: {fault}"))?;
+    }
+    if extras.queue.is_some() {
+        (terms.queue, terms.queue_is_optional) = (extras.queue.clone(), false);
+    }
+    Ok(terms)
+}
+
+fn read_hint(terms: &mut Terms, key: &str, text: &str) -> Result<(), String> {
+    match (key, text.trim()) {
+        (names::MAX_RUNTIME, _) => {
+            let length = duration::parse(text).map_err(|error| error.to_string())?;
+            terms.max_runtime = TimeDelta::from_std(length).ok();
+        }
+        // A template that leaves a hint blank has not given it.
+        (_, "") => {}
+        (names::KUEUE_QUEUE, name) => (terms.queue, terms.queue_is_optional) = (Some(name.into()), true),
+        (names::RUN_IN_GAPS, word) => {
+            terms.runs_in_gaps = word.parse().map_err(|_| format!("{text:?} is neither \"true\" nor \"false\""))?;
+        }
+        (names::REQUIRE_TOPOLOGY, label) => terms.topology.required = Some(label_key(label)?),
+        (names::PREFER_TOPOLOGY, labels) => {
+            terms.topology.preferred =
+                labels.split(',').map(|label| label_key(label.trim())).collect::<Result<_, _>>()?;
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn label_key(text: &str) -> Result<Text, String> {
+    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    let is_edge = |c: char| c.is_ascii_alphanumeric();
+    let is_name = name.len() <= 63
+        && name.chars().all(|c| is_edge(c) || "-_.".contains(c))
+        && name.starts_with(is_edge)
+        && name.ends_with(is_edge);
+    (is_name && prefix.is_none_or(is_object_name))
+        .then(|| text.into())
+        .ok_or_else(|| format!("{text:?} is not the key of a node label, such as topology.kubernetes.io/zone"))
+}

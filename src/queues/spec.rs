@@ -1,0 +1,117 @@
+//! A Queue's spec as the core's terms, or one sentence that names the bad field.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::api::quantity::WrittenQuantity;
+use crate::api::queue::QueueSpec;
+use crate::cluster::decode::{Meta, is_object_name};
+use crate::scheduling::Event;
+use crate::scheduling::model::{QueueTerms, Quota, Text, amount_of, spell};
+
+/// The spec stays untyped here, so that a wrong type in it is a fault of this one queue.
+#[derive(Deserialize)]
+pub struct Raw<'a> {
+    #[serde(borrow)]
+    pub metadata: Meta<'a>,
+    #[serde(default)]
+    spec: Value,
+    #[serde(default)]
+    pub status: Value,
+}
+
+impl Raw<'_> {
+    pub fn announce(&self) -> (Text, String, Event) {
+        let Meta { name, resource_version, .. } = &self.metadata;
+        let event = Event::Queue(name.clone(), Some(terms(&self.spec).map_err(Text::from)));
+        (name.clone(), resource_version.clone(), event)
+    }
+}
+
+/// The queue's name, its resource version, and the event that announces it.
+pub fn decode(json: &str) -> serde_json::Result<(Text, String, Event)> {
+    Ok(serde_json::from_str::<Raw>(json)?.announce())
+}
+
+pub fn terms(spec: &Value) -> Result<QueueTerms, String> {
+    if spec.is_null() {
+        return Ok(QueueTerms::default());
+    }
+    let spec: QueueSpec =
+        serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))?;
+    let parent = spec.parent.filter(|name| !name.is_empty());
+    if let Some(name) = parent.as_ref().filter(|name| !is_object_name(name)) {
+        return Err(format!("spec.parent: {name:?} cannot be the name of a Queue"));
+    }
+    let (guaranteed, limit) = (quota("guaranteed", spec.guaranteed)?, quota("limit", spec.limit)?);
+    for (name, promised) in &guaranteed {
+        if let Some(most) = limit.get(name).filter(|most| *most < promised) {
+            let [promised, most] = [promised, most].map(|amount| spell(name, *amount));
+            return Err(format!("spec.guaranteed[{name}]: {promised} is above the limit of {most}"));
+        }
+    }
+    let weight = match spec.weight.unwrap_or(1) {
+        weight @ 1.. => weight.unsigned_abs(),
+        weight => return Err(format!("spec.weight: {weight} is not at least 1")),
+    };
+    if let Some((index, name)) = spec.namespaces.iter().flatten().enumerate().find(|(_, name)| !is_object_name(name)) {
+        return Err(format!("spec.namespaces[{index}]: {name:?} cannot be the name of a namespace"));
+    }
+    let namespaces = spec.namespaces.map(|names| names.into_iter().map(Text::from).collect());
+    Ok(QueueTerms { parent: parent.map(Text::from), guaranteed, limit, weight, namespaces })
+}
+
+fn quota(field: &str, written: Option<BTreeMap<String, WrittenQuantity>>) -> Result<Quota, String> {
+    let amount = |(name, written): (String, WrittenQuantity)| {
+        // No pod asks for such a resource, so the entry would silently mean nothing.
+        if let Some(plain) = ["requests.", "limits."].iter().find_map(|prefix| name.strip_prefix(prefix)) {
+            return Err(format!("spec.{field}[{name}]: a Queue counts requests; write {plain}"));
+        }
+        let quantity = written.parse().map_err(|error| format!("spec.{field}[{name}]: {error}"))?;
+        Ok((name.as_str().into(), amount_of(&name, quantity)))
+    };
+    written.into_iter().flatten().map(amount).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_field_is_read_and_a_limit_keeps_its_zero() {
+        let spec = json!({
+            "parent": "lab", "guaranteed": {"cpu": 1.5}, "limit": {"cpu": "2", "nvidia.com/gpu": 0},
+            "weight": 3, "namespaces": ["vision"],
+        });
+        let expected = QueueTerms {
+            parent: Some("lab".into()),
+            guaranteed: [("cpu".into(), 1500)].into(),
+            limit: [("cpu".into(), 2000), ("nvidia.com/gpu".into(), 0)].into(),
+            weight: 3,
+            namespaces: Some(vec!["vision".into()]),
+        };
+        assert_eq!(terms(&spec), Ok(expected));
+        assert_eq!(terms(&json!({})), Ok(QueueTerms::default()));
+    }
+
+    #[test]
+    fn a_bad_spec_names_its_field() {
+        for (spec, start) in [
+            (json!({"weight": 0}), "spec.weight: 0 is not at least 1"),
+            (json!({"weight": "two"}), "spec.weight: invalid type"),
+            (json!({"parent": "The Lab"}), "spec.parent: \"The Lab\" cannot be"),
+            (json!({"limit": {"cpu": "lots"}}), "spec.limit[cpu]: \"lots\" is not"),
+            (json!({"limit": {"cpu": -1}}), "spec.limit[cpu]: "),
+            (json!({"limit": {"requests.cpu": 1}}), "spec.limit[requests.cpu]: a Queue counts requests; write cpu"),
+            (json!({"guaranteed": {"cpu": 3}, "limit": {"cpu": 2}}), "spec.guaranteed[cpu]: 3 is above the limit of 2"),
+            (json!({"namespaces": ["a", "*"]}), "spec.namespaces[1]: \"*\" cannot be"),
+        ] {
+            let fault = terms(&spec).unwrap_err();
+            assert!(fault.starts_with(start), "{fault}");
+        }
+    }
+}

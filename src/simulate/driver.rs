@@ -1,0 +1,268 @@
+//! The real core in virtual time, with an API server and a kube-scheduler that answer at once and never fail.
+//!
+//! The kube-scheduler here knows only what the planner models, and preempts nothing by itself.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use chrono::TimeDelta;
+
+use crate::cluster::decode::with_extras;
+use crate::scheduling::ledger::{NodeId, Tenure};
+use crate::scheduling::model::{
+    GangKey, GroupDraft, GroupInfo, Map, PodInfo, PodPhase, PodRef, Set, Stamp, Stored, Terms, Text, Time, Uid,
+};
+use crate::scheduling::{BindResult, CallId, Confirmation, Core, Effect, Event, Settings, Verdict, planner};
+
+/// How long a deleted pod takes to exit: Kubernetes' default grace period.
+const GRACE: TimeDelta = TimeDelta::seconds(30);
+
+#[derive(Clone, Debug)]
+pub enum Deed {
+    Bound {
+        pod: PodRef,
+        node: Text,
+        at: Time,
+    },
+    /// It has been deleted, and keeps its node until it is gone.
+    Evicted {
+        pod: PodRef,
+        why: Text,
+    },
+    /// A terminating pod has exited.
+    Gone(Box<PodInfo>),
+}
+
+pub struct Driver {
+    core: Core,
+    now: Time,
+    schedulers: Vec<Text>,
+    nodes: BTreeSet<Text>,
+    pods: Map<Uid, PodInfo>,
+    groups: Map<GangKey, GroupInfo>,
+    /// What the core has yet to hear.
+    inbox: Vec<Event>,
+    /// kube-scheduler's queue, and the pods that it will try again once room has come free.
+    active: VecDeque<Uid>,
+    asleep: BTreeSet<(Time, Uid)>,
+    loosened: bool,
+    leaving: BTreeSet<(Time, Uid)>,
+    deeds: Vec<Deed>,
+    serial: u64,
+}
+
+impl Driver {
+    pub fn new(settings: Settings, now: Time) -> Self {
+        let (nodes, pods, groups, inbox, active, asleep, leaving, deeds) = Default::default();
+        let schedulers = settings.schedulers.clone();
+        let core = Core::new(Settings { bind_concurrency: usize::MAX, ..settings });
+        Self {
+            core,
+            now,
+            schedulers,
+            nodes,
+            pods,
+            groups,
+            inbox,
+            active,
+            asleep,
+            loosened: false,
+            leaving,
+            deeds,
+            serial: 0,
+        }
+    }
+
+    pub fn core(&self) -> &Core {
+        &self.core
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn take_deeds(&mut self) -> Vec<Deed> {
+        std::mem::take(&mut self.deeds)
+    }
+
+    /// Stores the events' objects. The core hears of them, all at once, in [`Self::settle`].
+    pub fn submit(&mut self, events: impl IntoIterator<Item = Event>) {
+        for mut event in events {
+            match &mut event {
+                Event::Pod(pod) => self.store(pod),
+                Event::PodGone(uid) => self.loosened |= self.pods.remove(uid).is_some(),
+                Event::Group(group) => drop(self.groups.insert(group.key.clone(), (**group).clone())),
+                Event::GroupGone(key, _) => drop(self.groups.remove(key)),
+                Event::Node(name, Some(_)) => self.loosened |= self.nodes.insert(name.clone()),
+                Event::Node(name, None) => drop(self.nodes.remove(name)),
+                _ => {}
+            }
+            self.inbox.push(event);
+        }
+    }
+
+    fn store(&mut self, pod: &mut PodInfo) {
+        if pod.terminating {
+            self.leaving.insert((pod.gone_by.unwrap_or(self.now + GRACE), pod.id.uid.clone()));
+        } else if pod.node.is_none() && self.schedulers.contains(&pod.shape.scheduler) && !pod.gated_by_others {
+            // A member starts out set aside, which spares the filter call that would only refuse it.
+            pod.unschedulable = !pod.gated;
+            self.active.extend((pod.declared.is_none() && !pod.gated).then(|| pod.id.uid.clone()));
+        }
+        self.pods.insert(pod.id.uid.clone(), pod.clone());
+    }
+
+    /// When something will next happen by itself.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.core.next_deadline().into_iter().chain(self.leaving.first().map(|(at, _)| *at)).min()
+    }
+
+    /// Moves the clock and nothing else, so that what is submitted next reaches the core before its timers do.
+    pub fn set_time(&mut self, now: Time) {
+        self.now = self.now.max(now);
+    }
+
+    pub fn run_until(&mut self, time: Time) {
+        self.settle();
+        while self.now < time {
+            self.set_time(self.next_deadline().filter(|next| *next > self.now).map_or(time, |next| next.min(time)));
+            self.settle();
+        }
+    }
+
+    /// Goes on until nothing more happens at this instant.
+    pub fn settle(&mut self) {
+        while let Some((_, uid)) = self.leaving.first().filter(|(at, _)| *at <= self.now).cloned() {
+            self.leaving.pop_first();
+            self.deeds.extend(self.pods.get(&uid).map(|pod| Deed::Gone(Box::new(pod.clone()))));
+            self.submit([Event::PodGone(uid)]);
+        }
+        self.exchange();
+        if std::mem::take(&mut self.loosened) {
+            self.active.extend(std::mem::take(&mut self.asleep).into_iter().map(|(_, uid)| uid));
+        }
+        while let Some(uid) = self.active.pop_front() {
+            self.schedule(&uid);
+            self.exchange();
+        }
+        self.core.take_changed();
+    }
+
+    fn exchange(&mut self) {
+        loop {
+            self.core.handle(self.inbox.drain(..), self.now);
+            self.core.take_effects().into_iter().for_each(|effect| self.perform(effect));
+            if self.inbox.is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn perform(&mut self, effect: Effect) {
+        match effect {
+            Effect::Bind { pod, node, stamp } => self.bind(pod, node, stamp),
+            Effect::Confirm { gang, ticket, .. } => {
+                let result = Confirmation::Read(self.groups.get(&gang).cloned().map(Box::new));
+                self.inbox.push(Event::Confirmed { gang, ticket, result });
+            }
+            Effect::Wake { pod, gated } => {
+                if gated {
+                    self.edit(&pod.uid, |pod| pod.gated = false);
+                }
+                self.active.push_back(pod.uid);
+            }
+            Effect::Mark { pod, why } => self.edit(&pod.uid, |pod| pod.evicted = Some(why)),
+            Effect::Release { pod, why, .. } => self.delete(pod, why),
+            Effect::Delete { pod } => {
+                let why = self.pods.get(&pod.uid).and_then(|pod| pod.evicted.clone());
+                self.delete(pod, why.unwrap_or_default());
+            }
+            Effect::Mend { pod } => self.edit(&pod.uid, |pod| pod.unschedulable = false),
+            Effect::Declare { gang, draft, .. } => self.declare(gang, draft),
+            Effect::Retire { gang, uid } => self.submit([Event::GroupGone(gang, uid)]),
+            Effect::LookUp { owner, .. } => self.inbox.push(Event::WorkloadGone(owner.uid)),
+            Effect::Reply { .. } | Effect::Notice { .. } | Effect::Warn { .. } | Effect::Attempted { .. } => {}
+        }
+    }
+
+    fn edit(&mut self, uid: &Uid, change: impl FnOnce(&mut PodInfo)) {
+        if let Some(pod) = self.pods.get_mut(uid) {
+            change(pod);
+            self.inbox.push(Event::Pod(Box::new(pod.clone())));
+        }
+    }
+
+    fn bind(&mut self, pod: PodRef, node: Text, stamp: Option<Stamp>) {
+        let uid = pod.uid.clone();
+        let mut result = BindResult::Gone;
+        if self.pods.contains_key(&uid) {
+            self.edit(&uid, |pod| {
+                (pod.node, pod.stamp) = (Some(node.clone()), stamp);
+                (pod.phase, pod.unschedulable, pod.nominated) = (PodPhase::Running, false, None);
+            });
+            result = BindResult::Bound(node.clone());
+            self.deeds.push(Deed::Bound { pod, node, at: self.now });
+        }
+        self.inbox.push(Event::BindDone { pod: uid, result });
+    }
+
+    fn delete(&mut self, pod: PodRef, why: Text) {
+        if self.pods.get(&pod.uid).is_some_and(PodInfo::is_live) {
+            let gone_by = self.now + GRACE;
+            self.edit(&pod.uid, |pod| (pod.terminating, pod.gone_by) = (true, Some(gone_by)));
+            self.leaving.insert((gone_by, pod.uid.clone()));
+            self.deeds.push(Deed::Evicted { pod, why });
+        }
+    }
+
+    fn declare(&mut self, key: GangKey, draft: GroupDraft) {
+        self.serial += 1;
+        let old = self.groups.get(&key);
+        let group = GroupInfo {
+            uid: old.map_or_else(|| format!("implicit-{}", self.serial).into(), |old| old.uid.clone()),
+            generation: old.map_or(1, |old| old.generation + 1),
+            created: old.map_or(self.now, |old| old.created),
+            terms: with_extras(Terms::quorum_of(draft.min_member as usize), &draft.extras).map_err(Text::from),
+            outcome: None,
+            implicit: Some(draft),
+            stored: Stored::default(),
+            key,
+        };
+        self.submit([Event::Group(Box::new(group))]);
+    }
+
+    /// One cycle of kube-scheduler.
+    fn schedule(&mut self, uid: &Uid) {
+        let waits = |pod: &&PodInfo| pod.node.is_none() && pod.is_live() && !pod.gated && !pod.gated_by_others;
+        let Some(pod) = self.pods.get(uid).filter(waits) else { return };
+        let ledger = self.core.ledger();
+        let place = ledger.occupant(uid).map(|occupant| (occupant.node, occupant.tenure == Tenure::Nominated));
+        let is_feasible = |name: &&Text| match (place, ledger.find(name).map(|id| (id, ledger.node(id)))) {
+            // Its room is held, and a full list vouches for its siblings' nodes too.
+            (Some((_, false)), _) => true,
+            (Some((own, true)), Some((id, node))) => id == own && node.free.iter().all(|(_, free)| free >= 0),
+            (None, Some((_, node))) => node.room_for(&pod.shape) > 0,
+            (_, None) => false,
+        };
+        let offered: Vec<&str> = self.nodes.iter().filter(is_feasible).map(|name| &**name).collect();
+        let verdict = (!offered.is_empty()).then(|| self.core.filter(pod, &offered, self.now));
+        let ledger = self.core.ledger();
+        let best_but = |closed: &[usize]| {
+            let open = offered.iter().enumerate().filter(|(index, _)| closed.binary_search(index).is_err());
+            let open: Set<NodeId> = open.filter_map(|(_, name)| ledger.find(name)).collect();
+            let own = place.map(|(node, _)| node).filter(|node| open.contains(node));
+            let node = own.or_else(|| planner::place_one(ledger, pod, false, |node| open.contains(&node)))?;
+            Some(ledger.node(node).name.clone())
+        };
+        let node = match verdict {
+            Some(Verdict::Only(index)) => Some(offered[index].into()),
+            Some(Verdict::All) => best_but(&[]),
+            Some(Verdict::Except(closed)) => best_but(&closed),
+            Some(Verdict::Refuse(_)) | None => None,
+        };
+        self.asleep.insert((pod.created, uid.clone()));
+        if let Some(node) = node {
+            self.serial += 1;
+            self.inbox.push(Event::BindCall { call: CallId(self.serial), pod: uid.clone(), node });
+        }
+    }
+}
