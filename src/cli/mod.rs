@@ -1,17 +1,25 @@
 //! The command line: one file per command, and one place where errors become a line and an exit code.
 
 mod cleanup;
+mod completion;
 mod crds;
 mod demo;
 mod doctor;
+mod explain;
+mod kubectl;
+mod output;
+mod queue;
 mod sandbox;
 mod scheduler_config;
 mod serve;
+mod snapshot;
+mod source;
+mod what_if;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// All-or-nothing gang scheduling for the stock Kubernetes scheduler
 #[derive(Parser)]
@@ -23,6 +31,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show the gangs that wait and run, and what each queue uses
+    Queue(queue::Args),
+    /// Say why a PodGroup, workload or pod waits, and what would start it. Exits with 3 if it waits
+    Explain(explain::Args),
+    /// Predict what manifests, new nodes or a drain would do, and change nothing. Exits with 3 if something would wait
+    WhatIf(what_if::Args),
+    /// Print the cluster's scheduling state, without environment values or secrets, to replay offline
+    Snapshot(snapshot::Args),
     /// Run the scheduler extender and the reconcilers
     Serve(Box<serve::Args>),
     /// Print a complete KubeSchedulerConfiguration for a kube-scheduler that calls Muster
@@ -37,12 +53,18 @@ enum Command {
     Demo(demo::Args),
     /// Run a local cluster with simulated nodes and Muster, until Ctrl-C
     Sandbox(sandbox::Args),
+    /// Print a completion script for a shell
+    Completion(completion::Args),
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    if let Some(candidates) = kubectl::completions(Cli::command()) {
+        return print(&candidates).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let matches = Cli::command().bin_name(kubectl::program()).get_matches_from(kubectl::arguments());
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     match run(cli.command) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -51,8 +73,13 @@ pub fn main() -> ExitCode {
 }
 
 #[tokio::main]
-async fn run(command: Command) -> anyhow::Result<()> {
-    match command {
+async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let done = match command {
+        Command::Queue(args) => queue::run(args).await,
+        Command::Explain(args) => return explain::run(args).await,
+        Command::WhatIf(args) => return what_if::run(args).await,
+        Command::Snapshot(args) => snapshot::run(args).await,
+        Command::Completion(args) => completion::run(&args),
         Command::Serve(args) => serve::run(*args).await,
         Command::SchedulerConfig(args) => scheduler_config::run(&args),
         Command::Crds(args) => crds::run(&args),
@@ -60,7 +87,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Doctor(args) => doctor::run(args).await,
         Command::Demo(args) => demo::run(args).await,
         Command::Sandbox(args) => sandbox::run(args).await,
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }
 
 /// Writes a command's result. A reader that has had enough, such as `head`, is not an error.

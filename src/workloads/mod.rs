@@ -18,6 +18,7 @@ mod hyperqueue;
 mod kubeflow;
 mod options;
 pub mod pairing;
+mod preview;
 mod review;
 mod template;
 mod validate;
@@ -25,6 +26,7 @@ mod validate;
 pub use client::served;
 pub use driver::run;
 pub use options::Options;
+pub use preview::{preview, quota_shortage};
 pub use review::{Review, validate};
 pub use validate::Problem;
 

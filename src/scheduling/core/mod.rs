@@ -10,6 +10,7 @@ mod admission;
 mod attempt;
 mod binds;
 mod check;
+mod explain;
 mod filter;
 mod gates;
 mod groups;

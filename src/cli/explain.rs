@@ -1,0 +1,75 @@
+//! `muster explain`.
+
+use std::process::ExitCode;
+
+use super::output::{self, Format, Page};
+use super::source::Source;
+use crate::inspect::explanation::{self, Explanation};
+use crate::inspect::{Reserved, counted};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A PodGroup, workload or pod: NAME, KIND/NAME or KIND NAME
+    #[arg(value_name = "NAME", required = true, num_args = 1..=2)]
+    name: Vec<String>,
+    /// How the answer is printed
+    #[arg(long, short, value_enum, default_value = "text", value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    source: Source,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let loaded = args.source.load().await?;
+    let name = args.name.join("/");
+    let answer = explanation::explain(&loaded.snapshot, loaded.reader.as_ref(), &loaded.namespace, &name).await?;
+    super::print(&output::render(&answer, args.output, loaded.now, write)?)?;
+    Ok(output::exit_code(answer.waiting))
+}
+
+fn write(page: &mut Page, answer: &Explanation) {
+    let Explanation { kind, namespace, name, reason, .. } = answer;
+    let verb = if answer.waiting { "waits" } else { "is not waiting" };
+    page.verdict(answer.waiting, &format!("{kind} {namespace}/{name} {verb}: {reason}"));
+    page.line(&answer.message);
+    if let Some(gang) = &answer.gang {
+        let turn = gang.queue_position.map(|position| format!(", turn {position}")).unwrap_or_default();
+        page.line(&format!("PodGroup {} is {}, in Queue {}{turn}", gang.name, gang.phase, gang.queue));
+        match (gang.estimated_start_time, &answer.no_estimate) {
+            _ if !gang.nodes.is_empty() => page.line(&format!("Nodes: {}", page.names(&gang.nodes))),
+            (time @ Some(_), _) => page.line(&format!("Estimated start: {}", page.when(time))),
+            (None, Some(why)) => page.line(&format!("No estimated start: {why}")),
+            (None, None) => {}
+        }
+    }
+    if !answer.nodes.is_empty() {
+        page.heading("Why no node takes the next pod");
+        answer.nodes.iter().for_each(|it| page.line(&format!("{} {}", counted(it.count, "node"), it.cause)));
+    }
+    if !answer.holders.is_empty() || answer.reservation.is_some() {
+        page.heading("Who has the room");
+    }
+    let holders = answer.holders.iter().take(page.most()).map(|holder| {
+        [
+            ("KIND", Some(holder.kind.clone())),
+            ("NAME", Some(format!("{}/{}", holder.namespace, holder.name))),
+            ("STATE", Some(holder.state.to_owned())),
+            ("HOLDS", Some(format!("{}={}", holder.resource, holder.amount))),
+            ("END", Some(page.when(holder.expected_end_time))),
+            ("NODES", Some(page.names(&holder.nodes))),
+        ]
+    });
+    let holders: Vec<_> = holders.collect();
+    if !holders.is_empty() {
+        page.table(holders);
+        page.rest(answer.holders.len());
+    }
+    if let Some(Reserved { namespace, name, nodes, .. }) = &answer.reservation {
+        page.line(&format!("Room that comes free on {} is reserved for {namespace}/{name}.", page.names(nodes)));
+    }
+    if !answer.remedies.is_empty() {
+        page.heading("Any one of these would start it now");
+        page.remedies(&answer.remedies);
+    }
+    page.notes(&answer.notes);
+}

@@ -1,0 +1,154 @@
+//! How the commands that inspect a cluster print: the formats, tables, times and colour.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use chrono::TimeDelta;
+use serde::Serialize;
+
+use crate::inspect::{Remedy, counted, some_of};
+use crate::scheduling::model::Time;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    /// Text with more columns, and lists in full
+    Wide,
+    Json,
+    Yaml,
+}
+
+/// 3 when the answer is that something waits.
+pub fn exit_code(waits: bool) -> ExitCode {
+    ExitCode::from(if waits { 3 } else { 0 })
+}
+
+/// `write` makes the text, where the format is for people.
+pub fn render<T: Serialize>(
+    answer: &T,
+    format: Format,
+    now: Time,
+    write: impl FnOnce(&mut Page, &T),
+) -> anyhow::Result<String> {
+    Ok(match format {
+        Format::Json => serde_json::to_string_pretty(answer)? + "\n",
+        Format::Yaml => serde_saphyr::to_string(answer)?,
+        Format::Text | Format::Wide => {
+            let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+            let mut page =
+                Page { text: String::new(), colour: is_screen() && !plain, wide: format == Format::Wide, now };
+            write(&mut page, answer);
+            page.text
+        }
+    })
+}
+
+pub fn is_screen() -> bool {
+    std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
+pub struct Page {
+    text: String,
+    colour: bool,
+    pub wide: bool,
+    pub now: Time,
+}
+
+/// Messages come from objects that others can write, and must not drive the terminal.
+fn tame(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+impl Page {
+    fn styled(&mut self, code: &str, text: &str) {
+        let text = tame(text);
+        self.text += &if self.colour { format!("\x1b[{code}m{text}\x1b[0m\n") } else { text + "\n" };
+    }
+
+    fn gap(&mut self) {
+        if !self.text.is_empty() {
+            self.text.push('\n');
+        }
+    }
+
+    pub fn heading(&mut self, text: &str) {
+        self.gap();
+        self.styled("1", text);
+    }
+
+    /// A heading in green, or for something that waits, in yellow.
+    pub fn verdict(&mut self, waits: bool, text: &str) {
+        self.gap();
+        self.styled(if waits { "1;33" } else { "1;32" }, text);
+    }
+
+    pub fn line(&mut self, text: &str) {
+        self.text += &format!("  {}\n", tame(text));
+    }
+
+    /// Each row is its cells under their columns' names, and `None` leaves a column out.
+    pub fn table<const N: usize>(&mut self, rows: impl IntoIterator<Item = [(&'static str, Option<String>); N]>) {
+        let mut table = comfy_table::Table::new();
+        table.load_preset(comfy_table::presets::NOTHING);
+        for row in rows {
+            let cells = || row.iter().filter_map(|(name, cell)| Some((*name, cell.as_deref()?)));
+            table.set_header(cells().map(|(name, _)| name));
+            table.add_row(cells().map(|(_, cell)| if cell.is_empty() { "-".to_owned() } else { tame(cell) }));
+        }
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+        table.lines().for_each(|line| self.line(line.trim_end()));
+    }
+
+    pub fn remedies(&mut self, remedies: &[Remedy]) {
+        for Remedy { description, evicts, .. } in remedies {
+            let cost = (*evicts > 0).then(|| format!(", which evicts {}", counted(*evicts, "pod")));
+            self.line(&format!("- {description}{}", cost.unwrap_or_default()));
+        }
+    }
+
+    pub fn notes(&mut self, notes: &[String]) {
+        if !notes.is_empty() {
+            self.gap();
+        }
+        notes.iter().for_each(|note| self.styled("2", &format!("Note: {note}")));
+    }
+
+    pub fn names(&self, names: &[String]) -> String {
+        if self.wide { names.join(", ") } else { some_of(names) }
+    }
+
+    /// How many rows of a long list are shown.
+    pub fn most(&self) -> usize {
+        if self.wide { usize::MAX } else { 10 }
+    }
+
+    pub fn rest(&mut self, rows: usize) {
+        if rows > self.most() {
+            self.line(&format!("and {} more; -o wide shows all", rows - self.most()));
+        }
+    }
+
+    /// Such as "in 5m".
+    pub fn when(&self, time: Option<Time>) -> String {
+        match time {
+            Some(time) if time > self.now => format!("in {}", span(time - self.now)),
+            Some(_) => "due".to_owned(),
+            None => "unknown".to_owned(),
+        }
+    }
+}
+
+/// With two units while the larger is small, as kubectl shows an age.
+pub fn span(span: TimeDelta) -> String {
+    let seconds = span.num_seconds().max(0);
+    let pair = |(large, name): (i64, &str), (small, other): (i64, &str)| match seconds % large / small {
+        rest if rest > 0 && seconds / large < 10 => format!("{}{name}{rest}{other}", seconds / large),
+        _ => format!("{}{name}", seconds / large),
+    };
+    match seconds {
+        ..120 => format!("{seconds}s"),
+        120..3600 => pair((60, "m"), (1, "s")),
+        3600..172_800 => pair((3600, "h"), (60, "m")),
+        _ => pair((86_400, "d"), (3600, "h")),
+    }
+}

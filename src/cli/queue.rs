@@ -1,0 +1,163 @@
+//! `muster queue`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::time::Duration;
+
+use chrono::Utc;
+
+use super::output::{self, Format, Page};
+use super::source::Source;
+use crate::inspect::Standing;
+use crate::inspect::listing::{self, Listing};
+use crate::scheduling::model::{CPU, is_device};
+use crate::snapshot::Reader;
+use crate::snapshot::kinds::Kind;
+
+/// While watching, the cluster is read at most this often, and at least this often so that ages move on.
+const SHORTEST: Duration = Duration::from_secs(1);
+const LONGEST: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The gangs of every namespace
+    #[arg(long, short = 'A')]
+    all_namespaces: bool,
+    /// Print again whenever something changes, until Ctrl-C
+    #[arg(long, short, conflicts_with = "snapshot")]
+    watch: bool,
+    /// How the answer is printed
+    #[arg(long, short, value_enum, default_value = "text", value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    source: Source,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    if args.source.snapshot.is_some() {
+        let loaded = args.source.load().await?;
+        let scope = args.scope(&loaded.namespace);
+        let listing = Listing::of(&loaded.snapshot, scope)?;
+        return super::print(&output::render(&listing, args.output, loaded.now, |page, it| write(page, it, scope))?);
+    }
+    let (reader, namespace) = args.source.cluster.connect().await?;
+    let (scope, mut shown) = (args.scope(&namespace), None);
+    loop {
+        let mut snapshot = match listing::capture(&reader, scope, &namespace).await {
+            Err(error) if shown.is_some() => {
+                eprintln!("warning: {error:#}; trying again");
+                tokio::time::sleep(5 * SHORTEST).await;
+                continue;
+            }
+            other => other?,
+        };
+        snapshot.schedulers.clone_from(&args.source.cluster.scheduler_name);
+        let listing = Listing::of(&snapshot, scope)?;
+        anyhow::ensure!(!listing.is_blind, "{}", listing.notes.join("; "));
+        let text = output::render(&listing, args.output, Utc::now(), |page, it| write(page, it, scope))?;
+        if !args.watch {
+            return super::print(&text);
+        }
+        let redraws = output::is_screen() && matches!(args.output, Format::Text | Format::Wide);
+        let facts = Some(serde_json::to_string(&listing)?);
+        let before = match args.output {
+            _ if redraws => "\x1b[H\x1b[2J",
+            Format::Yaml => "---\n",
+            Format::Text | Format::Wide if shown.is_some() => "\n",
+            _ => "",
+        };
+        if (redraws || facts != shown) && write!(std::io::stdout(), "{before}{text}").is_err() {
+            return Ok(());
+        }
+        shown = facts;
+        await_change(&reader, &snapshot).await;
+    }
+}
+
+async fn await_change(reader: &Reader, snapshot: &crate::snapshot::Snapshot) {
+    let watched = |kind: &Kind| matches!(kind.kind, "PodGroup" | "Queue");
+    tokio::join!(reader.await_change(snapshot, watched, LONGEST), tokio::time::sleep(SHORTEST));
+}
+
+impl Args {
+    fn scope<'a>(&self, namespace: &'a str) -> Option<&'a str> {
+        (!self.all_namespaces).then_some(namespace)
+    }
+}
+
+fn write(page: &mut Page, listing: &Listing, scope: Option<&str>) {
+    let (wide, now) = (page.wide, page.now);
+    let namespace = |gang: &Standing| ("NAMESPACE", scope.is_none().then(|| gang.namespace.clone()));
+    let age = |gang: &Standing| gang.creation_timestamp.map(|at| output::span(now - at)).unwrap_or_default();
+    match scope {
+        _ if !listing.waiting.is_empty() => page.heading("Waiting"),
+        Some(namespace) => page.heading(&format!("No gang waits in namespace {namespace}.")),
+        None => page.heading("No gang waits."),
+    }
+    let waiting = listing.waiting.iter().map(|gang| {
+        [
+            ("TURN", Some(gang.queue_position.map(|position| position.to_string()).unwrap_or_default())),
+            namespace(gang),
+            ("NAME", Some(gang.name.clone())),
+            ("QUEUE", Some(gang.queue.clone())),
+            ("SIZE", Some(gang.min_member.to_string())),
+            ("REQUESTS", Some(requests(&gang.requests, wide))),
+            ("AGE", Some(age(gang))),
+            ("REASON", Some(gang.reason.clone())),
+            ("START", Some(page.when(gang.estimated_start_time))),
+            ("MESSAGE", wide.then(|| gang.message.clone())),
+        ]
+    });
+    section(page, None, waiting.collect());
+    let running = listing.running.iter().map(|gang| {
+        [
+            namespace(gang),
+            ("NAME", Some(gang.name.clone())),
+            ("QUEUE", Some(gang.queue.clone())),
+            ("BOUND", Some(format!("{}/{}", gang.bound, gang.min_member))),
+            ("REQUESTS", Some(requests(&gang.requests, wide))),
+            ("AGE", Some(age(gang))),
+            ("PHASE", Some(gang.phase.clone())),
+            ("END", Some(page.when(gang.expected_end_time))),
+            ("NODES", wide.then(|| gang.nodes.join(","))),
+        ]
+    });
+    section(page, Some("Running"), running.collect());
+    let mut rows = Vec::new();
+    for queue in &listing.queues {
+        let mut resources: BTreeSet<&str> = queue.guaranteed.keys().chain(queue.limit.keys()).map(|it| &**it).collect();
+        let any = resources.is_empty();
+        resources.extend(queue.used.keys().map(|it| &**it).filter(|name| wide || any && is_main(name, &queue.used)));
+        resources.extend(resources.is_empty().then_some(""));
+        rows.extend(resources.into_iter().map(|resource| {
+            let cell = |amounts: &BTreeMap<String, String>| amounts.get(resource).cloned().unwrap_or_default();
+            [
+                ("QUEUE", Some(queue.name.clone())),
+                ("PARENT", Some(queue.parent.clone().unwrap_or_default())),
+                ("RESOURCE", Some(resource.to_owned())),
+                ("USED", Some(queue.used.get(resource).map_or("0", |amount| amount).to_owned())),
+                ("GUARANTEED", Some(cell(&queue.guaranteed))),
+                ("LIMIT", Some(cell(&queue.limit))),
+            ]
+        }));
+    }
+    section(page, Some("Queues"), rows);
+    page.notes(&listing.notes);
+}
+
+fn section<const N: usize>(page: &mut Page, heading: Option<&str>, rows: Vec<[(&'static str, Option<String>); N]>) {
+    if !rows.is_empty() {
+        heading.into_iter().for_each(|heading| page.heading(heading));
+        page.table(rows);
+    }
+}
+
+/// Devices, or where there are none, CPU.
+fn is_main(name: &str, amounts: &BTreeMap<String, String>) -> bool {
+    is_device(name) || name == CPU && !amounts.keys().any(|name| is_device(name))
+}
+
+fn requests(amounts: &BTreeMap<String, String>, all: bool) -> String {
+    let shown = amounts.iter().filter(|(name, _)| all || is_main(name, amounts));
+    shown.map(|(name, amount)| format!("{name}={amount}")).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,30 @@
+//! `muster snapshot`.
+
+use super::source::Cluster;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How the snapshot is printed
+    #[arg(long, short, value_enum, default_value = "json", value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let snapshot = args.cluster.load().await?.snapshot;
+    snapshot.unread().iter().for_each(|gap| eprintln!("warning: {gap}"));
+    if !snapshot.is_replayable() {
+        eprintln!("warning: this snapshot serves queue and explain, but not what-if or simulate");
+    }
+    super::print(&match args.output {
+        Format::Json => snapshot.to_json(),
+        Format::Yaml => serde_saphyr::to_string(&serde_json::from_str::<serde_json::Value>(&snapshot.to_json())?)?,
+    })
+}

@@ -1,0 +1,74 @@
+//! Where the commands that inspect a cluster get it from: the API server, or a file from `muster snapshot`.
+
+use std::path::PathBuf;
+
+use chrono::Utc;
+
+use crate::cluster::api::Connection;
+use crate::cluster::decode::is_object_name;
+use crate::scheduling::model::Time;
+use crate::snapshot::{Reader, Snapshot, kinds};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Cluster {
+    #[command(flatten)]
+    connection: Connection,
+    /// The namespace [default: the context's]
+    #[arg(long, short, value_name = "NAME", value_parser = namespace)]
+    namespace: Option<String>,
+    /// As given to `muster serve` [default: muster, and any other whose pods Muster has handled]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub scheduler_name: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Source {
+    #[command(flatten)]
+    pub cluster: Cluster,
+    /// Read a file from `muster snapshot` instead of the cluster
+    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
+    pub snapshot: Option<PathBuf>,
+}
+
+pub struct Loaded {
+    pub snapshot: Snapshot,
+    /// Absent for a file.
+    pub reader: Option<Reader>,
+    pub namespace: String,
+    /// What times are shown relative to.
+    pub now: Time,
+}
+
+fn namespace(name: &str) -> Result<String, &'static str> {
+    is_object_name(name).then(|| name.to_owned()).ok_or("not the name of a namespace")
+}
+
+impl Cluster {
+    /// The connection, and the namespace to work in.
+    pub async fn connect(&self) -> anyhow::Result<(Reader, String)> {
+        let config = self.connection.config().await?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        Ok((Reader::connect(config).await?, namespace))
+    }
+
+    /// All that the user may read.
+    pub async fn load(&self) -> anyhow::Result<Loaded> {
+        let (reader, namespace) = self.connect().await?;
+        let mut snapshot = reader.capture(&kinds::ALL, None, &namespace).await?;
+        snapshot.schedulers.clone_from(&self.scheduler_name);
+        Ok(Loaded { snapshot, reader: Some(reader), namespace, now: Utc::now() })
+    }
+}
+
+impl Source {
+    pub async fn load(&self) -> anyhow::Result<Loaded> {
+        let Some(path) = &self.snapshot else { return self.cluster.load().await };
+        let mut snapshot = Snapshot::read(path)?;
+        if !self.cluster.scheduler_name.is_empty() {
+            snapshot.schedulers.clone_from(&self.cluster.scheduler_name);
+        }
+        let namespace = self.cluster.namespace.clone().unwrap_or_else(|| "default".to_owned());
+        Ok(Loaded { now: snapshot.taken, snapshot, reader: None, namespace })
+    }
+}

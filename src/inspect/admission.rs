@@ -1,0 +1,114 @@
+//! A pod as the API server would store it: from a dry run where the user may make one, else from the snapshot.
+
+use anyhow::{Context, bail};
+use serde_json::{Value, json};
+
+use super::{items, text};
+use crate::api::names;
+use crate::cluster::api::Api;
+use crate::snapshot::{Snapshot, kinds};
+
+/// The pod, or why a dry run cannot tell. An error means that the pod would be refused.
+pub async fn dry_run(api: &Api, pod: &Value) -> anyhow::Result<Result<Value, String>> {
+    let (mut trial, metadata) = (pod.clone(), &pod["metadata"]);
+    trial["metadata"] =
+        json!({"generateName": "what-if-", "labels": metadata["labels"], "annotations": metadata["annotations"]});
+    let path = format!("{}?dryRun=All", kinds::POD.collection(Some(text(&metadata["namespace"]))));
+    let error = match api.post("what-if", &path, &trial).await {
+        Ok(body) => {
+            let mut stored: Value = serde_json::from_slice(&body).context("cannot read the answer to a dry run")?;
+            // The core lifts its own gate when the gang fits.
+            if let Some(Value::Array(gates)) = stored.pointer_mut("/spec/schedulingGates") {
+                gates.retain(|gate| gate["name"] != names::GATE);
+            }
+            for key in ["name", "ownerReferences", "creationTimestamp"] {
+                stored["metadata"][key] = metadata[key].clone();
+            }
+            return Ok(Ok(stored));
+        }
+        Err(error) => error,
+    };
+    let message = error.to_string();
+    match error.code() {
+        Some(403) if message.contains("cannot create resource") => Ok(Err("it needs the verb create on pods".into())),
+        Some(403) if message.contains("exceeded quota") => Ok(Err("a ResourceQuota is full".into())),
+        Some(400 | 403 | 422) => bail!("the API server would refuse its pods: {message}"),
+        _ => Ok(Err(message)),
+    }
+}
+
+/// Applies the API server's defaults, LimitRanges, the priority class and the runtime class.
+///
+/// The pod has passed the decoder, so what is indexed here is an object or absent.
+pub fn imitate(snapshot: &Snapshot, pod: &Value) -> anyhow::Result<Value> {
+    let namespace = text(&pod["metadata"]["namespace"]);
+    let ranges = snapshot.all(&kinds::LIMIT_RANGE).filter(|range| range.namespace == namespace).map(|it| it.value());
+    let mut ranges: Vec<Value> = ranges.flat_map(|range| items(&range["spec"]["limits"]).to_vec()).collect();
+    ranges.retain(|range| range["type"] == "Container");
+    let mut pod = pod.clone();
+    let spec = &mut pod["spec"];
+    let on_host = spec["hostNetwork"] == true;
+    let mut asked = Value::Null;
+    for list in ["containers", "initContainers"] {
+        for container in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            size(&mut container["resources"], &ranges);
+            fill(&mut asked, &container["resources"]["requests"]);
+            let ports = container.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten();
+            for port in ports.filter(|port| on_host && port["containerPort"].is_number()) {
+                port["hostPort"] = port["containerPort"].clone();
+            }
+        }
+    }
+    if let Some(mut limits) = spec["resources"]["limits"].as_object().cloned() {
+        limits.retain(|name, _| asked[name].is_null());
+        fill(&mut spec["resources"]["requests"], &limits.into());
+    }
+    let mut tolerations = items(&spec["tolerations"]).to_vec();
+    for key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
+        tolerations.push(json!({"key": key, "operator": "Exists", "effect": "NoExecute"}));
+    }
+    if let Some(class) = snapshot.get(&kinds::RUNTIME_CLASS, "", text(&spec["runtimeClassName"])) {
+        fill(&mut spec["overhead"], &class["overhead"]["podFixed"]);
+        fill(&mut spec["nodeSelector"], &class["scheduling"]["nodeSelector"]);
+        tolerations.extend_from_slice(items(&class["scheduling"]["tolerations"]));
+    }
+    spec["tolerations"] = tolerations.into();
+    let class = match text(&spec["priorityClassName"]) {
+        "" => {
+            let classes = snapshot.all(&kinds::PRIORITY_CLASS).map(|class| class.value());
+            classes.filter(|class| class["globalDefault"] == true).min_by_key(|class| class["value"].as_i64())
+        }
+        name => Some(snapshot.get(&kinds::PRIORITY_CLASS, "", name).with_context(|| {
+            format!("the API server would refuse its pods: no PriorityClass with name {name} was found")
+        })?),
+    };
+    let class = class.unwrap_or_default();
+    spec["priority"] = class["value"].clone();
+    spec["priorityClassName"] = class["metadata"]["name"].clone();
+    spec["preemptionPolicy"] = class["preemptionPolicy"].clone();
+    if text(&spec["schedulerName"]).is_empty() {
+        spec["schedulerName"] = "default-scheduler".into();
+    }
+    Ok(pod)
+}
+
+/// A container's own limits come before a LimitRange's defaults, and those fall back on one another.
+fn size(resources: &mut Value, ranges: &[Value]) {
+    let limits = resources["limits"].clone();
+    fill(&mut resources["requests"], &limits);
+    for range in ranges {
+        ["default", "max"].iter().for_each(|key| fill(&mut resources["limits"], &range[key]));
+        ["defaultRequest", "default", "max", "min"]
+            .iter()
+            .for_each(|key| fill(&mut resources["requests"], &range[key]));
+    }
+}
+
+/// Adds the entries that the map lacks.
+fn fill(map: &mut Value, defaults: &Value) {
+    for (key, value) in defaults.as_object().into_iter().flatten() {
+        if map.is_null() || map.is_object() && map[key].is_null() {
+            map[key] = value.clone();
+        }
+    }
+}

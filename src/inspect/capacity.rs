@@ -1,0 +1,152 @@
+//! Supposing that the cluster had more nodes, or fewer.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use anyhow::{Context, bail};
+
+use super::some_of;
+use crate::api::quantity::Quantity;
+use crate::scheduling::model::{
+    CORDON, NodeInfo, PODS, PodInfo, PodPhase, PodRef, Resources, Taint, Text, Time, amount_of,
+};
+use crate::scheduling::{Core, Event};
+
+const HOSTNAME: &str = "kubernetes.io/hostname";
+
+/// Twice what Kubernetes supports.
+const MOST_NODES: usize = 10_000;
+
+/// The value of `--add-nodes`.
+#[derive(Clone, Debug)]
+pub struct NewNodes {
+    count: usize,
+    model: Model,
+}
+
+#[derive(Clone, Debug)]
+enum Model {
+    /// The cluster's nodes, which must all be one size.
+    Usual,
+    Like(String),
+    Sized(Resources),
+}
+
+impl FromStr for NewNodes {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (count, model) = text.split_once(':').unwrap_or((text, ""));
+        let count = count.parse().ok().filter(|count| (1..=MOST_NODES).contains(count));
+        let count = count.ok_or_else(|| format!("begin with a count from 1 to {MOST_NODES}, as in 2:gpu-node-0"))?;
+        if !model.contains('=') {
+            return Ok(Self { count, model: if model.is_empty() { Model::Usual } else { Model::Like(model.into()) } });
+        }
+        let mut amounts = BTreeMap::from([(PODS, 110)]);
+        for pair in model.split(',') {
+            let (name, amount) = pair.split_once('=').ok_or_else(|| format!("{pair:?} is not RESOURCE=AMOUNT"))?;
+            let amount: Quantity = amount.trim().parse().map_err(|error| format!("{name}: {error}"))?;
+            amounts.insert(name.trim(), amount_of(name.trim(), amount.min(Quantity::LARGEST)));
+        }
+        Ok(Self { count, model: Model::Sized(amounts.into_iter().collect()) })
+    }
+}
+
+impl NewNodes {
+    /// They are named `new-N`, from `next` on.
+    pub(super) fn events(&self, core: &Core, next: &mut usize) -> anyhow::Result<Vec<Event>> {
+        let model = match &self.model {
+            Model::Like(name) => node(core, name).context("--add-nodes")?.clone(),
+            Model::Sized(allocatable) => NodeInfo {
+                name: Text::default(),
+                uid: Default::default(),
+                labels: [("kubernetes.io/os", "linux")].into_iter().collect(),
+                taints: Vec::new(),
+                allocatable: allocatable.clone(),
+            },
+            Model::Usual => {
+                let mut nodes = core.ledger().nodes().map(|(_, _, info)| info);
+                let first = nodes.next().context("--add-nodes: the cluster has no node to copy; give a size")?;
+                if let Some(other) = nodes.find(|other| other.allocatable != first.allocatable) {
+                    let (count, one, other) = (self.count, &first.name, &other.name);
+                    bail!(
+                        "--add-nodes: the nodes differ in size; say which to copy, as in {count}:{one} or {count}:{other}"
+                    );
+                }
+                first.clone()
+            }
+        };
+        *next += self.count;
+        Ok(copies_of(core, &model, *next - self.count..*next))
+    }
+}
+
+fn node<'a>(core: &'a Core, name: &str) -> anyhow::Result<&'a NodeInfo> {
+    let ledger = core.ledger();
+    ledger.find(name).and_then(|id| ledger.node(id).info.as_ref()).with_context(|| {
+        let names: Vec<String> = ledger.nodes().map(|(_, node, _)| node.name.to_string()).collect();
+        format!(
+            "there is no node {name}; the cluster has {}",
+            if names.is_empty() { "none".into() } else { some_of(&names) }
+        )
+    })
+}
+
+/// Whether Kubernetes sets the taint for a node's condition, so that a new node would not have it.
+pub(super) fn is_passing(taint: &Taint) -> bool {
+    taint.key.starts_with("node.kubernetes.io/")
+}
+
+/// Healthy nodes like `model`, each with the pods that DaemonSets run there.
+pub(super) fn copies_of(core: &Core, model: &NodeInfo, numbers: std::ops::Range<usize>) -> Vec<Event> {
+    let ledger = core.ledger();
+    let residents = ledger.find(&model.name).into_iter().flat_map(|id| ledger.occupants_of(id)).map(|it| &*it.pod);
+    let daemons: Vec<&PodInfo> = residents.filter(|pod| is_daemon(pod)).collect();
+    let mut events = Vec::new();
+    for number in numbers {
+        let mut name = Text::from(format!("new-{number}"));
+        while ledger.find(&name).is_some() {
+            name = format!("new-{name}").into();
+        }
+        for daemon in &daemons {
+            let id = PodRef { uid: format!("{}/{name}", daemon.id.uid.0).into(), ..daemon.id.clone() };
+            events.push(Event::Pod(Box::new(PodInfo { id, node: Some(name.clone()), ..(*daemon).clone() })));
+        }
+        let labels = model.labels.iter().filter(|(key, _)| **key != *HOSTNAME).cloned();
+        let info = NodeInfo {
+            name: name.clone(),
+            uid: name.clone().into(),
+            labels: labels.chain([(HOSTNAME.into(), name.clone())]).collect(),
+            taints: model.taints.iter().filter(|taint| !is_passing(taint)).cloned().collect(),
+            allocatable: model.allocatable.clone(),
+        };
+        events.push(Event::Node(name, Some(info)));
+    }
+    events
+}
+
+fn is_daemon(pod: &PodInfo) -> bool {
+    pod.controller().is_some_and(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"))
+}
+
+/// As `kubectl drain --force --ignore-daemonsets`. Returns the events, and the pods that had to leave.
+///
+/// A pod with a controller comes back under the same name.
+pub(super) fn drain(core: &Core, names: &[String], now: Time) -> anyhow::Result<(Vec<Event>, Vec<PodInfo>)> {
+    let (mut events, mut drained) = (Vec::new(), Vec::new());
+    for name in names.iter().collect::<std::collections::BTreeSet<_>>() {
+        let mut info = node(core, name).context("--drain")?.clone();
+        info.taints.push(Taint { key: CORDON.into(), value: "".into(), effect: "NoSchedule".into() });
+        events.push(Event::Node(info.name.clone(), Some(info)));
+        let residents = core.known_pods().filter(|pod| pod.node.as_deref() == Some(name));
+        drained.extend(residents.filter(|pod| pod.is_live() && !is_daemon(pod)).cloned());
+    }
+    drained.sort_by(|one: &PodInfo, other| one.id.cmp(&other.id));
+    events.extend(drained.iter().map(|pod| Event::PodGone(pod.id.uid.clone())));
+    for pod in drained.iter().filter(|pod| pod.controller().is_some()) {
+        let id = PodRef { uid: format!("{}/again", pod.id.uid.0).into(), ..pod.id.clone() };
+        let again = PodInfo { id, created: now, node: None, phase: PodPhase::Pending, stamp: None, ..pod.clone() };
+        events.push(Event::Pod(Box::new(again)));
+    }
+    Ok((events, drained))
+}

@@ -1,0 +1,229 @@
+//! Why one PodGroup, pod or workload waits, who is in its way, and what would start it.
+
+use serde::Serialize;
+
+use super::holders::{self, Holder, Reserved};
+use super::remedies::{Remedy, remedies, shapes_of};
+use super::replay::{Replay, Scenario};
+use super::standing::{Records, Standing, UNREPORTED};
+use super::subject::{self, Subject};
+use super::{condition, counted, is_owned_by, text};
+use crate::api::names;
+use crate::scheduling::model::{GangKey, PodInfo};
+use crate::scheduling::{Estimate, Event, Reason};
+use crate::snapshot::{Reader, Snapshot, kinds};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    pub waiting: bool,
+    pub reason: String,
+    pub message: String,
+    pub gang: Option<Standing>,
+    /// Why the gang has no estimated start.
+    pub no_estimate: Option<String>,
+    pub kueue_workload: Option<String>,
+    /// Every node, by why it does not take the next member.
+    pub nodes: Vec<NodeCount>,
+    pub holders: Vec<Holder>,
+    pub reservation: Option<Reserved>,
+    pub remedies: Vec<Remedy>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct NodeCount {
+    pub count: usize,
+    pub cause: String,
+}
+
+/// `live` is where the snapshot came from, unless that was a file.
+pub async fn explain(
+    snapshot: &Snapshot,
+    live: Option<&Reader>,
+    namespace: &str,
+    name: &str,
+) -> anyhow::Result<Explanation> {
+    let subject = subject::find(snapshot, live, namespace, name).await?;
+    let mut answer = Explanation {
+        kind: subject.kind,
+        namespace: namespace.into(),
+        name: subject.name.clone(),
+        ..Default::default()
+    };
+    if subject.is_suspended() {
+        answer.suspended(&subject, live).await;
+        return Ok(answer);
+    }
+    let scenario = Scenario::of(snapshot)?;
+    let replay = scenario.play();
+    let pods = pods_of(&subject, snapshot, &scenario);
+    let key = gang_of(&subject, snapshot, &replay, &pods);
+    answer.gang = key.as_ref().and_then(|key| Records::of(snapshot).standing(&replay, key));
+    let inquiry = Inquiry { snapshot, scenario: &scenario, replay: &replay };
+    let unbound = pods.iter().find(|pod| pod.node.is_none() && pod.is_live());
+    let is_placed_pod = subject.kind == "Pod" && unbound.is_none();
+    match (key.zip(answer.gang.clone()), unbound, subject.ending()) {
+        (Some((key, gang)), ..) if gang.is_waiting() && !is_placed_pod => inquiry.gang(&mut answer, &key, &gang),
+        (_, Some(pod), _) => inquiry.pod(&mut answer, pod),
+        (.., Some((reason, message))) => answer.say(reason.contains("Invalid"), reason, message),
+        (Some((_, gang)), ..) if !is_placed_pod => answer.say(false, &gang.reason, &gang.message),
+        _ if pods.is_empty() && subject.kind == "PodGroup" => {
+            answer.say(false, "OtherScheduler", "none of its members is under Muster's scheduler");
+        }
+        _ if pods.is_empty() => answer.say(true, "NoPods", "it has no pods"),
+        _ => answer.say(
+            false,
+            "Bound",
+            &match pods[..] {
+                [PodInfo { node: Some(node), .. }] => format!("it is bound to {node}"),
+                _ => format!("none of its {} waits for a node", counted(pods.len(), "pod")),
+            },
+        ),
+    }
+    if let Some(reader) = live.filter(|_| matches!(&*answer.reason, "NoPods" | "WaitingForMembers")) {
+        let group = answer.gang.as_ref().and_then(|gang| snapshot.get(&kinds::POD_GROUP, namespace, &gang.name));
+        answer.notes.extend(subject.last_warning(snapshot, reader, &group.unwrap_or_default()).await);
+    }
+    if answer.waiting {
+        answer.notes.extend(snapshot.unread());
+        if !snapshot.is_replayable() {
+            answer.notes.push("without those, who holds the room and what would start it cannot be shown".to_owned());
+        }
+    }
+    Ok(answer)
+}
+
+/// As the snapshot has them, before the replay has bound any.
+fn pods_of<'a>(subject: &Subject, snapshot: &Snapshot, scenario: &'a Scenario) -> Vec<&'a PodInfo> {
+    let owners = subject.owners(snapshot);
+    let belongs = |pod: &PodInfo| match subject.kind {
+        "Pod" => *pod.id.name == subject.name,
+        _ => pod.owners.iter().any(|it| owners.iter().any(|(kind, name)| *it.kind == **kind && *it.name == **name)),
+    };
+    let pods = scenario.events().filter_map(|event| match event {
+        Event::Pod(pod) if *pod.id.namespace == subject.namespace && belongs(pod) => Some(&**pod),
+        _ => None,
+    });
+    let mut pods: Vec<&PodInfo> = pods.collect();
+    pods.sort_by_key(|pod| (!pod.is_live(), pod.node.is_some()));
+    pods
+}
+
+fn gang_of(subject: &Subject, snapshot: &Snapshot, replay: &Replay, pods: &[&PodInfo]) -> Option<GangKey> {
+    let key = |api, name: &str| GangKey { namespace: subject.namespace.as_str().into(), name: name.into(), api };
+    if subject.kind == "PodGroup" {
+        return Some(key(kinds::Kind::of(&subject.object)?.api_group(), &subject.name));
+    }
+    pods.iter().find_map(|pod| replay.core().gang_of(&pod.id.uid).cloned()).or_else(|| {
+        let mut groups = snapshot.all(&kinds::POD_GROUP).filter(|group| group.namespace == subject.namespace);
+        let owned = groups.find(|group| is_owned_by(&group.value(), subject.kind, &subject.name))?;
+        Some(key(names::POD_GROUP_API, &owned.name))
+    })
+}
+
+impl Explanation {
+    fn say(&mut self, waiting: bool, reason: &str, message: &str) {
+        (self.waiting, self.reason, self.message) = (waiting, reason.to_owned(), message.to_owned());
+    }
+
+    async fn suspended(&mut self, subject: &Subject, live: Option<&Reader>) {
+        self.say(true, "Suspended", "it is suspended, and has no pods until it is resumed");
+        let Some(reader) = live else { return };
+        match subject.kueue_workload(reader).await {
+            Ok(Some((name, message))) => {
+                self.say(true, "SuspendedByKueue", &message);
+                self.kueue_workload = Some(name);
+            }
+            Ok(None) => {}
+            Err(note) => self.notes.push(note),
+        }
+    }
+}
+
+struct Inquiry<'a> {
+    snapshot: &'a Snapshot,
+    scenario: &'a Scenario,
+    replay: &'a Replay,
+}
+
+impl Inquiry<'_> {
+    fn gang(&self, answer: &mut Explanation, key: &GangKey, gang: &Standing) {
+        answer.say(true, &gang.reason, &gang.message);
+        let core = self.replay.core();
+        let waiting: Vec<&PodInfo> = core.live_members(key).into_iter().filter(|pod| pod.node.is_none()).collect();
+        if !gang.recorded && key.api == names::POD_GROUP_API && core.group_of(key).is_some() {
+            answer.notes.push("Muster has not written its status; `muster doctor` checks that it runs".to_owned());
+        }
+        if gang.reason == UNREPORTED {
+            answer
+                .notes
+                .extend(waiting.first().and_then(|pod| self.told(pod)).map(|it| format!("a member is told: {it}")));
+        }
+        if !self.snapshot.is_replayable() {
+            return;
+        }
+        let Some(reason) = core.view(key).and_then(|view| view.reason).filter(|_| !self.replay.has_started(key)) else {
+            answer.notes.push("room and quota would let it start as the cluster is now".to_owned());
+            let members = core.live_members(key);
+            let told = members.iter().filter(|pod| pod.shape.unmodelled.is_some()).find_map(|pod| self.told(pod));
+            return answer.notes.extend(told.map(|told| format!("kube-scheduler says: {told}")));
+        };
+        if reason.code() != gang.reason {
+            answer.notes.push(format!("as the cluster is now, the reason would be {}: {reason}", reason.code()));
+        }
+        let unknown =
+            core.estimate(key).filter(|it| !matches!(it, Estimate::At(_)) && gang.estimated_start_time.is_none());
+        answer.no_estimate = unknown.map(|why| why.to_string());
+        self.obstacles(answer, Some(key), &waiting, &reason);
+        answer.remedies = remedies(self.scenario, self.replay, key);
+    }
+
+    /// An ordinary pod, or a member beyond its gang's quorum.
+    fn pod(&self, answer: &mut Explanation, pod: &PodInfo) {
+        let (core, name) = (self.replay.core(), &pod.id.name);
+        let is_ours = self.scenario.settings.schedulers.contains(&pod.shape.scheduler);
+        let told = self.told(pod);
+        match core.place_alone(pod) {
+            _ if !is_ours => {
+                let scheduler = &pod.shape.scheduler;
+                answer.say(
+                    true,
+                    "OtherScheduler",
+                    &format!("pod {name} is under the scheduler {scheduler}, not Muster"),
+                );
+            }
+            Err(reason @ Reason::InvalidPod(_)) => return answer.say(true, reason.code(), &reason.to_string()),
+            _ if pod.gated_by_others => {
+                answer.say(true, "SchedulingGated", &format!("pod {name} has a scheduling gate"))
+            }
+            Err(reason) if self.snapshot.is_replayable() => {
+                answer.say(true, reason.code(), &reason.to_string());
+                self.obstacles(answer, None, &[pod], &reason);
+            }
+            _ => {
+                return answer.say(true, "Unschedulable", told.as_deref().unwrap_or("kube-scheduler has yet to try it"));
+            }
+        }
+        answer.notes.extend(told.map(|told| format!("its scheduler says: {told}")));
+    }
+
+    fn obstacles(&self, answer: &mut Explanation, key: Option<&GangKey>, waiting: &[&PodInfo], reason: &Reason) {
+        if let Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. } = reason {
+            let count = |(misfit, count): &(_, usize)| NodeCount { count: *count, cause: format!("{misfit}") };
+            answer.nodes = shortfall.nodes.iter().map(count).collect();
+        }
+        let shapes = shapes_of(waiting);
+        answer.holders = holders::holders(self.scenario, self.replay, key, &shapes, reason);
+        answer.reservation = holders::reservation(self.replay, &shapes);
+    }
+
+    /// What the pod's own condition says.
+    fn told(&self, pod: &PodInfo) -> Option<String> {
+        let pod = self.snapshot.get(&kinds::POD, &pod.id.namespace, &pod.id.name)?;
+        Some(text(&condition(&pod, "PodScheduled")["message"]).to_owned()).filter(|message| !message.is_empty())
+    }
+}

@@ -1,0 +1,120 @@
+//! Who has the room, or the quota, that a waiting gang needs.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::replay::{Replay, Scenario};
+use crate::scheduling::ledger::{End, NodeId, Occupant, copies};
+use crate::scheduling::model::{Amount, GangKey, NodeInfo, Set, Shape, Text, Time, Uid, spell};
+use crate::scheduling::{Event, Reason};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Holder {
+    /// `PodGroup`, `Pod`, or the kind of the pods' controller.
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    /// `Running`, `Starting` or `Terminating`.
+    pub state: &'static str,
+    pub resource: String,
+    pub amount: String,
+    pub nodes: Vec<String>,
+    pub expected_end_time: Option<Time>,
+}
+
+/// The room that collects for the first blocked gang.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reserved {
+    pub namespace: String,
+    pub name: String,
+    pub nodes: Vec<String>,
+    pub expected_start_time: Option<Time>,
+}
+
+fn suits(shapes: &[&Shape], node: &NodeInfo) -> bool {
+    shapes.iter().any(|shape| shape.admitted_by(node) && copies(&shape.requests, &node.allocatable) > 0)
+}
+
+/// The largest first. `shapes` are those of the pods that wait, and `own` is their gang.
+pub fn holders(
+    scenario: &Scenario,
+    replay: &Replay,
+    own: Option<&GangKey>,
+    shapes: &[&Shape],
+    reason: &Reason,
+) -> Vec<Holder> {
+    let (core, ledger) = (replay.core(), replay.core().ledger());
+    let packed_by =
+        || shapes.iter().map(|shape| shape.packed_by()).max_by_key(|name| name.contains('/')).map(Text::from);
+    let (resource, queue) = match reason {
+        Reason::Quota(excess) => (Some(excess.resource.clone()), Some(&excess.queue)),
+        Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. } => {
+            (shortfall.short.clone().map(|(name, _)| name).or_else(packed_by), None)
+        }
+        Reason::MinResources { resource, .. } => (Some(resource.clone()), None),
+        Reason::Evicting(_) | Reason::RoomHeld | Reason::RoomReserved(_) => (packed_by(), None),
+        _ => (None, None),
+    };
+    let Some(resource) = resource else { return Vec::new() };
+    let usable: Set<NodeId> = ledger.nodes().filter(|(_, _, info)| suits(shapes, info)).map(|(id, ..)| id).collect();
+    let in_the_way = |occupant: &&Occupant| match (queue, &occupant.lease.queue) {
+        (Some(full), Some(own)) => ledger.queues().lineage(own).any(|(name, _)| name == full),
+        (Some(_), None) => false,
+        (None, _) => usable.contains(&occupant.node),
+    };
+    let unbound: Set<&Uid> = (scenario.events())
+        .filter_map(|event| match event {
+            Event::Pod(pod) if pod.node.is_none() => Some(&pod.id.uid),
+            _ => None,
+        })
+        .collect();
+    let mut by_owner: BTreeMap<(&str, &str, &str), Vec<&Occupant>> = BTreeMap::new();
+    for occupant in ledger.occupants().filter(|it| it.pod.shape.requests.get(&resource) > 0).filter(in_the_way) {
+        let pod = &occupant.pod;
+        let (kind, name) = match (core.gang_of(&pod.id.uid), pod.controller()) {
+            (Some(key), _) if Some(key) == own => continue,
+            (Some(key), _) => ("PodGroup", &key.name),
+            (None, Some(owner)) => (&*owner.kind, &owner.name),
+            (None, None) => ("Pod", &pod.id.name),
+        };
+        by_owner.entry((kind, &pod.id.namespace, name)).or_default().push(occupant);
+    }
+    let amount =
+        |occupants: &[&Occupant]| occupants.iter().map(|it| it.pod.shape.requests.get(&resource)).sum::<Amount>();
+    let mut owners: Vec<_> = by_owner.into_iter().collect();
+    owners.sort_by_cached_key(|(_, occupants)| Reverse(amount(occupants)));
+    let holders = owners.into_iter().map(|((kind, namespace, name), occupants)| {
+        let ends = occupants.iter().map(|it| if let End::At(end) = it.lease.end { Some(end) } else { None });
+        let nodes: BTreeSet<String> = occupants.iter().map(|it| ledger.node(it.node).name.to_string()).collect();
+        Holder {
+            kind: kind.to_owned(),
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+            state: match () {
+                () if occupants.iter().all(|it| it.pod.terminating) => "Terminating",
+                () if occupants.iter().all(|it| unbound.contains(&it.pod.id.uid)) => "Starting",
+                () => "Running",
+            },
+            resource: resource.to_string(),
+            amount: spell(&resource, amount(&occupants)),
+            nodes: nodes.into_iter().collect(),
+            expected_end_time: ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max()),
+        }
+    });
+    holders.collect()
+}
+
+/// The reservation, if it is on nodes that pods of these shapes could use.
+pub fn reservation(replay: &Replay, shapes: &[&Shape]) -> Option<Reserved> {
+    let (gang, at) = replay.core().reservation()?;
+    let nodes =
+        replay.core().ledger().nodes().filter(|(_, node, info)| !node.reserved.is_empty() && suits(shapes, info));
+    let mut nodes: Vec<String> = nodes.map(|(_, node, _)| node.name.to_string()).collect();
+    nodes.sort();
+    let (namespace, name) = (gang.namespace.to_string(), gang.name.to_string());
+    (!nodes.is_empty()).then_some(Reserved { namespace, name, nodes, expected_start_time: at })
+}

@@ -1,0 +1,86 @@
+//! What waits, what runs, and what each queue uses.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::replay::Scenario;
+use super::standing::{Records, Standing, UNREPORTED};
+use crate::snapshot::kinds::{self, Kind};
+use crate::snapshot::{Object, Reader, Snapshot};
+
+#[derive(Serialize)]
+pub struct Listing {
+    /// In their turn. Those that wait for something other than room come last.
+    pub waiting: Vec<Standing>,
+    pub running: Vec<Standing>,
+    pub queues: Vec<QueueUse>,
+    pub notes: Vec<String>,
+    /// No PodGroup could be read, so empty lists would mislead.
+    #[serde(skip)]
+    pub is_blind: bool,
+}
+
+#[derive(Serialize)]
+pub struct QueueUse {
+    pub name: String,
+    pub parent: Option<String>,
+    pub used: BTreeMap<String, String>,
+    pub guaranteed: BTreeMap<String, String>,
+    pub limit: BTreeMap<String, String>,
+}
+
+/// Reads no more of the cluster than the listing needs.
+pub async fn capture(reader: &Reader, scope: Option<&str>, home: &str) -> anyhow::Result<Snapshot> {
+    let needed = |kind: &&Kind| {
+        matches!(kind.kind, "Queue" | "PodGroup" | "Pod") || matches!(kind.api_group(), "apps" | "batch")
+    };
+    let kinds: Vec<&'static Kind> = kinds::ALL.into_iter().filter(needed).collect();
+    let snapshot = reader.capture(&kinds, scope, home).await?;
+    // Some projects' PodGroups have no place for a reason, so the core must work it out.
+    let is_foreign = |object: &Object| object.kind.kind == "PodGroup" && *object.kind != kinds::POD_GROUP;
+    if snapshot.objects.iter().any(is_foreign)
+        && Listing::of(&snapshot, scope)?.waiting.iter().any(|gang| gang.reason == UNREPORTED)
+    {
+        return reader.capture(&kinds::ALL, None, scope.unwrap_or(home)).await;
+    }
+    Ok(snapshot)
+}
+
+impl Listing {
+    /// The gangs of one namespace, or of all.
+    pub fn of(snapshot: &Snapshot, namespace: Option<&str>) -> anyhow::Result<Self> {
+        let (replay, records) = (Scenario::of(snapshot)?.play(), Records::of(snapshot));
+        let keys = replay.core().known_gangs().filter(|key| namespace.is_none_or(|name| *key.namespace == *name));
+        let gangs = keys.filter_map(|key| records.standing(&replay, key)).filter(|gang| !gang.has_ended());
+        let mut gangs: Vec<Standing> = gangs.collect();
+        gangs.sort_by_cached_key(|gang| {
+            (
+                gang.queue_position.unwrap_or(u64::MAX),
+                gang.creation_timestamp,
+                gang.namespace.clone(),
+                gang.name.clone(),
+            )
+        });
+        let (running, waiting) = gangs.into_iter().partition(|gang| gang.scheduled);
+        let queues = snapshot.all(&kinds::QUEUE).map(|object| {
+            let queue = object.value();
+            QueueUse {
+                name: object.name.clone(),
+                parent: queue["spec"]["parent"].as_str().map(Into::into),
+                used: amounts(&queue["status"]["used"]),
+                guaranteed: amounts(&queue["spec"]["guaranteed"]),
+                limit: amounts(&queue["spec"]["limit"]),
+            }
+        });
+        let is_blind =
+            snapshot.gaps.iter().any(|gap| gap.resource == kinds::POD_GROUP.resource() && gap.namespace.is_some());
+        Ok(Self { waiting, running, queues: queues.collect(), notes: snapshot.unread(), is_blind })
+    }
+}
+
+fn amounts(written: &Value) -> BTreeMap<String, String> {
+    let spelled = |amount: &Value| amount.as_str().map_or_else(|| amount.to_string(), Into::into);
+    written.as_object().into_iter().flatten().map(|(name, amount)| (name.clone(), spelled(amount))).collect()
+}

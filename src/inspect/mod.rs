@@ -1,0 +1,59 @@
+//! The answers of `muster queue`, `explain` and `what-if`, as data. `cli` prints them.
+//!
+//! ```text
+//! snapshot ─► replay ─► standing ─► listing                 what waits and what runs
+//!               ▲          └──────► explanation ◄─ subject  why one thing waits
+//!               │                     holders, remedies
+//!               └─ proposal, capacity ─► prediction         what would happen
+//! ```
+//!
+//! A gang's reason is the one that the server wrote on its PodGroup, which needs no right beyond that namespace.
+//! Everything deeper comes from running the real core on the snapshot.
+
+mod admission;
+pub mod capacity;
+pub mod explanation;
+mod holders;
+pub mod listing;
+pub mod prediction;
+mod proposal;
+mod remedies;
+mod replay;
+mod standing;
+mod subject;
+
+use serde_json::Value;
+
+pub use holders::{Holder, Reserved};
+pub use remedies::Remedy;
+pub use standing::Standing;
+
+/// Such as "1 pod" or "2 pods".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The first few names, and how many more there are.
+pub fn some_of(names: &[String]) -> String {
+    match names.split_at_checked(4) {
+        Some((first, rest)) if rest.len() > 1 => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The condition of this type, or `null`.
+fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    items(&object["status"]["conditions"]).iter().find(|it| it["type"] == kind).unwrap_or(&Value::Null)
+}
+
+fn is_owned_by(object: &Value, kind: &str, name: &str) -> bool {
+    items(&object["metadata"]["ownerReferences"]).iter().any(|owner| owner["kind"] == kind && owner["name"] == name)
+}

@@ -1,0 +1,253 @@
+//! What would happen if some objects were submitted, or nodes added or drained.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::ensure;
+use chrono::TimeDelta;
+use serde::Serialize;
+
+use super::capacity::{self, NewNodes};
+use super::proposal::{Proposal, Submission};
+use super::remedies::{Remedy, remedies};
+use super::replay::{Replay, Scenario};
+use crate::scheduling::model::{GangKey, PodInfo, Time};
+use crate::scheduling::{Estimate, Event};
+use crate::snapshot::files::Document;
+use crate::snapshot::{Reader, Snapshot};
+
+/// A smaller shift in another gang's estimate is not worth telling.
+const SHIFT: TimeDelta = TimeDelta::minutes(1);
+
+#[derive(Default)]
+pub struct Question {
+    pub documents: Vec<Document>,
+    pub add_nodes: Vec<NewNodes>,
+    pub drain: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Prediction {
+    /// For what was submitted, and what was drained.
+    pub outcomes: Vec<Outcome>,
+    pub evictions: Vec<Eviction>,
+    /// The gangs that wait now and whose start would change.
+    pub others: Vec<Outcome>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    /// `PodGroup` for a gang.
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    /// Now, or as soon as what it evicts has exited.
+    pub starts: bool,
+    pub evicts: usize,
+    pub reason: Option<String>,
+    pub message: Option<String>,
+    pub queue_position: Option<u32>,
+    pub estimated_start_time: Option<Time>,
+    /// Why it has no estimated start.
+    pub no_estimate: Option<String>,
+    pub pods: usize,
+    /// The pods that would be on each node.
+    pub placement: BTreeMap<String, Vec<String>>,
+    pub remedies: Vec<Remedy>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Eviction {
+    pub namespace: String,
+    pub pod: String,
+    pub node: String,
+    pub pod_group: Option<String>,
+    pub message: String,
+}
+
+/// `live` is where the snapshot came from, unless that was a file. `namespace` is for objects that name none.
+pub async fn predict(
+    snapshot: Snapshot,
+    live: Option<&Reader>,
+    namespace: &str,
+    question: Question,
+) -> anyhow::Result<Prediction> {
+    let notes = snapshot.unread();
+    ensure!(
+        snapshot.is_replayable(),
+        "what-if needs the whole cluster, but {}. Someone who has those rights can give you a `muster snapshot`",
+        notes.join("; ")
+    );
+    let original = Scenario::of(&snapshot)?;
+    let (before, now) = (original.play(), original.now + TimeDelta::seconds(1));
+    let schedulers = original.settings.schedulers.iter().map(|name| name.to_string()).collect();
+    let asked = !question.documents.is_empty();
+    let mut proposal = Proposal { snapshot, live, namespace, schedulers, now, notes };
+    let submissions = proposal.expand(question.documents).await?;
+    let Proposal { snapshot, notes, .. } = proposal;
+    ensure!(!asked || !submissions.is_empty(), "nothing in the files takes part in scheduling: {}", notes.join("; "));
+
+    // Queues and classes from the files take effect as steps, so that what they start or evict is seen.
+    let mut scenario = Scenario { state: snapshot.events()?, ..original.clone() };
+    let is_global = |event: &Event| matches!(event, Event::Node(..) | Event::Queue(..) | Event::PriorityClass(..));
+    scenario.state.retain(|event| !is_global(event));
+    scenario.state.extend(original.state.into_iter().filter(is_global));
+    let standing = scenario.play();
+    let mut next = 0;
+    let added = question.add_nodes.iter().map(|nodes| nodes.events(standing.core(), &mut next));
+    let mut capacity: Vec<Event> = added.collect::<anyhow::Result<Vec<_>>>()?.into_iter().flatten().collect();
+    let (draining, drained) = capacity::drain(standing.core(), &question.drain, now)?;
+    capacity.extend(draining);
+    scenario.steps.push(capacity);
+    scenario.steps.extend(submissions.iter().map(|submission| submission.events.clone()));
+    let after = scenario.play();
+
+    let mut report = Report { scenario: &scenario, after: &after, told: BTreeSet::new(), all: Prediction::default() };
+    report.all.notes = notes;
+    report.drained(&standing, &drained);
+    submissions.iter().for_each(|submission| report.submitted(submission));
+    report.all.evictions.extend(after.evicted.iter().map(|(pod, why)| eviction(&standing, pod, why)));
+    report.others(&before);
+    let mut seen = BTreeSet::new();
+    report.all.notes.retain(|note| seen.insert(note.clone()));
+    Ok(report.all)
+}
+
+fn eviction(before: &Replay, pod: &PodInfo, why: &str) -> Eviction {
+    Eviction {
+        namespace: pod.id.namespace.to_string(),
+        pod: pod.id.name.to_string(),
+        node: pod.node.as_deref().unwrap_or_default().to_owned(),
+        pod_group: before.core().gang_of(&pod.id.uid).map(|key| key.name.to_string()),
+        message: why.to_owned(),
+    }
+}
+
+fn new_pods(events: &[Event]) -> impl Iterator<Item = &PodInfo> {
+    events.iter().filter_map(|event| if let Event::Pod(pod) = event { Some(&**pod) } else { None })
+}
+
+struct Report<'a> {
+    scenario: &'a Scenario,
+    after: &'a Replay,
+    told: BTreeSet<GangKey>,
+    all: Prediction,
+}
+
+impl Report<'_> {
+    fn drained(&mut self, before: &Replay, drained: &[PodInfo]) {
+        let mut controllers = BTreeSet::new();
+        for pod in drained {
+            let why = if pod.controller().is_some() { "drained" } else { "drained, and nothing creates it again" };
+            self.all.evictions.push(eviction(before, pod, why));
+            match (before.core().gang_of(&pod.id.uid), pod.controller()) {
+                (Some(key), _) => self.gang(key),
+                (None, Some(owner)) if controllers.insert(&owner.uid) => {
+                    let again = new_pods(&self.scenario.steps[0]).filter(|it| it.controller() == Some(owner));
+                    self.loners(&owner.kind, &pod.id.namespace, &owner.name, &again.collect::<Vec<_>>());
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn submitted(&mut self, Submission { kind, namespace, name, events, held }: &Submission) {
+        if let Some((reason, message)) = held {
+            let (reason, message) = (Some((*reason).to_owned()), Some(message.clone()));
+            self.all.outcomes.push(Outcome { reason, message, ..Outcome::named(kind, namespace, name) });
+        }
+        let (core, mut loners) = (self.after.core(), Vec::new());
+        for event in events {
+            match event {
+                Event::Group(group) => self.gang(&group.key),
+                Event::Pod(pod) => match core.gang_of(&pod.id.uid) {
+                    Some(key) => self.gang(key),
+                    None => loners.push(&**pod),
+                },
+                _ => {}
+            }
+        }
+        for pod in new_pods(events) {
+            let Some(what) = &pod.shape.unmodelled else { continue };
+            self.all
+                .notes
+                .push(format!("{kind} {name}: kube-scheduler alone checks {what}, which may stop or move it"));
+            break;
+        }
+        if let Some(pod) = loners.first() {
+            self.loners(kind, namespace, name, &loners);
+            let (scheduler, ours) =
+                (&pod.shape.scheduler, self.scenario.settings.schedulers.contains(&pod.shape.scheduler));
+            let what = if ours { "is not a gang".to_owned() } else { format!("is under {scheduler}, not Muster") };
+            self.all.notes.push(format!(
+                "{kind} {name} {what}: kube-scheduler places its pods one by one, may choose other nodes, and may preempt"
+            ));
+        }
+    }
+
+    fn gang(&mut self, key: &GangKey) {
+        if self.told.insert(key.clone()) {
+            let remedies = remedies(self.scenario, self.after, key);
+            self.all.outcomes.push(Outcome { remedies, ..Outcome::of(self.after, key) });
+        }
+    }
+
+    fn loners(&mut self, kind: &str, namespace: &str, name: &str, pods: &[&PodInfo]) {
+        let mut outcome = Outcome::named(kind, namespace, name);
+        outcome.place(self.after, pods);
+        let left = pods.iter().find(|pod| self.after.node_of(&pod.id.uid).is_none());
+        outcome.starts = left.is_none();
+        (outcome.reason, outcome.message) = left
+            .map(|pod| match self.after.core().place_alone(pod) {
+                Err(reason) => (reason.code().to_owned(), reason.to_string()),
+                Ok(_) => ("SchedulingGated".to_owned(), "it has a scheduling gate".to_owned()),
+            })
+            .unzip();
+        self.all.outcomes.push(outcome);
+    }
+
+    fn others(&mut self, before: &Replay) {
+        let waiting = before.core().known_gangs().filter(|key| !before.has_started(key) && !self.told.contains(key));
+        let start = |replay: &Replay, key| replay.core().view(key)?.estimate?.time();
+        let changed = waiting.filter(|key| match (start(before, key), start(self.after, key)) {
+            _ if self.after.has_started(key) => true,
+            (Some(old), Some(new)) => (new - old).abs() > SHIFT,
+            (old, new) => old.is_some() != new.is_some() && self.after.core().view(key).is_some(),
+        });
+        let mut changed: Vec<&GangKey> = changed.collect();
+        changed.sort_by_key(|key| (before.core().view(key).and_then(|view| view.position), *key));
+        self.all.others = changed.into_iter().map(|key| Outcome::of(self.after, key)).collect();
+    }
+}
+
+impl Outcome {
+    fn named(kind: &str, namespace: &str, name: &str) -> Self {
+        Self { kind: kind.to_owned(), namespace: namespace.to_owned(), name: name.to_owned(), ..Self::default() }
+    }
+
+    fn of(replay: &Replay, key: &GangKey) -> Self {
+        let core = replay.core();
+        let mut outcome = Self::named("PodGroup", &key.namespace, &key.name);
+        outcome.place(replay, &core.live_members(key));
+        (outcome.starts, outcome.evicts) = (replay.has_started(key), replay.evicted_for(key));
+        if let Some(view) = core.view(key).filter(|_| !outcome.starts) {
+            (outcome.reason, outcome.message) = view.reason.map(|it| (it.code().to_owned(), it.to_string())).unzip();
+            outcome.queue_position = view.position;
+            match view.estimate.or_else(|| view.position.and_then(|_| core.estimate(key))) {
+                Some(Estimate::At(time)) => outcome.estimated_start_time = Some(time),
+                unknown => outcome.no_estimate = unknown.map(|why| why.to_string()),
+            }
+        }
+        outcome
+    }
+
+    fn place(&mut self, replay: &Replay, pods: &[&PodInfo]) {
+        self.pods = pods.len();
+        for (pod, node) in pods.iter().filter_map(|pod| Some((pod, replay.node_of(&pod.id.uid)?))) {
+            self.placement.entry(node.to_string()).or_default().push(pod.id.name.to_string());
+        }
+    }
+}

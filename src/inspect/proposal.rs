@@ -1,0 +1,353 @@
+//! The user's manifests, turned into the objects that the API server and the controllers would make of them.
+
+use anyhow::{Context, anyhow, bail, ensure};
+use serde_json::{Value, json};
+
+use super::{admission, is_owned_by, items, text};
+use crate::cluster::decode::{self, RawPod};
+use crate::scheduling::Event;
+use crate::scheduling::model::{Map, Time};
+use crate::snapshot::files::Document;
+use crate::snapshot::kinds::{self, Kind};
+use crate::snapshot::{Object, Reader, Snapshot};
+use crate::workloads;
+
+/// The most pods that Kubernetes supports in a cluster.
+const MOST_PODS: u64 = 150_000;
+
+/// Kinds that decide whether and how a pod is admitted. A dry run would not see those that are only in the files.
+const ADMITTING: [&str; 5] = ["Namespace", "PriorityClass", "RuntimeClass", "LimitRange", "ServiceAccount"];
+
+/// What one document adds.
+#[derive(Default)]
+pub struct Submission {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub events: Vec<Event>,
+    /// The reason and message with which it would get no pods.
+    pub held: Option<(&'static str, String)>,
+}
+
+pub struct Proposal<'a> {
+    /// What the documents replace is taken out of it.
+    pub snapshot: Snapshot,
+    pub live: Option<&'a Reader>,
+    pub namespace: &'a str,
+    pub schedulers: Vec<String>,
+    pub now: Time,
+    pub notes: Vec<String>,
+}
+
+/// A pod, and the names of all that are like it.
+type Batch = (Value, Vec<String>);
+
+#[derive(Default)]
+struct Tally {
+    /// By the pod's labels, annotations and spec.
+    admitted: Map<String, Value>,
+    /// By namespace, the pods so far and how many of each.
+    charged: Map<String, Vec<(Value, usize)>>,
+}
+
+fn makes_pods(object: &Value) -> bool {
+    workload_kind(object).is_some() || Kind::of(object).is_some_and(|it| *it == kinds::POD || is_built_in(it))
+}
+
+fn is_built_in(kind: &Kind) -> bool {
+    matches!(kind.api_group(), "apps" | "batch")
+}
+
+fn workload_kind(object: &Value) -> Option<&'static workloads::adapter::Kind> {
+    workloads::kind(text(&object["kind"])).filter(|kind| object["apiVersion"] == kind.resource.api_version)
+}
+
+impl Proposal<'_> {
+    pub async fn expand(&mut self, documents: Vec<Document>) -> anyhow::Result<Vec<Submission>> {
+        self.live.take_if(|_| documents.iter().any(|it| ADMITTING.contains(&text(&it.value["kind"]))));
+        let with_pods = documents.iter().any(|document| makes_pods(&document.value));
+        let mut objects: Vec<(String, Value)> = Vec::new();
+        let mut seen = Map::default();
+        for (index, Document { origin, mut value }) in documents.into_iter().enumerate() {
+            let title = identify(&mut value, self.namespace, index, self.now).with_context(|| origin.clone())?;
+            let id = [&value["apiVersion"], &value["metadata"]["namespace"]].map(|it| format!("{it}{title}"));
+            let about = format!("{origin}: {title}");
+            if let Some(first) = seen.insert(id, origin) {
+                bail!("{about}: it is also at {first}");
+            }
+            if Kind::of(&value).is_none() && workload_kind(&value).is_none() {
+                let (kind, version) = (text(&value["kind"]), text(&value["apiVersion"]));
+                let known = kinds::ALL.iter().map(|it| (it.kind, it.api_version));
+                let mut known =
+                    known.chain(workloads::KINDS.iter().map(|it| (it.resource.kind, it.resource.api_version)));
+                match known.find(|(known, _)| known.eq_ignore_ascii_case(kind)) {
+                    Some((known, wanted)) => {
+                        bail!("{about}: what-if reads {known} of {wanted}, not {kind} of {version}")
+                    }
+                    None => self.notes.push(format!("{about} is left out: what-if does not read that kind")),
+                }
+                continue;
+            }
+            self.quote(&mut value, "", &about).with_context(|| about.clone())?;
+            self.displace(&mut value, with_pods, &about);
+            objects.push((about, value));
+        }
+        // Pods find their priority class wherever in the files it is.
+        objects.sort_by_key(|(_, object)| makes_pods(object) || object["kind"] == "PodGroup");
+        let (mut submissions, mut tally) = (Vec::new(), Tally::default());
+        for (about, object) in objects {
+            submissions.push(self.submit(object, &about, &mut tally).await.context(about)?);
+        }
+        Ok(submissions)
+    }
+
+    /// Labels and annotations are text. A whole number can only have been meant as its digits.
+    fn quote(&mut self, value: &mut Value, path: &str, about: &str) -> anyhow::Result<()> {
+        let mut parents = path.rsplit('.').skip(1);
+        let (parent, grandparent) = (parents.next(), parents.next());
+        let is_text = matches!(parent, Some("labels" | "annotations" | "nodeSelector" | "matchLabels"))
+            || matches!(parent, Some("args" | "command" | "values"))
+            || path.ends_with(".value") && matches!(grandparent, Some("env" | "tolerations" | "taints"));
+        let shown = || path[1..].replace('\0', ".");
+        match value {
+            Value::Object(fields) => {
+                // An empty field is one that is absent.
+                fields.retain(|_, field| !field.is_null());
+                for (key, field) in fields {
+                    self.quote(field, &format!("{path}.{}", key.replace('.', "\0")), about)?;
+                }
+            }
+            Value::Array(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.quote(item, &format!("{path}.{index}"), about)?;
+                }
+            }
+            Value::Number(number) if is_text && !number.is_f64() => {
+                self.notes.push(format!("{about}: kubectl needs quotes around {number} in {}", shown()));
+                *value = number.to_string().into();
+            }
+            Value::Number(_) | Value::Bool(_) if is_text => {
+                bail!("{}: put {value} in quotes, since it is text", shown())
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Takes out what exists under the same name. A PodGroup that comes alone is edited, and keeps its turn.
+    fn displace(&mut self, object: &mut Value, with_pods: bool, about: &str) {
+        let known = Kind::of(object);
+        let (kind, name) = (text(&object["kind"]).to_owned(), text(&object["metadata"]["name"]).to_owned());
+        let namespace = if known.is_none_or(|it| it.namespaced) { text(&object["metadata"]["namespace"]) } else { "" };
+        let namespace = namespace.to_owned();
+        let old = known.and_then(|known| self.snapshot.get(known, &namespace, &name));
+        if !makes_pods(object) && (kind != "PodGroup" || !with_pods) {
+            if let Some(old) = old {
+                for key in ["uid", "creationTimestamp", "generation"] {
+                    object["metadata"][key] = old["metadata"][key].clone();
+                }
+                object["status"] = object.get("status").unwrap_or(&old["status"]).clone();
+                object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
+                object["metadata"].as_object_mut().into_iter().for_each(|it| it.retain(|_, field| !field.is_null()));
+                self.notes.push(format!("{about} exists, and is taken as changed"));
+            }
+            return;
+        }
+        object.as_object_mut().map(|fields| fields.remove("status"));
+        let before = self.snapshot.objects.len();
+        self.snapshot.objects.retain(|it| Some(it.kind) != known || it.namespace != namespace || it.name != name);
+        let mut owners = if kind == "Pod" { Vec::new() } else { vec![(kind, name)] };
+        while let Some((kind, name)) = owners.pop() {
+            self.snapshot.objects.retain(|it| {
+                let owned = it.namespace == namespace && is_owned_by(&it.value(), &kind, &name);
+                owners.extend((owned && is_built_in(it.kind)).then(|| (it.kind.kind.to_owned(), it.name.clone())));
+                !owned
+            });
+        }
+        if self.snapshot.objects.len() < before {
+            self.notes.push(format!("{about} exists, and is taken as deleted and submitted again"));
+        }
+    }
+
+    async fn submit(&mut self, mut object: Value, about: &str, tally: &mut Tally) -> anyhow::Result<Submission> {
+        let [namespace, name] = ["namespace", "name"].map(|key| text(&object["metadata"][key]).to_owned());
+        let mut new = Submission { kind: text(&object["kind"]).to_owned(), namespace, name, ..Submission::default() };
+        let mut suspended = object["kind"] == "Job" && object["spec"]["suspend"] == true;
+        let (made, batches) = match (workload_kind(&object), Kind::of(&object)) {
+            (Some(kind), _) => {
+                let preview = workloads::preview(kind, &object, self.schedulers.clone()).map_err(|it| anyhow!(it))?;
+                self.notes.extend(preview.warnings.iter().map(|warning| format!("{about}: {warning}")));
+                suspended = preview.suspended;
+                let mut group = preview.group;
+                group["metadata"]["uid"] = format!("{}-group", text(&object["metadata"]["uid"])).into();
+                group["metadata"]["creationTimestamp"] = object["metadata"]["creationTimestamp"].clone();
+                (vec![group], preview.pods)
+            }
+            (_, Some(kind)) if is_built_in(kind) => controlled(object.clone())?,
+            _ if object["kind"] == "Pod" => (Vec::new(), vec![(object.clone(), vec![new.name.clone()])]),
+            (_, kind) => {
+                if let Some(kind) = kind.filter(|kind| kind.kind != "PodGroup") {
+                    object["metadata"]["namespace"] = if kind.namespaced { &*new.namespace } else { "" }.into();
+                    self.snapshot.objects.retain(|it| {
+                        it.kind != kind || it.name != new.name || kind.namespaced && it.namespace != new.namespace
+                    });
+                    self.snapshot.objects.push(Object::new(kind, &object));
+                }
+                (vec![object.clone()], Vec::new())
+            }
+        };
+        if suspended {
+            new.held = Some(("Suspended", "it is suspended, and has no pods until it is resumed".to_owned()));
+            return Ok(new);
+        }
+        if object["metadata"]["labels"]["kueue.x-k8s.io/queue-name"].is_string() {
+            self.notes.push(format!("{about}: where Kueue runs, it must admit this first"));
+        }
+        for object in &made {
+            let event = Kind::of(object).map(|kind| Object::new(kind, object).event()).transpose()?;
+            new.events.extend(event.flatten());
+        }
+        let mut charged = tally.charged.remove(&new.namespace).unwrap_or_default();
+        let before = charged.len();
+        for (mut pod, names) in batches {
+            pod["metadata"]["creationTimestamp"] = object["metadata"]["creationTimestamp"].clone();
+            let pod = self.admit(pod, tally).await?;
+            let info = decode::pod(&pod.to_string())?.1;
+            for name in &names {
+                let mut info = info.clone();
+                (info.id.name, info.id.uid) =
+                    (name.as_str().into(), format!("{}-{name}", text(&object["metadata"]["uid"])).into());
+                new.events.push(Event::Pod(Box::new(info)));
+            }
+            charged.push((pod, names.len()));
+        }
+        let quotas = self.snapshot.all(&kinds::QUOTA).filter(|quota| quota.namespace == new.namespace);
+        let quotas: Vec<Value> = quotas.map(Object::value).collect();
+        let shortage = (!quotas.is_empty()).then(|| workloads::quota_shortage(&quotas, &charged)).flatten();
+        if let Some(shortage) = shortage {
+            (new.held, new.events) = (Some(("ResourceQuotaExceeded", shortage)), Vec::new());
+            charged.truncate(before);
+        }
+        tally.charged.insert(new.namespace.clone(), charged);
+        Ok(new)
+    }
+
+    async fn admit(&mut self, mut pod: Value, tally: &mut Tally) -> anyhow::Result<Value> {
+        pod["metadata"].as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
+        let json = pod.to_string();
+        serde_path_to_error::deserialize::<_, RawPod>(&mut serde_json::Deserializer::from_str(&json)).map_err(
+            |error| {
+                let cause = error.inner().to_string();
+                anyhow!("its pod's {}: {}", error.path(), cause.split(" at line ").next().unwrap_or_default())
+            },
+        )?;
+        let containers = items(&pod["spec"]["containers"]);
+        ensure!(!containers.is_empty(), "its pod has no spec.containers");
+        let all = containers.iter().chain(items(&pod["spec"]["initContainers"])).chain([&pod["spec"]]);
+        for resources in all.map(|it| &it["resources"]).filter(|it| !it.is_null()) {
+            let is_known = |(key, list): (&String, &Value)| {
+                key == "claims" || ["requests", "limits"].contains(&&**key) && list.is_object()
+            };
+            let is_sound = resources.as_object().is_some_and(|fields| fields.iter().all(is_known));
+            ensure!(is_sound, "its pod's resources must be maps under requests and limits, not {resources}");
+        }
+        let mut likeness = pod.clone();
+        likeness["metadata"]["name"] = Value::Null;
+        likeness["metadata"]["uid"] = Value::Null;
+        let likeness = likeness.to_string();
+        if let Some(known) = tally.admitted.get(&likeness) {
+            return Ok(known.clone());
+        }
+        let tried = match self.live {
+            Some(reader) => admission::dry_run(&reader.api, &pod).await?.map_err(Some),
+            None => Err(None),
+        };
+        let admitted = tried.or_else(|why| {
+            if let Some(why) = why {
+                self.notes.push(format!("no dry run was possible ({why}), so webhooks are not accounted for"));
+                self.live = None;
+            }
+            admission::imitate(&self.snapshot, &pod)
+        })?;
+        tally.admitted.insert(likeness, admitted.clone());
+        Ok(admitted)
+    }
+}
+
+/// Gives an object what the API server would, and returns its kind and name.
+fn identify(object: &mut Value, namespace: &str, index: usize, now: Time) -> anyhow::Result<String> {
+    for key in ["apiVersion", "kind"] {
+        ensure!(!text(&object[key]).is_empty(), "{key} is missing");
+    }
+    let kind = text(&object["kind"]).to_owned();
+    let metadata = &mut object["metadata"];
+    let name = match (&metadata["name"], metadata["generateName"].as_str()) {
+        (Value::String(name), _) => name.clone(),
+        (Value::Null, Some(stem)) => format!("{stem}{index}"),
+        (Value::Null, None) => bail!("{kind}: metadata.name is missing"),
+        (other, _) => bail!("{kind}: metadata.name: put {other} in quotes, since it is text"),
+    };
+    let namespace = match &metadata["namespace"] {
+        Value::Null => namespace.to_owned(),
+        Value::String(own) if own.is_empty() => namespace.to_owned(),
+        Value::String(own) if decode::is_object_name(own) => own.clone(),
+        other => bail!("{kind} {name}: metadata.namespace: {other} is not the name of a namespace"),
+    };
+    *metadata = json!({
+        "name": name, "namespace": namespace, "uid": format!("{index:08}-what-if"),
+        "creationTimestamp": decode::timestamp(now), "labels": metadata["labels"], "annotations": metadata["annotations"],
+    });
+    Ok(format!("{kind} {name}"))
+}
+
+/// A Job, StatefulSet, ReplicaSet or Deployment with its defaults, and the pods that it would create at first.
+fn controlled(mut object: Value) -> anyhow::Result<(Vec<Value>, Vec<Batch>)> {
+    ensure!(object["spec"]["template"]["spec"].is_object(), "spec.template.spec is missing");
+    let (kind, name) = (text(&object["kind"]).to_owned(), text(&object["metadata"]["name"]).to_owned());
+    let count = |field: &str| match &object["spec"][field] {
+        Value::Null => Ok(None),
+        written => (written.as_u64().filter(|count| *count <= i32::MAX as u64).map(Some))
+            .with_context(|| format!("spec.{field}: {written} is not a whole number")),
+    };
+    let field = if kind == "Job" { "parallelism" } else { "replicas" };
+    let width = count(field)?.unwrap_or(1);
+    let mut pods = width.min(count("completions")?.unwrap_or(width));
+    ensure!(pods <= MOST_PODS, "spec.{field}: {pods} is more pods than a cluster holds");
+    object["spec"][field] = width.into();
+    let reference = |owner: &Value| {
+        let (version, kind, metadata) = (&owner["apiVersion"], &owner["kind"], &owner["metadata"]);
+        json!([{"apiVersion": version, "kind": kind, "name": metadata["name"], "uid": metadata["uid"], "controller": true}])
+    };
+    let mut made = Vec::new();
+    if kind == "Deployment" {
+        let uid = format!("{}-set", text(&object["metadata"]["uid"]));
+        let metadata = json!({"name": name, "uid": uid, "ownerReferences": reference(&object)});
+        made.push(json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata}));
+    }
+    let template = &object["spec"]["template"];
+    let metadata = json!({
+        "name": name, "namespace": object["metadata"]["namespace"], "ownerReferences": reference(made.first().unwrap_or(&object)),
+        "labels": template["metadata"]["labels"], "annotations": template["metadata"]["annotations"],
+    });
+    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]});
+    if kind == "Job" && (pod["metadata"]["labels"].is_object() || pod["metadata"]["labels"].is_null()) {
+        for label in ["job-name", "batch.kubernetes.io/job-name"] {
+            pod["metadata"]["labels"][label] = name.as_str().into();
+        }
+    }
+    if kind == "StatefulSet" {
+        let claims = items(&object["spec"]["volumeClaimTemplates"]).iter().map(|claim| &claim["metadata"]["name"]);
+        let claims = claims.map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
+        pod["spec"]["volumes"] = items(&pod["spec"]["volumes"]).iter().cloned().chain(claims).collect();
+        if object["spec"]["podManagementPolicy"] != "Parallel" {
+            object["spec"]["podManagementPolicy"] = "OrderedReady".into();
+            // It makes its second pod only once the first runs, which the first of a gang never does alone.
+            let declares = |it: &Value| {
+                decode::pod(&json!({"metadata": it["metadata"]}).to_string()).is_ok_and(|it| it.1.declared.is_some())
+            };
+            pods = if declares(&pod) || declares(&object) { pods.min(1) } else { pods };
+        }
+    }
+    made.push(object);
+    Ok((made, vec![(pod, (0..pods).map(|index| format!("{name}-{index}")).collect())]))
+}

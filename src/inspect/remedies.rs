@@ -1,0 +1,297 @@
+//! The smallest changes that would start a gang now. Each is offered only after the core has started the gang with it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use chrono::TimeDelta;
+use serde::Serialize;
+
+use super::replay::{Replay, Scenario};
+use super::{capacity, counted, some_of};
+use crate::api::names;
+use crate::scheduling::ledger::copies;
+use crate::scheduling::model::{
+    Amount, CORDON, GangKey, GroupInfo, NodeInfo, PodInfo, PriorityClass, Set, Shape, Shared, Taint, Terms, Text,
+    Toleration, spell,
+};
+use crate::scheduling::{Event, Reason};
+
+/// How many sets of taints, and how many priority classes, are tried.
+const TRIES: usize = 4;
+
+#[derive(Debug, Serialize)]
+pub struct Remedy {
+    /// What kind of change it is, for programs.
+    pub r#type: &'static str,
+    pub description: String,
+    /// How many pods the gang would evict.
+    pub evicts: usize,
+}
+
+struct Search<'a> {
+    scenario: &'a Scenario,
+    replay: &'a Replay,
+    group: &'a GroupInfo,
+    terms: &'a Terms,
+    waiting: Vec<&'a PodInfo>,
+    shapes: Vec<&'a Shape>,
+    found: Vec<Remedy>,
+}
+
+/// `replay` is of `scenario`. Those that evict nobody come first.
+pub fn remedies(scenario: &Scenario, replay: &Replay, key: &GangKey) -> Vec<Remedy> {
+    let core = replay.core();
+    let waiting: Vec<&PodInfo> = core.live_members(key).into_iter().filter(|pod| pod.node.is_none()).collect();
+    let (Some(group), Some(reason)) = (core.group_of(key), core.view(key).and_then(|view| view.reason)) else {
+        return Vec::new();
+    };
+    let (Ok(terms), false) = (&group.terms, waiting.is_empty() || replay.has_started(key)) else { return Vec::new() };
+    let mut search = Search { scenario, replay, group, terms, shapes: shapes_of(&waiting), waiting, found: Vec::new() };
+    match reason {
+        Reason::Members { .. } | Reason::CannotGather { .. } => search.fewer_members(),
+        Reason::Quota(_) => {
+            search.more_quota();
+            search.fewer_members();
+        }
+        Reason::NoRoom(_) | Reason::Queued { .. } | Reason::MinResources { .. } => {
+            search.shorter_run();
+            search.tolerations();
+            search.fewer_rules();
+            search.fewer_members();
+            search.fewer_devices();
+            search.more_nodes();
+            search.higher_priority();
+        }
+        _ => {}
+    }
+    search.found.sort_by_key(|remedy| remedy.evicts > 0);
+    search.found
+}
+
+pub fn shapes_of<'a>(pods: &[&'a PodInfo]) -> Vec<&'a Shape> {
+    let mut seen = Set::default();
+    pods.iter().filter(|pod| seen.insert(&pod.shape)).map(|pod| &*pod.shape).collect()
+}
+
+/// The least number from 1 to `most` with which `attempt` succeeds, and what it gave. More is taken to be no worse.
+fn least<T>(most: usize, attempt: impl Fn(usize) -> Option<T>) -> Option<(usize, T)> {
+    let (mut failed, mut best) = (0, (most, (most > 0).then(|| attempt(most))??));
+    while best.0 - failed > 1 {
+        let middle = (failed + best.0) / 2;
+        match attempt(middle) {
+            Some(result) => best = (middle, result),
+            None => failed = middle,
+        }
+    }
+    Some(best)
+}
+
+impl Search<'_> {
+    /// Plays the scenario with one more step, in which members that `edit` changes are also created again.
+    fn play(&self, edit: impl Fn(&mut PodInfo), mut step: Vec<Event>) -> Replay {
+        for pod in &self.waiting {
+            let mut changed = (*pod).clone();
+            edit(&mut changed);
+            if changed != **pod {
+                changed.id.uid = format!("{}/changed", pod.id.uid.0).into();
+                step.extend([Event::Pod(Box::new(changed)), Event::PodGone(pod.id.uid.clone())]);
+            }
+        }
+        let mut scenario = self.scenario.clone();
+        scenario.steps.push(step);
+        scenario.play()
+    }
+
+    /// If the gang starts, how many pods it evicts.
+    fn starts(&self, edit: impl Fn(&mut PodInfo), step: Vec<Event>) -> Option<usize> {
+        let replay = self.play(edit, step);
+        replay.has_started(&self.group.key).then(|| replay.evicted_for(&self.group.key))
+    }
+
+    fn with_shape(&self, edit: impl Fn(&mut Shape)) -> Option<usize> {
+        let edit = |pod: &mut PodInfo| {
+            let mut shape = (*pod.shape).clone();
+            edit(&mut shape);
+            pod.shape = Shared::new(shape);
+        };
+        self.starts(edit, Vec::new())
+    }
+
+    fn amended(&self, edit: impl FnOnce(&mut Terms)) -> Vec<Event> {
+        let mut terms = self.terms.clone();
+        edit(&mut terms);
+        // As an implicit group, it would be put back in step with its members' annotations.
+        vec![Event::Group(Box::new(GroupInfo { terms: Ok(terms), implicit: None, ..self.group.clone() }))]
+    }
+
+    fn with_terms(&self, edit: impl FnOnce(&mut Terms)) -> Option<usize> {
+        self.starts(|_| {}, self.amended(edit))
+    }
+
+    fn offer(&mut self, r#type: &'static str, description: String, evicts: Option<usize>) {
+        self.found.extend(evicts.map(|evicts| Remedy { r#type, description, evicts }));
+    }
+
+    fn fewer_members(&mut self) {
+        let now = self.terms.min_member;
+        let Some((less, evicts)) = least(now - 1, |less| self.with_terms(|terms| terms.min_member = now - less)) else {
+            return;
+        };
+        let field = if self.group.implicit.is_some() { names::MIN_MEMBER } else { "minMember" };
+        self.offer("LowerMinMember", format!("lower {field} from {now} to {}", now - less), Some(evicts));
+    }
+
+    fn fewer_devices(&mut self) {
+        let devices = self.shapes.iter().filter_map(|shape| shape.requests.device());
+        let Some((name, now)) = devices.max_by_key(|(_, amount)| *amount) else { return };
+        let capped = |less: usize| {
+            let most = now - less as Amount;
+            self.with_shape(|shape| shape.requests.add_one(name, (most - shape.requests.get(name)).min(0)))
+        };
+        if let Some((less, evicts)) = least(usize::try_from(now - 1).unwrap_or(0), capped) {
+            let description = format!("ask for {} {name} per member instead of {now}", now - less as Amount);
+            self.offer("LowerRequests", description, Some(evicts));
+        }
+    }
+
+    fn more_nodes(&mut self) {
+        let core = self.replay.core();
+        let merit = |node: &NodeInfo| {
+            let lasting = node.taints.iter().filter(|taint| !capacity::is_passing(taint)).cloned().collect();
+            let healthy = NodeInfo { taints: lasting, ..node.clone() };
+            let shapes = self.shapes.iter().filter(|shape| shape.admitted_by(&healthy));
+            let room: Vec<usize> = shapes.map(|shape| copies(&shape.requests, &node.allocatable)).collect();
+            (room.iter().filter(|room| **room > 0).count(), room.into_iter().min(), Reverse(node.name.clone()))
+        };
+        let Some(model) = core.ledger().nodes().map(|(_, _, info)| info).max_by_key(|node| merit(node)) else { return };
+        // Gangs ahead of it take new nodes first. The usual answer is small, and a try costs a node for each pod.
+        let all = core.known_pods().filter(|pod| pod.node.is_none() && pod.is_live()).count();
+        let added = |count| self.starts(|_| {}, capacity::copies_of(core, model, 0..count));
+        let own = self.waiting.len();
+        if let Some((count, evicts)) = least(own, added).or_else(|| (all > own).then(|| least(all, added))?) {
+            self.offer("AddNodes", format!("add {} like {}", counted(count, "node"), model.name), Some(evicts));
+        }
+    }
+
+    fn tolerations(&mut self) {
+        let mut sets: BTreeMap<Vec<String>, (Vec<Taint>, Vec<&NodeInfo>)> = BTreeMap::new();
+        for (_, _, node) in self.replay.core().ledger().nodes() {
+            let repels = |taint: &&Taint| {
+                let alone = NodeInfo { taints: vec![(*taint).clone()], ..node.clone() };
+                self.shapes.iter().any(|shape| shape.selects(node) && shape.untolerated(&alone).is_some())
+            };
+            let mut taints: Vec<Taint> = node.taints.iter().filter(repels).cloned().collect();
+            taints.dedup_by(|one, other| one.key == other.key && one.effect == other.effect);
+            let spelled = taints.iter().map(|Taint { key, value, effect }| match &**value {
+                "" => format!("{key}:{effect}"),
+                value => format!("{key}={value}:{effect}"),
+            });
+            let spelled: Vec<String> = spelled.collect();
+            if !taints.is_empty() {
+                sets.entry(spelled).or_insert((taints, Vec::new())).1.push(node);
+            }
+        }
+        let mut sets: Vec<_> = sets.into_iter().collect();
+        sets.sort_by_key(|(_, (_, nodes))| Reverse(nodes.len()));
+        for (spelled, (taints, nodes)) in sets.into_iter().take(TRIES) {
+            if taints.iter().any(capacity::is_passing) {
+                self.restored(&taints, &nodes);
+                continue;
+            }
+            let tolerations = taints.iter().cloned().map(|Taint { key, value, effect }| Toleration {
+                key: Some(key),
+                value: Some(value),
+                effect: Some(effect),
+            });
+            let evicts = self.with_shape(|shape| shape.tolerations.extend(tolerations.clone()));
+            self.offer("Tolerate", format!("tolerate {}", spelled.join(" and ")), evicts);
+        }
+    }
+
+    /// Nodes that are cordoned or unwell are to be brought back, not tolerated.
+    fn restored(&mut self, taints: &[Taint], nodes: &[&NodeInfo]) {
+        let healed = |node: &&NodeInfo| {
+            let taints = node.taints.iter().filter(|taint| !capacity::is_passing(taint)).cloned().collect();
+            Event::Node(node.name.clone(), Some(NodeInfo { taints, ..(*node).clone() }))
+        };
+        let first = |count: usize| self.starts(|_| {}, nodes[..count].iter().map(healed).collect());
+        if let Some((count, evicts)) = least(nodes.len(), first) {
+            let names: Vec<String> = nodes[..count].iter().map(|node| node.name.to_string()).collect();
+            let verb = if taints.iter().all(|taint| &*taint.key == CORDON) { "uncordon" } else { "bring back" };
+            self.offer("RestoreNodes", format!("{verb} {}", some_of(&names)), Some(evicts));
+        }
+    }
+
+    fn fewer_rules(&mut self) {
+        let any = |has: fn(&Shape) -> bool| self.shapes.iter().any(|shape| has(shape));
+        let (selects, has_peers) =
+            (any(|it| !it.node_selector.0.is_empty() || it.node_terms.is_some()), any(Shape::has_peers));
+        if selects {
+            let evicts = self.with_shape(|shape| (shape.node_selector, shape.node_terms) = Default::default());
+            self.offer("RelaxPlacement", "remove the node selector and required node affinity".to_owned(), evicts);
+        }
+        if has_peers {
+            let evicts = self.with_shape(|it| (it.affinity, it.anti_affinity, it.spread) = Default::default());
+            self.offer("RelaxPlacement", "make pod affinity, anti-affinity and spread preferences".to_owned(), evicts);
+        }
+        if let Some(label) = &self.terms.topology.required {
+            let evicts = self.with_terms(|terms| terms.topology.preferred.extend(terms.topology.required.take()));
+            self.offer("RelaxPlacement", format!("prefer one {label} instead of requiring it"), evicts);
+        }
+        if !self.terms.min_resources.is_empty() {
+            let evicts = self.with_terms(|terms| terms.min_resources = Default::default());
+            self.offer("RemoveMinResources", "remove minResources".to_owned(), evicts);
+        }
+    }
+
+    /// A gang that will have ended in time may use reserved room. A minute is left for making the change.
+    fn shorter_run(&mut self) {
+        let Some((_, Some(at))) = self.replay.core().reservation().filter(|(gang, _)| **gang != self.group.key) else {
+            return;
+        };
+        let minutes = (at - self.scenario.now).num_minutes() - 1;
+        if minutes > 0 {
+            let evicts = self.with_terms(|terms| terms.max_runtime = Some(TimeDelta::minutes(minutes)));
+            self.offer("DeclareRuntime", format!("set {} to {minutes}m or less", names::MAX_RUNTIME), evicts);
+        }
+    }
+
+    /// Raises one limit after another, since a parent's or another resource's may be next.
+    fn more_quota(&mut self) {
+        let key = &self.group.key;
+        let (mut step, mut changes, mut latest) = (Vec::new(), Vec::new(), None::<Replay>);
+        for _ in 0..TRIES {
+            let core = latest.as_ref().unwrap_or(self.replay).core();
+            let Some(Reason::Quota(excess)) = core.view(key).and_then(|view| view.reason) else { break };
+            let Some(queue) = core.ledger().queues().get(&excess.queue) else { break };
+            let (mut terms, needed) = (queue.terms.clone(), excess.used + excess.asked);
+            terms.limit.insert(excess.resource.clone(), needed);
+            let (amount, resource) = (spell(&excess.resource, needed), &excess.resource);
+            changes.push(format!("Queue {} to {amount} {resource}", excess.queue));
+            step.push(Event::Queue(excess.queue.clone(), Some(Ok(terms))));
+            latest = Some(self.play(|_| {}, step.clone()));
+        }
+        let evicts = latest.filter(|replay| replay.has_started(key)).map(|replay| replay.evicted_for(key));
+        self.offer("RaiseQuota", format!("raise the limit of {}", changes.join(" and of ")), evicts);
+    }
+
+    fn higher_priority(&mut self) {
+        let now = self.waiting.iter().map(|pod| pod.priority).min().unwrap_or(0);
+        let classes = self.scenario.events().filter_map(|event| match event {
+            Event::PriorityClass(name, Some(class)) if class.value > now && !name.starts_with("system-") => {
+                Some((name, *class))
+            }
+            _ => None,
+        });
+        let mut classes: Vec<(&Text, PriorityClass)> = classes.collect();
+        classes.sort_by_key(|(name, class)| (class.value, *name));
+        let promoted = |(name, class): (&Text, PriorityClass)| {
+            let step = self.amended(|terms| terms.priority_class = terms.priority_class.as_ref().map(|_| name.clone()));
+            let evicts = self.starts(|pod| (pod.priority, pod.preempts) = (class.value, class.preempts), step)?;
+            Some((format!("use the priority class {name}"), evicts))
+        };
+        if let Some((description, evicts)) = classes.into_iter().take(TRIES).find_map(promoted) {
+            self.offer("RaisePriority", description, Some(evicts));
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Running the real core on a snapshot, and on changes to it.
+
+use chrono::TimeDelta;
+
+use crate::scheduling::model::{GangKey, PodInfo, Text, Time, Uid};
+use crate::scheduling::{Core, Event, Settings};
+use crate::simulate::{Deed, Driver};
+use crate::snapshot::Snapshot;
+
+/// Long enough for the core to look at every waiting gang again, and too short for anything to time out.
+const MOMENT: TimeDelta = TimeDelta::milliseconds(1100);
+
+/// A cluster, and what then happens to it.
+#[derive(Clone)]
+pub struct Scenario {
+    pub settings: Settings,
+    pub now: Time,
+    pub state: Vec<Event>,
+    /// The core decides after each, as it would if they were applied one by one.
+    pub steps: Vec<Vec<Event>>,
+}
+
+pub struct Replay {
+    driver: Driver,
+    /// What the steps have caused: each pod, and why.
+    pub evicted: Vec<(PodInfo, Text)>,
+}
+
+impl Scenario {
+    pub fn of(snapshot: &Snapshot) -> anyhow::Result<Self> {
+        let mut state = snapshot.events()?;
+        // Nodes whose pods are unknown would look free. With none, the core still works out who belongs to which gang.
+        let replayable = snapshot.is_replayable();
+        state.retain(|event| replayable || !matches!(event, Event::Node(..)));
+        // What is new must come last in the queue, even if this machine's clock is behind.
+        let created = state.iter().filter_map(|event| match event {
+            Event::Group(group) => Some(group.created),
+            _ => None,
+        });
+        let now = created.fold(snapshot.taken, Time::max);
+        Ok(Self { settings: snapshot.settings(), now, state, steps: Vec::new() })
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.state.iter().chain(self.steps.iter().flatten())
+    }
+
+    pub fn play(&self) -> Replay {
+        let mut replay = Replay { driver: Driver::new(self.settings.clone(), self.now), evicted: Vec::new() };
+        replay.submit(self.state.iter().cloned().chain([Event::Synced]).collect());
+        replay.pause();
+        replay.evicted.clear();
+        for step in &self.steps {
+            replay.submit(step.clone());
+            replay.bind_loners(step);
+        }
+        if !self.steps.is_empty() {
+            replay.pause();
+            self.steps.iter().for_each(|step| replay.bind_loners(step));
+        }
+        replay
+    }
+}
+
+impl Replay {
+    pub fn core(&self) -> &Core {
+        self.driver.core()
+    }
+
+    /// Whether the gang's quorum is bound.
+    pub fn has_started(&self, key: &GangKey) -> bool {
+        self.core().view(key).is_some_and(|view| view.quorum && view.bound > 0)
+    }
+
+    pub fn node_of(&self, uid: &Uid) -> Option<&Text> {
+        self.core().known_pod(uid)?.node.as_ref()
+    }
+
+    /// How many pods were evicted for this gang.
+    pub fn evicted_for(&self, key: &GangKey) -> usize {
+        let cause = format!("for gang {key}:");
+        self.evicted.iter().filter(|(_, why)| why.contains(&cause)).count()
+    }
+
+    /// Evicted pods leave at once, so that what takes their room shows without the clock moving on.
+    fn submit(&mut self, mut events: Vec<Event>) {
+        loop {
+            self.driver.submit(events.drain(..));
+            self.driver.settle();
+            for deed in self.driver.take_deeds() {
+                if let Deed::Evicted { pod, why } = deed {
+                    self.evicted.extend(self.driver.core().known_pod(&pod.uid).map(|pod| (pod.clone(), why)));
+                    events.push(Event::PodGone(pod.uid));
+                }
+            }
+            if events.is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn pause(&mut self) {
+        for _ in 0..2 {
+            self.driver.run_until(self.driver.now() + MOMENT);
+            self.submit(Vec::new());
+        }
+    }
+
+    /// Stands in for other schedulers, whose pods the driver leaves alone.
+    fn bind_loners(&mut self, step: &[Event]) {
+        for event in step {
+            let Event::Pod(pod) = event else { continue };
+            let waiting = self.core().known_pod(&pod.id.uid).filter(|pod| pod.node.is_none() && !pod.gated_by_others);
+            if let Some((pod, Ok(node))) = waiting.map(|pod| (pod.clone(), self.core().place_alone(pod))) {
+                self.submit(vec![Event::Pod(Box::new(PodInfo { node: Some(node), ..pod }))]);
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Where a gang stands: as its PodGroup records it, or where that has no room for a reason, as the core finds it.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::replay::Replay;
+use super::{condition, text};
+use crate::api::names;
+use crate::api::podgroup::SCHEDULED;
+use crate::podgroups::verdict;
+use crate::scheduling::Reason;
+use crate::scheduling::model::{GangKey, Map, PODS, Resources, Time, spell};
+use crate::snapshot::{Object, Snapshot, kinds};
+
+/// The reason of a gang whose status gives none, when too little could be read to work it out.
+pub const UNREPORTED: &str = "NotReported";
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Standing {
+    pub namespace: String,
+    pub name: String,
+    pub api_group: &'static str,
+    pub queue: String,
+    pub phase: String,
+    /// Its quorum is bound.
+    pub scheduled: bool,
+    pub reason: String,
+    pub message: String,
+    pub min_member: usize,
+    pub bound: usize,
+    /// What its live members ask for together.
+    pub requests: BTreeMap<String, String>,
+    pub nodes: Vec<String>,
+    pub creation_timestamp: Option<Time>,
+    pub queue_position: Option<u64>,
+    pub estimated_start_time: Option<Time>,
+    /// When its declared run time is up.
+    pub expected_end_time: Option<Time>,
+    /// The reason is the one on its PodGroup.
+    #[serde(skip)]
+    pub recorded: bool,
+}
+
+/// A snapshot with its PodGroups indexed.
+pub struct Records<'a> {
+    groups: Map<(&'a str, &'a str, &'a str), &'a Object>,
+    replayable: bool,
+}
+
+impl Standing {
+    pub fn has_ended(&self) -> bool {
+        self.phase == "Finished" || self.reason == Reason::WorkloadEnded.code()
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        !self.scheduled && !self.has_ended()
+    }
+}
+
+impl<'a> Records<'a> {
+    pub fn of(snapshot: &'a Snapshot) -> Self {
+        let groups = snapshot.objects.iter().filter(|object| object.kind.kind == kinds::POD_GROUP.kind);
+        let groups = groups.map(|group| ((group.kind.api_group(), &*group.namespace, &*group.name), group)).collect();
+        Self { groups, replayable: snapshot.is_replayable() }
+    }
+
+    /// Absent for another scheduler's gang. `replay` is of this snapshot.
+    pub fn standing(&self, replay: &Replay, key: &GangKey) -> Option<Standing> {
+        let core = replay.core();
+        let own = key.api == names::POD_GROUP_API;
+        let view = core.view(key).filter(|view| view.ours > 0 || own && view.group.is_some())?;
+        let object = self.groups.get(&(key.api, &*key.namespace, &*key.name)).map_or(Value::Null, |it| it.value());
+        let (status, record) = (&object["status"], condition(&object, SCHEDULED));
+        // Volcano's status has the message under another condition.
+        let message = record["message"].as_str().or(condition(&object, "Unschedulable")["message"].as_str());
+        let needs_no_nodes = matches!(
+            view.reason,
+            Some(
+                Reason::GroupMissing(_)
+                    | Reason::InvalidGroup(_)
+                    | Reason::Members { .. }
+                    | Reason::CannotGather { .. }
+            )
+        );
+        let (scheduled, reason, message) = match (record["reason"].as_str(), message) {
+            (Some(reason), Some(message)) => (record["status"] == "True", reason, message.to_owned()),
+            _ if self.replayable || view.quorum || needs_no_nodes => verdict(&view),
+            _ => (false, UNREPORTED, "its PodGroup gives no reason".to_owned()),
+        };
+        let recorded = record["reason"].is_string();
+        let (members, group) = (core.live_members(key), core.group_of(key));
+        let mut total = Resources::default();
+        members.iter().for_each(|pod| total.add(&pod.shape.requests, 1));
+        let mut nodes: Vec<String> = members.iter().filter_map(|pod| pod.node.as_deref()).map(Into::into).collect();
+        nodes.retain(|_| scheduled);
+        nodes.sort();
+        nodes.dedup();
+        let length = group.and_then(|group| group.terms.as_ref().ok()?.max_runtime).filter(|_| scheduled);
+        let written = own && recorded;
+        let (position, estimate) = match group {
+            Some(group) if written => (group.stored.position, group.stored.estimate),
+            _ if self.replayable => (view.position, view.estimate.and_then(|estimate| estimate.time())),
+            _ => (None, None),
+        };
+        Some(Standing {
+            namespace: key.namespace.to_string(),
+            name: key.name.to_string(),
+            api_group: key.api,
+            queue: view.queue.to_string(),
+            phase: if written { text(&status["phase"]) } else { view.phase.name() }.to_owned(),
+            scheduled,
+            reason: reason.to_owned(),
+            message,
+            min_member: view.min_member,
+            bound: status["scheduled"].as_u64().filter(|_| written).map_or(view.bound, |count| count as usize),
+            requests: spelled(&total),
+            nodes,
+            creation_timestamp: group.map(|group| group.created).or(members.iter().map(|pod| pod.created).min()),
+            queue_position: position.map(u64::from),
+            estimated_start_time: estimate,
+            expected_end_time: view.history.started.zip(length).map(|(start, length)| start + length),
+            recorded,
+        })
+    }
+}
+
+fn spelled(resources: &Resources) -> BTreeMap<String, String> {
+    let asked = resources.iter().filter(|(name, _)| &***name != PODS);
+    asked.map(|(name, amount)| (name.to_string(), spell(name, amount))).collect()
+}

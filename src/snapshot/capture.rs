@@ -1,0 +1,99 @@
+//! Reading a snapshot from the API server, with whatever rights the user has.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use chrono::Utc;
+use futures::FutureExt;
+use futures::future::{select_all, try_join_all};
+use http_body_util::BodyExt;
+use serde_json::Value;
+
+use super::kinds::{Kind, POD_GROUP};
+use super::{Gap, Object, Snapshot};
+use crate::cluster::api::{Api, ApiError};
+
+/// A connection, and what the API server has said about itself.
+pub struct Reader {
+    pub api: Api,
+    /// The preferred version of each API group that is served.
+    groups: BTreeMap<String, String>,
+}
+
+impl Reader {
+    pub async fn connect(config: kube::Config) -> anyhow::Result<Self> {
+        let server = config.cluster_url.to_string();
+        let api = Api::new(config, Default::default())?;
+        let served = api.get_json("discovery", "/apis").await;
+        let served = served.with_context(|| format!("cannot use the API server at {server}"))?.unwrap_or_default();
+        let version = |group: &Value| {
+            Some((group["name"].as_str()?.to_owned(), group["preferredVersion"]["groupVersion"].as_str()?.to_owned()))
+        };
+        let groups: BTreeMap<_, _> = served["groups"].as_array().into_iter().flatten().filter_map(version).collect();
+        if !groups.contains_key(POD_GROUP.api_group()) {
+            bail!("Muster is not installed in the cluster at {server}: it has no {}", POD_GROUP.resource());
+        }
+        Ok(Self { api, groups })
+    }
+
+    /// Such as `kueue.x-k8s.io/v1beta2`, if the group is served.
+    pub fn version_of(&self, group: &str) -> Option<&str> {
+        self.groups.get(group).map(String::as_str)
+    }
+
+    /// Reads `kinds` in `scope`, or in the whole cluster. Where the latter is forbidden, `home` is read instead.
+    pub async fn capture(&self, kinds: &[&'static Kind], scope: Option<&str>, home: &str) -> anyhow::Result<Snapshot> {
+        // Authorization comes before routing, so a kind that does not exist would look forbidden.
+        let served = kinds.iter().filter(|it| it.api_group().is_empty() || self.groups.contains_key(it.api_group()));
+        let parts = try_join_all(served.map(|kind| self.read_kind(kind, scope, home))).await?;
+        let mut snapshot = Snapshot { taken: Utc::now(), ..Snapshot::default() };
+        for part in parts {
+            snapshot.objects.extend(part.objects);
+            snapshot.gaps.extend(part.gaps);
+            snapshot.lists.extend(part.lists);
+        }
+        Ok(snapshot)
+    }
+
+    async fn read_kind(&self, kind: &'static Kind, scope: Option<&str>, home: &str) -> anyhow::Result<Snapshot> {
+        let mut part = Snapshot::default();
+        let first = scope.filter(|_| kind.namespaced);
+        for namespace in [first].into_iter().chain((kind.namespaced && first.is_none()).then_some(Some(home))) {
+            let Err(error) = self.list(kind, namespace, &mut part).await else { break };
+            match error.downcast_ref().and_then(ApiError::code) {
+                Some(403) => part.gaps.push(Gap { resource: kind.resource(), namespace: namespace.map(Into::into) }),
+                Some(404) => break,
+                _ => return Err(error.context(format!("cannot list {}", kind.resource()))),
+            }
+        }
+        Ok(part)
+    }
+
+    async fn list(&self, kind: &'static Kind, namespace: Option<&str>, into: &mut Snapshot) -> anyhow::Result<()> {
+        let (path, mut position) = (kind.collection(namespace), String::new());
+        loop {
+            let body = self.api.list(&format!("{path}?limit=500&continue={position}")).await?;
+            let page: Value = serde_json::from_slice(&body)?;
+            into.objects.extend(page["items"].as_array().into_iter().flatten().map(|item| Object::new(kind, item)));
+            let [next, version] =
+                ["continue", "resourceVersion"].map(|key| page["metadata"][key].as_str().unwrap_or(""));
+            if next.is_empty() {
+                into.lists.push((kind, format!("{path}?watch=true&resourceVersion={version}")));
+                return Ok(());
+            }
+            next.clone_into(&mut position);
+        }
+    }
+
+    /// Returns once an object of these kinds differs from `snapshot`, a watch has failed, or `limit` has passed.
+    pub async fn await_change(&self, snapshot: &Snapshot, watched: impl Fn(&Kind) -> bool, limit: Duration) {
+        let first_event = async |path: &str| {
+            let request = http::Request::get(path).body(kube::client::Body::empty()).ok()?;
+            self.api.client().send(request).await.ok()?.into_body().frame().await.map(drop)
+        };
+        let lists = snapshot.lists.iter().filter(|(kind, _)| watched(kind));
+        let watches = lists.map(|(_, path)| first_event(path).map(drop).boxed_local());
+        select_all(watches.chain([tokio::time::sleep(limit).boxed_local()])).await;
+    }
+}

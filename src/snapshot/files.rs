@@ -1,0 +1,145 @@
+//! Files as people save them: in any common encoding, as YAML or JSON, with one object or many.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use serde_saphyr::{Spanned, UserMessageFormatter};
+
+/// One object, and where it begins.
+#[derive(Clone, Debug)]
+pub struct Document {
+    /// Such as `job.yaml:12`.
+    pub origin: String,
+    pub value: Value,
+}
+
+/// The objects in a file, with Lists taken apart. `-` is standard input.
+pub fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
+    parse(&name_of(path), &text(path)?)
+}
+
+pub fn name_of(path: &Path) -> String {
+    if path == Path::new("-") { "stdin".to_owned() } else { path.display().to_string() }
+}
+
+/// A file's text, with no byte order mark and with `\n` at the end of each line.
+pub fn text(path: &Path) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    let read = match path.to_str() {
+        Some("-") => std::io::stdin().read_to_end(&mut bytes),
+        _ => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
+    };
+    read.map_err(Into::into).and_then(|_| decode(&bytes)).with_context(|| format!("cannot read {}", name_of(path)))
+}
+
+pub(super) fn decode(bytes: &[u8]) -> anyhow::Result<String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] => bail!("it is UTF-32 or not text; save it as UTF-8"),
+        [0x1f, 0x8b, ..] => bail!("it is compressed; run gunzip on it first"),
+        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, ..] => utf16(u16::from_be_bytes),
+        // Whatever decides a pod's place is ASCII, so a code page can only spoil comments and descriptions.
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    ensure!(!text.contains('\0'), "it is not text, or mixes encodings; save it as UTF-8");
+    // Files that were joined have a mark each.
+    Ok(text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n").trim_end_matches('\u{1a}').to_owned())
+}
+
+/// The same for text that has been read already.
+pub fn parse(name: &str, text: &str) -> anyhow::Result<Vec<Document>> {
+    let roots = match text.trim_start().starts_with(['{', '[']).then(|| json(name, text)) {
+        Some(Ok(roots)) => roots,
+        // YAML may begin with a brace too.
+        Some(Err(error)) => yaml(name, text).map_err(|other| if name.ends_with(".json") { error } else { other })?,
+        None => yaml(name, text)?,
+    };
+    let lines = if roots.iter().any(|(_, root)| is_list(root)) { item_lines(text) } else { Vec::new() };
+    let mut documents = Vec::new();
+    for (index, (line, root)) in roots.into_iter().enumerate() {
+        let lines = lines.get(index).map_or(&[][..], Vec::as_slice);
+        for (item, value) in take_apart(root).into_iter().enumerate() {
+            let origin = format!("{name}:{}", lines.get(item).unwrap_or(&line));
+            ensure!(value.is_object(), "{origin}: expected a Kubernetes object, with apiVersion and kind");
+            documents.push(Document { origin, value });
+        }
+    }
+    Ok(documents)
+}
+
+fn json(name: &str, text: &str) -> anyhow::Result<Vec<(u64, Value)>> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let (mut roots, mut line, mut counted) = (Vec::new(), 1, 0);
+    loop {
+        let start = text.len() - text[stream.byte_offset()..].trim_start().len();
+        line += text[counted..start].matches('\n').count() as u64;
+        counted = start;
+        match stream.next() {
+            Some(root) => roots.push((line, root.map_err(|error| anyhow!("{name}:{}: {error}", error.line()))?)),
+            None => return Ok(roots),
+        }
+    }
+}
+
+fn yaml(name: &str, text: &str) -> anyhow::Result<Vec<(u64, Value)>> {
+    match serde_saphyr::from_multiple_with_options::<Spanned<Value>>(text, yaml_options(text)) {
+        Ok(roots) => Ok(roots.into_iter().map(|root| (root.referenced.line(), root.value)).collect()),
+        Err(error) => {
+            let line = error.location().map_or(1, |location| location.line());
+            bail!("{name}:{line}: {}", error.without_snippet().render_with_formatter(&UserMessageFormatter))
+        }
+    }
+}
+
+/// Reads numbers as kubectl does, and lets the parser's limits grow with the file.
+pub fn yaml_options(text: &str) -> serde_saphyr::Options {
+    let mut options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
+    if let Some(budget) = &mut options.budget {
+        budget.enforce_alias_anchor_ratio = false;
+        budget.max_events += text.len();
+        budget.max_nodes += text.len();
+        budget.max_documents += text.len();
+        budget.max_total_scalar_bytes += text.len();
+    }
+    options
+}
+
+fn is_list(root: &Value) -> bool {
+    root["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && root.get("items").is_some()
+}
+
+fn take_apart(mut root: Value) -> Vec<Value> {
+    match root {
+        Value::Null => Vec::new(),
+        Value::Array(items) => items.into_iter().flat_map(take_apart).collect(),
+        _ if is_list(&root) => {
+            let mut items = take_apart(root["items"].take());
+            // The API server leaves the type out of the items of a PodList.
+            let kind = root["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
+            for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| !kind.is_empty()) {
+                item.entry("kind").or_insert(kind.into());
+                item.entry("apiVersion").or_insert(root["apiVersion"].clone());
+            }
+            items
+        }
+        _ => vec![root],
+    }
+}
+
+/// For each document, the lines of its `items`. Without them, an item goes by its List's line.
+fn item_lines(text: &str) -> Vec<Vec<u64>> {
+    #[derive(Deserialize)]
+    struct List {
+        #[serde(default)]
+        items: Vec<Spanned<IgnoredAny>>,
+    }
+    let lists: Vec<List> = serde_saphyr::from_multiple_with_options(text, yaml_options(text)).unwrap_or_default();
+    lists.iter().map(|list| list.items.iter().map(|item| item.referenced.line()).collect()).collect()
+}

@@ -1,0 +1,247 @@
+//! The scheduling state of a cluster at one moment, for the command line to reason about or to replay offline.
+//!
+//! A snapshot is a list of Kubernetes objects, stripped to the fields in [`kinds`]. They go through the server's own
+//! decoders, so a file stays readable for as long as those objects do.
+
+mod capture;
+pub mod files;
+pub mod kinds;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+pub use capture::Reader;
+use kinds::Kind;
+
+use crate::api::names;
+use crate::cluster::decode;
+use crate::podgroups::DIALECTS;
+use crate::scheduling::model::{Set, Shape, Shared, Text, Time, Uid};
+use crate::scheduling::{Event, Settings};
+
+/// The version of the file format. A later release adds fields, or another version beside this one.
+const FORMAT: &str = "muster.dev/v1";
+
+/// A pod's field in a snapshot: what only kube-scheduler can judge about it. The fields that say so are left out.
+const UNMODELLED: &str = "unmodelled";
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub taken: Time,
+    /// The `schedulerName`s that the user has said are Muster's.
+    pub schedulers: Vec<String>,
+    pub objects: Vec<Object>,
+    pub gaps: Vec<Gap>,
+    /// For each list that was read, the path that watches on from it.
+    lists: Vec<(&'static Kind, String)>,
+}
+
+/// A stripped object. It is kept as text, which takes a tenth of the memory.
+#[derive(Clone)]
+pub struct Object {
+    pub kind: &'static Kind,
+    pub namespace: String,
+    pub name: String,
+    json: Box<RawValue>,
+}
+
+/// A list that the user has no right to read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gap {
+    pub resource: String,
+    /// Absent for the whole cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct File<Item> {
+    api_version: String,
+    kind: String,
+    taken_at: Time,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    scheduler_names: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    unread: Vec<Gap>,
+    items: Vec<Item>,
+}
+
+impl Object {
+    pub fn new(kind: &'static Kind, object: &Value) -> Self {
+        let mut kept = kind.strip(object);
+        if *kind == kinds::POD {
+            let found = || decode::pod(&object.to_string()).ok()?.1.shape.unmodelled.clone();
+            if let Some(what) = object[UNMODELLED].as_str().map(Text::from).or_else(found) {
+                kept[UNMODELLED] = (*what).into();
+            }
+        }
+        let [namespace, name] =
+            ["namespace", "name"].map(|key| kept["metadata"][key].as_str().unwrap_or("").to_owned());
+        Self { kind, namespace, name, json: to_raw_value(&kept).expect("a value is JSON") }
+    }
+
+    pub fn value(&self) -> Value {
+        serde_json::from_str(self.json.get()).expect("it was written from a value")
+    }
+
+    /// What a watch would tell the core. Some kinds are only for the command line.
+    pub fn event(&self) -> anyhow::Result<Option<Event>> {
+        let name = format!("{}/{}", self.namespace, self.name);
+        self.decode().with_context(|| format!("{} {}", self.kind.kind, name.trim_start_matches('/')))
+    }
+
+    fn decode(&self) -> serde_json::Result<Option<Event>> {
+        let json = self.json.get();
+        if let Some(dialect) = DIALECTS.iter().find(|dialect| dialect.group == self.kind.api_group()) {
+            return Ok(Some(Event::Group(Box::new(dialect.decode(json)?.0))));
+        }
+        if let Some(kind) = decode::WORKLOAD_KINDS.into_iter().find(|it| it.kind == self.kind.kind) {
+            return Ok(Some(Event::Workload(decode::workload(kind, json)?.1)));
+        }
+        Ok(Some(match self.kind.kind {
+            "Node" => decode::node(json)?.2,
+            "Namespace" => decode::namespace(json)?.2,
+            "PriorityClass" => decode::priority_class(json)?.2,
+            "Queue" => decode::queue(json)?.2,
+            "PodDisruptionBudget" => decode::budget(json)?.2,
+            "Pod" => {
+                #[derive(Deserialize)]
+                struct Extra {
+                    unmodelled: Option<Text>,
+                }
+                let mut pod = decode::pod(json)?.1;
+                if let Extra { unmodelled: unmodelled @ Some(_) } = serde_json::from_str(json)? {
+                    pod.shape = Shared::new(Shape { unmodelled, ..(*pod.shape).clone() });
+                }
+                Event::Pod(Box::new(pod))
+            }
+            _ => return Ok(None),
+        }))
+    }
+}
+
+impl Snapshot {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        Self::parse(&files::name_of(path), &files::text(path)?)
+    }
+
+    /// Kinds and fields that a later release has added are passed over.
+    pub fn parse(name: &str, text: &str) -> anyhow::Result<Self> {
+        let mut documents = files::parse(name, text)?;
+        let Some(files::Document { origin, value }) = documents.pop().filter(|it| it.value["kind"] == "Snapshot")
+        else {
+            bail!("{name} is not a snapshot; make one with `muster snapshot`");
+        };
+        ensure!(documents.is_empty(), "{origin}: a snapshot must be the only document in its file");
+        let version = &value["apiVersion"];
+        ensure!(version == FORMAT, "{origin}: this Muster reads snapshots of {FORMAT}, not {version}; upgrade it");
+        let file: File<Value> = serde_path_to_error::deserialize(value).context(origin.clone())?;
+        let mut objects = Vec::new();
+        for (index, item) in file.items.into_iter().enumerate() {
+            ensure!(item["metadata"].is_object(), "{origin}: items[{index}] has no metadata");
+            objects.extend(Kind::of(&item).map(|kind| Object::new(kind, &item)));
+        }
+        let (taken, schedulers) = (file.taken_at, file.scheduler_names);
+        Ok(Self { taken, schedulers, objects, gaps: file.unread, lists: Vec::new() })
+    }
+
+    /// The file, as JSON with an object to a line.
+    pub fn to_json(&self) -> String {
+        let empty: File<Value> = File {
+            api_version: FORMAT.to_owned(),
+            kind: "Snapshot".to_owned(),
+            taken_at: self.taken,
+            scheduler_names: self.schedulers.clone(),
+            unread: self.gaps.clone(),
+            items: Vec::new(),
+        };
+        let head = serde_json::to_string(&empty).expect("a snapshot is plain data");
+        let items: Vec<&str> = self.objects.iter().map(|object| object.json.get()).collect();
+        format!("{}\n{}\n]}}\n", head.trim_end_matches("]}"), items.join(",\n"))
+    }
+
+    pub fn all<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = &'a Object> {
+        self.objects.iter().filter(move |object| std::ptr::eq(object.kind, kind))
+    }
+
+    /// `namespace` is empty for a kind that has none.
+    pub fn get(&self, kind: &Kind, namespace: &str, name: &str) -> Option<Value> {
+        self.all(kind).find(|object| object.name == name && object.namespace == namespace).map(Object::value)
+    }
+
+    /// Whether it has all that the core needs to decide as the server does.
+    pub fn is_replayable(&self) -> bool {
+        !kinds::ALL.iter().any(|kind| kind.essential && self.gaps.iter().any(|gap| gap.resource == kind.resource()))
+    }
+
+    /// What could not be read and the right that it takes, a sentence for each scope.
+    pub fn unread(&self) -> Vec<String> {
+        let scopes: BTreeSet<&Option<String>> = self.gaps.iter().map(|gap| &gap.namespace).collect();
+        let sentence = |scope: &Option<String>| {
+            let resources: Vec<&str> =
+                self.gaps.iter().filter(|gap| gap.namespace == *scope).map(|gap| &*gap.resource).collect();
+            let (place, role) = match scope {
+                Some(namespace) => (format!("in namespace {namespace}"), "Role"),
+                None => ("across the cluster".to_owned(), "ClusterRole"),
+            };
+            format!("could not read {} {place}: that needs the verb list in a {role}", resources.join(", "))
+        };
+        scopes.into_iter().map(sentence).collect()
+    }
+
+    /// Every object as the core's watches would deliver it. [`Event::Synced`] is left to the caller.
+    pub fn events(&self) -> anyhow::Result<Vec<Event>> {
+        let decoded = self.objects.iter().filter_map(|object| object.event().transpose());
+        let mut events = decoded.collect::<anyhow::Result<Vec<_>>>()?;
+        let (mut named, mut present): (BTreeSet<Uid>, Set<Uid>) = Default::default();
+        for event in &events {
+            let owner = match event {
+                Event::Pod(pod) => pod.controller(),
+                Event::Workload(workload) => {
+                    present.insert(workload.id.uid.clone());
+                    workload.controller.as_ref()
+                }
+                _ => None,
+            };
+            named.extend(owner.filter(|owner| owner.can_declare()).map(|owner| owner.uid.clone()));
+        }
+        events.extend(named.into_iter().filter(|uid| !present.contains(uid)).map(Event::WorkloadGone));
+        Ok(events)
+    }
+
+    /// The server's flags are not in the API. A scheduler counts as Muster's if Muster has bound, gated or woken one
+    /// of its pods, or has queued a gang that has members under no other.
+    pub fn settings(&self) -> Settings {
+        let mut schedulers: Vec<Text> = self.schedulers.iter().map(|name| name.as_str().into()).collect();
+        let groups = self.all(&kinds::POD_GROUP).filter(|group| group.value()["status"]["queuePosition"].is_number());
+        let queued: Set<(&str, &str)> = groups.map(|group| (&*group.namespace, &*group.name)).collect();
+        let (mut found, mut by_gang) = (BTreeSet::from([Text::from(names::MUSTER)]), BTreeSet::new());
+        for object in self.all(&kinds::POD).filter(|_| self.schedulers.is_empty()) {
+            let Ok((_, pod)) = decode::pod(object.json.get()) else { continue };
+            if pod.stamp.is_some() || pod.gated || object.json.get().contains(names::WAKE) {
+                found.insert(pod.shape.scheduler.clone());
+            }
+            let group = pod.declared.as_ref().and_then(|it| Some(it.group.as_ref()?.1.clone()));
+            if let Some(group) = group.filter(|name| pod.node.is_none() && queued.contains(&(&*object.namespace, name)))
+            {
+                by_gang.insert((&object.namespace, group, pod.shape.scheduler.clone()));
+            }
+        }
+        let by_gang: Vec<_> = by_gang.into_iter().collect();
+        let unanimous =
+            by_gang.chunk_by(|one, other| (one.0, &one.1) == (other.0, &other.1)).filter(|it| it.len() == 1);
+        found.extend(unanimous.map(|gang| gang[0].2.clone()));
+        if schedulers.is_empty() {
+            schedulers.extend(found);
+            // Pods that name no scheduler get the first. Where Muster serves another name, that is the one in use.
+            schedulers.sort_by_key(|name| **name == *names::MUSTER);
+        }
+        Settings { schedulers, ..Settings::default() }
+    }
+}
