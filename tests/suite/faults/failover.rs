@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use muster::api::names::GATE;
+use muster::sandbox::loopback::Port;
 use muster::sandbox::{Muster, Process};
 
 use super::*;
@@ -17,8 +19,12 @@ struct Replica {
 
 impl Replica {
     async fn start(world: &World) -> Self {
+        Self::start_with(world, &[]).await
+    }
+
+    async fn start_with(world: &World, args: &[String]) -> Self {
         let proxy = Proxy::start(&world.cluster, world.cluster.client());
-        let muster = Muster::start(&world.cluster, Path::new(MUSTER), proxy.kubeconfig(), &[]).await.unwrap();
+        let muster = Muster::start(&world.cluster, Path::new(MUSTER), proxy.kubeconfig(), args).await.unwrap();
         Self { scheduler: None, muster, proxy }
     }
 
@@ -115,4 +121,41 @@ async fn a_leader_that_cannot_renew_stops_binding_before_its_lease_ends() {
     partition.lift();
     until_bound(&world, "half", 2).await;
     assert!(cut_off.leads(&world).await);
+}
+
+#[tokio::test]
+async fn a_standby_gates_a_backlog_and_a_paused_leader_wakes_without_binding() {
+    let world = bare_world().await;
+    add_pool(&world, "main", 2).await;
+    let mut leader = Replica::start(&world).await;
+    leader.start_scheduler(&world).await;
+    let port = Port::claim().unwrap();
+    let address = port.address();
+    let flags =
+        [format!("--webhook-listen={address}"), format!("--webhook-url=https://{address}"), "--ungated-gangs=0".into()];
+    let standby = Replica::start_with(&world, &flags).await;
+
+    let member = gang("huge", 2).gpus_each(8).annotation_only().member(0).json().to_string();
+    let is_gated = async || {
+        let request = http::Request::post("/api/v1/namespaces/default/pods?dryRun=All");
+        let created = world.cluster.client().request_text(request.body(member.clone().into_bytes()).unwrap()).await;
+        created.unwrap().contains(GATE)
+    };
+    world.eventually("the standby gates a gang that cannot fit", is_gated).await;
+
+    let gang = gang_in("main", "half", 2).spec(json!({"maxScheduleTime": "10m"}));
+    let throttled = half_bind(&world, &leader.proxy, &gang).await;
+    let scheduling = |seen: &Seen| seen.is_write() && (seen.resource.starts_with("pod") || seen.resource == "events");
+    assert_eq!(standby.proxy.count(requests("*", "*").when(scheduling)), 0);
+    leader.muster.process.signal(libc::SIGSTOP);
+    leader.scheduler = None;
+    world.eventually("the standby takes over", async || standby.leads(&world).await).await;
+
+    // Its next try of the last Binding is long overdue when it wakes.
+    throttled.lift();
+    leader.muster.process.signal(libc::SIGCONT);
+    world
+        .eventually("it learns of its loss", async || leader.muster.process.log().contains("binding has stopped"))
+        .await;
+    world.consistently(Duration::from_secs(1), "it binds nothing", async || world.bound("half").await == 1).await;
 }

@@ -46,6 +46,7 @@ async fn a_feature_that_is_off_gets_no_rights_and_a_mistake_is_named() {
     let objects = text.documents().unwrap();
     let roles = json!([find(&objects, "ClusterRole"), find(&objects, "Role")]).to_string();
     assert!(roles.contains("pods/binding") && !roles.contains("secrets") && !roles.contains("webhook"), "{roles}");
+    assert!(text.contains("--no-workloads"));
     assert!(!text.contains("kind: FLApp") && find(&objects, "MutatingWebhookConfiguration").is_null());
 
     for (version, settings, words) in [
