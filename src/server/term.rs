@@ -84,7 +84,7 @@ async fn lead(
     let wind_down = async {
         driver.with(|core, _| core.wind_down());
         let drained = async {
-            while driver.with(|core, _| core.is_committing()) {
+            while driver.with(|core, _| core.has_open_commits()) {
                 sleep(Duration::from_millis(10)).await;
             }
         };

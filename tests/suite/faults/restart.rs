@@ -1,5 +1,7 @@
 //! Muster is killed or stopped in the middle of a commit.
 
+use std::time::Duration;
+
 use muster::api::names::ATTEMPT;
 
 use super::*;
@@ -53,4 +55,24 @@ async fn a_restart_finishes_half_bound_gangs_first_and_keeps_deadlines_and_order
         world.add_node(&format!("for-{name}"), pool_node("line")).await;
         until_bound(&world, name, 1).await;
     }
+}
+
+#[tokio::test]
+async fn sigterm_finishes_the_commit_under_way_and_frees_the_lease() {
+    let mut world = World::setup().without_controllers().without_kubelet().with_proxy().start().await;
+    add_pool(&world, "all", 5).await;
+    let fault = half_bind(&world, world.proxy(), &gang_in("all", "begun", 3)).await;
+
+    world.muster_mut().process.signal(libc::SIGTERM);
+    world.eventually("Muster has the signal", async || world.muster().process.log().contains("stopping")).await;
+    world.apply(gang_in("all", "later", 2)).await;
+    let kept = async || !lease_holder(&world, "muster").await.is_empty();
+    world.consistently(Duration::from_secs(1), "the Lease is kept while a commit is open", kept).await;
+    fault.lift();
+
+    assert!(world.muster_mut().process.exit().await.unwrap().success());
+    assert_eq!((world.bound("begun").await, world.bound("later").await), (3, 0));
+    assert_eq!(lease_holder(&world, "muster").await, "");
+    world.restart_muster().await;
+    until_bound(&world, "later", 2).await;
 }
