@@ -22,8 +22,7 @@ pub fn is_blocked(context: &Context, memo: &Memo, slots: &[Slot], queue: Option<
     }
     let mut parts: Vec<(PodInfo, u32)> = Vec::new();
     for (size, count) in counts {
-        // Nobody would lift the gate of another scheduler's pod.
-        let Some(pod) = memo.admitted.get(&size).and_then(|admitted| admitted.ours.as_ref()) else { return false };
+        let Some(pod) = ours(memo, &size) else { return false };
         match parts.iter_mut().find(|(other, _)| other.shape == pod.shape) {
             Some((_, total)) => *total += count,
             None => parts.push((pod.clone(), count)),
@@ -38,4 +37,13 @@ pub fn is_blocked(context: &Context, memo: &Memo, slots: &[Slot], queue: Option<
         }));
         context.core.with(|core, _| core.should_gate(&pod))
     })
+}
+
+/// Nobody would lift the gate of another scheduler's pod.
+pub fn are_ours(memo: &Memo, slots: &[Slot]) -> bool {
+    slots.iter().all(|slot| ours(memo, &size(slot)).is_some())
+}
+
+fn ours<'a>(memo: &'a Memo, size: &Size) -> Option<&'a PodInfo> {
+    memo.admitted.get(size)?.ours.as_ref()
 }

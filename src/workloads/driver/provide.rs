@@ -58,6 +58,15 @@ pub fn name_in_use(resource: Resource, name: &str) -> Note {
     Note::new("NameInUse", format!("{} {name} exists and belongs to something else", resource.kind))
 }
 
+/// What a set of pods is to its gang.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    /// None of the gang has a place. The pods are gated if they cannot start, and taken back if some are refused.
+    WholeGang,
+    /// Replacements or extras.
+    More { gated: bool },
+}
+
 pub struct Provider<'a> {
     pub context: &'a Context,
     pub owner: Owner<'a>,
@@ -105,21 +114,20 @@ impl Provider<'_> {
         Ok(())
     }
 
-    /// `is_whole_gang` is whether none of the gang has a place. Only then are the pods gated, or a part that was
-    /// created taken back when the rest is refused.
+    /// Returns whether the pods were gated.
     pub async fn provide(
         &self,
         memo: &mut Memo,
         objects: &[&Object],
         slots: &[Slot],
-        is_whole_gang: bool,
-    ) -> Result<(), Obstacle> {
+        part: Part,
+    ) -> Result<bool, Obstacle> {
         if objects.is_empty() && slots.is_empty() {
-            return Ok(());
+            return Ok(false);
         }
         self.rehearse(memo, slots).await?;
         let namespace = self.owner.workload.namespace();
-        let is_rationed = self.context.state().quotas.contains_key(namespace);
+        let is_rationed = self.is_rationed();
         let _turn = if is_rationed { Some(self.context.turn_in(namespace).await) } else { None };
         if is_rationed {
             // Admission updates a quota before it answers, so this includes the gang that had the last turn.
@@ -131,15 +139,22 @@ impl Provider<'_> {
                 return Err(Obstacle::Quota(why));
             }
         }
-        let gated = is_whole_gang && gate::is_blocked(self.context, memo, slots, self.queue.as_deref());
+        let gated = match part {
+            Part::WholeGang => gate::is_blocked(self.context, memo, slots, self.queue.as_deref()),
+            Part::More { gated } => gated && gate::are_ours(memo, slots),
+        };
         let made = Mutex::new(Vec::new());
         let result = self.create_all(objects, slots, gated, &made).await;
-        if is_whole_gang && matches!(result, Err(Obstacle::Refused(_))) {
+        if part == Part::WholeGang && matches!(result, Err(Obstacle::Refused(_))) {
             for (resource, name, uid) in made.into_inner().expect("nothing panics under this lock") {
                 self.api(resource).delete(&name, &uid, None).await.map_err(Obstacle::Api)?;
             }
         }
-        result
+        result.map(|()| gated)
+    }
+
+    pub fn is_rationed(&self) -> bool {
+        self.context.state().quotas.contains_key(self.owner.workload.namespace())
     }
 
     async fn create_all(

@@ -12,7 +12,7 @@ use super::cache::Stub;
 use super::events::{self, Level};
 use super::group::Group;
 use super::memo::{Memo, Refusal};
-use super::provide::{Obstacle, Provider, QUOTA_EXCEEDED, name_in_use};
+use super::provide::{Obstacle, Part, Provider, QUOTA_EXCEEDED, name_in_use};
 use super::queue::{Key, Next};
 use super::{Context, leftovers, write_all};
 use crate::workloads::adapter::{Adapter, Blueprint, Note, Progress, Record, Resource, Workload};
@@ -213,14 +213,17 @@ impl<'a> Pass<'a> {
             _ => self.memo.waits_for_quota = None,
         }
         let provider = self.provider(adapter, &step.record);
-        let mut result = provider.provide(self.memo, &changes.create, &step.create, !step.is_placed).await;
+        let part = if step.is_placed { Part::More { gated: false } } else { Part::WholeGang };
+        let mut result = provider.provide(self.memo, &changes.create, &step.create, part).await;
+        let gated = matches!(result, Ok(true));
         for object in &changes.refresh {
-            result = result.and(provider.refresh(object).await);
+            result = result.and(provider.refresh(object).await.map(|()| gated));
         }
         let has_gang = result.is_ok();
-        for slot in &step.extras {
+        // One at a time where there is a quota, to get as many as it allows.
+        for extras in step.extras.chunks(if provider.is_rationed() { 1 } else { usize::MAX }) {
             if result.is_ok() {
-                result = provider.provide(self.memo, &[], std::slice::from_ref(slot), false).await;
+                result = provider.provide(self.memo, &[], extras, Part::More { gated }).await;
             }
         }
         let Err(obstacle) = result else {

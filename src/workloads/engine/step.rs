@@ -218,7 +218,7 @@ impl Blueprint {
         self.roles.iter().map(|role| role.replicas).sum()
     }
 
-    fn quorum(&self) -> u32 {
+    pub(super) fn quorum(&self) -> u32 {
         self.roles.iter().map(|role| role.required).sum::<u32>().max(self.min_member).min(self.size())
     }
 

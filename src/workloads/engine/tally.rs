@@ -53,9 +53,8 @@ pub fn count(
             _ => {}
         }
     }
-    // Members that lose a sibling tend to crash, through no fault of their own. An extra is not missed.
-    let lacks_one = |role: &Role| record.role(&role.name).vacant.range(..role.required).next().is_some();
-    let is_broken = blueprint.roles.iter().any(lacks_one);
+    // Members that lose a sibling tend to crash, through no fault of their own.
+    let is_broken = is_broken(record, blueprint, pods);
     for (role, pod, state) in pods {
         let known = record.role(&role.name).restarts.get(&pod.slot.index).copied().unwrap_or(0);
         if pod.restarts > known && !matches!(state, State::Displaced(_)) {
@@ -83,6 +82,22 @@ pub fn count(
         tally.fatal.get_or_insert_with(|| Note::new("BackoffLimitExceeded", message));
     }
     tally
+}
+
+/// Whether a displaced pod has left the gang below its quorum. An extra is not missed.
+fn is_broken(record: &Record, blueprint: &Blueprint, pods: &[(&Role, &Member, State)]) -> bool {
+    let is_short = |role: &&Role| record.role(&role.name).vacant.range(..role.replicas).next().is_some();
+    if !blueprint.roles.iter().any(|role| is_short(&role)) {
+        return false;
+    }
+    let present = |role: &Role| {
+        let vacant = &record.role(&role.name).vacant;
+        let stays = |pod: &Member| pod.slot.role == role.name && pod.bound && !vacant.contains(&pod.slot.index);
+        let closed = role.slots().filter(|slot| record.is_closed(slot));
+        (pods.iter().filter(|(_, pod, _)| stays(pod)).count() + closed.count()) as u32
+    };
+    blueprint.roles.iter().filter(is_short).any(|role| present(role) < role.required)
+        || blueprint.roles.iter().map(present).sum::<u32>() < blueprint.quorum()
 }
 
 fn fail(

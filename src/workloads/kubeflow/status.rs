@@ -122,9 +122,11 @@ fn follow(status: &mut JobStatus, job: &Job, progress: &Progress) {
 /// Whether a pod that the job cannot do without has ended, and its replacement has yet to run.
 fn is_restarting(job: &Job, progress: &Progress) -> bool {
     let record = progress.record;
-    let is_awaited =
-        |slot: Slot| record.attempt(&slot) > 0 && !record.is_closed(&slot) && !progress.running.contains(&slot);
-    let lacks_one = |role: &Role| role.slots().take(role.required as usize).any(is_awaited);
+    let is_absent = |slot: &Slot| !record.is_closed(slot) && !progress.running.contains(slot);
+    let lacks_one = |role: &Role| {
+        let absent: Vec<_> = role.slots().filter(is_absent).collect();
+        role.replicas - (absent.len() as u32) < role.required && absent.iter().any(|slot| record.attempt(slot) > 0)
+    };
     (record.failures > 0 || record.requeues > 0) && job.roles().iter().any(lacks_one)
 }
 

@@ -212,6 +212,24 @@ fn restarts_in_place_count_unless_a_lost_sibling_caused_them() {
 }
 
 #[test]
+fn an_elastic_job_misses_a_worker_only_when_it_falls_below_its_minimum() {
+    let never = json!({"Worker": {"restartPolicy": "Never"}});
+    let more = json!({"elasticPolicy": {"minReplicas": 2, "maxReplicas": 3}, "pytorchReplicaSpecs": never});
+    let mut sim = Sim::running(&PYTORCH, torch(&[("Worker", 3)], more.clone()));
+    sim.lose_node_of("a-worker-1");
+    assert_eq!(conditions(&sim)[1..], ["Running=True/PyTorchJobRunning"]);
+    sim.exit("a-worker-0", 1);
+    assert_eq!(sim.ending(), "PodFailed");
+
+    let mut sim = Sim::running(&PYTORCH, torch(&[("Worker", 3)], more));
+    sim.lose_node_of("a-worker-1");
+    sim.lose_node_of("a-worker-2");
+    sim.exit("a-worker-0", 1);
+    assert_eq!((sim.ending(), sim.record.failures), ("", 0));
+    assert_eq!(conditions(&sim)[1..], ["Restarting=True/PyTorchJobRestarting"]);
+}
+
+#[test]
 fn a_resumed_job_starts_afresh_whatever_its_old_pods_did() {
     let mut sim = Sim::running(&TENSORFLOW, tf(&[("Worker", 2)], json!({"runPolicy": {"activeDeadlineSeconds": 10}})));
     let (mut old, started) = (sim.pods.clone(), sim.workload.status["startTime"].clone());

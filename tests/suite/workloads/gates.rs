@@ -19,12 +19,16 @@ async fn only_a_gang_that_lacks_room_is_created_behind_the_gate() {
     let gated = || requests("create", "pods").when(|seen| seen.body["spec"]["schedulingGates"].is_array());
     assert_eq!(world.proxy().count(gated()), 0);
 
-    // Any number of pods like its master would.
-    world.apply(training("PyTorchJob", "waits", json!({"Master": {}, "Worker": {"gpus": 1}}), json!({}))).await;
-    world.holds_back("PyTorchJob", "waits", 2).await;
+    // Any number of pods like its master would. One of its workers is an extra.
+    let types = json!({"Master": {}, "Worker": {"replicas": 2, "gpus": 1}});
+    let partial = json!({"runPolicy": {"schedulingPolicy": {"minAvailable": 2}}});
+    world.apply(training("PyTorchJob", "waits", types, partial)).await;
+    world.holds_back("PyTorchJob", "waits", 3).await;
     for pod in world.members("pytorchjob-waits").await {
         assert_eq!(pod["spec"]["schedulingGates"], json!([{"name": "muster.dev/waiting"}]));
     }
     world.add_node("more", node().gpus(1)).await;
     world.eventually("it starts", async || world.running("pytorchjob-waits").await == 2).await;
+    world.add_node("last", node().gpus(1)).await;
+    world.eventually("the extra joins", async || world.running("pytorchjob-waits").await == 3).await;
 }

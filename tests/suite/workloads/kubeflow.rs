@@ -285,3 +285,35 @@ async fn a_tfjob_succeeds_with_its_chiefs_main_container_and_the_examples_run() 
     world.job_is("PyTorchJob", "all-reduce", "Succeeded").await;
     world.job_is("TFJob", "parameter-server", "Succeeded").await;
 }
+
+#[tokio::test]
+async fn a_preempted_job_goes_back_to_the_queue_and_a_job_short_of_quota_names_it() {
+    let world = World::start().await;
+    world.add_nodes("node", 2, node().gpus(1)).await;
+    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9});
+    world.apply(class).await;
+    let (types, intolerant) = (json!({"Worker": {"replicas": 2, "gpus": 1}}), run_policy(json!({"backoffLimit": 0})));
+    world.apply(training("TFJob", "low", types.clone(), intolerant)).await;
+    world.has_active("TFJob", "low", 2).await;
+
+    let mut urgent = training("PyTorchJob", "high", types.clone(), json!({}));
+    urgent["metadata"]["labels"] = json!({"muster.dev/priority-class": "high"});
+    world.apply(urgent).await;
+    world.has_active("PyTorchJob", "high", 2).await;
+    world.job_is("TFJob", "low", "Restarting").await;
+    world.holds_back("TFJob", "low", 2).await;
+    for pod in ["high-worker-0", "high-worker-1"] {
+        world.exit(pod, 0).await;
+    }
+    assert_eq!(world.has_active("TFJob", "low", 2).await["status"]["replicaStatuses"]["Worker"], json!({"active": 2}));
+
+    world.apply(workload("v1", "ResourceQuota", "gpus", json!({"hard": {"requests.nvidia.com/gpu": 3}}))).await;
+    world.wait_for("ResourceQuota", "gpus", "is counted", |quota| quota["status"]["used"].is_object()).await;
+    world.apply(training("TFJob", "next", types, json!({}))).await;
+    assert!(world.says("TFJob", "next", "Scheduled", "QuotaExceeded").await.contains("ResourceQuota gpus"));
+    assert!(world.made_for("next", "Pod").await.is_empty());
+    for pod in ["low-worker-1", "low-worker-0"] {
+        world.exit(pod, 0).await;
+    }
+    world.has_active("TFJob", "next", 2).await;
+}
