@@ -12,6 +12,7 @@ mod queue;
 mod sandbox;
 mod scheduler_config;
 mod serve;
+mod simulate;
 mod snapshot;
 mod source;
 mod what_if;
@@ -49,6 +50,8 @@ enum Command {
     Cleanup(cleanup::Args),
     /// Check an install, and say how to mend what is wrong
     Doctor(doctor::Args),
+    /// Replay a job log, a scenario or a snapshot in virtual time, and compare scheduling policies
+    Simulate(simulate::Args),
     /// Show two jobs deadlock without Muster and take turns with it, on a local cluster
     Demo(demo::Args),
     /// Run a local cluster with simulated nodes and Muster, until Ctrl-C
@@ -85,6 +88,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Crds(args) => crds::run(&args),
         Command::Cleanup(args) => cleanup::run(args).await,
         Command::Doctor(args) => doctor::run(args).await,
+        Command::Simulate(args) => simulate::run(&args),
         Command::Demo(args) => demo::run(args).await,
         Command::Sandbox(args) => sandbox::run(args).await,
     };

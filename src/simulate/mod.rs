@@ -1,5 +1,20 @@
 //! The real core with no cluster: a trace of gangs is replayed in virtual time under each policy, and scored.
+//!
+//! ```text
+//! swf, scenario, resume ─► trace ─► replay (driver ─► core) ─► score ─► text, html
+//! ```
 
 mod driver;
+pub mod html;
+mod replay;
+pub mod resume;
+pub mod scenario;
+mod score;
+pub mod swf;
+pub mod text;
+mod trace;
 
 pub use driver::{Deed, Driver};
+pub use replay::{Replay, replay};
+pub use score::compare;
+pub use trace::{LARGEST, Trace};

@@ -1,0 +1,90 @@
+//! A comparison in words and a table, with a column for each policy.
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use super::replay::ESTIMATES;
+use super::score::{Comparison, Score};
+
+/// The most gangs that are listed as never having started.
+const LISTED: usize = 10;
+
+pub fn render(comparison: &Comparison) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).add_rows(rows(comparison));
+    table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    format!("{}\n\n{}\n\n{}\n", heading(comparison), table.trim_fmt(), notes(comparison).join("\n"))
+}
+
+pub fn heading(comparison: &Comparison) -> String {
+    let Comparison { default, nodes, .. } = comparison;
+    format!("{} on {}", counted(default.jobs + default.never_started.len(), "job"), counted(*nodes, "node"))
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The first row names the policies, and the first cell of each other row its figure.
+pub fn rows(comparison: &Comparison) -> Vec<Vec<String>> {
+    let row = |title: &str, cell: &dyn Fn(&Score) -> Option<String>| -> Vec<String> {
+        let cells = comparison.policies.iter().map(|score| cell(score).unwrap_or_else(|| "-".to_owned()));
+        [title.to_owned()].into_iter().chain(cells).collect()
+    };
+    let percent = |share: f64| format!("{:.1}%", share * 100.0);
+    let mut rows = vec![
+        row("Policy", &|it| Some(it.policy.to_owned())),
+        row("Bounded slowdown", &|it| it.bounded_slowdown.map(|mean| format!("{mean:.1}"))),
+        row("Longest wait", &|it| it.longest_wait_seconds.map(span)),
+        row("Mean wait", &|it| it.mean_wait_seconds.map(span)),
+    ];
+    for (index, class) in comparison.default.by_size.iter().enumerate() {
+        rows.push(row(&format!("  of {} gangs", class.size), &|it| it.by_size[index].mean_wait_seconds.map(span)));
+    }
+    rows.extend([
+        row(&format!("Utilisation of {}", comparison.resource), &|it| it.utilization.map(percent)),
+        row("Time to finish", &|it| Some(span(it.makespan_seconds))),
+        row("Gangs evicted", &|it| Some(it.evictions.to_string())),
+        row("Never started", &|it| Some(it.never_started.len().to_string())),
+        row("Estimates given", &|it| Some(format!("{} of {}", it.estimates.given, it.estimates.sampled))),
+        row("  median error", &|it| it.estimates.median_error_seconds.map(span)),
+        row("  started no later", &|it| it.estimates.kept.map(percent)),
+    ]);
+    rows
+}
+
+pub fn notes(comparison: &Comparison) -> Vec<String> {
+    let mut notes = vec![
+        format!(
+            "A small gang asks for up to a tenth of the {}, and a large one for more than half.",
+            comparison.resource
+        ),
+        format!(
+            "Estimates are those given at submission, to the jobs that had to wait, of up to {} sampled.",
+            ESTIMATES
+        ),
+    ];
+    notes.extend(
+        comparison.skipped.iter().map(|it| format!("Left out: {} with {}.", counted(it.rows, "row"), it.cause)),
+    );
+    let stuck = &comparison.default.never_started;
+    for stuck in stuck.iter().take(LISTED) {
+        notes.push(format!(
+            "Never started: {}: {}",
+            stuck.gang,
+            stuck.reason.as_deref().unwrap_or("no reason was given")
+        ));
+    }
+    notes.extend(
+        (stuck.len() > LISTED).then(|| format!("Never started: {} more, which -o json lists.", stuck.len() - LISTED)),
+    );
+    notes
+}
+
+pub fn span(seconds: f64) -> String {
+    match seconds {
+        ..120.0 => format!("{seconds:.0} s"),
+        ..7200.0 => format!("{:.1} min", seconds / 60.0),
+        ..3_600_000.0 => format!("{:.1} h", seconds / 3600.0),
+        _ => format!("{:.1} days", seconds / 86_400.0),
+    }
+}
