@@ -98,6 +98,12 @@ spec:
             description: Where the group stands.
             nullable: true
             properties:
+              backfilled:
+                description: >-
+                  The gang started in room reserved for another, and is evicted if it is still
+                  there when that room is needed.
+                nullable: true
+                type: boolean
               closedAttempt:
                 description: >-
                   Members bound by this attempt or an earlier one belong to an earlier run, and
@@ -113,9 +119,9 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: >-
-                  The condition Scheduled is true once the quorum is bound. While it is false, it
-                  says why.
+                description: |-
+                  The condition Scheduled is true once the quorum is bound. While it is false, it says why. While the group is in
+                  the queue, StartTimeKnown says why it has an estimatedStartTime or none.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -240,6 +246,177 @@ spec:
         required:
         - spec
         title: PodGroup
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    muster.dev/own-crd: "true"
+  name: queues.muster.dev
+spec:
+  group: muster.dev
+  names:
+    kind: Queue
+    plural: queues
+    singular: queue
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.parent
+      name: Parent
+      type: string
+    - jsonPath: .status.waitingGangs
+      name: Waiting
+      type: integer
+    - jsonPath: .status.runningGangs
+      name: Running
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.weight
+      name: Weight
+      priority: 1
+      type: integer
+    - jsonPath: .spec.guaranteed
+      name: Guaranteed
+      priority: 1
+      type: string
+    - jsonPath: .spec.limit
+      name: Limit
+      priority: 1
+      type: string
+    - jsonPath: .status.used
+      name: Used
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A share of the cluster. A gang joins it with the label muster.dev/queue.
+        properties:
+          spec:
+            description: What the queue is promised, what it may not exceed, and who may use it.
+            properties:
+              guaranteed:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  What the queue can always get, by resource. It is lent while idle, and
+                  reclaimed by evicting the borrowers.
+                nullable: true
+                type: object
+              limit:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  The most that the queue and those below it may use, by resource. A resource
+                  that is not named is unlimited.
+                nullable: true
+                type: object
+              namespaces:
+                description: >-
+                  The namespaces whose gangs may use it. Without the field, all may; with an
+                  empty list, none.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              parent:
+                description: >-
+                  The Queue above this one. What is used here counts there too, and its limit and
+                  namespaces apply here.
+                nullable: true
+                type: string
+              weight:
+                description: Its share of idle room, against its siblings'. At least 1, which is the default.
+                format: int32
+                nullable: true
+                type: integer
+            type: object
+          status:
+            description: Where the queue stands. Every figure includes the queues below it.
+            nullable: true
+            properties:
+              conditions:
+                description: |-
+                  Ready is false, and says why, while no gang can use the queue. Overpromised is true while its children are
+                  guaranteed more than it has.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                nullable: true
+                type: array
+              runningGangs:
+                default: 0
+                description: Gangs whose quorum is bound.
+                format: int32
+                type: integer
+              used:
+                additionalProperties:
+                  type: string
+                description: What its gangs' members request, of those that are bound or have room held.
+                nullable: true
+                type: object
+              waitingGangs:
+                default: 0
+                description: Gangs that wait, for any reason.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Queue
         type: object
     served: true
     storage: true
