@@ -30,7 +30,7 @@ enum Kind {
     Muster {
         program: PathBuf,
         args: Vec<String>,
-        config: Value,
+        config: json_patch::Patch,
     },
     Other(Description),
 }
@@ -161,7 +161,7 @@ impl Contender {
                 let muster = self.spawn_muster(cluster, cluster.kubeconfig(), &args)?;
                 let mut own = muster.scheduler_config().await?;
                 own["clientConnection"] = config["clientConnection"].take();
-                json_patch::merge(&mut own, patch);
+                json_patch::patch(&mut own, patch).context("applying --muster-config")?;
                 (running.muster, running._webhook_port) = (Some(muster), port);
                 cluster.start_scheduler(own).await?
             }

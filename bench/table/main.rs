@@ -68,9 +68,9 @@ struct Args {
     /// One more argument for `muster serve`. May be repeated
     #[arg(long, allow_hyphen_values = true, value_name = "ARG")]
     muster_arg: Vec<String>,
-    /// A JSON merge patch for the configuration that `muster scheduler-config` prints
-    #[arg(long, default_value = "{}", value_name = "JSON", value_parser = |text: &str| text.parse::<serde_json::Value>())]
-    muster_config: serde_json::Value,
+    /// A JSON Patch for the configuration that `muster scheduler-config` prints
+    #[arg(long, default_value = "[]", value_name = "JSON", value_parser = patch)]
+    muster_config: json_patch::Patch,
     /// How long the row `idle` counts writes
     #[arg(long, default_value_t = 30, value_name = "N")]
     idle_seconds: u64,
@@ -82,6 +82,10 @@ struct Args {
     /// `cargo bench` passes it.
     #[arg(long = "bench", hide = true)]
     _bench: bool,
+}
+
+fn patch(text: &str) -> serde_json::Result<json_patch::Patch> {
+    serde_json::from_str(text)
 }
 
 /// What one trial measured, by name.
