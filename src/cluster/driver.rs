@@ -1,13 +1,20 @@
 //! The core behind its one lock, with a clock and somewhere for its effects to go.
 
 use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::scheduling::model::{Map, PodInfo, Text, Time, Uid};
 use crate::scheduling::{CallId, Core, Effect, Event, Settings, Verdict};
+
+/// How long a filter call is kept open while Muster binds other members directly. Its own pod's Binding waits too.
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// The same once that Binding has gone out, when the pause delays no member.
+const LONG_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Driver {
     state: Mutex<State>,
@@ -25,6 +32,8 @@ struct State {
     core: Core,
     calls: Map<CallId, oneshot::Sender<Result<(), String>>>,
     last_call: u64,
+    /// The pods of open filter calls, each with its Binding if the core has asked for it meanwhile.
+    in_filter: Map<Uid, Option<Effect>>,
     /// The deadline that the timer task sleeps toward.
     armed: Option<Time>,
 }
@@ -32,7 +41,8 @@ struct State {
 impl Driver {
     pub fn new(settings: Settings) -> (Self, mpsc::UnboundedReceiver<Effect>) {
         let (outbox, effects) = mpsc::unbounded_channel();
-        let state = Mutex::new(State { core: Core::new(settings), calls: Map::default(), last_call: 0, armed: None });
+        let (calls, in_filter) = Default::default();
+        let state = Mutex::new(State { core: Core::new(settings), calls, last_call: 0, in_filter, armed: None });
         let (epoch, synced) = ((Utc::now(), Instant::now()), watch::Sender::new(false));
         (Self { state, outbox, epoch, rearm: Notify::new(), stepped: Notify::new(), synced }, effects)
     }
@@ -53,6 +63,9 @@ impl Driver {
             // A receiver that has gone belongs to a caller that hung up, or to a term of leadership that has ended.
             match effect {
                 Effect::Reply { call, result } => drop(state.calls.remove(&call).map(|caller| caller.send(result))),
+                Effect::Bind { ref pod, .. } if matches!(state.in_filter.get(&pod.uid), Some(None)) => {
+                    state.in_filter.insert(pod.uid.clone(), Some(effect));
+                }
                 other => drop(self.outbox.send(other)),
             }
         }
@@ -99,6 +112,37 @@ impl Driver {
     }
 
     pub async fn filter(&self, pod: &PodInfo, offered: &[&str]) -> Verdict {
+        let uid = &pod.id.uid;
+        self.lock().in_filter.entry(uid.clone()).or_default();
+        let _open = OpenFilter { driver: self, pod: uid };
+        let verdict = self.judge(pod, offered).await;
+        self.pause(uid).await;
+        verdict
+    }
+
+    /// Keeps kube-scheduler waiting while Muster is binding the pods that it would try next.
+    ///
+    /// It would take CPU from the API server to judge them, and each that is bound under its hands costs a
+    /// `FailedScheduling` event, a false `PodScheduled` condition and the write that mends it.
+    async fn pause(&self, pod: &Uid) {
+        let began = Instant::now();
+        loop {
+            let stepped = self.stepped.notified();
+            let limit = {
+                let state = self.lock();
+                if !state.core.is_ahead_of_the_scheduler(pod) {
+                    return;
+                }
+                if matches!(state.in_filter.get(pod), Some(Some(_))) { PAUSE } else { LONG_PAUSE }
+            };
+            if began.elapsed() >= limit {
+                return;
+            }
+            drop(timeout_at(began + limit, stepped).await);
+        }
+    }
+
+    async fn judge(&self, pod: &PodInfo, offered: &[&str]) -> Verdict {
         loop {
             let stepped = self.stepped.notified();
             let decided = self.with(|core, now| match core.worth_waiting(pod, now) {
@@ -130,6 +174,20 @@ impl Driver {
     /// Turns down every open bind call, at the end of a term.
     pub fn dismiss_callers(&self) {
         self.lock().calls.clear();
+    }
+}
+
+struct OpenFilter<'a> {
+    driver: &'a Driver,
+    pod: &'a Uid,
+}
+
+impl Drop for OpenFilter<'_> {
+    /// kube-scheduler assumes the pod as soon as it has the answer, well before this Binding can show in its watch.
+    fn drop(&mut self) {
+        if let Some(Some(bind)) = self.driver.lock().in_filter.remove(self.pod) {
+            drop(self.driver.outbox.send(bind));
+        }
     }
 }
 
