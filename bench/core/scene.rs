@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use muster::api::names::{GROUP, MUSTER};
 use muster::cluster::decode;
 use muster::podgroups::DIALECTS;
-use muster::scheduling::model::Time;
+use muster::scheduling::model::{GangKey, Phase, Time};
 use muster::scheduling::{Core, Effect, Event, Settings};
 use serde_json::{Value, json};
 
@@ -13,8 +13,8 @@ pub const GPUS_PER_NODE: usize = 8;
 pub struct Scene {
     pub core: Core,
     pub now: Time,
-    /// What removes the gang that [`Scene::next_gang`] last made, and its size.
-    last_gang: Option<(Vec<Event>, usize)>,
+    /// What removes the gang that [`Scene::next_gang`] last made, and its key.
+    last_gang: Option<(Vec<Event>, GangKey)>,
     gangs: usize,
 }
 
@@ -43,15 +43,16 @@ impl Scene {
     ///
     /// Panics unless the last one took its holds, so that a refusal is never timed as a plan.
     pub fn next_gang(&mut self, size: usize) -> Vec<Event> {
-        if let Some((removal, size)) = self.last_gang.take() {
-            assert!(self.core.ledger().holds() >= size, "the gang of {size} was not placed");
+        if let Some((removal, key)) = self.last_gang.take() {
+            assert_eq!(self.core.view(&key).map(|view| view.phase), Some(Phase::PreScheduling), "{key} has no place");
             self.handle(removal);
             self.core.take_changed();
         }
         self.gangs += 1;
         let name = format!("gang-{}", self.gangs);
         let (group, members) = (group(&name, size, json!({})), members(&name, size, 1));
-        self.last_gang = Some((members.iter().chain([&group]).map(removal).collect(), size));
+        let Event::Group(info) = &group else { unreachable!("it is a PodGroup") };
+        self.last_gang = Some((members.iter().chain([&group]).map(removal).collect(), info.key.clone()));
         self.handle(members);
         vec![group]
     }
