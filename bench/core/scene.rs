@@ -48,6 +48,8 @@ impl Scene {
             self.handle(removal);
             self.core.take_changed();
         }
+        // Behind a reservation that has just been made, the core would put the gang off for some milliseconds.
+        self.now += TimeDelta::milliseconds(100);
         self.gangs += 1;
         let name = format!("gang-{}", self.gangs);
         let (group, members) = (group(&name, size, json!({})), members(&name, size, 1));
