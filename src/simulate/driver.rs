@@ -151,7 +151,8 @@ impl Driver {
         loop {
             self.core.handle(self.inbox.drain(..), self.now);
             self.core.take_effects().into_iter().for_each(|effect| self.perform(effect));
-            if self.inbox.is_empty() {
+            // A step can set a timer for this very instant.
+            if self.inbox.is_empty() && self.core.next_deadline().is_none_or(|next| next > self.now) {
                 return;
             }
         }
