@@ -13,6 +13,7 @@ async fn a_backlog_is_gated_and_no_gate_is_left_behind() {
     a_standby_gates_by_its_own_view_of_the_cluster(&world).await;
     the_first_gangs_stay_ungated(&world).await;
     a_gang_that_has_room_is_never_gated(&world).await;
+    a_gang_stays_gated_while_its_pod_group_is_being_made(&world).await;
     deleting_the_pod_group_lifts_the_gates(&world).await;
     gates_are_lifted_when_room_comes(&world).await;
     gates_are_lifted_after_a_restart(&mut world).await;
@@ -65,6 +66,12 @@ async fn a_gang_that_has_room_is_never_gated(world: &World) {
     let held = wanting.spec(json!({"schedulingGates": [{"name": "example.com/theirs"}]}));
     let gates = rehearse(world, held.json()).await.object["spec"]["schedulingGates"].take();
     assert_eq!(gates, json!([{"name": "example.com/theirs"}, {"name": GATE}]));
+}
+
+async fn a_gang_stays_gated_while_its_pod_group_is_being_made(world: &World) {
+    world.apply(gang("implicit", 2).gpus_each(1).annotation_only()).await;
+    world.wait_for("PodGroup", "implicit", "is in the queue", |it| it["status"]["queuePosition"].is_number()).await;
+    assert_eq!(gated(world, "implicit").await, 2);
 }
 
 async fn deleting_the_pod_group_lifts_the_gates(world: &World) {
