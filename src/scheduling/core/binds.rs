@@ -7,8 +7,8 @@ use chrono::TimeDelta;
 use super::pods::{Belonging, Seat, SeatState};
 use super::{BindResult, CallId, Core, Effect, Timer};
 use crate::scheduling::gang::Stage;
-use crate::scheduling::ledger::NodeId;
-use crate::scheduling::model::{GangKey, Set, Stamp, Text, Uid};
+use crate::scheduling::ledger::{NodeId, Tenure};
+use crate::scheduling::model::{Amount, GangKey, PodInfo, Set, Stamp, Text, Time, Uid};
 
 /// How long after giving up on a Binding it could still be applied. The API server is told to stop sooner.
 const DOUBT: TimeDelta = TimeDelta::seconds(15);
@@ -61,6 +61,7 @@ impl Core {
             }
             _ if self.winding_down => Err("this Muster is stopping".to_owned()),
             _ if let Err(reason) = self.closed_to(&pod.info, &[Some(node)]) => Err(reason.to_string()),
+            _ if self.has_just_filled(node, &pod.info) => Err(format!("another pod has just taken the room on {name}")),
             (Belonging::Member(key), None) => {
                 let ticket = self.next_serial();
                 self.effects.push(Effect::Confirm { gang: key, ticket, rehearse: Vec::new() });
@@ -73,6 +74,19 @@ impl Core {
                 Ok(())
             }
         }
+    }
+
+    /// kube-scheduler forgets a pod whose bind call was cut off, here or by an earlier process, until its watch shows
+    /// the pod bound. A resource that the node does not list is left to kube-scheduler, which may know another source.
+    fn has_just_filled(&self, id: NodeId, pod: &PodInfo) -> bool {
+        let node = self.ledger.node(id);
+        let nominated = || self.ledger.occupants_of(id).filter(|occupant| occupant.tenure == Tenure::Nominated);
+        let is_short = |(name, amount): (&Text, Amount)| {
+            node.info.as_ref().is_some_and(|info| info.allocatable.get(name) > 0)
+                && node.free.get(name) + nominated().map(|it| it.pod.shape.requests.get(name)).sum::<Amount>() < amount
+        };
+        let last = self.last_sent.get(id.0 as usize).copied().unwrap_or_default().max(self.synced_at);
+        self.now < last + DOUBT + ANNOUNCEMENT && !pod.is_system_critical() && pod.shape.requests.iter().any(is_short)
     }
 
     fn take_seat(&mut self, uid: &Uid, node: NodeId, state: SeatState) {
@@ -196,6 +210,8 @@ impl Core {
             self.unannounced.insert(node, self.now + ANNOUNCEMENT);
             self.sweep_soon();
         }
+        self.last_sent.resize(self.last_sent.len().max(node.0 as usize + 1), Time::default());
+        self.last_sent[node.0 as usize] = self.now;
         self.binds_in_flight += 1;
         self.effects.push(Effect::Bind { pod: id, node: self.ledger.node(node).name.clone(), stamp });
         self.sync(uid, None);

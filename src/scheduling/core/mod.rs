@@ -117,6 +117,7 @@ pub struct Core {
     settings: Settings,
     now: Time,
     synced: bool,
+    synced_at: Time,
     stale: bool,
     winding_down: bool,
 
@@ -156,6 +157,8 @@ pub struct Core {
     last_steered: Time,
     /// Until when kube-scheduler may not yet know of a member that Muster bound on each node.
     unannounced: Map<NodeId, Time>,
+    /// When a Binding was last sent, by [`NodeId`].
+    last_sent: Vec<Time>,
     /// Pods whose Binding waits its turn. Entries that are no longer queued are skipped.
     bind_queue: VecDeque<Uid>,
     binds_in_flight: usize,
@@ -227,9 +230,10 @@ impl Core {
 
     /// The first lists arrive in any order, so membership is worked out again once all are in.
     fn on_synced(&mut self) {
-        self.synced = true;
+        (self.synced, self.synced_at) = (true, self.now);
         let uids: Vec<Uid> = self.pods.keys().cloned().collect();
         uids.iter().for_each(|uid| self.resolve(uid));
+        uids.iter().for_each(|uid| self.report_if_unconsented(uid));
     }
 
     fn on_node(&mut self, name: &Text, mut info: Option<NodeInfo>) {
@@ -253,7 +257,9 @@ impl Core {
                 Timer::Gang(key) => self.touch(&key),
                 Timer::Pod(uid) => {
                     self.on_pod_timer(&uid);
-                    contenders.extend(self.pods.get(&uid).is_some_and(|pod| pod.is_contender()).then_some(uid));
+                    contenders.extend(
+                        self.pods.get(&uid).is_some_and(|pod| pod.is_contender() || pod.claim.is_some()).then_some(uid),
+                    );
                 }
                 Timer::Refresh => refresh = true,
                 Timer::Forecast => forecast = true,

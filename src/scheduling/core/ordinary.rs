@@ -86,7 +86,10 @@ impl Core {
     /// Whether the pod fits on a node once `victims` have left. A node without holds is left to kube-scheduler.
     fn has_room_beside_holds(&self, pod: &PodInfo, id: NodeId, victims: &[Uid]) -> bool {
         let node = self.ledger.node(id);
-        let reserved = Some(&node.reserved).filter(|it| !it.is_empty() && self.reservation_over(pod).is_some());
+        // A pod that is nominated there is in the gang's way, so keeping it out would stop them both.
+        let nominated = || self.ledger.occupant(&pod.id.uid).is_some_and(|own| own.node == id);
+        let reserved =
+            Some(&node.reserved).filter(|it| !it.is_empty() && self.reservation_over(pod).is_some() && !nominated());
         let announced = self.unannounced.get(&id).is_none_or(|until| *until <= self.now);
         if node.held.is_empty() && announced && reserved.is_none() {
             return true;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use super::preemption::FIRST_CONTEST;
+use super::preemption::{FIRST_CONTEST, ROUNDS};
 use super::{CallId, Cause, Core, Effect, Timer};
 use crate::scheduling::Reason;
-use crate::scheduling::gang::{Loss, Standing};
+use crate::scheduling::gang::{Gang, Loss, Standing};
 use crate::scheduling::ledger::{NodeId, Occupant, Tenure};
 use crate::scheduling::model::{GangKey, PodInfo, PodPhase, Set, Stamp, Text, Time, Uid};
 
@@ -41,6 +41,7 @@ pub struct Pod {
     pub releasing: Option<Removal>,
     /// The node where Muster has evicted a gang for this ordinary pod.
     pub claim: Option<Text>,
+    pub evictions: u32,
     pub evidence: Option<Box<Evidence>>,
 }
 
@@ -146,7 +147,7 @@ impl Pod {
     pub fn is_contender(&self) -> bool {
         let info = &self.info;
         let waits = info.unschedulable && info.node.is_none() && self.seat.is_none() && info.is_live();
-        let may = info.preempts && info.shape.unmodelled.is_none() && self.claim.is_none();
+        let may = info.preempts && info.shape.unmodelled.is_none() && self.evictions < ROUNDS;
         waits && may && self.ours && self.belonging == Belonging::Ordinary
     }
 
@@ -203,6 +204,7 @@ impl Core {
             lifting: false,
             releasing: None,
             claim: None,
+            evictions: 0,
             evidence: None,
             info: Arc::new(info),
         };
@@ -236,7 +238,7 @@ impl Core {
             self.timers.ensure(Timer::Pod(uid.clone()), self.now + FIRST_CONTEST);
         }
         let arrived = info.node.is_some() && old.is_none_or(|old| old.node.is_none());
-        if arrived && old.is_some() && info.stamp.is_none() && expected.is_none() {
+        if arrived && old.is_some() && expected.is_none() {
             self.report_if_unconsented(uid);
         }
         if let Some(node) = self.ledger.occupant(uid).map(|occupant| occupant.node)
@@ -246,9 +248,13 @@ impl Core {
         }
     }
 
-    fn report_if_unconsented(&mut self, uid: &Uid) {
+    pub(super) fn report_if_unconsented(&mut self, uid: &Uid) {
         let pod = &self.pods[uid];
-        if pod.ours && pod.info.is_live() && pod.gang().is_some_and(|key| !self.has_quorum(&self.gangs[key])) {
+        let never_whole = |gang: &Gang| {
+            gang.group.as_ref().is_some_and(|group| group.stored.history.committed == 0) && !self.has_quorum(gang)
+        };
+        let unstamped = pod.ours && pod.info.node.is_some() && pod.info.stamp.is_none() && pod.info.is_live();
+        if unstamped && self.synced && pod.gang().is_some_and(|key| never_whole(&self.gangs[key])) {
             self.effects.push(Effect::Warn { pod: pod.info.id.clone(), reason: Reason::BoundWithoutMuster });
         }
     }

@@ -16,7 +16,7 @@ use crate::scheduling::model::{Budget, GangKey, Map, PodInfo, Set, Text, Time, U
 use crate::scheduling::outlook::{Claimant, Kind, OVERDUE, Unit, choose_victims};
 
 /// Rounds of eviction that one wait may cause. More than one is needed only when another scheduler takes the room.
-const ROUNDS: u32 = 3;
+pub const ROUNDS: u32 = 3;
 
 /// How long kube-scheduler has to preempt for an ordinary pod by itself, and how often Muster looks again after that.
 pub const FIRST_CONTEST: TimeDelta = TimeDelta::seconds(2);
@@ -323,14 +323,19 @@ impl Core {
 
     /// kube-scheduler can evict only on one node, so it cannot take a whole gang for an ordinary pod. Muster does.
     pub(super) fn contest(&mut self, uid: &Uid) {
-        let pod = &self.pods[uid];
-        if !pod.is_contender() || self.stale {
+        self.timers.set(Timer::Pod(uid.clone()), Some(self.now + NEXT_CONTEST));
+        if let Some(node) = &self.pods[uid].claim {
+            let occupants = self.ledger.find(node).into_iter().flat_map(|node| self.ledger.occupants_of(node));
+            if !occupants.into_iter().any(|occupant| self.is_leaving(occupant)) {
+                self.pod_mut(uid).claim = None;
+                self.sync(uid, None);
+            }
             return;
         }
-        let info = pod.info.clone();
-        self.timers.set(Timer::Pod(uid.clone()), Some(self.now + NEXT_CONTEST));
+        let info = self.pods[uid].info.clone();
         if self.ledger.lowest_priority().is_none_or(|lowest| lowest >= info.priority)
             || self.ledger.occupant(uid).is_some()
+            || self.stale
         {
             return;
         }
@@ -342,6 +347,7 @@ impl Core {
             |opening: &Opening| opening.victims.iter().any(|it| it.gang.is_some() && it.kind != Kind::Extra);
         if let Some(opening) = self.find_opening(None, &need, powers).filter(takes_a_gang) {
             self.evict_units(&opening.victims, &format!("pod {}", info.id), info.priority, None);
+            self.pod_mut(uid).evictions += 1;
             self.pod_mut(uid).claim = Some(self.ledger.node(opening.places[0].1).name.clone());
             self.sync(uid, None);
         }

@@ -233,5 +233,9 @@ fn a_member_bound_behind_musters_back_is_reported() {
     let uid = world.member("job", 0);
     world.bind_pod(&uid, "n0".into(), None);
     world.run(1);
-    assert_eq!(world.replica.notices, [format!("{}: BoundWithoutMuster", uid.0)]);
+    let notice = format!("{}: BoundWithoutMuster", uid.0);
+    assert_eq!(world.replica.notices, [&*notice]);
+    world.crash_muster(seconds(1));
+    world.run(2);
+    assert_eq!(world.replica.notices, [&*notice, &*notice]);
 }

@@ -14,10 +14,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
-/// Runs `case` for seeds from 0. `MUSTER_SEEDS=N` sets how many, and `MUSTER_SEED=N` replays one with a trace.
+/// Runs `case` for each seed. `MUSTER_SEEDS=0..1000` chooses others, and `MUSTER_SEED=7` replays one with a trace.
 fn for_seeds(usual: u64, mut case: impl FnMut(SmallRng)) {
-    let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect("a whole number"));
-    let seeds = setting("MUSTER_SEED").map_or(0..setting("MUSTER_SEEDS").unwrap_or(usual), |seed| seed..seed + 1);
+    let number = |text: &str| text.parse::<u64>().expect("a seed is a whole number");
+    let seeds = match (std::env::var("MUSTER_SEED"), std::env::var("MUSTER_SEEDS")) {
+        (Ok(seed), _) => number(&seed)..number(&seed) + 1,
+        (_, Ok(range)) => range.split_once("..").map(|(from, to)| number(from)..number(to)).expect("a range, FROM..TO"),
+        _ => 0..usual,
+    };
     for seed in seeds {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| case(SmallRng::seed_from_u64(seed)))) {
             eprintln!("failed with seed {seed}: replay it with MUSTER_SEED={seed}");

@@ -29,6 +29,8 @@ struct Life {
     /// It has lost a member through no act of Muster's, and so may run below its quorum.
     wounded: bool,
     partial_since: Option<Time>,
+    /// Muster may have met a pod's replacement before hearing that the pod is gone.
+    churned: bool,
 }
 
 fn is_ours(pod: &PodInfo) -> bool {
@@ -37,8 +39,9 @@ fn is_ours(pod: &PodInfo) -> bool {
 
 impl World {
     pub fn note_loss(&mut self, uid: &Uid) {
-        if let Some(pod) = self.store.pods.get(uid).filter(|pod| pod.node.is_some()) {
-            self.record.gangs.entry(pod.owners[0].name.clone()).or_default().wounded = true;
+        if let Some(pod) = self.store.pods.get(uid) {
+            let life = self.record.gangs.entry(pod.owners[0].name.clone()).or_default();
+            (life.wounded, life.churned) = (life.wounded || pod.node.is_some(), true);
         }
     }
 
@@ -86,6 +89,7 @@ impl World {
         for occupant in core.ledger().occupants().take_while(|_| core.ledger().holds() > 0) {
             if let Tenure::Held(key) = &occupant.tenure
                 && let Some(controller) = self.store.jobs.get(&key.name)
+                && !self.record.gangs.get(&key.name).is_some_and(|life| life.churned)
             {
                 let created = controller.job.shapes.len() - controller.job.withheld;
                 assert!(created >= self.view(&key.name).min_member, "{key} is incomplete and holds room");
@@ -140,7 +144,8 @@ impl World {
 
     /// With no new input nothing is written, and every wait has a reason.
     pub fn assert_settled(&mut self) {
-        self.run(200);
+        // Long enough for kube-scheduler to retry a pod whose wake was lost, and for that pod to run.
+        self.run(800);
         let writes = self.replica.writes;
         self.run(400);
         assert_eq!(self.replica.writes, writes, "it keeps writing");
