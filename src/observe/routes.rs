@@ -41,6 +41,17 @@ async fn metrics(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
         }
         _ => Reading::default(),
     };
-    let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    ([(header::CONTENT_TYPE, kind)], replica.metrics.render(&reading))
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], classic(&replica.metrics.render(&reading)))
+}
+
+/// OpenMetrics as Prometheus's own text format, which promtool and more scrapers read. There, a counter is described
+/// under its full name.
+fn classic(text: &str) -> String {
+    let counters: Vec<&str> =
+        text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter")).collect();
+    let line = |line: &str| match line.strip_prefix("# ").and_then(|comment| comment.split(' ').nth(1)) {
+        Some(name) if counters.contains(&name) => line.replacen(name, &format!("{name}_total"), 1) + "\n",
+        _ => format!("{line}\n"),
+    };
+    text.lines().filter(|line| *line != "# EOF").map(line).collect()
 }

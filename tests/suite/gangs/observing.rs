@@ -84,8 +84,7 @@ async fn the_metrics_follow_the_gangs(world: &World) {
 async fn every_metric_is_documented_and_none_names_a_gang(world: &World) {
     let served = world.metrics().await.0;
     let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/metrics.md")).unwrap();
-    for (name, kind) in served.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')) {
-        let name = if kind == "counter" { format!("{name}_total") } else { name.to_owned() };
+    for (name, _) in served.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')) {
         assert!(name.starts_with("muster_") && manual.contains(&format!("`{name}`")), "docs/metrics.md lacks {name}");
     }
     assert!(["alpha", "bravo", "charlie"].iter().all(|name| !served.contains(name)), "{served}");
