@@ -5,14 +5,20 @@ use std::time::Duration;
 
 use crate::api::quantity::Quantity;
 use crate::sandbox::binaries::Choice;
-use crate::sandbox::{Binaries, Cluster, Muster, Options, node, plain_scheduler_config, until_interrupted};
+use crate::sandbox::{
+    Binaries, Cluster, Load, Muster, Objects, Options, node, plain_scheduler_config, until_interrupted,
+};
 
 const EXAMPLE: &str = include_str!("../sandbox/example.yaml");
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How many simulated nodes to create
-    #[arg(long, default_value_t = 4, value_name = "N")]
+    /// Keep three teams' Jobs coming, with queues, racks, run times and priorities, to watch on the dashboard
+    #[arg(long)]
+    sample_load: bool,
+
+    /// How many simulated nodes to create; 16 with --sample-load
+    #[arg(long, default_value_t = 4, default_value_if("sample_load", "true", "16"), value_name = "N")]
     nodes: usize,
 
     /// GPUs (nvidia.com/gpu) on each node
@@ -42,11 +48,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn stay_up(args: Args) -> anyhow::Result<()> {
-    let Args { nodes, gpus, cpu, memory, programs, serve_args } = args;
+    let Args { sample_load, nodes, gpus, cpu, memory, programs, serve_args } = args;
+    anyhow::ensure!(!sample_load || nodes > 0 && gpus > 0, "--sample-load needs --nodes and --gpus of at least 1");
+    let load = sample_load.then_some(Load { nodes, gpus });
     let binaries = Binaries::find(programs).await?;
     eprintln!("Starting etcd, Kubernetes and Muster on loopback");
     let mut cluster = Cluster::start(Options::new(binaries)).await?;
-    cluster.add_nodes("node", nodes, &node().gpus(gpus).cpu(cpu).memory(memory)).await?;
+    let shape = node().gpus(gpus).cpu(cpu).memory(memory);
+    match &load {
+        Some(load) => load.add_nodes(&cluster, &shape).await?,
+        None => drop(cluster.add_nodes("node", nodes, &shape).await?),
+    }
     let mut muster = Muster::start(&cluster, &std::env::current_exe()?, cluster.kubeconfig(), &serve_args).await?;
     let (mut plain, mut extended) = tokio::try_join!(
         cluster.start_scheduler(plain_scheduler_config("default-scheduler")),
@@ -69,8 +81,9 @@ In another terminal:
   kubectl get podgroups -o wide --watch
   kubectl get pods -o wide
 
-Metrics: {operations}/metrics
-Logs:    {logs}
+Dashboard: {dashboard}/
+Metrics:   {operations}/metrics
+Logs:      {logs}
 
 Ctrl-C stops the sandbox and removes its files.
 ",
@@ -78,16 +91,29 @@ Ctrl-C stops the sandbox and removes its files.
         kubeconfig = quoted(cluster.kubeconfig()),
         kubectl = quoted(Path::new(&quoted(&cluster.kubectl()))),
         example = quoted(&example),
+        dashboard = dashboard_address(&serve_args).map_or_else(|| muster.operations_url(), |it| format!("http://{it}")),
         operations = muster.operations_url(),
         logs = cluster.dir().join("*.log").display(),
     ))?;
 
-    loop {
-        for process in cluster.processes().chain([&mut muster.process, &mut plain, &mut extended]) {
-            process.check()?;
+    let objects = Objects::new(cluster.client());
+    let watch_over = async {
+        loop {
+            for process in cluster.processes().chain([&mut muster.process, &mut plain, &mut extended]) {
+                process.check()?;
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
         }
-        tokio::time::sleep(Duration::from_millis(500)).await;
+    };
+    tokio::select! {
+        stopped = watch_over => stopped,
+        Some(Err(error)) = async { Some(load?.keep_up(objects).await) } => Err(error.context("the sample load stopped")),
     }
+}
+
+/// Where the user has told `muster serve` to put the dashboard.
+fn dashboard_address(serve_args: &[String]) -> Option<&str> {
+    serve_args.iter().flat_map(|arg| arg.split('=')).skip_while(|word| *word != "--dashboard-listen").nth(1)
 }
 
 /// The path as one word of a shell command.
