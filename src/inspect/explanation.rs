@@ -205,7 +205,11 @@ impl Inquiry<'_> {
                 self.obstacles(answer, None, &[pod], &reason);
             }
             _ => {
-                return answer.say(true, "Unschedulable", told.as_deref().unwrap_or("kube-scheduler has yet to try it"));
+                return answer.say(
+                    true,
+                    "Unschedulable",
+                    told.as_deref().unwrap_or("kube-scheduler has yet to try it"),
+                );
             }
         }
         answer.notes.extend(told.map(|told| format!("its scheduler says: {told}")));

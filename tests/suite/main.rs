@@ -4,6 +4,7 @@ pub mod harness;
 
 mod binaries;
 mod cleanup;
+mod dashboard;
 mod demo;
 mod fault_proxy;
 mod faults;
@@ -11,6 +12,7 @@ mod foreign;
 mod gangs;
 mod install;
 mod local_cluster;
+mod monitoring;
 mod parsers;
 mod speed;
 mod webhooks;

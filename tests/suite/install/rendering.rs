@@ -41,6 +41,13 @@ async fn the_chart_follows_the_cluster_and_the_binary() {
 }
 
 #[tokio::test]
+async fn the_dashboard_is_off_the_scraped_port_unless_asked_for() {
+    for (setting, apart) in [("replicas=2", true), ("dashboard.onMetricsPort=true", false)] {
+        assert_eq!(printed(render("1.34.3", setting).await).contains("--dashboard-listen=127.0.0.1:9091"), apart);
+    }
+}
+
+#[tokio::test]
 async fn a_feature_that_is_off_gets_no_rights_and_a_mistake_is_named() {
     let text = printed(render("1.34.3", "workloads.enabled=false,webhooks.enabled=false").await);
     let objects = text.documents().unwrap();
