@@ -14,6 +14,8 @@ mod install;
 mod local_cluster;
 mod monitoring;
 mod parsers;
+mod sharing;
+mod simulate;
 mod speed;
 mod webhooks;
 mod workloads;

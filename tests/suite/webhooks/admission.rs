@@ -101,6 +101,10 @@ async fn a_bad_object_is_refused_by_field(world: &World) {
         answer.is_refused_with("webhooks.muster.dev\" denied the request");
     }
     assert!(!rehearse(world, hyperqueue(2)).await.refused());
+    let metadata = json!({"name": "bad"});
+    let queue =
+        json!({"apiVersion": "muster.dev/v1alpha1", "kind": "Queue", "metadata": metadata, "spec": {"weight": 0}});
+    assert!(format!("{:#}", world.try_apply(queue).await.unwrap_err()).contains("spec.weight: 0 is not at least 1"));
     let worse = world.cluster.objects().patch("PodGroup", "pair", json!({"spec": {"minMember": 0}})).await;
     assert!(format!("{:#}", worse.unwrap_err()).contains("spec.minMember: 0 is not at least 1"));
 }

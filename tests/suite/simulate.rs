@@ -1,0 +1,126 @@
+//! `muster simulate`, on traces small enough to work out on paper.
+
+use std::process::{Command, Output};
+
+use crate::harness::{MUSTER, Value, json, node};
+
+/// On 4 nodes. Job 2 is blocked until 100. Jobs 3 and 4 both end in time but only one fits, and job 5 does not end in time.
+const LOG: &str = "\
+; MaxProcs: 4
+1 0 -1 100 3 -1 -1 3 100 -1 1 1 1 -1 -1 -1 -1 -1
+2 10 -1 50 4 -1 -1 4 50 -1 1 1 1 -1 -1 -1 -1 -1
+3 20 -1 40 1 -1 -1 1 50 -1 1 1 1 -1 -1 -1 -1 -1
+4 20 -1 20 1 -1 -1 -1 20 -1 1 1 1 -1 -1 -1 -1 -1
+5 30 -1 900 1 -1 -1 1 200 -1 1 1 1 -1 -1 -1 -1 -1
+6 30 -1 -1 1 -1 -1 1 200 -1 1 1 1 -1 -1 -1 -1 -1
+";
+
+fn simulate(trace: impl AsRef<[u8]>, args: &[&str]) -> Output {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("trace"), trace).unwrap();
+    Command::new(MUSTER).current_dir(&dir).args(["simulate", "--trace", "trace"]).args(args).output().unwrap()
+}
+
+fn figures(trace: impl AsRef<[u8]>, args: &[&str]) -> Value {
+    let output = simulate(trace, &[args, &["-o", "json"]].concat());
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn of_each(figures: &Value, field: &str) -> Value {
+    figures["policies"].as_array().unwrap().iter().map(|policy| policy[field].clone()).collect()
+}
+
+#[test]
+fn each_policy_gives_the_waits_worked_out_by_hand() {
+    let figures = figures(LOG, &[]);
+    assert_eq!(of_each(&figures, "policy"), json!(["default", "easy", "greedy", "fifo"]));
+    // Jobs 2 to 5 start at 100, 40, 20, 150; at 100, 20, 60, 150; at 280, 20, 60, 80; and at 100, 150, 150, 150.
+    assert_eq!(of_each(&figures, "meanWaitSeconds"), json!([46.0, 50.0, 72.0, 94.0]));
+    assert_eq!(of_each(&figures, "longestWaitSeconds"), json!([120.0, 120.0, 270.0, 130.0]));
+    assert_eq!([&figures["jobs"], &figures["longestWaitSeconds"]], [&json!(5), &json!(120.0)]);
+    let near =
+        |field: &str, expected: f64| assert!((figures[field].as_f64().unwrap() - expected).abs() < 1e-9, "{figures}");
+    near("boundedSlowdown", (1.0 + 140.0 / 50.0 + 60.0 / 40.0 + 1.0 + 320.0 / 200.0) / 5.0);
+    near("utilization", 760.0 / (4.0 * 350.0));
+    assert_eq!(figures["bySize"][2]["meanWaitSeconds"], 45.0);
+    assert_eq!(figures["skipped"], json!([{"cause": "no run time", "rows": 1}]));
+    assert_eq!([&figures["estimates"]["given"], &figures["estimates"]["kept"]], [&json!(3), &json!(1.0)]);
+}
+
+#[test]
+fn a_log_reads_the_same_however_it_was_saved() {
+    let utf16: Vec<u8> = format!("\u{feff}{LOG}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts =
+        [LOG.replace('\n', "\r\n"), format!("\u{feff}{LOG}"), LOG.replace(' ', "\t"), LOG.replace('\n', "\n \n")];
+    for saved in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+        assert_eq!(figures(saved, &[]), figures(LOG, &["--nodes", "4"]));
+    }
+}
+
+const CLUSTER: &str = "nodes: [{name: n, count: 2, resources: {cpu: 1}}]\ngangs:\n";
+
+#[test]
+fn bad_input_is_named_by_its_line() {
+    let gang = |fields: &str| format!("{CLUSTER}- {{name: a, members: 1, requests: {{cpu: 1}}, {fields}}}\n");
+    for (trace, args, words) in [
+        (LOG.replace("2 10 -1 50", "2 10 -1 fifty"), &[][..], "line 3: field 4 (run time): \"fifty\" is not a number"),
+        (LOG.replace("3 20 -1 40", "3 20 40"), &[], "line 4: a job has 18 fields"),
+        (LOG.replace("3 20 -1 40", "3 20 -1 -40"), &[], "line 4: field 4 (run time): \"-40\" is negative"),
+        (LOG.replace("MaxProcs", "Note"), &[], "pass --nodes"),
+        (LOG.to_owned(), &["--nodes", "0"], "--nodes"),
+        (LOG.to_owned(), &["--html", "trace"], "would overwrite the trace"),
+        ("; MaxProcs: 4\n".to_owned(), &[], "has no jobs"),
+        (gang("runtime: soon"), &[], "line 3: runtime: \"soon\" is not a duration"),
+        (gang("runtime: 1h, minMember: 2"), &[], "line 3: minMember: 2 is not from 1 to 1"),
+        (gang("runtime: 1h, queu: a"), &[], "line 3"),
+    ] {
+        let output = simulate(trace, args);
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && output.stdout.is_empty() && said.contains(words), "{words}: {said}");
+    }
+}
+
+#[test]
+fn an_evicted_gang_runs_again_and_one_that_never_fits_says_why() {
+    let trace = format!(
+        "{CLUSTER}\
+         - {{name: low, members: 2, requests: {{cpu: 1}}, runtime: 1h}}\n\
+         - {{name: high, members: 1, requests: {{cpu: 1}}, runtime: 10m, submit: 5m, priority: 9}}\n\
+         - {{name: huge, members: 3, requests: {{cpu: 1}}, runtime: 1m, submit: 0}}\n"
+    );
+    let alone = figures(&trace, &["--policy", "default"]);
+    assert_eq!(of_each(&alone, "evictions"), json!([1]));
+    // It loses 5 minutes, takes 30 s to exit, and waits for the other's 10.
+    assert_eq!(alone["longestWaitSeconds"], 930.0);
+    assert_eq!(alone["neverStarted"], json!([{"gang": "default/huge", "reason": "2 of 3 members fit; short 1 cpu"}]));
+    assert_eq!(figures(&trace, &["--nodes", "3"])["neverStarted"], json!([]));
+}
+
+#[test]
+fn a_snapshot_goes_on_from_where_the_cluster_was() {
+    let mut items = vec![node().gpus(2).manifest("node")];
+    for (name, bound) in [("running", json!("node")), ("waiting", Value::Null)] {
+        let gang = crate::harness::gang(name, 2).gpus_each(1).each(|pod| pod.spec(json!({"nodeName": bound})));
+        items.extend([gang.pod_group()].into_iter().chain(gang.pods()));
+    }
+    items.iter_mut().for_each(|item| item["metadata"]["uid"] = item["metadata"]["name"].clone());
+    let snapshot =
+        json!({"apiVersion": "muster.dev/v1", "kind": "Snapshot", "takenAt": "2026-01-01T00:00:00Z", "items": items});
+    let figures = figures(snapshot.to_string(), &["--assume-runtime", "2h"]);
+    assert_eq!([&figures["jobs"], &figures["longestWaitSeconds"]], [&json!(1), &json!(7200.0)]);
+    assert_eq!(figures["resource"], "nvidia.com/gpu");
+}
+
+#[test]
+fn the_example_gives_a_table_and_a_report_with_timelines() {
+    let dir = tempfile::tempdir().unwrap();
+    let report = dir.path().join("report.html");
+    let trace = include_str!("../../docs/examples/scenario.yaml").replace("name: probe", "name: <probe>");
+    let output = simulate(trace, &["--html", report.to_str().unwrap()]);
+    let table = String::from_utf8_lossy(&output.stdout);
+    assert!(table.starts_with("54 jobs on 4 nodes") && table.contains("Bounded slowdown"), "{output:?}");
+    let page = std::fs::read_to_string(report).unwrap();
+    assert_eq!([page.matches("<h2>Timeline").count(), page.matches("<svg").count()], [4, 12]);
+    assert!(page.contains("&lt;probe&gt;-0") && !page.contains("<probe>") && !page.contains("NaN"));
+}
