@@ -6,6 +6,8 @@ use std::cell::RefCell;
 use std::fmt;
 
 use divan::Bencher;
+use muster::api::names::QUEUE;
+use muster::cluster::decode;
 use muster::scheduling::{Event, Verdict};
 use serde_json::json;
 
@@ -34,6 +36,12 @@ fn plan_a_gang(bencher: Bencher, size: usize) {
     in_turn(bencher, Scene::half_full(5000), |scene, _| scene.next_gang(size), Scene::handle);
 }
 
+/// The same for a gang of 8, behind 1,000 waiting gangs in 100 queues.
+#[divan::bench(sample_size = 1)]
+fn plan_a_gang_among_queues(bencher: Bencher) {
+    in_turn(bencher, Size { nodes: 5000, ..QUEUED }.scene(), |scene, _| scene.next_gang(8), Scene::handle);
+}
+
 /// How large the cluster is around the event.
 #[derive(Clone, Copy)]
 struct Size {
@@ -41,14 +49,18 @@ struct Size {
     nodes: usize,
     /// Gangs of 8 that wait for room.
     waiting: usize,
+    /// What they are spread over. With none, they are in the default queue.
+    queues: usize,
     /// Bound pods beyond the four that an average node has.
     more_pods: usize,
 }
 
-const BASE: Size = Size { name: "1x", nodes: 500, waiting: 100, more_pods: 0 };
-const SIZES: [Size; 4] = [
+const BASE: Size = Size { name: "1x", nodes: 500, waiting: 100, queues: 0, more_pods: 0 };
+const QUEUED: Size = Size { name: "10x gangs, 100 queues", waiting: 1000, queues: 100, ..BASE };
+const SIZES: [Size; 5] = [
     BASE,
     Size { name: "10x gangs", waiting: 1000, ..BASE },
+    QUEUED,
     Size { name: "10x pods", more_pods: 18_000, ..BASE },
     Size { name: "10x nodes", nodes: 5000, ..BASE },
 ];
@@ -68,13 +80,24 @@ impl Size {
         scene.handle(empty.map(|index| on_node(format!("squatter-{index}"), 1, index)).collect());
         scene
             .handle((0..self.more_pods).map(|index| on_node(format!("more-{index}"), 0, index % self.nodes)).collect());
-        for name in (0..self.waiting).map(|index| format!("waiting-{index}")) {
-            scene.handle([scene::members(&name, 8, GPUS_PER_NODE), vec![scene::group(&name, 8, json!({}))]].concat());
+        scene.handle((0..self.queues).map(queue).collect());
+        for index in 0..self.waiting {
+            let name = format!("waiting-{index}");
+            let labels =
+                index.checked_rem(self.queues).map_or(json!({}), |queue| json!({QUEUE: format!("queue-{queue}")}));
+            scene.handle([scene::members(&name, 8, GPUS_PER_NODE), vec![scene::group(&name, 8, labels)]].concat());
         }
         let waiting: usize = scene.core.queue_views().values().map(|queue| queue.waiting).sum();
         assert_eq!(waiting, self.waiting, "every gang of the backlog waits");
         scene
     }
+}
+
+/// It is guaranteed less than one waiting gang asks for, so nothing is reclaimed.
+fn queue(index: usize) -> Event {
+    let spec = json!({"guaranteed": {"nvidia.com/gpu": 32}, "limit": {"nvidia.com/gpu": 256}, "weight": 1 + index % 3});
+    let queue = json!({"metadata": {"name": format!("queue-{index}")}, "spec": spec});
+    decode::queue(&queue.to_string()).expect("the Queue is valid").2
 }
 
 #[divan::bench_group(sample_size = 1, sample_count = 500)]

@@ -9,7 +9,7 @@ use anyhow::Context;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
-use muster::api::names::MUSTER;
+use muster::api::names::{MUSTER, QUEUE};
 use muster::sandbox::{Cluster, Options, node};
 use serde_json::{Value, json};
 
@@ -36,6 +36,7 @@ pub struct Batch {
     pub name: String,
     pub size: usize,
     is_gang: bool,
+    queue: Option<String>,
     pod: Value,
 }
 
@@ -47,7 +48,7 @@ impl Batch {
             "kind": "Pod",
             "spec": {"schedulerName": MUSTER, "restartPolicy": "Never", "containers": [container(1)]},
         });
-        Self { name, size, is_gang: true, pod }
+        Self { name, size, is_gang: true, queue: None, pod }
     }
 
     pub fn ungrouped(self) -> Self {
@@ -115,11 +116,18 @@ impl<'a> Arena<'a> {
     }
 
     /// Gangs of 8 that never fit, though each of their pods would.
-    pub async fn add_backlog(&self, gangs: usize) -> anyhow::Result<()> {
-        let submit = async |index| {
+    pub async fn add_backlog(&self, gangs: usize, queues: usize) -> anyhow::Result<()> {
+        let queue = |index: usize| {
+            let spec = json!({"guaranteed": {GPU: 32}, "limit": {GPU: 256}, "weight": 1 + index % 3});
+            let metadata = json!({"name": format!("queue-{index}")});
+            json!({"apiVersion": "muster.dev/v1alpha1", "kind": "Queue", "metadata": metadata, "spec": spec})
+        };
+        self.cluster.objects().create((0..queues).map(queue).collect::<Vec<_>>()).await?;
+        let submit = async |index: usize| {
             let mut batch = Batch::gang(format!("waiting-{index:05}"), 2 * SMALL_POOL);
             batch.pod["spec"]["containers"][0] = container(GPUS_PER_NODE);
             batch.pod["spec"]["nodeSelector"] = json!({"pool": "small"});
+            batch.queue = index.checked_rem(queues).map(|queue| format!("queue-{queue}"));
             self.submit(&batch).await
         };
         each(0..gangs, IN_FLIGHT / (2 * SMALL_POOL), submit).await
@@ -129,7 +137,10 @@ impl<'a> Arena<'a> {
     pub async fn submit(&self, batch: &Batch) -> anyhow::Result<()> {
         let mut pod = batch.pod.clone();
         if batch.is_gang {
-            let (group, member) = self.contender.declare(&batch.name, batch.size);
+            let (mut group, member) = self.contender.declare(&batch.name, batch.size);
+            if let Some((group, queue)) = group.as_mut().zip(batch.queue.as_deref()) {
+                group["metadata"]["labels"][QUEUE] = queue.into();
+            }
             try_join_all(group.iter().map(|group| self.cluster.objects().create(group))).await?;
             json_patch::merge(&mut pod, &member);
         }

@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use crate::arena::{self, Batch, PODS, each, send};
 use crate::contender::Contender;
 use crate::relay::Relay;
+use crate::rows::BACKLOG;
 use crate::timed::Warm;
 use crate::{Figures, Setting, cost, figures, realistic, until};
 
@@ -58,7 +59,7 @@ pub async fn memory(setting: &Setting, sites: &mut Sites, contender: &Contender)
 
 pub async fn idle(setting: &Setting, contender: &Contender) -> anyhow::Result<Figures> {
     let mut warm = Warm::start(setting, contender, true).await?;
-    warm.add_backlog(setting).await?;
+    warm.add_backlog(setting, BACKLOG).await?;
     let began = Instant::now();
     let mut last_change = (Figures::new(), began);
     let quiet = async || {

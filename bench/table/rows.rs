@@ -17,7 +17,7 @@ pub enum Trial {
     Live,
     /// One gang at a time, with a pause between.
     OneGang {
-        backlog: bool,
+        backlog: Option<Backlog>,
     },
     /// The core alone.
     Plan {
@@ -28,13 +28,22 @@ pub enum Trial {
     Churn,
 }
 
+/// Gangs that wait, and the queues that they are spread over. With none, they are in the default queue.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Backlog {
+    pub gangs: usize,
+    pub queues: usize,
+}
+
+pub const BACKLOG: Backlog = Backlog { gangs: 250, queues: 0 };
+
 impl Trial {
     /// The same work for a scheduler that knows no gangs, if there is any.
     pub fn baseline(self) -> Option<Self> {
         match self {
             Self::Drain { nodes, volume, .. } => Some(Self::Drain { nodes, gang: None, volume }),
             Self::Live => Some(self),
-            Self::OneGang { .. } => Some(Self::OneGang { backlog: false }),
+            Self::OneGang { .. } => Some(Self::OneGang { backlog: None }),
             Self::Plan { .. } | Self::Memory | Self::Idle | Self::Churn => None,
         }
     }
@@ -48,8 +57,9 @@ impl fmt::Display for Trial {
                 write!(f, "drain {pods}{} on {nodes} nodes", if volume { " with a volume" } else { "" })
             }
             Self::Live => f.write_str("submit live"),
-            Self::OneGang { backlog: false } => f.write_str("one gang"),
-            Self::OneGang { backlog: true } => f.write_str("one gang beside a backlog"),
+            Self::OneGang { backlog: None } => f.write_str("one gang"),
+            Self::OneGang { backlog: Some(Backlog { queues: 0, .. }) } => f.write_str("one gang beside a backlog"),
+            Self::OneGang { backlog: Some(Backlog { queues, .. }) } => write!(f, "one gang beside {queues} queues"),
             Self::Plan { gang } => write!(f, "plan a gang of {gang}"),
             Self::Memory => f.write_str("memory"),
             Self::Idle => f.write_str("idle"),
@@ -84,7 +94,7 @@ const fn drain(nodes: usize, gang: Option<usize>, volume: bool) -> Trial {
 const FROM_START: Line = Line("The same, from process start", "from_start_s", "s", Faster(1.5));
 
 /// Rows with the same baseline are neighbours, so that it is measured once.
-pub static ROWS: [Row; 13] = [
+pub static ROWS: [Row; 14] = [
     Row {
         name: "drain-8",
         trial: drain(1000, Some(8), false),
@@ -117,14 +127,22 @@ pub static ROWS: [Row; 13] = [
     },
     Row {
         name: "one-gang",
-        trial: Trial::OneGang { backlog: false },
+        trial: Trial::OneGang { backlog: None },
         lines: &[Line("One gang of 8 on 1,000 idle nodes, mean", "mean_ms", "ms", Within(1.5))],
     },
     Row {
         name: "backlog",
-        trial: Trial::OneGang { backlog: true },
+        trial: Trial::OneGang { backlog: Some(BACKLOG) },
         lines: &[
             Line("One gang of 8 beside 2,000 waiting pods, mean", "mean_ms", "ms", Within(2.0)),
+            Line("The same, worst", "worst_ms", "ms", Within(2.0)),
+        ],
+    },
+    Row {
+        name: "queues",
+        trial: Trial::OneGang { backlog: Some(Backlog { gangs: 1000, queues: 100 }) },
+        lines: &[
+            Line("One gang of 8 beside 1,000 waiting gangs in 100 queues, mean", "mean_ms", "ms", Within(2.0)),
             Line("The same, worst", "worst_ms", "ms", Within(2.0)),
         ],
     },

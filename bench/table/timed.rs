@@ -9,13 +9,13 @@ use crate::arena::{Arena, Batch, IN_FLIGHT, each};
 use crate::contender::{Contender, Running};
 use crate::cost::Meter;
 use crate::report::median;
+use crate::rows::Backlog;
 use crate::scene::Scene;
 use crate::witness::Witness;
 use crate::{Figures, PODS, Setting, figures, until};
 
 const NODES: usize = 1000;
 const GANG: usize = 8;
-pub const BACKLOG_GANGS: usize = 250;
 
 /// How many single gangs are timed in one trial, and the pause before each.
 const PROBES: usize = 30;
@@ -97,8 +97,8 @@ impl<'a> Warm<'a> {
     }
 
     /// Returns once every gang of the backlog exists and, under Muster, has a status.
-    pub async fn add_backlog(&self, setting: &Setting) -> anyhow::Result<()> {
-        self.arena.add_backlog(setting.scaled(BACKLOG_GANGS, 1)).await?;
+    pub async fn add_backlog(&self, setting: &Setting, Backlog { gangs, queues }: Backlog) -> anyhow::Result<()> {
+        self.arena.add_backlog(setting.scaled(gangs, 1), queues).await?;
         let judged = async || {
             let groups = self.arena.cluster.objects().list("PodGroup.batch.scheduler.tencent.com", "").await?;
             Ok(groups.iter().all(|group| group["status"]["phase"].is_string()))
@@ -122,10 +122,10 @@ pub async fn live(setting: &Setting, contender: &Contender) -> anyhow::Result<Fi
     Ok(result)
 }
 
-pub async fn one_gang(setting: &Setting, contender: &Contender, backlog: bool) -> anyhow::Result<Figures> {
-    let mut warm = Warm::start(setting, contender, backlog).await?;
-    if backlog {
-        warm.add_backlog(setting).await?;
+pub async fn one_gang(setting: &Setting, contender: &Contender, backlog: Option<Backlog>) -> anyhow::Result<Figures> {
+    let mut warm = Warm::start(setting, contender, backlog.is_some()).await?;
+    if let Some(backlog) = backlog {
+        warm.add_backlog(setting, backlog).await?;
     }
     let meter = Meter::start(&mut warm.arena.cluster, &warm.running).await?;
     let mut times = Vec::new();
