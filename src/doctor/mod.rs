@@ -19,7 +19,7 @@ use serde_json::Value;
 
 use crate::api::duration;
 use crate::api::names::MUSTER;
-use crate::cluster::api::{Api, Connection};
+use crate::cluster::api::{Api, ApiError, Connection};
 use crate::cluster::decode::is_object_name;
 use installation::Installation;
 
@@ -125,9 +125,20 @@ pub async fn examine(options: &Options) -> Findings {
 /// The label of every request.
 const CALL: &str = "doctor";
 
+/// For a request that changes nothing. A doctor is often called to a cluster that is struggling.
+async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(request: impl Fn() -> F) -> Result<T, ApiError> {
+    for _ in 0..2 {
+        match request().await {
+            Err(error) if error.is_passing() => tokio::time::sleep(Duration::from_millis(500)).await,
+            answer => return answer,
+        }
+    }
+    request().await
+}
+
 /// The object at `path`, or `null`.
 async fn read(api: &Api, path: &str) -> anyhow::Result<Value> {
-    Ok(api.get_json(CALL, path).await?.unwrap_or_default())
+    Ok(patiently(|| api.get_json(CALL, path)).await?.unwrap_or_default())
 }
 
 async fn create(api: &Api, path: &str, object: &Value) -> anyhow::Result<Value> {

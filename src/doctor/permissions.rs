@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::installation::Installation;
-use super::{Finding, Findings, Options, WEBHOOKS, create, some_of, text, webhooks};
+use super::{CALL, Finding, Findings, Options, WEBHOOKS, patiently, some_of, text, webhooks};
 use crate::api::names::MUSTER;
 use crate::cluster::api::Api;
 
@@ -46,7 +46,7 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
     for (name, feature) in features.iter().filter(|(name, _)| is_on(name)) {
         let in_cluster = feature.cluster.iter().flat_map(|rule| rule.actions("", options));
         let actions = in_cluster.chain(feature.namespace.iter().flat_map(|it| it.actions(&found.namespace, options)));
-        let reviews = stream::iter(actions).map(|action| denial(api, user.as_deref(), action)).buffered(16);
+        let reviews = stream::iter(actions).map(|action| denial(api, user.as_deref(), action)).buffered(4);
         let denied: Vec<String> = reviews.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
         let message = format!("for {name}, {who} may not: {}", some_of(&denied));
         let fix = "apply the roles of this version's chart or bundle";
@@ -97,7 +97,8 @@ async fn denial(api: &Api, user: Option<&str>, action: Value) -> anyhow::Result<
         (spec["user"], spec["groups"]) = (user.into(), groups.into());
     }
     let plural = if user.is_some() { "subjectaccessreviews" } else { "selfsubjectaccessreviews" };
-    let review = create(api, &format!("/apis/authorization.k8s.io/v1/{plural}"), &json!({ "spec": spec })).await?;
+    let (path, request) = (format!("/apis/authorization.k8s.io/v1/{plural}"), json!({ "spec": spec }));
+    let review: Value = serde_json::from_slice(&patiently(|| api.post(CALL, &path, &request)).await?)?;
     let part = |joint: &str, key: &str| match text(&action[key]) {
         "" => String::new(),
         part => format!("{joint}{part}"),

@@ -146,7 +146,8 @@ async fn a_refused_gang_makes_way_and_only_rehearses_until_it_would_pass() {
     world.add_node("only", pool_node("all").gpus(2)).await;
 
     until_bound(&world, "waiting", 2).await;
-    assert_eq!(world.bound("refused").await, 0);
+    // The Job's finalizer keeps a released pod listed for a moment after it has ended.
+    until_bound(&world, "refused", 0).await;
     let real = world.proxy().count(bindings("refused-"));
     assert_eq!(world.proxy().count(bindings("refused-1-")), 1);
 

@@ -50,11 +50,14 @@ async fn the_chart_runs_the_main_flows_on_its_own_rights_and_leaves_nothing_behi
 
     world.add_nodes("node", 2, node().gpus(16)).await;
     let mut replica = Replica::start(&world).await;
-    world
-        .eventually("the webhooks are in force", async || {
-            diagnose(&world, &["--no-probe"]).await.0.iter().all(|it| it["status"] == "ok")
-        })
-        .await;
+    let invalid = gang("invalid", 1).spec(json!({"maxScheduleTime": "soon"})).pod_group().to_string();
+    let is_refused = async || {
+        let path = "/apis/batch.scheduler.tencent.com/v1/namespaces/default/podgroups?dryRun=All";
+        let request = http::Request::post(path).header("content-type", "application/json");
+        let answer = world.cluster.client().request_text(request.body(invalid.clone().into_bytes()).unwrap()).await;
+        answer.is_err_and(|error| error.to_string().contains("maxScheduleTime"))
+    };
+    world.eventually("the webhooks are in force", is_refused).await;
     diagnose(&world, &[]).await.is_clean();
     tokio::join!(gangs_start(&world), a_broken_gang_is_released(&world), a_workload_of_each_kind_runs(&world));
 
