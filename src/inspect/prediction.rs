@@ -18,6 +18,9 @@ use crate::snapshot::{Reader, Snapshot};
 /// A smaller shift in another gang's estimate is not worth telling.
 const SHIFT: TimeDelta = TimeDelta::minutes(1);
 
+/// Remedies take dozens of replays, so only this many waiting gangs get them.
+const ADVISED: usize = 3;
+
 #[derive(Default)]
 pub struct Question {
     pub documents: Vec<Document>,
@@ -190,7 +193,8 @@ impl Report<'_> {
 
     fn gang(&mut self, key: &GangKey) {
         if self.told.insert(key.clone()) {
-            let remedies = remedies(self.scenario, self.after, key);
+            let advised = self.all.outcomes.iter().filter(|outcome| !outcome.starts).count();
+            let remedies = if advised < ADVISED { remedies(self.scenario, self.after, key) } else { Vec::new() };
             self.all.outcomes.push(Outcome { remedies, ..Outcome::of(self.after, key) });
         }
     }

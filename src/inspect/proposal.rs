@@ -88,6 +88,10 @@ impl Proposal<'_> {
                 }
                 continue;
             }
+            ensure!(
+                decode::is_object_name(text(&value["metadata"]["name"])),
+                "{about}: metadata.name must be lower case letters, digits, - and ."
+            );
             self.quote(&mut value, "", &about).with_context(|| about.clone())?;
             self.displace(&mut value, with_pods, &about);
             objects.push((about, value));
@@ -304,9 +308,10 @@ fn identify(object: &mut Value, namespace: &str, index: usize, now: Time) -> any
 fn controlled(mut object: Value) -> anyhow::Result<(Vec<Value>, Vec<Batch>)> {
     ensure!(object["spec"]["template"]["spec"].is_object(), "spec.template.spec is missing");
     let (kind, name) = (text(&object["kind"]).to_owned(), text(&object["metadata"]["name"]).to_owned());
+    let is_count = |count: &f64| count.fract() == 0.0 && (0.0..=i32::MAX.into()).contains(count);
     let count = |field: &str| match &object["spec"][field] {
         Value::Null => Ok(None),
-        written => (written.as_u64().filter(|count| *count <= i32::MAX as u64).map(Some))
+        written => (written.as_f64().filter(is_count).map(|count| Some(count as u64)))
             .with_context(|| format!("spec.{field}: {written} is not a whole number")),
     };
     let field = if kind == "Job" { "parallelism" } else { "replicas" };

@@ -36,7 +36,7 @@ pub fn text(path: &Path) -> anyhow::Result<String> {
     read.map_err(Into::into).and_then(|_| decode(&bytes)).with_context(|| format!("cannot read {}", name_of(path)))
 }
 
-pub(super) fn decode(bytes: &[u8]) -> anyhow::Result<String> {
+fn decode(bytes: &[u8]) -> anyhow::Result<String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };
@@ -93,7 +93,13 @@ fn yaml(name: &str, text: &str) -> anyhow::Result<Vec<(u64, Value)>> {
         Ok(roots) => Ok(roots.into_iter().map(|root| (root.referenced.line(), root.value)).collect()),
         Err(error) => {
             let line = error.location().map_or(1, |location| location.line());
-            bail!("{name}:{line}: {}", error.without_snippet().render_with_formatter(&UserMessageFormatter))
+            let message = error.without_snippet().render_with_formatter(&UserMessageFormatter);
+            // The parser blames a tab on the value before it.
+            let is_tabbed = |(text, at): &(&str, u64)| *at >= line && text.trim_start_matches(' ').starts_with('\t');
+            match text.lines().zip(1..).find(is_tabbed).filter(|_| message.contains("a tab")) {
+                Some((_, line)) => bail!("{name}:{line}: YAML is indented with spaces, and this line has a tab"),
+                None => bail!("{name}:{line}: {message}"),
+            }
         }
     }
 }
