@@ -133,6 +133,12 @@ impl Proposal<'_> {
             Value::Number(_) | Value::Bool(_) if is_text => {
                 bail!("{}: put {value} in quotes, since it is text", shown())
             }
+            // As kubectl reads it, 4.0 is 4.
+            Value::Number(number) if number.is_f64() => {
+                if let Some(whole) = number.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < 1e15) {
+                    *value = (whole as i64).into();
+                }
+            }
             _ => {}
         }
         Ok(())
@@ -308,10 +314,9 @@ fn identify(object: &mut Value, namespace: &str, index: usize, now: Time) -> any
 fn controlled(mut object: Value) -> anyhow::Result<(Vec<Value>, Vec<Batch>)> {
     ensure!(object["spec"]["template"]["spec"].is_object(), "spec.template.spec is missing");
     let (kind, name) = (text(&object["kind"]).to_owned(), text(&object["metadata"]["name"]).to_owned());
-    let is_count = |count: &f64| count.fract() == 0.0 && (0.0..=i32::MAX.into()).contains(count);
     let count = |field: &str| match &object["spec"][field] {
         Value::Null => Ok(None),
-        written => (written.as_f64().filter(is_count).map(|count| Some(count as u64)))
+        written => (written.as_u64().filter(|count| *count <= i32::MAX as u64).map(Some))
             .with_context(|| format!("spec.{field}: {written} is not a whole number")),
     };
     let field = if kind == "Job" { "parallelism" } else { "replicas" };
