@@ -4,6 +4,7 @@ pub mod harness;
 
 mod binaries;
 mod cleanup;
+mod cli;
 mod dashboard;
 mod demo;
 mod fault_proxy;

@@ -1,0 +1,230 @@
+//! The commands on a snapshot file, with no cluster.
+
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::gangs::steps::{priority_class, workload};
+
+const NOW: &str = "2026-01-01T00:00:00Z";
+
+struct Offline(TempDir);
+
+/// Two nodes of four GPUs, and `more`.
+fn cluster(more: Vec<Vec<Value>>) -> Offline {
+    let nodes = ["gpu-0", "gpu-1"].map(|name| node().gpus(4).label("rack", name).manifest(name));
+    let mut items: Vec<Value> = nodes.into_iter().chain(more.concat()).collect();
+    for (index, item) in items.iter_mut().enumerate() {
+        item["metadata"]["uid"] = format!("uid-{index}").into();
+        item["metadata"]["creationTimestamp"] = NOW.into();
+    }
+    let dir = TempDir::new().unwrap();
+    let file = json!({"apiVersion": "muster.dev/v1", "kind": "Snapshot", "takenAt": NOW, "items": items});
+    std::fs::write(dir.path().join("snapshot.json"), file.to_string()).unwrap();
+    Offline(dir)
+}
+
+fn objects(manifest: impl Manifest) -> Vec<Value> {
+    manifest.documents().unwrap()
+}
+
+/// A gang of one that has four GPUs on this node for an hour.
+fn running(name: &str, node: &str) -> Vec<Value> {
+    objects(hinted(gang(name, 1).gpus_each(4).each(|pod| pod.on_node(node)), "max-runtime", "1h"))
+}
+
+impl Offline {
+    fn run(&self, line: &str) -> Run {
+        let mut command = Command::new(MUSTER);
+        command.args(line.split(' ')).args(["--snapshot", "snapshot.json"]).current_dir(self.0.path());
+        command.output().unwrap().into()
+    }
+
+    fn what_if(&self, manifest: impl Manifest, flags: &str) -> Run {
+        save(self.0.path(), manifest);
+        self.run(format!("what-if -f job.json {flags}").trim_end())
+    }
+
+    fn what_if_file(&self, bytes: impl AsRef<[u8]>) -> Run {
+        std::fs::write(self.0.path().join("job.yaml"), bytes).unwrap();
+        self.run("what-if -f job.yaml")
+    }
+}
+
+#[test]
+fn explain_names_who_has_the_room_and_the_smallest_changes() {
+    let spare = node().gpus(4).taint("kept", "yes", "NoSchedule").manifest("spare");
+    let train = objects(gang("train", 4).gpus_each(2));
+    let offline = cluster(vec![running("first", "gpu-0"), vec![spare, priority_class("high", 10)], train]);
+    let answer = offline.run("explain train -o json").json();
+    let expected = [
+        "tolerate kept=yes:NoSchedule",
+        "lower minMember from 4 to 2",
+        "ask for 1 nvidia.com/gpu per member instead of 2",
+        "add 1 node like gpu-0",
+        "use the priority class high",
+    ];
+    assert_eq!(remedies(&answer), expected);
+    let words = [
+        "Pod default/train-0 waits: InsufficientResources 2 of 4 members fit",
+        "1 node tainted",
+        "PodGroup default/first Running nvidia.com/gpu=4 in 1h gpu-0",
+        "reserved for default/train",
+        "high, which evicts 1 pod",
+    ];
+    offline.run("explain pod train-0").says(3, &words);
+    offline.run("explain pg/first").says(0, &["is not waiting: QuorumBound", "Nodes: gpu-0"]);
+    offline.run("explain train -n other").says(1, &["found no PodGroup, workload or pod train", "try -n default"]);
+    offline.run("explain team/train").says(1, &["the kinds are podgroup", "use -n"]);
+    let rows = ["1 default train default 4 nvidia.com/gpu=8 0s InsufficientResources in 1h", "first default 1/1"];
+    offline.run("queue -A").says(0, &rows);
+    let yaml: Value = serde_saphyr::from_str(&offline.run("queue -o yaml").out).unwrap();
+    assert_eq!(yaml, offline.run("queue -o json").json());
+}
+
+#[test]
+fn what_has_no_reason_on_record_gets_the_cores() {
+    let mut foreign = gang("foreign", 3).pod_group();
+    foreign["apiVersion"] = "scheduling.x-k8s.io/v1alpha1".into();
+    let member = |index| pod(&format!("foreign-{index}")).gpus(4).label("scheduling.x-k8s.io/pod-group", "foreign");
+    let loners = [
+        pod("huge").gpus(9),
+        pod("theirs").scheduler("another"),
+        pod("muddled").annotation("muster.dev/min-member", "many"),
+    ];
+    let pods = (0..3).map(member).chain(loners).map(|pod| pod.json()).collect();
+    let offline = cluster(vec![vec![foreign, gang("idle", 1).job()], pods]);
+    offline.run("queue").says(0, &["1 foreign default 3 nvidia.com/gpu=12 0s InsufficientResources"]);
+    for (name, words) in [
+        ("foreign", "InsufficientResources 2 of 3 members fit"),
+        ("huge", "2 nodes short of nvidia.com/gpu"),
+        ("theirs", "OtherScheduler pod theirs is under the scheduler another"),
+        ("muddled", "InvalidGangDeclaration muster.dev/min-member"),
+        ("jobs.batch/idle", "Job default/idle waits: NoPods"),
+    ] {
+        offline.run(&format!("explain {name}")).says(3, &[words]);
+    }
+}
+
+#[test]
+fn each_obstacle_has_its_own_remedy() {
+    let pair = || gang("pair", 2).gpus_each(4);
+    let mut cordoned = node().gpus(4).manifest("resting");
+    cordoned["spec"]["unschedulable"] = true.into();
+    let limited = vec![queue("team", json!({"limit": {"nvidia.com/gpu": 4}}))];
+    let ahead = vec![running("first", "gpu-0"), objects(gang("ahead", 2).gpus_each(4))];
+    let selective = pair().each(|pod| pod.spec(json!({"nodeSelector": {"rack": "gpu-0"}})));
+    for (more, asked, remedy) in [
+        (vec![limited], in_queue(pair(), "team"), "raise the limit of Queue team to 8 nvidia.com/gpu"),
+        (vec![vec![cordoned]], gang("three", 3).gpus_each(4), "uncordon resting"),
+        (vec![], hinted(pair(), "require-topology", "rack"), "prefer one rack instead of requiring it"),
+        (vec![], selective, "remove the node selector and required node affinity"),
+        (vec![], pair().spec(json!({"minResources": {"cpu": 99}})), "remove minResources"),
+        (vec![], pair().min_member(3).annotation_only(), "lower muster.dev/min-member from 3 to 2"),
+        (ahead, gang("small", 1).gpus_each(4), "set muster.dev/max-runtime to 59m or less"),
+    ] {
+        cluster(more).what_if(asked, "").says(3, &[remedy]);
+    }
+}
+
+#[test]
+fn nodes_can_be_added_and_drained() {
+    let waiting = || cluster(vec![running("first", "gpu-0"), objects(gang("train", 3).gpus_each(4))]);
+    waiting().run("what-if --add-nodes 2:gpu-0").says(0, &["default/train now gpu-1, new-0, new-1"]);
+    waiting().run("what-if --add-nodes 1:cpu=8,nvidia.com/gpu=8").says(0, &["default/train now gpu-1, new-0"]);
+    waiting().run("what-if --add-nodes 1").says(0, &["default/train in 1h"]);
+    waiting().run("what-if --add-nodes 1:absent").says(1, &["there is no node absent; the cluster has gpu-0, gpu-1"]);
+    waiting().run("what-if --add-nodes two").says(2, &["begin with a count"]);
+    waiting().what_if(gang("train", 1).pod_group(), "").says(0, &["would start now", "is taken as changed"]);
+
+    let mut owned = running("first", "gpu-0");
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "first", "uid": "job", "controller": true});
+    owned[1]["metadata"]["ownerReferences"] = json!([job]);
+    let offline = cluster(vec![owned]);
+    offline.run("what-if --drain gpu-0").says(0, &["gpu-1: first-0", "default/first-0 first gpu-0 drained"]);
+    offline.run("what-if --drain gpu-0,gpu-1").says(3, &["would wait: NodesTainted", "uncordon gpu-0"]);
+}
+
+#[test]
+fn pods_are_sized_and_ranked_as_admission_would() {
+    let range = json!({"limits": [{"type": "Container", "default": {"cpu": 5}}]});
+    let range = json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "a", "namespace": "default"}, "spec": range});
+    cluster(vec![vec![range]]).what_if(gang("three", 3), "").says(3, &["2 of 3 members fit; short 5 cpu"]);
+
+    let mut usual = priority_class("usual", 5);
+    usual["globalDefault"] = true.into();
+    let full = cluster(vec![running("a", "gpu-0"), running("b", "gpu-1"), vec![usual]]);
+    full.what_if(gang("one", 1).gpus_each(4), "").says(0, &["would start after evicting 1 pod", "its priority, 5"]);
+    let absent = gang("one", 1).each(|pod| pod.priority_class("absent"));
+    full.what_if(absent, "").says(1, &["job.json:1: Pod one-0", "no PriorityClass with name absent"]);
+    full.what_if(gang("a", 1).gpus_each(4), "").says(0, &["would start now", "deleted and submitted again"]);
+
+    let status = json!({"hard": {"pods": "2"}, "used": {"pods": "0"}});
+    let metadata = json!({"name": "few", "namespace": "default"});
+    let quota =
+        json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {}, "status": status});
+    let job = gang("three", 3).annotation_only().job();
+    cluster(vec![vec![quota]]).what_if(job, "").says(3, &["ResourceQuotaExceeded", "needs 3 of pods"]);
+
+    let mut ordered = workload("StatefulSet", "ring", 2, gang("ring", 2).annotation_only().member(0));
+    ordered["spec"]["podManagementPolicy"] = Value::Null;
+    cluster(vec![]).what_if(ordered, "").says(3, &["WorkloadCannotGather", "use Parallel"]);
+    let plain = workload("Deployment", "web", 3, pod("web").gpus(4).scheduler("default-scheduler"));
+    cluster(vec![]).what_if(plain, "").says(3, &["1 of 3 pods would have no node yet", "under default-scheduler"]);
+}
+
+#[test]
+fn a_manifest_gives_the_same_answer_however_it_was_saved_or_an_error_with_its_line() {
+    let (offline, job) = (cluster(vec![]), include_str!("../../../manifests/examples/annotated-job.yaml"));
+    let expected = offline.what_if_file(job);
+    expected.says(0, &["PodGroup default/sweep would start now gpu-0: sweep-0, sweep-1, sweep-2, sweep-3"]);
+    let powershell = format!("\u{feff}---\n---\n{job}---\n").replace('\n', "\r\n");
+    let forms: [Vec<u8>; 3] = [
+        powershell.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        job.replace("\"1\"", "1.0")
+            .replace("parallelism: 4", "parallelism: &n 4")
+            .replace("ions: 4", "ions: *n")
+            .into(),
+        job.replace("requests:", "limits:").replace("completions: 4", "completions: 4.0").into(),
+    ];
+    for bytes in forms {
+        assert_eq!(offline.what_if_file(bytes).out, expected.out);
+    }
+    offline.what_if_file(job.replace("\"4\"", "4")).says(0, &["would start now", "kubectl needs quotes around 4"]);
+    for (old, new, words) in [
+        ("parallelism: 4", "parallelism: four", "job.yaml:2: Job sweep: spec.parallelism: \"four\""),
+        ("cpu: \"1\"", "cpu: 1 core", "job.yaml:2: Job sweep: its pod's spec.containers[0].resources.requests.cpu"),
+        ("requests:", "request:", "job.yaml:2: Job sweep: its pod's resources must be"),
+        ("\"4\"", "4.10", "metadata.annotations.muster.dev/min-member: put 4.1 in quotes"),
+        ("name: sweep", "name: My_Sweep", "job.yaml:2: Job My_Sweep: metadata.name must be"),
+        ("batch/v1", "batch/v2", "what-if reads Job of batch/v1"),
+        ("kind: Job", "kind: Service", "nothing in the files takes part in scheduling"),
+        ("  completions", "\tcompletions", "job.yaml:11: "),
+    ] {
+        offline.what_if_file(job.replace(old, new)).says(1, &[words]);
+    }
+}
+
+#[test]
+fn it_works_as_a_kubectl_plugin_and_completes() {
+    let offline = cluster(vec![]);
+    let under = |name: &str, args: &[&str]| -> Run {
+        let link = offline.0.path().join(name);
+        if !link.exists() {
+            std::os::unix::fs::symlink(MUSTER, &link).unwrap();
+        }
+        Command::new(link).args(args).output().unwrap().into()
+    };
+    under("kubectl-muster", &["explain"]).says(2, &["Usage: kubectl muster explain"]);
+    for (typed, offered) in [
+        (&["wh"][..], "what-if\n:4\n"),
+        (&["--context=lab", "queue", "--wa"], "--watch\n:4\n"),
+        (&["queue", "-o", "j"], "json\n:4\n"),
+        (&["what-if", "-f", ""], ":0\n"),
+    ] {
+        assert_eq!(under("kubectl_complete-muster", typed).out, offered);
+    }
+    under("muster", &["completion", "bash"]).says(0, &["what-if", "--add-nodes", "complete -F"]);
+    offline.run("-n team queue").says(0, &["No gang waits in namespace team."]);
+}

@@ -1,0 +1,123 @@
+//! What `what-if` says is what then happens.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::*;
+use crate::gangs::steps::*;
+
+/// Asks the cluster and a snapshot of it, which must agree, and checks that asking made nothing.
+async fn ask(world: &World, manifest: impl Manifest, flags: &str) -> Value {
+    let dir = world.cluster.dir();
+    let question = format!("what-if -o json -f {}{flags}", save(dir, manifest));
+    let uids = async || -> BTreeSet<String> {
+        let objects = [world.list("Pod").await, world.list("PodGroup").await].concat();
+        objects.iter().map(|object| text(&object["metadata"]["uid"]).to_owned()).collect()
+    };
+    let before = uids().await;
+    let live = muster(world, &question).await;
+    assert!(uids().await.is_subset(&before), "what-if created something");
+    let snapshot = muster(world, "snapshot").await.out;
+    assert!(!snapshot.contains("hunter2"), "{snapshot}");
+    std::fs::write(dir.join("snapshot.json"), snapshot).unwrap();
+    let replayed = muster(world, &format!("{question} --snapshot {}", dir.join("snapshot.json").display())).await;
+    let answer = live.json();
+    assert_eq!(
+        (&answer["outcomes"], &answer["evictions"]),
+        (&replayed.json()["outcomes"], &replayed.json()["evictions"])
+    );
+    assert_eq!(live.code, if answer["outcomes"][0]["starts"] == true { 0 } else { 3 });
+    answer
+}
+
+/// Waits until the gang has as many members on each node as predicted.
+async fn lands_as_told(world: &World, outcome: &Value) {
+    assert_eq!(outcome["starts"], true, "{outcome:#}");
+    let placement = outcome["placement"].as_object().unwrap();
+    let told: BTreeMap<&str, usize> = placement.iter().map(|(node, pods)| (&**node, list(pods).len())).collect();
+    let name = text(&outcome["name"]);
+    starts(world, name, told.values().sum()).await;
+    let (members, mut found) = (world.members(name).await, BTreeMap::new());
+    members.iter().filter_map(node_of).for_each(|node| *found.entry(node).or_default() += 1);
+    assert_eq!(found, told, "{name}");
+}
+
+#[tokio::test]
+async fn what_if_predicts_where_each_kind_starts() {
+    let world = &World::start().await;
+    for (name, cpus) in [("a", 7), ("b", 12), ("c", 21), ("d", 60)] {
+        world.add_node(name, node().cpu(cpus)).await;
+    }
+    let limits = json!({"limits": [{"type": "Container", "defaultRequest": {"cpu": "300m"}}]});
+    world.apply(json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "a"}, "spec": limits})).await;
+    let sized = |name: &str, resources: Value| {
+        let env = json!([{"name": "PASSWORD", "value": "hunter2"}]);
+        let containers = json!([{"name": "main", "image": "none", "env": env, "resources": resources}]);
+        gang(name, 3).each(|pod| pod.spec(json!({"containers": containers})))
+    };
+    let member = |name: &str| gang(name, 3).cpu_each(2).annotation_only().member(0);
+    let manifests = [
+        sized("bare", json!({"requests": {"cpu": 3}})).documents().unwrap(),
+        vec![sized("limited", json!({"limits": {"cpu": 4}})).annotation_only().job()],
+        vec![sized("defaulted", json!({})).annotation_only().job()],
+        vec![workload("StatefulSet", "set", 3, member("set"))],
+        vec![workload("Deployment", "deployed", 3, member("deployed"))],
+    ];
+    let examples = [
+        include_str!("../../../manifests/examples/pytorchjob.yaml"),
+        include_str!("../../../manifests/examples/tfjob.yaml"),
+        include_str!("../../../manifests/examples/hyperqueue.yaml"),
+        include_str!("../../../manifests/examples/flapp.yaml"),
+    ];
+    // Without this annotation their pods keep running, so the cluster stands still between asking and applying.
+    let examples = examples.map(|yaml| yaml.replace("sandbox.muster.dev/run-for", "unread").documents().unwrap());
+    for manifest in manifests.into_iter().chain(examples) {
+        let answer = ask(world, &manifest, "").await;
+        world.apply(&manifest).await;
+        lands_as_told(world, &answer["outcomes"][0]).await;
+    }
+    for name in ["job/limited", "sts/set", "deploy/deployed", "pytorchjob/all-reduce", "two-nodes"] {
+        let runs = async || muster(world, &format!("explain {name}")).await.out.contains("not waiting: QuorumBound");
+        world.eventually(&format!("{name} is explained by its gang"), runs).await;
+    }
+}
+
+#[tokio::test]
+async fn what_if_predicts_waits_evictions_and_what_more_nodes_would_do() {
+    let world = &World::setup().without_controllers().start().await;
+    world.add_nodes("gpu", 2, node().gpus(4)).await;
+    world.apply(vec![priority_class("low", 1), priority_class("middle", 2), priority_class("high", 3)]).await;
+    let ranked = |name: &str, size, class: &str| gang(name, size).gpus_each(2).each(|pod| pod.priority_class(class));
+    for class in ["low", "middle"] {
+        world.apply(hinted(ranked(class, 2, class), "max-runtime", "1h")).await;
+        world.wait_for_phase("PodGroup", class, "Running").await;
+    }
+
+    let urgent = ranked("urgent", 2, "high");
+    let answer = ask(world, &urgent, "").await;
+    let victims: Vec<&str> = list(&answer["evictions"]).iter().map(|eviction| text(&eviction["pod"])).collect();
+    assert_eq!(BTreeSet::from_iter(victims), BTreeSet::from(["low-0", "low-1"]));
+    world.apply(hinted(urgent, "max-runtime", "2h")).await;
+    lands_as_told(world, &answer["outcomes"][0]).await;
+    assert_eq!((world.bound("low").await, world.bound("middle").await), (0, 2));
+    world.wait_for_phase("PodGroup", "urgent", "Running").await;
+
+    let patient = gang("patient", 4).gpus_each(2);
+    let told = &ask(world, &patient, "").await["outcomes"][0];
+    let with_nodes = ask(world, &patient, " --add-nodes 2:gpu-0").await;
+    assert!(remedies(told).contains(&"add 2 nodes like gpu-0"), "{told:#}");
+    world.apply(&patient).await;
+    waits(world, "patient", text(&told["reason"]), text(&told["message"])).await;
+    let estimated = |group: &Value| group["status"]["estimatedStartTime"].is_string();
+    let status = &world.wait_for("PodGroup", "patient", "has an estimate", estimated).await["status"];
+    let seconds =
+        |it: &Value| text(&it["estimatedStartTime"]).parse::<chrono::DateTime<chrono::Utc>>().unwrap().timestamp();
+    assert_eq!((seconds(status), &status["queuePosition"]), (seconds(told), &told["queuePosition"]));
+
+    let saved = world.cluster.dir().join("snapshot.yaml");
+    std::fs::write(&saved, muster(world, "snapshot -o yaml").await.out).unwrap();
+    let explained = muster(world, &format!("explain patient --snapshot {}", saved.display())).await;
+    explained.says(3, &[text(&told["message"]), "default/urgent Running", "add 2 nodes like gpu-0"]);
+
+    world.add_nodes("new", 2, node().gpus(4)).await;
+    lands_as_told(world, &with_nodes["outcomes"][0]).await;
+}
