@@ -41,7 +41,7 @@ pub struct Snapshot {
     lists: Vec<(&'static Kind, String)>,
 }
 
-/// A stripped object. It is kept as text, which takes a tenth of the memory.
+/// A stripped object. It is kept as text, which takes less memory than a tree.
 #[derive(Clone)]
 pub struct Object {
     pub kind: &'static Kind,
