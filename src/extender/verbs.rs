@@ -142,10 +142,10 @@ async fn preempt(State(replica): Shared, body: Body) -> Answer {
         candidates.insert(node, Victims { pods, budget_violations });
     }
     let driver = replica.scheduler().await.map_err(unavailable)?;
-    driver.with(|core, _| {
+    driver.with(|core, now| {
         candidates.retain(|node, victims| {
             let victims: Vec<Uid> = victims.pods.iter().flatten().map(|victim| victim.uid.clone().into()).collect();
-            core.may_preempt(&pod, node, &victims)
+            core.may_preempt(&pod, node, &victims, now)
         });
     });
     Ok(Json(PreemptResult { node_name_to_meta_victims: candidates }).into_response())

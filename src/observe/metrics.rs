@@ -70,7 +70,9 @@ impl Default for Metrics {
         ["filter", "prioritize", "preempt", "bind"]
             .iter()
             .for_each(|verb| drop(verbs.get_or_create(&[("verb", verb)])));
-        drop(api_errors.get_or_create(&[("operation", "watch".to_owned()), ("code", "none".to_owned())]));
+        for (operation, code) in [("watch", "none"), ("bind", "409")] {
+            drop(api_errors.get_or_create(&[("operation", operation.to_owned()), ("code", code.to_owned())]));
+        }
         metrics.open(&DEFAULT_QUEUE.into());
         metrics
     }

@@ -122,6 +122,8 @@ pub struct Gang {
     pub charter: Charter,
     /// Why it is being evicted whole, until the last member has been deleted.
     pub evicting: Option<Text>,
+    /// The pod that kube-scheduler was last allowed to evict members for, and until when that may not show.
+    pub offered: Option<(Uid, Time)>,
     /// Belongs to one PodGroup's UID, and starts afresh with the next.
     pub run: Run,
     pub reason: Option<Reason>,
@@ -195,6 +197,11 @@ impl Gang {
 
     pub fn bound(&self) -> usize {
         self.count(Standing::Bound) + self.count(Standing::Running)
+    }
+
+    /// Whether it may be losing members, unseen, to some pod other than this one.
+    pub fn is_offered(&self, except_to: Option<&Uid>, now: Time) -> bool {
+        self.offered.as_ref().is_some_and(|(pod, until)| now < *until && Some(pod) != except_to)
     }
 
     pub fn terms(&self) -> Option<&Terms> {

@@ -126,6 +126,7 @@ struct WorkloadSpec {
     parallelism: Option<u32>,
     completions: Option<u32>,
     pod_management_policy: Option<String>,
+    active_deadline_seconds: Option<i64>,
 }
 
 /// The workload's resource version, and the workload.
@@ -148,6 +149,10 @@ pub fn workload(kind: WorkloadKind, json: &str) -> serde_json::Result<(String, W
         },
         controller: meta.owners().find(|owner| owner.controller),
         declared: declaration::of_workload(&meta),
+        deadline: spec
+            .active_deadline_seconds
+            .and_then(|seconds| seconds.try_into().ok())
+            .filter(|seconds| *seconds > 0),
         width: limits.into_iter().filter_map(|(limit, why)| Some((limit?, why))).min_by_key(|(limit, _)| *limit),
     };
     Ok((meta.resource_version, workload))

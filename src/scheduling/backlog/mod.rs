@@ -179,9 +179,10 @@ impl Backlog {
         Order::new(ledger.queues(), self.all.spans_queues().then_some(self))
     }
 
-    /// What the next gang of a queue asks for.
+    /// What the next gang of a queue asks for, leaving aside those that waiting for room will not help.
     fn next_ask(&self, queue: &Text) -> Option<&Resources> {
-        self.all.first_in(queue).map(|rank| &self.entries[rank].1)
+        let next = [&self.hopeful, &self.due].into_iter().filter_map(|line| line.first_in(queue)).min();
+        next.or_else(|| self.all.first_in(queue)).map(|rank| &self.entries[rank].1)
     }
 
     pub fn first_ready(&self, ledger: &Ledger) -> Option<Rank> {

@@ -7,7 +7,7 @@ use super::reservation::Access;
 use crate::scheduling::Reason;
 use crate::scheduling::backlog::Awaits;
 use crate::scheduling::ledger::NodeId;
-use crate::scheduling::model::{GangKey, Map, Resources, Set, Shape, Shared, Time, Topology, Uid};
+use crate::scheduling::model::{Amount, GangKey, Map, Resources, Set, Shape, Shared, Time, Topology, Uid};
 use crate::scheduling::planner::{self, Demand, Member, Misfit, NoPlan, Plan};
 use crate::scheduling::queues::Excess;
 
@@ -66,17 +66,26 @@ impl Need {
 
     /// The least that any choice of members asks for.
     pub fn ask(&self) -> Resources {
+        self.total(1)
+    }
+
+    pub fn most(&self) -> Resources {
+        self.total(-1)
+    }
+
+    /// Per resource, the sum of the smallest requests, or with a `sign` of -1 of the largest.
+    fn total(&self, sign: Amount) -> Resources {
         let mut all = Resources::default();
         self.pods.iter().for_each(|pod| all.add(&pod.shape.requests, 1));
         if self.pods.len() == self.count {
             return all;
         }
-        let least = |name: &str| {
+        let sum = |name: &str| {
             let mut amounts: Vec<_> = self.pods.iter().map(|pod| pod.shape.requests.get(name)).collect();
-            amounts.sort_unstable();
+            amounts.sort_unstable_by_key(|amount| amount * sign);
             amounts.into_iter().take(self.count).sum()
         };
-        all.iter().map(|(name, _)| (&**name, least(name))).collect()
+        all.iter().map(|(name, _)| (&**name, sum(name))).collect()
     }
 }
 
@@ -101,9 +110,10 @@ impl Core {
             Ok(placement) => {
                 self.ledger.restore_changes(lifted);
                 self.dequeue(key);
+                let in_the_way = access != Access::Free && !spare_only && self.reserver_could_use(&placement);
                 let gang = self.gang_mut(key);
                 if gang.bound() == 0 {
-                    gang.run.history.backfilled = access != Access::Free && !spare_only;
+                    gang.run.history.backfilled = in_the_way;
                 }
                 self.begin_attempt(key, placement, spare_only);
             }

@@ -43,7 +43,7 @@ impl Core {
         let call = self.pod_mut(uid).call.take();
         self.decide();
         if self.pods[uid].seat.is_none() {
-            self.update_reservation();
+            self.make_reservation_safe();
         }
         self.pod_mut(uid).call = call;
         let pod = &self.pods[uid];
@@ -207,7 +207,8 @@ impl Core {
         pod.sent_stamp.clone_from(&stamp);
         let (id, node, announced) = (pod.info.id.clone(), seat.node, seat.offered);
         if !announced {
-            self.unannounced.insert(node, self.now + ANNOUNCEMENT);
+            let until = self.unannounced.entry(node).or_default();
+            *until = (*until).max(self.now + ANNOUNCEMENT);
             self.sweep_soon();
         }
         self.last_sent.resize(self.last_sent.len().max(node.0 as usize + 1), Time::default());

@@ -45,12 +45,19 @@ impl Core {
     pub(super) fn update_charter(&mut self, key: &GangKey) {
         let gang = &self.gangs[key];
         let Some((terms, group)) = gang.terms().zip(gang.group.as_ref()) else { return };
-        let charter = Charter {
+        let mut charter = Charter {
             group: group.uid.clone(),
             queue: self.queue_of(terms),
             max_runtime: terms.max_runtime,
             priority: terms.priority_class.as_ref().and_then(|name| self.priority_classes.get(name)).copied(),
         };
+        // A running gang cannot talk its way out of its queue's limit, or out of the promise that it was backfilled on.
+        if gang.bound() > 0 && charter.group == gang.charter.group {
+            charter.queue = gang.charter.queue.clone();
+            if gang.run.history.backfilled {
+                charter.max_runtime = charter.max_runtime.min(gang.charter.max_runtime);
+            }
+        }
         if charter != gang.charter {
             let members: Vec<Uid> = gang.members().keys().cloned().collect();
             self.gang_mut(key).charter = charter;
@@ -90,7 +97,11 @@ pub fn lease_in(gang: Option<&Gang>, pod: &PodInfo) -> Lease {
     let class = gang.and_then(|gang| gang.charter.priority);
     Lease {
         queue: gang.map(|gang| gang.charter.queue.clone()),
-        end: if pod.is_lasting() { End::Never } else { End::Unknown },
+        end: if pod.is_lasting() && !gang.is_some_and(|gang| gang.run.history.backfilled) {
+            End::Never
+        } else {
+            End::Unknown
+        },
         priority: class.map_or(pod.priority, |class| class.value.min(pod.priority)),
     }
 }

@@ -166,6 +166,9 @@ fn read_declarations(pod: &PodInfo, workloads: &[&Workload]) -> (Belonging, Opti
             extras.queue = extras.queue.or_else(|| inherited.extras.queue.clone());
             extras.hints = inherited.extras.hints.clone().into_iter().chain(extras.hints).collect();
         }
+        if let Some(deadline) = outermost.and_then(|workload| workload.deadline) {
+            extras.hints.entry(names::MAX_RUNTIME).or_insert_with(|| format!("{deadline}s").into());
+        }
         // Several workloads may share a group, so none of them is its controller.
         let owner = outermost.map(|workload| &workload.id).or(pod.controller());
         let owners = owner.map(|owner| Owner { controller: false, ..owner.clone() }).into_iter().collect();

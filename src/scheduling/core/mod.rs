@@ -9,6 +9,7 @@
 mod admission;
 mod attempt;
 mod binds;
+mod candidates;
 mod check;
 mod explain;
 mod filter;
@@ -155,7 +156,7 @@ pub struct Core {
     vouchers: Vouchers,
     /// When filter last sent a member to its place.
     last_steered: Time,
-    /// Until when kube-scheduler may not yet know of a member that Muster bound on each node.
+    /// Until when kube-scheduler may not know of something on each node: a member that Muster bound, or a pod's claim.
     unannounced: Map<NodeId, Time>,
     /// When a Binding was last sent, by [`NodeId`].
     last_sent: Vec<Time>,

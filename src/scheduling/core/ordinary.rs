@@ -1,16 +1,21 @@
 //! Pods that bind alone: keeping them out of held room, waking them when it is given back, and vetting their
 //! preemptions.
 
+use chrono::TimeDelta;
+
 use super::pods::Belonging;
 use super::{Core, Verdict};
 use crate::scheduling::Reason;
 use crate::scheduling::ledger::{NodeId, Tenure, copies_beside, ports_clash};
-use crate::scheduling::model::{GangKey, Map, PodInfo, Text, Uid};
+use crate::scheduling::model::{GangKey, Map, PodInfo, Text, Time, Uid};
 use crate::scheduling::planner::{self, Peers};
+
+/// How long the watch has to show a member that kube-scheduler was allowed to evict.
+const OFFER: TimeDelta = TimeDelta::seconds(2);
 
 impl Core {
     pub(super) fn judge_alone(&mut self, uid: &Uid, offered: &[&str]) -> Verdict {
-        self.update_reservation();
+        self.make_reservation_safe();
         let pod = &self.pods[uid];
         if pod.gang().is_none() && self.knows_no_more_than_the_scheduler() {
             return Verdict::All;
@@ -97,7 +102,9 @@ impl Core {
         let mut free = node.free.clone();
         for occupant in self.ledger.occupants_of(id) {
             let other = &occupant.pod;
-            if occupant.tenure == Tenure::Nominated || victims.contains(&other.id.uid) {
+            let claimed =
+                || other.id != pod.id && other.priority >= pod.priority && self.pods[&other.id.uid].claim.is_some();
+            if occupant.tenure == Tenure::Nominated && !claimed() || victims.contains(&other.id.uid) {
                 free.add(&other.shape.requests, 1);
             } else if ports_clash(&pod.shape, &other.shape.ports) {
                 return false;
@@ -137,7 +144,7 @@ impl Core {
 
     pub(super) fn wake_sidelined(&mut self) {
         if !self.sidelined.is_empty() {
-            self.update_reservation();
+            self.make_reservation_safe();
         }
         let loosened = std::mem::take(&mut self.loosened);
         let may_go = |uid: &&Uid| {
@@ -172,7 +179,20 @@ impl Core {
     ///
     /// Never for a member: it would evict for one pod of a gang that may not fit. And never so as to leave part of a
     /// gang running below its quorum, nor from a queue that is within its guarantee.
-    pub fn may_preempt(&self, pod: &PodInfo, node: &str, victims: &[Uid]) -> bool {
+    pub fn may_preempt(&mut self, pod: &PodInfo, node: &str, victims: &[Uid], now: Time) -> bool {
+        self.now = self.now.max(now);
+        let allowed = self.allows_preemption(pod, node, victims);
+        if let Some(known) = self.pods.get_mut(&pod.id.uid) {
+            known.vetoed |= !allowed;
+        }
+        for key in victims.iter().filter(|_| allowed).filter_map(|uid| self.pods.get(uid)?.gang()) {
+            let offer = (pod.id.uid.clone(), self.now + OFFER);
+            self.gangs.get_mut(key).into_iter().for_each(|gang| gang.offered = Some(offer.clone()));
+        }
+        allowed
+    }
+
+    fn allows_preemption(&self, pod: &PodInfo, node: &str, victims: &[Uid]) -> bool {
         let ordinary = match self.pods.get(&pod.id.uid) {
             Some(known) => known.belonging == Belonging::Ordinary,
             None => pod.declared.is_none() && pod.controller().is_none_or(|owner| !owner.can_declare()),
@@ -192,7 +212,9 @@ impl Core {
             }
         }
         self.ledger.find(node).is_none_or(|id| self.has_room_beside_holds(pod, id, victims))
-            && by_gang.into_iter().all(|(key, victims)| self.can_spare(key, &victims))
+            && by_gang.into_iter().all(|(key, victims)| {
+                !self.gangs[key].is_offered(Some(&pod.id.uid), self.now) && self.can_spare(key, &victims)
+            })
     }
 
     fn can_spare(&self, key: &GangKey, victims: &[&PodInfo]) -> bool {

@@ -42,6 +42,8 @@ pub struct Pod {
     /// The node where Muster has evicted a gang for this ordinary pod.
     pub claim: Option<Text>,
     pub evictions: u32,
+    /// Muster has turned down victims that kube-scheduler chose for it.
+    pub vetoed: bool,
     pub evidence: Option<Box<Evidence>>,
 }
 
@@ -172,6 +174,9 @@ impl Core {
         self.shapes.share(&mut info.shape);
         self.texts.share(&mut info.id.namespace);
         info.labels.share(&mut self.texts);
+        let owners =
+            info.owners.iter_mut().flat_map(|it| [&mut it.uid.0, &mut it.api_version, &mut it.kind, &mut it.name]);
+        owners.chain(&mut info.node).chain(&mut info.role).for_each(|text| self.texts.share(text));
         let ours = !watched || self.settings.schedulers.contains(&info.shape.scheduler);
         let Some(pod) = self.pods.get_mut(&uid) else { return self.add_pod(info, ours, watched) };
         pod.unwatched_until = None;
@@ -205,6 +210,7 @@ impl Core {
             releasing: None,
             claim: None,
             evictions: 0,
+            vetoed: false,
             evidence: None,
             info: Arc::new(info),
         };

@@ -1,16 +1,16 @@
 //! Making room for a gang that outranks the work in its way, or is owed that room, and keeping it while victims exit.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono::TimeDelta;
 
 use super::admission::Likeness;
+use super::candidates::covers;
 use super::pods::Belonging;
 use super::quorum::Need;
 use super::reservation::Access;
 use super::{Core, Effect, Outcome, Timer};
-use crate::scheduling::gang::{Claim, Gang, Stage, Standing};
+use crate::scheduling::gang::{Claim, Gang, Standing};
 use crate::scheduling::ledger::{End, NodeId, Occupant, Tenure};
 use crate::scheduling::model::{Budget, GangKey, Map, PodInfo, Set, Text, Time, Uid};
 use crate::scheduling::outlook::{Claimant, Kind, OVERDUE, Unit, choose_victims};
@@ -29,10 +29,12 @@ pub type Bid = (Likeness, Powers, Option<Text>);
 pub struct Powers {
     priority: i32,
     /// Without it, only holds and backfilled gangs give way.
-    evicts: bool,
+    pub evicts: bool,
+    /// It has had its rounds, so only backfilled gangs do.
+    pub spent: bool,
     /// It is behind the reservation, and keeps off those nodes.
     barred: bool,
-    overrunners: Vec<GangKey>,
+    pub overrunners: Vec<GangKey>,
 }
 
 /// Room that evictions would make.
@@ -45,10 +47,16 @@ struct Opening {
 
 impl Core {
     pub(super) fn on_budget(&mut self, namespace: Text, name: Text, budget: Option<Budget>) {
-        match budget {
-            Some(budget) => self.budgets.insert((namespace, name), budget),
-            None => self.budgets.remove(&(namespace, name)),
+        let selector = budget.as_ref().map(|budget| budget.selector.clone());
+        let old = match budget {
+            Some(budget) => self.budgets.insert((namespace.clone(), name), budget),
+            None => self.budgets.remove(&(namespace.clone(), name)),
         };
+        if old.map(|old| old.selector) != selector {
+            // A gang under a budget may not run in gaps.
+            let waiting = self.backlog.after(None).filter(|rank| rank.key.namespace == namespace);
+            self.dirty.extend(waiting.map(|rank| rank.key.clone()));
+        }
         self.fruitless.clear();
         self.refresh_soon();
     }
@@ -77,16 +85,16 @@ impl Core {
         let need = self.need(gang, gang.terms()?).ok()??;
         let class = gang.charter.priority;
         let priority = need.pods.iter().map(|pod| pod.priority).chain(class.map(|class| class.value)).min()?;
-        let reclaims = self.ledger.queues().may_reclaim_any(&rank.queue, &need.ask());
+        let reclaims = self.ledger.queues().may_reclaim_any(&rank.queue, &need.most());
         // Only kube-scheduler can tell whether a gang with volumes fits, so its first round is its last.
         let rounds = if need.pods.iter().any(|pod| pod.shape.unmodelled.is_some()) { 1 } else { ROUNDS };
         let spent =
             gang.run.evictions >= rounds || gang.run.evictions > 0 && gang.run.setbacks > 0 || gang.run.rehearse;
-        if spent || overrunners.is_empty() && !reclaims && !outranks(priority) {
+        if overrunners.is_empty() && (spent || !reclaims && !outranks(priority)) {
             return None;
         }
-        let evicts = class.is_none_or(|class| class.preempts) && need.pods.iter().all(|pod| pod.preempts);
-        let powers = Powers { priority, evicts, barred: access != Access::Free, overrunners };
+        let evicts = !spent && class.is_none_or(|class| class.preempts) && need.pods.iter().all(|pod| pod.preempts);
+        let powers = Powers { priority, evicts, spent, barred: access != Access::Free, overrunners };
         let opening = self.find_opening(Some(key), &need, powers)?;
         self.stake_claim(key, opening)
     }
@@ -110,8 +118,14 @@ impl Core {
         let demand = need.demand(&self.pods, &Map::default(), self.now);
         let reserved = self.reservation.iter().filter(|_| powers.barred).flat_map(|reservation| &reservation.nodes);
         let (queue, barred) = (queue.map(|queue| (queue, need.ask())), reserved.copied().collect());
-        let claimant =
-            Claimant { demand: &demand, priority: powers.priority, min_resources: &need.min_resources, queue, barred };
+        let claimant = Claimant {
+            demand: &demand,
+            priority: powers.priority,
+            min_resources: &need.min_resources,
+            most: need.most(),
+            queue,
+            barred,
+        };
         let leaving: Vec<&Occupant> = self.ledger.occupants().filter(|occupant| self.is_leaving(occupant)).collect();
         // Room that its equals are leaving is shared out by the queue, not by claims.
         let entitled =
@@ -130,102 +144,6 @@ impl Core {
         };
         let places = eviction.plan.iter().map(|(member, node)| (need.pods[*member].clone(), *node)).collect();
         Some(Opening { places, victims: eviction.victims.iter().map(|unit| units[*unit].clone()).collect(), leaving })
-    }
-
-    /// Everything that the claimant might evict, in a fixed order.
-    fn units(&self, own: Option<&GangKey>, claimant: &Claimant, powers: &Powers) -> Vec<Unit> {
-        let mut gangs: BTreeMap<&GangKey, Vec<&Occupant>> =
-            powers.overrunners.iter().map(|it| (it, Vec::new())).collect();
-        let mut units = Vec::new();
-        let mut verdicts = Map::default();
-        for occupant in self.ledger.occupants() {
-            let (priority, queue) = (occupant.lease.priority, occupant.lease.queue.as_ref());
-            if !*verdicts.entry((priority, queue)).or_insert_with(|| claimant.prevails(&self.ledger, priority, queue)) {
-                continue;
-            }
-            let pod = self.pods.get(&occupant.pod.id.uid);
-            match (&occupant.tenure, pod.and_then(|pod| pod.gang())) {
-                (Tenure::Held(key), _) | (_, Some(key)) => drop(gangs.entry(key).or_default()),
-                (Tenure::Bound, None) if powers.evicts && pod.is_some_and(|pod| pod.standing().is_bound()) => {
-                    units.extend(self.unit(Kind::Whole, None, &[occupant]));
-                }
-                _ => {}
-            }
-        }
-        units.sort_unstable_by(|one, other| one.occupants.cmp(&other.occupants));
-        for (key, mut members) in gangs.into_iter().filter(|(key, _)| Some(*key) != own) {
-            let gang = &self.gangs[key];
-            if gang.bound() == 0 {
-                units.extend(self.held_unit(key, gang));
-            } else if gang.run.attempt.is_none() && gang.count(Standing::Flying) == 0 {
-                members.extend(gang.bound_members().filter_map(|uid| self.ledger.occupant(uid)));
-                // Extras are taken from the youngest node by node, so that they leave whole nodes free.
-                members.sort_unstable_by_key(|it| std::cmp::Reverse((it.node, it.pod.created, &it.pod.id.name)));
-                let overruns = powers.overrunners.contains(key);
-                if powers.evicts {
-                    let shapes = claimant.demand.shapes();
-                    let useful = |it: &&Occupant| {
-                        let info = self.ledger.node(it.node).info.as_ref();
-                        info.is_some_and(|info| shapes.iter().any(|shape| shape.admitted_by(info)))
-                    };
-                    let (first, rest): (Vec<&Occupant>, Vec<&Occupant>) = members.iter().partition(|it| useful(it));
-                    let extras = self.extras(key, first.into_iter().chain(rest), |it| &it.pod);
-                    units.extend(extras.into_iter().filter_map(|it| self.unit(Kind::Extra, Some(key), &[it])));
-                }
-                let kind = if overruns { Kind::Overrun } else { Kind::Whole };
-                units.extend(self.unit(kind, Some(key), &members).filter(|_| overruns || powers.evicts));
-            }
-        }
-        units
-    }
-
-    fn unit(&self, kind: Kind, gang: Option<&GangKey>, members: &[&Occupant]) -> Option<Unit> {
-        let budgets = |pod: &PodInfo| {
-            let covering = self.budgets.iter().enumerate().filter(|(_, (name, budget))| covers(name, budget, pod));
-            covering.map(|(index, _)| index).collect()
-        };
-        members.iter().all(|occupant| occupant.pod.is_evictable()).then_some(Unit {
-            kind,
-            priority: members.iter().map(|occupant| occupant.lease.priority).max()?,
-            gang: gang.cloned(),
-            queue: members[0].lease.queue.clone(),
-            occupants: members.iter().map(|it| (it.pod.id.uid.clone(), budgets(&it.pod))).collect(),
-        })
-    }
-
-    /// The holds of a gang that has sent no Binding, or the room that it has claimed.
-    fn held_unit(&self, key: &GangKey, gang: &Gang) -> Option<Unit> {
-        if gang.run.attempt.as_ref().is_some_and(|it| it.stage == Stage::Binding) || gang.count(Standing::Flying) > 0 {
-            return None;
-        }
-        let uids = self.slots(key).map(|(uid, _)| uid.clone()).chain(self.kept_places(key).map(|(uid, ..)| uid));
-        let holds: Vec<(Uid, &Occupant)> =
-            uids.filter_map(|uid| self.ledger.occupant(&uid).map(|it| (uid, it))).collect();
-        let unit = self.unit(Kind::Hold, Some(key), &holds.iter().map(|(_, hold)| *hold).collect::<Vec<_>>())?;
-        Some(Unit { occupants: holds.into_iter().map(|(uid, _)| (uid, Vec::new())).collect(), ..unit })
-    }
-
-    /// As many of `members`, in order, as the gang can lose and keep its quorum and its roles.
-    pub(super) fn extras<T>(
-        &self,
-        key: &GangKey,
-        members: impl Iterator<Item = T>,
-        pod: impl Fn(&T) -> &PodInfo,
-    ) -> Vec<T> {
-        let gang = &self.gangs[key];
-        let Some(terms) = gang.terms() else { return Vec::new() };
-        let mut spare = (gang.bound() + gang.all_successes()).saturating_sub(terms.min_member);
-        let in_role = |role| gang.bound_members().filter(|uid| self.pods[uid].info.role.as_ref() == Some(role)).count();
-        let roles = terms.min_roles.iter().filter(|_| spare > 0);
-        let mut by_role: Map<&Text, usize> =
-            roles.map(|(role, least)| (role, in_role(role).saturating_sub(*least))).collect();
-        let can_go = |member: &T| {
-            let role = pod(member).role.as_ref().and_then(|role| by_role.get_mut(role));
-            let can = spare > 0 && role.as_ref().is_none_or(|spare| **spare > 0);
-            role.into_iter().chain([&mut spare]).for_each(|spare| *spare -= usize::from(can));
-            can
-        };
-        members.filter(can_go).collect()
     }
 
     fn stake_claim(&mut self, key: &GangKey, Opening { places, victims, leaving }: Opening) -> Option<Text> {
@@ -300,8 +218,6 @@ impl Core {
                 self.effects.push(Effect::Notice { gang: key.clone(), code: "Preempted", message: why.to_string() });
                 self.touch(key);
                 if unit.kind == Kind::Hold {
-                    let run = &mut self.gang_mut(key).run;
-                    run.evictions = run.evictions.saturating_sub(1);
                     self.drop_claim(key);
                     self.end_attempt(key, Outcome::Abandoned, &why);
                     continue;
@@ -321,16 +237,13 @@ impl Core {
         stopped
     }
 
-    /// kube-scheduler can evict only on one node, so it cannot take a whole gang for an ordinary pod. Muster does.
+    /// kube-scheduler can evict only on one node, so it cannot take a whole gang for an ordinary pod. Muster does,
+    /// and also finds other victims when it has vetoed kube-scheduler's.
     pub(super) fn contest(&mut self, uid: &Uid) {
         self.timers.set(Timer::Pod(uid.clone()), Some(self.now + NEXT_CONTEST));
         if let Some(node) = &self.pods[uid].claim {
-            let occupants = self.ledger.find(node).into_iter().flat_map(|node| self.ledger.occupants_of(node));
-            if !occupants.into_iter().any(|occupant| self.is_leaving(occupant)) {
-                self.pod_mut(uid).claim = None;
-                self.sync(uid, None);
-            }
-            return;
+            let exiting = |node: &NodeId| self.ledger.occupants_of(*node).any(|occupant| self.is_leaving(occupant));
+            return self.claim_for_pod(uid, self.ledger.find(node).filter(exiting));
         }
         let info = self.pods[uid].info.clone();
         if self.ledger.lowest_priority().is_none_or(|lowest| lowest >= info.priority)
@@ -341,24 +254,28 @@ impl Core {
         }
         self.update_reservation();
         let barred = self.reservation_over(&info).is_some();
-        let powers = Powers { priority: info.priority, evicts: true, barred, overrunners: Vec::new() };
+        let powers = Powers { priority: info.priority, evicts: true, spent: false, barred, overrunners: Vec::new() };
         let need = Need { pods: vec![info.clone()], count: 1, ..Need::default() };
-        let takes_a_gang =
-            |opening: &Opening| opening.victims.iter().any(|it| it.gang.is_some() && it.kind != Kind::Extra);
-        if let Some(opening) = self.find_opening(None, &need, powers).filter(takes_a_gang) {
+        let vetoed = self.pods[uid].vetoed;
+        let is_ours_to_do =
+            |opening: &Opening| opening.victims.iter().any(|it| vetoed || it.gang.is_some() && it.kind != Kind::Extra);
+        if let Some(opening) = self.find_opening(None, &need, powers).filter(is_ours_to_do) {
             self.evict_units(&opening.victims, &format!("pod {}", info.id), info.priority, None);
             self.pod_mut(uid).evictions += 1;
-            self.pod_mut(uid).claim = Some(self.ledger.node(opening.places[0].1).name.clone());
-            self.sync(uid, None);
+            self.claim_for_pod(uid, Some(opening.places[0].1));
         }
+    }
+
+    /// kube-scheduler does not know of the claim, so other ordinary pods are checked against that node.
+    fn claim_for_pod(&mut self, uid: &Uid, node: Option<NodeId>) {
+        self.unannounced.extend(node.map(|node| (node, self.now + NEXT_CONTEST)));
+        self.sweep_soon();
+        self.pod_mut(uid).claim = node.map(|node| self.ledger.node(node).name.clone());
+        self.sync(uid, None);
     }
 
     /// When a claim is next worth a look, should its victims never go.
     pub(super) fn claim_deadline(gang: &Gang) -> Option<Time> {
         gang.run.claim.as_ref().map(|claim| claim.expected + OVERDUE)
     }
-}
-
-fn covers((namespace, _): &(Text, Text), budget: &Budget, pod: &PodInfo) -> bool {
-    *namespace == pod.id.namespace && budget.selector.matches(&pod.labels)
 }

@@ -5,10 +5,10 @@
 
 use chrono::TimeDelta;
 
-use super::admission::placement;
+use super::admission::{Placement, placement};
 use super::{Core, Policy, Timer};
 use crate::scheduling::backlog::{Length, Rank};
-use crate::scheduling::ledger::{NodeId, Reserved};
+use crate::scheduling::ledger::{NodeId, Reserved, copies};
 use crate::scheduling::model::{GangKey, Map, PodInfo, Set, Time, Uid};
 use crate::scheduling::outlook::{OVERDUE, Prospect, foresee};
 
@@ -183,6 +183,13 @@ impl Core {
         }
     }
 
+    /// For a pod that binds alone. A reservation that keeps too much is put right by the next refresh.
+    pub(super) fn make_reservation_safe(&mut self) {
+        if self.freshness() == Freshness::Outdated {
+            self.update_reservation();
+        }
+    }
+
     pub(super) fn drop_reservation_of(&mut self, key: &GangKey) {
         if self.reservation.as_ref().is_some_and(|reservation| reservation.rank.key == *key) {
             self.set_reservation(None, Map::default());
@@ -211,6 +218,15 @@ impl Core {
         }
     }
 
+    /// The reservation may move, so any node that its gang could use counts.
+    pub(super) fn reserver_could_use(&self, placement: &Placement) -> bool {
+        let members = self.reservation.iter().flat_map(|reservation| reservation.places.keys());
+        let shapes: Set<_> = members.filter_map(|uid| Some(&self.pods.get(uid)?.info.shape)).collect();
+        placement.iter().filter_map(|(_, node)| self.ledger.node(*node).info.as_ref()).any(|node| {
+            shapes.iter().any(|shape| shape.admitted_by(node) && copies(&shape.requests, &node.allocatable) > 0)
+        })
+    }
+
     /// Where a gang's claim or reservation puts its members.
     pub(super) fn promised_to(&self, key: &GangKey) -> Map<Uid, NodeId> {
         match (&self.gangs[key].run.claim, &self.reservation) {
@@ -233,11 +249,11 @@ impl Core {
             let gang = &self.gangs[*key];
             let Some(group) = &gang.group else { return false };
             let started = Time::from_timestamp_millis(gang.run.history.committed).unwrap_or_default();
-            let senior = (std::cmp::Reverse(self.priority_of(gang)), group.created, gang.run.arrival)
-                <= (rank.priority, rank.created, rank.arrival);
+            let older =
+                gang.charter.queue == rank.queue && (group.created, gang.run.arrival) <= (rank.created, rank.arrival);
             gang.run.attempt.is_none()
                 && gang.charter.max_runtime.is_none_or(|length| started + length <= self.now)
-                && !(senior && gang.charter.queue == rank.queue)
+                && (self.priority_of(gang), older) <= (rank.priority.0, false)
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use super::candidates::covers;
 use super::leases::lease_in;
 use super::quorum::Need;
 use super::{Core, Outcome, Timer};
@@ -98,11 +99,15 @@ impl Core {
             None if gang.run.loss.is_some() => Urgency::LostMembers,
             None => Urgency::Normal,
         };
+        let can_go =
+            |pod: &Arc<PodInfo>| pod.is_evictable() && !self.budgets.iter().any(|(name, it)| covers(name, it, pod));
         let length = match gang.charter.max_runtime {
             // Members that already run have made no promise to leave.
             _ if gang.bound() > 0 => Length::Unknown,
             Some(length) => Length::Declared(length),
-            None if gang.terms().is_some_and(|terms| terms.runs_in_gaps) => Length::Gaps,
+            None if gang.terms().is_some_and(|terms| terms.runs_in_gaps) && need.pods.iter().all(can_go) => {
+                Length::Gaps
+            }
             None => Length::Unknown,
         };
         let rank = Rank {

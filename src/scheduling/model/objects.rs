@@ -195,4 +195,6 @@ pub struct Workload {
     pub declared: Option<Box<Declaration>>,
     /// The most pods that it keeps pending at once, and the setting that says so.
     pub width: Option<(u32, &'static str)>,
+    /// A Job's `activeDeadlineSeconds`.
+    pub deadline: Option<u32>,
 }

@@ -41,6 +41,8 @@ pub struct Unit {
     pub queue: Option<Text>,
     /// Each with the disruption budgets that cover it.
     pub occupants: Vec<(Uid, Vec<usize>)>,
+    /// Those of a whole gang that are above its quorum.
+    pub extras: Vec<Uid>,
 }
 
 pub struct Claimant<'a> {
@@ -48,7 +50,9 @@ pub struct Claimant<'a> {
     pub priority: i32,
     /// What must be free to it in all.
     pub min_resources: &'a Resources,
-    /// Its queue and what it asks of it. An ordinary pod has none.
+    /// The most that any choice of its members asks for, which a guarantee must cover for it to reclaim.
+    pub most: Resources,
+    /// Its queue and the least that it asks of it. An ordinary pod has none.
     pub queue: Option<(Text, Resources)>,
     /// Nodes that are reserved for a gang ahead of it.
     pub barred: Set<NodeId>,
@@ -59,8 +63,8 @@ impl Claimant<'_> {
     pub fn prevails(&self, ledger: &Ledger, priority: i32, queue: Option<&Text>) -> bool {
         let queues = ledger.queues();
         match (&self.queue, queue) {
-            (Some((own, ask)), Some(theirs)) => {
-                priority < self.priority && queues.exposes(theirs, own) || queues.may_reclaim(own, ask, theirs)
+            (Some((own, _)), Some(theirs)) => {
+                priority < self.priority && queues.exposes(theirs, own) || queues.may_reclaim(own, &self.most, theirs)
             }
             (None, Some(theirs)) => priority < self.priority && queues.exposes(theirs, ""),
             (_, None) => priority < self.priority,
@@ -160,9 +164,12 @@ impl Search<'_> {
     /// Returns false, with nothing changed, if a guarantee or a budget forbids it.
     fn take(&mut self, index: usize) -> bool {
         let unit = &self.units[index];
-        if unit.kind != Kind::Overrun
-            && !self.claimant.prevails(self.future.ledger(), unit.priority, unit.queue.as_ref())
-        {
+        // A gang that borrows only through its extras would be owed its place back at once.
+        let extras = || unit.extras.iter().filter(|uid| !self.named.contains_key(*uid));
+        extras().for_each(|uid| self.future.lift(uid));
+        let prevails = self.claimant.prevails(self.future.ledger(), unit.priority, unit.queue.as_ref());
+        extras().for_each(|uid| self.future.put_back(uid));
+        if unit.kind != Kind::Overrun && !prevails {
             return false;
         }
         let mut spent: Map<usize, usize> = Map::default();

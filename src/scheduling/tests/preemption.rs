@@ -3,7 +3,7 @@
 use super::build::*;
 use super::world::World;
 use crate::scheduling::Event;
-use crate::scheduling::model::{Budget, PriorityClass, QueueTerms};
+use crate::scheduling::model::{Budget, PodInfo, PriorityClass, QueueTerms};
 
 fn evicted(world: &World) -> Vec<&str> {
     let mut jobs: Vec<&str> = world.record.removed.iter().map(|job| &**job).collect();
@@ -160,8 +160,8 @@ fn an_ordinary_pod_takes_a_gang_whole_or_not_at_all() {
     let mut world = World::with_nodes(2, 1);
     world.start(gang("low", 2, 1));
     let urgent = pods("urgent", 1, 1).priority(9);
-    let (member, node) = (world.member("low", 0), world.store.pods[&world.member("low", 0)].node.clone().unwrap());
-    assert!(!world.core().may_preempt(&urgent.pod(0, 0, world.now), &node, &[member]));
+    let pod = urgent.pod(0, 0, world.now);
+    assert!(!may_preempt(&mut world, &pod, ("low", 0)));
     world.start(urgent);
     world.run(5);
     assert_eq!((world.bound("urgent"), world.bound("low"), evicted(&world).len()), (1, 0, 2));
@@ -186,4 +186,55 @@ fn a_gang_that_the_scheduler_turns_down_evicts_only_once() {
     world.start(gang("high", 2, 1).priority(9).shaped(|shape| shape.unmodelled = Some("volumes".into())));
     world.run(1000);
     assert_eq!((world.bound("service"), evicted(&world).len()), (2, 2));
+}
+
+#[test]
+fn a_gang_whose_quorum_is_guaranteed_is_not_evicted_for_its_extras() {
+    let mut world = World::with_nodes(1, 4);
+    world.put_queue("owed", QueueTerms { guaranteed: gpus(3), ..QueueTerms::default() });
+    world.start(gang("elastic", 4, 1).quorum(3).queue("owed"));
+    world.start(gang("high", 2, 1).priority(9));
+    world.assert_settled();
+    assert_eq!((world.bound("elastic"), evicted(&world)), (4, vec![]));
+}
+
+/// Asks as kube-scheduler would, naming one member as the victim.
+fn may_preempt(world: &mut World, pod: &PodInfo, (job, slot): (&str, usize)) -> bool {
+    let victim = world.member(job, slot);
+    let node = world.store.pods[&victim].node.clone().unwrap();
+    world.ask_core(|core, now| core.may_preempt(pod, &node, &[victim], now)).unwrap()
+}
+
+#[test]
+fn a_spare_member_is_not_offered_to_two_pods_at_once() {
+    let mut world = World::with_nodes(3, 1);
+    world.start(gang("low", 3, 1).quorum(2));
+    let [first, second] = [0, 1].map(|slot| pods("urgent", 2, 1).priority(9).pod(slot, 0, world.now));
+    assert!(may_preempt(&mut world, &first, ("low", 0)) && may_preempt(&mut world, &first, ("low", 1)));
+    assert!(!may_preempt(&mut world, &second, ("low", 1)));
+}
+
+#[test]
+fn a_pod_whose_victims_were_vetoed_gets_others() {
+    let mut world = World::with_nodes(3, 1);
+    world.start(pods("plain", 1, 1));
+    world.start(gang("low", 2, 1));
+    world.submit(pods("urgent", 1, 1).priority(9));
+    world.run(1);
+    let pod = world.pods_of("urgent").next().unwrap().clone();
+    assert!(!may_preempt(&mut world, &pod, ("low", 0)));
+    world.run(6);
+    assert_eq!((world.bound("urgent"), evicted(&world)), (1, vec!["plain"]));
+}
+
+#[test]
+fn gangs_that_could_each_outgrow_their_guarantee_do_not_take_room_from_each_other() {
+    let mut world = World::with_nodes(0, 0);
+    for queue in ["a", "b"] {
+        world.put_queue(queue, QueueTerms { guaranteed: gpus(1), ..QueueTerms::default() });
+        world.start(Job { shapes: vec![shape(2), shape(1)], ..gang(queue, 1, 0).queue(queue) });
+    }
+    world.put_node(node("n0", 2));
+    world.assert_settled();
+    assert_eq!((world.bound("a") + world.bound("b"), world.replica.notices.len()), (1, 0));
 }

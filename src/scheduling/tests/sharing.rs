@@ -2,7 +2,7 @@
 
 use super::build::*;
 use super::world::World;
-use crate::scheduling::model::{QueueTerms, Time};
+use crate::scheduling::model::{Budget, QueueTerms, Time};
 use crate::scheduling::{Estimate, Event};
 
 fn child_of(parent: &str) -> QueueTerms {
@@ -244,4 +244,49 @@ fn a_reservation_stays_within_the_required_domain() {
     assert_eq!(racks_of(&world, "small"), ["r1"]);
     world.run(60);
     assert_eq!(world.bound("big"), 3);
+}
+
+#[test]
+fn only_a_gang_that_can_be_made_to_leave_runs_in_a_gap() {
+    let guest = gang("guest", 2, 1).kind("ReplicaSet").terms(|terms| terms.runs_in_gaps = true);
+    let mut world = with_a_gap();
+    world.start(guest.clone());
+    assert_eq!((world.bound("guest"), world.core().reservation().map(|(gang, _)| &*gang.name)), (2, Some("big")));
+
+    let mut world = with_a_gap();
+    let budget = Budget { selector: selecting("job", "guest"), allowed: 0 };
+    world.put_policy(Event::Budget("test".into(), "pdb".into(), Some(budget)));
+    world.start(guest);
+    assert_eq!(world.bound("guest"), 0);
+}
+
+#[test]
+fn a_gang_in_another_pool_is_not_backfilled_and_so_never_evicted_for_overrunning() {
+    let mut world = with_a_gap();
+    world.put_node(node("cpu-only", 0).labelled("pool", "cpu"));
+    world.start(gang("elsewhere", 1, 0).on("pool", "cpu").declares(60));
+    assert_eq!((world.bound("elsewhere"), world.view("elsewhere").history.backfilled), (1, false));
+}
+
+#[test]
+fn a_running_gang_stays_in_its_queue_whatever_its_label_says() {
+    let mut world = World::with_nodes(1, 8);
+    world.put_queue("team", QueueTerms { limit: gpus(2), ..QueueTerms::default() });
+    world.start(gang("first", 2, 1).queue("team"));
+    world.start(gang("second", 2, 1).queue("team"));
+    world.edit_group(&key("first"), |group| group.terms.as_mut().unwrap().queue = Some("nowhere".into()));
+    world.run(5);
+    assert_eq!(world.bound("second"), 0);
+}
+
+#[test]
+fn a_gang_that_can_never_fit_does_not_cost_its_queue_the_guarantee() {
+    let mut world = World::with_nodes(1, 4);
+    world.put_queue("owed", QueueTerms { guaranteed: gpus(4), ..QueueTerms::default() });
+    world.start(gang("borrower", 4, 1).priority(5));
+    world.start(gang("next", 4, 1).priority(5));
+    world.start(gang("giant", 1, 100).queue("owed"));
+    world.start(gang("small", 2, 1).queue("owed"));
+    world.run(5);
+    assert_eq!(world.bound("small"), 2);
 }

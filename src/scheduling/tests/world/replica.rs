@@ -68,7 +68,7 @@ impl World {
         self.ask_core(|core, now| core.handle(events, now));
     }
 
-    pub(super) fn ask_core<T>(&mut self, verb: impl FnOnce(&mut Core, Time) -> T) -> Option<T> {
+    pub fn ask_core<T>(&mut self, verb: impl FnOnce(&mut Core, Time) -> T) -> Option<T> {
         let core = self.replica.core.as_mut()?;
         let answer = verb(core, self.now);
         core.check();
