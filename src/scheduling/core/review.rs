@@ -119,9 +119,12 @@ impl Core {
             queue: gang.charter.queue.clone(),
             length,
         };
-        let now = self.now;
+        // A wait that began under an earlier process goes on.
+        let inherited = need.pods.iter().all(|pod| self.pods[&pod.id.uid].first_seen <= self.synced_at);
+        let since =
+            need.pods.iter().map(|pod| pod.created).max().filter(|_| inherited).unwrap_or(self.now).min(self.now);
         let gang = self.gang_mut(key);
-        gang.run.ready_since.get_or_insert(now);
+        gang.run.ready_since.get_or_insert(since);
         gang.run.evicted = None;
         if let Some(old) = gang.rank.replace(rank.clone()) {
             self.backlog.remove(&old);

@@ -101,7 +101,7 @@ pub fn choose_victims(
     leaving.iter().for_each(|uid| future.lift(uid));
     let mut search = Search { future, claimant, units, allowed, taken: Vec::new(), named: Map::default() };
     let order = search.order();
-    let found = search.take_until_it_fits(&order).map(|plan| search.spare(plan));
+    let found = search.take_until_it_fits(&order).map(|plan| search.spare(plan)).filter(|_| search.owes_nobody());
     let mut best = found.map(|plan| (search.cost(), Eviction { plan, victims: search.taken.clone() }));
     if best.as_ref().is_some_and(|(_, eviction)| eviction.victims.is_empty()) {
         return best.map(|(_, eviction)| eviction);
@@ -118,6 +118,7 @@ pub fn choose_victims(
         if victims.iter().all(|unit| search.take(*unit))
             && best.as_ref().is_none_or(|(cost, _)| search.cost() < *cost)
             && let Some(plan) = search.fit()
+            && search.owes_nobody()
         {
             best = Some((search.cost(), Eviction { plan, victims }));
         }
@@ -130,11 +131,18 @@ impl Search<'_> {
         (self.units[unit].kind, self.units[unit].priority)
     }
 
-    /// The worst that is done, then how many pods stop, then how many units.
-    fn cost(&self) -> (Option<(Kind, i32)>, usize, usize) {
+    /// Whether a unit's queue is below its guarantee, once `leaving` has gone too.
+    fn cuts_into_a_guarantee(&self, unit: usize, leaving: impl Fn(&str) -> Amount) -> bool {
+        let queue = self.units[unit].queue.as_ref().and_then(|name| self.future.ledger().queues().get(name));
+        queue.is_some_and(|it| it.guaranteed.iter().any(|(name, owed)| it.used.get(name) - leaving(name) < *owed))
+    }
+
+    /// The worst that is done, then whether a guarantee suffers, then how many pods stop, then how many units.
+    fn cost(&self) -> (Option<(Kind, i32)>, bool, usize, usize) {
         let stopping = |uid: &&Uid| !self.future.lifted()[*uid].is_hold();
         let worst = self.taken.iter().map(|unit| self.severity(*unit)).max();
-        (worst, self.named.keys().filter(stopping).count(), self.taken.len())
+        let cuts = self.taken.iter().any(|unit| self.cuts_into_a_guarantee(*unit, |_| 0));
+        (worst, cuts, self.named.keys().filter(stopping).count(), self.taken.len())
     }
 
     /// The units that could help, mildest first. Those of one node stay together, so that whole nodes come free.
@@ -151,9 +159,11 @@ impl Search<'_> {
         let keyed = (0..self.units.len()).filter_map(|unit| {
             let nearest =
                 occupants(unit).filter_map(|it| Some((nearness.get(&it.node)?, toll[&it.node], it.node))).min();
-            let freed: Amount = occupants(unit).map(|it| it.pod.shape.requests.get(resource)).sum();
-            let key =
-                (self.severity(unit), nearest.is_none(), nearest, self.units[unit].occupants.len(), Reverse(freed));
+            let freed = |name: &str| occupants(unit).map(|it| it.pod.shape.requests.get(name)).sum::<Amount>();
+            let harm = (self.severity(unit), self.cuts_into_a_guarantee(unit, freed));
+            // Among equals, the youngest has least to lose.
+            let gain = Reverse((freed(resource), occupants(unit).map(|it| it.pod.created).max()));
+            let key = (harm, nearest.is_none(), nearest, self.units[unit].occupants.len(), gain);
             (nearest.is_some() || over_quota).then_some((key, unit))
         });
         let mut keyed: Vec<_> = keyed.collect();
@@ -203,6 +213,15 @@ impl Search<'_> {
             }
         }
         self.taken.iter().rposition(|taken| *taken == index).map(|position| self.taken.remove(position));
+    }
+
+    /// Whether each victim could also have been taken last. One that fits its queue's guarantee once the others have
+    /// gone would reclaim its place at once.
+    fn owes_nobody(&mut self) -> bool {
+        self.taken.clone().into_iter().rev().all(|unit| {
+            self.give_back(unit);
+            self.take(unit)
+        })
     }
 
     /// Undoes [`Self::give_back`].

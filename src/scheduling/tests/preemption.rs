@@ -238,3 +238,16 @@ fn gangs_that_could_each_outgrow_their_guarantee_do_not_take_room_from_each_othe
     world.assert_settled();
     assert_eq!((world.bound("a") + world.bound("b"), world.replica.notices.len()), (1, 0));
 }
+
+#[test]
+fn guaranteed_work_is_not_evicted_along_with_what_its_queue_has_borrowed() {
+    for (members, victims) in [(4, vec![]), (2, vec!["large"; 3])] {
+        let mut world = World::with_nodes(1, 4);
+        world.put_queue("owed", QueueTerms { guaranteed: gpus(1), ..QueueTerms::default() });
+        world.start(gang("small", 1, 1).queue("owed"));
+        world.start(gang("large", 3, 1).queue("owed"));
+        world.start(gang("high", members, 1).priority(9));
+        world.assert_settled();
+        assert_eq!((world.bound("small"), evicted(&world)), (1, victims));
+    }
+}

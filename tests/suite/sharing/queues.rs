@@ -50,7 +50,7 @@ async fn idle_quota_is_lent_up_to_the_limit_and_reclaimed(world: &World) {
     world.patch("Queue", "speech", json!({"spec": {"namespaces": null}})).await;
     starts(world, "stranger", 1).await;
 
-    run(world, queued(gang("owed", 4).gpus_each(2), "vision").each(lingering)).await;
+    run(world, queued(gang("owed", 2).gpus_each(4), "vision").each(lingering)).await;
     run(world, queued(gang("borrower", 2).gpus_each(2), "vision").each(lingering)).await;
     world.apply(queued(gpu_gang("over", 1), "vision")).await;
     waits(world, "over", "QuotaExceeded", "Queue vision uses 12 of its limit of 12").await;
