@@ -63,7 +63,7 @@ pub fn default_version() -> String {
     "0.16.0".to_owned()
 }
 
-fn default_deadline() -> i64 {
+pub fn default_deadline() -> i64 {
     31_500_000
 }
 

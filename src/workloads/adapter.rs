@@ -171,6 +171,8 @@ pub struct Blueprint {
     pub backoff_limit: Option<u32>,
     /// Counted from [`Record::started`].
     pub deadline: Option<Duration>,
+    /// Whether the deadline is a schema's default, which says nothing about how long the workload runs.
+    pub deadline_is_default: bool,
     pub clean: Clean,
     /// Counted from [`Report::completed`].
     pub ttl: Option<Duration>,
@@ -250,11 +252,13 @@ pub struct Object {
     pub life: Life,
     /// Secrets in its namespace that it refers to. A missing one earns a warning.
     pub uses_secrets: Vec<String>,
+    /// Annotations that an earlier body may have had. A rewrite removes them, unless this body has them too.
+    pub optional_annotations: &'static [&'static str],
 }
 
 impl Object {
     pub fn new(resource: Resource, name: String, life: Life, body: Value) -> Self {
-        Self { resource, name, body, life, uses_secrets: Vec::new() }
+        Self { resource, name, body, life, uses_secrets: Vec::new(), optional_annotations: &[] }
     }
 }
 

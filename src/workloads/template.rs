@@ -46,12 +46,13 @@ pub fn text(field: &Value) -> Option<&str> {
     field.as_str().filter(|text| !text.is_empty())
 }
 
-/// A Service port for each of a container's ports. A Service needs names, and takes each number once.
-pub fn service_ports(container: &Value) -> Vec<Value> {
-    let (named, unnamed): (Vec<_>, Vec<_>) =
-        items(&container["ports"]).iter().partition(|port| text(&port["name"]).is_some());
+/// A Service port for each of a container's ports. A Service needs names, and takes each number once, so the port
+/// named `foremost`, which others refer to, goes first.
+pub fn service_ports(container: &Value, foremost: &str) -> Vec<Value> {
+    let mut written: Vec<_> = items(&container["ports"]).iter().collect();
+    written.sort_by_key(|port| (port["name"] != foremost, text(&port["name"]).is_none()));
     let mut ports: Vec<Value> = Vec::new();
-    for port in named.into_iter().chain(unnamed) {
+    for port in written {
         let (number, protocol) = (&port["containerPort"], text(&port["protocol"]).unwrap_or("TCP"));
         if ports.iter().any(|taken| taken["port"] == *number && taken["protocol"] == protocol) {
             continue;

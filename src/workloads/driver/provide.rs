@@ -237,17 +237,7 @@ impl Provider<'_> {
 
     /// Rewrites an object's content and sets its annotations.
     pub async fn refresh(&self, object: &Object) -> Result<(), Obstacle> {
-        let whole = self.owner.object(object);
-        let add = |path: String, value: &Value| json!({"op": "add", "path": path, "value": value});
-        let content = object.body.as_object().into_iter().flatten().filter(|(key, _)| *key != "metadata");
-        let annotations = whole["metadata"]["annotations"].as_object().into_iter().flatten();
-        let operations: Value = content
-            .map(|(key, value)| add(format!("/{key}"), value))
-            .chain(
-                annotations.map(|(key, value)| add(format!("/metadata/annotations/{}", key.replace('/', "~1")), value)),
-            )
-            .collect();
-        let patched = self.api(object.resource).edit(&object.name, &operations).await?;
+        let patched = self.api(object.resource).edit(&object.name, &self.owner.rewrite(object)).await?;
         self.remember(object.resource, &patched);
         Ok(())
     }

@@ -43,6 +43,8 @@ pub struct Member {
     pub restarts: u32,
     /// The containers that have exited and will not be restarted.
     exits: Box<[Exit]>,
+    /// Whether that is all of them.
+    has_exited: bool,
     disruption: Option<Box<Disruption>>,
 }
 
@@ -114,6 +116,8 @@ impl Member {
         let restarts = containers.map(|container| container.restart_count.unsigned_abs());
         let grace = TimeDelta::try_seconds(meta.deletion_grace_period_seconds.unwrap_or(0)).unwrap_or_default();
         let exits: Box<[Exit]> = failed_inits.chain(exits(&status.container_statuses)).filter(is_final).collect();
+        let has_exit = |container: &ContainerStatus| exits.iter().any(|exit| exit.container == container.name);
+        let has_exited = !exits.is_empty() && status.container_statuses.iter().flatten().all(has_exit);
         let deletion = |due: DateTime<Utc>| Deletion {
             asked: due.checked_sub_signed(grace).unwrap_or(due),
             came_first: exits.is_empty() && phase == Phase::Running,
@@ -131,6 +135,7 @@ impl Member {
             deletion: meta.deletion_timestamp.as_ref().map(from_api).map(deletion),
             restarts: if pod.spec.restart_policy == "Never" { 0 } else { restarts.fold(0, u32::saturating_add) },
             exits,
+            has_exited,
             disruption: disruption(status).map(Box::new),
         }
     }
@@ -155,7 +160,9 @@ impl Member {
 
     /// The main container decides, so that a sidecar can neither hold up a result nor change it.
     pub fn state(&self, main_container: &str) -> State {
-        let main = self.exits.iter().find(|exit| exit.container == main_container);
+        // The kubelet can report the last exit ahead of the phase, and only with the phase says whether it caused it.
+        let awaits_phase = self.has_exited && !self.has_stopped() && self.deletion.is_none();
+        let main = self.exits.iter().find(|exit| exit.container == main_container && !awaits_phase);
         let exit = main.or_else(|| self.exits.iter().find(|exit| exit.code != 0 && self.has_stopped()));
         let deleted = || self.disruption.as_ref().map_or("Deleted", |cause| &cause.reason).to_owned();
         let own = match (exit, self.phase) {
@@ -207,7 +214,9 @@ fn disruption(status: &PodStatus) -> Option<Disruption> {
     let mut conditions = status.conditions.iter().flatten();
     if let Some(mark) = conditions.find(|one| one.type_ == "DisruptionTarget" && one.status == "True") {
         let reason = mark.reason.clone().unwrap_or_else(|| mark.type_.clone());
-        return Some(Disruption { reason, at: mark.last_transition_time.as_ref().map(from_api) });
+        // The kubelet publishes and stamps its own mark only once the containers have stopped.
+        let at = mark.last_transition_time.as_ref().filter(|_| reason != "TerminationByKubelet").map(from_api);
+        return Some(Disruption { reason, at });
     }
     let reason = status.reason.as_deref()?;
     let by_the_node = match reason {
@@ -248,7 +257,6 @@ mod tests {
         let init = json!([{"name": "setup", "state": {"terminated": {"exitCode": 3}}}]);
         // Deletion, where there is one, was asked for at second 10.
         for (status, deleted, expected) in [
-            (exited("Running", 0, 5), false, State::Succeeded),
             (exited("Failed", 0, 5), false, State::Succeeded),
             (exited("Failed", 137, 5), false, State::Failed(Some(137))),
             (json!({"phase": "Failed", "initContainerStatuses": init}), false, State::Failed(Some(3))),
@@ -288,6 +296,33 @@ mod tests {
         for (second, expected) in [(9, State::Succeeded), (10, State::Displaced("Deleted".to_owned()))] {
             let stopped = pod(12, 0, exited("Succeeded", 0, second)).unwrap();
             assert_eq!(Member::following(&stopped, Some(&stopping)).state("main"), expected);
+        }
+    }
+
+    fn state(metadata: Value, status: Value) -> State {
+        let pod = json!({"metadata": metadata, "spec": {"restartPolicy": "Never"}, "status": status});
+        Member::new(&PodView::deserialize(&pod).unwrap()).state("main")
+    }
+
+    #[test]
+    fn the_kubelets_own_mark_is_the_cause_though_it_is_stamped_after_the_exit() {
+        for (phase, code) in [("Failed", 143), ("Failed", 1), ("Succeeded", 0)] {
+            let mut status = marked(exited(phase, code, 5), 7);
+            status["conditions"][0]["reason"] = "TerminationByKubelet".into();
+            assert_eq!(state(json!({}), status), State::Displaced("TerminationByKubelet".to_owned()));
+        }
+    }
+
+    #[test]
+    fn the_last_exit_is_no_result_until_the_phase_follows_or_the_pod_is_deleted() {
+        for (code, result) in [(0, State::Succeeded), (1, State::Failed(Some(1)))] {
+            let mut status = exited("Running", code, 5);
+            assert_eq!(state(json!({}), status.clone()), State::Running);
+            assert_eq!(state(json!({"deletionTimestamp": at(40)}), status.clone()), result);
+
+            let sidecar = json!({"name": "side", "state": {"running": {}}});
+            status["containerStatuses"].as_array_mut().unwrap().push(sidecar);
+            assert_eq!(state(json!({}), status), result, "no phase is coming while a sidecar runs");
         }
     }
 

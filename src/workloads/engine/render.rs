@@ -95,6 +95,22 @@ impl Owner<'_> {
         whole
     }
 
+    /// A JSON patch that replaces an object's content and sets its annotations. Those of others stay.
+    pub fn rewrite(self, object: &Object) -> Value {
+        let add = |path: String, value: &Value| json!({"op": "add", "path": path, "value": value});
+        let annotation = |key: &str| format!("/metadata/annotations/{}", key.replace('/', "~1"));
+        let content = object.body.as_object().into_iter().flatten().filter(|(key, _)| *key != "metadata");
+        let mut operations: Vec<_> = content.map(|(key, value)| add(format!("/{key}"), value)).collect();
+        for key in object.optional_annotations {
+            // Removing what is absent would fail the whole patch.
+            operations.extend([add(annotation(key), &json!("")), json!({"op": "remove", "path": annotation(key)})]);
+        }
+        let whole = self.object(object);
+        let annotations = whole["metadata"]["annotations"].as_object().into_iter().flatten();
+        operations.extend(annotations.map(|(key, value)| add(annotation(key), value)));
+        operations.into()
+    }
+
     /// The PodGroup, as a merge patch: what must be absent is null.
     pub fn group(self, record: &Record, quorum: &Quorum, blueprint: &Blueprint) -> Value {
         let mut annotations = json!({
@@ -104,7 +120,7 @@ impl Owner<'_> {
         for hint in names::HINTS {
             annotations[hint] = self.workload.annotation(hint).into();
         }
-        if annotations[names::MAX_RUNTIME].is_null() {
+        if annotations[names::MAX_RUNTIME].is_null() && !blueprint.deadline_is_default {
             annotations[names::MAX_RUNTIME] = blueprint.deadline.and_then(go_duration).into();
         }
         let mut labels: Value = QUEUE_LABELS.iter().map(|key| (*key, Value::Null)).collect();

@@ -151,6 +151,10 @@ impl Adapter for App {
     }
 }
 
+pub fn has_ended(workload: &Workload) -> bool {
+    matches!(workload.status::<FLAppStatus>().app_state, AppState::Complete | AppState::Failed)
+}
+
 fn refuse(workload: &Workload, why: &str, now: DateTime<Utc>) -> Value {
     let mut status: FLAppStatus = workload.status();
     conditions::refuse(&mut status.conditions, why, now);

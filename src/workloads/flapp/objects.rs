@@ -11,6 +11,9 @@ use crate::workloads::template::{extend, items, put, service_ports, set_env};
 pub const PORT_NAME: &str = "flapp-port";
 pub const DEFAULT_PORT: u16 = 8888;
 
+const VERIFY_CLIENT: &str = "nginx.ingress.kubernetes.io/auth-tls-verify-client";
+const CLIENT_AUTHORITY: &str = "nginx.ingress.kubernetes.io/auth-tls-secret";
+
 pub fn pod(app: &App, kind: &ReplicaType, index: u32) -> Value {
     let mut pod = kind.template.clone();
     extend(&mut pod["metadata"]["labels"], &labels(app, Some(kind), Some(index)));
@@ -61,7 +64,7 @@ fn cluster_spec(app: &App) -> String {
 pub fn all(app: &App) -> Vec<Object> {
     let mut objects: Vec<_> = app.paired_types().map(|kind| config_map(app, kind)).collect();
     for kind in &app.types {
-        let ports = service_ports(kind.main_container());
+        let ports = service_ports(kind.main_container(), PORT_NAME);
         objects.extend((0..kind.replicas).map(|index| {
             let labels = labels(app, Some(kind), Some(index));
             let body = json!({"metadata": {"labels": labels}, "spec": {"selector": labels, "ports": ports}});
@@ -94,8 +97,8 @@ fn ingress(app: &App) -> Object {
     if !settings.client_auth_secret_name.is_empty() {
         let secret = &settings.client_auth_secret_name;
         let (namespace, name) = secret.split_once('/').unwrap_or((&app.namespace, secret));
-        annotations["nginx.ingress.kubernetes.io/auth-tls-verify-client"] = "on".into();
-        annotations["nginx.ingress.kubernetes.io/auth-tls-secret"] = format!("{namespace}/{name}").into();
+        annotations[VERIFY_CLIENT] = "on".into();
+        annotations[CLIENT_AUTHORITY] = format!("{namespace}/{name}").into();
         uses_secrets.extend((namespace == app.namespace).then(|| name.to_owned()));
     }
     let ids = || app.paired_types().flat_map(|kind| app.ids(kind));
@@ -110,7 +113,7 @@ fn ingress(app: &App) -> Object {
         uses_secrets.push(settings.secret_name.clone());
     }
     let body = json!({"metadata": {"labels": labels(app, None, None), "annotations": annotations}, "spec": spec});
-    Object { uses_secrets, ..Object::new(Resource::INGRESS, app.prefix(&app.spec.role), Life::Current, body) }
+    Object { uses_secrets, optional_annotations: &[VERIFY_CLIENT, CLIENT_AUTHORITY], ..Object::new(Resource::INGRESS, app.prefix(&app.spec.role), Life::Current, body) }
 }
 
 fn labels(app: &App, kind: Option<&ReplicaType>, index: Option<u32>) -> Value {

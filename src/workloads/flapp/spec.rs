@@ -68,7 +68,25 @@ impl App {
                 );
             }
         }
+        self.check_pairs(&mut checks);
         checks.finish()
+    }
+
+    /// Running peers take no new ids, so a replica that is added after pairing would wait for ever.
+    fn check_pairs(&self, checks: &mut Checks) {
+        let statuses = &self.status.fl_replica_status;
+        if !self.status.app_state.is_live() || statuses.values().all(|status| status.mapping.is_empty()) {
+            return;
+        }
+        for kind in self.paired_types() {
+            let has_peer = |id: &String| statuses.get(&kind.key).is_some_and(|one| one.mapping.contains_key(id));
+            let (paired, replicas) = (self.ids(kind).filter(has_peer).count(), kind.replicas);
+            checks.require(
+                paired == replicas as usize,
+                format!("spec.flReplicaSpecs.{}.replicas", kind.key),
+                format_args!("an app pairs only once, and {paired} of these {replicas} were paired"),
+            );
+        }
     }
 }
 

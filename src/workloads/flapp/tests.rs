@@ -273,6 +273,31 @@ fn the_ingress_falls_back_to_the_flags() {
 }
 
 #[test]
+fn the_port_that_the_ingress_names_wins_its_number_in_the_service() {
+    let main = json!({"name": "tensorflow", "image": "i", "ports": [{"name": "grpc", "containerPort": 8888}]});
+    let sim = Sim::new(&KIND, leader(json!({"flReplicaSpecs": {"Worker": {"template": {"spec": {"containers": [main]}}}}})));
+    let port = json!({"name": "flapp-port", "port": 8888, "protocol": "TCP", "targetPort": "flapp-port"});
+    assert_eq!(sim.objects()["Service/a-leader-worker-0"]["spec"]["ports"], json!([port]));
+}
+
+#[test]
+fn paired_replicas_can_be_added_only_until_the_app_has_paired() {
+    let problems = |sim: &Sim, types: Value| -> Vec<String> {
+        let mut edited = sim.workload.clone();
+        edited.spec = merged(edited.spec, json!({ "flReplicaSpecs": types }));
+        KIND.read(&edited, &sim.options).err().into_iter().flatten().map(|problem| problem.field).collect()
+    };
+    let more = || json!({"Worker": {"replicas": 3}});
+    assert_eq!(problems(&Sim::running(&KIND, leader(json!({}))), more()), [""; 0]);
+    for sim in paired_couple() {
+        assert_eq!(problems(&sim, more()), ["spec.flReplicaSpecs.Worker.replicas"]);
+        let master = merged(replicas(1), json!({"pair": true}));
+        assert_eq!(problems(&sim, json!({ "Master": master })), ["spec.flReplicaSpecs.Master.replicas"]);
+        assert_eq!(problems(&sim, json!({"Worker": {"replicas": 1}, "PS": replicas(2)})), [""; 0]);
+    }
+}
+
+#[test]
 fn a_spec_that_cannot_work_is_refused_by_field() {
     let worker = |patch: Value| json!({"flReplicaSpecs": {"Worker": patch}});
     let peer = |patch: Value| json!({"peerSpecs": {"Follower": patch}});

@@ -17,7 +17,7 @@ use super::adapter::{
     Verdict, Workload,
 };
 use super::conditions::{self, from_api, to_api};
-use crate::api::hyperqueue::{HyperqueueSpec, HyperqueueStatus, Job, Node};
+use crate::api::hyperqueue::{HyperqueueSpec, HyperqueueStatus, Job, Node, default_deadline};
 
 pub static KIND: Kind = Kind {
     resource: Resource::new("flux-framework.org/v1alpha1", "Hyperqueue", "hyperqueues"),
@@ -61,6 +61,7 @@ impl Adapter for Cluster {
             roles: vec![role(SERVER, 1, Restart::Never), role(WORKER, self.workers, Restart::Always)],
             backoff_limit: Some(BACKOFF_LIMIT),
             deadline: Some(Duration::from_secs(self.spec.deadline_seconds.unsigned_abs())),
+            deadline_is_default: self.spec.deadline_seconds == default_deadline(),
             clean: Clean::Unfinished,
             ..Blueprint::default()
         }

@@ -87,6 +87,27 @@ fn the_server_decides_and_keeps_its_log() {
 }
 
 #[test]
+fn a_server_that_fails_while_a_lost_worker_is_awaited_runs_again() {
+    let mut sim = Sim::running(&KIND, spec(json!({})));
+    sim.lose_node_of(WORKER);
+    sim.exit(SERVER, 1);
+    sim.wait(1);
+    assert_eq!((sim.ending(), sim.record.failures, sim.names()), ("", 0, vec![SERVER, WORKER]));
+    sim.start_pods();
+    sim.exit(SERVER, 1);
+    assert_eq!(sim.ending(), "PodFailed");
+}
+
+#[test]
+fn only_a_deadline_that_was_chosen_is_a_hint_of_the_runtime() {
+    for (seconds, hint) in [(Value::Null, Value::Null), (json!(31_500_000), Value::Null), (json!(60), json!("60s"))] {
+        let sim = Sim::new(&KIND, spec(json!({ "deadlineSeconds": seconds })));
+        let group = sim.owner().group(&sim.record, &sim.quorum(&[]), &sim.adapter().blueprint());
+        assert_eq!(group["metadata"]["annotations"]["muster.dev/max-runtime"], hint);
+    }
+}
+
+#[test]
 fn a_spec_that_cannot_work_is_refused_by_field() {
     let volume = |volume: Value| json!({"worker": {"existingVolumes": {"v": volume}}});
     for (patch, field) in [

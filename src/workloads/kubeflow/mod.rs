@@ -201,6 +201,7 @@ impl Adapter for Job {
             schedule_timeout: scheduling.schedule_timeout_seconds.map(i64::from).map(seconds),
             backoff_limit: policy.backoff_limit.map(i32::unsigned_abs),
             deadline: policy.active_deadline_seconds.map(seconds),
+            deadline_is_default: false,
             clean: spec::clean(policy).unwrap_or(Clean::None),
             ttl: policy.ttl_seconds_after_finished.filter(|_| !policy.suspend).map(i64::from).map(seconds),
             suspended: policy.suspend,
@@ -237,7 +238,7 @@ impl Adapter for Job {
         }
         let mut objects = if has_ended { Vec::new() } else { self.framework.objects(self) };
         for kind in &self.types {
-            let ports = service_ports(&items(&kind.template["spec"]["containers"])[kind.main]);
+            let ports = service_ports(&items(&kind.template["spec"]["containers"])[kind.main], self.dialect.port_name);
             objects.extend((0..kind.replicas).map(|index| {
                 let labels = self.labels(kind, Some(index));
                 let spec = json!({"clusterIP": "None", "selector": labels, "ports": ports});

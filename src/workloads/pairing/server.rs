@@ -111,6 +111,9 @@ impl Service {
             apps = place.list::<Workload>(&named(name)).await.map_err(internal)?;
             apps.retain(|app| self.options.pairs_in(app.namespace()) && app.metadata.deletion_timestamp.is_none());
         }
+        if !apps.iter().all(flapp::has_ended) {
+            apps.retain(|app| !flapp::has_ended(app));
+        }
         let name = validate::shorten(name, 253);
         match apps.len() {
             0 => Err(Status::internal(format!("app {name:?} not found"))),

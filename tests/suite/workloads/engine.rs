@@ -36,8 +36,8 @@ async fn failures_are_counted_across_a_restart_and_a_permanent_one_ends_the_app_
 }
 
 #[tokio::test]
-async fn shutdown_node_loss_and_eviction_send_an_app_back_to_the_queue() {
-    let world = World::start().await;
+async fn shutdown_node_loss_eviction_and_release_send_a_workload_back_to_the_queue() {
+    let world = World::setup().with_proxy().start().await;
     world.add_nodes("node", 3, node().gpus(1)).await;
     let intolerant = merged(workers(json!({"restartPolicy": "Never"})), json!({"backoffLimit": 0}));
     world.apply(flapp("a", 2, intolerant)).await;
@@ -74,6 +74,19 @@ async fn shutdown_node_loss_and_eviction_send_an_app_back_to_the_queue() {
     world.app_reaches("a", "New").await;
     world.patch("Node", node, json!({"spec": {"unschedulable": false}})).await;
     runs_again(3).await;
+
+    // One member cannot be bound in time, so the scheduler releases the other.
+    let refusal = world.proxy().fail(requests("create", "pods/binding").named("half-worker-1"), 500);
+    let policy = json!({"runPolicy": {"backoffLimit": 0, "schedulingPolicy": {"scheduleTimeoutSeconds": 3}}});
+    world.apply(training("TFJob", "half", json!({"Worker": {"replicas": 2, "restartPolicy": "Never"}}), policy)).await;
+    let is_replacement = |pod: &Value| pod["metadata"]["annotations"]["muster.dev/replica-attempt"] != "0";
+    world.wait_for("Pod", "half-worker-0", "is replaced", is_replacement).await;
+    let marks = requests("patch", "pods/status").named("half-worker-0");
+    assert!(world.proxy().seen(marks).iter().any(|seen| seen.body.to_string().contains("GangReleased")));
+    refusal.lift();
+    let job = world.wait_for("TFJob", "half", "runs", |job| job["status"]["replicaStatuses"]["Worker"]["active"] == 2).await;
+    assert!(condition(&job, "Failed").is_null(), "{job}");
+    world.eventually("it runs whole", async || world.running("tfjob-half").await == 2).await;
 }
 
 #[tokio::test]

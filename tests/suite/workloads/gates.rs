@@ -4,7 +4,7 @@ use super::*;
 use crate::harness::{node, requests};
 
 #[tokio::test]
-async fn only_a_gang_that_lacks_room_is_created_behind_the_gate() {
+async fn only_a_gang_that_lacks_room_or_quota_is_created_behind_the_gate() {
     let world = World::setup().without_controllers().with_proxy().serve_args(&["--ungated-gangs=0"]).start().await;
     world.add_node("node", node().gpus(4)).await;
     // Once this has run, the core knows the node.
@@ -31,4 +31,22 @@ async fn only_a_gang_that_lacks_room_is_created_behind_the_gate() {
     world.eventually("it starts", async || world.running("pytorchjob-waits").await == 2).await;
     world.add_node("last", node().gpus(1)).await;
     world.eventually("the extra joins", async || world.running("pytorchjob-waits").await == 3).await;
+
+    // There is room for the next, but not in its queue.
+    world.add_node("spare", node().gpus(3)).await;
+    let queue = |gpus: u32| json!({"apiVersion": "muster.dev/v1alpha1", "kind": "Queue", "metadata": {"name": "team"}, "spec": {"limit": {GPU: gpus}}});
+    let queued = |name: &str, replicas: u32| {
+        let job = training("TFJob", name, json!({"Worker": {"replicas": replicas, "gpus": 1}}), json!({}));
+        merged(job, json!({"metadata": {"labels": {"muster.dev/queue": "team"}}}))
+    };
+    world.apply(queue(2)).await;
+    world.apply(queued("within", 1)).await;
+    world.wait_for_phase("Pod", "within-worker-0", "Running").await;
+    world.apply(queued("beyond", 2)).await;
+    world.holds_back("TFJob", "beyond", 2).await;
+    for pod in world.members("tfjob-beyond").await {
+        assert_eq!(pod["spec"]["schedulingGates"], json!([{"name": "muster.dev/waiting"}]));
+    }
+    world.apply(queue(3)).await;
+    world.eventually("it starts with the quota", async || world.running("tfjob-beyond").await == 2).await;
 }

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use chrono::{SecondsFormat, TimeDelta, Utc};
+use muster::api::names::RECORD;
+
 use super::*;
 use crate::harness::{node, requests};
 
@@ -98,8 +101,8 @@ async fn hyperqueues_start_whole_share_a_namespace_and_end_with_their_servers() 
 }
 
 #[tokio::test]
-async fn the_examples_run_and_deadlines_fire_on_a_quiet_cluster() {
-    let world = World::start().await;
+async fn the_examples_run_and_deadlines_fire_on_a_quiet_cluster_and_across_a_restart() {
+    let mut world = World::start().await;
     world.add_node("node", node().cpu(4).gpus(3)).await;
     world.apply(include_str!("../../../manifests/examples/flapp.yaml")).await;
     world.apply(include_str!("../../../manifests/examples/hyperqueue.yaml")).await;
@@ -112,4 +115,20 @@ async fn the_examples_run_and_deadlines_fire_on_a_quiet_cluster() {
     }
     world.wait_for_phase("Hyperqueue", "two-nodes", "Running").await;
     world.app_reaches("click-model", "Complete").await;
+
+    world.apply(flapp("long", 1, json!({"activeDeadlineSeconds": 3600}))).await;
+    world.patch("FLApp", "slow", json!({"spec": {"ttlSecondsAfterFinished": 3600}})).await;
+    world.app_reaches("long", "Running").await;
+    world.app_reaches("slow", "Failed").await;
+    // As if Muster were down for all but the last seconds of the hour.
+    world.kill_muster();
+    let then = (Utc::now() - TimeDelta::seconds(3596)).to_rfc3339_opts(SecondsFormat::Secs, true);
+    let group = world.get("PodGroup", "flapp-long").await;
+    let record = serde_json::from_str(group["metadata"]["annotations"][RECORD].as_str().unwrap()).unwrap();
+    let record = merged(record, json!({ "started": then })).to_string();
+    world.patch("PodGroup", "flapp-long", json!({"metadata": {"annotations": {RECORD: record}}})).await;
+    world.patch_status("FLApp", "slow", json!({"status": {"completionTime": then}})).await;
+    world.restart_muster().await;
+    world.says("FLApp", "long", "Failed", "DeadlineExceeded").await;
+    world.wait_until_gone("FLApp", "slow").await;
 }

@@ -164,6 +164,14 @@ async fn a_leader_speaks_the_wire_format_with_several_followers_in_its_own_names
     let (head, _) = followers[0].calls("Pair").remove(0);
     assert_eq!((head.uri.host(), head.headers["x-host"].to_str().ok()), (Some("zero.test"), Some("inner")));
 
+    let verifies = |ingress: &Value| ingress["metadata"]["annotations"].to_string().matches("/auth-tls-").count();
+    world.patch("Ingress", "a-leader", json!({"metadata": {"annotations": {"example.com/theirs": "kept"}}})).await;
+    for (secret, annotations) in [("ca", 2), ("", 0)] {
+        world.patch("FLApp", "a", json!({"spec": {"ingressSpec": {"clientAuthSecretName": secret}}})).await;
+        let ingress = world.wait_for("Ingress", "a-leader", "follows the spec", |it| verifies(it) == annotations).await;
+        assert_eq!(ingress["metadata"]["annotations"]["example.com/theirs"], "kept");
+    }
+
     let shut_down = |app: &str| [field(1, app), field(2, "Follower0")].concat();
     for name in ["second/twin", "default/twin", "unserved/hidden", "unserved/a"] {
         world.add_namespace(name.split_once('/').unwrap().0).await;
@@ -178,6 +186,11 @@ async fn a_leader_speaks_the_wire_format_with_several_followers_in_its_own_names
     world.has_event("FLApp", "a", "PeerUnreachable", "ShutDown to Follower1 after 2 tries").await;
     assert_eq!(followers.each_ref().map(|follower| follower.calls("ShutDown").len()), [0, 2]);
     assert_eq!(followers[1].calls("ShutDown")[0].1, [field(1, "a"), field(2, "Leader")].concat());
+
+    // An app that has ended leaves its name to one that has not.
+    world.apply(flapp("second/a", 2, spec)).await;
+    assert_eq!(ask("ShutDown", shut_down("a")).await, (0, vec![]));
+    world.says("FLApp", "second/a", "Failed", "ShutDownByPeer").await;
 }
 
 #[test]
