@@ -52,8 +52,17 @@ fn moved_while_running(old: &str, new: &str) -> Option<String> {
     let phase = status["phase"].as_str().and_then(Phase::named).filter(|_| labels[names::IMPLICIT] != "true");
     let runs = phase.is_some_and(|phase| !matches!(phase, Phase::Pending | Phase::Finished | Phase::Failed))
         || ["ready", "readyReplicas"].iter().any(|count| status[count].as_u64() > Some(0));
-    let moved = labels[names::QUEUE] != new["metadata"]["labels"][names::QUEUE];
-    (runs && moved).then(|| format!("metadata.labels[{}]: the queue cannot change while the gang runs", names::QUEUE))
+    let [from, to] = [&old, &new].map(queue_of);
+    let moved = from.map(|(_, name)| name) != to.map(|(_, name)| name);
+    // Where the keys differ, it is Muster's own label that came or went.
+    let key = [from, to].into_iter().flatten().map(|(key, _)| key).min_by_key(|key| *key != names::QUEUE)?;
+    (runs && moved).then(|| format!("metadata.labels[{key}]: the queue cannot change while the gang runs"))
+}
+
+/// The label that decides an object's queue, and its value.
+fn queue_of(object: &Value) -> Option<(&'static str, &str)> {
+    let named = |key| Some((key, object["metadata"]["labels"][key].as_str().filter(|name| !name.is_empty())?));
+    [names::QUEUE, names::KUEUE_QUEUE].into_iter().find_map(named)
 }
 
 /// For a Job, StatefulSet or Deployment that declares a gang on itself or on its template.
@@ -71,4 +80,29 @@ fn declarations(context: &Context, kind: WorkloadKind, object: &str) -> Finding 
         .filter(|_| !defaulted)
         .into_iter()
         .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::names::{KUEUE_QUEUE, QUEUE};
+
+    #[test]
+    fn a_running_gang_keeps_its_queue_whichever_label_names_it() {
+        let group =
+            |labels: &Value| json!({"metadata": {"labels": labels}, "status": {"phase": "Running"}}).to_string();
+        for (old, new, refused) in [
+            (json!({KUEUE_QUEUE: "a"}), json!({KUEUE_QUEUE: "b"}), Some(KUEUE_QUEUE)),
+            (json!({}), json!({KUEUE_QUEUE: "b"}), Some(KUEUE_QUEUE)),
+            (json!({QUEUE: "a", KUEUE_QUEUE: "b"}), json!({KUEUE_QUEUE: "b"}), Some(QUEUE)),
+            (json!({QUEUE: "a", KUEUE_QUEUE: "b"}), json!({QUEUE: "a", KUEUE_QUEUE: "c"}), None),
+            (json!({KUEUE_QUEUE: "a"}), json!({QUEUE: "a"}), None),
+        ] {
+            let expected =
+                refused.map(|key| format!("metadata.labels[{key}]: the queue cannot change while the gang runs"));
+            assert_eq!(moved_while_running(&group(&old), &group(&new)), expected, "{old} to {new}");
+        }
+    }
 }

@@ -99,6 +99,8 @@ pub struct Kind {
     pub adapt: fn(&Workload, &Options) -> Reading,
     /// The status of a workload that cannot work, given the reason.
     pub refuse: fn(&Workload, &str, DateTime<Utc>) -> Value,
+    /// Whether the workload is suspended and has not ended. Its pods then go, even if it is not valid.
+    pub is_suspended: fn(&Workload) -> bool,
     /// Whether the workload names another controller. It is then left alone, valid or not.
     pub is_managed_elsewhere: fn(&Workload) -> bool,
 }
@@ -140,6 +142,11 @@ pub trait Adapter: Send + Sync {
 
     /// What is wrong with having come from `old`, which is valid too.
     fn check_change(&self, _old: &Workload) -> Vec<Problem> {
+        Vec::new()
+    }
+
+    /// What the webhook refuses, and the reconciler can work with.
+    fn objections(&self) -> Vec<Problem> {
         Vec::new()
     }
 

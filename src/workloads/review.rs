@@ -32,8 +32,8 @@ pub fn validate(kind: &str, new: &Value, old: Option<&Value>, options: &Options)
     let old = old.and_then(|old| Workload::deserialize(old).ok());
     let before = old.as_ref().map(|old| (old, kind.read(old, options)));
     match (kind.read(&new, options), before) {
-        // What was stored invalid can still be labelled, or have a finalizer removed.
-        (Err(problems), Some((old, Err(known)))) if old.spec == new.spec => {
+        // What was stored invalid can still be labelled, suspended, or have a finalizer removed.
+        (Err(problems), Some((old, Err(known)))) if old.spec == new.spec || (kind.is_suspended)(&new) => {
             review.errors.extend(problems.into_iter().filter(|problem| !known.contains(problem)));
         }
         (Err(problems), _) => review.errors = problems,
@@ -41,8 +41,11 @@ pub fn validate(kind: &str, new: &Value, old: Option<&Value>, options: &Options)
             if !(kind.is_managed_elsewhere)(&new) {
                 review.warnings.extend(warnings(adapter.as_ref(), options).into_iter().map(|note| note.message));
             }
+            review.errors = adapter.objections();
             if let Some((old, Ok(before))) = before {
-                review.errors = adapter.check_change(old);
+                let known = before.objections();
+                review.errors.retain(|problem| !known.contains(problem));
+                review.errors.extend(adapter.check_change(old));
                 let [from, to] = [queue_of(old, &before.blueprint()), queue_of(&new, &adapter.blueprint())];
                 if from != to && review.errors.is_empty() && before.is_under_way() && adapter.is_under_way() {
                     let key = to.as_ref().or(from.as_ref()).map_or("", |(key, _)| key);

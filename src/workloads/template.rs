@@ -23,8 +23,14 @@ pub fn put(list: &mut Value, item: Value) {
     push(list, item);
 }
 
+/// A variable that is there keeps its place, since `$(NAME)` is expanded only in those after it.
 pub fn set_env(container: &mut Value, name: &str, value: &str) {
-    put(&mut container["env"], json!({"name": name, "value": value}));
+    let (env, variable) = (&mut container["env"], json!({"name": name, "value": value}));
+    let place = items(env).iter().position(|old| old["name"] == name);
+    put(env, variable);
+    if let Some((place, variables)) = place.zip(env.as_array_mut()) {
+        variables[place..].rotate_right(1);
+    }
 }
 
 /// Adds to a map that may be absent.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::cache::Stub;
@@ -15,6 +15,7 @@ use super::memo::{Memo, Refusal};
 use super::provide::{Obstacle, Part, Provider, QUOTA_EXCEEDED, name_in_use};
 use super::queue::{Key, Next};
 use super::{Context, leftovers, write_all};
+use crate::api::names;
 use crate::workloads::adapter::{Adapter, Blueprint, Note, Progress, Record, Resource, Workload};
 use crate::workloads::client::{ApiError, Objects};
 use crate::workloads::conditions::{INVALID_SPEC, from_api};
@@ -23,7 +24,8 @@ use crate::workloads::engine::objects::{self, Changes};
 use crate::workloads::engine::render::{Owner, QUEUE_LABELS, group_name, queue_of};
 use crate::workloads::engine::step::{Step, step};
 use crate::workloads::engine::{after, doubled};
-use crate::workloads::{review, validate};
+use crate::workloads::review;
+use crate::workloads::validate::{self, MAX_PODS};
 
 pub async fn pass(context: &Arc<Context>, key: &Key, memo: &mut Memo) -> Next {
     match read_and_run(context, key, memo).await {
@@ -90,7 +92,12 @@ async fn read_and_run(context: &Arc<Context>, key: &Key, memo: &mut Memo) -> Res
     };
     match kind.read(&workload, &context.options) {
         Ok(adapter) => pass.run(adapter.as_ref(), group).await,
-        Err(problems) => pass.refuse(&validate::summary(&problems)).await,
+        Err(problems) => {
+            if (kind.is_suspended)(&workload) {
+                pass.wind_up(group).await?;
+            }
+            pass.refuse(&validate::summary(&problems)).await
+        }
     }
 }
 
@@ -196,6 +203,29 @@ impl<'a> Pass<'a> {
         let has_no_result = |pod: &&Member| pod.held && matches!(pod.state(""), State::Displaced(_));
         leftovers::release(self.context, self.key, self.pods.iter().copied().filter(has_no_result).collect()).await?;
         Ok(Next::Rest)
+    }
+
+    /// Suspends a workload that has no valid spec to go by. Whoever suspended it counts on having its room back.
+    async fn wind_up(&self, group: Option<Group>) -> Result<(), ApiError> {
+        let groups = self.api(Resource::POD_GROUP);
+        let is_ours = |group: &Group| group.controller().is_some_and(|(_, uid)| uid == self.owner.workload.uid());
+        match group.filter(is_ours) {
+            Some(group) if self.pods.is_empty() => {
+                groups.delete(group.metadata("name"), group.metadata("uid"), None).await?;
+            }
+            Some(mut group) => {
+                let mut record = group.record();
+                record.start_over(self.pods.iter().copied().filter(|pod| i64::from(pod.slot.index) < MAX_PODS));
+                let annotations = json!({names::RECORD: json!(record).to_string()});
+                group.update(&groups, json!({"metadata": {"annotations": annotations}})).await?;
+            }
+            None => {}
+        }
+        let pods = |which: fn(&&Member) -> bool| self.pods.iter().copied().filter(which).collect::<Vec<_>>();
+        let objects = self.existing_objects();
+        let doomed = objects.values().filter(|(_, stub)| !stub.is_shared).collect();
+        self.remove(&pods(|pod| pod.deletion.is_none()), doomed).await?;
+        leftovers::release(self.context, self.key, pods(|pod| pod.held)).await
     }
 
     /// Creates what is missing, or says what is in the way.

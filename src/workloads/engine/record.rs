@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::member::Member;
 use crate::workloads::adapter::{Note, Slot};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -100,12 +101,15 @@ impl Record {
         self.role_mut(&slot.role).restarts.remove(&slot.index);
     }
 
-    /// Forgets all but the attempts, by which the pods of the last run are told from those of the next.
-    pub(super) fn start_over(&mut self) {
+    /// Forgets all but the attempts, by which `pods`, of the last run, are told from those of the next.
+    pub fn start_over<'a>(&mut self, pods: impl Iterator<Item = &'a Member>) {
         let keep = |(name, role): (String, RoleRecord)| {
             (name, RoleRecord { attempts: role.attempts, ..RoleRecord::default() })
         };
         *self = Self { roles: std::mem::take(&mut self.roles).into_iter().map(keep).collect(), ..Self::default() };
+        for pod in pods {
+            self.set_attempt(&pod.slot, self.attempt(&pod.slot).max(pod.attempt.saturating_add(1)));
+        }
     }
 
     /// Whether the slot will never have another pod.

@@ -122,10 +122,7 @@ impl<'a> Step<'a> {
     /// Every pod goes, and however it then ends says nothing about the next run.
     fn suspend(&mut self, blueprint: &Blueprint, pods: &[&'a Member]) {
         self.warnings.clear();
-        self.record.start_over();
-        for pod in pods.iter().filter(|pod| blueprint.role_of(&pod.slot).is_some()) {
-            self.record.set_attempt(&pod.slot, self.record.attempt(&pod.slot).max(pod.attempt.saturating_add(1)));
-        }
+        self.record.start_over(pods.iter().copied().filter(|pod| blueprint.role_of(&pod.slot).is_some()));
         self.clean_up(Clean::All, pods);
     }
 

@@ -27,6 +27,7 @@ pub static KIND: Kind = Kind {
     resource: Resource::new("fedlearner.k8s.io/v1alpha1", "FLApp", "flapps"),
     adapt: |workload, options| Ok(Box::new(App::read(workload, options)?)),
     refuse,
+    is_suspended: |_| false,
     is_managed_elsewhere: |_| false,
 };
 

@@ -113,7 +113,11 @@ fn ingress(app: &App) -> Object {
         uses_secrets.push(settings.secret_name.clone());
     }
     let body = json!({"metadata": {"labels": labels(app, None, None), "annotations": annotations}, "spec": spec});
-    Object { uses_secrets, optional_annotations: &[VERIFY_CLIENT, CLIENT_AUTHORITY], ..Object::new(Resource::INGRESS, app.prefix(&app.spec.role), Life::Current, body) }
+    Object {
+        uses_secrets,
+        optional_annotations: &[VERIFY_CLIENT, CLIENT_AUTHORITY],
+        ..Object::new(Resource::INGRESS, app.prefix(&app.spec.role), Life::Current, body)
+    }
 }
 
 fn labels(app: &App, kind: Option<&ReplicaType>, index: Option<u32>) -> Value {

@@ -275,7 +275,8 @@ fn the_ingress_falls_back_to_the_flags() {
 #[test]
 fn the_port_that_the_ingress_names_wins_its_number_in_the_service() {
     let main = json!({"name": "tensorflow", "image": "i", "ports": [{"name": "grpc", "containerPort": 8888}]});
-    let sim = Sim::new(&KIND, leader(json!({"flReplicaSpecs": {"Worker": {"template": {"spec": {"containers": [main]}}}}})));
+    let sim =
+        Sim::new(&KIND, leader(json!({"flReplicaSpecs": {"Worker": {"template": {"spec": {"containers": [main]}}}}})));
     let port = json!({"name": "flapp-port", "port": 8888, "protocol": "TCP", "targetPort": "flapp-port"});
     assert_eq!(sim.objects()["Service/a-leader-worker-0"]["spec"]["ports"], json!([port]));
 }

@@ -23,6 +23,7 @@ pub static KIND: Kind = Kind {
     resource: Resource::new("flux-framework.org/v1alpha1", "Hyperqueue", "hyperqueues"),
     adapt: |workload, options| Ok(Box::new(Cluster::read(workload, options)?)),
     refuse,
+    is_suspended: |_| false,
     is_managed_elsewhere: |_| false,
 };
 

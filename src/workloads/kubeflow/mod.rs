@@ -21,14 +21,14 @@ use super::adapter::{
     Verdict, Workload,
 };
 use super::template::{self, extend, items, service_ports};
-use super::validate::Problem;
+use super::validate::{Checks, Problem};
 use crate::api::kubeflow::{JobStatus, RunPolicy, SchedulingPolicy};
 
 const MASTER: &str = "Master";
 const CHIEF: &str = "Chief";
 const WORKER: &str = "Worker";
 
-/// The role of Worker 0 in a job that it leads. The scheduler fills a quorum by role, so only a role of its own keeps
+/// The role of Worker 0 in a job that needs it. The scheduler fills a quorum by role, so only a role of its own keeps
 /// the other workers from starting without it.
 const FIRST_WORKER: &str = "worker-0";
 
@@ -54,6 +54,14 @@ trait Framework: Send + Sync {
     fn fewest(&self, _kind: &ReplicaType) -> Option<u32> {
         None
     }
+
+    /// Whether the replicas meet at Worker 0, even in a job with a master.
+    fn meets_at_first_worker(&self) -> bool {
+        false
+    }
+
+    /// What may not have changed since `old`, in a job that is not suspended.
+    fn check_change(&self, _job: &Job, _old: &Workload, _checks: &mut Checks) {}
 
     /// Whether one of the type failing for good fails the job.
     fn is_vital(&self, _kind: &ReplicaType) -> bool {
@@ -84,6 +92,7 @@ struct Job {
     scheduling: SchedulingPolicy,
     status: JobStatus,
     warnings: Vec<Note>,
+    objections: Vec<Problem>,
 }
 
 struct ReplicaType {
@@ -123,9 +132,14 @@ impl Job {
         kind.key == WORKER && kind.replicas > 0 && self.master().is_none()
     }
 
+    /// Whether the type's first replica has the role [`FIRST_WORKER`].
+    fn needs_first(&self, kind: &ReplicaType) -> bool {
+        self.leads(kind) || (kind.key == WORKER && self.framework.meets_at_first_worker())
+    }
+
     fn slot(&self, kind: &ReplicaType, index: u32) -> Slot {
         match index {
-            _ if !self.leads(kind) => Slot::new(&kind.name, index),
+            _ if !self.needs_first(kind) => Slot::new(&kind.name, index),
             0 => Slot::new(FIRST_WORKER, 0),
             _ => Slot::new(&kind.name, index - 1),
         }
@@ -139,7 +153,7 @@ impl Job {
     fn replica(&self, slot: &Slot) -> (&ReplicaType, u32) {
         let name = if slot.role == FIRST_WORKER { "worker" } else { &slot.role };
         let kind = self.types.iter().find(|kind| kind.name == name).expect("slots come from the blueprint");
-        (kind, slot.index + u32::from(self.leads(kind) && slot.role != FIRST_WORKER))
+        (kind, slot.index + u32::from(self.needs_first(kind) && slot.role != FIRST_WORKER))
     }
 
     /// The name of a replica's pod and of its Service.
@@ -176,7 +190,7 @@ impl Job {
                 restart: kind.restart,
                 vital: self.framework.is_vital(kind),
             };
-            if self.leads(kind) {
+            if self.needs_first(kind) {
                 roles.push(Role { name: FIRST_WORKER.to_owned(), replicas: 1, required: 1, ..role.clone() });
                 (role.replicas, role.required) = (role.replicas - 1, required.saturating_sub(1));
             }
@@ -218,7 +232,7 @@ impl Adapter for Job {
         let mut pod = kind.template.clone();
         let labels = &mut pod["metadata"]["labels"];
         extend(labels, &self.labels(kind, Some(index)));
-        if kind.key == MASTER || kind.key == CHIEF || slot.role == FIRST_WORKER {
+        if kind.key == MASTER || kind.key == CHIEF || (self.leads(kind) && index == 0) {
             labels["training.kubeflow.org/job-role"] = "master".into();
         }
         pod["spec"]["restartPolicy"] = match kind.restart {
@@ -287,6 +301,10 @@ impl Adapter for Job {
 
     fn check_change(&self, old: &Workload) -> Vec<Problem> {
         spec::check_change(self, old)
+    }
+
+    fn objections(&self) -> Vec<Problem> {
+        self.objections.clone()
     }
 
     fn warnings(&self) -> Vec<Note> {

@@ -8,13 +8,14 @@ use super::{Dialect, Framework, Job, MASTER, ReplicaType, WORKER, spec, status};
 use crate::api::kubeflow::{ElasticPolicy, PyTorchJobSpec};
 use crate::workloads::Options;
 use crate::workloads::adapter::{Kind, Life, Note, Object, Reading, Resource, Restart, Workload};
-use crate::workloads::template::{put, set_env};
+use crate::workloads::template::{put, set_env, text};
 use crate::workloads::validate::{self, Checks, MAX_PODS};
 
 pub static KIND: Kind = Kind {
     resource: Resource::new("kubeflow.org/v1", DIALECT.kind, "pytorchjobs"),
     adapt,
-    refuse: status::refuse,
+    refuse: |workload, why, now| status::refuse(DIALECT.kind, workload, why, now),
+    is_suspended: spec::is_suspended,
     is_managed_elsewhere: spec::is_managed_elsewhere,
 };
 
@@ -51,11 +52,13 @@ struct Elastic {
 fn adapt(workload: &Workload, options: &Options) -> Reading {
     let spec: PyTorchJobSpec = validate::decode("spec", &workload.spec)?;
     let (mut checks, specs) = (Checks::default(), &spec.pytorch_replica_specs);
+    // The scale subresource goes round the webhook, and must not leave a running job unattended.
+    let mut objections = Checks::default();
     for (key, replica) in specs {
         let (field, replicas) = (format!("spec.pytorchReplicaSpecs.{key}"), spec::replicas(replica));
         match key.as_str() {
             MASTER => checks.require(replicas == 1 || replicas < 0, format!("{field}.replicas"), "must be 1"),
-            WORKER => checks.require(replicas != 0, format!("{field}.replicas"), "must be at least 1"),
+            WORKER => objections.require(replicas != 0, format!("{field}.replicas"), "must be at least 1"),
             _ => checks.fail(field, "the types are Master and Worker"),
         }
     }
@@ -65,8 +68,8 @@ fn adapt(workload: &Workload, options: &Options) -> Reading {
     let workers = specs.get(WORKER).map_or(0, spec::replicas);
     let mut warnings = Vec::new();
     let elastic = spec.elastic_policy.map(|policy| Elastic {
-        min: policy.min_replicas.or(policy.max_replicas).unwrap_or(workers),
-        max: policy.max_replicas.or(policy.min_replicas).unwrap_or(workers),
+        min: policy.min_replicas.or(policy.max_replicas).unwrap_or(workers.max(1)),
+        max: policy.max_replicas.or(policy.min_replicas).unwrap_or(workers.max(1)),
         policy,
     });
     if let Some(elastic) = &elastic {
@@ -75,7 +78,12 @@ fn adapt(workload: &Workload, options: &Options) -> Reading {
         warnings = elastic.warnings(workers);
     }
     let framework = PyTorch { processes, elastic, init_image: options.pytorch_init_image.clone() };
-    Ok(Box::new(Job { warnings, ..Job::read(workload, &DIALECT, framework, specs, spec.run_policy, checks)? }))
+    let objections = objections.finish().err().unwrap_or_default();
+    Ok(Box::new(Job {
+        warnings,
+        objections,
+        ..Job::read(workload, &DIALECT, framework, specs, spec.run_policy, checks)?
+    }))
 }
 
 impl Elastic {
@@ -178,6 +186,18 @@ impl Framework for PyTorch {
 
     fn fewest(&self, kind: &ReplicaType) -> Option<u32> {
         self.elastic.as_ref().filter(|_| kind.key == WORKER).map(|elastic| elastic.min.unsigned_abs())
+    }
+
+    fn meets_at_first_worker(&self) -> bool {
+        self.elastic.as_ref().is_some_and(|elastic| elastic.policy.rdzv_host.as_deref().is_none_or(str::is_empty))
+    }
+
+    /// The Workers that run would be taken for others, since their slots depend on it.
+    fn check_change(&self, job: &Job, old: &Workload, checks: &mut Checks) {
+        let policy = &old.spec["elasticPolicy"];
+        let met_there = policy.is_object() && text(&policy["rdzvHost"]).is_none();
+        let why = "the rendezvous cannot move to or from Worker 0 unless the job is suspended";
+        checks.require(job.master().is_none() || met_there == self.meets_at_first_worker(), "spec.elasticPolicy", why);
     }
 
     fn sufficient_workers(&self) -> Range<u32> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{CHIEF, Dialect, FIRST_WORKER, Framework, Job, MASTER, ReplicaType};
+use super::{CHIEF, Dialect, FIRST_WORKER, Framework, Job, MASTER, ReplicaType, status};
 use crate::api::kubeflow::{ReplicaSpec, RunPolicy};
 use crate::workloads::adapter::{Clean, Restart, Workload};
 use crate::workloads::template::{items, push, text};
@@ -19,6 +19,10 @@ fn manager(spec: &Value) -> &str {
 
 pub fn is_managed_elsewhere(workload: &Workload) -> bool {
     manager(&workload.spec) != OPERATOR
+}
+
+pub fn is_suspended(workload: &Workload) -> bool {
+    workload.spec["runPolicy"]["suspend"] == true && status::outcome(&workload.status()).is_none()
 }
 
 impl Job {
@@ -54,6 +58,7 @@ impl Job {
             policy,
             status: workload.status(),
             warnings: Vec::new(),
+            objections: Vec::new(),
         })
     }
 }
@@ -134,6 +139,7 @@ pub fn check_change(job: &Job, old: &Workload) -> Vec<Problem> {
         let had_master = before.any(|(key, spec)| is_master(key) && spec["replicas"] != 0);
         let why = "cannot gain or lose its master unless the job is suspended";
         checks.require(had_master == job.master().is_some(), format!("spec.{}", job.dialect.replicas_field), why);
+        job.framework.check_change(job, old, &mut checks);
     }
     checks.finish().err().unwrap_or_default()
 }

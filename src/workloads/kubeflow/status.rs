@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 
-use super::{Job, ReplicaType};
+use super::{Job, ReplicaType, spec};
 use crate::api::kubeflow::{JobCondition, JobStatus, ReplicaStatus};
 use crate::api::podgroup::SCHEDULED;
 use crate::workloads::adapter::{Note, Outcome, Progress, Report, Role, Slot, Workload};
@@ -25,12 +25,20 @@ pub fn outcome(status: &JobStatus) -> Option<Outcome> {
     Some(Outcome::new(end.r#type == SUCCEEDED, Note::new(&end.reason, &end.message), at))
 }
 
-pub fn refuse(workload: &Workload, why: &str, now: DateTime<Utc>) -> Value {
+pub fn refuse(kind: &str, workload: &Workload, why: &str, now: DateTime<Utc>) -> Value {
     let mut status: JobStatus = workload.status();
     if outcome(&status).is_some() {
         return workload.status.clone();
     }
+    if spec::is_suspended(workload) {
+        status.replica_statuses.values_mut().for_each(|replicas| replicas.active = None);
+        let message = format!("{kind} {}/{} is suspended.", workload.namespace(), workload.name());
+        let why = Note::new(&format!("{kind}{SUSPENDED}"), message);
+        stop(&mut status, &why, now);
+        set(&mut status, SUSPENDED, true, why, now);
+    }
     set(&mut status, INVALID, true, Note::new(INVALID_SPEC, why), now);
+    status.conditions.sort_by_key(|condition| condition.r#type == INVALID);
     json!(status)
 }
 
@@ -77,24 +85,17 @@ fn follow(status: &mut JobStatus, job: &Job, progress: &Progress) {
         let kind = job.dialect.kind;
         Note::new(&format!("{kind}{word}"), format!("{kind} {}/{} {what}", job.namespace, job.name))
     };
-    let stop = |status: &mut JobStatus, why: &Note| {
-        for type_ in [RUNNING, RESTARTING] {
-            if find(status, type_).is_some() {
-                set(status, type_, false, why.clone(), now);
-            }
-        }
-    };
     remove(status, INVALID);
     set(status, CREATED, true, note(CREATED, "is created."), now);
     let mut waiting = None;
     if let Some(outcome) = &record.outcome {
         let what = format!("has {}: {}.", outcome.word().to_lowercase(), outcome.message);
         let why = note(outcome.word(), &what);
-        stop(status, &why);
+        stop(status, &why, now);
         set(status, outcome.word(), true, why, outcome.at);
     } else if job.policy.suspend {
         let why = note(SUSPENDED, "is suspended.");
-        stop(status, &why);
+        stop(status, &why, now);
         set(status, SUSPENDED, true, why, now);
     } else {
         if find(status, SUSPENDED).is_some() {
@@ -104,7 +105,7 @@ fn follow(status: &mut JobStatus, job: &Job, progress: &Progress) {
         if is_restarting(job, progress) {
             remove(status, RUNNING);
             set(status, RESTARTING, true, note(RESTARTING, "is restarting: a pod is being replaced."), now);
-        } else if job.deciders().iter().any(is_active) {
+        } else if record.running_since.is_some() && job.deciders().iter().any(is_active) {
             remove(status, RESTARTING);
             set(status, RUNNING, true, note(RUNNING, "is running."), now);
         }
@@ -119,6 +120,14 @@ fn follow(status: &mut JobStatus, job: &Job, progress: &Progress) {
     }
 }
 
+fn stop(status: &mut JobStatus, why: &Note, now: DateTime<Utc>) {
+    for type_ in [RUNNING, RESTARTING] {
+        if find(status, type_).is_some() {
+            set(status, type_, false, why.clone(), now);
+        }
+    }
+}
+
 /// Whether a pod that the job cannot do without has ended, and its replacement has yet to run.
 fn is_restarting(job: &Job, progress: &Progress) -> bool {
     let record = progress.record;
@@ -127,7 +136,8 @@ fn is_restarting(job: &Job, progress: &Progress) -> bool {
         let absent: Vec<_> = role.slots().filter(is_absent).collect();
         role.replicas - (absent.len() as u32) < role.required && absent.iter().any(|slot| record.attempt(slot) > 0)
     };
-    (record.failures > 0 || record.requeues > 0) && job.roles().iter().any(lacks_one)
+    let is_requeued = record.requeues > 0 && record.running_since.is_none();
+    is_requeued || ((record.failures > 0 || record.requeues > 0) && job.roles().iter().any(lacks_one))
 }
 
 fn find<'a>(status: &'a JobStatus, type_: &str) -> Option<&'a JobCondition> {

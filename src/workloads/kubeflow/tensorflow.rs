@@ -14,7 +14,8 @@ use crate::workloads::validate::{self, Checks};
 pub static KIND: Kind = Kind {
     resource: Resource::new("kubeflow.org/v1", DIALECT.kind, "tfjobs"),
     adapt,
-    refuse: status::refuse,
+    refuse: |workload, why, now| status::refuse(DIALECT.kind, workload, why, now),
+    is_suspended: spec::is_suspended,
     is_managed_elsewhere: spec::is_managed_elsewhere,
 };
 

@@ -182,11 +182,18 @@ fn a_dynamic_worker_may_fail_unless_that_leaves_no_way_to_succeed() {
 fn a_low_quorum_still_has_the_replicas_that_the_job_needs() {
     let at_least = |count: u32| json!({"runPolicy": {"schedulingPolicy": {"minAvailable": count}}});
     let elastic = json!({"elasticPolicy": {"minReplicas": 2, "maxReplicas": 8}});
+    let hosted = merged(elastic.clone(), json!({"elasticPolicy": {"rdzvHost": "etcd"}}));
     for (kind, spec, members, needed) in [
         (&PYTORCH, torch(&[("Master", 1), ("Worker", 4)], at_least(2)), 2, &[("master", 1)][..]),
         (&PYTORCH, torch(&[("Master", 1), ("Worker", 4)], at_least(9)), 5, &[]),
         (&PYTORCH, torch(&[("Worker", 4)], elastic.clone()), 2, &[("worker-0", 1), ("worker", 1)]),
-        (&PYTORCH, torch(&[("Master", 1), ("Worker", 4)], elastic), 3, &[("master", 1), ("worker", 2)]),
+        (
+            &PYTORCH,
+            torch(&[("Master", 1), ("Worker", 4)], elastic),
+            3,
+            &[("master", 1), ("worker-0", 1), ("worker", 1)],
+        ),
+        (&PYTORCH, torch(&[("Master", 1), ("Worker", 4)], hosted), 3, &[("master", 1), ("worker", 2)]),
         (&TENSORFLOW, tf(&[("Chief", 1), ("PS", 2), ("Worker", 4)], at_least(1)), 3, &[("chief", 1), ("ps", 2)]),
         (&TENSORFLOW, tf(&[("Evaluator", 2), ("Worker", 4)], at_least(2)), 2, &[("worker-0", 1)]),
     ] {
@@ -278,7 +285,7 @@ fn a_bad_job_is_refused_by_field() {
     let run = |policy: Value| tf_with(json!({"runPolicy": policy}));
     let cases: [(&Kind, Value, &str); _] = [
         (&PYTORCH, torch(&[("Master", 2)], json!({})), "pytorchReplicaSpecs.Master.replicas"),
-        (&PYTORCH, torch(&[("Master", 1), ("Worker", 0)], json!({})), "pytorchReplicaSpecs.Worker.replicas"),
+        (&PYTORCH, torch(&[("Worker", 0)], json!({})), "pytorchReplicaSpecs"),
         (&PYTORCH, torch(&[("worker", 1)], json!({})), "pytorchReplicaSpecs.worker"),
         (
             &PYTORCH,
@@ -332,4 +339,84 @@ fn the_queue_changes_only_through_a_suspension_and_the_manager_never() {
             validate("TFJob", &merged(old.clone(), patch.clone()), Some(&old), &Options::from_flags(&[]).unwrap());
         assert_eq!(review.errors.iter().map(|problem| &problem.field).collect::<Vec<_>>(), expected, "{patch}");
     }
+}
+
+fn refused_fields(new: &Value, old: Option<&Value>) -> Vec<String> {
+    let job = |spec: &Value| json!({"metadata": {"name": "a"}, "spec": spec});
+    let review = validate("PyTorchJob", &job(new), old.map(job).as_ref(), &Options::from_flags(&[]).unwrap());
+    review.errors.into_iter().map(|problem| problem.field).collect()
+}
+
+#[test]
+fn a_worker_that_hosts_the_rendezvous_does_not_lead_and_stays_its_host() {
+    let spec = torch(&[("Master", 1), ("Worker", 2)], json!({"elasticPolicy": {}}));
+    let mut sim = Sim::running(&PYTORCH, spec.clone());
+    assert_eq!(sim.names(), ["a-master-0", "a-worker-0", "a-worker-1"]);
+    assert!(sim.pods["a-worker-0"]["metadata"]["labels"]["training.kubeflow.org/job-role"].is_null());
+    assert_eq!([&env(&sim, "a-worker-0", 0)["RANK"], &env(&sim, "a-worker-1", 0)["RANK"]], ["1", "2"]);
+    sim.exit("a-worker-0", 0);
+    assert_eq!(sim.ending(), "");
+
+    let hosted = merged(spec.clone(), json!({"elasticPolicy": {"rdzvHost": "etcd"}}));
+    assert_eq!(refused_fields(&hosted, Some(&spec)), ["spec.elasticPolicy"]);
+    assert_eq!(refused_fields(&merged(hosted, json!({"runPolicy": {"suspend": true}})), Some(&spec)), [""; 0]);
+}
+
+#[test]
+fn a_job_that_is_scaled_to_its_master_alone_still_ends_though_the_webhook_would_refuse_that() {
+    let [whole, alone] = [2, 0].map(|workers| torch(&[("Master", 1), ("Worker", workers)], json!({})));
+    for old in [None, Some(&whole)] {
+        assert_eq!(refused_fields(&alone, old), ["spec.pytorchReplicaSpecs.Worker.replicas"]);
+    }
+    let mut sim = Sim::running(&PYTORCH, whole);
+    sim.workload.spec = alone;
+    sim.settle();
+    assert_eq!(sim.names(), ["a-master-0"]);
+    sim.exit("a-master-0", 0);
+    assert_eq!(sim.ending(), "Succeeded");
+}
+
+#[test]
+fn a_job_that_was_stored_with_a_fault_can_be_suspended_and_not_made_worse() {
+    for types in [&[("Worker", 0)][..], &[("Master", 1), ("Worker", 0)]] {
+        let old = torch(types, json!({}));
+        let suspended = merged(old.clone(), json!({"runPolicy": {"suspend": true}}));
+        assert_eq!(refused_fields(&suspended, Some(&old)), [""; 0]);
+        let worse = merged(suspended, json!({"nprocPerNode": "0"}));
+        assert_eq!(refused_fields(&worse, Some(&old)), ["spec.nprocPerNode"]);
+    }
+}
+
+#[test]
+fn a_job_is_running_only_while_its_quorum_is() {
+    let partial = json!({"runPolicy": {"schedulingPolicy": {"minAvailable": 2}}});
+    for more in [json!({}), partial] {
+        let mut sim = Sim::new(&PYTORCH, torch(&[("Master", 1), ("Worker", 1)], more));
+        sim.set_status("a-master-0", json!({"phase": "Running"}));
+        assert_eq!(conditions(&sim), ["Created=True/PyTorchJobCreated"]);
+        sim.start_pods();
+        assert_eq!(conditions(&sim)[1..], ["Running=True/PyTorchJobRunning"]);
+        sim.lose_node_of("a-worker-0");
+        assert_eq!(conditions(&sim)[1..], ["Restarting=True/PyTorchJobRestarting"]);
+    }
+}
+
+#[test]
+fn a_variable_that_is_overwritten_stays_ahead_of_those_that_refer_to_it() {
+    let [rank, log] =
+        [("RANK", "mine"), ("LOG", "$(RANK).log")].map(|(name, value)| json!({"name": name, "value": value}));
+    let template = json!({"spec": {"containers": [{"name": "pytorch", "image": "i", "env": [rank, log, rank]}]}});
+    let sim =
+        Sim::new(&PYTORCH, torch(&[("Worker", 1)], json!({"pytorchReplicaSpecs": {"Worker": {"template": template}}})));
+    let variables = items(&sim.pods["a-worker-0"]["spec"]["containers"][0]["env"]);
+    assert_eq!(variables[..2], [json!({"name": "RANK", "value": "0"}), log]);
+    assert_eq!(variables.iter().filter(|one| one["name"] == "RANK").count(), 1);
+}
+
+#[test]
+fn the_failures_of_dynamic_workers_count_toward_the_limit() {
+    let more = json!({"enableDynamicWorker": true, "runPolicy": {"backoffLimit": 0}});
+    let mut sim = Sim::running(&TENSORFLOW, tf(&[("Worker", 3)], more));
+    sim.exit("a-worker-1", 1);
+    assert_eq!(sim.ending(), "BackoffLimitExceeded");
 }

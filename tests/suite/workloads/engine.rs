@@ -84,7 +84,8 @@ async fn shutdown_node_loss_eviction_and_release_send_a_workload_back_to_the_que
     let marks = requests("patch", "pods/status").named("half-worker-0");
     assert!(world.proxy().seen(marks).iter().any(|seen| seen.body.to_string().contains("GangReleased")));
     refusal.lift();
-    let job = world.wait_for("TFJob", "half", "runs", |job| job["status"]["replicaStatuses"]["Worker"]["active"] == 2).await;
+    let job =
+        world.wait_for("TFJob", "half", "runs", |job| job["status"]["replicaStatuses"]["Worker"]["active"] == 2).await;
     assert!(condition(&job, "Failed").is_null(), "{job}");
     world.eventually("it runs whole", async || world.running("tfjob-half").await == 2).await;
 }

@@ -73,14 +73,19 @@ async fn another_projects_crd_is_left_alone_unless_named_and_ours_may_come_late(
     // Like the upstream operator's: not labelled as ours, and with a status that keeps nothing.
     let mut foreign = merged(crd("Hyperqueue"), json!({"metadata": {"labels": null}}));
     foreign["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"] = json!({"type": "object"});
-    world.apply(vec![foreign, crd("FLApp")]).await;
+    world.apply(vec![foreign, merged(crd("TFJob"), json!({"metadata": {"labels": null}})), crd("FLApp")]).await;
+    world.apply(training("TFJob", "job", json!({"Worker": {"replicas": 2}}), json!({}))).await;
     world.apply(vec![hyperqueue("theirs", 2, json!({})), flapp("ours", 1, json!({}))]).await;
     world.app_reaches("ours", "Running").await;
     assert!(world.made_for("theirs", "PodGroup").await.is_empty());
     assert_eq!(world.events("Hyperqueue", "theirs").await, [Value::Null; 0]);
+    assert!(world.get("TFJob", "job").await["status"].is_null());
 
-    world.start_muster(&["--workloads", "hyperqueue"]).await;
+    world.start_muster(&["--workloads", "hyperqueue,TFJob"]).await;
     world.start_scheduler().await;
+    world.says("TFJob", "job", "Running", "TFJobRunning").await;
+    world.exit("job-worker-0", 0).await;
+    world.says("TFJob", "job", "Succeeded", "TFJobSucceeded").await;
     world.exit("theirs-server-0-0", 0).await;
     world.is_left_with("theirs", "Pod", &["theirs-server-0-0"]).await;
     world.delete("Pod", "theirs-server-0-0").await;

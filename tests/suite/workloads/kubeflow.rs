@@ -238,9 +238,24 @@ async fn an_elastic_job_starts_at_its_minimum_and_scales_and_no_worker_starts_wi
     assert_eq!(world.select("Pod", selector).await.len(), 2);
     assert!(scale(3).await["status"]["replicaStatuses"]["Worker"]["failed"].is_null());
     assert_eq!(world.get("HorizontalPodAutoscaler", "e").await["spec"]["maxReplicas"], 4);
-    world.patch("PyTorchJob", "e", json!({"spec": run_policy(json!({"suspend": true}))})).await;
+    let suspend =
+        async |on: bool| world.patch("PyTorchJob", "e", json!({"spec": run_policy(json!({"suspend": on}))})).await;
+    suspend(true).await;
     world.is_left_with("e", "HorizontalPodAutoscaler", &[]).await;
     world.is_left_with("e", "Pod", &[]).await;
+
+    // Scaled to nothing it is not valid, and can still be suspended.
+    suspend(false).await;
+    world.has_active("PyTorchJob", "e", 3).await;
+    world.kubectl(&["scale", "pytorchjob/e", "--replicas=0"]).await;
+    world.job_is("PyTorchJob", "e", "Invalid").await;
+    suspend(true).await;
+    for kind in ["Pod", "Service", "HorizontalPodAutoscaler", "PodGroup"] {
+        world.is_left_with("e", kind, &[]).await;
+    }
+    world.says("PyTorchJob", "e", "Running", "PyTorchJobSuspended").await;
+    let job = world.job_is("PyTorchJob", "e", "Invalid").await;
+    assert!(job["status"]["replicaStatuses"]["Worker"]["active"].is_null(), "{}", job["status"]);
 
     // There is room for four workers, and no node for the master.
     let types = json!({"Master": {"gpus": 3}, "Worker": {"replicas": 5, "gpus": 1}});
