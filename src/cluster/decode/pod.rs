@@ -76,7 +76,7 @@ watchful! {
         "workloadRef" => workload_ref: Option<IgnoredAny>,
     }
     harmless: "activeDeadlineSeconds" "automountServiceAccountToken" "dnsConfig" "dnsPolicy" "enableServiceLinks"
-        "ephemeralContainers" "hostAliases" "hostIPC" "hostNetwork" "hostPID" "hostUsers" "hostname" "hostnameOverride"
+        "ephemeralContainers" "hostAliases" "hostIPC" "hostNetwork" "hostPID" "hostname" "hostnameOverride"
         "imagePullSecrets" "os" "priorityClassName" "readinessGates" "restartPolicy"
         "runtimeClassName" "securityContext" "serviceAccount" "serviceAccountName" "setHostnameAsFQDN"
         "shareProcessNamespace" "subdomain" "terminationGracePeriodSeconds"

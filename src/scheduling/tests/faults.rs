@@ -112,7 +112,14 @@ fn submit_jobs(world: &mut World) {
             let soon = TimeDelta::milliseconds(world.rng.random_range(0..world.weather.lag));
             world.after(delay + soon, strike);
         }
-        world.after(delay, |world| world.submit(job));
+        let refused = world.weather.lag > 0 && world.rng.random_bool(0.05);
+        world.after(delay, move |world| {
+            let name = job.name.clone();
+            world.submit(job);
+            if refused {
+                refuse_for(world, name, 200);
+            }
+        });
     }
 }
 
@@ -148,16 +155,17 @@ fn strike(world: &mut World) {
             world.after(seconds(while_), |world| world.put_node(node));
         }
         (10, .., Some(job)) => world.delete_job(&job),
-        (11, .., Some(job)) => {
-            let refuse = move |refused| {
-                let job = job.clone();
-                move |world: &mut World| world.store.jobs.get_mut(&job).into_iter().for_each(|it| it.refused = refused)
-            };
-            refuse(true)(world);
-            world.after(seconds(while_), refuse(false));
-        }
+        (11, .., Some(job)) => refuse_for(world, job, while_),
         _ => {}
     }
+}
+
+/// An admission policy refuses the Binding of the job's last pod.
+fn refuse_for(world: &mut World, job: Text, time: i64) {
+    world.store.jobs.get_mut(&job).into_iter().for_each(|it| it.refused = true);
+    world.after(seconds(time), move |world| {
+        world.store.jobs.get_mut(&job).into_iter().for_each(|it| it.refused = false)
+    });
 }
 
 fn finish(world: &mut World) {

@@ -52,6 +52,10 @@ impl World {
         }
     }
 
+    pub(super) fn is_partial(&self, job: &str) -> bool {
+        self.record.gangs.get(job).is_some_and(|life| life.partial_since.is_some())
+    }
+
     /// No lasting partial gang.
     pub(super) fn check_promises(&mut self) {
         let changed = std::mem::take(&mut self.record.pods_changed);

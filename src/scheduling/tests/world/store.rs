@@ -226,11 +226,20 @@ impl World {
                 return world.drop_pod(&uid);
             }
             world.edit_pod(&uid, |pod| pod.phase = if pod.has_ended() { pod.phase } else { PodPhase::Running });
-            runtime.into_iter().for_each(|runtime| {
-                let uid = uid.clone();
-                world.after(runtime, move |world| world.end_pod(&uid, PodPhase::Succeeded));
-            });
+            if let Some(runtime) = runtime {
+                world.after(runtime, move |world| world.complete(uid));
+            }
         });
+    }
+
+    /// Workers wait for their peers, so those of a gang that is partly bound never finish. Its master may.
+    fn complete(&mut self, uid: Uid) {
+        let worker = self.store.pods.get(&uid).filter(|pod| pod.is_live() && pod.role.as_deref() == Some("worker"));
+        if worker.is_some_and(|pod| self.is_partial(&pod.owners[0].name)) {
+            self.after(seconds(10), move |world| world.complete(uid));
+        } else {
+            self.end_pod(&uid, PodPhase::Succeeded);
+        }
     }
 
     pub fn end_pod(&mut self, uid: &Uid, phase: PodPhase) {
