@@ -1,6 +1,6 @@
 //! PodGroups coming, changing and going, and the implicit ones that Muster makes from annotations.
 
-use super::pods::REWRITE;
+use super::pods::{REWRITE, SeatState};
 use super::{Core, Effect, Outcome};
 use crate::scheduling::gang::{Loss, Run};
 use crate::scheduling::model::{
@@ -49,6 +49,13 @@ impl Core {
         gang.run = Run::default();
         gang.redeclare_at = None;
         let pending: Vec<Uid> = gang.pending().iter().cloned().collect();
+        // A read that was sent before the deletion would bring the group back.
+        for uid in &pending {
+            if matches!(self.pods[uid].state(), Some(SeatState::Confirming(_))) {
+                self.unseat(uid, "the PodGroup was deleted");
+                self.sync(uid, None);
+            }
+        }
         // Members that ask for an implicit group ask again.
         pending.iter().for_each(|uid| self.resolve(uid));
         self.touch(key);
