@@ -9,6 +9,7 @@ pub mod cluster;
 pub mod dashboard;
 pub mod doctor;
 pub mod extender;
+pub mod files;
 pub mod inspect;
 pub mod observe;
 pub mod podgroups;

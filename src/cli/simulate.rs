@@ -7,9 +7,10 @@ use chrono::TimeDelta;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::api::duration;
+use crate::files;
 use crate::scheduling::Policy;
 use crate::simulate::{self, LARGEST, Replay, Trace, html, resume, scenario, swf, text};
-use crate::snapshot::{Snapshot, files};
+use crate::snapshot::Snapshot;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,10 +7,10 @@ use anyhow::{Context, ensure};
 
 use super::output::{self, Format, Page};
 use super::source::Source;
+use crate::files::{self, Document};
 use crate::inspect::capacity::NewNodes;
 use crate::inspect::counted;
 use crate::inspect::prediction::{self, Outcome, Prediction, Question};
-use crate::snapshot::files::{self, Document};
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("question").required(true).multiple(true)))]

@@ -10,9 +10,9 @@ use super::capacity::{self, NewNodes};
 use super::proposal::{Proposal, Submission};
 use super::remedies::{Remedy, remedies};
 use super::replay::{Replay, Scenario};
+use crate::files::Document;
 use crate::scheduling::model::{GangKey, PodInfo, Time};
 use crate::scheduling::{Estimate, Event};
-use crate::snapshot::files::Document;
 use crate::snapshot::{Reader, Snapshot};
 
 /// A smaller shift in another gang's estimate is not worth telling.

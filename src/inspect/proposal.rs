@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::{admission, is_owned_by, items, text};
 use crate::cluster::decode::{self, RawPod};
+use crate::files::Document;
 use crate::scheduling::Event;
 use crate::scheduling::model::{Map, Time};
-use crate::snapshot::files::Document;
 use crate::snapshot::kinds::{self, Kind};
 use crate::snapshot::{Object, Reader, Snapshot};
 use crate::workloads;

@@ -13,10 +13,10 @@ use crate::api::duration::{self, DurationError};
 use crate::api::names::{self, MUSTER};
 use crate::api::quantity::WrittenQuantity;
 use crate::cluster::decode::with_extras;
+use crate::files;
 use crate::queues;
 use crate::scheduling::model::{Extras, Labels, PODS, Resources, Selector, Set, Shape, Shared, Terms, Text};
 use crate::scheduling::{Event, Settings};
-use crate::snapshot::files;
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 

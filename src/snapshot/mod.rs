@@ -4,7 +4,6 @@
 //! decoders, so a file stays readable for as long as those objects do.
 
 mod capture;
-pub mod files;
 pub mod kinds;
 
 use std::collections::BTreeSet;
@@ -20,6 +19,7 @@ use kinds::Kind;
 
 use crate::api::names;
 use crate::cluster::decode;
+use crate::files;
 use crate::podgroups::DIALECTS;
 use crate::scheduling::model::{Set, Shape, Shared, Text, Time, Uid};
 use crate::scheduling::{Event, Settings};

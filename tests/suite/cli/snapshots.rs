@@ -2,11 +2,12 @@
 
 use muster::api::names;
 use muster::cluster::decode;
+use muster::files;
 use muster::podgroups::DIALECTS;
 use muster::scheduling::Event;
 use muster::scheduling::model::Text;
 use muster::snapshot::kinds::{self, Kind};
-use muster::snapshot::{Object, Snapshot, files};
+use muster::snapshot::{Object, Snapshot};
 use serde_json::{Value, json};
 
 const TWO: &str =
