@@ -11,6 +11,7 @@ mod builders;
 mod leftovers;
 mod metrics;
 mod objects;
+#[cfg(feature = "outside-tools")]
 mod programs;
 mod proxy;
 mod requests;
@@ -22,6 +23,7 @@ pub use leftovers::Footprint;
 pub use metrics::Metrics;
 pub use muster::sandbox::{Manifest, SimNode, node};
 pub use objects::{condition, name_of, node_of, phase_of};
+#[cfg(feature = "outside-tools")]
 pub use programs::installed;
 pub use proxy::{Fault, Proxy};
 pub use requests::{Match, Seen, requests};

@@ -1,0 +1,122 @@
+//! The page as a person sees it, in a real browser.
+
+use muster::api::names::{MAX_RUNTIME, QUEUE};
+
+use super::browser::Browser;
+use super::*;
+
+const MARKUP: &str = "<img src=x><b id=made>&amp;</b>";
+
+/// The lowest WCAG contrast between any text and what is behind it, and the brightness of the page.
+const CONTRAST: &str = include_str!("contrast.js");
+
+fn training(name: &str, members: usize) -> GangBuilder {
+    let hints = json!({"labels": {QUEUE: "vision"}, "annotations": {MAX_RUNTIME: "1h"}});
+    gang(name, members).gpus_each(4).merge(json!({"metadata": hints}))
+}
+
+#[tokio::test]
+async fn the_page_follows_the_cluster_in_a_browser() {
+    let mut world = World::setup().without_controllers().start().await;
+    let mut browser = Browser::start(world.cluster.dir()).await;
+    let home = world.muster().operations_url();
+    browser.open(&home).await;
+    browser.shows("main", &["No gang waits.", "No gang runs.", "The cluster has no nodes."]).await;
+
+    it_fills_by_itself(&world, &mut browser).await;
+    a_message_is_only_ever_text(&world, &mut browser).await;
+    it_reads_well_in_light_and_dark(&mut browser).await;
+    the_keyboard_finds_a_gang_and_keeps_its_place(&world, &mut browser).await;
+    assert_eq!(browser.complaints, [""; 0]);
+    only_its_own_files_may_run_or_load(&mut browser).await;
+
+    world.delete("PodGroup", "faulty").await;
+    browser.open(&format!("{home}/gangs/default/faulty")).await;
+    browser.shows("main", &["No such gang", "default/faulty"]).await;
+    assert_eq!(world.operations("/gangs/default/faulty").await.0, 404);
+
+    world.kill_muster();
+    browser.shows("#state", &["No answer from Muster"]).await;
+    browser.close().await;
+}
+
+async fn it_fills_by_itself(world: &World, browser: &mut Browser) {
+    world.add_nodes("node", 3, node().gpus(4)).await;
+    world.add_node("fpga", node().resource("example.com/fpga", 2)).await;
+    let (name, spec) = (json!({"name": "vision"}), json!({"guaranteed": {"nvidia.com/gpu": 4}}));
+    world.apply(json!({"apiVersion": "muster.dev/v1alpha1", "kind": "Queue", "metadata": name, "spec": spec})).await;
+    world.apply(training("first", 2)).await;
+    world.wait_for_phase("PodGroup", "first", "Running").await;
+    world.apply(training("second", 3)).await;
+
+    let row = "1 default/second vision 3 pods · 12 GPU";
+    browser.shows("#waiting", &[row, "InsufficientResources", "room reserved", "1 of 3 members fit", "in 5"]).await;
+    browser.shows("#timeline", &["default/first vision 2 pods · 8 GPU in 5", "default/second"]).await;
+    browser.shows("#nodes", &["8 used 0 held 4 reserved 0 free", "node-2"]).await;
+    browser.shows("#queues", &["vision · 1 waiting 8 used · 4 guaranteed"]).await;
+    let edge = |class, side| format!("document.querySelector('#timeline rect.{class}').getBoundingClientRect().{side}");
+    let gap = browser.eval(&format!("{} - {}", edge("planned", "left"), edge("due", "right"))).await;
+    assert!(gap.as_f64().unwrap().abs() < 10.0, "the planned gang starts where the running one ends, not {gap} away");
+
+    // kube-scheduler never passes a member whose volume is missing, so its room stays held.
+    let volume = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]});
+    let stuck = gang("stuck", 1).each(|pod| pod.request("example.com/fpga", 1).spec(volume));
+    world.apply(stuck.spec(json!({"maxScheduleTime": "1h"}))).await;
+    browser.eval("document.querySelector('#nodes a[href*=fpga]').click()").await;
+    browser.shows("#nodes", &["0 used 1 held 0 reserved 1 free"]).await;
+}
+
+async fn a_message_is_only_ever_text(world: &World, browser: &mut Browser) {
+    world.apply(gang("faulty", 1).spec(json!({"priorityClassName": MARKUP})).pod_group()).await;
+    let home = world.muster().operations_url();
+    let encoded = percent_encoding::utf8_percent_encode(MARKUP, percent_encoding::NON_ALPHANUMERIC);
+    for (path, place) in [
+        (format!("/?q=%22%3E{encoded}"), ".filter"),
+        ("/gangs/default/faulty".into(), "#message"),
+        ("/".into(), "#waiting"),
+    ] {
+        world.eventually("the page exists", async || world.operations(&path).await.0 == 200).await;
+        browser.open(&(home.clone() + &path)).await;
+        browser.shows(place, &[MARKUP]).await;
+        assert_eq!(browser.eval("document.querySelectorAll('#made, img[src=x]').length").await, 0);
+    }
+}
+
+async fn it_reads_well_in_light_and_dark(browser: &mut Browser) {
+    for scheme in ["dark", "light"] {
+        let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
+        browser.call("Emulation.setEmulatedMedia", features).await;
+        let seen = browser.eval(CONTRAST).await;
+        assert_eq!(seen["brightness"].as_f64().unwrap() < 0.5, scheme == "dark", "{scheme}: {seen}");
+        assert!(seen["contrast"].as_f64().unwrap() >= 4.5, "{scheme}: {seen}");
+    }
+}
+
+async fn the_keyboard_finds_a_gang_and_keeps_its_place(world: &World, browser: &mut Browser) {
+    for key in ["/", "v", "i", "s", "Enter"] {
+        browser.press(key).await;
+    }
+    browser.shows(".filter", &["match vis."]).await;
+    assert!(!browser.text("#waiting").await.contains("faulty"));
+    let mut presses = 0;
+    while browser.text("#waiting a:focus").await != "default/second" {
+        browser.press("Tab").await;
+        presses += 1;
+        assert!(presses < 10, "Tab does not reach the first waiting gang");
+    }
+    for pod in ["first-0", "first-1"] {
+        world.force_delete("Pod", pod).await;
+    }
+    browser.shows("#timeline a:focus", &["default/second"]).await;
+    browser.press("Enter").await;
+    browser.shows("#reason", &["QuorumBound"]).await;
+    browser.shows("#members", &["second-0 Running node-", "second-2 Running node-", "4 GPU"]).await;
+    browser.shows("#history", &["Running QuorumBound", "Pending InsufficientResources 1 of 3 members fit"]).await;
+}
+
+async fn only_its_own_files_may_run_or_load(browser: &mut Browser) {
+    let inline = "const it = document.createElement('script'); it.text = 'window.ran = true'; document.body.append(it)";
+    assert_eq!(browser.eval(&format!("{inline}; 'ran' in window")).await, false);
+    let foreign = "performance.getEntriesByType('resource').filter((it) => !it.name.startsWith(origin)).length";
+    assert_eq!(browser.eval(foreign).await, 0);
+}
