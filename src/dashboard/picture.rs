@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::words::natural;
 use crate::cluster::Driver;
+use crate::podgroups;
 use crate::podgroups::journal::Entry;
-use crate::scheduling::model::{GangKey, Map, Phase, Time};
+use crate::scheduling::model::{GangKey, Map, Time};
 use crate::scheduling::{GangSummary, MemberSummary, Overview, Reason};
 use crate::server::Caches;
 
@@ -105,6 +106,5 @@ impl Picture {
 }
 
 pub fn has_ended(gang: &GangSummary) -> bool {
-    matches!(gang.view.phase, Phase::Finished | Phase::Failed) && gang.view.bound == 0
-        || gang.view.reason == Some(Reason::WorkloadEnded)
+    podgroups::has_ended(gang.view.phase, gang.view.bound, gang.view.reason.as_ref().map(Reason::code))
 }

@@ -70,6 +70,9 @@ pub async fn explain(
         (Some((key, gang)), ..) if gang.is_waiting() && !is_placed_pod => inquiry.gang(&mut answer, &key, &gang),
         (_, Some(pod), _) => inquiry.pod(&mut answer, pod),
         (.., Some((reason, message))) => answer.say(reason.contains("Invalid"), reason, message),
+        (Some((_, gang)), ..) if !is_placed_pod && gang.ended && gang.reason == "WaitingForMembers" => {
+            answer.say(false, &gang.phase, "none of its members is bound or waits for a node");
+        }
         (Some((_, gang)), ..) if !is_placed_pod => answer.say(false, &gang.reason, &gang.message),
         _ if pods.is_empty() && subject.kind == "PodGroup" => {
             answer.say(false, "OtherScheduler", "none of its members is under Muster's scheduler");

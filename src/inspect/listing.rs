@@ -53,7 +53,7 @@ impl Listing {
     pub fn of(snapshot: &Snapshot, namespace: Option<&str>) -> anyhow::Result<Self> {
         let (replay, records) = (Scenario::of(snapshot)?.play(), Records::of(snapshot));
         let keys = replay.core().known_gangs().filter(|key| namespace.is_none_or(|name| *key.namespace == *name));
-        let gangs = keys.filter_map(|key| records.standing(&replay, key)).filter(|gang| !gang.has_ended());
+        let gangs = keys.filter_map(|key| records.standing(&replay, key)).filter(|gang| !gang.ended);
         let mut gangs: Vec<Standing> = gangs.collect();
         gangs.sort_by_cached_key(|gang| {
             (

@@ -9,9 +9,9 @@ use super::replay::Replay;
 use super::{condition, text};
 use crate::api::names;
 use crate::api::podgroup::SCHEDULED;
-use crate::podgroups::verdict;
+use crate::podgroups::{has_ended, verdict};
 use crate::scheduling::Reason;
-use crate::scheduling::model::{GangKey, Map, PODS, Resources, Time, spell};
+use crate::scheduling::model::{GangKey, Map, PODS, Phase, Resources, Time, spell};
 use crate::snapshot::{Object, Snapshot, kinds};
 
 /// The reason of a gang whose status gives none, when too little could be read to work it out.
@@ -42,6 +42,8 @@ pub struct Standing {
     /// The reason is the one on its PodGroup.
     #[serde(skip)]
     pub recorded: bool,
+    #[serde(skip)]
+    pub ended: bool,
 }
 
 /// A snapshot with its PodGroups indexed.
@@ -51,12 +53,8 @@ pub struct Records<'a> {
 }
 
 impl Standing {
-    pub fn has_ended(&self) -> bool {
-        self.phase == "Finished" || self.reason == Reason::WorkloadEnded.code()
-    }
-
     pub fn is_waiting(&self) -> bool {
-        !self.scheduled && !self.has_ended()
+        !self.scheduled && !self.ended
     }
 }
 
@@ -105,12 +103,13 @@ impl<'a> Records<'a> {
             _ if self.replayable => (view.position, view.estimate.and_then(|estimate| estimate.time())),
             _ => (None, None),
         };
+        let phase = Phase::named(text(&status["phase"])).filter(|_| written).unwrap_or(view.phase);
         Some(Standing {
             namespace: key.namespace.to_string(),
             name: key.name.to_string(),
             api_group: key.api,
             queue: view.queue.to_string(),
-            phase: if written { text(&status["phase"]) } else { view.phase.name() }.to_owned(),
+            phase: phase.name().to_owned(),
             scheduled,
             reason: reason.to_owned(),
             message,
@@ -123,6 +122,7 @@ impl<'a> Records<'a> {
             estimated_start_time: estimate,
             expected_end_time: view.history.started.zip(length).map(|(start, length)| start + length),
             recorded,
+            ended: has_ended(phase, view.bound, Some(reason)),
         })
     }
 }

@@ -20,6 +20,11 @@ pub fn verdict(view: &GangView) -> (bool, &'static str, String) {
     }
 }
 
+/// Whether a gang neither waits nor runs. A failed gang with members still bound waits for replacements.
+pub fn has_ended(phase: Phase, bound: usize, reason: Option<&str>) -> bool {
+    matches!(phase, Phase::Finished | Phase::Failed) && bound == 0 || reason == Some(Reason::WorkloadEnded.code())
+}
+
 pub fn own(view: &GangView, old: &Value, now: Time) -> Value {
     let (scheduled, reason, message) = verdict(view);
     let generation = view.group.as_ref().map(|(_, generation)| generation);

@@ -108,6 +108,23 @@ fn what_has_no_reason_on_record_gets_the_cores() {
 }
 
 #[test]
+fn a_failed_gang_waits_only_while_a_member_is_left() {
+    let failed = |name: &str, phases: [&str; 2]| {
+        let mut objects = objects(gang(name, 2).each(|pod| pod.on_node("gpu-0")));
+        let record = json!({"type": "Scheduled", "status": "False", "reason": "WaitingForMembers", "message": "few"});
+        objects[0]["status"] = json!({"phase": "Failed", "scheduled": 2, "conditions": [record]});
+        objects[1..].iter_mut().zip(phases).for_each(|(pod, phase)| pod["status"] = json!({"phase": phase}));
+        objects
+    };
+    let offline = cluster(vec![failed("over", ["Failed", "Failed"]), failed("lame", ["Failed", "Running"])]);
+    offline.run("explain over").says(0, &["is not waiting: Failed"]);
+    offline.run("explain lame").says(3, &["waits: WaitingForMembers"]);
+    let listing = offline.run("queue -o json").json();
+    let listed = list(&listing["waiting"]).iter().chain(list(&listing["running"]));
+    assert_eq!(listed.map(|gang| text(&gang["name"])).collect::<Vec<_>>(), ["lame"]);
+}
+
+#[test]
 fn each_obstacle_has_its_own_remedy() {
     let pair = || gang("pair", 2).gpus_each(4);
     let mut cordoned = node().gpus(4).manifest("resting");
