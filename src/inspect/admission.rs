@@ -6,33 +6,45 @@ use serde_json::{Value, json};
 use super::{items, text};
 use crate::api::names;
 use crate::cluster::api::Api;
-use crate::snapshot::{Snapshot, kinds};
+use crate::snapshot::Snapshot;
+use crate::snapshot::kinds::{self, Kind};
 
 /// The pod, or why a dry run cannot tell. An error means that the pod would be refused.
 pub async fn dry_run(api: &Api, pod: &Value) -> anyhow::Result<Result<Value, String>> {
-    let (mut trial, metadata) = (pod.clone(), &pod["metadata"]);
+    Ok(rehearse(api, &kinds::POD, pod, "its pods").await?.map(|mut stored| {
+        // The core lifts its own gate when the gang fits.
+        if let Some(Value::Array(gates)) = stored.pointer_mut("/spec/schedulingGates") {
+            gates.retain(|gate| gate["name"] != names::GATE);
+        }
+        for key in ["name", "ownerReferences", "creationTimestamp"] {
+            stored["metadata"][key] = pod["metadata"][key].clone();
+        }
+        stored
+    }))
+}
+
+/// The same for a workload's pod template, which a webhook may change.
+pub async fn template(api: &Api, kind: &Kind, workload: &Value) -> anyhow::Result<Result<Value, String>> {
+    Ok(rehearse(api, kind, workload, "it").await?.map(|stored| stored["spec"]["template"].clone()))
+}
+
+/// Under a generated name, because the object's own may be taken.
+async fn rehearse(api: &Api, kind: &Kind, object: &Value, what: &str) -> anyhow::Result<Result<Value, String>> {
+    let (mut trial, metadata) = (object.clone(), &object["metadata"]);
     trial["metadata"] =
         json!({"generateName": "what-if-", "labels": metadata["labels"], "annotations": metadata["annotations"]});
-    let path = format!("{}?dryRun=All", kinds::POD.collection(Some(text(&metadata["namespace"]))));
+    let path = format!("{}?dryRun=All", kind.collection(Some(text(&metadata["namespace"]))));
     let error = match api.post("what-if", &path, &trial).await {
-        Ok(body) => {
-            let mut stored: Value = serde_json::from_slice(&body).context("cannot read the answer to a dry run")?;
-            // The core lifts its own gate when the gang fits.
-            if let Some(Value::Array(gates)) = stored.pointer_mut("/spec/schedulingGates") {
-                gates.retain(|gate| gate["name"] != names::GATE);
-            }
-            for key in ["name", "ownerReferences", "creationTimestamp"] {
-                stored["metadata"][key] = metadata[key].clone();
-            }
-            return Ok(Ok(stored));
-        }
+        Ok(body) => return serde_json::from_slice(&body).map(Ok).context("cannot read the answer to a dry run"),
         Err(error) => error,
     };
     let message = error.to_string();
     match error.code() {
-        Some(403) if message.contains("cannot create resource") => Ok(Err("it needs the verb create on pods".into())),
+        Some(403) if message.contains("cannot create resource") => {
+            Ok(Err(format!("it needs the verb create on {}", kind.resource())))
+        }
         Some(403) if message.contains("exceeded quota") => Ok(Err("a ResourceQuota is full".into())),
-        Some(400 | 403 | 422) => bail!("the API server would refuse its pods: {message}"),
+        Some(400 | 403 | 422) => bail!("the API server would refuse {what}: {message}"),
         _ => Ok(Err(message)),
     }
 }

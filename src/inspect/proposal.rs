@@ -58,6 +58,10 @@ fn is_built_in(kind: &Kind) -> bool {
     matches!(kind.api_group(), "apps" | "batch")
 }
 
+fn declares(object: &Value) -> bool {
+    decode::pod(&json!({"metadata": object["metadata"]}).to_string()).is_ok_and(|it| it.1.declared.is_some())
+}
+
 fn workload_kind(object: &Value) -> Option<&'static workloads::adapter::Kind> {
     workloads::kind(text(&object["kind"])).filter(|kind| object["apiVersion"] == kind.resource.api_version)
 }
@@ -193,7 +197,9 @@ impl Proposal<'_> {
                 group["metadata"]["creationTimestamp"] = object["metadata"]["creationTimestamp"].clone();
                 (vec![group], preview.pods)
             }
-            (_, Some(kind)) if is_built_in(kind) => controlled(object.clone())?,
+            (_, Some(kind)) if is_built_in(kind) => {
+                controlled(self.admit_workload(kind, object.clone(), about).await?)?
+            }
             _ if object["kind"] == "Pod" => (Vec::new(), vec![(object.clone(), vec![new.name.clone()])]),
             (_, kind) => {
                 if let Some(kind) = kind.filter(|kind| kind.kind != "PodGroup") {
@@ -242,6 +248,32 @@ impl Proposal<'_> {
         Ok(new)
     }
 
+    async fn admit_workload(&mut self, kind: &Kind, mut workload: Value, about: &str) -> anyhow::Result<Value> {
+        if let Some(reader) = self.live {
+            match admission::template(&reader.api, kind, &workload).await? {
+                Ok(template) => {
+                    workload["spec"]["template"] = template;
+                    return Ok(workload);
+                }
+                Err(why) => self.notes.push(format!("{about}: no dry run of it was possible ({why})")),
+            }
+        }
+        if declares(&workload) {
+            self.note_default_scheduler(&workload["spec"]["template"]["spec"]);
+        }
+        Ok(workload)
+    }
+
+    /// For members whose scheduler no dry run has confirmed.
+    fn note_default_scheduler(&mut self, spec: &Value) {
+        let is_attached = self.schedulers.iter().any(|name| name == "default-scheduler");
+        if matches!(text(&spec["schedulerName"]), "" | "default-scheduler") && !is_attached {
+            let note = "where Muster's webhooks run, they move a gang from default-scheduler to Muster; \
+                set schedulerName in the file to see that answer";
+            self.notes.push(note.to_owned());
+        }
+    }
+
     async fn admit(&mut self, mut pod: Value, tally: &mut Tally) -> anyhow::Result<Value> {
         pod["metadata"].as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
         let json = pod.to_string();
@@ -253,6 +285,11 @@ impl Proposal<'_> {
         )?;
         let containers = items(&pod["spec"]["containers"]);
         ensure!(!containers.is_empty(), "its pod has no spec.containers");
+        let node = text(&pod["spec"]["nodeName"]);
+        ensure!(
+            node.is_empty(),
+            "its pod's spec.nodeName bypasses scheduling, so only the kubelet of {node} decides; use a nodeSelector"
+        );
         let all = containers.iter().chain(items(&pod["spec"]["initContainers"])).chain([&pod["spec"]]);
         for resources in all.map(|it| &it["resources"]).filter(|it| !it.is_null()) {
             let is_known = |(key, list): (&String, &Value)| {
@@ -276,6 +313,9 @@ impl Proposal<'_> {
             if let Some(why) = why {
                 self.notes.push(format!("no dry run was possible ({why}), so webhooks are not accounted for"));
                 self.live = None;
+            }
+            if declares(&pod) {
+                self.note_default_scheduler(&pod["spec"]);
             }
             admission::imitate(&self.snapshot, &pod)
         })?;
@@ -352,9 +392,6 @@ fn controlled(mut object: Value) -> anyhow::Result<(Vec<Value>, Vec<Batch>)> {
         if object["spec"]["podManagementPolicy"] != "Parallel" {
             object["spec"]["podManagementPolicy"] = "OrderedReady".into();
             // It makes its second pod only once the first runs, which the first of a gang never does alone.
-            let declares = |it: &Value| {
-                decode::pod(&json!({"metadata": it["metadata"]}).to_string()).is_ok_and(|it| it.1.declared.is_some())
-            };
             pods = if declares(&pod) || declares(&object) { pods.min(1) } else { pods };
         }
     }

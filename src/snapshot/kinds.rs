@@ -33,7 +33,8 @@ const POD_FIELDS: &str = "spec.affinity spec.nodeName spec.nodeSelector spec.ove
     status.initContainerStatuses.name status.initContainerStatuses.resources \
     status.initContainerStatuses.allocatedResources";
 
-const WORKLOAD_FIELDS: &str = "spec.replicas spec.parallelism spec.completions spec.podManagementPolicy spec.suspend";
+const WORKLOAD_FIELDS: &str = "spec.replicas spec.parallelism spec.completions spec.podManagementPolicy spec.suspend \
+    spec.activeDeadlineSeconds";
 
 /// Annotations that the decoders read beside Muster's own and those that name a gang.
 const ANNOTATIONS: [&str; 4] = [

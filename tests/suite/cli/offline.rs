@@ -1,6 +1,10 @@
 //! The commands on a snapshot file, with no cluster.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::os::fd::FromRawFd;
 use std::process::Command;
+use std::ptr::null_mut;
 
 use tempfile::TempDir;
 
@@ -35,10 +39,14 @@ fn running(name: &str, node: &str) -> Vec<Value> {
 }
 
 impl Offline {
-    fn run(&self, line: &str) -> Run {
+    fn command(&self, line: &str) -> Command {
         let mut command = Command::new(MUSTER);
         command.args(line.split(' ')).args(["--snapshot", "snapshot.json"]).current_dir(self.0.path());
-        command.output().unwrap().into()
+        command
+    }
+
+    fn run(&self, line: &str) -> Run {
+        self.command(line).output().unwrap().into()
     }
 
     fn what_if(&self, manifest: impl Manifest, flags: &str) -> Run {
@@ -189,6 +197,44 @@ fn pods_are_sized_and_ranked_as_admission_would() {
     cluster(vec![]).what_if(ordered, "").says(3, &["WorkloadCannotGather", "use Parallel"]);
     let plain = workload("Deployment", "web", 3, pod("web").gpus(4).scheduler("default-scheduler"));
     cluster(vec![]).what_if(plain, "").says(3, &["1 of 3 pods would have no node yet", "under default-scheduler"]);
+}
+
+#[test]
+fn a_jobs_deadline_lets_it_run_in_a_gap() {
+    let offline = cluster(vec![running("first", "gpu-0"), objects(gang("ahead", 2).gpus_each(4))]);
+    let mut job = gang("short", 1).gpus_each(4).annotation_only().job();
+    for (seconds, code, verdict) in [(600, 0, "would start now"), (7200, 3, "would wait")] {
+        job["spec"]["activeDeadlineSeconds"] = seconds.into();
+        offline.what_if(&job, "").says(code, &[verdict]);
+    }
+}
+
+#[test]
+fn what_if_says_what_it_cannot_predict() {
+    let offline = cluster(vec![]);
+    offline.what_if(pod("pinned").gpus(9).on_node("gpu-0"), "").says(1, &["spec.nodeName bypasses scheduling"]);
+    let mut job = workload("Job", "plain", 2, pod("plain").spec(json!({"schedulerName": null})));
+    assert!(!offline.what_if(&job, "").out.contains("webhooks"));
+    job["metadata"]["annotations"] =
+        json!({"group.batch.scheduler.tencent.com": "plain", "muster.dev/min-member": "2"});
+    offline.what_if(&job, "").says(0, &["where Muster's webhooks run"]);
+}
+
+#[test]
+fn a_terminal_gets_colour_unless_no_color_is_set() {
+    let offline = cluster(vec![running("first", "gpu-0")]);
+    for (no_color, coloured) in [("", true), ("1", false)] {
+        let (mut ours, mut theirs) = (0, 0);
+        // SAFETY: openpty accepts these nulls, and nothing else owns the descriptors that it returns.
+        let (screen, terminal) = unsafe {
+            assert_eq!(libc::openpty(&mut ours, &mut theirs, null_mut(), null_mut(), null_mut()), 0);
+            (File::from_raw_fd(ours), File::from_raw_fd(theirs))
+        };
+        let mut command = offline.command("explain first");
+        assert!(command.env("TERM", "xterm").env("NO_COLOR", no_color).stdout(terminal).status().unwrap().success());
+        let verdict = BufReader::new(screen).lines().next().unwrap().unwrap();
+        assert!(verdict.contains("QuorumBound") && verdict.contains('\x1b') == coloured, "{verdict:?}");
+    }
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster::sandbox::loopback::Port;
+
 use super::*;
 use crate::gangs::steps::*;
 
@@ -120,4 +122,27 @@ async fn what_if_predicts_waits_evictions_and_what_more_nodes_would_do() {
 
     world.add_nodes("new", 2, node().gpus(4)).await;
     lands_as_told(world, &with_nodes["outcomes"][0]).await;
+}
+
+#[tokio::test]
+async fn what_if_sees_the_scheduler_that_a_webhook_gives_a_workload() {
+    let port = Port::claim().unwrap();
+    let world = &crate::webhooks::start(World::setup(), &port).await;
+    world.add_node("a", node().gpus(2)).await;
+    let job = |members: usize| {
+        let mut job = workload("Job", "plain", members, pod("plain").gpus(1).spec(json!({"schedulerName": null})));
+        job["metadata"]["annotations"] =
+            json!({"group.batch.scheduler.tencent.com": "plain", "muster.dev/min-member": members.to_string()});
+        job
+    };
+    let what_if = async |job: Value| muster(world, &format!("what-if -f {}", save(world.cluster.dir(), job))).await;
+    what_if(job(2)).await.says(0, &["PodGroup default/plain would start now"]);
+    let mut endless = job(2);
+    endless["spec"]["template"]["spec"]["restartPolicy"] = "Always".into();
+    what_if(endless).await.says(1, &["Job plain: the API server would refuse it", "restartPolicy"]);
+    let told = "2 of 3 members fit";
+    what_if(job(3)).await.says(3, &["PodGroup default/plain would wait: InsufficientResources", told]);
+    assert!(world.list("Job").await.is_empty());
+    world.apply(job(3)).await;
+    waits(world, "plain", "InsufficientResources", told).await;
 }

@@ -3,6 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use muster::api::names::OUTCOME;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::*;
@@ -10,6 +11,12 @@ use crate::gangs::steps::*;
 
 /// Waits until the PodGroup, a pod, `explain`, `queue` and the page all give this reason with one message.
 async fn all_say(world: &World, name: &str, reason: &str) {
+    let message = all_but_the_pod_say(world, name, reason).await;
+    is_told(world, &format!("{name}-0"), &message).await;
+}
+
+/// Returns the message.
+async fn all_but_the_pod_say(world: &World, name: &str, reason: &str) -> String {
     let group = waits(world, name, reason, "").await;
     let mut message = text(&condition(&group, "Scheduled")["message"]).to_owned();
     let agree = async || {
@@ -26,7 +33,7 @@ async fn all_say(world: &World, name: &str, reason: &str) {
             && page.contains(&format!("<p id=\"message\">{message}</p>"))
     };
     world.eventually(&format!("every surface says {reason} of {name}"), agree).await;
-    is_told(world, &format!("{name}-0"), &message).await;
+    message
 }
 
 #[tokio::test]
@@ -71,6 +78,25 @@ async fn pod_podgroup_cli_and_page_give_the_same_reason_for_each_cause() {
     muster(world, "explain hungry-0").await.says(3, &["PodGroupNotFound", missing]);
     is_told(world, "hungry-0", missing).await;
 
+    let mut job = pair("narrow").job();
+    job["spec"]["parallelism"] = 1.into();
+    let uid = world.apply(job).await[0]["metadata"]["uid"].clone();
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "narrow", "uid": uid, "controller": true});
+    let owned = json!({"metadata": {"ownerReferences": [owner]}});
+    world.apply(gang("narrow", 1).min_member(2).each(|pod| pod.merge(owned))).await;
+    all_say(world, "narrow", "WorkloadCannotGather").await;
+
+    // kube-scheduler stops at the missing claim, and says so on the pod.
+    world.apply(gang("held", 1).each(never_ready).spec(json!({"maxScheduleTime": "1h"}))).await;
+    all_but_the_pod_say(world, "held", "Starting").await;
+    world.delete("PodGroup", "held").await;
+
+    world.apply(pair("over").merge(json!({"metadata": {"annotations": {OUTCOME: "Failed"}}})).pod_group()).await;
+    let group = waits(world, "over", "WorkloadEnded", "").await;
+    let message = text(&condition(&group, "Scheduled")["message"]);
+    muster(world, "explain over").await.says(0, &["is not waiting: WorkloadEnded", message]);
+    assert!(world.operations("/gangs/default/over").await.1.contains(message));
+
     world.apply(pair("split").min_member(3)).await;
     world.apply(pair("split").member(2).scheduler("another")).await;
     all_say(world, "split", "WrongScheduler").await;
@@ -109,12 +135,18 @@ async fn a_user_confined_to_one_namespace_gets_the_reason_and_hears_what_is_miss
     let path = world.cluster.kubeconfig_with_token(token.trim()).unwrap();
     let mut config: Value = serde_saphyr::from_slice(&std::fs::read(&path).unwrap()).unwrap();
     config["contexts"][0]["context"]["namespace"] = "team".into();
+    let mut other = config["contexts"][0].clone();
+    (other["name"], other["context"]["namespace"]) = ("other".into(), "default".into());
+    config["contexts"].as_array_mut().unwrap().push(other);
     std::fs::write(&path, config.to_string()).unwrap();
     let confined = async |line: &str| muster(world, &format!("{line} --kubeconfig {}", path.display())).await;
     let row = ["mine default 1 nvidia.com/gpu=1", "InsufficientResources", "queues.muster.dev across the cluster"];
     confined("queue").await.says(0, &row);
     confined("queue -A").await.says(0, &["team mine", "that needs the verb list in a ClusterRole"]);
     confined("queue -n default").await.says(1, &["in namespace default: that needs the verb list in a Role"]);
+    confined("queue --context other").await.says(1, &["in namespace default"]);
+    confined("queue --context other -n team").await.says(0, &row);
+    confined("queue --context absent").await.says(1, &["cannot use the kubeconfig", "absent"]);
     let explained = confined("explain mine").await;
     explained.says(3, &["InsufficientResources 0 of 1 members fit", "could not read nodes", "cannot be shown"]);
     assert!(!explained.out.contains("theirs"), "{}", explained.out);

@@ -15,7 +15,7 @@ const MUTATING: &str = "MutatingWebhookConfiguration";
 const VALIDATING: &str = "ValidatingWebhookConfiguration";
 
 /// A world whose Muster serves the webhooks on this port, once the API server calls them.
-async fn start(setup: Setup, port: &Port) -> World {
+pub async fn start(setup: Setup, port: &Port) -> World {
     let address = port.address().to_string();
     let world = setup.serve_args(&["--webhook-listen", &address, "--webhook-url", &format!("https://{address}")]);
     let world = world.start().await;
