@@ -2,12 +2,16 @@
 //!
 //! Objects are decoded one by one, straight into the core's small types, so a bad one harms only itself and a list of
 //! any size costs one page of memory. Whatever a relist no longer shows is reported as gone.
+//!
+//! A watch whose events are dropped on the way looks like a quiet one, and Kubernetes does not promise bookmarks. So
+//! silence never makes a cache stale. It is checked against a new list.
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
 use http_body_util::BodyExt;
 use kube::client::Body;
+use rustc_hash::FxBuildHasher;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -15,11 +19,14 @@ use tracing::{debug, warn};
 
 use super::api::{Api, ApiError};
 use crate::scheduling::Event;
-use crate::scheduling::model::Set;
+use crate::scheduling::model::Map;
 
 /// The server ends each watch after this many seconds, so one that stays silent for longer is dead.
 const WATCH_SECONDS: u64 = 15;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 5);
+
+/// The longest that watches may deliver nothing before a list checks them.
+const LONGEST_QUIET: Duration = Duration::from_secs(320);
 
 /// How often to look for an optional kind that is not installed.
 const ABSENT_POLL: Duration = Duration::from_secs(5);
@@ -96,17 +103,57 @@ struct Marker {
     code: Option<u16>,
 }
 
+/// A hash of the resource version of each object that the sink has.
+type Known<Key> = Map<Key, u64>;
+
+/// For how long open watches have delivered nothing, and how much of that is normal for this API server.
+struct Quiet {
+    lasted: Duration,
+    normal: Duration,
+}
+
+impl Quiet {
+    fn new() -> Self {
+        Self { lasted: Duration::ZERO, normal: SILENCE }
+    }
+
+    fn is_suspect(&self) -> bool {
+        self.lasted >= self.normal
+    }
+
+    fn heard(&mut self, is_bookmark: bool) {
+        self.lasted = Duration::ZERO;
+        if is_bookmark {
+            self.normal = SILENCE.max(self.normal / 2);
+        }
+    }
+
+    /// Returns whether the list has shown that the watches were missing changes.
+    fn listed(&mut self, differed: bool) -> bool {
+        let checked = self.is_suspect();
+        if checked {
+            self.normal = if differed { SILENCE } else { LONGEST_QUIET.min(self.normal * 2) };
+        }
+        self.lasted = Duration::ZERO;
+        checked && differed
+    }
+}
+
 impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
     pub async fn run(self) {
-        let mut known = Set::default();
+        let mut known = Known::default();
+        let mut quiet = Quiet::new();
         let mut version = None;
         let mut failures = 0;
         let mut forbidden_since = None;
         loop {
+            version.take_if(|_| quiet.is_suspect());
             let (began, watching) = (Instant::now(), version.is_some());
             let step = match &mut version {
-                None => self.list(&mut known).await.map(|listed| version = Some(listed)),
-                Some(version) => self.follow(version, &mut known).await.inspect_err(|it| self.api.count("watch", it)),
+                None => self.list(&mut known, &mut quiet).await.map(|listed| version = Some(listed)),
+                Some(version) => {
+                    self.follow(version, &mut known, &mut quiet).await.inspect_err(|it| self.api.count("watch", it))
+                }
             };
             let Err(error) = step else {
                 (failures, forbidden_since) = (0, None);
@@ -121,7 +168,7 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
             };
             if self.optional && unavailable {
                 debug!(path = self.path, %error, "kind is not available");
-                self.sink.submit(known.drain().map(|key| self.kind.gone(key)).collect());
+                self.sink.submit(known.drain().map(|(key, _)| self.kind.gone(key)).collect());
                 self.sink.heard();
                 version = None;
                 sleep(ABSENT_POLL).await;
@@ -139,18 +186,19 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
         }
     }
 
-    async fn list(&self, known: &mut Set<K::Key>) -> Result<String, ApiError> {
+    async fn list(&self, known: &mut Known<K::Key>, quiet: &mut Quiet) -> Result<String, ApiError> {
         self.sink.listing();
-        let mut listed = Set::default();
+        let (mut listed, mut differed) = (Known::default(), false);
         let mut position = Position::default();
         loop {
             let body = self.api.list(&self.url(&format!("limit=500&continue={}", position.r#continue))).await?;
             let page: Page = serde_json::from_slice(&body).map_err(unreadable)?;
             let mut events = Vec::new();
-            for (key, _, event) in page.items.iter().flatten().filter_map(|item| self.decode(item)) {
+            for (key, version, event) in page.items.iter().flatten().filter_map(|item| self.decode(item)) {
                 // Known from now, in case this list is cut short.
-                known.insert(key.clone());
-                listed.insert(key);
+                let version = FxBuildHasher.hash_one(version);
+                differed |= known.insert(key.clone(), version) != Some(version);
+                listed.insert(key, version);
                 events.push(event);
             }
             self.sink.submit(events);
@@ -159,13 +207,17 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
                 break;
             }
         }
-        self.sink.submit(known.difference(&listed).map(|key| self.kind.gone(key.clone())).collect());
+        let gone = known.keys().filter(|key| !listed.contains_key(key));
+        self.sink.submit(gone.map(|key| self.kind.gone(key.clone())).collect());
+        if quiet.listed(differed || known.len() != listed.len()) {
+            warn!(path = self.path, "a list shows changes that the watch did not; a proxy may be dropping its events");
+        }
         *known = listed;
         self.sink.heard();
         Ok(position.resource_version)
     }
 
-    async fn follow(&self, version: &mut String, known: &mut Set<K::Key>) -> Result<(), ApiError> {
+    async fn follow(&self, version: &mut String, known: &mut Known<K::Key>, quiet: &mut Quiet) -> Result<(), ApiError> {
         let silent = |_| ApiError::NoAnswer(format!("nothing heard for {SILENCE:?}"));
         let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}");
         let request = http::Request::get(self.url(&format!("{query}&resourceVersion={version}")));
@@ -174,7 +226,10 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
         // A watch that is going to be refused says so at once, in its first line.
         let mut patience = Duration::from_millis(250);
         loop {
-            let frame = match timeout(patience, body.frame()).await {
+            let began = Instant::now();
+            let frame = timeout(patience, body.frame()).await;
+            quiet.lasted += began.elapsed();
+            let frame = match frame {
                 Ok(Some(frame)) => frame.map_err(ApiError::transport)?.into_data().unwrap_or_default(),
                 Ok(None) => return Ok(()),
                 Err(_) if patience < SILENCE => Default::default(),
@@ -185,7 +240,11 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
             buffer.extend_from_slice(&frame);
             let mut events = Vec::new();
             let lines = serde_json::Deserializer::from_slice(&buffer[..whole]).into_iter::<Line>();
-            let read = lines.map(|line| self.read(line.map_err(unreadable)?, version, known));
+            let read = lines.map(|line| {
+                let line = line.map_err(unreadable)?;
+                quiet.heard(line.r#type == "BOOKMARK");
+                self.read(line, version, known)
+            });
             let result = read.into_iter().try_for_each(|event| event.map(|event| events.extend(event)));
             self.sink.submit(events);
             result?;
@@ -194,7 +253,7 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
         }
     }
 
-    fn read(&self, line: Line, version: &mut String, known: &mut Set<K::Key>) -> Result<Option<S::Event>, ApiError> {
+    fn read(&self, line: Line, version: &mut String, known: &mut Known<K::Key>) -> Result<Option<S::Event>, ApiError> {
         let is_object = matches!(line.r#type, "ADDED" | "MODIFIED" | "DELETED");
         if let Some((key, newer, event)) = is_object.then(|| self.decode(line.object)).flatten() {
             *version = newer;
@@ -202,7 +261,7 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
                 known.remove(&key);
                 return Ok(Some(self.kind.gone(key)));
             }
-            known.insert(key);
+            known.insert(key, FxBuildHasher.hash_one(&*version));
             return Ok(Some(event));
         }
         let marker: Marker = serde_json::from_str(line.object.get()).map_err(unreadable)?;
@@ -225,4 +284,33 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
 
 fn unreadable(error: serde_json::Error) -> ApiError {
     ApiError::NoAnswer(format!("unreadable answer: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many empty watches it takes until a list is due.
+    fn empty_watches(quiet: &mut Quiet) -> usize {
+        let mut count = 0;
+        while !quiet.is_suspect() {
+            quiet.lasted += Duration::from_secs(WATCH_SECONDS);
+            count += 1;
+        }
+        count
+    }
+
+    #[test]
+    fn silence_is_checked_ever_more_rarely_until_a_list_shows_a_missed_change() {
+        let mut quiet = Quiet::new();
+        for expected in [2, 3, 6, 11, 22, 22] {
+            assert_eq!(empty_watches(&mut quiet), expected);
+            assert!(!quiet.listed(false));
+        }
+        quiet.heard(true);
+        assert!(!quiet.listed(true), "a list made for another reason says nothing of the watch");
+        assert_eq!(empty_watches(&mut quiet), 11);
+        assert!(quiet.listed(true));
+        assert_eq!(empty_watches(&mut quiet), 2);
+    }
 }
