@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use chrono::{SecondsFormat, Utc};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::{info, warn};
 
 use super::api::{Api, ApiError};
@@ -19,6 +19,8 @@ const DURATION: Duration = Duration::from_secs(15);
 
 /// How long a renewal lets the leader write. The API server gives a request 5 s, so the last one ends in time.
 const VALIDITY: Duration = Duration::from_secs(9);
+/// How long after a leader stops writing its last request may still take effect.
+const IN_FLIGHT: Duration = DURATION.saturating_sub(VALIDITY);
 const RENEW: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(500);
 
@@ -75,7 +77,7 @@ pub enum Parting {
 }
 
 impl Elector {
-    /// No two live processes may share an `identity`. One that finds its own in the Lease resumes at once.
+    /// No two live processes may share an `identity`. One that finds its own in the Lease resumes before it runs out.
     pub fn new(api: Api, name: String, identity: String, demand: Demand) -> Self {
         let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", api.client().default_namespace());
         Self { api, collection, name, identity, demand, fence: Fence::default(), reached: AtomicBool::new(false) }
@@ -92,8 +94,9 @@ impl Elector {
     /// Returns once this replica leads. `standing_by` is called with the identity of any other that is seen to.
     pub async fn acquire(&self, standing_by: impl Fn(&str)) -> anyhow::Result<()> {
         let mut seen = (Value::Null, Instant::now());
+        let mut settled = Instant::now() + IN_FLIGHT;
         loop {
-            let outcome = self.contend(&mut seen).await;
+            let outcome = self.contend(&mut seen, &mut settled).await;
             let reached = self.reached.fetch_or(outcome.is_ok(), Ordering::Relaxed);
             match outcome {
                 Ok(true) => {
@@ -114,8 +117,9 @@ impl Elector {
         }
     }
 
-    /// `seen` is the Lease's spec and since when it has been so, by our own clock.
-    async fn contend(&self, seen: &mut (Value, Instant)) -> Result<bool, ApiError> {
+    /// `seen` is the Lease's spec and since when it has been so, by our own clock. `settled` is when the Bindings of an
+    /// earlier term under this identity can no longer land, and so when a list is sure to show them.
+    async fn contend(&self, seen: &mut (Value, Instant), settled: &mut Instant) -> Result<bool, ApiError> {
         let Some(lease) = self.api.get_json("lease", &self.path()).await? else {
             let mut lease =
                 json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": { "name": self.name } });
@@ -128,7 +132,15 @@ impl Elector {
         if lease["spec"] != seen.0 {
             *seen = (lease["spec"].clone(), Instant::now());
         }
+        if holder(&lease) != self.identity {
+            // That term was handed over or ran out, and so will this holder's be.
+            *settled = Instant::now();
+        }
         if holder(&lease).is_empty() || holder(&lease) == self.identity || seen.1.elapsed() >= DURATION {
+            if Instant::now() < *settled {
+                info!("the Lease is still ours; waiting out the last term's requests");
+                sleep_until(*settled).await;
+            }
             self.renew(lease).await?;
             return Ok(true);
         }
