@@ -8,13 +8,14 @@ mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{info, warn};
 
 pub use options::Options;
 pub use replica::{Caches, Replica, Role};
@@ -30,6 +31,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let mutual = options.tls.for_address(options.listen)?;
     let extender = listen("--listen", options.listen).await?;
     let operations = listen("--metrics-listen", options.metrics_listen).await?;
+    let operations_address = operations.local_addr()?;
     let page = dashboard::router(replica.clone());
     let (front, apart) = match options.dashboard_listen {
         Some(address) => (observe::routes::index(), Some((listen("--dashboard-listen", address).await?, page))),
@@ -37,20 +39,29 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     let config = options.connection.config().await?;
     let api = Api::new(config.clone(), replica.metrics.clone())?;
-    check_cluster(&api, &config.cluster_url).await?;
-    let webhooks = Webhooks::start(&options, &api, replica.clone()).await?;
-
-    // While we have the port, no other process on this host has this identity.
-    let identity = format!("{}_{}", host_name(), extender.local_addr()?);
-    info!(extender = %extender.local_addr()?, operations = %operations.local_addr()?, "listening");
-    let elector = Elector::new(api.clone(), options.lease_name.clone(), identity, replica.demand.clone());
     let stop = CancellationToken::new();
+    let schedule = async {
+        let start = async {
+            check_cluster(&api, &config.cluster_url, options.wait_for_api_server).await?;
+            Webhooks::start(&options, &api, replica.clone()).await
+        };
+        let Some(webhooks) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
+
+        // While we have the port, no other process on this host has this identity.
+        let identity = format!("{}_{}", host_name(), extender.local_addr()?);
+        info!(extender = %extender.local_addr()?, operations = %operations_address, "listening");
+        let elector = Elector::new(api.clone(), options.lease_name.clone(), identity, replica.demand.clone());
+        tokio::select! {
+            result = term::lead_when_possible(&options, &api, &replica, &elector, &stop) => result,
+            result = serve_extender(extender, mutual, extender::router(replica.clone())) => result,
+            Some(result) = async { Some(webhooks?.run().await) } => result,
+        }
+    };
+    // Probes and signals are answered while the API server is awaited, too.
     tokio::select! {
-        result = term::lead_when_possible(&options, &api, &replica, &elector, &stop) => result,
-        result = serve_extender(extender, mutual, extender::router(replica.clone())) => result,
+        result = schedule => result,
         result = serve(operations, observe::routes::router(replica.clone()).merge(front)) => result,
         Some(result) = async { let (listener, page) = apart?; Some(serve(listener, page).await) } => result,
-        Some(result) = async { Some(webhooks?.run().await) } => result,
         result = stop_on_signal(&stop) => result,
     }
 }
@@ -75,9 +86,19 @@ async fn serve_extender(listener: TcpListener, tls: Option<tls::Mutual>, router:
 }
 
 /// Fails with one line that says what to do.
-async fn check_cluster(api: &Api, url: &http::Uri) -> anyhow::Result<()> {
+async fn check_cluster(api: &Api, url: &http::Uri, wait: bool) -> anyhow::Result<()> {
     const INSTALL: &str = "run `muster crds | kubectl apply --server-side -f -`";
-    match api.get_json("discovery", &DIALECTS[0].root()).await {
+    let answer = loop {
+        match api.get_json("discovery", &DIALECTS[0].root()).await {
+            // An API server that is starting refuses everyone until it has read its roles.
+            Err(error) if wait && (error.is_passing() || error.code() == Some(403)) => {
+                warn!(%url, %error, "waiting for the API server");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            answer => break answer,
+        }
+    };
+    match answer {
         Ok(Some(found))
             if found["resources"].as_array().into_iter().flatten().any(|it| it["name"] == "podgroups/status") =>
         {

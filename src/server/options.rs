@@ -15,6 +15,9 @@ use crate::workloads;
 pub struct Options {
     #[command(flatten)]
     pub connection: Connection,
+    /// Keep trying if the API server cannot be reached at the start, and do not exit
+    #[arg(long)]
+    pub wait_for_api_server: bool,
     /// Where kube-scheduler calls the extender
     #[arg(long, default_value = "127.0.0.1:8888", value_name = "ADDR")]
     pub listen: SocketAddr,

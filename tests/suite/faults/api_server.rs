@@ -76,3 +76,49 @@ async fn a_silent_watch_stops_commits_and_a_relist_finds_what_was_deleted() {
     assert!(proxy.count(requests("list", "pods")) > lists);
     assert!(world.metrics().await.sum("muster_cache_age_seconds", &[("resource", "pods")]) < 20.0);
 }
+
+#[tokio::test]
+async fn a_list_makes_up_for_dropped_events_and_silence_alone_stops_nothing() {
+    let world = World::setup().without_controllers().without_kubelet().with_proxy().start().await;
+    add_pool(&world, "full", 1).await;
+    world.apply(intruder("occupant", "full-node-0")).await;
+    world.apply(gang_in("full", "heir", 1)).await;
+    until_reason(&world, "heir", "InsufficientResources").await;
+
+    // Nothing happens to namespaces, so they are as on an API server that sends no bookmarks.
+    let proxy = world.proxy();
+    let _swallowed = ["pods", "namespaces"].map(|resource| proxy.swallow_events(resource));
+    proxy.forget();
+    world.force_delete("Pod", "occupant").await;
+    until_bound(&world, "heir", 1).await;
+    world.eventually("namespaces are checked", async || proxy.count(requests("list", "namespaces")) > 0).await;
+
+    let log = world.muster().process.log();
+    let blames = |path: &str| log.lines().any(|line| line.contains("dropping its events") && line.contains(path));
+    assert!(blames("/api/v1/pods") && !blames("/api/v1/namespaces"), "{log}");
+    assert_eq!(proxy.count(requests("list", "priorityclasses")), 0, "bookmarks vouch for a quiet watch");
+}
+
+#[tokio::test]
+async fn a_start_waits_for_the_api_server_and_after_a_kill_for_its_own_requests() {
+    let setup = World::setup().without_controllers().without_kubelet().without_scheduler().with_proxy();
+    let mut world = setup.serve_args(&["--wait-for-api-server"]).start().await;
+    assert!(world.stop_muster().await.success());
+    let down = world.proxy().fail(requests("*", "*"), 503);
+    world.muster_mut().process.restart().unwrap();
+    world.eventually("it has tried again", async || down.hits() > 1).await;
+    assert_eq!((world.operations("/healthz").await.0, world.operations("/readyz").await.0), (200, 503));
+    assert!(world.stop_muster().await.success());
+
+    let tries = down.hits();
+    world.muster_mut().process.restart().unwrap();
+    world.eventually("it has tried", async || down.hits() > tries).await;
+    drop(down);
+    world.muster_mut().ready().await.unwrap();
+
+    // Only a Lease that was not given up has requests to wait out.
+    let waited = |world: &World| world.muster().process.log().contains("waiting out the last term's requests");
+    assert!(!waited(&world));
+    world.restart_muster().await;
+    assert!(waited(&world));
+}
