@@ -948,6 +948,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - serve
+            - --wait-for-api-server
             - --listen=127.0.0.1:8888
             - --metrics-listen=0.0.0.0:9090
             - --dashboard-listen=127.0.0.1:9091

@@ -20,6 +20,7 @@ spec:
       image: muster:0.1.0
       args:
         - serve
+        - --wait-for-api-server
         - --kubeconfig=/etc/kubernetes/muster/kubeconfig
         - --scheduler-name=default-scheduler
         - --listen=127.0.0.1:8888

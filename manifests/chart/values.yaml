@@ -11,6 +11,9 @@ replicas: 2
 # What pods put in spec.schedulerName.
 schedulerName: muster
 
+# Where the probes, the metrics, the webhooks and the pairing listen. Use "::" if pods' first address is IPv6.
+listenAddress: 0.0.0.0
+
 # More arguments for `muster serve`, such as --adopt=volcano or --log-format=json.
 extraArgs: []
 
@@ -55,6 +58,10 @@ pairing:
 dashboard:
   # The page shows names from every namespace. By default only `kubectl port-forward` to port 9091 reaches it.
   onMetricsPort: false
+
+readerRole:
+  # The ClusterRole muster-reader, for `muster queue`, `explain`, `what-if` and `snapshot`. It is bound to nobody.
+  enabled: false
 
 serviceMonitor:
   enabled: false

@@ -5,6 +5,7 @@
 {{- if and (not .Values.workloads.enabled) (or .Values.pairing.enabled .Values.workloads.takeOver) }}
 {{- fail "pairing.enabled and workloads.takeOver need workloads.enabled" }}
 {{- end }}
+{{- $host := eq .Values.listenAddress "::" | ternary "[::]" .Values.listenAddress }}
 {{- $pairingSecret := and .Values.pairing.enabled .Values.pairing.tlsSecret }}
 {{- if not .Values.priorityClassName }}
 apiVersion: scheduling.k8s.io/v1
@@ -61,14 +62,15 @@ spec:
           {{- include "muster.image" . | nindent 10 }}
           args:
             - serve
+            - --wait-for-api-server
             - --listen=127.0.0.1:8888
-            - --metrics-listen=0.0.0.0:9090
+            - --metrics-listen={{ $host }}:9090
             {{- if not .Values.dashboard.onMetricsPort }}
             - --dashboard-listen=127.0.0.1:9091
             {{- end }}
             - --scheduler-name={{ .Values.schedulerName }}
             {{- if .Values.webhooks.enabled }}
-            - --webhook-listen=0.0.0.0:9443
+            - --webhook-listen={{ $host }}:9443
             - --webhook-service=muster-webhooks:443
             {{- end }}
             {{- if not .Values.workloads.enabled }}
@@ -78,7 +80,7 @@ spec:
             - --workloads={{ join "," . }}
             {{- end }}
             {{- if .Values.pairing.enabled }}
-            - --pairing-listen=0.0.0.0:8080
+            - --pairing-listen={{ $host }}:8080
             {{- with .Values.pairing.namespaces }}
             - --pairing-namespaces={{ join "," . }}
             {{- end }}

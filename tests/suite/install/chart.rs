@@ -30,6 +30,19 @@ async fn its_pods_are_created(world: &World) {
     }
 }
 
+async fn the_reader_role_is_nobodys_and_reads_all_that_a_snapshot_needs(world: &World) {
+    assert!(world.list("ClusterRoleBinding").await.iter().all(|it| it["roleRef"]["name"] != "muster-reader"));
+    world.kubectl(&["create", "serviceaccount", "reader", "--namespace", NAMESPACE]).await;
+    let subject = format!("--serviceaccount={NAMESPACE}:reader");
+    world.kubectl(&["create", "clusterrolebinding", "reader", "--clusterrole=muster-reader", &subject]).await;
+    let kubeconfig = format!("--kubeconfig={}", service_account(world, "reader").await.display());
+    let is_whole = async || {
+        let output = world.run_muster(&["snapshot", &kubeconfig]).await;
+        output.status.success() && output.stderr.is_empty()
+    };
+    world.eventually("a reader's snapshot lacks nothing", is_whole).await;
+}
+
 #[tokio::test]
 async fn the_chart_runs_the_main_flows_on_its_own_rights_and_leaves_nothing_behind() {
     let world = World::setup().without_muster().without_scheduler().without_crds().start().await;
@@ -39,7 +52,8 @@ async fn the_chart_runs_the_main_flows_on_its_own_rights_and_leaves_nothing_behi
         .await;
     world.apply(foreign_crd("monitoring.coreos.com", "v1", "ServiceMonitor")).await;
     world.apply(foreign_crd("scheduling.x-k8s.io", "v1alpha1", "PodGroup")).await;
-    let options = "serviceMonitor.enabled=true,networkPolicy.enabled=true,extraArgs={--ungated-gangs=0}";
+    let options =
+        "readerRole.enabled=true,serviceMonitor.enabled=true,networkPolicy.enabled=true,extraArgs={--ungated-gangs=0}";
     helm(&world, &["install", "muster", CHART, "--set", options]).await;
     for crd in muster::api::crds() {
         let established = |crd: &Value| condition(crd, "Established")["status"] == "True";
@@ -60,6 +74,8 @@ async fn the_chart_runs_the_main_flows_on_its_own_rights_and_leaves_nothing_behi
     world.eventually("the webhooks are in force", is_refused).await;
     diagnose(&world, &[]).await.is_clean();
     tokio::join!(gangs_start(&world), a_broken_gang_is_released(&world), a_workload_of_each_kind_runs(&world));
+
+    the_reader_role_is_nobodys_and_reads_all_that_a_snapshot_needs(&world).await;
 
     // An upgrade keeps what Muster has written into the chart's objects.
     let hooks = world.get("MutatingWebhookConfiguration", "muster-webhooks").await["webhooks"].take();

@@ -48,6 +48,17 @@ async fn the_dashboard_is_off_the_scraped_port_unless_asked_for() {
 }
 
 #[tokio::test]
+async fn every_listener_off_loopback_can_take_ipv6() {
+    let text = printed(render("1.34.3", "listenAddress=::,pairing.enabled=true").await);
+    let objects = text.documents().unwrap();
+    let args = strings(&find(&objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]["args"]);
+    for flag in ["--metrics-listen=[::]:9090", "--webhook-listen=[::]:9443", "--pairing-listen=[::]:8080"] {
+        assert!(args.iter().any(|arg| arg == flag), "{args:?}");
+    }
+    assert!(!text.contains("0.0.0.0"));
+}
+
+#[tokio::test]
 async fn a_feature_that_is_off_gets_no_rights_and_a_mistake_is_named() {
     let text = printed(render("1.34.3", "workloads.enabled=false,webhooks.enabled=false").await);
     let objects = text.documents().unwrap();
@@ -61,6 +72,7 @@ async fn a_feature_that_is_off_gets_no_rights_and_a_mistake_is_named() {
         ("1.34.3", "workloads.takeOver={MPIJob}", "takeOver"),
         ("1.34.3", "schedulerName=default-scheduler", "attached.user"),
         ("1.34.3", "workloads.enabled=false,pairing.enabled=true", "workloads.enabled"),
+        ("1.34.3", "listenAddress=localhost", "listenAddress"),
         ("1.28.0", "replicas=2", "1.29"),
     ] {
         let complaint = complaint(render(version, settings).await);

@@ -1,0 +1,21 @@
+{{- if .Values.readerRole.enabled }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "muster.clusterMetadata" (list . "muster-reader") }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, namespaces, events, limitranges, resourcequotas], verbs: [list]}
+  - apiGroups: [batch.scheduler.tencent.com, scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch]
+  - {apiGroups: [muster.dev], resources: [queues], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list]}
+  - {apiGroups: [fedlearner.k8s.io], resources: [flapps], verbs: [get]}
+  - {apiGroups: [flux-framework.org], resources: [hyperqueues], verbs: [get]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs], verbs: [get]}
+{{- end }}
