@@ -91,6 +91,10 @@ impl Writer {
                 self.api.metrics().bind(&result);
                 self.driver.submit(vec![Event::BindDone { pod: pod.uid.clone(), result }]);
             }
+            Effect::Verify { pod } => {
+                let result = self.look_at(pod, format!("the Binding of {pod} went unanswered").into()).await;
+                self.driver.submit(vec![Event::BindDone { pod: pod.uid.clone(), result }]);
+            }
             Effect::Confirm { gang, ticket, rehearse } => {
                 let result = self.confirm(gang, rehearse).await.unwrap_or_else(|unconfirmed| unconfirmed);
                 self.driver.submit(vec![Event::Confirmed { gang: gang.clone(), ticket: *ticket, result }]);
@@ -126,9 +130,9 @@ impl Writer {
             }
             Effect::Retire { gang, uid } => implicit::retire(&self.api, gang, uid).await?,
             Effect::LookUp { namespace, owner } => self.look_up(namespace, owner).await?,
-            Effect::Attempted { gang, outcome, waited } => {
+            Effect::Attempted { gang, queue, outcome, waited } => {
                 info!(%gang, outcome = outcome.name(), "attempt ended");
-                self.api.metrics().attempt(&self.driver.with(|core, _| core.queue_label(gang)), *outcome, *waited);
+                self.api.metrics().attempt(queue, *outcome, *waited);
             }
             Effect::Reply { .. } => unreachable!("the driver answers callers itself"),
         }
@@ -150,19 +154,24 @@ impl Writer {
         match error.code() {
             Some(404) => BindResult::Gone,
             // It may be our own earlier success. Only the pod can say.
-            Some(409) => match self.api.get("bind", &pod_path(pod)).await.map(|body| decode::pod_body(&body?)) {
-                Ok(Some(live)) if live.id.uid == pod.uid && live.node.is_none() && !live.terminating => {
-                    BindResult::Busy(why)
-                }
-                Ok(live) => live
-                    .filter(|live| live.id.uid == pod.uid)
-                    .and_then(|live| live.node)
-                    .map_or(BindResult::Gone, BindResult::Bound),
-                Err(_) => BindResult::Unknown(why),
-            },
+            Some(409) => self.look_at(pod, why).await,
             Some(401 | 429 | 503) => BindResult::Busy(why),
             _ if error.is_passing() => BindResult::Unknown(why),
             _ => BindResult::Refused(why),
+        }
+    }
+
+    /// Whether a pod is bound, as the API server has it now.
+    async fn look_at(&self, pod: &PodRef, why: Text) -> BindResult {
+        match self.api.get("bind", &pod_path(pod)).await.map(|body| decode::pod_body(&body?)) {
+            Ok(Some(live)) if live.id.uid == pod.uid && live.node.is_none() && !live.terminating => {
+                BindResult::Busy(why)
+            }
+            Ok(live) => live
+                .filter(|live| live.id.uid == pod.uid)
+                .and_then(|live| live.node)
+                .map_or(BindResult::Gone, BindResult::Bound),
+            Err(_) => BindResult::Unknown(why),
         }
     }
 

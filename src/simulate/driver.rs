@@ -181,6 +181,7 @@ impl Driver {
             Effect::Declare { gang, draft, .. } => self.declare(gang, draft),
             Effect::Retire { gang, uid } => self.submit([Event::GroupGone(gang, uid)]),
             Effect::LookUp { owner, .. } => self.inbox.push(Event::WorkloadGone(owner.uid)),
+            Effect::Verify { .. } => unreachable!("every Binding here is answered"),
             Effect::Reply { .. } | Effect::Notice { .. } | Effect::Warn { .. } | Effect::Attempted { .. } => {}
         }
     }

@@ -331,6 +331,6 @@ impl Core {
             }
             self.sync(uid, None);
         }
-        self.effects.push(Effect::Attempted { gang: key.clone(), outcome, waited });
+        self.effects.push(Effect::Attempted { gang: key.clone(), queue: self.queue_label(key), outcome, waited });
     }
 }

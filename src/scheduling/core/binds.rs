@@ -222,8 +222,12 @@ impl Core {
     fn stand_down(&mut self, uid: &Uid) {
         let now = self.now;
         let Some(seat) = &mut self.pod_mut(uid).seat else { return };
-        seat.doubt_until.take_if(|until| *until <= now);
-        if let Some(until) = seat.doubt_until {
+        if seat.doubt_until.is_some_and(|until| until <= now) {
+            // The watch may be dead and not yet known to be, so its silence proves nothing.
+            (seat.state, seat.verifying) = (SeatState::Sent, true);
+            self.binds_in_flight += 1;
+            self.effects.push(Effect::Verify { pod: self.pods[uid].info.id.clone() });
+        } else if let Some(until) = seat.doubt_until {
             seat.state = SeatState::Resting;
             self.timers.set(Timer::Pod(uid.clone()), Some(until));
         } else if let Some(key) = self.pods[uid].gang().filter(|_| self.is_slot(uid)).cloned() {
@@ -246,8 +250,17 @@ impl Core {
             return;
         }
         let (now, in_attempt) = (self.now, self.is_slot(uid));
+        let seat = self.pod_mut(uid).seat.as_mut().expect("a pod that was sent has a seat");
+        let verified = std::mem::take(&mut seat.verifying);
+        if result == BindResult::Gone || verified && matches!(result, BindResult::Busy(_)) {
+            seat.doubt_until = None;
+        }
         match &result {
             BindResult::Bound(node) => self.acknowledge(uid, node),
+            BindResult::Busy(_) if verified => {
+                self.set_state(uid, SeatState::Resting);
+                self.stand_down(uid);
+            }
             BindResult::Gone => {
                 Arc::make_mut(&mut self.pod_mut(uid).info).terminating = true;
                 self.set_state(uid, SeatState::Resting);

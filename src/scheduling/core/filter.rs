@@ -249,6 +249,7 @@ impl Core {
 /// Whether `other` has a place among `nodes` that it has not been told of and that suits `pod` as well.
 fn can_take_over(pod: &Pod, other: &Pod, nodes: &Set<NodeId>) -> bool {
     other.seat.as_ref().is_some_and(|seat| seat.state == SeatState::Held && !seat.offered && nodes.contains(&seat.node))
+        && other.call.is_none()
         && other.info.shape == pod.info.shape
         && other.info.role == pod.info.role
         && other.info.controller() == pod.info.controller()

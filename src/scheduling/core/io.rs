@@ -99,6 +99,10 @@ pub enum Effect {
         node: Text,
         stamp: Option<Stamp>,
     },
+    /// Read a pod whose Binding went unanswered, then report [`Event::BindDone`]: `Busy` if it is still unbound.
+    Verify {
+        pod: PodRef,
+    },
     Reply {
         call: CallId,
         result: Result<(), String>,
@@ -162,6 +166,7 @@ pub enum Effect {
     /// An attempt has ended, this long after its gang had enough members.
     Attempted {
         gang: GangKey,
+        queue: Text,
         outcome: Outcome,
         waited: TimeDelta,
     },

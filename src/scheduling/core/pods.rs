@@ -82,6 +82,8 @@ pub struct Seat {
     pub sends: u32,
     /// A Binding that went unanswered could still be applied until then.
     pub doubt_until: Option<Time>,
+    /// What is in flight is a read that settles that doubt.
+    pub verifying: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,7 +102,7 @@ pub enum SeatState {
 
 impl Seat {
     pub fn new(node: NodeId, state: SeatState) -> Self {
-        Self { node, state, offered: false, follows: false, sends: 0, doubt_until: None }
+        Self { node, state, offered: false, follows: false, sends: 0, doubt_until: None, verifying: false }
     }
 
     /// Whether the pod may be, or may yet become, bound without another decision.

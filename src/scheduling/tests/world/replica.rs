@@ -129,6 +129,15 @@ impl World {
             Effect::Bind { pod, node, stamp } => {
                 Event::BindDone { pod: pod.uid.clone(), result: self.try_binding(pod, node, stamp, fails) }
             }
+            Effect::Verify { pod } => {
+                let result = match self.store.pods.get(&pod.uid).map(|live| live.node.clone()) {
+                    _ if fails => BindResult::Unknown("timed out".into()),
+                    Some(node) => node.map_or(BindResult::Busy("unbound".into()), BindResult::Bound),
+                    None => BindResult::Gone,
+                };
+                self.record.disturbed = self.record.disturbed.max(if fails { self.now } else { Time::default() });
+                Event::BindDone { pod: pod.uid, result }
+            }
             Effect::Confirm { gang, ticket, rehearse } => {
                 let result = match rehearse.iter().any(|(pod, _)| self.is_refused(pod)) {
                     _ if fails => Confirmation::Unavailable,
