@@ -105,6 +105,7 @@ async fn nothing_is_written_while_nothing_changes(world: &mut World) {
     world.apply(gang("large", 3).gpus_each(1)).await;
     world.wait_for("PodGroup", "large", "is in the queue", |it| it["status"]["queuePosition"] == 1).await;
     waits(world, "large", "InsufficientResources", "2 of 3").await;
+    world.wait_for("PodGroup", "large", "has no time", |it| condition(it, "StartTimeKnown")["status"] == "False").await;
     stays_unbound(world, "large").await;
     // Successes outlive their pods, and the process that counted them.
     for name in ["pair-0", "pair-1", "pair-2"] {

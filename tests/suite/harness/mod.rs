@@ -41,3 +41,9 @@ fn must<T>(result: anyhow::Result<T>) -> T {
         Err(error) => panic!("{error:#}"),
     }
 }
+
+/// Whether the suite has been told to use a Kubernetes from before `1.minor`. The default is the newest that it knows.
+pub fn is_before(minor: u32) -> bool {
+    let version = std::env::var("MUSTER_KUBERNETES_VERSION").unwrap_or_default();
+    version.split('.').nth(1).and_then(|chosen| chosen.parse::<u32>().ok()).is_some_and(|chosen| chosen < minor)
+}

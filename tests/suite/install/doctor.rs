@@ -5,7 +5,14 @@ use super::*;
 #[tokio::test]
 async fn the_doctor_names_each_fault_and_its_mend() {
     let setup = World::setup().without_controllers().without_kubelet().without_scheduler();
-    let mut world = setup.scheduler_config(|config| config["extenders"][0]["ignorable"] = true.into()).start().await;
+    let ignorable = |config: &mut Value| {
+        config["extenders"][0]["ignorable"] = true.into();
+        // Older schedulers never pass over a failed bind call, so a member starts alone only if there is none.
+        if is_before(34) {
+            config["extenders"][0]["bindVerb"] = Value::Null;
+        }
+    };
+    let mut world = setup.scheduler_config(ignorable).start().await;
     world.add_nodes("node", 1, node().gpus(1)).await;
     let mut config = world.muster().scheduler_config().await.unwrap();
     config["extenders"][0]["ignorable"] = true.into();

@@ -2,7 +2,7 @@
 
 use rand::prelude::*;
 
-use crate::harness::{Value, json, node, pod};
+use crate::harness::{Value, is_before, json, node, pod};
 
 pub const NAMESPACES: [&str; 2] = ["red", "blue"];
 
@@ -93,6 +93,10 @@ impl Dice {
             let mut container = dice.container(&format!("init-{index}"), 9000 + index);
             if dice.one_in(2) {
                 container["restartPolicy"] = "Always".into();
+                // Older schedulers overlook a sidecar's host ports, which the planner counts on every version.
+                if is_before(34) {
+                    container["ports"] = Value::Null;
+                }
             }
             container
         };
