@@ -8,7 +8,7 @@ async fn the_doctor_names_each_fault_and_its_mend() {
     let ignorable = |config: &mut Value| {
         config["extenders"][0]["ignorable"] = true.into();
         // Older schedulers never pass over a failed bind call, so a member starts alone only if there is none.
-        if is_before(34) {
+        if is_before(32) {
             config["extenders"][0]["bindVerb"] = Value::Null;
         }
     };
