@@ -56,7 +56,9 @@ async fn a_silent_watch_stops_commits_and_a_relist_finds_what_was_deleted() {
     world.wait_for_phase("PodGroup", "patient", "Pending").await;
 
     let proxy = world.proxy();
-    let unanswered = proxy.hold(requests("watch", "pods"));
+    // The workload engine has a watch of its own, on its own pods.
+    let all_pods = |verb| requests(verb, "pods").when(|seen| !seen.by_label);
+    let unanswered = proxy.hold(all_pods("watch"));
     let swallowed = proxy.swallow_events("pods");
     world.force_delete("Pod", "occupant").await;
     let watch_errors = async || world.metrics().await.sum("muster_api_errors_total", &[("operation", "watch")]);
@@ -68,12 +70,12 @@ async fn a_silent_watch_stops_commits_and_a_relist_finds_what_was_deleted() {
     world.consistently(Duration::from_secs(2), "nothing is bound from a stale cache", idle).await;
 
     // The deletion can no longer be replayed, as after a compaction, so only a new list can show it.
-    let lists = proxy.count(requests("list", "pods"));
-    let _compacted = proxy.fail_reply(requests("watch", "pods").times(1), 410);
+    let lists = proxy.count(all_pods("list"));
+    let _compacted = proxy.fail_reply(all_pods("watch").times(1), 410);
     drop((swallowed, unanswered));
     until_bound(&world, "heir", 1).await;
     until_bound(&world, "patient", 1).await;
-    assert!(proxy.count(requests("list", "pods")) > lists);
+    assert!(proxy.count(all_pods("list")) > lists);
     assert!(world.metrics().await.sum("muster_cache_age_seconds", &[("resource", "pods")]) < 20.0);
 }
 

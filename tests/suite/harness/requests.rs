@@ -15,6 +15,8 @@ pub struct Seen {
     /// From the path, or for a create from the body.
     pub name: String,
     pub dry_run: bool,
+    /// It is only for objects with certain labels.
+    pub by_label: bool,
     /// `null` unless it was JSON.
     pub body: Value,
 }
@@ -50,7 +52,8 @@ impl Seen {
         };
         let name = name.or(body["metadata"]["name"].as_str()).unwrap_or_default().to_owned();
         let dry_run = query.contains(&"dryRun=All") || body["dryRun"].is_array();
-        Self { at: Instant::now(), verb, resource, namespace: namespace.to_owned(), name, dry_run, body }
+        let by_label = query.iter().any(|pair| pair.starts_with("labelSelector="));
+        Self { at: Instant::now(), verb, resource, namespace: namespace.to_owned(), name, dry_run, by_label, body }
     }
 
     pub fn is_write(&self) -> bool {
