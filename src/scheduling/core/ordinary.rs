@@ -77,7 +77,9 @@ impl Core {
         let key = self.pods.get(&pod.id.uid)?.gang()?;
         let gang = &self.gangs[key];
         let label = gang.terms()?.topology.required.as_ref()?;
-        let seats = self.slots(key).filter_map(|(_, pod)| Some(pod.seat.as_ref()?.node));
+        // Members that bind alone choose the domain when the nodes of all the bound ones are gone.
+        let pods = self.slots(key).map(|(_, pod)| pod).chain(gang.members().keys().map(|uid| &*self.pods[uid]));
+        let seats = pods.filter_map(|pod| Some(pod.seat.as_ref()?.node));
         let mut nodes = self.anchors(gang).chain(seats);
         let value = nodes.find_map(|node| self.ledger.node(node).info.as_ref()?.labels.get(label))?;
         Some((label.clone(), value.clone()))

@@ -1,7 +1,7 @@
 //! Reservation, backfill, start times, queues and topology.
 
 use super::build::*;
-use super::world::World;
+use super::world::{Feed, World};
 use crate::scheduling::model::{Budget, QueueTerms, Time};
 use crate::scheduling::{Estimate, Event};
 
@@ -219,6 +219,17 @@ fn a_required_topology_takes_the_tightest_domain_and_keeps_replacements_and_extr
     world.put_node(node("r2n9", 1).labelled("rack", "r2"));
     world.run(3);
     assert_eq!((world.bound("job"), racks_of(&world, "job")), (3, vec!["r2".to_owned()]));
+}
+
+#[test]
+fn replacements_share_a_domain_though_they_come_before_the_lost_members_are_seen_to_go() {
+    let mut world = racks(&[1, 1]);
+    world.put_node(node("r9n0", 2).labelled("rack", "r9"));
+    world.start(gang("job", 2, 1).within("rack"));
+    world.store.watches[Feed::Pods as usize].delay = seconds(5);
+    world.lose_node("r9n0");
+    world.run(4);
+    assert_eq!(racks_of(&world, "job").len(), 1);
 }
 
 #[test]
