@@ -1,7 +1,6 @@
 //! The core behind its one lock, with a clock and somewhere for its effects to go.
 
 use std::sync::{Mutex, MutexGuard};
-use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -9,12 +8,6 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::scheduling::model::{Map, PodInfo, Text, Time, Uid};
 use crate::scheduling::{CallId, Core, Effect, Event, Settings, Verdict};
-
-/// How long a filter call is kept open while Muster binds other members directly. Its own pod's Binding waits too.
-const PAUSE: Duration = Duration::from_millis(50);
-
-/// The same once that Binding has gone out, when the pause delays no member.
-const LONG_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Driver {
     state: Mutex<State>,
@@ -120,7 +113,7 @@ impl Driver {
         verdict
     }
 
-    /// Keeps kube-scheduler waiting while Muster is binding the pods that it would try next.
+    /// Keeps kube-scheduler waiting while Muster is binding or nominating the pods that it would try next.
     ///
     /// It would take CPU from the API server to judge them, and each that is bound under its hands costs a
     /// `FailedScheduling` event, a false `PodScheduled` condition and the write that mends it.
@@ -130,14 +123,9 @@ impl Driver {
             let stepped = self.stepped.notified();
             let limit = {
                 let state = self.lock();
-                if !state.core.is_ahead_of_the_scheduler(pod) {
-                    return;
-                }
-                if matches!(state.in_filter.get(pod), Some(Some(_))) { PAUSE } else { LONG_PAUSE }
+                state.core.pause_for(pod, matches!(state.in_filter.get(pod), Some(Some(_))))
             };
-            if began.elapsed() >= limit {
-                return;
-            }
+            let Some(limit) = limit.filter(|limit| began.elapsed() < *limit) else { return };
             drop(timeout_at(began + limit, stepped).await);
         }
     }

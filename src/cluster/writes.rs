@@ -55,7 +55,7 @@ pub async fn carry_out(
 
 fn subject(effect: &Effect) -> Option<(std::mem::Discriminant<Effect>, Text)> {
     let uid = match effect {
-        Effect::Wake { pod, .. } | Effect::Mend { pod } => &pod.uid,
+        Effect::Wake { pod, .. } | Effect::Nominate { pod, .. } | Effect::Mend { pod } => &pod.uid,
         Effect::Release { pod, .. } | Effect::Mark { pod, .. } | Effect::Delete { pod } => &pod.uid,
         Effect::LookUp { owner, .. } => &owner.uid,
         _ => return None,
@@ -104,6 +104,11 @@ impl Writer {
                 let annotations = json!({ names::WAKE: self.driver.now().timestamp_micros().to_string() });
                 let patch = json!({ "metadata": { "uid": &*pod.uid.0, "annotations": annotations } });
                 self.api.merge("wake", &pod_path(pod), &patch).await?;
+            }
+            Effect::Nominate { pod, node } => {
+                let status = json!({ "nominatedNodeName": node.as_deref() });
+                let patch = json!({ "metadata": { "uid": &*pod.uid.0 }, "status": status });
+                self.api.merge("pod-status", &format!("{}/status", pod_path(pod)), &patch).await?;
             }
             Effect::Release { pod, cause, why } => {
                 self.delete(pod, *cause, &self.mark(pod, cause.code(), why).await?).await?

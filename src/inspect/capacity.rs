@@ -60,6 +60,7 @@ impl NewNodes {
             Model::Sized(allocatable) => NodeInfo {
                 name: Text::default(),
                 uid: Default::default(),
+                shunned: false,
                 labels: [("kubernetes.io/os", "linux")].into_iter().collect(),
                 taints: Vec::new(),
                 allocatable: allocatable.clone(),
@@ -118,7 +119,7 @@ pub(super) fn copies_of(core: &Core, model: &NodeInfo, numbers: std::ops::Range<
             uid: name.clone().into(),
             labels: labels.chain([(HOSTNAME.into(), name.clone())]).collect(),
             taints: model.taints.iter().filter(|taint| !is_passing(taint)).cloned().collect(),
-            allocatable: model.allocatable.clone(),
+            ..model.clone()
         };
         events.push(Event::Node(name, Some(info)));
     }

@@ -32,7 +32,7 @@ pub struct Options {
     /// The schedulerName of each kube-scheduler profile that calls this extender
     #[arg(long, default_value = MUSTER, value_delimiter = ',', value_name = "NAME")]
     pub scheduler_name: Vec<String>,
-    /// Have kube-scheduler prove every member itself, also plain ones that a sibling's filter call vouches for
+    /// Have kube-scheduler judge every pod itself, also plain ones that a filter call for a like pod vouches for
     #[arg(long, env = "MUSTER_NO_DIRECT_BINDING")]
     no_direct_binding: bool,
     /// The most Binding requests in flight at once

@@ -171,6 +171,7 @@ impl Driver {
                 }
                 self.active.push_back(pod.uid);
             }
+            Effect::Nominate { pod, node } => self.edit(&pod.uid, |pod| pod.nominated = node),
             Effect::Mark { pod, why } => self.edit(&pod.uid, |pod| pod.evicted = Some(why)),
             Effect::Release { pod, why, .. } => self.delete(pod, why),
             Effect::Delete { pod } => {

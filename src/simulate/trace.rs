@@ -51,7 +51,7 @@ pub fn gang_key(namespace: &Text, name: &str) -> GangKey {
 pub fn node(name: &str, allocatable: Resources, labels: Labels) -> Event {
     Event::Node(
         name.into(),
-        Some(NodeInfo { name: name.into(), uid: name.into(), labels, taints: Vec::new(), allocatable }),
+        Some(NodeInfo { name: name.into(), uid: name.into(), labels, taints: Vec::new(), shunned: false, allocatable }),
     )
 }
 

@@ -26,7 +26,7 @@ struct Required<T> {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     required: Option<T>,
     #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
-    _preferred: Option<IgnoredAny>,
+    preferred: Option<IgnoredAny>,
     #[serde(flatten)]
     unknown: Unknown,
 }
@@ -124,6 +124,11 @@ impl Affinity<'_> {
         };
         let terms = [&self.pod_affinity, &self.pod_anti_affinity];
         terms.map(|rules| rules.iter().flat_map(|rules| rules.required.iter().flatten()).map(term).collect())
+    }
+
+    pub fn has_preferences(&self) -> bool {
+        [&self.pod_affinity, &self.pod_anti_affinity].into_iter().flatten().any(|rules| rules.preferred.is_some())
+            || self.node_affinity.as_ref().is_some_and(|rules| rules.preferred.is_some())
     }
 
     pub fn unknown_field(&self) -> Option<&String> {

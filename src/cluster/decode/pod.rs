@@ -227,6 +227,7 @@ impl RawPod<'_> {
                 port: port.host_port,
             });
         let [affinity, anti_affinity] = spec.affinity.pod_terms(&self.metadata.namespace);
+        let spread: Vec<_> = spec.spread.iter().filter_map(|rule| rule.hard(labels)).collect();
         Shape {
             scheduler: spec.scheduler_name.clone(),
             requests,
@@ -236,7 +237,8 @@ impl RawPod<'_> {
             ports: ports.collect(),
             affinity,
             anti_affinity,
-            spread: spec.spread.iter().filter_map(|rule| rule.hard(labels)).collect(),
+            prefers: spec.affinity.has_preferences() || spread.len() < spec.spread.len(),
+            spread,
             unmodelled: self.unmodelled(),
         }
     }

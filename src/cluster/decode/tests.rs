@@ -45,6 +45,22 @@ fn requests_follow_the_schedulers_formula() {
 }
 
 #[test]
+fn preferences_are_noted() {
+    let preferred = |kind: &str| json!({"affinity": {kind: {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}});
+    let spread = |when: &str| json!({"topologySpreadConstraints": [{"whenUnsatisfiable": when}]});
+    for (spec, prefers) in [
+        (json!({"affinity": {"nodeAffinity": {}}}), false),
+        (spread("DoNotSchedule"), false),
+        (spread("ScheduleAnyway"), true),
+        (preferred("nodeAffinity"), true),
+        (preferred("podAffinity"), true),
+        (preferred("podAntiAffinity"), true),
+    ] {
+        assert_eq!(read(json!({"spec": spec})).shape.prefers, prefers, "{spec}");
+    }
+}
+
+#[test]
 fn each_resource_is_worked_out_by_itself() {
     let container = |requests: Value| json!([{"resources": {"requests": requests}}]);
     let spec = json!({

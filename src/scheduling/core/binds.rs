@@ -187,7 +187,8 @@ impl Core {
     fn may_send(&self, uid: &Uid) -> bool {
         let pod = &self.pods[uid];
         match pod.gang().map(|key| (key, &self.gangs[key].run.attempt)) {
-            None => pod.call.is_some() && pod.belonging == Belonging::Ordinary,
+            None if pod.call.is_some() => pod.belonging == Belonging::Ordinary,
+            None => pod.seat.as_ref().is_some_and(|seat| seat.sends < LONE_SENDS) && self.still_has_its_place(uid),
             Some(_) if self.stale => false,
             Some((_, Some(attempt))) if attempt.slots.contains(uid) => attempt.may_send(self.now),
             Some((key, _)) => pod.call.is_some() && self.binds_alone(key, &pod.info),
@@ -207,15 +208,20 @@ impl Core {
         pod.sent_stamp.clone_from(&stamp);
         let (id, node, announced) = (pod.info.id.clone(), seat.node, seat.offered);
         if !announced {
-            let until = self.unannounced.entry(node).or_default();
-            *until = (*until).max(self.now + ANNOUNCEMENT);
-            self.sweep_soon();
+            self.mark_unannounced(node);
         }
         self.last_sent.resize(self.last_sent.len().max(node.0 as usize + 1), Time::default());
         self.last_sent[node.0 as usize] = self.now;
         self.binds_in_flight += 1;
         self.effects.push(Effect::Bind { pod: id, node: self.ledger.node(node).name.clone(), stamp });
         self.sync(uid, None);
+    }
+
+    /// Notes that the node has a pod that kube-scheduler did not put there and may not have seen.
+    pub(super) fn mark_unannounced(&mut self, node: NodeId) {
+        let until = self.unannounced.entry(node).or_default();
+        *until = (*until).max(self.now + ANNOUNCEMENT);
+        self.sweep_soon();
     }
 
     /// Stops trying to bind a pod, once no earlier Binding can still land. An attempt then plans again.
@@ -235,6 +241,9 @@ impl Core {
             self.attempt_mut(&key).into_iter().for_each(|attempt| attempt.shaken = true);
         } else {
             self.unseat(uid, "the bind was called off");
+            self.sync(uid, None);
+            // Filter may have turned it down for being placed already.
+            return self.sideline(uid);
         }
         self.sync(uid, None);
     }

@@ -19,6 +19,7 @@ impl Core {
                 assert!(seat.state != SeatState::Held || self.is_slot(uid), "{name} is held outside an attempt");
             }
         }
+        self.check_crowd();
         let mut queued = 0;
         for (key, gang) in &self.gangs {
             assert!(gang.members().keys().all(|uid| self.pods[uid].gang() == Some(key)), "{key} has a stranger");

@@ -58,8 +58,10 @@ impl Core {
             }
             Some(_) => {}
         }
-        self.pod_mut(uid).parked = false;
+        let pod = self.pod_mut(uid);
+        (pod.parked, pod.tried) = (false, true);
         self.sidelined.remove(uid);
+        self.file_in_crowd(uid);
         true
     }
 
@@ -98,7 +100,7 @@ impl Core {
                 self.judge_member(&key, uid, offered, complete)
             }
             _ => {
-                let verdict = self.judge_alone(uid, offered);
+                let verdict = self.place_crowd(uid, offered).unwrap_or_else(|| self.judge_alone(uid, offered));
                 self.sidelined.extend(matches!(verdict, Verdict::Refuse(_)).then(|| uid.clone()));
                 verdict
             }
@@ -141,6 +143,7 @@ impl Core {
             self.wake_slots(key, false);
             self.touch(key);
         }
+        self.nominate_siblings(key, uid, offered.len());
         Verdict::Only(index)
     }
 
@@ -209,10 +212,11 @@ impl Core {
         let shape = &self.pods[uid].info.shape;
         let refused = self.ledger.nodes().filter(|(id, node, info)| {
             let mut free = node.free.clone();
-            // kube-scheduler knows only of the holds that filter has told it about.
+            // kube-scheduler knows only of the holds that filter or a nomination has told it about.
             for occupant in self.ledger.occupants_of(*id).filter(|occupant| occupant.is_hold()) {
                 let seat = self.pods.get(&occupant.pod.id.uid).and_then(|pod| pod.seat.as_ref());
-                if occupant.pod.id.uid == *uid || seat.is_none_or(|seat| !seat.offered && !seat.is_committed()) {
+                let known = |seat: &Seat| seat.offered || seat.nominated || seat.is_committed();
+                if occupant.pod.id.uid == *uid || !seat.is_some_and(known) {
                     free.add(&occupant.pod.shape.requests, 1);
                 }
             }

@@ -118,6 +118,11 @@ pub enum Effect {
         pod: PodRef,
         gated: bool,
     },
+    /// Set or clear the node that kube-scheduler tries first.
+    Nominate {
+        pod: PodRef,
+        node: Option<Text>,
+    },
     /// Mark a bound pod as disrupted and delete it, unless it has ended: its success may be needed for a quorum.
     Release {
         pod: PodRef,

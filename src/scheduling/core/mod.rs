@@ -11,6 +11,7 @@ mod attempt;
 mod binds;
 mod candidates;
 mod check;
+mod crowds;
 mod explain;
 mod filter;
 mod gates;
@@ -18,6 +19,7 @@ mod groups;
 mod io;
 mod leases;
 mod membership;
+mod nominations;
 mod ordinary;
 mod overview;
 mod pace;
@@ -49,6 +51,7 @@ use super::timers::Timers;
 use super::vouchers::Vouchers;
 use crate::api::names;
 use admission::Likeness;
+use crowds::Crowd;
 use pods::Pod;
 use preemption::Bid;
 use reservation::Reservation;
@@ -57,8 +60,12 @@ use reservation::Reservation;
 pub struct Settings {
     /// The `schedulerName`s whose kube-scheduler calls this extender.
     pub schedulers: Vec<Text>,
-    /// Bind plain members on the strength of a sibling's filter call.
+    /// Bind plain pods on the strength of a filter call for one like them.
     pub direct_binding: bool,
+    /// How many like ordinary pods must be waiting before they are bound that way.
+    pub crowd: usize,
+    /// How many nodes kube-scheduler must offer a member before its siblings are nominated.
+    pub long_offer: usize,
     /// The most Bindings in flight at once.
     pub bind_concurrency: usize,
     /// How many gangs that are short of room stay ungated, for cluster autoscalers to see.
@@ -87,6 +94,8 @@ impl Default for Settings {
         Self {
             schedulers: vec![names::MUSTER.into()],
             direct_binding: true,
+            crowd: 32,
+            long_offer: 300,
             bind_concurrency: 32,
             ungated_gangs: 5,
             policy: Policy::default(),
@@ -99,6 +108,8 @@ impl Default for Settings {
 enum Timer {
     Gang(GangKey),
     Pod(Uid),
+    /// See whether a nomination that was withdrawn has gone.
+    Nomination(Uid),
     /// Bring the reasons and positions of waiting gangs up to date.
     Refresh,
     Forecast,
@@ -154,6 +165,7 @@ pub struct Core {
     /// Nodes where room may have appeared for them.
     loosened: Set<NodeId>,
     vouchers: Vouchers,
+    crowd: Crowd,
     /// When filter last sent a member to its place.
     last_steered: Time,
     /// Until when kube-scheduler may not know of something on each node: a member that Muster bound, or a pod's claim.
@@ -235,6 +247,7 @@ impl Core {
         let uids: Vec<Uid> = self.pods.keys().cloned().collect();
         uids.iter().for_each(|uid| self.resolve(uid));
         uids.iter().for_each(|uid| self.report_if_unconsented(uid));
+        uids.iter().for_each(|uid| self.withdraw_stale_nomination(uid));
     }
 
     fn on_node(&mut self, name: &Text, mut info: Option<NodeInfo>) {
@@ -262,6 +275,7 @@ impl Core {
                         self.pods.get(&uid).is_some_and(|pod| pod.is_contender() || pod.claim.is_some()).then_some(uid),
                     );
                 }
+                Timer::Nomination(uid) => self.withdraw_stale_nomination(&uid),
                 Timer::Refresh => refresh = true,
                 Timer::Forecast => forecast = true,
                 Timer::Reservation => {

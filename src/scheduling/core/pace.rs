@@ -1,16 +1,38 @@
-//! Telling when kube-scheduler can only get in the way of members that Muster binds directly.
+//! Telling when kube-scheduler had better wait in a filter call, for writes that will spare it work.
+
+use std::time::Duration;
 
 use super::Core;
-use super::pods::SeatState;
-use crate::scheduling::gang::Stage;
+use super::pods::{Pod, SeatState};
+use crate::scheduling::gang::{Gang, Stage};
 use crate::scheduling::model::Uid;
 
+/// The longest wait when it delays a member.
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// The longest wait otherwise.
+const LONG_PAUSE: Duration = Duration::from_millis(250);
+
 impl Core {
+    /// For how long in all a pod's filter call may stay open, if that helps now. With `bind_waits`, its own Binding
+    /// is waiting for the reply.
+    pub fn pause_for(&self, uid: &Uid, bind_waits: bool) -> Option<Duration> {
+        let pod = self.pods.get(uid)?;
+        let Some(key) = pod.gang() else {
+            let taken = self.crowd.taken.contains(uid);
+            return ((taken || pod.info.node.is_some()) && self.crowd.taken.len() > usize::from(taken))
+                .then_some(LONG_PAUSE);
+        };
+        if self.may_bind_directly(pod) {
+            self.is_ahead_of_the_scheduler(&self.gangs[key], pod).then_some(if bind_waits { PAUSE } else { LONG_PAUSE })
+        } else {
+            self.awaits_nominations(key, pod).then_some(PAUSE)
+        }
+    }
+
     /// Whether this plain member's gang needs nothing more from kube-scheduler, and other Bindings are about to be
     /// sent, are in flight, or have yet to show in the watch.
-    pub fn is_ahead_of_the_scheduler(&self, uid: &Uid) -> bool {
-        let Some(pod) = self.pods.get(uid).filter(|pod| self.may_bind_directly(pod)) else { return false };
-        let Some(gang) = pod.gang().map(|key| &self.gangs[key]) else { return false };
+    fn is_ahead_of_the_scheduler(&self, gang: &Gang, pod: &Pod) -> bool {
         match gang.run.attempt.as_ref().map(|attempt| &attempt.stage) {
             _ if pod.seat.is_none() && pod.info.node.is_none() => false,
             Some(Stage::Gathering | Stage::Confirming(0)) => false,

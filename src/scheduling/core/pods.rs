@@ -31,6 +31,8 @@ pub struct Pod {
     pub first_seen: Time,
     /// When to forget it, if the watch has not shown it.
     pub unwatched_until: Option<Time>,
+    /// A filter call has come for it, or Muster has placed it without one.
+    pub tried: bool,
     /// kube-scheduler has set it aside, and will not try again unless prompted.
     pub parked: bool,
     /// What the last filter reply said.
@@ -79,6 +81,8 @@ pub struct Seat {
     pub offered: bool,
     /// Its affinity is to siblings, which kube-scheduler sees only once they are bound. It binds after them.
     pub follows: bool,
+    /// Muster has asked for its nomination, which it does once.
+    pub nominated: bool,
     pub sends: u32,
     /// A Binding that went unanswered could still be applied until then.
     pub doubt_until: Option<Time>,
@@ -102,7 +106,16 @@ pub enum SeatState {
 
 impl Seat {
     pub fn new(node: NodeId, state: SeatState) -> Self {
-        Self { node, state, offered: false, follows: false, sends: 0, doubt_until: None, verifying: false }
+        Self {
+            node,
+            state,
+            offered: false,
+            follows: false,
+            nominated: false,
+            sends: 0,
+            doubt_until: None,
+            verifying: false,
+        }
     }
 
     /// Whether the pod may be, or may yet become, bound without another decision.
@@ -206,6 +219,7 @@ impl Core {
             ours,
             first_seen: self.now,
             unwatched_until,
+            tried: false,
             parked: info.unschedulable,
             told: None,
             lifting: false,
@@ -239,6 +253,9 @@ impl Core {
                 self.unlink_pod(old);
             }
             self.resolve(uid);
+        }
+        if old.is_some_and(|old| old.nominated != info.nominated) {
+            self.timers.set(Timer::Nomination(uid.clone()), None);
         }
         self.count_ending(uid, old);
         self.sync(uid, old);
@@ -277,6 +294,7 @@ impl Core {
             self.unlink_pod(&info);
             self.ledger.set_occupant(uid, None);
             self.sidelined.remove(uid);
+            self.crowd.forget(&info);
             self.timers.set(Timer::Pod(uid.clone()), None);
             self.pods.remove(uid);
         }
@@ -329,6 +347,8 @@ impl Core {
             let last_seen = (!kept_its_place).then(|| old.unwrap_or(info).clone());
             self.set_standing(&key, uid, Some(standing), last_seen);
         }
+        self.file_in_crowd(uid);
+        self.withdraw_stale_nomination(uid);
     }
 
     pub(super) fn leave_gang(&mut self, uid: &Uid) {

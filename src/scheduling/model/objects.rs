@@ -50,6 +50,8 @@ pub struct NodeInfo {
     pub uid: Uid,
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    /// It has a `PreferNoSchedule` taint.
+    pub shunned: bool,
     pub allocatable: Resources,
 }
 
@@ -115,6 +117,11 @@ impl PodInfo {
     /// Whether something keeps it running for good. A static pod's controller is its node.
     pub fn is_lasting(&self) -> bool {
         self.is_controlled_by(&["ReplicaSet", "StatefulSet", "DaemonSet", "Node"])
+    }
+
+    /// Whether kube-scheduler would rank nodes by its wishes, or spread it from its fellow replicas.
+    pub fn has_preferences(&self) -> bool {
+        self.shape.prefers || self.is_controlled_by(&["ReplicaSet", "ReplicationController", "StatefulSet"])
     }
 
     pub fn is_evictable(&self) -> bool {

@@ -19,6 +19,8 @@ pub struct Shape {
     pub affinity: Vec<PodTerm>,
     pub anti_affinity: Vec<PodTerm>,
     pub spread: Vec<Spread>,
+    /// It has preferred affinity or a soft spread constraint, which only kube-scheduler's scores follow.
+    pub prefers: bool,
     /// Something that only kube-scheduler can judge, such as "volumes".
     pub unmodelled: Option<Text>,
 }

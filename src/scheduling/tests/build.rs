@@ -18,6 +18,7 @@ pub fn node(name: &str, gpus: Amount) -> NodeInfo {
         uid: name.into(),
         labels: [(HOST, name)].into_iter().collect(),
         taints: Vec::new(),
+        shunned: false,
         allocatable: [(GPU, gpus), (CPU, 16_000), (PODS, 110)].into_iter().collect(),
     }
 }

@@ -16,12 +16,17 @@ use crate::scheduling::model::*;
 /// Jobs arrive and faults happen for this many seconds.
 const STORM: i64 = 90;
 
-pub fn random_world(mut rng: SmallRng) -> World {
+pub fn random_world(rng: SmallRng) -> World {
+    random_world_from(Settings::default(), rng)
+}
+
+fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
     let settings = Settings {
+        crowd: *[1, settings.crowd].choose(&mut rng).unwrap(),
         direct_binding: rng.random_bool(0.6),
         bind_concurrency: *[1, 2, 32].choose(&mut rng).unwrap(),
         ungated_gangs: rng.random_range(0..2),
-        ..Settings::default()
+        ..settings
     };
     let mut world = World::new(settings, rng);
     world.scheduler.eager = world.rng.random();
@@ -54,7 +59,6 @@ pub fn random_job(world: &mut World, name: &str) -> Job {
     job.priority = *[0, 0, 0, 1, 2].choose(rng).unwrap();
     job.preempts = rng.random_bool(0.9);
     if rng.random_bool(0.15) {
-        job.shapes.truncate(2);
         return Job { terms: None, ..job };
     }
     let limit = seconds(rng.random_range(20..=60));
@@ -196,10 +200,12 @@ fn on_a_calm_cluster_everything_that_fits_runs_and_no_pod_is_left_asleep() {
 #[test]
 fn the_promises_hold_through_faults() {
     for_seeds(2000, |rng| {
-        let mut world = random_world(rng);
+        // Nominating with no room to spare can leave a pod asleep until kube-scheduler's flush, so only this run does.
+        let mut world = random_world_from(Settings { long_offer: 2, ..Settings::default() }, rng);
         let lag = *[20, 200, 2000].choose(&mut world.rng).unwrap();
         world.weather = Weather { lag, trouble: *[0.0, 0.05, 0.3].choose(&mut world.rng).unwrap() };
         world.scheduler.flushes = true;
+        world.scheduler.time_per_pod = TimeDelta::milliseconds(*[0, 100].choose(&mut world.rng).unwrap());
         submit_jobs(&mut world);
         for _ in 0..world.rng.random_range(0..6) {
             let delay = TimeDelta::milliseconds(world.rng.random_range(0..STORM * 1000));

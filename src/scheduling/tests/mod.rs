@@ -7,6 +7,7 @@ mod planning;
 mod preemption;
 mod properties;
 mod sharing;
+mod short_cuts;
 mod world;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};

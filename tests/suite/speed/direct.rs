@@ -1,11 +1,11 @@
-//! Members that Muster binds on the strength of a sibling's filter call, and those that it must not.
+//! Pods that Muster binds on the strength of a filter call for one like them, and those that it must not.
 
 use std::time::Duration;
 
 use muster::scheduling::{Core, Effect, Event, Settings, Verdict};
 
 use super::{event, pod_info};
-use crate::harness::{PodBuilder, Value, World, condition, gang, json, node, node_of};
+use crate::harness::{PodBuilder, Value, World, condition, gang, json, name_of, node, node_of, pod};
 
 /// Whether a gang of two goes on to its commit once kube-scheduler has asked about one member only.
 fn commits_after_one_filter_call(settings: Settings, change: impl FnOnce(PodBuilder) -> PodBuilder) -> bool {
@@ -47,6 +47,10 @@ fn with_direct_binding_off_a_plain_pod_takes_the_slow_way() {
     assert!(!commits_after_one_filter_call(Settings { direct_binding: false, ..Settings::default() }, |pod| pod));
 }
 
+fn binds_directly() -> bool {
+    std::env::var_os("MUSTER_NO_DIRECT_BINDING").is_none()
+}
+
 fn is_scheduled(pod: &Value) -> bool {
     node_of(pod).is_some() && condition(pod, "PodScheduled")["status"] == "True"
 }
@@ -65,8 +69,7 @@ async fn a_member_that_is_bound_directly_never_stays_marked_as_unschedulable() {
     world.start_scheduler().await;
     world.eventually("the backlog is scheduled", async || all_scheduled(&world).await).await;
     let calls = world.metrics().await.sum("muster_extender_request_duration_seconds_count", &[("verb", "bind")]);
-    let direct = std::env::var_os("MUSTER_NO_DIRECT_BINDING").is_none();
-    assert_eq!(calls < (GANGS * 8) as f64, direct, "kube-scheduler asked for {calls} binds");
+    assert_eq!(calls < (GANGS * 8) as f64, binds_directly(), "kube-scheduler asked for {calls} binds");
 
     // These members have been refused before they are bound.
     world.create(gang("late", 8).gpus_each(1)).await;
@@ -84,4 +87,30 @@ async fn a_member_that_is_bound_directly_never_stays_marked_as_unschedulable() {
     world.eventually("every pod is scheduled", async || all_scheduled(&world).await).await;
     let bound = async || world.list("Pod").await.iter().all(|pod| node_of(pod).is_some());
     world.consistently(Duration::from_millis(300), "no member is released", bound).await;
+}
+
+#[tokio::test]
+async fn a_crowd_of_ordinary_pods_is_bound_directly_and_those_with_preferences_get_them() {
+    let mut world = World::setup().without_scheduler().without_controllers().without_kubelet().start().await;
+    world.add_nodes("plain", 15, node().gpus(8)).await;
+    world.add_nodes("liked", 5, node().cpu(8).label("liked", "yes")).await;
+    world.add_nodes("a-shunned", 2, node().gpus(8).taint("leaving", "soon", "PreferNoSchedule")).await;
+    let liked = json!({"matchExpressions": [{"key": "liked", "operator": "Exists"}]});
+    let wish = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": liked}]});
+    let crowd = (0..100).map(|index| pod(&format!("crowd-{index}")).gpus(1).json());
+    let choosy = |index| pod(&format!("choosy-{index}")).spec(json!({"affinity": {"nodeAffinity": wish}})).json();
+    world.create(crowd.chain((0..40).map(choosy)).collect::<Vec<_>>()).await;
+
+    world.start_scheduler().await;
+    world.eventually("every pod is scheduled", async || world.list("Pod").await.iter().all(is_scheduled)).await;
+    let mut crowded = std::collections::BTreeMap::<String, usize>::new();
+    for pod in world.list("Pod").await {
+        let (node, choosy) = (node_of(&pod).unwrap(), name_of(&pod).starts_with("choosy"));
+        assert!(node.starts_with(if choosy { "liked" } else { "plain" }), "{} is on {node}", name_of(&pod));
+        *crowded.entry(node.to_owned()).or_default() += usize::from(!choosy);
+    }
+    assert!(crowded.values().all(|pods| *pods <= 8), "{crowded:?}");
+    let prioritized =
+        world.metrics().await.sum("muster_extender_request_duration_seconds_count", &[("verb", "prioritize")]);
+    assert_eq!(prioritized < 100.0, binds_directly(), "kube-scheduler scored {prioritized} pods");
 }

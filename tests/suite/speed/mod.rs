@@ -3,6 +3,7 @@
 mod at_rest;
 mod differential;
 mod direct;
+mod nominations;
 mod random;
 
 use muster::cluster::decode;

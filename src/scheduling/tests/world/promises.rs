@@ -158,6 +158,8 @@ impl World {
             let view = self.view(name);
             assert!(view.quorum || view.reason.is_some(), "{name} waits without a reason");
         }
+        let nominated = |pod: &PodInfo| pod.node.is_none() && pod.nominated.is_some();
+        assert!(!self.store.pods.values().any(|pod| nominated(pod)), "a waiting pod is still nominated");
         let stale = |pod: &PodInfo| pod.phase == PodPhase::Running && pod.unschedulable;
         assert!(!self.store.pods.values().any(|pod| stale(pod)), "a running pod is marked unschedulable");
     }

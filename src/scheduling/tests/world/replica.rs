@@ -149,6 +149,7 @@ impl World {
             _ if fails => return self.record.disturbed = self.record.disturbed.max(self.now),
             Effect::Wake { pod, gated: true } => return self.edit_pod(&pod.uid, |pod| pod.gated = false),
             Effect::Wake { pod, gated: false } => return self.prod(pod.uid),
+            Effect::Nominate { pod, node } => return self.edit_pod(&pod.uid, |pod| pod.nominated = node),
             Effect::Mend { pod } => return self.edit_pod(&pod.uid, |pod| pod.unschedulable = false),
             Effect::Mark { pod, why } => return self.edit_pod(&pod.uid, |pod| pod.evicted = Some(why)),
             Effect::Release { pod, .. } | Effect::Delete { pod }

@@ -38,6 +38,11 @@ pub struct Scheduler {
     pub flushes: bool,
     /// Nodes that it never offers to pods with something unmodelled.
     pub vetoed: Vec<Text>,
+    pub filter_calls: usize,
+    pub bind_calls: usize,
+    /// When it can start on the next pod. With no time per pod, it judges them all at once.
+    free_at: Time,
+    pub time_per_pod: TimeDelta,
 }
 
 impl World {
@@ -95,11 +100,16 @@ impl World {
     }
 
     fn try_pod(&mut self, uid: Uid) {
+        if self.now < self.scheduler.free_at {
+            return self.after(self.scheduler.free_at - self.now, move |world| world.try_pod(uid));
+        }
+        self.scheduler.free_at = self.now + self.scheduler.time_per_pod;
         let Scheduler { cache, states, vetoed, .. } = &self.scheduler;
         let Some(pod) = cache.get(&uid).filter(|_| states.get(&uid) == Some(&State::Active)).cloned() else { return };
+        let outranks = |other: &PodInfo| other.id != pod.id && other.priority >= pod.priority;
         let place = |other: &'_ PodInfo| match states.get(&other.id.uid) {
             Some(State::Assumed { node, .. }) => Some(node.clone()),
-            _ => other.node.clone(),
+            _ => other.node.clone().or(other.nominated.clone().filter(|_| outranks(other))),
         };
         let placed = cache.values().filter_map(|other| Some((&**other, self.store.nodes.get(&place(other)?)?)));
         let placed: Vec<(&PodInfo, &NodeInfo)> = placed.collect();
@@ -109,18 +119,12 @@ impl World {
         if names.is_empty() {
             return self.set_aside(&uid, false);
         }
-        let offered: Vec<&str> = names.iter().map(|name| &**name).collect();
-        let Some(verdict) = self.ask_core(|core, now| core.filter(&pod, &offered, now)) else {
+        if self.replica.core.is_none() {
             return self.activate(&uid, 2);
-        };
-        self.trace(|| format!("filter {} among {offered:?}: {verdict:?}", pod.id.name));
-        let allowed: Vec<usize> = match verdict {
-            Verdict::All => (0..names.len()).collect(),
-            Verdict::Only(index) => vec![index],
-            Verdict::Except(closed) => (0..names.len()).filter(|index| !closed.contains(index)).collect(),
-            Verdict::Refuse(_) => return self.set_aside(&uid, true),
-        };
-        let node = names[*allowed.choose(&mut self.rng).expect("a refusal gives its reason")].clone();
+        }
+        let nominated = pod.nominated.clone().filter(|node| names.contains(node));
+        let node = nominated.and_then(|node| self.choose(&pod, &[node])).or_else(|| self.choose(&pod, &names));
+        let Some(node) = node else { return self.set_aside(&uid, true) };
         let call = CallId(self.next_serial());
         self.scheduler.states.insert(uid.clone(), State::Assumed { node: node.clone(), call: Some(call) });
         let patience = if self.unlucky() { self.lag() * 2 } else { seconds(90) };
@@ -129,9 +133,25 @@ impl World {
             if world.replica.core.is_none() {
                 return world.answer_call(call, false);
             }
+            world.scheduler.bind_calls += 1;
             world.tell_core(vec![Event::BindCall { call, pod: uid.clone(), node }]);
             world.after(patience, move |world| world.hang_up(&uid, call));
         });
+    }
+
+    /// One of the nodes that filter leaves.
+    fn choose(&mut self, pod: &PodInfo, names: &[Text]) -> Option<Text> {
+        let offered: Vec<&str> = names.iter().map(|name| &**name).collect();
+        let verdict = self.ask_core(|core, now| core.filter(pod, &offered, now))?;
+        self.trace(|| format!("filter {} among {offered:?}: {verdict:?}", pod.id.name));
+        self.scheduler.filter_calls += 1;
+        let allowed: Vec<usize> = match verdict {
+            Verdict::All => (0..names.len()).collect(),
+            Verdict::Only(index) => vec![index],
+            Verdict::Except(closed) => (0..names.len()).filter(|index| !closed.contains(index)).collect(),
+            Verdict::Refuse(_) => return None,
+        };
+        Some(names[*allowed.choose(&mut self.rng).expect("a refusal gives its reason")].clone())
     }
 
     fn set_aside(&mut self, uid: &Uid, by_extender: bool) {

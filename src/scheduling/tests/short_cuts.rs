@@ -1,0 +1,100 @@
+//! Sparing kube-scheduler work: crowds of ordinary pods, and nominations.
+
+use chrono::TimeDelta;
+
+use super::build::*;
+use super::world::World;
+use crate::scheduling::Settings;
+use crate::scheduling::model::{Amount, CORDON, NodeInfo};
+
+fn world_with(settings: Settings, nodes: usize, gpus: Amount) -> World {
+    let mut world = World::with_nodes(nodes, gpus);
+    world.settings = settings;
+    world.scheduler.time_per_pod = TimeDelta::milliseconds(20);
+    world.crash_muster(TimeDelta::zero());
+    world.run(1);
+    world
+}
+
+/// The job's pods are all there before Muster is.
+fn start_on_backlog(world: &mut World, job: Job) {
+    world.crash_muster(seconds(1));
+    world.submit(job);
+}
+
+#[test]
+fn only_a_crowd_of_plain_pods_with_no_preferences_is_bound_without_the_scheduler() {
+    let (usual, crowd) = (Settings::default, || pods("job", 60, 1));
+    let is_direct = |settings, job| {
+        let mut world = world_with(settings, 10, 8);
+        start_on_backlog(&mut world, job);
+        world.run(10);
+        assert!(world.pods_of("job").all(|pod| pod.node.is_some() && !pod.unschedulable));
+        world.scheduler.bind_calls < world.bound("job")
+    };
+    assert!(is_direct(usual(), crowd()));
+    assert!(!is_direct(usual(), pods("job", 20, 1)));
+    assert!(!is_direct(Settings { direct_binding: false, ..usual() }, crowd()));
+    assert!(!is_direct(usual(), crowd().kind("ReplicaSet")));
+    assert!(!is_direct(usual(), crowd().shaped(|shape| shape.prefers = true)));
+    assert!(!is_direct(usual(), crowd().shaped(|shape| shape.unmodelled = Some("volumes".into()))));
+}
+
+#[test]
+fn a_crowd_is_packed_and_keeps_off_shunned_nodes_and_reserved_room() {
+    let mut world = world_with(Settings { crowd: 2, ..Settings::default() }, 4, 4);
+    world.put_node(NodeInfo { shunned: true, ..node("n0", 4) });
+    world.put_node(node("n1", 4).labelled("pool", "big"));
+    world.start(gang("first", 1, 2).on("pool", "big").lasts(600));
+    world.start(gang("next", 1, 4).on("pool", "big"));
+    start_on_backlog(&mut world, pods("job", 8, 1));
+    world.run(10);
+    assert_eq!(world.nodes_of("job"), [["n2"; 4], ["n3"; 4]].concat());
+}
+
+#[test]
+fn a_pod_of_a_crowd_whose_node_closes_before_its_binding_is_left_to_the_scheduler() {
+    let mut world = world_with(Settings { crowd: 2, bind_concurrency: 1, ..Settings::default() }, 2, 8);
+    start_on_backlog(&mut world, pods("job", 8, 1));
+    assert!(world.run_until(seconds(10), |world| world.scheduler.filter_calls > 0));
+    let planned = world.core().ledger().occupants().next().unwrap().node;
+    let closed = world.core().ledger().node(planned).name.to_string();
+    world.put_node(node(&closed, 8).tainted(CORDON));
+    world.run(10);
+    assert_eq!(world.bound("job"), 8);
+    assert!(world.nodes_of("job").iter().filter(|node| **node == closed).count() <= 2, "{:?}", world.nodes_of("job"));
+}
+
+fn with_volumes(members: usize) -> Job {
+    gang("job", members, 1).shaped(|shape| shape.unmodelled = Some("volumes".into()))
+}
+
+fn nominated(world: &World) -> usize {
+    world.pods_of("job").filter(|pod| pod.nominated.is_some()).count()
+}
+
+#[test]
+fn siblings_are_nominated_to_their_places_only_when_many_nodes_are_offered() {
+    for (nodes, expected) in [(5, 3), (4, 0)] {
+        let mut world = world_with(Settings { long_offer: 5, ..Settings::default() }, nodes, 2);
+        start_on_backlog(&mut world, with_volumes(4));
+        world.run(10);
+        assert_eq!((world.bound("job"), nominated(&world)), (4, expected));
+        assert!(world.pods_of("job").all(|pod| pod.nominated.is_none() || pod.nominated == pod.node));
+    }
+}
+
+#[test]
+fn nominations_are_withdrawn_with_the_holds_also_by_a_later_process() {
+    for crash in [false, true] {
+        let mut world = world_with(Settings { long_offer: 2, ..Settings::default() }, 2, 2);
+        start_on_backlog(&mut world, with_volumes(4));
+        assert!(world.run_until(seconds(10), |world| nominated(world) == 3));
+        if crash {
+            world.crash_muster(seconds(10));
+        }
+        world.edit_group(&key("job"), |group| group.terms.iter_mut().for_each(|terms| terms.min_member = 5));
+        world.run(20);
+        assert_eq!((world.bound("job"), nominated(&world)), (0, 0));
+    }
+}

@@ -1,0 +1,60 @@
+//! On a large cluster, members with volumes are pointed at their planned nodes for as long as those are held.
+
+use crate::gangs::steps::*;
+use crate::harness::*;
+
+fn nomination(pod: &Value) -> Option<&str> {
+    pod["status"]["nominatedNodeName"].as_str()
+}
+
+#[tokio::test]
+async fn members_with_volumes_are_nominated_and_no_nomination_outlives_its_hold() {
+    let world = World::setup().without_controllers().without_kubelet().with_proxy().start().await;
+    world.add_nodes("node", 320, node().gpus(4)).await;
+    let (modes, size) = (json!(["ReadWriteMany"]), json!({"storage": "1Gi"}));
+    let volume = json!({
+        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "data"},
+        "spec": {"accessModes": modes, "capacity": size, "nfs": {"server": "files.invalid", "path": "/data"}},
+    });
+    let claim = json!({
+        "apiVersion": "v1", "kind": "PersistentVolumeClaim",
+        "metadata": {"name": "data", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+        "spec": {"accessModes": modes, "resources": {"requests": size}, "volumeName": "data"},
+    });
+    world.apply(vec![volume, claim]).await;
+    // Once this is bound, kube-scheduler has seen the volume and the nodes.
+    world.add_node("last", node().label("pool", "last")).await;
+    world.apply(with_claim(pod("probe"), "data").spec(json!({"nodeSelector": {"pool": "last"}}))).await;
+    lands(&world, "probe").await;
+    let written = |pod: &str, cleared: bool| {
+        let is_nomination = move |seen: &Seen| {
+            seen.body["status"].get("nominatedNodeName").is_some_and(|node| node.is_null() == cleared)
+        };
+        let pod = pod.to_owned();
+        world
+            .proxy()
+            .count(requests("patch", "pods/status").when(is_nomination).when(move |it| it.name.starts_with(&pod)))
+    };
+
+    world.apply(gang("whole", 8).gpus_each(1).each(|pod| with_claim(pod, "data"))).await;
+    starts(&world, "whole", 8).await;
+    let members = world.members("whole").await;
+    assert_eq!(members.iter().filter_map(node_of).collect::<std::collections::BTreeSet<_>>().len(), 2);
+    assert!(members.iter().all(|pod| nomination(pod).is_none_or(|node| Some(node) == node_of(pod))));
+    assert_eq!(written("whole", false), 7);
+
+    let stuck = gang("stuck", 2).gpus_each(1).spec(json!({"maxScheduleTime": "10m"}));
+    world.apply(vec![stuck.pod_group(), never_ready(stuck.member(0)).json()]).await;
+    is_parked(&world, "stuck-0").await;
+    world.apply(with_claim(stuck.member(1), "data")).await;
+    world.eventually("the absent member is nominated", async || written("stuck-0", false) == 1).await;
+    world.patch("PodGroup", "stuck", json!({"spec": {"minMember": 3}})).await;
+    waits(&world, "stuck", "WaitingForMembers", "2 of 3").await;
+    world.wait_for("Pod", "stuck-0", "has no nomination", |pod| nomination(pod).is_none()).await;
+
+    // As an earlier process may have left it.
+    let before = written("stuck-0", true);
+    world.patch_status("Pod", "stuck-0", json!({"status": {"nominatedNodeName": "node-7"}})).await;
+    world.eventually("Muster withdraws it", async || written("stuck-0", true) > before).await;
+    world.wait_for("Pod", "stuck-0", "has no nomination", |pod| nomination(pod).is_none()).await;
+}
