@@ -62,6 +62,14 @@ impl Batch {
         self
     }
 
+    /// With a wish that only kube-scheduler's scores follow.
+    pub fn with_preference(mut self) -> Self {
+        let large = json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": ["large"]}]});
+        let wish = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": large}]});
+        self.pod["spec"]["affinity"] = json!({"nodeAffinity": wish});
+        self
+    }
+
     /// The witness reads a pod's gang and its size from this name, whatever labels a contender uses.
     pub fn member(&self, index: usize) -> String {
         format!("{}.{index}.{}", self.name, self.size)

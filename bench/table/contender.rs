@@ -10,7 +10,7 @@ use muster::sandbox::{Cluster, Launch, Muster, Process, plain_scheduler_config};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::rows::Trial;
+use crate::rows::{Extra, Trial};
 use crate::{Args, until};
 
 pub const CEILING: &str = "ceiling";
@@ -117,8 +117,8 @@ impl Contender {
     pub fn part_in(&self, trial: Trial) -> Option<Trial> {
         match (&self.kind, trial) {
             (Kind::Muster { .. }, _) => Some(trial),
-            // A volume is no work for a Binding.
-            (Kind::Ceiling, Trial::Drain { volume: true, .. }) => None,
+            // Those are no work for a Binding.
+            (Kind::Ceiling, Trial::Drain { extra: Extra::Volume | Extra::Preference, .. }) => None,
             _ if self.gangs.is_some() => trial.baseline().and(Some(trial)),
             _ => trial.baseline(),
         }

@@ -168,7 +168,7 @@ async fn measure(
     trial: Trial,
 ) -> anyhow::Result<Figures> {
     match trial {
-        Trial::Drain { nodes, gang, volume } => timed::drain(setting, contender, nodes, gang, volume).await,
+        Trial::Drain { nodes, gang, extra } => timed::drain(setting, contender, nodes, gang, extra).await,
         Trial::Live => timed::live(setting, contender).await,
         Trial::OneGang { backlog } => timed::one_gang(setting, contender, backlog).await,
         Trial::Plan { gang } => Ok(timed::plan(setting, gang)),

@@ -11,7 +11,7 @@ pub enum Trial {
     Drain {
         nodes: usize,
         gang: Option<usize>,
-        volume: bool,
+        extra: Extra,
     },
     /// The scheduler runs, and the pods are created as fast as the API server takes them.
     Live,
@@ -28,6 +28,14 @@ pub enum Trial {
     Churn,
 }
 
+/// What keeps the pods of a drain from being bound directly.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extra {
+    None,
+    Volume,
+    Preference,
+}
+
 /// Gangs that wait, and the queues that they are spread over. With none, they are in the default queue.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Backlog {
@@ -41,7 +49,7 @@ impl Trial {
     /// The same work for a scheduler that knows no gangs, if there is any.
     pub fn baseline(self) -> Option<Self> {
         match self {
-            Self::Drain { nodes, volume, .. } => Some(Self::Drain { nodes, gang: None, volume }),
+            Self::Drain { nodes, extra, .. } => Some(Self::Drain { nodes, gang: None, extra }),
             Self::Live => Some(self),
             Self::OneGang { .. } => Some(Self::OneGang { backlog: None }),
             Self::Plan { .. } | Self::Memory | Self::Idle | Self::Churn => None,
@@ -52,9 +60,14 @@ impl Trial {
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Drain { nodes, gang, volume } => {
+            Self::Drain { nodes, gang, extra } => {
                 let pods = gang.map_or_else(|| "single pods".to_owned(), |size| format!("gangs of {size}"));
-                write!(f, "drain {pods}{} on {nodes} nodes", if volume { " with a volume" } else { "" })
+                let extra = match extra {
+                    Extra::None => "",
+                    Extra::Volume => " with a volume",
+                    Extra::Preference => " with a preference",
+                };
+                write!(f, "drain {pods}{extra} on {nodes} nodes")
             }
             Self::Live => f.write_str("submit live"),
             Self::OneGang { backlog: None } => f.write_str("one gang"),
@@ -87,38 +100,43 @@ pub struct Row {
 /// One line of the table: its title, the figure that it shows, that figure's unit, and the target.
 pub struct Line(pub &'static str, pub &'static str, pub &'static str, pub Target);
 
-const fn drain(nodes: usize, gang: Option<usize>, volume: bool) -> Trial {
-    Trial::Drain { nodes, gang, volume }
+const fn drain(nodes: usize, gang: Option<usize>, extra: Extra) -> Trial {
+    Trial::Drain { nodes, gang, extra }
 }
 
 const FROM_START: Line = Line("The same, from process start", "from_start_s", "s", Faster(1.5));
 
 /// Rows with the same baseline are neighbours, so that it is measured once.
-pub static ROWS: [Row; 14] = [
+pub static ROWS: [Row; 15] = [
     Row {
         name: "drain-8",
-        trial: drain(1000, Some(8), false),
+        trial: drain(1000, Some(8), Extra::None),
         lines: &[Line("Drain 4,000 pods: 1,000 nodes, gangs of 8", "time_s", "s", Faster(2.0)), FROM_START],
     },
     Row {
         name: "drain-500",
-        trial: drain(1000, Some(500), false),
+        trial: drain(1000, Some(500), Extra::None),
         lines: &[Line("Drain 4,000 pods: 1,000 nodes, gangs of 500", "time_s", "s", Faster(2.5)), FROM_START],
     },
     Row {
         name: "ordinary",
-        trial: drain(1000, None, false),
+        trial: drain(1000, None, Extra::None),
         lines: &[Line("Drain 4,000 ordinary pods: 1,000 nodes", "time_s", "s", Faster(0.8))],
     },
     Row {
         name: "drain-5000-nodes",
-        trial: drain(5000, Some(8), false),
+        trial: drain(5000, Some(8), Extra::None),
         lines: &[Line("Drain 4,000 pods: 5,000 nodes, gangs of 8", "time_s", "s", Faster(2.0)), FROM_START],
     },
     Row {
         name: "volume",
-        trial: drain(1000, Some(8), true),
+        trial: drain(1000, Some(8), Extra::Volume),
         lines: &[Line("Drain 4,000 pods with a volume: 1,000 nodes, gangs of 8", "time_s", "s", Faster(0.8))],
+    },
+    Row {
+        name: "preference",
+        trial: drain(1000, None, Extra::Preference),
+        lines: &[Line("Drain 4,000 ordinary pods with a preference: 1,000 nodes", "time_s", "s", Faster(0.8))],
     },
     Row {
         name: "live",

@@ -9,7 +9,7 @@ use crate::arena::{Arena, Batch, IN_FLIGHT, each};
 use crate::contender::{Contender, Running};
 use crate::cost::Meter;
 use crate::report::median;
-use crate::rows::Backlog;
+use crate::rows::{Backlog, Extra};
 use crate::scene::Scene;
 use crate::witness::Witness;
 use crate::{Figures, PODS, Setting, figures, until};
@@ -29,18 +29,22 @@ pub async fn drain(
     contender: &Contender,
     nodes: usize,
     gang: Option<usize>,
-    volume: bool,
+    extra: Extra,
 ) -> anyhow::Result<Figures> {
     let pods = setting.scaled(setting.pods, GANG);
     let size = gang.filter(|size| *size > GANG).map_or(GANG, |size| pods / (PODS / size));
     let batch = |index: usize| {
         let batch = Batch::gang(format!("gang-{index:05}"), size);
         let batch = if gang.is_some() { batch } else { batch.ungrouped() };
-        if volume { batch.with_volume() } else { batch }
+        match extra {
+            Extra::None => batch,
+            Extra::Volume => batch.with_volume(),
+            Extra::Preference => batch.with_preference(),
+        }
     };
     let batches: Vec<Batch> = (0..pods / size).map(batch).collect();
     let mut arena = Arena::start(setting, contender, setting.scaled(nodes, 1).max(FEWEST_NODES)).await?;
-    if volume {
+    if extra == Extra::Volume {
         arena.add_volume().await?;
     }
     each(0..batches.len(), IN_FLIGHT.div_ceil(size), async |index| arena.submit(&batches[index]).await).await?;
