@@ -58,6 +58,8 @@ pub struct Backlog {
     entries: BTreeMap<Rank, (Awaits, Resources)>,
     all: Line,
     due: Line,
+    /// Those of `due` that have had no try yet.
+    untried: Line,
     restless: Line,
     lanes: Map<Shared<Shape>, Lane>,
     over_quota: Map<(Text, Text), BTreeMap<Amount, Line>>,
@@ -73,6 +75,7 @@ impl Backlog {
         self.remove(&rank);
         self.all.insert(&rank);
         self.due.insert(&rank);
+        self.untried.insert(&rank);
         self.entries.insert(rank, (Awaits::Turn, ask));
         self.stirred = true;
     }
@@ -128,6 +131,7 @@ impl Backlog {
             lines.is_empty()
         }
         self.hopeful.remove(rank);
+        self.untried.remove(rank);
         match awaits {
             Awaits::Turn | Awaits::Change => drop((self.due.remove(rank), self.restless.remove(rank))),
             Awaits::Room(shape, room) => drop(leave(self.lanes.get_mut(shape).map(|it| &mut it.gangs), room, rank)),
@@ -180,8 +184,10 @@ impl Backlog {
     }
 
     /// What the next gang of a queue asks for, leaving aside those that waiting for room will not help.
+    ///
+    /// Being roused must not count: the order chooses the reservation, and a new reservation rouses.
     fn next_ask(&self, queue: &Text) -> Option<&Resources> {
-        let next = [&self.hopeful, &self.due].into_iter().filter_map(|line| line.first_in(queue)).min();
+        let next = [&self.hopeful, &self.untried].into_iter().filter_map(|line| line.first_in(queue)).min();
         next.or_else(|| self.all.first_in(queue)).map(|rank| &self.entries[rank].1)
     }
 

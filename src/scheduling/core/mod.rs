@@ -124,6 +124,9 @@ enum Timer {
 /// How long a deleted pod is remembered, so that a late filter call does not bring it back.
 const TOMBSTONE: TimeDelta = TimeDelta::seconds(30);
 
+/// Far more than one decision needs. Should tries ever go round in a circle, the core still answers.
+const TRIES_PER_GANG: usize = 32;
+
 #[derive(Default)]
 pub struct Core {
     settings: Settings,
@@ -303,13 +306,20 @@ impl Core {
 
     /// Reviews every marked gang, and starts waiting ones in order, until there is nothing left to do.
     fn decide(&mut self) {
+        let mut tries = 0..TRIES_PER_GANG * self.gangs.len().max(1);
         loop {
             while let Some(key) = self.dirty.pop_first() {
                 self.review(&key);
             }
             self.absorb_changes();
             match self.next_to_try() {
-                Some(key) => self.try_start(&key),
+                Some(key) if tries.next().is_some() => self.try_start(&key),
+                Some(key) => {
+                    if cfg!(test) {
+                        panic!("{key} is tried for ever");
+                    }
+                    return self.timers.ensure(Timer::Stir, self.now + TimeDelta::seconds(1));
+                }
                 None if self.loosened.is_empty() => return,
                 None => self.wake_sidelined(),
             }
