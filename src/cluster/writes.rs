@@ -15,7 +15,7 @@ use super::lease::Fence;
 use super::{Driver, decode};
 use crate::api::names;
 use crate::podgroups::{Dialect, Recorder, implicit};
-use crate::scheduling::model::{GangKey, Owner, PodRef, Set, Stamp, Text};
+use crate::scheduling::model::{GangKey, Owner, PodRef, Set, Stamp, Text, Uid};
 use crate::scheduling::{BindResult, Cause, Confirmation, Effect, Event};
 
 /// Requests in flight for everything but Bindings, which the core limits itself.
@@ -31,21 +31,23 @@ pub async fn carry_out(
 ) {
     let writer = Arc::new(Writer { api, driver, recorder, fence });
     let (mut binds, mut others) = (JoinSet::new(), JoinSet::new());
-    let mut waiting = VecDeque::new();
+    // Nominations only save time, so they wait for everything else.
+    let (mut waiting, mut hints) = (VecDeque::new(), VecDeque::new());
     // The core repeats a request that has not shown. One that has not even been sent is not queued twice.
     let mut queued = Set::default();
     loop {
         tokio::select! {
             Some(effect) = effects.recv() => match effect {
                 Effect::Bind { .. } => drop(binds.spawn(writer.clone().perform(effect))),
-                _ if subject(&effect).is_none_or(|subject| queued.insert(subject)) => waiting.push_back(effect),
-                _ => {}
+                _ if subject(&effect).is_some_and(|subject| !queued.insert(subject)) => {}
+                Effect::Nominate { node: Some(_), .. } => hints.push_back(effect),
+                _ => waiting.push_back(effect),
             },
             Some(_) = binds.join_next() => {}
             Some(_) = others.join_next() => {}
         }
         while others.len() < CONCURRENCY
-            && let Some(effect) = waiting.pop_front()
+            && let Some(effect) = waiting.pop_front().or_else(|| hints.pop_front())
         {
             subject(&effect).map(|subject| queued.remove(&subject));
             others.spawn(writer.clone().perform(effect));
@@ -58,6 +60,8 @@ fn subject(effect: &Effect) -> Option<(std::mem::Discriminant<Effect>, Text)> {
         Effect::Wake { pod, .. } | Effect::Nominate { pod, .. } | Effect::Mend { pod } => &pod.uid,
         Effect::Release { pod, .. } | Effect::Mark { pod, .. } | Effect::Delete { pod } => &pod.uid,
         Effect::LookUp { owner, .. } => &owner.uid,
+        Effect::Retire { uid, .. } => uid,
+        Effect::Declare { gang, .. } => &Uid::from(gang.to_string()),
         _ => return None,
     };
     Some((std::mem::discriminant(effect), uid.0.clone()))
@@ -105,6 +109,7 @@ impl Writer {
                 let patch = json!({ "metadata": { "uid": &*pod.uid.0, "annotations": annotations } });
                 self.api.merge("wake", &pod_path(pod), &patch).await?;
             }
+            Effect::Nominate { pod, node: Some(_) } if !self.driver.with(|core, _| core.awaits(&pod.uid)) => {}
             Effect::Nominate { pod, node } => {
                 let status = json!({ "nominatedNodeName": node.as_deref() });
                 let patch = json!({ "metadata": { "uid": &*pod.uid.0 }, "status": status });

@@ -53,6 +53,8 @@ pub struct Attempt {
     pub shaken: bool,
     /// The API server has refused a Binding for good.
     pub refusal: Option<Text>,
+    /// When filter last sent one of its members to its place.
+    pub steered: Time,
     /// When to prod the members that kube-scheduler has not brought, and how long the wait before that was.
     pub nudge: (Time, TimeDelta),
 }

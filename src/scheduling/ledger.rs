@@ -64,6 +64,8 @@ pub struct Node {
     pub name: Text,
     /// Absent while pods name a node that does not exist.
     pub info: Option<NodeInfo>,
+    /// The labels that it had, while pods outlast it.
+    last_labels: Labels,
     /// Allocatable, less every occupant. Negative when the node is overfilled.
     pub free: Resources,
     /// The part of what is taken that is only held.
@@ -89,6 +91,11 @@ impl Reserved {
 }
 
 impl Node {
+    /// Also of a node that has been deleted, so that its pods still tie their gang to a domain.
+    pub fn label(&self, key: &str) -> Option<&Text> {
+        self.info.as_ref().map_or(&self.last_labels, |info| &info.labels).get(key)
+    }
+
     /// How many more pods of this shape the node takes, leaving aside rules about other pods.
     pub fn room_for(&self, shape: &Shape) -> usize {
         let room = self.space_for(shape);
@@ -262,7 +269,8 @@ impl Ledger {
                     ledger.queues.count_capacity(&info.allocatable, sign);
                 }
             }
-            node.info = info;
+            let old = std::mem::replace(&mut node.info, info);
+            node.last_labels = old.filter(|_| node.info.is_none()).map(|old| old.labels).unwrap_or_default();
         });
         self.vacate_if_unused(id);
         Some(id)
@@ -277,7 +285,8 @@ impl Ledger {
             self.nodes.push(Node::default());
             NodeId(self.nodes.len() as u32 - 1)
         });
-        self.nodes[id.0 as usize].name = name.clone();
+        let node = &mut self.nodes[id.0 as usize];
+        (node.name, node.last_labels) = (name.clone(), Labels::default());
         self.ids.insert(name.clone(), id);
         id
     }

@@ -74,7 +74,7 @@ pub enum Reason {
     RoomReserved(GangKey),
     OutsideDomain {
         label: Text,
-        value: Text,
+        value: Option<Text>,
     },
     AlreadyPlaced(Text),
     /// A member is on a node that Muster did not give it, and its gang lacks the quorum.
@@ -166,7 +166,8 @@ impl fmt::Display for Reason {
             Self::Evicting(victims) => write!(f, "room is kept while it waits for {victims} to exit"),
             Self::Evicted(why) => f.write_str(why),
             Self::RoomReserved(gang) => write!(f, "room is reserved for gang {gang}"),
-            Self::OutsideDomain { label, value } => write!(f, "no room where its gang runs, on {label}={value}"),
+            Self::OutsideDomain { label, value: Some(value) } => write!(f, "no room where its gang runs, on {label}={value}"),
+            Self::OutsideDomain { label, value: None } => write!(f, "no room on a node with the label {label}"),
             Self::OwnerUnread(owner) => write!(f, "reading {owner} to see whether it declares a gang"),
             Self::GroupMissing(key) => write!(f, "PodGroup {key} ({}) does not exist", key.api),
             Self::PriorityClassMissing(name) => write!(f, "spec.priorityClassName: {name:?} does not exist"),

@@ -35,6 +35,9 @@ pub struct Options {
     /// Have kube-scheduler judge every pod itself, also plain ones that a filter call for a like pod vouches for
     #[arg(long, env = "MUSTER_NO_DIRECT_BINDING")]
     no_direct_binding: bool,
+    /// Never set status.nominatedNodeName, which speeds up members with volumes on a large cluster
+    #[arg(long)]
+    no_nominations: bool,
     /// The most Binding requests in flight at once
     #[arg(long, default_value_t = 32, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     bind_concurrency: u16,
@@ -67,6 +70,7 @@ impl Options {
         Settings {
             schedulers: self.scheduler_name.iter().map(|name| name.as_str().into()).collect(),
             direct_binding: !self.no_direct_binding,
+            long_offer: if self.no_nominations { usize::MAX } else { Settings::default().long_offer },
             bind_concurrency: self.bind_concurrency.into(),
             ungated_gangs: self.ungated_gangs,
             ..Settings::default()

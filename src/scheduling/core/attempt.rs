@@ -7,7 +7,7 @@ use super::pods::{Pod, Seat, SeatState};
 use super::{Confirmation, Core, Effect, Outcome};
 use crate::scheduling::Reason;
 use crate::scheduling::gang::{Attempt, Stage, Standing};
-use crate::scheduling::model::{GangKey, PodInfo, Set, Text, Uid};
+use crate::scheduling::model::{GangKey, PodInfo, Set, Text, Time, Uid};
 use crate::scheduling::planner::matches_all;
 
 /// The first wait before members that have not come are woken again. It doubles each time.
@@ -36,6 +36,7 @@ impl Core {
             spare_only,
             shaken: false,
             refusal: None,
+            steered: Time::default(),
             nudge: (now + NUDGE, NUDGE),
         });
         self.seat_members(key, &placement);

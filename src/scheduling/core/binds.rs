@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use super::pods::{Belonging, Seat, SeatState};
+use super::pods::{Belonging, Pod, Seat, SeatState};
 use super::{BindResult, CallId, Core, Effect, Timer};
 use crate::scheduling::gang::Stage;
-use crate::scheduling::ledger::{NodeId, Tenure};
-use crate::scheduling::model::{Amount, GangKey, PodInfo, Set, Stamp, Text, Time, Uid};
+use crate::scheduling::ledger::{NodeId, Tenure, ports_clash};
+use crate::scheduling::model::{Amount, GangKey, Set, Stamp, Text, Time, Uid};
+use crate::scheduling::planner::Peers;
 
 /// How long after giving up on a Binding it could still be applied. The API server is told to stop sooner.
 const DOUBT: TimeDelta = TimeDelta::seconds(15);
@@ -61,7 +62,7 @@ impl Core {
             }
             _ if self.winding_down => Err("this Muster is stopping".to_owned()),
             _ if let Err(reason) = self.closed_to(&pod.info, &[Some(node)]) => Err(reason.to_string()),
-            _ if self.has_just_filled(node, &pod.info) => Err(format!("another pod has just taken the room on {name}")),
+            _ if self.has_lost_its_place(node, pod) => Err(format!("another pod has just taken the room on {name}")),
             (Belonging::Member(key), None) => {
                 let ticket = self.next_serial();
                 self.effects.push(Effect::Confirm { gang: key, ticket, rehearse: Vec::new() });
@@ -76,17 +77,33 @@ impl Core {
         }
     }
 
-    /// kube-scheduler forgets a pod whose bind call was cut off, here or by an earlier process, until its watch shows
-    /// the pod bound. A resource that the node does not list is left to kube-scheduler, which may know another source.
-    fn has_just_filled(&self, id: NodeId, pod: &PodInfo) -> bool {
-        let node = self.ledger.node(id);
-        let nominated = || self.ledger.occupants_of(id).filter(|occupant| occupant.tenure == Tenure::Nominated);
+    /// Whether a Binding that kube-scheduler could not count when it chose this node has left no place for the pod.
+    ///
+    /// It forgets a pod whose bind call was cut off, here or by an earlier process, until its watch shows the pod bound.
+    /// And a pod can wait minutes for its volume between filter and bind, while Muster binds others directly.
+    fn has_lost_its_place(&self, id: NodeId, pod: &Pod) -> bool {
+        let (node, info) = (self.ledger.node(id), &pod.info);
+        let unseen = |sent: Time| pod.tried.unwrap_or_default() < sent.max(self.synced_at) + DOUBT + ANNOUNCEMENT;
+        let occupants =
+            |nominated| self.ledger.occupants_of(id).filter(move |it| nominated == (it.tenure == Tenure::Nominated));
+        // A resource that the node does not list is left to kube-scheduler, which may know another source.
         let is_short = |(name, amount): (&Text, Amount)| {
             node.info.as_ref().is_some_and(|info| info.allocatable.get(name) > 0)
-                && node.free.get(name) + nominated().map(|it| it.pod.shape.requests.get(name)).sum::<Amount>() < amount
+                && node.free.get(name) + occupants(true).map(|it| it.pod.shape.requests.get(name)).sum::<Amount>()
+                    < amount
         };
-        let last = self.last_sent.get(id.0 as usize).copied().unwrap_or_default().max(self.synced_at);
-        self.now < last + DOUBT + ANNOUNCEMENT && !pod.is_system_critical() && pod.shape.requests.iter().any(is_short)
+        let filled = || {
+            info.shape.requests.iter().any(is_short)
+                || occupants(false).any(|other| ports_clash(&info.shape, &other.pod.shape.ports))
+        };
+        // Only plain pods are bound directly, and they repel nobody. A nominated pod would repel itself.
+        let repelled = || {
+            !info.shape.anti_affinity.is_empty()
+                && self.ledger.occupant(&info.id.uid).is_none()
+                && node.info.as_ref().is_some_and(|node| Peers::new(&self.ledger, info).repels(node))
+        };
+        let last_sent = self.last_sent.get(id.0 as usize).copied().unwrap_or_default();
+        !info.is_system_critical() && (unseen(last_sent) && filled() || unseen(self.last_unasked) && repelled())
     }
 
     fn take_seat(&mut self, uid: &Uid, node: NodeId, state: SeatState) {
@@ -191,7 +208,10 @@ impl Core {
             None => pod.seat.as_ref().is_some_and(|seat| seat.sends < LONE_SENDS) && self.still_has_its_place(uid),
             Some(_) if self.stale => false,
             Some((_, Some(attempt))) if attempt.slots.contains(uid) => attempt.may_send(self.now),
-            Some((key, _)) => pod.call.is_some() && self.binds_alone(key, &pod.info),
+            Some((key, _)) => {
+                let within = |seat: &Seat| self.is_within(seat.node, &self.domain_of(&pod.info));
+                pod.call.is_some() && self.binds_alone(key, &pod.info) && pod.seat.as_ref().is_some_and(within)
+            }
         }
     }
 
@@ -221,6 +241,7 @@ impl Core {
     pub(super) fn mark_unannounced(&mut self, node: NodeId) {
         let until = self.unannounced.entry(node).or_default();
         *until = (*until).max(self.now + ANNOUNCEMENT);
+        self.last_unasked = self.now;
         self.sweep_soon();
     }
 

@@ -6,15 +6,20 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use chrono::TimeDelta;
+
 use super::pods::{Belonging, Seat, SeatState};
 use super::{Core, Verdict};
 use crate::scheduling::ledger::{NodeId, ports_clash};
-use crate::scheduling::model::{PodInfo, PodRef, Set, Time, Uid};
+use crate::scheduling::model::{Map, PodInfo, PodRef, Set, Time, Uid};
 use crate::scheduling::planner::{self, Peers};
 
 /// The most pods that one filter call places, and how far down the line it looks for them.
 const BATCH: usize = 64;
 const WINDOW: usize = 4 * BATCH;
+
+/// How long kube-scheduler waits for a pod's volume.
+const VOLUME_WAIT: TimeDelta = TimeDelta::minutes(10);
 
 type Turn = (Reverse<i32>, Time, PodRef);
 
@@ -24,16 +29,25 @@ pub struct Crowd {
     line: BTreeSet<Turn>,
     /// Those that have been, until the watch shows them bound or they are given back.
     pub taken: Set<Uid>,
+    /// When the last was taken.
+    pub formed: Time,
+    /// Pods that kube-scheduler has put on a node unknown to Muster, where they may wait for a volume until this time.
+    assumed: Map<Uid, Time>,
 }
 
 impl Crowd {
     pub fn forget(&mut self, pod: &PodInfo) {
         self.line.remove(&turn(pod));
         self.taken.remove(&pod.id.uid);
+        self.assumed.remove(&pod.id.uid);
     }
 
-    fn count(&self) -> usize {
-        self.line.len() + self.taken.len()
+    /// Notes when filter let a pod through, or that it did not. No crowd forms while it could take that pod's room.
+    pub fn expect(&mut self, pod: &PodInfo, passed: Option<Time>) {
+        match passed.filter(|_| pod.shape.unmodelled.is_some()) {
+            Some(now) => self.assumed.insert(pod.id.uid.clone(), now + VOLUME_WAIT),
+            None => self.assumed.remove(&pod.id.uid),
+        };
     }
 }
 
@@ -55,9 +69,10 @@ impl Core {
         let pod = &self.pods[uid];
         if pod.seat.is_some() {
             self.crowd.line.remove(&turn(&pod.info));
-        } else if !pod.tried && !pod.info.unschedulable && self.suits_a_crowd(uid) {
+            self.crowd.assumed.remove(uid);
+        } else if pod.tried.is_none() && !pod.info.unschedulable && self.suits_a_crowd(uid) {
             self.crowd.line.insert(turn(&pod.info));
-        } else if self.crowd.count() > 0 {
+        } else if pod.info.node.is_some() || !self.crowd.assumed.contains_key(uid) {
             self.crowd.forget(&pod.info);
         }
     }
@@ -65,6 +80,10 @@ impl Core {
     /// Places the pod of a filter call and those like it that come next, if there are enough of them.
     pub(super) fn place_crowd(&mut self, uid: &Uid, offered: &[&str]) -> Option<Verdict> {
         if self.crowd.line.len() < self.settings.crowd || self.stale || self.winding_down || !self.suits_a_crowd(uid) {
+            return None;
+        }
+        self.crowd.assumed.retain(|_, until| self.now < *until);
+        if !self.crowd.assumed.is_empty() {
             return None;
         }
         let first = &self.pods[uid].info;
@@ -99,8 +118,10 @@ impl Core {
         let info = &self.pods[uid].info;
         let welcome = |id| nodes.contains(&id) && self.ledger.node(id).info.as_ref().is_some_and(|it| !it.shunned);
         let node = planner::place_one(&self.ledger, info, self.reservation_over(info).is_some(), welcome)?;
+        self.crowd.formed = self.now;
+        let now = self.now;
         let pod = self.pod_mut(uid);
-        (pod.seat, pod.tried) = (Some(Seat::new(node, SeatState::Queued)), true);
+        (pod.seat, pod.tried) = (Some(Seat::new(node, SeatState::Queued)), Some(now));
         self.crowd.taken.insert(uid.clone());
         self.mark_unannounced(node);
         self.sync(uid, None);
@@ -109,6 +130,7 @@ impl Core {
 
     pub(super) fn check_crowd(&self) {
         assert!(self.crowd.line.iter().all(|turn| self.pods[&turn.2.uid].seat.is_none()), "a seated pod is in line");
+        assert!(self.crowd.assumed.keys().all(|uid| self.pods.contains_key(uid)), "a pod that is gone is expected");
         assert!(self.crowd.taken.iter().all(|uid| self.pods[uid].seat.is_some()), "a pod was taken and has no seat");
     }
 

@@ -58,8 +58,9 @@ impl Core {
             }
             Some(_) => {}
         }
+        let now = self.now;
         let pod = self.pod_mut(uid);
-        (pod.parked, pod.tried) = (false, true);
+        (pod.parked, pod.tried) = (false, Some(now));
         self.sidelined.remove(uid);
         self.file_in_crowd(uid);
         true
@@ -101,7 +102,9 @@ impl Core {
             }
             _ => {
                 let verdict = self.place_crowd(uid, offered).unwrap_or_else(|| self.judge_alone(uid, offered));
-                self.sidelined.extend(matches!(verdict, Verdict::Refuse(_)).then(|| uid.clone()));
+                let refused = matches!(verdict, Verdict::Refuse(_));
+                self.sidelined.extend(refused.then(|| uid.clone()));
+                self.crowd.expect(&self.pods[uid].info, (!refused).then_some(self.now));
                 verdict
             }
         }
@@ -138,7 +141,9 @@ impl Core {
         let Some(index) = node.and_then(|node| offered.iter().position(|name| **name == **node)) else {
             return Verdict::Refuse(self.reason_of(key));
         };
-        self.last_steered = self.now;
+        let now = self.now;
+        self.last_steered = now;
+        self.attempt_mut(key).into_iter().for_each(|attempt| attempt.steered = now);
         if direct {
             self.wake_slots(key, false);
             self.touch(key);
@@ -215,7 +220,8 @@ impl Core {
             // kube-scheduler knows only of the holds that filter or a nomination has told it about.
             for occupant in self.ledger.occupants_of(*id).filter(|occupant| occupant.is_hold()) {
                 let seat = self.pods.get(&occupant.pod.id.uid).and_then(|pod| pod.seat.as_ref());
-                let known = |seat: &Seat| seat.offered || seat.nominated || seat.is_committed();
+                let nominated = occupant.pod.nominated.as_ref() == Some(&node.name);
+                let known = |seat: &Seat| seat.offered || nominated || seat.is_committed();
                 if occupant.pod.id.uid == *uid || !seat.is_some_and(known) {
                     free.add(&occupant.pod.shape.requests, 1);
                 }

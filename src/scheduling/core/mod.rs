@@ -64,7 +64,7 @@ pub struct Settings {
     pub direct_binding: bool,
     /// How many like ordinary pods must be waiting before they are bound that way.
     pub crowd: usize,
-    /// How many nodes kube-scheduler must offer a member before its siblings are nominated.
+    /// How many nodes kube-scheduler must offer a member, beyond one for each sibling, before those are nominated.
     pub long_offer: usize,
     /// The most Bindings in flight at once.
     pub bind_concurrency: usize,
@@ -108,8 +108,10 @@ impl Default for Settings {
 enum Timer {
     Gang(GangKey),
     Pod(Uid),
-    /// See whether a nomination that was withdrawn has gone.
+    /// A nomination may have lapsed.
     Nomination(Uid),
+    /// One that was withdrawn should have gone.
+    Withdrawal(Uid),
     /// Bring the reasons and positions of waiting gangs up to date.
     Refresh,
     Forecast,
@@ -175,6 +177,10 @@ pub struct Core {
     unannounced: Map<NodeId, Time>,
     /// When a Binding was last sent, by [`NodeId`].
     last_sent: Vec<Time>,
+    /// When Muster last placed a pod that kube-scheduler had not asked about.
+    last_unasked: Time,
+    /// The member whose filter call, the latest, had its siblings nominated.
+    nominator: Option<Uid>,
     /// Pods whose Binding waits its turn. Entries that are no longer queued are skipped.
     bind_queue: VecDeque<Uid>,
     binds_in_flight: usize,
@@ -278,7 +284,7 @@ impl Core {
                         self.pods.get(&uid).is_some_and(|pod| pod.is_contender() || pod.claim.is_some()).then_some(uid),
                     );
                 }
-                Timer::Nomination(uid) => self.withdraw_stale_nomination(&uid),
+                Timer::Nomination(uid) | Timer::Withdrawal(uid) => self.withdraw_stale_nomination(&uid),
                 Timer::Refresh => refresh = true,
                 Timer::Forecast => forecast = true,
                 Timer::Reservation => {

@@ -2,45 +2,67 @@
 //!
 //! Checking a volume against every node costs far more than that write. But kube-scheduler keeps other pods out of a
 //! nominated pod's room, and Muster cannot wake a pod that it refuses. So a gang is nominated only at the last moment,
-//! once one member has shown that there is room to spare, and a nomination that outlives its hold is taken back.
+//! once one member has shown that there is room to spare, and a nomination that is not used at once is taken back.
+
+use chrono::TimeDelta;
 
 use super::pods::{Belonging, Pod, REWRITE, SeatState};
 use super::{Core, Effect, Timer};
 use crate::scheduling::model::{GangKey, Uid};
 
+/// How long nominations stand after the last filter call for their gang.
+///
+/// They then go well before the attempt expires, whose refused bind calls wake the pods that they kept out.
+const LIFETIME: TimeDelta = TimeDelta::seconds(2);
+
+fn is_awaited(pod: &Pod) -> bool {
+    pod.seat.as_ref().is_some_and(|seat| seat.state == SeatState::Held && !seat.offered)
+}
+
 impl Core {
     /// Nominates the like siblings of a member that kube-scheduler has offered this many nodes.
     pub(super) fn nominate_siblings(&mut self, key: &GangKey, uid: &Uid, offered: usize) {
+        self.nominator = None;
         let shape = &self.pods[uid].info.shape;
+        let Some(spare) = offered.checked_sub(self.settings.long_offer) else { return };
         // kube-scheduler would count the nominated siblings on one node and not those on the others, and see a skew.
-        if offered < self.settings.long_offer || shape.unmodelled.is_none() || !shape.spread.is_empty() {
+        if shape.unmodelled.is_none() || !shape.spread.is_empty() {
             return;
         }
-        let awaited = |pod: &Pod| {
-            let unseen = pod.seat.as_ref().is_some_and(|seat| !seat.offered && !seat.nominated);
-            unseen && pod.state() == Some(SeatState::Held) && pod.info.nominated.is_none() && pod.info.shape == *shape
+        let due = |pod: &Pod| {
+            let new = pod.info.nominated.is_none() && pod.seat.as_ref().is_some_and(|seat| !seat.nominated);
+            let refused_by_the_scheduler = pod.info.unschedulable && pod.told.is_none();
+            is_awaited(pod) && new && !refused_by_the_scheduler && pod.info.shape == *shape
         };
         let mut siblings: Vec<_> =
-            self.slots(key).filter(|(_, pod)| awaited(pod)).map(|(_, pod)| pod.info.clone()).collect();
+            self.slots(key).filter(|(_, pod)| due(pod)).map(|(_, pod)| pod.info.clone()).collect();
+        if siblings.len() > spare {
+            return;
+        }
         siblings.sort_unstable_by(|a, b| (a.created, &a.id).cmp(&(b.created, &b.id)));
         for info in siblings {
             let Some(seat) = &mut self.pod_mut(&info.id.uid).seat else { continue };
             seat.nominated = true;
             let node = seat.node;
-            self.effects
-                .push(Effect::Nominate { pod: info.id.clone(), node: Some(self.ledger.node(node).name.clone()) });
+            let node = Some(self.ledger.node(node).name.clone());
+            self.effects.push(Effect::Nominate { pod: info.id.clone(), node });
+            self.nominator = Some(uid.clone());
         }
     }
 
-    /// Whether this member was judged on every node, and its siblings' nominations have yet to show.
-    pub(super) fn awaits_nominations(&self, key: &GangKey, pod: &Pod) -> bool {
-        let unwritten = |pod: &Pod| {
-            pod.info.nominated.is_none() && pod.seat.as_ref().is_some_and(|seat| seat.nominated && !seat.offered)
-        };
-        pod.seat.as_ref().is_some_and(|seat| !seat.nominated) && self.slots(key).any(|(_, pod)| unwritten(pod))
+    /// Whether a nomination that has waited its turn to be written is still of use.
+    pub fn awaits(&self, uid: &Uid) -> bool {
+        self.pods.get(uid).is_some_and(|pod| is_awaited(pod))
     }
 
-    /// Clears a member's nomination if its place is not there, and again until that shows.
+    /// Whether this member's filter call had siblings nominated, and that has yet to show.
+    pub(super) fn awaits_nominations(&self, key: &GangKey, uid: &Uid) -> bool {
+        let unwritten =
+            |pod: &Pod| is_awaited(pod) && pod.info.nominated.is_none() && pod.seat.iter().any(|seat| seat.nominated);
+        self.nominator.as_ref() == Some(uid) && self.slots(key).any(|(_, pod)| unwritten(pod))
+    }
+
+    /// Clears a member's nomination if its place is not there or it has lapsed, and again until that shows.
     pub(super) fn withdraw_stale_nomination(&mut self, uid: &Uid) {
         let Some(pod) = self.pods.get(uid).filter(|pod| pod.ours && self.synced) else { return };
         let info = &pod.info;
@@ -49,12 +71,19 @@ impl Core {
         };
         let stands = match (&pod.belonging, &pod.seat) {
             (Belonging::Ordinary, _) => true,
-            (_, Some(seat)) => self.ledger.node(seat.node).name == *nominated,
+            (_, Some(seat)) if self.ledger.node(seat.node).name != *nominated => false,
+            (Belonging::Member(key), Some(_)) if is_awaited(pod) => {
+                let lapse = self.gangs[key].run.attempt.as_ref().map(|attempt| attempt.steered + LIFETIME);
+                let lapse = lapse.filter(|lapse| self.now < *lapse);
+                self.timers.set(Timer::Nomination(uid.clone()), lapse);
+                lapse.is_some()
+            }
+            (_, Some(_)) => true,
             // Newer kube-schedulers nominate a pod themselves while it waits for its volume.
             (Belonging::Member(key), None) => info.is_live() && !info.unschedulable && self.binds_alone(key, info),
             (Belonging::Undecided(_), None) => false,
         };
-        let timer = Timer::Nomination(uid.clone());
+        let timer = Timer::Withdrawal(uid.clone());
         if !stands && !self.timers.is_set(&timer) {
             self.effects.push(Effect::Nominate { pod: info.id.clone(), node: None });
             self.timers.set(timer, Some(self.now + REWRITE));

@@ -13,6 +13,9 @@ use crate::scheduling::planner::{self, Peers};
 /// How long the watch has to show a member that kube-scheduler was allowed to evict.
 const OFFER: TimeDelta = TimeDelta::seconds(2);
 
+/// A node label, and its value once the gang has a place.
+type Domain = (Text, Option<Text>);
+
 impl Core {
     pub(super) fn judge_alone(&mut self, uid: &Uid, offered: &[&str]) -> Verdict {
         self.make_reservation_safe();
@@ -35,11 +38,10 @@ impl Core {
     /// Which of `nodes` cannot take the pod because of something that kube-scheduler does not know. When that is
     /// all of them, why.
     pub(super) fn closed_to(&self, pod: &PodInfo, nodes: &[Option<NodeId>]) -> Result<Vec<usize>, Reason> {
-        if pod.is_system_critical() {
-            return Ok(Vec::new());
+        let (critical, domain) = (pod.is_system_critical(), self.domain_of(pod));
+        if !critical {
+            self.check_quota_alone(pod)?;
         }
-        self.check_quota_alone(pod)?;
-        let domain = self.domain_of(pod);
         let repelled = !pod.shape.anti_affinity.is_empty() || !self.ledger.repellers().is_empty();
         // A nominated pod is in the ledger, where it would repel itself.
         let unseen =
@@ -47,9 +49,8 @@ impl Core {
         let peers = unseen.then(|| Peers::new(&self.ledger, pod));
         let closed = |id: NodeId| {
             let repels = |peers: &Peers| self.ledger.node(id).info.as_ref().is_some_and(|info| peers.repels(info));
-            !self.is_within(id, &domain)
-                || !self.has_room_beside_holds(pod, id, &[])
-                || peers.as_ref().is_some_and(repels)
+            let taken = || !self.has_room_beside_holds(pod, id, &[]) || peers.as_ref().is_some_and(repels);
+            !self.is_within(id, &domain) || !critical && taken()
         };
         let closed: Vec<usize> =
             (0..nodes.len()).filter(|index| nodes[*index].map_or(domain.is_some(), closed)).collect();
@@ -72,22 +73,21 @@ impl Core {
         excess.map_or(Ok(()), |excess| Err(Reason::Quota(Box::new(excess))))
     }
 
-    /// The label and value that a member must stay within, once its gang has a place.
-    pub(super) fn domain_of(&self, pod: &PodInfo) -> Option<(Text, Text)> {
+    /// Where a member of a gang with a required topology must stay.
+    pub(super) fn domain_of(&self, pod: &PodInfo) -> Option<Domain> {
         let key = self.pods.get(&pod.id.uid)?.gang()?;
         let gang = &self.gangs[key];
         let label = gang.terms()?.topology.required.as_ref()?;
-        // Members that bind alone choose the domain when the nodes of all the bound ones are gone.
+        // When no member is bound, the first that binds alone chooses for the rest.
         let pods = self.slots(key).map(|(_, pod)| pod).chain(gang.members().keys().map(|uid| &*self.pods[uid]));
-        let seats = pods.filter_map(|pod| Some(pod.seat.as_ref()?.node));
-        let mut nodes = self.anchors(gang).chain(seats);
-        let value = nodes.find_map(|node| self.ledger.node(node).info.as_ref()?.labels.get(label))?;
-        Some((label.clone(), value.clone()))
+        let mut nodes = self.anchors(gang).chain(pods.filter_map(|pod| Some(pod.seat.as_ref()?.node)));
+        Some((label.clone(), nodes.find_map(|node| self.ledger.node(node).label(label)).cloned()))
     }
 
-    pub(super) fn is_within(&self, node: NodeId, domain: &Option<(Text, Text)>) -> bool {
-        let labels = self.ledger.node(node).info.as_ref().map(|info| &info.labels);
-        domain.as_ref().is_none_or(|(label, value)| labels.and_then(|labels| labels.get(label)) == Some(value))
+    pub(super) fn is_within(&self, node: NodeId, domain: &Option<Domain>) -> bool {
+        domain.as_ref().is_none_or(|(label, value)| {
+            self.ledger.node(node).label(label).is_some_and(|found| value.as_ref().is_none_or(|value| value == found))
+        })
     }
 
     /// Whether the pod fits on a node once `victims` have left. A node without holds is left to kube-scheduler.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use chrono::TimeDelta;
+
 use super::Core;
 use super::pods::{Pod, SeatState};
 use crate::scheduling::gang::{Gang, Stage};
@@ -13,6 +15,9 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// The longest wait otherwise.
 const LONG_PAUSE: Duration = Duration::from_millis(250);
 
+/// How long after a crowd was placed its Bindings are waited for at all.
+const CROWD_PATIENCE: TimeDelta = TimeDelta::seconds(1);
+
 impl Core {
     /// For how long in all a pod's filter call may stay open, if that helps now. With `bind_waits`, its own Binding
     /// is waiting for the reply.
@@ -20,13 +25,13 @@ impl Core {
         let pod = self.pods.get(uid)?;
         let Some(key) = pod.gang() else {
             let taken = self.crowd.taken.contains(uid);
-            return ((taken || pod.info.node.is_some()) && self.crowd.taken.len() > usize::from(taken))
-                .then_some(LONG_PAUSE);
+            let others = (taken || pod.info.node.is_some()) && self.crowd.taken.len() > usize::from(taken);
+            return (others && self.now < self.crowd.formed + CROWD_PATIENCE).then_some(LONG_PAUSE);
         };
         if self.may_bind_directly(pod) {
             self.is_ahead_of_the_scheduler(&self.gangs[key], pod).then_some(if bind_waits { PAUSE } else { LONG_PAUSE })
         } else {
-            self.awaits_nominations(key, pod).then_some(PAUSE)
+            self.awaits_nominations(key, uid).then_some(PAUSE)
         }
     }
 

@@ -31,8 +31,8 @@ pub struct Pod {
     pub first_seen: Time,
     /// When to forget it, if the watch has not shown it.
     pub unwatched_until: Option<Time>,
-    /// A filter call has come for it, or Muster has placed it without one.
-    pub tried: bool,
+    /// When filter last judged it, or Muster placed it without a call.
+    pub tried: Option<Time>,
     /// kube-scheduler has set it aside, and will not try again unless prompted.
     pub parked: bool,
     /// What the last filter reply said.
@@ -219,7 +219,7 @@ impl Core {
             ours,
             first_seen: self.now,
             unwatched_until,
-            tried: false,
+            tried: None,
             parked: info.unschedulable,
             told: None,
             lifting: false,
@@ -255,7 +255,7 @@ impl Core {
             self.resolve(uid);
         }
         if old.is_some_and(|old| old.nominated != info.nominated) {
-            self.timers.set(Timer::Nomination(uid.clone()), None);
+            self.timers.set(Timer::Withdrawal(uid.clone()), None);
         }
         self.count_ending(uid, old);
         self.sync(uid, old);

@@ -117,8 +117,7 @@ impl Core {
             } else if forecast.work > FORECAST_BUDGET {
                 Estimate::TooFarBack
             } else if let Some(need) = forecast.sees_an_end().then(need).flatten() {
-                let anchor =
-                    |label| need.anchors.iter().find_map(|id| self.ledger.node(*id).info.as_ref()?.labels.get(label));
+                let anchor = |label| need.anchors.iter().find_map(|id| self.ledger.node(*id).label(label));
                 forecast.book(&Waiting {
                     pods: need.pods.iter().take(need.count.max(1)).map(|pod| &**pod).collect(),
                     queue: &rank.queue,

@@ -136,6 +136,7 @@ impl Core {
         }
         census.tracked = vec![
             ("gangs", self.gangs.len()),
+            ("nodes", self.ledger.nodes().count()),
             ("pods", self.pods.len()),
             ("holds", self.ledger.holds()),
             ("shapes", self.shapes.count()),

@@ -42,7 +42,7 @@ pub fn place(ledger: &Ledger, demand: &Demand, nodes: &[NodeId]) -> Result<Plan,
 
 impl<'a> Placer<'a> {
     fn value(&self, node: NodeId, label: &str) -> Option<&'a Text> {
-        self.ledger.node(node).info.as_ref()?.labels.get(label)
+        self.ledger.node(node).label(label)
     }
 
     fn has_keeps(&self) -> bool {

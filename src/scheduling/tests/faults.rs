@@ -33,7 +33,9 @@ fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
     world.store.gating = world.rng.random_bool(0.3);
     for index in 0..world.rng.random_range(2..=4) {
         let gpus = *[1, 2, 4].choose(&mut world.rng).unwrap();
-        world.put_node(node(&format!("n{index}"), gpus).labelled("zone", &format!("z{}", index % 2)));
+        let node = node(&format!("n{index}"), gpus);
+        let has_zone = index < 3 || world.rng.random();
+        world.put_node(if has_zone { node.labelled("zone", &format!("z{}", index % 2)) } else { node });
     }
     if world.rng.random_bool(0.5) {
         for name in ["top", "a", "b"] {
@@ -103,7 +105,8 @@ fn is_feasible(world: &World, job: &Job) -> bool {
         let mut limits = world.core().ledger().queues().lineage(queue).flat_map(|(_, queue)| &queue.terms.limit);
         limits.all(|(resource, limit)| ask.get(resource) <= *limit)
     });
-    allowed && world.store.nodes.values().any(|node| fits(&within(domain(node)), &pods, need, &mut Vec::new()))
+    let mut usable = world.store.nodes.values().filter(|node| label.is_none() || domain(node).is_some());
+    allowed && usable.any(|node| fits(&within(domain(node)), &pods, need, &mut Vec::new()))
 }
 
 fn submit_jobs(world: &mut World) {
@@ -201,7 +204,7 @@ fn on_a_calm_cluster_everything_that_fits_runs_and_no_pod_is_left_asleep() {
 fn the_promises_hold_through_faults() {
     for_seeds(2000, |rng| {
         // Nominating with no room to spare can leave a pod asleep until kube-scheduler's flush, so only this run does.
-        let mut world = random_world_from(Settings { long_offer: 2, ..Settings::default() }, rng);
+        let mut world = random_world_from(Settings { long_offer: 0, ..Settings::default() }, rng);
         let lag = *[20, 200, 2000].choose(&mut world.rng).unwrap();
         world.weather = Weather { lag, trouble: *[0.0, 0.05, 0.3].choose(&mut world.rng).unwrap() };
         world.scheduler.flushes = true;

@@ -222,14 +222,28 @@ fn a_required_topology_takes_the_tightest_domain_and_keeps_replacements_and_extr
 }
 
 #[test]
-fn replacements_share_a_domain_though_they_come_before_the_lost_members_are_seen_to_go() {
-    let mut world = racks(&[1, 1]);
+fn replacements_that_come_before_the_lost_members_are_seen_to_go_wait_and_then_move_together() {
+    let mut world = racks(&[1, 1, 3]);
     world.put_node(node("r9n0", 2).labelled("rack", "r9"));
     world.start(gang("job", 2, 1).within("rack"));
     world.store.watches[Feed::Pods as usize].delay = seconds(5);
     world.lose_node("r9n0");
     world.run(4);
-    assert_eq!(racks_of(&world, "job").len(), 1);
+    assert_eq!(world.bound("job"), 0);
+    world.run(20);
+    assert_eq!((world.bound("job"), racks_of(&world, "job")), (2, vec!["r2".to_owned()]));
+}
+
+#[test]
+fn members_that_bind_alone_keep_to_labelled_nodes_and_one_domain_whatever_their_priority() {
+    for priority in [0, 2_000_000_000] {
+        let mut world = racks(&[1, 1]);
+        (0..5).for_each(|index| world.put_node(node(&format!("bare{index}"), 1)));
+        world.submit(gang("job", 6, 1).quorum(1).within("rack").runs(10).priority(priority));
+        let strays = |world: &World| world.bound("job") > 1 || racks_of(world, "job").contains(&"ba".to_owned());
+        assert!(!world.run_until(seconds(120), strays));
+        assert_eq!(world.store.jobs["job"].succeeded.len(), 6);
+    }
 }
 
 #[test]

@@ -65,6 +65,39 @@ fn a_pod_of_a_crowd_whose_node_closes_before_its_binding_is_left_to_the_schedule
     assert!(world.nodes_of("job").iter().filter(|node| **node == closed).count() <= 2, "{:?}", world.nodes_of("job"));
 }
 
+#[test]
+fn a_pod_that_waits_for_its_volume_keeps_its_room_from_a_crowd_and_is_never_bound_on_top_of_a_gang() {
+    for (rival, keeps_its_room) in [(pods("rival", 4, 1), true), (gang("rival", 4, 1), false)] {
+        let mut world = world_with(Settings { crowd: 2, ..Settings::default() }, 1, 4);
+        world.scheduler.volume_wait = seconds(60);
+        world.start(pods("slow", 1, 1).shaped(|shape| shape.unmodelled = Some("volumes".into())));
+        world.start(rival);
+        world.run(120);
+        assert_eq!((world.bound("slow"), world.bound("rival")), if keeps_its_room { (1, 3) } else { (0, 4) });
+    }
+}
+
+#[test]
+fn a_crowd_keeps_off_held_room() {
+    let mut world = world_with(Settings { crowd: 2, ..Settings::default() }, 2, 4);
+    world.scheduler.volume_wait = seconds(30);
+    world.start(with_volumes(3));
+    world.start(pods("crowd", 6, 1));
+    assert_eq!((world.holds(), world.bound("crowd")), (3, 5));
+    world.run(30);
+    assert_eq!(world.bound("job"), 3);
+}
+
+#[test]
+fn nominations_lapse_when_the_scheduler_does_not_bring_the_members() {
+    let mut world = world_with(Settings { long_offer: 0, ..Settings::default() }, 3, 2);
+    world.scheduler.time_per_pod = seconds(10);
+    world.submit(with_volumes(4));
+    assert!(world.run_until(seconds(10), |world| nominated(world) == 3));
+    world.run(3);
+    assert_eq!((world.holds(), nominated(&world)), (4, 0));
+}
+
 fn with_volumes(members: usize) -> Job {
     gang("job", members, 1).shaped(|shape| shape.unmodelled = Some("volumes".into()))
 }
@@ -75,7 +108,7 @@ fn nominated(world: &World) -> usize {
 
 #[test]
 fn siblings_are_nominated_to_their_places_only_when_many_nodes_are_offered() {
-    for (nodes, expected) in [(5, 3), (4, 0)] {
+    for (nodes, expected) in [(8, 3), (5, 0)] {
         let mut world = world_with(Settings { long_offer: 5, ..Settings::default() }, nodes, 2);
         start_on_backlog(&mut world, with_volumes(4));
         world.run(10);
@@ -87,7 +120,7 @@ fn siblings_are_nominated_to_their_places_only_when_many_nodes_are_offered() {
 #[test]
 fn nominations_are_withdrawn_with_the_holds_also_by_a_later_process() {
     for crash in [false, true] {
-        let mut world = world_with(Settings { long_offer: 2, ..Settings::default() }, 2, 2);
+        let mut world = world_with(Settings { long_offer: 0, ..Settings::default() }, 3, 2);
         start_on_backlog(&mut world, with_volumes(4));
         assert!(world.run_until(seconds(10), |world| nominated(world) == 3));
         if crash {

@@ -61,8 +61,9 @@ async fn a_silent_watch_stops_commits_and_a_relist_finds_what_was_deleted() {
     let unanswered = proxy.hold(all_pods("watch"));
     let swallowed = proxy.swallow_events("pods");
     world.force_delete("Pod", "occupant").await;
-    let watch_errors = async || world.metrics().await.sum("muster_api_errors_total", &[("operation", "watch")]);
-    world.eventually("Muster gives the watch up", async || watch_errors().await > 0.0).await;
+    let given_up = async || world.muster().process.log().contains(r#"path="/api/v1/pods" error=nothing heard"#);
+    world.eventually("Muster gives the watch up", given_up).await;
+    assert!(world.metrics().await.sum("muster_api_errors_total", &[("operation", "watch")]) > 0.0);
     assert!(world.metrics().await.sum("muster_cache_age_seconds", &[("resource", "pods")]) >= 20.0);
 
     add_pool(&world, "new", 1).await;

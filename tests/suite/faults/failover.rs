@@ -147,6 +147,8 @@ async fn a_standby_gates_a_backlog_and_a_paused_leader_wakes_without_binding() {
     let throttled = half_bind(&world, &leader.proxy, &gang).await;
     let scheduling = |seen: &Seen| seen.is_write() && (seen.resource.starts_with("pod") || seen.resource == "events");
     assert_eq!(standby.proxy.count(requests("*", "*").when(scheduling)), 0);
+    // The next try is then over a second away, so the pause cannot fall between its last check and its sending.
+    world.eventually("the last Binding is tried five times", async || throttled.hits() >= 5).await;
     leader.muster.process.signal(libc::SIGSTOP);
     leader.scheduler = None;
     world.eventually("the standby takes over", async || standby.leads(&world).await).await;

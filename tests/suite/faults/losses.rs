@@ -36,7 +36,7 @@ async fn run_with_rival(world: &World, name: &str, members: usize, spec: Value) 
 
 /// The node goes for good, and its pod with it.
 async fn lose_node_of(world: &World, pod: &str) {
-    world.delete("Node", node_of(&world.get("Pod", pod).await).unwrap()).await;
+    world.lose_node(node_of(&world.get("Pod", pod).await).unwrap()).await;
     world.force_delete("Pod", pod).await;
 }
 

@@ -49,7 +49,8 @@ pub async fn clear(world: &World) {
             let request = http::Request::delete(format!("{path}?gracePeriodSeconds=0&propagationPolicy=Background"));
             world.cluster.client().request_text(request.body(Vec::new()).unwrap()).await.unwrap();
         }
-        world.metrics().await.sum("muster_tracked_objects", &[("kind", "pods")]) == 0.0
+        let metrics = world.metrics().await;
+        ["pods", "nodes"].iter().all(|kind| metrics.sum("muster_tracked_objects", &[("kind", kind)]) == 0.0)
     };
     world.eventually("the cluster is empty", sweep).await;
 }

@@ -118,6 +118,14 @@ impl World {
         must(self.cluster.add_node(name, &shape).await);
     }
 
+    /// Deletes a node, and waits until Muster has seen that.
+    pub async fn lose_node(&self, name: &str) {
+        self.delete("Node", name).await;
+        let left = self.list("Node").await.len() as f64;
+        let seen = async || self.metrics().await.sum("muster_tracked_objects", &[("kind", "nodes")]) == left;
+        self.eventually("Muster has seen the node go", seen).await;
+    }
+
     pub fn kubelet(&self) -> &Kubelet {
         self.cluster.kubelet().expect("this world has no kubelet")
     }

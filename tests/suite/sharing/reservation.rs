@@ -130,7 +130,7 @@ async fn gangs_and_their_replacements_keep_to_the_tightest_domain(world: &World)
     assert_eq!(world.get("PodGroup", "trio").await["metadata"]["annotations"][PREFER_TOPOLOGY], "zone, rack");
 
     let lost = lands(world, "pair-0").await;
-    world.delete("Node", &lost).await;
+    world.lose_node(&lost).await;
     world.force_delete("Pod", "pair-0").await;
     world.apply(pair.member(2)).await;
     waits(world, "pair", "NoDomainFits", "rack").await;

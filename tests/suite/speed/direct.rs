@@ -113,4 +113,10 @@ async fn a_crowd_of_ordinary_pods_is_bound_directly_and_those_with_preferences_g
     let prioritized =
         world.metrics().await.sum("muster_extender_request_duration_seconds_count", &[("verb", "prioritize")]);
     assert_eq!(prioritized < 100.0, binds_directly(), "kube-scheduler scored {prioritized} pods");
+
+    // kube-scheduler is done with the crowd once it has placed a later pod.
+    world.create(pod("last")).await;
+    world
+        .eventually("none stays marked as unschedulable", async || world.list("Pod").await.iter().all(is_scheduled))
+        .await;
 }

@@ -8,7 +8,7 @@ fn nomination(pod: &Value) -> Option<&str> {
 }
 
 #[tokio::test]
-async fn members_with_volumes_are_nominated_and_no_nomination_outlives_its_hold() {
+async fn members_with_volumes_are_nominated_and_a_nomination_without_a_hold_is_withdrawn() {
     let world = World::setup().without_controllers().without_kubelet().with_proxy().start().await;
     world.add_nodes("node", 320, node().gpus(4)).await;
     let (modes, size) = (json!(["ReadWriteMany"]), json!({"storage": "1Gi"}));
@@ -41,20 +41,16 @@ async fn members_with_volumes_are_nominated_and_no_nomination_outlives_its_hold(
     let members = world.members("whole").await;
     assert_eq!(members.iter().filter_map(node_of).collect::<std::collections::BTreeSet<_>>().len(), 2);
     assert!(members.iter().all(|pod| nomination(pod).is_none_or(|node| Some(node) == node_of(pod))));
-    assert_eq!(written("whole", false), 7);
+    assert!(
+        (1..=7).contains(&written("whole", false)),
+        "the first member is judged on every node, and no other need be"
+    );
 
-    let stuck = gang("stuck", 2).gpus_each(1).spec(json!({"maxScheduleTime": "10m"}));
-    world.apply(vec![stuck.pod_group(), never_ready(stuck.member(0)).json()]).await;
-    is_parked(&world, "stuck-0").await;
-    world.apply(with_claim(stuck.member(1), "data")).await;
-    world.eventually("the absent member is nominated", async || written("stuck-0", false) == 1).await;
-    world.patch("PodGroup", "stuck", json!({"spec": {"minMember": 3}})).await;
-    waits(&world, "stuck", "WaitingForMembers", "2 of 3").await;
-    world.wait_for("Pod", "stuck-0", "has no nomination", |pod| nomination(pod).is_none()).await;
-
-    // As an earlier process may have left it.
-    let before = written("stuck-0", true);
-    world.patch_status("Pod", "stuck-0", json!({"status": {"nominatedNodeName": "node-7"}})).await;
-    world.eventually("Muster withdraws it", async || written("stuck-0", true) > before).await;
-    world.wait_for("Pod", "stuck-0", "has no nomination", |pod| nomination(pod).is_none()).await;
+    // As an earlier process may have left it. kube-scheduler never tries a gated pod, so it cannot be what clears it.
+    let gated = gang("left", 2).member(0).spec(json!({"schedulingGates": [{"name": "example.com/wait"}]}));
+    world.apply(gated).await;
+    let left = world.patch_status("Pod", "left-0", json!({"status": {"nominatedNodeName": "node-7"}})).await;
+    assert_eq!(nomination(&left), Some("node-7"));
+    world.wait_for("Pod", "left-0", "has no nomination", |pod| nomination(pod).is_none()).await;
+    assert!(written("left-0", true) > 0);
 }

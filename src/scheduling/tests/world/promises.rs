@@ -120,6 +120,7 @@ impl World {
             return;
         };
         if let Some(label) = &terms.topology.required {
+            assert!(node.labels.get(label).is_some(), "{job} is on a node outside every domain");
             let siblings = placed().filter(|other| other.owners[0].name == *job && other.is_live());
             let mut domains = siblings.filter_map(|other| self.store.nodes.get(other.node.as_ref()?));
             assert!(
@@ -169,7 +170,7 @@ impl World {
         self.store.jobs.keys().cloned().collect::<Vec<_>>().iter().for_each(|job| self.delete_job(job));
         self.run(600);
         let mut tracked = self.core().census().tracked;
-        tracked.retain(|(kind, count)| *count > 0 && *kind != "strings");
+        tracked.retain(|(kind, count)| *count > 0 && !["nodes", "strings"].contains(kind));
         assert_eq!(tracked, []);
         assert_eq!(self.core().next_deadline(), None);
     }

@@ -43,6 +43,8 @@ pub struct Scheduler {
     /// When it can start on the next pod. With no time per pod, it judges them all at once.
     free_at: Time,
     pub time_per_pod: TimeDelta,
+    /// How long a pod with something unmodelled waits for its volume, between filter and bind.
+    pub volume_wait: TimeDelta,
 }
 
 impl World {
@@ -128,7 +130,8 @@ impl World {
         let call = CallId(self.next_serial());
         self.scheduler.states.insert(uid.clone(), State::Assumed { node: node.clone(), call: Some(call) });
         let patience = if self.unlucky() { self.lag() * 2 } else { seconds(90) };
-        let delay = self.lag().min(TimeDelta::milliseconds(50));
+        let volume = if pod.shape.unmodelled.is_some() { self.scheduler.volume_wait } else { TimeDelta::zero() };
+        let delay = volume + self.lag().min(TimeDelta::milliseconds(50));
         self.after(delay, move |world| {
             if world.replica.core.is_none() {
                 return world.answer_call(call, false);
