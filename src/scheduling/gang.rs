@@ -41,6 +41,8 @@ impl Standing {
 pub struct Attempt {
     /// What its members are stamped with.
     pub id: i64,
+    /// Its place among the attempts of all gangs.
+    pub serial: u64,
     pub deadline: Time,
     /// The members with a place that are not yet bound.
     pub slots: Set<Uid>,
@@ -53,7 +55,7 @@ pub struct Attempt {
     pub shaken: bool,
     /// The API server has refused a Binding for good.
     pub refusal: Option<Text>,
-    /// When filter last sent one of its members to its place.
+    /// When one of its members was last sent to its place, by filter or by a nomination.
     pub steered: Time,
     /// When to prod the members that kube-scheduler has not brought, and how long the wait before that was.
     pub nudge: (Time, TimeDelta),

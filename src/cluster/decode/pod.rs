@@ -2,9 +2,13 @@
 //! the shape, so that kube-scheduler proves such a pod itself.
 
 use std::fmt;
+use std::hash::BuildHasher;
+use std::num::NonZeroU32;
 
+use rustc_hash::FxBuildHasher;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use super::constraints::{Affinity, RawSpread, RawToleration};
 use super::declaration;
@@ -72,7 +76,7 @@ watchful! {
         "schedulingGroup" => scheduling_group: Option<IgnoredAny>,
         "tolerations" => tolerations: Vec<RawToleration<'a>>,
         "topologySpreadConstraints" => spread: Vec<RawSpread<'a>>,
-        "volumes" => volumes: Vec<Pairs<'a, IgnoredAny>>,
+        "volumes" => volumes: Vec<Pairs<'a, &'a RawValue>>,
         "workloadRef" => workload_ref: Option<IgnoredAny>,
     }
     harmless: "activeDeadlineSeconds" "automountServiceAccountToken" "dnsConfig" "dnsPolicy" "enableServiceLinks"
@@ -183,6 +187,7 @@ impl RawPod<'_> {
             created: meta.creation_timestamp,
             shape: Shared::new(self.shape(&labels)),
             labels,
+            storage: self.storage(),
             priority: spec.priority,
             preempts: &*spec.preemption_policy != "Never",
             owners: meta.owners().collect(),
@@ -251,11 +256,22 @@ impl RawPod<'_> {
         lists.fold(Total::of(&container.resources.requests), |total, list| total.at_least(&Total::of(list)))
     }
 
+    /// Each volume's kind of source and its settings, but for the local ones.
+    fn remote_volumes(&self) -> impl Iterator<Item = (&str, &str)> {
+        let fields = self.spec.volumes.iter().flat_map(|volume| &volume.0);
+        fields.map(|(source, settings)| (&**source, settings.get())).filter(|it| !LOCAL_VOLUMES.contains(&it.0))
+    }
+
+    fn storage(&self) -> Option<NonZeroU32> {
+        let volumes: Vec<_> = self.remote_volumes().collect();
+        let hash = (!volumes.is_empty()).then(|| FxBuildHasher.hash_one((&self.metadata.namespace, volumes)))?;
+        NonZeroU32::new(hash as u32)
+    }
+
     fn unmodelled(&self) -> Option<Text> {
         let spec = &self.spec;
-        let mut sources = spec.volumes.iter().flat_map(|volume| &volume.0).map(|(source, _)| &**source);
         let containers = spec.containers.iter().chain(&spec.init_containers);
-        if sources.any(|source| !LOCAL_VOLUMES.contains(&source)) {
+        if self.remote_volumes().next().is_some() {
             Some("volumes".into())
         } else if spec.tolerations.iter().any(RawToleration::is_unmodelled) {
             Some("spec.tolerations".into())

@@ -18,6 +18,7 @@ const LAST_CHANCE: TimeDelta = TimeDelta::seconds(15);
 
 impl Core {
     pub(super) fn begin_attempt(&mut self, key: &GangKey, placement: Placement, spare_only: bool) {
+        let serial = self.next_serial();
         let (now, gang) = (self.now, &self.gangs[key]);
         let Some(terms) = gang.terms().filter(|_| !placement.is_empty()) else { return };
         let deadline = match self.release_deadline(gang) {
@@ -29,6 +30,7 @@ impl Core {
         run.history.started = Some(now);
         run.attempt = Some(Attempt {
             id: now.timestamp_millis().max(earlier + 1),
+            serial,
             deadline,
             slots: Set::default(),
             size: 0,
@@ -39,6 +41,9 @@ impl Core {
             steered: Time::default(),
             nudge: (now + NUDGE, NUDGE),
         });
+        if self.pods[&placement[0].0].info.storage.is_some() {
+            self.unsteered.insert((serial, key.clone()));
+        }
         self.seat_members(key, &placement);
     }
 
@@ -326,6 +331,7 @@ impl Core {
         if outcome == Outcome::Bound {
             (run.setbacks, run.evictions, run.rehearse, run.ready_since) = (0, 0, false, None);
         }
+        self.unsteered.remove(&(attempt.serial, key.clone()));
         for uid in &attempt.slots {
             if !self.pods[uid].seat.as_ref().is_some_and(Seat::is_committed) {
                 self.unseat(uid, why);

@@ -20,6 +20,10 @@ impl Core {
             }
         }
         self.check_crowd();
+        assert!(
+            self.unsteered.iter().all(|turn| self.turn_of(&turn.1) == *turn),
+            "an attempt that has ended is listed"
+        );
         let mut queued = 0;
         for (key, gang) in &self.gangs {
             assert!(gang.members().keys().all(|uid| self.pods[uid].gang() == Some(key)), "{key} has a stranger");

@@ -36,8 +36,14 @@ pub struct Crowd {
 }
 
 impl Crowd {
+    fn leave_line(&mut self, pod: &PodInfo) {
+        if !self.line.is_empty() {
+            self.line.remove(&turn(pod));
+        }
+    }
+
     pub fn forget(&mut self, pod: &PodInfo) {
-        self.line.remove(&turn(pod));
+        self.leave_line(pod);
         self.taken.remove(&pod.id.uid);
         self.assumed.remove(&pod.id.uid);
     }
@@ -68,7 +74,7 @@ impl Core {
     pub(super) fn file_in_crowd(&mut self, uid: &Uid) {
         let pod = &self.pods[uid];
         if pod.seat.is_some() {
-            self.crowd.line.remove(&turn(&pod.info));
+            self.crowd.leave_line(&pod.info);
             self.crowd.assumed.remove(uid);
         } else if pod.tried.is_none() && !pod.info.unschedulable && self.suits_a_crowd(uid) {
             self.crowd.line.insert(turn(&pod.info));

@@ -148,7 +148,7 @@ impl Core {
             self.wake_slots(key, false);
             self.touch(key);
         }
-        self.nominate_siblings(key, uid, offered.len());
+        self.nominate_after(key, uid, offered.len());
         Verdict::Only(index)
     }
 

@@ -181,6 +181,8 @@ pub struct Core {
     last_unasked: Time,
     /// The member whose filter call, the latest, had its siblings nominated.
     nominator: Option<Uid>,
+    /// Attempts with volumes for which no filter call has come yet, and no nomination been made.
+    unsteered: BTreeSet<nominations::Turn>,
     /// Pods whose Binding waits its turn. Entries that are no longer queued are skipped.
     bind_queue: VecDeque<Uid>,
     binds_in_flight: usize,

@@ -8,46 +8,75 @@ use chrono::TimeDelta;
 
 use super::pods::{Belonging, Pod, REWRITE, SeatState};
 use super::{Core, Effect, Timer};
-use crate::scheduling::model::{GangKey, Uid};
+use crate::scheduling::model::{GangKey, PodInfo, Uid};
 
 /// How long nominations stand after the last filter call for their gang.
 ///
 /// They then go well before the attempt expires, whose refused bind calls wake the pods that they kept out.
 const LIFETIME: TimeDelta = TimeDelta::seconds(2);
 
+/// Later gangs are nominated until one filter call has led to this many nominations.
+const AHEAD: usize = 64;
+
+pub type Turn = (u64, GangKey);
+
 fn is_awaited(pod: &Pod) -> bool {
     pod.seat.as_ref().is_some_and(|seat| seat.state == SeatState::Held && !seat.offered)
 }
 
 impl Core {
-    /// Nominates the like siblings of a member that kube-scheduler has offered this many nodes.
-    pub(super) fn nominate_siblings(&mut self, key: &GangKey, uid: &Uid, offered: usize) {
+    /// Nominates the like siblings of a member that kube-scheduler has offered this many nodes, and the gangs that come
+    /// next if they mount the very same volumes.
+    pub(super) fn nominate_after(&mut self, key: &GangKey, uid: &Uid, offered: usize) {
         self.nominator = None;
-        let shape = &self.pods[uid].info.shape;
+        self.unsteered.remove(&self.turn_of(key));
+        let first = self.pods[uid].info.clone();
         let Some(spare) = offered.checked_sub(self.settings.long_offer) else { return };
         // kube-scheduler would count the nominated siblings on one node and not those on the others, and see a skew.
-        if shape.unmodelled.is_none() || !shape.spread.is_empty() {
+        if first.shape.unmodelled.is_none() || !first.shape.spread.is_empty() {
             return;
         }
+        let Some(mut count) = self.nominate(key, spare, |pod| pod.shape == first.shape) else { return };
+        let twin = |pod: &PodInfo| pod.shape == first.shape && pod.storage.is_some() && pod.storage == first.storage;
+        while let Some(turn) = self.unsteered.first().cloned()
+            && let Some(more) = self.nominate(&turn.1, spare.min(AHEAD).saturating_sub(count), twin)
+            && more > 0
+        {
+            self.unsteered.remove(&turn);
+            count += more;
+        }
+        self.nominator = (count > 0).then(|| uid.clone());
+    }
+
+    /// Nominates all the members that suit, or none if they are more than `most`.
+    fn nominate(&mut self, key: &GangKey, most: usize, suits: impl Fn(&PodInfo) -> bool) -> Option<usize> {
         let due = |pod: &Pod| {
             let new = pod.info.nominated.is_none() && pod.seat.as_ref().is_some_and(|seat| !seat.nominated);
             let refused_by_the_scheduler = pod.info.unschedulable && pod.told.is_none();
-            is_awaited(pod) && new && !refused_by_the_scheduler && pod.info.shape == *shape
+            is_awaited(pod) && new && !refused_by_the_scheduler && suits(&pod.info)
         };
-        let mut siblings: Vec<_> =
+        let mut members: Vec<_> =
             self.slots(key).filter(|(_, pod)| due(pod)).map(|(_, pod)| pod.info.clone()).collect();
-        if siblings.len() > spare {
-            return;
+        if members.len() > most {
+            return None;
         }
-        siblings.sort_unstable_by(|a, b| (a.created, &a.id).cmp(&(b.created, &b.id)));
-        for info in siblings {
+        members.sort_unstable_by(|a, b| (a.created, &a.id).cmp(&(b.created, &b.id)));
+        let now = self.now;
+        self.attempt_mut(key).into_iter().for_each(|attempt| attempt.steered = now);
+        for info in &members {
             let Some(seat) = &mut self.pod_mut(&info.id.uid).seat else { continue };
             seat.nominated = true;
             let node = seat.node;
             let node = Some(self.ledger.node(node).name.clone());
             self.effects.push(Effect::Nominate { pod: info.id.clone(), node });
-            self.nominator = Some(uid.clone());
         }
+        Some(members.len())
+    }
+
+    /// Attempts begin in much the order in which kube-scheduler brings their members.
+    pub(super) fn turn_of(&self, key: &GangKey) -> Turn {
+        let attempt = self.gangs[key].run.attempt.as_ref();
+        (attempt.map_or(0, |attempt| attempt.serial), key.clone())
     }
 
     /// Whether a nomination that has waited its turn to be written is still of use.

@@ -10,7 +10,7 @@ use super::{Core, Policy, Timer};
 use crate::scheduling::backlog::{Length, Rank};
 use crate::scheduling::ledger::{NodeId, Reserved, copies};
 use crate::scheduling::model::{GangKey, Map, PodInfo, Set, Time, Uid};
-use crate::scheduling::outlook::{OVERDUE, Prospect, foresee};
+use crate::scheduling::outlook::{Interest, OVERDUE, Prospect, foresee};
 
 /// On a larger cluster, later gangs wait up to [`PAUSE`] per node, so that a burst of events is looked at once.
 const SMALL_CLUSTER: usize = 256;
@@ -22,6 +22,7 @@ pub struct Reservation {
     pub at: Option<Time>,
     pub places: Map<Uid, NodeId>,
     pub nodes: Set<NodeId>,
+    interest: Interest,
     made: Time,
     freshness: Freshness,
 }
@@ -29,7 +30,7 @@ pub struct Reservation {
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Freshness {
     Exact,
-    /// Room has been taken. It is still safe, but may keep more than it must.
+    /// Room has been taken, or freed where it does not help. It is still safe, but may keep more than it must.
     Cautious,
     /// Room has come free, or the gang has changed.
     Outdated,
@@ -133,7 +134,8 @@ impl Core {
     /// Takes account of changed nodes. The flag says whether a change may have made room.
     pub(super) fn age_reservation(&mut self, changes: &Map<NodeId, bool>) {
         let Some(reservation) = &mut self.reservation else { return };
-        if changes.values().any(|loosened| *loosened) {
+        let helps = |node| reservation.nodes.contains(node) || reservation.interest.covers(&self.ledger, *node);
+        if changes.iter().any(|(node, loosened)| *loosened && helps(node)) {
             reservation.freshness = Freshness::Outdated;
         } else if reservation.freshness == Freshness::Exact {
             reservation.freshness = Freshness::Cautious;
@@ -172,13 +174,16 @@ impl Core {
                 prospect = foresee(&mut self.ledger, &demand, &yielding, &staying, self.now);
             }
             self.effort += self.ledger.size();
-            let Some(Prospect { at, plan, reserved }) = prospect else {
+            let Some(prospect) = prospect else {
                 hopeless.extend(likeness);
                 self.backlog.give_up_on(&rank);
                 continue;
             };
+            let interest = Interest::new(&self.ledger, &demand, &prospect);
+            let Prospect { at, plan, reserved } = prospect;
             let (places, nodes) = (placement(&demand, &plan).into_iter().collect(), reserved.keys().copied().collect());
-            let reservation = Reservation { rank, at, places, nodes, made: self.now, freshness: Freshness::Exact };
+            let reservation =
+                Reservation { rank, at, places, nodes, interest, made: self.now, freshness: Freshness::Exact };
             self.set_reservation(Some(reservation), reserved);
         }
     }

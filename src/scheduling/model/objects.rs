@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use super::{Labels, Resources, Shape, Shared, Taint, Text, Time};
@@ -69,6 +70,8 @@ pub struct PodInfo {
     pub created: Time,
     pub labels: Labels,
     pub shape: Shared<Shape>,
+    /// A hash of its namespace and the volumes that must be bound or attached, if it has any.
+    pub storage: Option<NonZeroU32>,
     pub priority: i32,
     /// Its `preemptionPolicy` is not `Never`.
     pub preempts: bool,

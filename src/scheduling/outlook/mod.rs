@@ -6,7 +6,7 @@ mod supposition;
 mod victims;
 
 pub use forecast::{Estimate, Forecast, Waiting};
-pub use prospect::{Prospect, foresee};
+pub use prospect::{Interest, Prospect, foresee};
 pub use victims::{Claimant, Kind, Unit, choose_victims};
 
 use chrono::TimeDelta;

@@ -4,9 +4,9 @@
 //! what is free now. Otherwise any work may be the next to end, so it is given all the free room that it can use.
 
 use super::OVERDUE;
-use super::supposition::Supposition;
-use crate::scheduling::ledger::{End, Ledger, NodeId, Reserved};
-use crate::scheduling::model::{Map, Resources, Set, Time, Uid};
+use super::supposition::{Supposition, lack};
+use crate::scheduling::ledger::{End, Ledger, NodeId, Reserved, copies};
+use crate::scheduling::model::{Amount, Map, Resources, Set, Shape, Shared, Time, Uid};
 use crate::scheduling::planner::{Demand, Plan};
 
 pub struct Prospect {
@@ -14,6 +14,42 @@ pub struct Prospect {
     pub at: Option<Time>,
     pub plan: Plan,
     pub reserved: Map<NodeId, Reserved>,
+}
+
+/// Tells which freed room could improve a [`Prospect`], so that the rest costs no pass over the nodes.
+pub struct Interest {
+    shapes: Vec<Shared<Shape>>,
+    bulk: Shared<Shape>,
+    at: Option<Time>,
+    /// Without a time, the most that any node which it waits for lacks.
+    farthest: Option<Amount>,
+}
+
+impl Interest {
+    pub fn new(ledger: &Ledger, demand: &Demand, prospect: &Prospect) -> Self {
+        let (bulk, at) = (demand.bulk().0, prospect.at);
+        let nodes = prospect.reserved.iter().map(|(id, claim)| (ledger.node(*id), claim));
+        let awaited = nodes.filter(|(node, claim)| at.is_none() && copies(&claim.resources, &node.free) == 0);
+        let farthest = awaited.map(|(node, _)| lack(node, &bulk, node.room_for(&bulk))).max();
+        Self { shapes: demand.shapes().into_iter().cloned().collect(), bulk, at, farthest }
+    }
+
+    pub fn covers(&self, ledger: &Ledger, id: NodeId) -> bool {
+        // Rules between pods reach across nodes.
+        if !ledger.repellers().is_empty() || self.shapes.iter().any(|shape| shape.has_peers()) {
+            return true;
+        }
+        let node = ledger.node(id);
+        let mut free = node.free.clone();
+        for occupant in ledger.occupants_of(id) {
+            if matches!(occupant.lease.end, End::At(end) if self.at.is_none_or(|at| end <= at)) {
+                free.add(&occupant.pod.shape.requests, 1);
+            }
+        }
+        let nearer = self.farthest.is_some_and(|farthest| lack(node, &self.bulk, 0) < farthest);
+        let mut admitted = self.shapes.iter().filter(|shape| node.info.iter().any(|info| shape.admitted_by(info)));
+        admitted.any(|shape| nearer || copies(&shape.requests, &free) > 0)
+    }
 }
 
 /// `yielding` occupants leave whenever the gang needs them to, and `staying` ones are its own.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::scheduling::ledger::{Ledger, NodeId, Occupant};
+use crate::scheduling::ledger::{Ledger, Node, NodeId, Occupant};
 use crate::scheduling::model::{Amount, Map, Set, Shape, Shared, Text, Uid};
 use crate::scheduling::planner::{self, Demand, Plan};
 
@@ -99,13 +99,17 @@ impl<'a> Supposition<'a> {
         let mut by_domain: Map<Option<Text>, usize> = Map::default();
         self.rooms.iter().for_each(|(id, room)| *by_domain.entry(domain(*id)).or_default() += room);
         let nearness = self.rooms.iter().map(|(&id, &room)| {
-            let free = &self.ledger.node(id).free;
-            let lacking = |(name, each): (&Text, Amount)| (each * (room as Amount + 1) - free.get(name)) * 1024 / each;
             let domain = domain(id);
-            (id, (Reverse(by_domain[&domain]), domain, self.shape.requests.iter().map(lacking).max().unwrap_or(0)))
+            (id, (Reverse(by_domain[&domain]), domain, lack(self.ledger.node(id), &self.shape, room)))
         });
         nearness.collect()
     }
+}
+
+/// What a node with room for this many lacks for one more, in 1024ths of a pod.
+pub fn lack(node: &Node, shape: &Shape, room: usize) -> Amount {
+    let lacking = |(name, each): (&Text, Amount)| (each * (room as Amount + 1) - node.free.get(name)) * 1024 / each;
+    shape.requests.iter().map(lacking).max().unwrap_or(0)
 }
 
 impl Drop for Supposition<'_> {

@@ -118,6 +118,18 @@ fn siblings_are_nominated_to_their_places_only_when_many_nodes_are_offered() {
 }
 
 #[test]
+fn the_next_gang_is_nominated_too_only_if_it_mounts_the_same_claims() {
+    for (storage, expected) in [(1, 2), (2, 1)] {
+        let mut world = world_with(Settings { long_offer: 5, ..Settings::default() }, 10, 2);
+        world.submit(with_volumes(2));
+        world.submit(Job { name: "next".into(), storage, ..with_volumes(2) });
+        world.run(10);
+        assert_eq!(world.bound("next"), 2);
+        assert_eq!(world.pods_of("next").filter(|pod| pod.nominated.is_some()).count(), expected);
+    }
+}
+
+#[test]
 fn nominations_are_withdrawn_with_the_holds_also_by_a_later_process() {
     for crash in [false, true] {
         let mut world = world_with(Settings { long_offer: 0, ..Settings::default() }, 3, 2);
