@@ -165,6 +165,9 @@ pub struct Run {
 
 impl Gang {
     pub fn set_member(&mut self, uid: &Uid, standing: Option<Standing>) -> Option<Standing> {
+        if self.members.get(uid) == standing.as_ref() {
+            return standing;
+        }
         let old = match standing {
             Some(standing) => self.members.insert(uid.clone(), standing),
             None => self.members.remove(uid),

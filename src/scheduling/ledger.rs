@@ -419,11 +419,10 @@ impl Ledger {
         let Some(info) = &node.info else { return };
         for (name, free) in node.free.iter().filter(|(_, free)| *free > 0) {
             let entry = (Node::tier(info, name, free == info.allocatable.get(name)), free, id);
-            let index = self.by_free.entry(name.clone()).or_default();
-            if present {
-                index.insert(entry);
-            } else {
-                index.remove(&entry);
+            match self.by_free.get_mut(name) {
+                Some(index) if present => drop(index.insert(entry)),
+                Some(index) => drop(index.remove(&entry)),
+                None => self.by_free.extend(present.then(|| (name.clone(), BTreeSet::from([entry])))),
             }
         }
     }

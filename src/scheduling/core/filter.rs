@@ -68,6 +68,7 @@ impl Core {
 
     pub fn filter(&mut self, info: &PodInfo, offered: &[&str], now: Time) -> Verdict {
         self.now = self.now.max(now);
+        self.just_nominated.clear();
         let uid = info.id.uid.clone();
         // With a nominated node, kube-scheduler first asks about that node alone.
         let complete =

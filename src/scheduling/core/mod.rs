@@ -179,8 +179,8 @@ pub struct Core {
     last_sent: Vec<Time>,
     /// When Muster last placed a pod that kube-scheduler had not asked about.
     last_unasked: Time,
-    /// The member whose filter call, the latest, had its siblings nominated.
-    nominator: Option<Uid>,
+    /// The first members that the latest filter call had nominated.
+    just_nominated: Vec<Uid>,
     /// Attempts with volumes for which no filter call has come yet, and no nomination been made.
     unsteered: BTreeSet<nominations::Turn>,
     /// Pods whose Binding waits its turn. Entries that are no longer queued are skipped.

@@ -28,7 +28,6 @@ impl Core {
     /// Nominates the like siblings of a member that kube-scheduler has offered this many nodes, and the gangs that come
     /// next if they mount the very same volumes.
     pub(super) fn nominate_after(&mut self, key: &GangKey, uid: &Uid, offered: usize) {
-        self.nominator = None;
         self.unsteered.remove(&self.turn_of(key));
         let first = self.pods[uid].info.clone();
         let Some(spare) = offered.checked_sub(self.settings.long_offer) else { return };
@@ -38,14 +37,15 @@ impl Core {
         }
         let Some(mut count) = self.nominate(key, spare, |pod| pod.shape == first.shape) else { return };
         let twin = |pod: &PodInfo| pod.shape == first.shape && pod.storage.is_some() && pod.storage == first.storage;
-        while let Some(turn) = self.unsteered.first().cloned()
+        // A member whose own nomination came too late must not push the others ever further ahead, where they lapse.
+        let leads = self.pods[uid].seat.as_ref().is_some_and(|seat| !seat.nominated);
+        while let Some(turn) = self.unsteered.first().filter(|_| leads).cloned()
             && let Some(more) = self.nominate(&turn.1, spare.min(AHEAD).saturating_sub(count), twin)
             && more > 0
         {
             self.unsteered.remove(&turn);
             count += more;
         }
-        self.nominator = (count > 0).then(|| uid.clone());
     }
 
     /// Nominates all the members that suit, or none if they are more than `most`.
@@ -69,6 +69,9 @@ impl Core {
             let node = seat.node;
             let node = Some(self.ledger.node(node).name.clone());
             self.effects.push(Effect::Nominate { pod: info.id.clone(), node });
+            if self.just_nominated.len() < AHEAD {
+                self.just_nominated.push(info.id.uid.clone());
+            }
         }
         Some(members.len())
     }
@@ -84,11 +87,10 @@ impl Core {
         self.pods.get(uid).is_some_and(|pod| is_awaited(pod))
     }
 
-    /// Whether this member's filter call had siblings nominated, and that has yet to show.
-    pub(super) fn awaits_nominations(&self, key: &GangKey, uid: &Uid) -> bool {
-        let unwritten =
-            |pod: &Pod| is_awaited(pod) && pod.info.nominated.is_none() && pod.seat.iter().any(|seat| seat.nominated);
-        self.nominator.as_ref() == Some(uid) && self.slots(key).any(|(_, pod)| unwritten(pod))
+    /// Whether the first nominations that the latest filter call led to have yet to show.
+    pub(super) fn awaits_nominations(&self) -> bool {
+        let mut nominees = self.just_nominated.iter().filter_map(|uid| self.pods.get(uid));
+        nominees.any(|pod| is_awaited(pod) && pod.info.nominated.is_none())
     }
 
     /// Clears a member's nomination if its place is not there or it has lapsed, and again until that shows.

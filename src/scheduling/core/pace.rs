@@ -9,7 +9,7 @@ use super::pods::{Pod, SeatState};
 use crate::scheduling::gang::{Gang, Stage};
 use crate::scheduling::model::Uid;
 
-/// The longest wait when it delays a member.
+/// The longest wait when it holds back a member's Binding.
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// The longest wait otherwise.
@@ -31,7 +31,7 @@ impl Core {
         if self.may_bind_directly(pod) {
             self.is_ahead_of_the_scheduler(&self.gangs[key], pod).then_some(if bind_waits { PAUSE } else { LONG_PAUSE })
         } else {
-            self.awaits_nominations(key, uid).then_some(PAUSE)
+            self.awaits_nominations().then_some(LONG_PAUSE)
         }
     }
 

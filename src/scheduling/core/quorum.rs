@@ -106,7 +106,7 @@ impl Core {
                 None if count == 0 && roles.is_empty() => return Ok(None),
                 None => {
                     // By length first, so that worker-2 comes before worker-10.
-                    pods.sort_unstable_by_key(|pod| (pod.created, pod.id.name.len(), pod.id.name.clone()));
+                    pods.sort_by_cached_key(|pod| (pod.created, pod.id.name.len(), pod.id.name.clone()));
                     let (topology, anchors) = (terms.topology.clone(), self.anchors(gang).collect());
                     let fresh = gang.bound() + gang.all_successes() == 0;
                     let min_resources = if fresh { terms.min_resources.clone() } else { Resources::default() };
