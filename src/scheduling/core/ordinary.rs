@@ -160,8 +160,10 @@ impl Core {
             let limited = |key: &GangKey| {
                 self.ledger.queues().lineage(&self.gangs[key].charter.queue).any(|(_, it)| !it.terms.limit.is_empty())
             };
+            // And a gang whose last member leaves a node may go to another domain.
+            let confined = |key: &GangKey| self.gangs[key].terms().is_some_and(|it| it.topology.required.is_some());
             match pod.gang() {
-                Some(key) => (limited(key) || loosened.iter().any(has_room)) && self.has_a_node(info),
+                Some(key) => (limited(key) || confined(key) || loosened.iter().any(has_room)) && self.has_a_node(info),
                 None => {
                     self.ledger.occupant(uid).is_some_and(|nominated| loosened.contains(&nominated.node))
                         || loosened.iter().any(has_room)

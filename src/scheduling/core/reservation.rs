@@ -179,7 +179,7 @@ impl Core {
                 self.backlog.give_up_on(&rank);
                 continue;
             };
-            let interest = Interest::new(&self.ledger, &demand, &prospect);
+            let interest = Interest::new(&self.ledger, &demand, &yielding, &prospect);
             let Prospect { at, plan, reserved } = prospect;
             let (places, nodes) = (placement(&demand, &plan).into_iter().collect(), reserved.keys().copied().collect());
             let reservation =

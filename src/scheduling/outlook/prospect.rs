@@ -23,15 +23,18 @@ pub struct Interest {
     at: Option<Time>,
     /// Without a time, the most that any node which it waits for lacks.
     farthest: Option<Amount>,
+    /// The nodes of occupants that leave on demand.
+    yielding: Set<NodeId>,
 }
 
 impl Interest {
-    pub fn new(ledger: &Ledger, demand: &Demand, prospect: &Prospect) -> Self {
+    pub fn new(ledger: &Ledger, demand: &Demand, yielding: &[Uid], prospect: &Prospect) -> Self {
         let (bulk, at) = (demand.bulk().0, prospect.at);
         let nodes = prospect.reserved.iter().map(|(id, claim)| (ledger.node(*id), claim));
         let awaited = nodes.filter(|(node, claim)| at.is_none() && copies(&claim.resources, &node.free) == 0);
         let farthest = awaited.map(|(node, _)| lack(node, &bulk, node.room_for(&bulk))).max();
-        Self { shapes: demand.shapes().into_iter().cloned().collect(), bulk, at, farthest }
+        let yielding = yielding.iter().filter_map(|uid| Some(ledger.occupant(uid)?.node)).collect();
+        Self { shapes: demand.shapes().into_iter().cloned().collect(), bulk, at, farthest, yielding }
     }
 
     pub fn covers(&self, ledger: &Ledger, id: NodeId) -> bool {
@@ -48,7 +51,7 @@ impl Interest {
         }
         let nearer = self.farthest.is_some_and(|farthest| lack(node, &self.bulk, 0) < farthest);
         let mut admitted = self.shapes.iter().filter(|shape| node.info.iter().any(|info| shape.admitted_by(info)));
-        admitted.any(|shape| nearer || copies(&shape.requests, &free) > 0)
+        admitted.any(|shape| nearer || self.yielding.contains(&id) || copies(&shape.requests, &free) > 0)
     }
 }
 

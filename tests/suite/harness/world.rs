@@ -121,8 +121,10 @@ impl World {
     /// Deletes a node, and waits until Muster has seen that.
     pub async fn lose_node(&self, name: &str) {
         self.delete("Node", name).await;
-        let left = self.list("Node").await.len() as f64;
-        let seen = async || self.metrics().await.sum("muster_tracked_objects", &[("kind", "nodes")]) == left;
+        let seen = async || {
+            let known = self.metrics().await.sum("muster_tracked_objects", &[("kind", "nodes")]);
+            known == self.list("Node").await.len() as f64
+        };
         self.eventually("Muster has seen the node go", seen).await;
     }
 
