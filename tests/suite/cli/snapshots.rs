@@ -5,7 +5,7 @@ use muster::cluster::decode;
 use muster::files;
 use muster::podgroups::DIALECTS;
 use muster::scheduling::Event;
-use muster::scheduling::model::Text;
+use muster::scheduling::model::{PodInfo, Text};
 use muster::snapshot::kinds::{self, Kind};
 use muster::snapshot::{Object, Snapshot};
 use serde_json::{Value, json};
@@ -97,7 +97,10 @@ fn a_saved_pod_keeps_what_decides_its_place_and_nothing_private() {
     assert!(!text.contains("private"), "{text}");
     let snapshot = Snapshot::parse("f", &text).unwrap();
     let [Event::Pod(replayed)] = &snapshot.events().unwrap()[..] else { panic!("{text}") };
-    assert_eq!(**replayed, decode::pod(&pod().to_string()).unwrap().1);
+    let live = decode::pod(&pod().to_string()).unwrap().1;
+    // The hash of its claims decides no place, and their names could be guessed from it.
+    assert!(live.storage.is_some());
+    assert_eq!(**replayed, PodInfo { storage: None, ..live });
     assert_eq!(snapshot.settings().schedulers, ["other".into(), Text::from("muster")]);
 }
 
