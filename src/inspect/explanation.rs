@@ -65,7 +65,9 @@ pub async fn explain(
     answer.gang = key.as_ref().and_then(|key| Records::of(snapshot).standing(&replay, key));
     let inquiry = Inquiry { snapshot, scenario: &scenario, replay: &replay };
     let unbound = pods.iter().find(|pod| pod.node.is_none() && pod.is_live());
-    let is_placed_pod = subject.kind == "Pod" && unbound.is_none();
+    // A member that is evicted with its gang still has a node while it exits.
+    let evicted = answer.gang.as_ref().is_some_and(|gang| gang.reason == "Preempted");
+    let is_placed_pod = subject.kind == "Pod" && unbound.is_none() && !evicted;
     match (key.zip(answer.gang.clone()), unbound, subject.ending()) {
         (Some((key, gang)), ..) if gang.is_waiting() && !is_placed_pod => inquiry.gang(&mut answer, &key, &gang),
         (_, Some(pod), _) => inquiry.pod(&mut answer, pod),
@@ -175,7 +177,10 @@ impl Inquiry<'_> {
             let told = members.iter().filter(|pod| pod.shape.unmodelled.is_some()).find_map(|pod| self.told(pod));
             return answer.notes.extend(told.map(|told| format!("kube-scheduler says: {told}")));
         };
-        if reason.code() != gang.reason {
+        // A snapshot cannot tell members that were evicted from members that were never made.
+        if gang.reason == "Preempted" {
+            answer.notes.push(format!("in the way of a new start: {reason}"));
+        } else if reason.code() != gang.reason {
             answer.notes.push(format!("as the cluster is now, the reason would be {}: {reason}", reason.code()));
         }
         let unknown =

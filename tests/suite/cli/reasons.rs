@@ -116,6 +116,20 @@ async fn pod_podgroup_cli_and_page_give_the_same_reason_for_each_cause() {
     world.apply(priority_class("high", 9)).await;
     world.apply(pair("urgent").each(|pod| pod.priority_class("high"))).await;
     all_say(world, "urgent", "Preempting").await;
+    all_say(world, "slow", "Preempted").await;
+    muster(world, "explain slow").await.says(3, &["in the way of a new start: 0 of 2 members exist"]);
+}
+
+#[tokio::test]
+async fn every_surface_gives_the_same_reason_for_an_attempt_that_failed() {
+    let world = &World::setup().without_controllers().with_proxy().start().await;
+    world.add_node("a", node().gpus(4)).await;
+    let _denial = world.proxy().fail(requests("create", "pods/binding"), 403);
+    world.apply(gang("refused", 2).gpus_each(1)).await;
+    all_say(world, "refused", "BindRefused").await;
+
+    world.apply(gang("late", 2).gpus_each(1).each(never_ready).spec(json!({"maxScheduleTime": "1s"}))).await;
+    all_say(world, "late", "ScheduleTimeout").await;
 }
 
 #[tokio::test]
