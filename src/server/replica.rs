@@ -11,7 +11,6 @@ use crate::cluster::feeds::Freshness;
 use crate::cluster::lease::Demand;
 use crate::observe::Metrics;
 use crate::podgroups::journal::Journal;
-use crate::scheduling::model::PodInfo;
 
 /// How long an extender call waits for this replica to lead. It is below kube-scheduler's default timeout.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -50,13 +49,11 @@ impl Replica {
         self.leader.borrow().clone()
     }
 
-    /// Whether a pod that is about to be created should carry Muster's gate. Never while this replica has no core.
-    pub fn should_gate(&self, pod: &PodInfo) -> bool {
+    /// The core that this replica has, whether it leads or only watches.
+    pub fn core(&self) -> Option<Arc<Driver>> {
         match self.role() {
-            Role::Leading(Caches { driver, .. }) | Role::StandingBy(Some(driver)) => {
-                driver.with(|core, _| core.should_gate(pod))
-            }
-            _ => false,
+            Role::Leading(Caches { driver, .. }) | Role::StandingBy(Some(driver)) => Some(driver),
+            _ => None,
         }
     }
 

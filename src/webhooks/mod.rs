@@ -50,7 +50,7 @@ impl Webhooks {
         let mut keeper = Keeper {
             api: api.clone(),
             options: serve.webhooks.clone(),
-            context: Arc::new(review::Context { replica, workloads: serve.workloads() }),
+            context: Arc::new(review::Context { api: api.clone(), replica, workloads: serve.workloads() }),
             no_workloads: serve.no_workloads,
             kinds: None,
         };

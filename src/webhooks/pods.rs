@@ -1,32 +1,61 @@
 //! The two changes that a member may get as it is created: Muster's scheduler, and its gate. Neither refuses a pod.
 
+use std::time::Duration;
+
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::review::{Context, Decision, Request};
 use crate::api::names;
+use crate::cluster::api::Api;
 use crate::cluster::decode;
+use crate::podgroups::Dialect;
+use crate::scheduling::model::{GangKey, PodInfo, Terms};
 
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
+/// Below the 3 s that the API server gives the hook.
+const READ_PATIENCE: Duration = Duration::from_secs(2);
+
 /// The hook's condition has already picked the pods and workloads that need it.
-pub fn set_scheduler(context: &Context, request: &Request, _: &str) -> Decision {
+pub fn set_scheduler(context: &Context, request: &Request) -> Decision {
     let path = if request.kind.kind == "Pod" { "/spec/schedulerName" } else { "/spec/template/spec/schedulerName" };
     let change = context.workloads.schedulers.first().map(|name| json!({ "op": "add", "path": path, "value": name }));
     Decision { change, ..Decision::default() }
 }
 
-pub fn gate(context: &Context, request: &Request, object: &str) -> Decision {
+pub async fn gate(context: &Context, request: &Request<'_>, object: &str) -> Decision {
     let Some(mut pod) = decode::pod_body(object.as_bytes()) else { return Decision::default() };
     pod.id.namespace = request.namespace.as_str().into();
-    let fault = pod.declared.as_ref().and_then(|declared| declared.fault.as_deref());
+    let fault = pod.declared.as_ref().and_then(|declared| declared.fault.as_deref()).map(str::to_owned);
     let elsewhere = other_scheduler(context, "spec", &pod.shape.scheduler);
     let may_gate = elsewhere.is_none() && pod.node.is_none() && !pod.gated;
     let gate = json!({ "name": names::GATE });
-    let change = (may_gate && context.replica.should_gate(&pod)).then(|| match pod.gated_by_others {
+    let change = (may_gate && should_gate(context, &mut pod).await).then_some(match pod.gated_by_others {
         true => json!({ "op": "add", "path": "/spec/schedulingGates/-", "value": gate }),
         false => json!({ "op": "add", "path": "/spec/schedulingGates", "value": [gate] }),
     });
-    Decision { change, warnings: fault.map(str::to_owned).into_iter().chain(elsewhere).collect(), refusal: None }
+    Decision { change, warnings: fault.into_iter().chain(elsewhere).collect(), refusal: None }
+}
+
+/// A pod that follows its PodGroup closely can come before the watch shows that group, and a gate cannot be added
+/// later. So the group is then read from the API server.
+async fn should_gate(context: &Context, pod: &mut PodInfo) -> bool {
+    let Some(driver) = context.replica.core() else { return false };
+    if let Some(key) = driver.with(|core, _| core.unseen_group(pod))
+        && let Some(terms) = read_terms(&context.api, &key).await
+        && let Some(declared) = &mut pod.declared
+    {
+        declared.min_member = u32::try_from(terms.min_member).ok();
+        declared.extras.queue = terms.queue;
+    }
+    driver.with(|core, _| core.should_gate(pod))
+}
+
+async fn read_terms(api: &Api, key: &GangKey) -> Option<Terms> {
+    let dialect = Dialect::of(key);
+    let body = timeout(READ_PATIENCE, api.get("gate", &dialect.path(key))).await.ok()?.ok()??;
+    dialect.decode(&String::from_utf8_lossy(&body)).ok()?.0.terms.ok()
 }
 
 /// The warning for members whose pod spec, at this path, names a scheduler that does not call Muster.

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::hooks::{GATE_PATH, SCHEDULER_PATH, VALIDATE_PATH};
 use super::{pods, validation};
+use crate::cluster::api::Api;
 use crate::server::Replica;
 use crate::workloads;
 
@@ -21,6 +22,7 @@ use crate::workloads;
 const BODY_LIMIT: usize = 8 << 20;
 
 pub struct Context {
+    pub api: Api,
     pub replica: Arc<Replica>,
     pub workloads: workloads::Options,
 }
@@ -59,26 +61,36 @@ pub struct Decision {
     pub warnings: Vec<String>,
 }
 
-/// A hook's logic. The text is the new object's JSON.
-type Decide = fn(&Context, &Request, &str) -> Decision;
+#[derive(Clone, Copy)]
+enum Task {
+    SetScheduler,
+    Gate,
+    Validate,
+}
 
 pub fn router(context: Arc<Context>) -> Router {
     Router::new()
-        .route(SCHEDULER_PATH, handler(pods::set_scheduler))
-        .route(GATE_PATH, handler(pods::gate))
-        .route(VALIDATE_PATH, handler(validation::validate))
+        .route(SCHEDULER_PATH, handler(Task::SetScheduler))
+        .route(GATE_PATH, handler(Task::Gate))
+        .route(VALIDATE_PATH, handler(Task::Validate))
         .layer(DefaultBodyLimit::max(BODY_LIMIT))
         .with_state(context)
 }
 
-fn handler(decide: Decide) -> MethodRouter<Arc<Context>> {
+fn handler(task: Task) -> MethodRouter<Arc<Context>> {
     post(async move |State(context): State<Arc<Context>>, body: Bytes| match serde_json::from_slice(&body) {
-        Ok(Review { request }) => {
-            let decision = request.object.map(|object| decide(&context, &request, object.get()));
-            (StatusCode::OK, Json(answer(&request.uid, decision.unwrap_or_default())))
-        }
+        Ok(Review { request }) => (StatusCode::OK, Json(answer(&request.uid, decide(task, &context, &request).await))),
         Err(error) => (StatusCode::BAD_REQUEST, Json(json!({ "message": format!("not an AdmissionReview: {error}") }))),
     })
+}
+
+async fn decide(task: Task, context: &Context, request: &Request<'_>) -> Decision {
+    let Some(object) = request.object.map(RawValue::get) else { return Decision::default() };
+    match task {
+        Task::SetScheduler => pods::set_scheduler(context, request),
+        Task::Gate => pods::gate(context, request, object).await,
+        Task::Validate => validation::validate(context, request, object),
+    }
 }
 
 fn answer(uid: &str, Decision { refusal, change, warnings }: Decision) -> Value {

@@ -37,6 +37,15 @@ impl Core {
         }
     }
 
+    /// The PodGroup that a new pod names, if gangs are being gated and its quorum is known from nowhere else.
+    pub fn unseen_group(&self, pod: &PodInfo) -> Option<GangKey> {
+        let declared = pod.declared.as_ref().filter(|it| it.min_member.is_none() && it.fault.is_none())?;
+        let (api, name) = declared.group.clone()?;
+        let key = GangKey { namespace: pod.id.namespace.clone(), name, api };
+        let gating = self.synced && self.backlog.count() >= self.settings.ungated_gangs;
+        (gating && self.group_of(&key).is_none()).then_some(key)
+    }
+
     /// Whether a pod that is about to be created belongs to a gang that lacks quota, or lacks room and is not at
     /// the front.
     ///

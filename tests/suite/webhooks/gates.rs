@@ -20,6 +20,24 @@ async fn a_backlog_is_gated_and_no_gate_is_left_behind() {
     cleanup_lifts_the_gates(&mut world).await;
 }
 
+#[tokio::test]
+async fn a_pod_that_overtakes_the_news_of_its_pod_group_is_gated_all_the_same() {
+    let port = Port::claim().unwrap();
+    let setup = World::setup().without_controllers().with_proxy().serve_args(&["--ungated-gangs", "1"]);
+    let world = &start(setup, &port).await;
+    world.add_node("node", node().gpus(1)).await;
+    assert_eq!(submit(world, "first").await, 0);
+
+    let _silence = world.proxy().hold_events("podgroups");
+    for (name, size, gate) in [("large", 2, true), ("small", 1, false)] {
+        let gang = gang(name, size).gpus_each(1);
+        world.apply(gang.pod_group()).await;
+        assert_eq!(is_gated(&rehearse(world, gang.member(0).json()).await.object), gate, "{name}");
+    }
+    let stray = rehearse(world, pod("stray").gpus(2).group("absent").json()).await;
+    assert!(!stray.refused() && !is_gated(&stray.object), "{stray:?}");
+}
+
 fn is_gated(pod: &Value) -> bool {
     pod["spec"]["schedulingGates"].as_array().into_iter().flatten().any(|gate| gate["name"] == GATE)
 }
