@@ -65,6 +65,7 @@ pub struct Queues {
     direct: Map<Text, Resources>,
     tree: Map<Text, Queue>,
     capacity: Resources,
+    version: u64,
 }
 
 impl Default for Queues {
@@ -74,6 +75,7 @@ impl Default for Queues {
             direct: Map::default(),
             tree: Map::default(),
             capacity: Resources::default(),
+            version: 0,
         };
         queues.rebuild();
         queues
@@ -101,8 +103,14 @@ impl Queues {
             Some(terms) => self.written.insert(name, terms),
             None => self.written.remove(&name),
         };
+        self.version += 1;
         self.rebuild();
         true
+    }
+
+    /// Changes whenever a queue's standing may have.
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     pub fn get(&self, name: &str) -> Option<&Queue> {
@@ -118,10 +126,12 @@ impl Queues {
     }
 
     pub fn count_capacity(&mut self, allocatable: &Resources, times: Amount) {
+        self.version += 1;
         self.capacity.add(allocatable, times);
     }
 
     pub fn count(&mut self, name: &Text, requests: &Resources, times: Amount) {
+        self.version += 1;
         let direct = self.direct.entry(name.clone()).or_default();
         direct.add(requests, times);
         if direct.is_empty() {

@@ -6,6 +6,7 @@
 mod line;
 mod order;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
@@ -65,6 +66,8 @@ pub struct Backlog {
     over_quota: Map<(Text, Text), BTreeMap<Amount, Line>>,
     /// Blocked gangs that may fit once finite work has ended.
     hopeful: Line,
+    /// The first of those, and the version of the queues that it holds for. Finding it takes a step per queue.
+    foremost: RefCell<Option<(u64, Option<Rank>)>>,
     /// Something has happened that may let a gang start.
     pub stirred: bool,
 }
@@ -73,6 +76,7 @@ impl Backlog {
     /// Puts a gang in, to be tried in this pass.
     pub fn insert(&mut self, rank: Rank, ask: Resources) {
         self.remove(&rank);
+        self.foremost.take();
         self.all.insert(&rank);
         self.due.insert(&rank);
         self.untried.insert(&rank);
@@ -130,6 +134,7 @@ impl Backlog {
             }
             lines.is_empty()
         }
+        self.foremost.take();
         self.hopeful.remove(rank);
         self.untried.remove(rank);
         match awaits {
@@ -197,12 +202,21 @@ impl Backlog {
     }
 
     pub fn first_hopeful(&self, ledger: &Ledger) -> Option<Rank> {
-        let mut order = self.order(ledger);
-        self.hopeful.firsts().min_by_key(|rank| order.place(rank)).cloned()
+        let find = || {
+            let mut order = self.order(ledger);
+            self.hopeful.firsts().min_by_key(|rank| order.place(rank)).cloned()
+        };
+        let version = ledger.queues().version();
+        let mut foremost = self.foremost.borrow_mut();
+        foremost.take_if(|(known, _)| *known != version);
+        let (_, first) = foremost.get_or_insert_with(|| (version, find()));
+        debug_assert_eq!(*first, find());
+        first.clone()
     }
 
     /// A gang has turned out not to fit even once finite work has ended. It is asked again at its next try.
     pub fn give_up_on(&mut self, rank: &Rank) {
+        self.foremost.take();
         self.hopeful.remove(rank);
     }
 
