@@ -66,7 +66,8 @@ pub async fn explain(
     let inquiry = Inquiry { snapshot, scenario: &scenario, replay: &replay };
     let unbound = pods.iter().find(|pod| pod.node.is_none() && pod.is_live());
     // A member that is evicted with its gang still has a node while it exits.
-    let evicted = answer.gang.as_ref().is_some_and(|gang| gang.reason == "Preempted");
+    let evicted = answer.gang.as_ref().is_some_and(|gang| gang.reason == "Preempted")
+        && pods.iter().any(|pod| pod.evicted.is_some());
     let is_placed_pod = subject.kind == "Pod" && unbound.is_none() && !evicted;
     match (key.zip(answer.gang.clone()), unbound, subject.ending()) {
         (Some((key, gang)), ..) if gang.is_waiting() && !is_placed_pod => inquiry.gang(&mut answer, &key, &gang),

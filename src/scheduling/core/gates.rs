@@ -37,7 +37,7 @@ impl Core {
         }
     }
 
-    /// The PodGroup that a new pod names, if gangs are being gated and its quorum is known from nowhere else.
+    /// The PodGroup that a new pod names, if there is a backlog and its quorum is known from nowhere else.
     pub fn unseen_group(&self, pod: &PodInfo) -> Option<GangKey> {
         let declared = pod.declared.as_ref().filter(|it| it.min_member.is_none() && it.fault.is_none())?;
         let (api, name) = declared.group.clone()?;
