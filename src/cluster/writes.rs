@@ -192,10 +192,8 @@ impl Writer {
             _ => Err(Confirmation::Unavailable),
         };
         futures::stream::iter(rehearse.to_vec()).map(Ok).try_for_each_concurrent(4, dry_run).await?;
-        let dialect = Dialect::of(gang);
-        let body = self.api.get("confirm", &dialect.path(gang)).await.map_err(|_| Confirmation::Unavailable)?;
-        let group = body.map(|body| dialect.decode(&String::from_utf8_lossy(&body))).transpose();
-        Ok(Confirmation::Read(group.map_err(|_| Confirmation::Unavailable)?.map(|(group, _)| Box::new(group))))
+        let group = Dialect::read(&self.api, "confirm", gang).await.map_err(|_| Confirmation::Unavailable)?;
+        Ok(Confirmation::Read(group.map(Box::new)))
     }
 
     /// The condition comes first, so that a Job's `podFailurePolicy` can tell this from the pod's own failure.

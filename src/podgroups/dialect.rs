@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::cache::Cached;
 use super::{spec, status};
 use crate::api::names;
+use crate::cluster::api::Api;
 use crate::cluster::decode::{self, Meta};
 use crate::scheduling::GangView;
 use crate::scheduling::model::{GangKey, GroupDraft, GroupInfo, Owner, Phase, Stored, Terms, Time};
@@ -95,6 +96,13 @@ impl Dialect {
 
     pub fn path(&self, key: &GangKey) -> String {
         format!("{}/{}", self.collection(&key.namespace), key.name)
+    }
+
+    /// The group as the API server has it now, or `None` if there is none.
+    pub(crate) async fn read(api: &Api, what: &'static str, key: &GangKey) -> anyhow::Result<Option<GroupInfo>> {
+        let dialect = Self::of(key);
+        let Some(body) = api.get(what, &dialect.path(key)).await? else { return Ok(None) };
+        Ok(Some(dialect.decode(&String::from_utf8_lossy(&body))?.0))
     }
 
     pub fn decode(&self, json: &str) -> serde_json::Result<(GroupInfo, Cached)> {

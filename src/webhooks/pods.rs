@@ -7,10 +7,9 @@ use tokio::time::timeout;
 
 use super::review::{Context, Decision, Request};
 use crate::api::names;
-use crate::cluster::api::Api;
 use crate::cluster::decode;
 use crate::podgroups::Dialect;
-use crate::scheduling::model::{GangKey, PodInfo, Terms};
+use crate::scheduling::model::PodInfo;
 
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
@@ -31,7 +30,7 @@ pub async fn gate(context: &Context, request: &Request<'_>, object: &str) -> Dec
     let elsewhere = other_scheduler(context, "spec", &pod.shape.scheduler);
     let may_gate = elsewhere.is_none() && pod.node.is_none() && !pod.gated;
     let gate = json!({ "name": names::GATE });
-    let change = (may_gate && should_gate(context, &mut pod).await).then_some(match pod.gated_by_others {
+    let change = (may_gate && should_gate(context, &mut pod).await).then(|| match pod.gated_by_others {
         true => json!({ "op": "add", "path": "/spec/schedulingGates/-", "value": gate }),
         false => json!({ "op": "add", "path": "/spec/schedulingGates", "value": [gate] }),
     });
@@ -43,19 +42,14 @@ pub async fn gate(context: &Context, request: &Request<'_>, object: &str) -> Dec
 async fn should_gate(context: &Context, pod: &mut PodInfo) -> bool {
     let Some(driver) = context.replica.core() else { return false };
     if let Some(key) = driver.with(|core, _| core.unseen_group(pod))
-        && let Some(terms) = read_terms(&context.api, &key).await
+        && let Ok(Ok(Some(group))) = timeout(READ_PATIENCE, Dialect::read(&context.api, "gate", &key)).await
+        && let Ok(terms) = group.terms
         && let Some(declared) = &mut pod.declared
     {
         declared.min_member = u32::try_from(terms.min_member).ok();
         declared.extras.queue = terms.queue;
     }
     driver.with(|core, _| core.should_gate(pod))
-}
-
-async fn read_terms(api: &Api, key: &GangKey) -> Option<Terms> {
-    let dialect = Dialect::of(key);
-    let body = timeout(READ_PATIENCE, api.get("gate", &dialect.path(key))).await.ok()?.ok()??;
-    dialect.decode(&String::from_utf8_lossy(&body)).ok()?.0.terms.ok()
 }
 
 /// The warning for members whose pod spec, at this path, names a scheduler that does not call Muster.
