@@ -5,8 +5,10 @@
 //! scheduler  kube-scheduler, with its own lagging cache
 //! replica    what `muster serve` does with the core's effects, and how it crashes
 //! promises   what must never happen
+//! digest     a hash of what the core said, to compare two versions of it
 //! ```
 
+mod digest;
 mod promises;
 mod replica;
 mod scheduler;
@@ -43,6 +45,7 @@ pub struct World {
     pub scheduler: scheduler::Scheduler,
     pub replica: replica::Replica,
     pub record: promises::Record,
+    digest: digest::Digest,
     agenda: BTreeMap<(Time, u64), Step>,
     serial: u64,
     tracing: bool,
@@ -59,6 +62,7 @@ impl World {
             scheduler: Default::default(),
             replica: Default::default(),
             record: Default::default(),
+            digest: Default::default(),
             agenda: BTreeMap::new(),
             serial: 0,
             tracing: std::env::var_os("MUSTER_SEED").is_some(),

@@ -88,6 +88,7 @@ impl World {
         self.replica.unwritten.remove(key);
         let Some(view) = self.replica.core.as_ref().and_then(|core| core.view(key)) else { return };
         self.trace(|| format!("  = {key} {:?} {:?}", view.phase, view.reason.as_ref().map(Reason::to_string)));
+        self.digest.status(self.now, key, &view);
         let stored = Stored {
             phase: Some(view.phase),
             position: view.position,
@@ -104,6 +105,7 @@ impl World {
 
     fn carry_out(&mut self, effect: Effect) {
         self.trace(|| format!("  < {effect:?}"));
+        self.digest.effect(self.now, &effect);
         match &effect {
             Effect::Reply { call, result } => return self.answer_call(*call, result.is_ok()),
             Effect::Attempted { .. } => return,

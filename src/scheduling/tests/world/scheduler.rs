@@ -147,6 +147,7 @@ impl World {
         let offered: Vec<&str> = names.iter().map(|name| &**name).collect();
         let verdict = self.ask_core(|core, now| core.filter(pod, &offered, now))?;
         self.trace(|| format!("filter {} among {offered:?}: {verdict:?}", pod.id.name));
+        self.digest.verdict(self.now, &verdict);
         self.scheduler.filter_calls += 1;
         let allowed: Vec<usize> = match verdict {
             Verdict::All => (0..names.len()).collect(),
