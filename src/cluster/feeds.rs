@@ -183,7 +183,7 @@ impl Kind for Budgets {
     }
 
     fn gone(&self, (namespace, name): Self::Key) -> Event {
-        Event::Budget(namespace, name, None)
+        Event::DisruptionBudget(namespace, name, None)
     }
 }
 

@@ -57,7 +57,7 @@ pub async fn carry_out(
 
 fn subject(effect: &Effect) -> Option<(std::mem::Discriminant<Effect>, Text)> {
     let uid = match effect {
-        Effect::Wake { pod, .. } | Effect::Nominate { pod, .. } | Effect::Mend { pod } => &pod.uid,
+        Effect::Wake { pod, .. } | Effect::Nominate { pod, .. } | Effect::Repair { pod } => &pod.uid,
         Effect::Release { pod, .. } | Effect::Mark { pod, .. } | Effect::Delete { pod } => &pod.uid,
         Effect::LookUp { owner, .. } => &owner.uid,
         Effect::Retire { uid, .. } => uid,
@@ -99,8 +99,8 @@ impl Writer {
                 let result = self.look_at(pod, format!("the Binding of {pod} went unanswered").into()).await;
                 self.driver.submit(vec![Event::BindDone { pod: pod.uid.clone(), result }]);
             }
-            Effect::Confirm { gang, ticket, rehearse } => {
-                let result = self.confirm(gang, rehearse).await.unwrap_or_else(|unconfirmed| unconfirmed);
+            Effect::Confirm { gang, ticket, dry_runs } => {
+                let result = self.confirm(gang, dry_runs).await.unwrap_or_else(|unconfirmed| unconfirmed);
                 self.driver.submit(vec![Event::Confirmed { gang: gang.clone(), ticket: *ticket, result }]);
             }
             Effect::Wake { pod, gated: true } => lift_gate(&self.api, pod).await?,
@@ -130,7 +130,7 @@ impl Writer {
                     self.recorder.about_group(gang, &uid, true, code, message.clone());
                 }
             }
-            Effect::Mend { pod } => {
+            Effect::Repair { pod } => {
                 let condition = json!({ "type": "PodScheduled", "status": "True", "reason": null, "message": null });
                 self.set_condition(pod, condition).await?;
             }
@@ -185,13 +185,13 @@ impl Writer {
         }
     }
 
-    async fn confirm(&self, gang: &GangKey, rehearse: &[(PodRef, Text)]) -> Result<Confirmation, Confirmation> {
+    async fn confirm(&self, gang: &GangKey, dry_runs: &[(PodRef, Text)]) -> Result<Confirmation, Confirmation> {
         let dry_run = async |(pod, node): (PodRef, Text)| match self.bind(&pod, &node, None, "?dryRun=All").await {
             BindResult::Bound(_) => Ok(()),
             BindResult::Refused(why) => Err(Confirmation::Refused(why)),
             _ => Err(Confirmation::Unavailable),
         };
-        futures::stream::iter(rehearse.to_vec()).map(Ok).try_for_each_concurrent(4, dry_run).await?;
+        futures::stream::iter(dry_runs.to_vec()).map(Ok).try_for_each_concurrent(4, dry_run).await?;
         let group = Dialect::read(&self.api, "confirm", gang).await.map_err(|_| Confirmation::Unavailable)?;
         Ok(Confirmation::Read(group.map(Box::new)))
     }

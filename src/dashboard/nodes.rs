@@ -8,7 +8,7 @@ use super::frame::Frame;
 use super::picture::Picture;
 use super::words::{self, count, percent};
 use crate::scheduling::model::Amount;
-use crate::scheduling::{NodeSummary, Room};
+use crate::scheduling::{NodeSummary, ResourceUsage};
 
 /// A block is this many squares wide and high.
 const SIDE: usize = 10;
@@ -18,18 +18,18 @@ const BLOCK: usize = SIDE * SIDE;
 const SQUARE: Amount = 8;
 const PITCH: Amount = 10;
 
-fn parts(room: Room) -> [(&'static str, Amount); 4] {
+fn parts(room: ResourceUsage) -> [(&'static str, Amount); 4] {
     [("used", room.used), ("held", room.held), ("reserved", room.reserved), ("free", room.free)]
 }
 
 /// Each part that has an amount, with where it begins.
-fn stack(room: Room) -> impl Iterator<Item = (&'static str, Amount, Amount)> {
+fn stack(room: ResourceUsage) -> impl Iterator<Item = (&'static str, Amount, Amount)> {
     let parts = parts(room).into_iter().filter(|(_, amount)| *amount > 0);
     parts.scan(0, |next, (state, amount)| Some((state, std::mem::replace(next, *next + amount), amount)))
 }
 
-pub fn sum(nodes: &[NodeSummary], resource: usize) -> Room {
-    nodes.iter().map(|node| node.rooms[resource]).fold(Room::default(), |sum, room| Room {
+pub fn sum(nodes: &[NodeSummary], resource: usize) -> ResourceUsage {
+    nodes.iter().map(|node| node.usage[resource]).fold(ResourceUsage::default(), |sum, room| ResourceUsage {
         used: sum.used + room.used,
         held: sum.held + room.held,
         reserved: sum.reserved + room.reserved,
@@ -37,7 +37,7 @@ pub fn sum(nodes: &[NodeSummary], resource: usize) -> Room {
     })
 }
 
-fn in_words(room: Room, resource: &str) -> String {
+fn in_words(room: ResourceUsage, resource: &str) -> String {
     let parts = stack(room).map(|(state, _, amount)| format!("{} {state}", words::amount(resource, amount)));
     let parts = parts.collect::<Vec<_>>().join(", ");
     format!("{resource}: {}", if parts.is_empty() { "none" } else { &parts })
@@ -107,13 +107,13 @@ fn bars(frame: &Frame, picture: &Picture, nodes: &[NodeSummary]) -> Markup {
                 @if grouped {
                     h3 title=(picture.cluster.topology) { (domain[0].domain.as_deref().unwrap_or("unlabelled")) }
                 }
-                ul.nodes { @for node in domain { (bar(node, node.rooms[index], resource)) } }
+                ul.nodes { @for node in domain { (bar(node, node.usage[index], resource)) } }
             }
         }
     }
 }
 
-fn bar(node: &NodeSummary, room: Room, resource: &str) -> Markup {
+fn bar(node: &NodeSummary, room: ResourceUsage, resource: &str) -> Markup {
     html! {
         li {
             span.name title=(node.name) { (node.name) }
@@ -155,7 +155,7 @@ fn blocks(frame: &Frame, picture: &Picture) -> Markup {
 fn squares(nodes: &[NodeSummary], resource: usize) -> [(&'static str, String); 5] {
     let mut paths = ["free", "reserved", "held", "used", "absent"].map(|state| (state, String::new()));
     for (place, node) in nodes.iter().enumerate() {
-        let room = node.rooms[resource];
+        let room = node.usage[resource];
         let (x, bottom) = ((place % SIDE) as Amount * PITCH, (place / SIDE) as Amount * PITCH + SQUARE);
         let mut draw = |state, height: Amount| {
             if let Some((_, path)) = paths.iter_mut().find(|(known, _)| *known == state) {

@@ -24,7 +24,7 @@ pub fn section(frame: &Frame, picture: &Picture) -> Markup {
             ul.shares.body {
                 @for (name, queue) in shown {
                     @let used = queue.used.get(resource);
-                    @let (guaranteed, limit) = (queue.guaranteed.get(resource), queue.terms.limit.get(resource));
+                    @let (guaranteed, limit) = (queue.guaranteed.get(resource), queue.spec.limit.get(resource));
                     li {
                         span.name {
                             @for ancestor in queue.path.iter().filter(|it| *it != name) { span.faint { (ancestor) " › " } }
@@ -35,7 +35,7 @@ pub fn section(frame: &Frame, picture: &Picture) -> Markup {
                             b { (amount(used)) } " used"
                             @if let Some(guaranteed) = guaranteed { " · " (amount(*guaranteed)) " guaranteed" }
                             @if let Some(limit) = limit { " · limit " (amount(*limit)) }
-                            @if queue.terms.weight != 1 { " · weight " (queue.terms.weight) }
+                            @if queue.spec.weight != 1 { " · weight " (queue.spec.weight) }
                         }
                         @if let Some(fault) = &queue.fault {
                             p { span.badge.bad { (fault.code) } " " span.message { (fault.message) } }

@@ -12,7 +12,10 @@ fn cluster_of(nodes: usize) -> Arc<Driver> {
         let name: Text = format!("node-{number}").into();
         let allocatable = [("cpu", 64_000), ("nvidia.com/gpu", 8)].into_iter().collect();
         let (uid, labels) = (name.clone().into(), Labels::default());
-        Event::Node(name.clone(), Some(NodeInfo { name, uid, labels, taints: Vec::new(), shunned: false, allocatable }))
+        Event::Node(
+            name.clone(),
+            Some(NodeInfo { name, uid, labels, taints: Vec::new(), prefer_no_schedule: false, allocatable }),
+        )
     };
     driver.submit((0..nodes).map(node).chain([Event::Synced]).collect());
     Arc::new(driver)

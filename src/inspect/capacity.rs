@@ -60,7 +60,7 @@ impl NewNodes {
             Model::Sized(allocatable) => NodeInfo {
                 name: Text::default(),
                 uid: Default::default(),
-                shunned: false,
+                prefer_no_schedule: false,
                 labels: [("kubernetes.io/os", "linux")].into_iter().collect(),
                 taints: Vec::new(),
                 allocatable: allocatable.clone(),
@@ -101,7 +101,7 @@ pub(super) fn is_passing(taint: &Taint) -> bool {
 /// Healthy nodes like `model`, each with the pods that DaemonSets run there.
 pub(super) fn copies_of(core: &Core, model: &NodeInfo, numbers: std::ops::Range<usize>) -> Vec<Event> {
     let ledger = core.ledger();
-    let residents = ledger.find(&model.name).into_iter().flat_map(|id| ledger.occupants_of(id)).map(|it| &*it.pod);
+    let residents = ledger.find(&model.name).into_iter().flat_map(|id| ledger.allocations_on(id)).map(|it| &*it.pod);
     let daemons: Vec<&PodInfo> = residents.filter(|pod| is_daemon(pod)).collect();
     let mut events = Vec::new();
     for number in numbers {

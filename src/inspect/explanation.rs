@@ -226,7 +226,7 @@ impl Inquiry<'_> {
 
     fn obstacles(&self, answer: &mut Explanation, key: Option<&GangKey>, waiting: &[&PodInfo], reason: &Reason) {
         if let Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. } = reason {
-            let count = |(misfit, count): &(_, usize)| NodeCount { count: *count, cause: format!("{misfit}") };
+            let count = |(failure, count): &(_, usize)| NodeCount { count: *count, cause: format!("{failure}") };
             answer.nodes = shortfall.nodes.iter().map(count).collect();
         }
         let shapes = shapes_of(waiting);

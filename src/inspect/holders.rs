@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::replay::{Replay, Scenario};
-use crate::scheduling::ledger::{End, NodeId, Occupant, copies};
+use crate::scheduling::fit::fits_when_empty;
+use crate::scheduling::ledger::{Allocation, End, NodeId};
 use crate::scheduling::model::{Amount, GangKey, NodeInfo, Set, Shape, Text, Time, Uid, spell};
 use crate::scheduling::{Event, Reason};
 
@@ -36,7 +37,7 @@ pub struct Reserved {
 }
 
 fn suits(shapes: &[&Shape], node: &NodeInfo) -> bool {
-    shapes.iter().any(|shape| shape.admitted_by(node) && copies(&shape.requests, &node.allocatable) > 0)
+    shapes.iter().any(|shape| fits_when_empty(shape, node))
 }
 
 /// The largest first. `shapes` are those of the pods that wait, and `own` is their gang.
@@ -61,10 +62,10 @@ pub fn holders(
     };
     let Some(resource) = resource else { return Vec::new() };
     let usable: Set<NodeId> = ledger.nodes().filter(|(_, _, info)| suits(shapes, info)).map(|(id, ..)| id).collect();
-    let in_the_way = |occupant: &&Occupant| match (queue, &occupant.lease.queue) {
+    let in_the_way = |allocation: &&Allocation| match (queue, &allocation.charge.queue) {
         (Some(full), Some(own)) => ledger.queues().lineage(own).any(|(name, _)| name == full),
         (Some(_), None) => false,
-        (None, _) => usable.contains(&occupant.node),
+        (None, _) => usable.contains(&allocation.node),
     };
     let unbound: Set<&Uid> = (scenario.events())
         .filter_map(|event| match event {
@@ -72,35 +73,35 @@ pub fn holders(
             _ => None,
         })
         .collect();
-    let mut by_owner: BTreeMap<(&str, &str, &str), Vec<&Occupant>> = BTreeMap::new();
-    for occupant in ledger.occupants().filter(|it| it.pod.shape.requests.get(&resource) > 0).filter(in_the_way) {
-        let pod = &occupant.pod;
+    let mut by_owner: BTreeMap<(&str, &str, &str), Vec<&Allocation>> = BTreeMap::new();
+    for allocation in ledger.allocations().filter(|it| it.pod.shape.requests.get(&resource) > 0).filter(in_the_way) {
+        let pod = &allocation.pod;
         let (kind, name) = match (core.gang_of(&pod.id.uid), pod.controller()) {
             (Some(key), _) if Some(key) == own => continue,
             (Some(key), _) => ("PodGroup", &key.name),
             (None, Some(owner)) => (&*owner.kind, &owner.name),
             (None, None) => ("Pod", &pod.id.name),
         };
-        by_owner.entry((kind, &pod.id.namespace, name)).or_default().push(occupant);
+        by_owner.entry((kind, &pod.id.namespace, name)).or_default().push(allocation);
     }
     let amount =
-        |occupants: &[&Occupant]| occupants.iter().map(|it| it.pod.shape.requests.get(&resource)).sum::<Amount>();
+        |allocations: &[&Allocation]| allocations.iter().map(|it| it.pod.shape.requests.get(&resource)).sum::<Amount>();
     let mut owners: Vec<_> = by_owner.into_iter().collect();
-    owners.sort_by_cached_key(|(_, occupants)| Reverse(amount(occupants)));
-    let holders = owners.into_iter().map(|((kind, namespace, name), occupants)| {
-        let ends = occupants.iter().map(|it| if let End::At(end) = it.lease.end { Some(end) } else { None });
-        let nodes: BTreeSet<String> = occupants.iter().map(|it| ledger.node(it.node).name.to_string()).collect();
+    owners.sort_by_cached_key(|(_, allocations)| Reverse(amount(allocations)));
+    let holders = owners.into_iter().map(|((kind, namespace, name), allocations)| {
+        let ends = allocations.iter().map(|it| if let End::At(end) = it.charge.end { Some(end) } else { None });
+        let nodes: BTreeSet<String> = allocations.iter().map(|it| ledger.node(it.node).name.to_string()).collect();
         Holder {
             kind: kind.to_owned(),
             namespace: namespace.to_owned(),
             name: name.to_owned(),
             state: match () {
-                () if occupants.iter().all(|it| it.pod.terminating) => "Terminating",
-                () if occupants.iter().all(|it| unbound.contains(&it.pod.id.uid)) => "Starting",
+                () if allocations.iter().all(|it| it.pod.terminating) => "Terminating",
+                () if allocations.iter().all(|it| unbound.contains(&it.pod.id.uid)) => "Starting",
                 () => "Running",
             },
             resource: resource.to_string(),
-            amount: spell(&resource, amount(&occupants)),
+            amount: spell(&resource, amount(&allocations)),
             nodes: nodes.into_iter().collect(),
             expected_end_time: ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max()),
         }

@@ -9,9 +9,9 @@ use serde::Serialize;
 use super::replay::{Replay, Scenario};
 use super::{capacity, counted, some_of};
 use crate::api::names;
-use crate::scheduling::ledger::copies;
+use crate::scheduling::fit::copies;
 use crate::scheduling::model::{
-    Amount, CORDON, GangKey, GroupInfo, NodeInfo, PodInfo, PriorityClass, Set, Shape, Shared, Taint, Terms, Text,
+    Amount, CORDON, GangKey, GangSpec, GroupInfo, NodeInfo, PodInfo, PriorityClass, Set, Shape, Shared, Taint, Text,
     Toleration, spell,
 };
 use crate::scheduling::{Event, Reason};
@@ -32,7 +32,7 @@ struct Search<'a> {
     scenario: &'a Scenario,
     replay: &'a Replay,
     group: &'a GroupInfo,
-    terms: &'a Terms,
+    spec: &'a GangSpec,
     waiting: Vec<&'a PodInfo>,
     shapes: Vec<&'a Shape>,
     found: Vec<Remedy>,
@@ -45,8 +45,8 @@ pub fn remedies(scenario: &Scenario, replay: &Replay, key: &GangKey) -> Vec<Reme
     let (Some(group), Some(reason)) = (core.group_of(key), core.view(key).and_then(|view| view.reason)) else {
         return Vec::new();
     };
-    let (Ok(terms), false) = (&group.terms, waiting.is_empty() || replay.has_started(key)) else { return Vec::new() };
-    let mut search = Search { scenario, replay, group, terms, shapes: shapes_of(&waiting), waiting, found: Vec::new() };
+    let (Ok(spec), false) = (&group.spec, waiting.is_empty() || replay.has_started(key)) else { return Vec::new() };
+    let mut search = Search { scenario, replay, group, spec, shapes: shapes_of(&waiting), waiting, found: Vec::new() };
     match reason {
         Reason::Members { .. } | Reason::CannotGather { .. } => search.fewer_members(),
         Reason::Quota(_) => {
@@ -117,14 +117,14 @@ impl Search<'_> {
         self.starts(edit, Vec::new())
     }
 
-    fn amended(&self, edit: impl FnOnce(&mut Terms)) -> Vec<Event> {
-        let mut terms = self.terms.clone();
-        edit(&mut terms);
+    fn amended(&self, edit: impl FnOnce(&mut GangSpec)) -> Vec<Event> {
+        let mut spec = self.spec.clone();
+        edit(&mut spec);
         // As an implicit group, it would be put back in step with its members' annotations.
-        vec![Event::Group(Box::new(GroupInfo { terms: Ok(terms), implicit: None, ..self.group.clone() }))]
+        vec![Event::Group(Box::new(GroupInfo { spec: Ok(spec), implicit: None, ..self.group.clone() }))]
     }
 
-    fn with_terms(&self, edit: impl FnOnce(&mut Terms)) -> Option<usize> {
+    fn with_spec(&self, edit: impl FnOnce(&mut GangSpec)) -> Option<usize> {
         self.starts(|_| {}, self.amended(edit))
     }
 
@@ -133,8 +133,8 @@ impl Search<'_> {
     }
 
     fn fewer_members(&mut self) {
-        let now = self.terms.min_member;
-        let Some((less, evicts)) = least(now - 1, |less| self.with_terms(|terms| terms.min_member = now - less)) else {
+        let now = self.spec.min_member;
+        let Some((less, evicts)) = least(now - 1, |less| self.with_spec(|spec| spec.min_member = now - less)) else {
             return;
         };
         let field = if self.group.implicit.is_some() { names::MIN_MEMBER } else { "minMember" };
@@ -234,12 +234,12 @@ impl Search<'_> {
             let evicts = self.with_shape(|it| (it.affinity, it.anti_affinity, it.spread) = Default::default());
             self.offer("RelaxPlacement", "make pod affinity, anti-affinity and spread preferences".to_owned(), evicts);
         }
-        if let Some(label) = &self.terms.topology.required {
-            let evicts = self.with_terms(|terms| terms.topology.preferred.extend(terms.topology.required.take()));
+        if let Some(label) = &self.spec.topology.required {
+            let evicts = self.with_spec(|spec| spec.topology.preferred.extend(spec.topology.required.take()));
             self.offer("RelaxPlacement", format!("prefer one {label} instead of requiring it"), evicts);
         }
-        if !self.terms.min_resources.is_empty() {
-            let evicts = self.with_terms(|terms| terms.min_resources = Default::default());
+        if !self.spec.min_resources.is_empty() {
+            let evicts = self.with_spec(|spec| spec.min_resources = Default::default());
             self.offer("RemoveMinResources", "remove minResources".to_owned(), evicts);
         }
     }
@@ -251,7 +251,7 @@ impl Search<'_> {
         };
         let minutes = (at - self.scenario.now).num_minutes() - 1;
         if minutes > 0 {
-            let evicts = self.with_terms(|terms| terms.max_runtime = Some(TimeDelta::minutes(minutes)));
+            let evicts = self.with_spec(|spec| spec.max_runtime = Some(TimeDelta::minutes(minutes)));
             self.offer("DeclareRuntime", format!("set {} to {minutes}m or less", names::MAX_RUNTIME), evicts);
         }
     }
@@ -264,11 +264,11 @@ impl Search<'_> {
             let core = latest.as_ref().unwrap_or(self.replay).core();
             let Some(Reason::Quota(excess)) = core.view(key).and_then(|view| view.reason) else { break };
             let Some(queue) = core.ledger().queues().get(&excess.queue) else { break };
-            let (mut terms, needed) = (queue.terms.clone(), excess.used + excess.asked);
-            terms.limit.insert(excess.resource.clone(), needed);
+            let (mut spec, needed) = (queue.spec.clone(), excess.used + excess.asked);
+            spec.limit.insert(excess.resource.clone(), needed);
             let (amount, resource) = (spell(&excess.resource, needed), &excess.resource);
             changes.push(format!("Queue {} to {amount} {resource}", excess.queue));
-            step.push(Event::Queue(excess.queue.clone(), Some(Ok(terms))));
+            step.push(Event::Queue(excess.queue.clone(), Some(Ok(spec))));
             latest = Some(self.play(|_| {}, step.clone()));
         }
         let evicts = latest.filter(|replay| replay.has_started(key)).map(|replay| replay.evicted_for(key));
@@ -286,7 +286,7 @@ impl Search<'_> {
         let mut classes: Vec<(&Text, PriorityClass)> = classes.collect();
         classes.sort_by_key(|(name, class)| (class.value, *name));
         let promoted = |(name, class): (&Text, PriorityClass)| {
-            let step = self.amended(|terms| terms.priority_class = terms.priority_class.as_ref().map(|_| name.clone()));
+            let step = self.amended(|spec| spec.priority_class = spec.priority_class.as_ref().map(|_| name.clone()));
             let evicts = self.starts(|pod| (pod.priority, pod.preempts) = (class.value, class.preempts), step)?;
             Some((format!("use the priority class {name}"), evicts))
         };

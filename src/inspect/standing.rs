@@ -96,7 +96,7 @@ impl<'a> Records<'a> {
         nodes.retain(|_| scheduled);
         nodes.sort();
         nodes.dedup();
-        let length = group.and_then(|group| group.terms.as_ref().ok()?.max_runtime).filter(|_| scheduled);
+        let length = group.and_then(|group| group.spec.as_ref().ok()?.max_runtime).filter(|_| scheduled);
         let written = own && recorded;
         let (position, estimate) = match group {
             Some(group) if written => (group.stored.position, group.stored.estimate),

@@ -13,7 +13,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use crate::scheduling::model::{Amount, CPU, DEFAULT_QUEUE, Phase, Set, Text, Time};
-use crate::scheduling::{BindResult, Census, Outcome, Reason, Tally};
+use crate::scheduling::{BindResult, GangCounts, MetricsSnapshot, Outcome, Reason};
 
 type Label = [(&'static str, &'static str); 1];
 type Labels = Vec<(&'static str, String)>;
@@ -35,7 +35,7 @@ pub struct Metrics {
 #[derive(Default)]
 pub struct Reading {
     pub leading: bool,
-    pub census: Census,
+    pub snapshot: MetricsSnapshot,
     pub now: Time,
     pub cache_ages: Vec<(&'static str, Duration)>,
 }
@@ -104,10 +104,10 @@ impl Metrics {
     }
 
     /// Gives series to the queues that exist, and takes them from those that have been deleted.
-    fn follow(&self, census: &Census) {
-        census.queues.keys().for_each(|queue| self.open(queue));
+    fn follow(&self, snapshot: &MetricsSnapshot) {
+        snapshot.queues.keys().for_each(|queue| self.open(queue));
         let mut queues = self.queues.lock().expect("a panic ends the process");
-        for queue in queues.extract_if(|queue| !queue.is_empty() && !census.queues.contains_key(queue)) {
+        for queue in queues.extract_if(|queue| !queue.is_empty() && !snapshot.queues.contains_key(queue)) {
             for outcome in Outcome::ALL {
                 self.attempts.remove(&in_queue(&queue, [("outcome", outcome.name())]));
             }
@@ -136,7 +136,7 @@ impl Metrics {
     /// The OpenMetrics text.
     pub fn render(&self, reading: &Reading) -> String {
         if reading.leading {
-            self.follow(&reading.census);
+            self.follow(&reading.snapshot);
         }
         let mut text = String::new();
         let encoded =
@@ -162,7 +162,7 @@ fn family(registry: &mut Registry, name: &str, help: &str) -> impl Fn(Labels, f6
     }
 }
 
-fn gauges(Reading { leading, census, now, cache_ages }: &Reading) -> Registry {
+fn gauges(Reading { leading, snapshot, now, cache_ages }: &Reading) -> Registry {
     let mut registry = Registry::with_prefix("muster");
     let mut single = |name: &str, help: &str, value: f64| {
         let gauge = Gauge::<f64, AtomicU64>::default();
@@ -170,31 +170,31 @@ fn gauges(Reading { leading, census, now, cache_ages }: &Reading) -> Registry {
         registry.register(name, help, gauge);
     };
     single("leader", "1 on the replica that schedules", f64::from(u8::from(*leading)));
-    single("partly_bound_gangs", "Gangs with some members bound and no quorum", census.partly_bound as f64);
+    single("partly_bound_gangs", "Gangs with some members bound and no quorum", snapshot.partly_bound as f64);
 
     // Only resources that some node has, since a pod can ask for any name.
-    let resources: Set<&str> = census.allocatable.iter().map(|(name, _)| &**name).chain([CPU]).collect();
+    let resources: Set<&str> = snapshot.allocatable.iter().map(|(name, _)| &**name).chain([CPU]).collect();
     let held = family(&mut registry, "held_resources", "Room set aside for members that are not yet bound");
     for name in &resources {
-        held(vec![("resource", name.to_string())], in_units(name, census.held.get(name)));
+        held(vec![("resource", name.to_string())], in_units(name, snapshot.held.get(name)));
     }
-    gang_gauges(&mut registry, census, &resources, *now);
-    queue_gauges(&mut registry, census, &resources);
+    gang_gauges(&mut registry, snapshot, &resources, *now);
+    queue_gauges(&mut registry, snapshot, &resources);
     let ages = family(&mut registry, "cache_age_seconds", "Time since each watch heard from the API server");
     cache_ages.iter().for_each(|(name, age)| ages(vec![("resource", name.to_string())], age.as_secs_f64()));
     let tracked = family(&mut registry, "tracked_objects", "Entries in memory, by kind");
-    census.tracked.iter().for_each(|(kind, count)| tracked(vec![("kind", kind.to_string())], *count as f64));
+    snapshot.tracked.iter().for_each(|(kind, count)| tracked(vec![("kind", kind.to_string())], *count as f64));
     registry
 }
 
-fn gang_gauges(registry: &mut Registry, census: &Census, resources: &Set<&str>, now: Time) {
+fn gang_gauges(registry: &mut Registry, snapshot: &MetricsSnapshot, resources: &Set<&str>, now: Time) {
     let gangs = family(registry, "gangs", "PodGroups, by phase");
     let waiting = family(registry, "waiting_gangs", "Gangs that wait, by reason");
     let oldest = family(registry, "oldest_waiting_gang_age_seconds", "How long the longest-waiting gang has waited");
     let asked = family(registry, "requested_resources", "What the pending members of waiting gangs ask for");
     let count = |count: Option<&usize>| count.map_or(0.0, |count| *count as f64);
-    let none = Tally::default();
-    let tallies = census.gangs.iter().map(|(queue, tally)| (&**queue, tally));
+    let none = GangCounts::default();
+    let tallies = snapshot.gangs.iter().map(|(queue, tally)| (&**queue, tally));
     // A standby has no census.
     for (queue, tally) in [(DEFAULT_QUEUE, &none)].into_iter().chain(tallies) {
         for phase in Phase::ALL {
@@ -213,17 +213,17 @@ fn gang_gauges(registry: &mut Registry, census: &Census, resources: &Set<&str>, 
     }
 }
 
-fn queue_gauges(registry: &mut Registry, census: &Census, resources: &Set<&str>) {
+fn queue_gauges(registry: &mut Registry, snapshot: &MetricsSnapshot, resources: &Set<&str>) {
     let used = family(registry, "queue_used_resources", "What is bound or held in a queue and below it");
     let guaranteed = family(registry, "queue_guaranteed_resources", "What a queue can always get");
     let limit = family(registry, "queue_limit_resources", "The most that a queue may use");
-    for (name, queue) in &census.queues {
+    for (name, queue) in &snapshot.queues {
         let labels = |resource: &str| in_queue(name, [("resource", resource)]);
         resources.iter().for_each(|resource| used(labels(resource), in_units(resource, queue.used.get(resource))));
         queue
             .guaranteed
             .iter()
             .for_each(|(resource, amount)| guaranteed(labels(resource), in_units(resource, *amount)));
-        queue.terms.limit.iter().for_each(|(resource, amount)| limit(labels(resource), in_units(resource, *amount)));
+        queue.spec.limit.iter().for_each(|(resource, amount)| limit(labels(resource), in_units(resource, *amount)));
     }
 }

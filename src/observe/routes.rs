@@ -36,8 +36,8 @@ async fn readyz(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
 async fn metrics(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
     let reading = match replica.role() {
         Role::Leading(term) => {
-            let (census, now) = term.driver.with(|core, now| (core.census(), now));
-            Reading { leading: true, census, now, cache_ages: term.freshness.ages() }
+            let (snapshot, now) = term.driver.with(|core, now| (core.metrics_snapshot(), now));
+            Reading { leading: true, snapshot, now, cache_ages: term.freshness.ages() }
         }
         _ => Reading::default(),
     };

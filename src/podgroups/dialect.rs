@@ -9,14 +9,14 @@ use crate::api::names;
 use crate::cluster::api::Api;
 use crate::cluster::decode::{self, Meta};
 use crate::scheduling::GangView;
-use crate::scheduling::model::{GangKey, GroupDraft, GroupInfo, Owner, Phase, Stored, Terms, Time};
+use crate::scheduling::model::{GangKey, GangSpec, GroupDraft, GroupInfo, Owner, Phase, Stored, Time};
 
 pub struct Dialect {
     pub group: &'static str,
     version: &'static str,
     /// The name under which `--adopt` takes all its groups.
     pub(super) adoption: Option<Adoption>,
-    terms: fn(&Value) -> Result<Terms, String>,
+    read_spec: fn(&Value) -> Result<GangSpec, String>,
     stored: fn(&Value) -> Stored,
     /// The status fields that Muster writes, given the present status. `null` removes one.
     pub(super) status: fn(&GangView, &Value, Time) -> Value,
@@ -32,7 +32,7 @@ pub static DIALECTS: [Dialect; 4] = [
         group: names::POD_GROUP_API,
         version: "v1",
         adoption: None,
-        terms: spec::own_terms,
+        read_spec: spec::own_spec,
         stored: status::own_stored,
         status: status::own,
     },
@@ -40,7 +40,7 @@ pub static DIALECTS: [Dialect; 4] = [
         group: "scheduling.x-k8s.io",
         version: "v1alpha1",
         adoption: None,
-        terms: spec::coscheduling_terms,
+        read_spec: spec::coscheduling_spec,
         stored: status::coscheduling_stored,
         status: status::coscheduling,
     },
@@ -48,7 +48,7 @@ pub static DIALECTS: [Dialect; 4] = [
         group: "scheduling.sigs.k8s.io",
         version: "v1alpha1",
         adoption: None,
-        terms: spec::coscheduling_terms,
+        read_spec: spec::coscheduling_spec,
         stored: status::early_coscheduling_stored,
         status: status::early_coscheduling,
     },
@@ -56,7 +56,7 @@ pub static DIALECTS: [Dialect; 4] = [
         group: "scheduling.volcano.sh",
         version: "v1beta1",
         adoption: Some(Adoption::Volcano),
-        terms: spec::volcano_terms,
+        read_spec: spec::volcano_spec,
         stored: status::volcano_stored,
         status: status::volcano,
     },
@@ -106,13 +106,13 @@ impl Dialect {
     }
 
     pub fn decode(&self, json: &str) -> serde_json::Result<(GroupInfo, Cached)> {
-        let Raw { metadata: meta, spec, status } = serde_json::from_str(json)?;
+        let Raw { metadata: meta, spec: written, status } = serde_json::from_str(json)?;
         let extras = decode::extras(&meta);
-        let terms = extras.clone().and_then(|extras| decode::with_extras((self.terms)(&spec)?, &extras));
+        let spec = extras.clone().and_then(|extras| decode::with_extras((self.read_spec)(&written)?, &extras));
         let implicit = (self.is_own() && meta.labels.get(names::IMPLICIT) == Some("true")).then(|| {
             let mut owners: Vec<Owner> = meta.owners().collect();
             owners.sort();
-            let min_member = terms.as_ref().map_or(0, |terms| terms.min_member as u32);
+            let min_member = spec.as_ref().map_or(0, |spec| spec.min_member as u32);
             GroupDraft { min_member, owners, extras: extras.unwrap_or_default() }
         });
         let group = GroupInfo {
@@ -120,7 +120,7 @@ impl Dialect {
             uid: meta.uid.clone().into(),
             generation: meta.generation,
             created: meta.creation_timestamp,
-            terms: terms.map_err(Into::into),
+            spec: spec.map_err(Into::into),
             outcome: match meta.annotations.get(names::OUTCOME) {
                 Some("Succeeded") => Some(Phase::Finished),
                 Some("Failed") => Some(Phase::Failed),

@@ -17,5 +17,5 @@ pub use cache::Cache;
 pub use dialect::{Adoption, DIALECTS, Dialect};
 pub use reconciler::Reconciler;
 pub use recorder::Recorder;
-pub use spec::own_terms;
+pub use spec::own_spec;
 pub use status::{has_ended, verdict, with_condition};

@@ -10,10 +10,10 @@ use serde_json::Value;
 use crate::api::duration;
 use crate::api::podgroup::PodGroupSpec;
 use crate::api::quantity::WrittenQuantity;
-use crate::scheduling::model::{Resources, Terms, Text};
+use crate::scheduling::model::{GangSpec, Resources, Text};
 
-pub fn own_terms(spec: &Value) -> Result<Terms, String> {
-    terms(typed(spec)?, "minRoleMember")
+pub fn own_spec(spec: &Value) -> Result<GangSpec, String> {
+    read_spec(typed(spec)?, "minRoleMember")
 }
 
 /// The fields of scheduler-plugins' and Volcano's PodGroups. Each has some of them.
@@ -27,11 +27,11 @@ struct ForeignSpec {
     schedule_timeout_seconds: Option<i32>,
 }
 
-pub fn coscheduling_terms(spec: &Value) -> Result<Terms, String> {
-    foreign_terms(typed(spec)?)
+pub fn coscheduling_spec(spec: &Value) -> Result<GangSpec, String> {
+    foreign_spec(typed(spec)?)
 }
 
-pub fn volcano_terms(spec: &Value) -> Result<Terms, String> {
+pub fn volcano_spec(spec: &Value) -> Result<GangSpec, String> {
     let mut spec: ForeignSpec = typed(spec)?;
     // Volcano's own controller adds quota names such as `requests.cpu` and `count/pods`, which no node has.
     let is_quota_name = |name: &str| ["requests.", "limits.", "count/"].iter().any(|prefix| name.starts_with(prefix));
@@ -40,10 +40,10 @@ pub fn volcano_terms(spec: &Value) -> Result<Terms, String> {
     let total = |roles: &BTreeMap<String, i32>| roles.values().map(|count| i64::from(*count)).sum::<i64>();
     let quorum = spec.min_member.filter(|quorum| *quorum > 0);
     spec.min_task_member.take_if(|roles| quorum.is_some_and(|quorum| total(roles) > quorum.into()));
-    foreign_terms(spec)
+    foreign_spec(spec)
 }
 
-fn foreign_terms(spec: ForeignSpec) -> Result<Terms, String> {
+fn foreign_spec(spec: ForeignSpec) -> Result<GangSpec, String> {
     let own = PodGroupSpec {
         // Those schedulers take a quorum of zero for no constraint.
         min_member: spec.min_member.filter(|quorum| *quorum != 0).or(Some(1)),
@@ -53,7 +53,7 @@ fn foreign_terms(spec: ForeignSpec) -> Result<Terms, String> {
         max_schedule_time: spec.schedule_timeout_seconds.filter(|limit| *limit > 0).map(|limit| format!("{limit}s")),
         on_member_loss: None,
     };
-    terms(own, "minTaskMember")
+    read_spec(own, "minTaskMember")
 }
 
 fn typed<T: Default + DeserializeOwned>(spec: &Value) -> Result<T, String> {
@@ -63,29 +63,29 @@ fn typed<T: Default + DeserializeOwned>(spec: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))
 }
 
-fn terms(spec: PodGroupSpec, roles_field: &str) -> Result<Terms, String> {
-    let mut terms = match spec.min_member {
-        Some(quorum @ 1..) => Terms::quorum_of(quorum as usize),
+fn read_spec(spec: PodGroupSpec, roles_field: &str) -> Result<GangSpec, String> {
+    let mut parsed = match spec.min_member {
+        Some(quorum @ 1..) => GangSpec::quorum_of(quorum as usize),
         Some(quorum) => return Err(format!("spec.minMember: {quorum} is not at least 1")),
         None => return Err("spec.minMember: required, and at least 1".to_owned()),
     };
     for (role, count) in spec.min_role_member.into_iter().flatten() {
         let count = usize::try_from(count).map_err(|_| format!("spec.{roles_field}[{role}]: {count} is negative"))?;
-        terms.min_roles.push((role.into(), count));
+        parsed.min_roles.push((role.into(), count));
     }
     let quantities = spec.min_resources.iter().flatten().map(|(name, written)| {
         written.parse().map(|amount| (name.as_str(), amount)).map_err(|it| format!("spec.minResources[{name}]: {it}"))
     });
-    terms.min_resources = Resources::from_quantities(quantities.collect::<Result<Vec<_>, _>>()?);
-    terms.priority_class = spec.priority_class_name.filter(|name| !name.is_empty()).map(Text::from);
+    parsed.min_resources = Resources::from_quantities(quantities.collect::<Result<Vec<_>, _>>()?);
+    parsed.priority_class = spec.priority_class_name.filter(|name| !name.is_empty()).map(Text::from);
     if let Some(text) = &spec.max_schedule_time {
         let limit = duration::parse(text).map_err(|error| format!("spec.maxScheduleTime: {error}"))?;
-        terms.max_schedule_time = TimeDelta::from_std(limit).expect("a Go duration is at most 292 years");
+        parsed.max_schedule_time = TimeDelta::from_std(limit).expect("a Go duration is at most 292 years");
     }
-    terms.release_when_broken = match spec.on_member_loss.as_deref() {
+    parsed.release_when_broken = match spec.on_member_loss.as_deref() {
         None | Some("Wait") => false,
         Some("Release") => true,
         Some(other) => return Err(format!("spec.onMemberLoss: {other:?} is neither Wait nor Release")),
     };
-    Ok(terms)
+    Ok(parsed)
 }

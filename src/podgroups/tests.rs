@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::status::{self, Change};
 use super::{DIALECTS, Dialect};
 use crate::api::names::{self, MUSTER};
-use crate::scheduling::model::{GroupInfo, History, Phase, Resources, Terms, Time, Topology};
+use crate::scheduling::model::{GangSpec, GroupInfo, History, Phase, Resources, Time, Topology};
 use crate::scheduling::{Core, Estimate, Event, GangView, Reason, Settings};
 
 const OWN: usize = 0;
@@ -18,31 +18,31 @@ fn read(dialect: &Dialect, spec: &Value, status: &Value) -> GroupInfo {
     dialect.decode(&json!({"metadata": metadata, "spec": spec, "status": status}).to_string()).unwrap().0
 }
 
-fn terms(dialect: usize, spec: Value) -> Result<Terms, String> {
-    read(&DIALECTS[dialect], &spec, &Value::Null).terms.map_err(|fault| fault.to_string())
+fn read_spec(dialect: usize, spec: Value) -> Result<GangSpec, String> {
+    read(&DIALECTS[dialect], &spec, &Value::Null).spec.map_err(|fault| fault.to_string())
 }
 
-fn with(quorum: usize, change: impl FnOnce(&mut Terms)) -> Result<Terms, String> {
-    let mut terms = Terms::quorum_of(quorum);
-    change(&mut terms);
-    Ok(terms)
+fn with(quorum: usize, change: impl FnOnce(&mut GangSpec)) -> Result<GangSpec, String> {
+    let mut parsed = GangSpec::quorum_of(quorum);
+    change(&mut parsed);
+    Ok(parsed)
 }
 
 #[test]
 fn every_field_of_the_spec_is_read() {
-    assert_eq!(terms(OWN, json!({"minMember": 2, "priorityClassName": ""})), with(2, |_| {}));
+    assert_eq!(read_spec(OWN, json!({"minMember": 2, "priorityClassName": ""})), with(2, |_| {}));
     let spec = json!({
         "minMember": 3, "minRoleMember": {"master": 1}, "minResources": {"cpu": 0.5, "memory": "1.5Gi"},
         "priorityClassName": "high", "maxScheduleTime": "1m30s", "onMemberLoss": "Release",
     });
-    let expected = with(3, |terms| {
-        terms.min_roles = vec![("master".into(), 1)];
-        terms.min_resources = Resources::from_iter([("cpu", 500), ("memory", 3 << 29)]);
-        terms.priority_class = Some("high".into());
-        terms.max_schedule_time = TimeDelta::seconds(90);
-        terms.release_when_broken = true;
+    let expected = with(3, |parsed| {
+        parsed.min_roles = vec![("master".into(), 1)];
+        parsed.min_resources = Resources::from_iter([("cpu", 500), ("memory", 3 << 29)]);
+        parsed.priority_class = Some("high".into());
+        parsed.max_schedule_time = TimeDelta::seconds(90);
+        parsed.release_when_broken = true;
     });
-    assert_eq!(terms(OWN, spec), expected);
+    assert_eq!(read_spec(OWN, spec), expected);
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn a_bad_spec_names_its_field() {
         (COSCHEDULING, json!({"scheduleTimeoutSeconds": "1m"}), "spec.scheduleTimeoutSeconds: invalid type"),
         (VOLCANO, json!({"minTaskMember": {"ps": -1}}), "spec.minTaskMember[ps]: -1 is negative"),
     ] {
-        let fault = terms(dialect, spec).unwrap_err();
+        let fault = read_spec(dialect, spec).unwrap_err();
         assert!(fault.starts_with(start), "{fault}");
     }
 }
@@ -73,27 +73,27 @@ fn other_projects_specs_mean_what_they_mean_there() {
         (
             COSCHEDULING,
             json!({"minMember": 2, "scheduleTimeoutSeconds": 10}),
-            with(2, |terms| terms.max_schedule_time = TimeDelta::seconds(10)),
+            with(2, |parsed| parsed.max_schedule_time = TimeDelta::seconds(10)),
         ),
         (VOLCANO, json!({"minMember": 2, "minTaskMember": roles}), with(2, |_| {})),
         (
             VOLCANO,
             json!({"minMember": 3, "minTaskMember": roles}),
-            with(3, |terms| terms.min_roles = vec![("master".into(), 1), ("worker".into(), 2)]),
+            with(3, |parsed| parsed.min_roles = vec![("master".into(), 1), ("worker".into(), 2)]),
         ),
         (
             VOLCANO,
             json!({"minMember": 0, "minResources": {"cpu": "2", "requests.cpu": "2", "count/pods": "2"}}),
-            with(1, |terms| terms.min_resources = Resources::from_iter([("cpu", 2000)])),
+            with(1, |parsed| parsed.min_resources = Resources::from_iter([("cpu", 2000)])),
         ),
     ] {
-        assert_eq!(terms(dialect, spec), expected);
+        assert_eq!(read_spec(dialect, spec), expected);
     }
 }
 
-fn hinted(dialect: &Dialect, labels: Value, annotations: Value) -> Result<Terms, String> {
+fn hinted(dialect: &Dialect, labels: Value, annotations: Value) -> Result<GangSpec, String> {
     let group = json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": {"minMember": 1}});
-    dialect.decode(&group.to_string()).unwrap().0.terms.map_err(|fault| fault.to_string())
+    dialect.decode(&group.to_string()).unwrap().0.spec.map_err(|fault| fault.to_string())
 }
 
 #[test]
@@ -102,12 +102,13 @@ fn the_queue_and_the_hints_are_read_in_every_dialect() {
         names::MAX_RUNTIME: "1h", names::RUN_IN_GAPS: "true",
         names::REQUIRE_TOPOLOGY: "example.com/zone", names::PREFER_TOPOLOGY: "block, rack",
     });
-    let all = with(1, |terms| {
-        (terms.queue, terms.max_runtime, terms.runs_in_gaps) = (Some("ours".into()), Some(TimeDelta::hours(1)), true);
-        terms.topology =
+    let all = with(1, |parsed| {
+        (parsed.queue, parsed.max_runtime, parsed.runs_in_gaps) =
+            (Some("ours".into()), Some(TimeDelta::hours(1)), true);
+        parsed.topology =
             Topology { required: Some("example.com/zone".into()), preferred: vec!["block".into(), "rack".into()] };
     });
-    let optional = with(1, |terms| (terms.queue, terms.queue_is_optional) = (Some("theirs".into()), true));
+    let optional = with(1, |parsed| (parsed.queue, parsed.queue_is_optional) = (Some("theirs".into()), true));
     for dialect in &DIALECTS {
         assert_eq!(hinted(dialect, json!({names::QUEUE: "ours", names::KUEUE_QUEUE: "theirs"}), hints.clone()), all);
         assert_eq!(hinted(dialect, json!({names::KUEUE_QUEUE: "theirs"}), json!({})), optional);

@@ -5,6 +5,6 @@ mod spec;
 mod status;
 
 pub use reconciler::{Cache, Feed, run};
-pub use spec::{decode, terms};
+pub use spec::{decode, read_spec};
 
 pub const PATH: &str = "/apis/muster.dev/v1alpha1/queues";

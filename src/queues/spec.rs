@@ -9,7 +9,7 @@ use crate::api::quantity::WrittenQuantity;
 use crate::api::queue::QueueSpec;
 use crate::cluster::decode::{Meta, is_object_name};
 use crate::scheduling::Event;
-use crate::scheduling::model::{QueueTerms, Quota, Text, amount_of, spell};
+use crate::scheduling::model::{QueueConfig, Quota, Text, amount_of, spell};
 
 /// The spec stays untyped here, so that a wrong type in it is a fault of this one queue.
 #[derive(Deserialize)]
@@ -25,7 +25,7 @@ pub struct Raw<'a> {
 impl Raw<'_> {
     pub fn announce(&self) -> (Text, String, Event) {
         let Meta { name, resource_version, .. } = &self.metadata;
-        let event = Event::Queue(name.clone(), Some(terms(&self.spec).map_err(Text::from)));
+        let event = Event::Queue(name.clone(), Some(read_spec(&self.spec).map_err(Text::from)));
         (name.clone(), resource_version.clone(), event)
     }
 }
@@ -35,9 +35,9 @@ pub fn decode(json: &str) -> serde_json::Result<(Text, String, Event)> {
     Ok(serde_json::from_str::<Raw>(json)?.announce())
 }
 
-pub fn terms(spec: &Value) -> Result<QueueTerms, String> {
+pub fn read_spec(spec: &Value) -> Result<QueueConfig, String> {
     if spec.is_null() {
-        return Ok(QueueTerms::default());
+        return Ok(QueueConfig::default());
     }
     let spec: QueueSpec =
         serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))?;
@@ -60,7 +60,7 @@ pub fn terms(spec: &Value) -> Result<QueueTerms, String> {
         return Err(format!("spec.namespaces[{index}]: {name:?} cannot be the name of a namespace"));
     }
     let namespaces = spec.namespaces.map(|names| names.into_iter().map(Text::from).collect());
-    Ok(QueueTerms { parent: parent.map(Text::from), guaranteed, limit, weight, namespaces })
+    Ok(QueueConfig { parent: parent.map(Text::from), guaranteed, limit, weight, namespaces })
 }
 
 fn quota(field: &str, written: Option<BTreeMap<String, WrittenQuantity>>) -> Result<Quota, String> {
@@ -87,15 +87,15 @@ mod tests {
             "parent": "lab", "guaranteed": {"cpu": 1.5}, "limit": {"cpu": "2", "nvidia.com/gpu": 0},
             "weight": 3, "namespaces": ["vision"],
         });
-        let expected = QueueTerms {
+        let expected = QueueConfig {
             parent: Some("lab".into()),
             guaranteed: [("cpu".into(), 1500)].into(),
             limit: [("cpu".into(), 2000), ("nvidia.com/gpu".into(), 0)].into(),
             weight: 3,
             namespaces: Some(vec!["vision".into()]),
         };
-        assert_eq!(terms(&spec), Ok(expected));
-        assert_eq!(terms(&json!({})), Ok(QueueTerms::default()));
+        assert_eq!(read_spec(&spec), Ok(expected));
+        assert_eq!(read_spec(&json!({})), Ok(QueueConfig::default()));
     }
 
     #[test]
@@ -110,7 +110,7 @@ mod tests {
             (json!({"guaranteed": {"cpu": 3}, "limit": {"cpu": 2}}), "spec.guaranteed[cpu]: 3 is above the limit of 2"),
             (json!({"namespaces": ["a", "*"]}), "spec.namespaces[1]: \"*\" cannot be"),
         ] {
-            let fault = terms(&spec).unwrap_err();
+            let fault = read_spec(&spec).unwrap_err();
             assert!(fault.starts_with(start), "{fault}");
         }
     }

@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use super::backlog::Rank;
 use super::ledger::NodeId;
 use super::model::{
-    DEFAULT_QUEUE, GroupDraft, GroupInfo, History, Map, Phase, PodInfo, PriorityClass, Set, Terms, Text, Time, Uid,
+    DEFAULT_QUEUE, GangSpec, GroupDraft, GroupInfo, History, Map, Phase, PodInfo, PriorityClass, Set, Text, Time, Uid,
 };
 use super::outlook::Estimate;
 use super::reason::Reason;
@@ -147,7 +147,7 @@ pub struct Run {
     pub setbacks: u32,
     pub backoff: Option<Time>,
     /// The last attempt was refused, so the next must pass dry runs first.
-    pub rehearse: bool,
+    pub dry_runs: bool,
     pub loss: Option<Loss>,
     /// A member has failed since the quorum last stood.
     pub member_failed: bool,
@@ -211,8 +211,8 @@ impl Gang {
         self.offered.as_ref().is_some_and(|(pod, until)| now < *until && Some(pod) != except_to)
     }
 
-    pub fn terms(&self) -> Option<&Terms> {
-        self.group.as_ref()?.terms.as_ref().ok()
+    pub fn spec(&self) -> Option<&GangSpec> {
+        self.group.as_ref()?.spec.as_ref().ok()
     }
 
     /// Successes under the controllers and in the roles that `counts` accepts.
@@ -252,7 +252,7 @@ impl Gang {
             return outcome;
         }
         if quorum {
-            let min_member = self.terms().map_or(0, |terms| terms.min_member);
+            let min_member = self.spec().map_or(0, |spec| spec.min_member);
             return match self.bound() + self.count(Standing::Flying) + self.pending.len() {
                 0 => Phase::Finished,
                 _ if self.count(Standing::Running) + self.all_successes() >= min_member => Phase::Running,

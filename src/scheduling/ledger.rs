@@ -17,16 +17,16 @@ pub struct NodeId(pub u32);
 
 /// A place on a node that is taken.
 #[derive(Clone, Debug)]
-pub struct Occupant {
+pub struct Allocation {
     pub pod: Arc<PodInfo>,
     pub node: NodeId,
     pub tenure: Tenure,
-    pub lease: Lease,
+    pub charge: Charge,
 }
 
 /// The terms on which a place is taken.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Lease {
+pub struct Charge {
     /// The queue that it counts against. Ordinary pods have none.
     pub queue: Option<Text>,
     pub end: End,
@@ -53,7 +53,11 @@ pub enum Tenure {
     Held(GangKey),
 }
 
-impl Occupant {
+impl Allocation {
+    pub fn is_nominated(&self) -> bool {
+        self.tenure == Tenure::Nominated
+    }
+
     pub fn is_hold(&self) -> bool {
         matches!(self.tenure, Tenure::Held(_))
     }
@@ -71,11 +75,11 @@ pub struct Node {
     /// The part of what is taken that is only held.
     pub held: Resources,
     /// The part of what is taken that will never be given back.
-    pub lasting: Resources,
+    pub long_running: Resources,
     /// What later work must leave alone, for the first blocked gang. It may exceed what is free so far.
     pub reserved: Reserved,
     pub ports: Vec<HostPort>,
-    pub occupants: Vec<Uid>,
+    pub allocations: Vec<Uid>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -151,11 +155,11 @@ pub struct Ledger {
     ids: Map<Text, NodeId>,
     /// Entries of `nodes` that can be used again.
     vacant: Vec<NodeId>,
-    occupants: Map<Uid, Occupant>,
+    allocations: Map<Uid, Allocation>,
     /// Per resource, the nodes that have some free, in packing order: tier, then least free.
     by_free: Map<Text, BTreeSet<(u8, Amount, NodeId)>>,
     /// Each anti-affinity term of an occupant, and how many occupants have it on each node.
-    repellers: Map<PodTerm, Map<NodeId, u32>>,
+    anti_affinity_terms: Map<PodTerm, Map<NodeId, u32>>,
     namespaces: Map<Text, Labels>,
     no_labels: Labels,
     holds: usize,
@@ -191,16 +195,16 @@ impl Ledger {
         })
     }
 
-    pub fn occupant(&self, uid: &Uid) -> Option<&Occupant> {
-        self.occupants.get(uid)
+    pub fn allocation(&self, uid: &Uid) -> Option<&Allocation> {
+        self.allocations.get(uid)
     }
 
-    pub fn occupants(&self) -> impl Iterator<Item = &Occupant> {
-        self.occupants.values()
+    pub fn allocations(&self) -> impl Iterator<Item = &Allocation> {
+        self.allocations.values()
     }
 
-    pub fn occupants_of(&self, id: NodeId) -> impl Iterator<Item = &Occupant> {
-        self.node(id).occupants.iter().map(|uid| &self.occupants[uid])
+    pub fn allocations_on(&self, id: NodeId) -> impl Iterator<Item = &Allocation> {
+        self.node(id).allocations.iter().map(|uid| &self.allocations[uid])
     }
 
     pub fn holds(&self) -> usize {
@@ -212,8 +216,8 @@ impl Ledger {
         self.endings.range((Bound::Excluded(cursor), Bound::Unbounded)).next()
     }
 
-    pub fn endings(&self) -> impl Iterator<Item = (Time, &Occupant)> {
-        self.endings.iter().map(|(at, uid)| (*at, &self.occupants[uid]))
+    pub fn endings(&self) -> impl Iterator<Item = (Time, &Allocation)> {
+        self.endings.iter().map(|(at, uid)| (*at, &self.allocations[uid]))
     }
 
     pub fn lowest_priority(&self) -> Option<i32> {
@@ -239,8 +243,8 @@ impl Ledger {
         std::mem::replace(&mut node.reserved, reserved) != node.reserved
     }
 
-    pub fn repellers(&self) -> &Map<PodTerm, Map<NodeId, u32>> {
-        &self.repellers
+    pub fn anti_affinity_terms(&self) -> &Map<PodTerm, Map<NodeId, u32>> {
+        &self.anti_affinity_terms
     }
 
     pub fn term_matches(&self, term: &PodTerm, pod: &PodInfo) -> bool {
@@ -292,15 +296,15 @@ impl Ledger {
     }
 
     /// Replaces the entry under `uid`.
-    pub fn set_occupant(&mut self, uid: &Uid, new: Option<Occupant>) {
-        let old = self.occupants.remove(uid);
+    pub fn set_allocation(&mut self, uid: &Uid, new: Option<Allocation>) {
+        let old = self.allocations.remove(uid);
         match (&old, &new) {
             (Some(old), Some(new)) if old.node == new.node && old.pod.shape == new.pod.shape => {
                 let (was, is) = (&old.pod, &new.pod);
-                if old.lease != new.lease || was.is_evictable() != is.is_evictable() {
-                    for (occupant, sign) in [(old, -1), (new, 1)] {
-                        self.count_lease(occupant, sign);
-                        self.index_lease(uid, occupant, sign);
+                if old.charge != new.charge || was.is_evictable() != is.is_evictable() {
+                    for (allocation, sign) in [(old, -1), (new, 1)] {
+                        self.count_charge(allocation, sign);
+                        self.index_charge(uid, allocation, sign);
                     }
                     self.changes.insert(new.node, true);
                 }
@@ -311,16 +315,16 @@ impl Ledger {
                 }
             }
             _ => {
-                for (occupant, sign) in [(&old, -1), (&new, 1)] {
-                    if let Some(occupant) = occupant {
-                        self.edit(occupant.node, sign < 0, |ledger| ledger.count(uid, occupant, sign));
-                        self.index_lease(uid, occupant, sign);
+                for (allocation, sign) in [(&old, -1), (&new, 1)] {
+                    if let Some(allocation) = allocation {
+                        self.edit(allocation.node, sign < 0, |ledger| ledger.count(uid, allocation, sign));
+                        self.index_charge(uid, allocation, sign);
                     }
                 }
             }
         }
         if let Some(new) = new {
-            self.occupants.insert(uid.clone(), new);
+            self.allocations.insert(uid.clone(), new);
         }
         if let Some(old) = old {
             self.vacate_if_unused(old.node);
@@ -328,15 +332,15 @@ impl Ledger {
     }
 
     /// Takes an occupant out for a what-if. Until [`Self::put_back`], the packing order and the endings are stale.
-    pub(super) fn lift(&mut self, uid: &Uid) -> Option<Occupant> {
-        let occupant = self.occupants.remove(uid)?;
-        self.count(uid, &occupant, -1);
-        Some(occupant)
+    pub(super) fn lift(&mut self, uid: &Uid) -> Option<Allocation> {
+        let allocation = self.allocations.remove(uid)?;
+        self.count(uid, &allocation, -1);
+        Some(allocation)
     }
 
-    pub(super) fn put_back(&mut self, uid: Uid, occupant: Occupant) {
-        self.count(&uid, &occupant, 1);
-        self.occupants.insert(uid, occupant);
+    pub(super) fn put_back(&mut self, uid: Uid, allocation: Allocation) {
+        self.count(&uid, &allocation, 1);
+        self.allocations.insert(uid, allocation);
     }
 
     pub fn take_changes(&mut self) -> Map<NodeId, bool> {
@@ -348,60 +352,60 @@ impl Ledger {
     }
 
     pub fn shrink(&mut self) {
-        self.occupants.shrink_to(2 * self.occupants.len());
+        self.allocations.shrink_to(2 * self.allocations.len());
     }
 
-    fn count(&mut self, uid: &Uid, occupant: &Occupant, sign: i32) {
-        let shape = &occupant.pod.shape;
-        self.count_hold(occupant, sign);
-        self.count_lease(occupant, sign);
-        let node = &mut self.nodes[occupant.node.0 as usize];
+    fn count(&mut self, uid: &Uid, allocation: &Allocation, sign: i32) {
+        let shape = &allocation.pod.shape;
+        self.count_hold(allocation, sign);
+        self.count_charge(allocation, sign);
+        let node = &mut self.nodes[allocation.node.0 as usize];
         node.free.add(&shape.requests, (-sign).into());
         if sign > 0 {
-            node.occupants.push(uid.clone());
+            node.allocations.push(uid.clone());
             node.ports.extend_from_slice(&shape.ports);
         } else {
-            remove_one(&mut node.occupants, uid);
+            remove_one(&mut node.allocations, uid);
             shape.ports.iter().for_each(|port| remove_one(&mut node.ports, port));
         }
         for term in &shape.anti_affinity {
-            let nodes = self.repellers.entry(term.clone()).or_default();
-            let count = nodes.entry(occupant.node).or_default();
+            let nodes = self.anti_affinity_terms.entry(term.clone()).or_default();
+            let count = nodes.entry(allocation.node).or_default();
             *count = count.saturating_add_signed(sign);
-            if *count == 0 && nodes.remove(&occupant.node).is_some() && nodes.is_empty() {
-                self.repellers.remove(term);
+            if *count == 0 && nodes.remove(&allocation.node).is_some() && nodes.is_empty() {
+                self.anti_affinity_terms.remove(term);
             }
         }
     }
 
-    fn count_hold(&mut self, occupant: &Occupant, sign: i32) {
-        if occupant.is_hold() {
+    fn count_hold(&mut self, allocation: &Allocation, sign: i32) {
+        if allocation.is_hold() {
             self.holds = self.holds.saturating_add_signed(sign as isize);
-            self.nodes[occupant.node.0 as usize].held.add(&occupant.pod.shape.requests, sign.into());
+            self.nodes[allocation.node.0 as usize].held.add(&allocation.pod.shape.requests, sign.into());
         }
     }
 
-    fn count_lease(&mut self, occupant: &Occupant, sign: i32) {
-        let requests = &occupant.pod.shape.requests;
-        if occupant.lease.end == End::Never {
-            self.nodes[occupant.node.0 as usize].lasting.add(requests, sign.into());
+    fn count_charge(&mut self, allocation: &Allocation, sign: i32) {
+        let requests = &allocation.pod.shape.requests;
+        if allocation.charge.end == End::Never {
+            self.nodes[allocation.node.0 as usize].long_running.add(requests, sign.into());
         }
-        if let Some(queue) = &occupant.lease.queue {
+        if let Some(queue) = &allocation.charge.queue {
             self.queues.count(queue, requests, sign.into());
         }
     }
 
-    fn index_lease(&mut self, uid: &Uid, occupant: &Occupant, sign: i32) {
-        match occupant.lease.end {
+    fn index_charge(&mut self, uid: &Uid, allocation: &Allocation, sign: i32) {
+        match allocation.charge.end {
             End::At(end) if sign > 0 => drop(self.endings.insert((end, uid.clone()))),
             End::At(end) => drop(self.endings.remove(&(end, uid.clone()))),
             End::Unknown | End::Never => {}
         }
-        if occupant.pod.is_evictable() {
-            let count = self.priorities.entry(occupant.lease.priority).or_default();
+        if allocation.pod.is_evictable() {
+            let count = self.priorities.entry(allocation.charge.priority).or_default();
             *count = count.saturating_add_signed(sign);
             if *count == 0 {
-                self.priorities.remove(&occupant.lease.priority);
+                self.priorities.remove(&allocation.charge.priority);
             }
         }
     }
@@ -429,7 +433,7 @@ impl Ledger {
 
     fn vacate_if_unused(&mut self, id: NodeId) {
         let node = &self.nodes[id.0 as usize];
-        if node.info.is_none() && node.occupants.is_empty() && self.ids.remove(&node.name).is_some() {
+        if node.info.is_none() && node.allocations.is_empty() && self.ids.remove(&node.name).is_some() {
             self.vacant.push(id);
         }
     }
@@ -439,18 +443,23 @@ impl Ledger {
         let mut listed = Set::default();
         for (node, id) in self.nodes.iter().zip(0..) {
             let mut free = node.info.as_ref().map(|info| info.allocatable.clone()).unwrap_or_default();
-            let (mut held, mut lasting) = <(Resources, Resources)>::default();
-            for (uid, occupant) in node.occupants.iter().zip(self.occupants_of(NodeId(id))) {
-                assert!(listed.insert(uid) && occupant.node == NodeId(id), "{uid:?} is misfiled");
-                free.add(&occupant.pod.shape.requests, -1);
-                held.add(&occupant.pod.shape.requests, occupant.is_hold().into());
-                lasting.add(&occupant.pod.shape.requests, (occupant.lease.end == End::Never).into());
+            let (mut held, mut long_running) = <(Resources, Resources)>::default();
+            for (uid, allocation) in node.allocations.iter().zip(self.allocations_on(NodeId(id))) {
+                assert!(listed.insert(uid) && allocation.node == NodeId(id), "{uid:?} is misfiled");
+                free.add(&allocation.pod.shape.requests, -1);
+                held.add(&allocation.pod.shape.requests, allocation.is_hold().into());
+                long_running.add(&allocation.pod.shape.requests, (allocation.charge.end == End::Never).into());
             }
-            assert_eq!((&node.free, &node.held, &node.lasting), (&free, &held, &lasting), "totals of {}", node.name);
+            assert_eq!(
+                (&node.free, &node.held, &node.long_running),
+                (&free, &held, &long_running),
+                "totals of {}",
+                node.name
+            );
         }
-        assert_eq!(listed.len(), self.occupants.len());
-        assert_eq!(self.endings.len(), self.occupants().filter(|it| matches!(it.lease.end, End::At(_))).count());
-        assert_eq!(self.holds, self.occupants().filter(|occupant| occupant.is_hold()).count());
+        assert_eq!(listed.len(), self.allocations.len());
+        assert_eq!(self.endings.len(), self.allocations().filter(|it| matches!(it.charge.end, End::At(_))).count());
+        assert_eq!(self.holds, self.allocations().filter(|allocation| allocation.is_hold()).count());
     }
 }
 

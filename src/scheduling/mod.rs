@@ -13,6 +13,7 @@
 
 mod backlog;
 mod core;
+pub mod fit;
 mod gang;
 pub mod ledger;
 pub mod model;

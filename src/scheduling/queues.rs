@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::model::{Amount, DEFAULT_QUEUE, Map, QueueTerms, Quota, Resources, Text, spell};
+use super::model::{Amount, DEFAULT_QUEUE, Map, QueueConfig, Quota, Resources, Text, spell};
 
 /// Bounds every walk up the tree, and lets a path's guarantees fit in [`Standing::borrowing`].
 const DEEPEST: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Queue {
-    pub terms: QueueTerms,
+    pub spec: QueueConfig,
     /// From the root down to this queue. Empty when it is faulty.
     pub path: Vec<Text>,
     /// Why no gang can use it.
@@ -60,7 +60,7 @@ pub struct Standing {
 #[derive(Clone)]
 pub struct Queues {
     /// With `direct`, the truth. `tree` follows from them.
-    written: BTreeMap<Text, Result<QueueTerms, Text>>,
+    written: BTreeMap<Text, Result<QueueConfig, Text>>,
     /// Use by the queue that gangs name, whether or not it exists.
     direct: Map<Text, Resources>,
     tree: Map<Text, Queue>,
@@ -95,12 +95,12 @@ impl Queue {
 
 impl Queues {
     /// Adds, changes or removes a Queue. Returns whether that changed anything.
-    pub fn set(&mut self, name: Text, terms: Option<Result<QueueTerms, Text>>) -> bool {
-        if self.written.get(&name) == terms.as_ref() {
+    pub fn set(&mut self, name: Text, spec: Option<Result<QueueConfig, Text>>) -> bool {
+        if self.written.get(&name) == spec.as_ref() {
             return false;
         }
-        match terms {
-            Some(terms) => self.written.insert(name, terms),
+        match spec {
+            Some(spec) => self.written.insert(name, spec),
             None => self.written.remove(&name),
         };
         self.version += 1;
@@ -156,7 +156,7 @@ impl Queues {
     /// The first limit, from the root down, that `ask` would break.
     pub fn excess(&self, name: &str, ask: &Resources) -> Option<Excess> {
         self.lineage(name).find_map(|(name, queue)| {
-            queue.terms.limit.iter().find_map(|(resource, &limit)| {
+            queue.spec.limit.iter().find_map(|(resource, &limit)| {
                 let (asked, used) = (ask.get(resource), queue.used.get(resource));
                 let excess = || Excess { queue: name.clone(), resource: resource.clone(), asked, used, limit };
                 (asked > 0 && used + asked > limit).then(excess)
@@ -166,7 +166,7 @@ impl Queues {
 
     pub fn headroom(&self, name: &str, resource: &str) -> Amount {
         let queue = self.tree.get(name);
-        queue.and_then(|queue| Some(queue.terms.limit.get(resource)? - queue.used.get(resource))).unwrap_or(Amount::MAX)
+        queue.and_then(|queue| Some(queue.spec.limit.get(resource)? - queue.used.get(resource))).unwrap_or(Amount::MAX)
     }
 
     /// The standing of a queue whose next gang asks for `ask`.
@@ -185,7 +185,7 @@ impl Queues {
     pub fn share(&self, queue: &Queue) -> u64 {
         let shares = queue.used.iter().filter_map(|(name, used)| {
             let borrowed = (used - queue.guaranteed.get(name).unwrap_or(&0)).max(0);
-            (borrowed * 1_000_000).checked_div(self.capacity.get(name) * Amount::from(queue.terms.weight))
+            (borrowed * 1_000_000).checked_div(self.capacity.get(name) * Amount::from(queue.spec.weight))
         });
         shares.max().map_or(0, |share| u64::try_from(share).unwrap_or(u64::MAX))
     }
@@ -216,9 +216,9 @@ impl Queues {
     fn rebuild(&mut self) {
         let names = self.written.keys().cloned().chain([DEFAULT_QUEUE.into()]);
         let queues = names.map(|name: Text| {
-            let terms = self.written.get(&name).and_then(|terms| terms.clone().ok()).unwrap_or_default();
+            let spec = self.written.get(&name).and_then(|spec| spec.clone().ok()).unwrap_or_default();
             let (path, fault) = self.path_of(&name).map_or_else(|fault| (Vec::new(), Some(fault)), |path| (path, None));
-            (name, Queue { guaranteed: terms.guaranteed.clone(), terms, path, fault, ..Queue::default() })
+            (name, Queue { guaranteed: spec.guaranteed.clone(), spec, path, fault, ..Queue::default() })
         });
         self.tree = queues.collect();
         self.sum_guarantees();
@@ -233,7 +233,7 @@ impl Queues {
         loop {
             let last = &path[path.len() - 1];
             let parent = match self.written.get(last) {
-                Some(Ok(terms)) => terms.parent.clone(),
+                Some(Ok(spec)) => spec.parent.clone(),
                 Some(Err(why)) if last == name => return fault("InvalidSpec", why.to_string()),
                 Some(Err(_)) => return fault("InvalidParent", format!("spec.parent: Queue {last} is invalid")),
                 None if **last == *DEFAULT_QUEUE => None,
@@ -259,7 +259,7 @@ impl Queues {
         for (_, name) in upward {
             let Some(queue) = self.tree.get_mut(&name) else { continue };
             for (resource, promised) in below.remove(&name).unwrap_or_default() {
-                let limit = queue.terms.limit.get(&resource).copied().unwrap_or(Amount::MAX);
+                let limit = queue.spec.limit.get(&resource).copied().unwrap_or(Amount::MAX);
                 let own = *queue.guaranteed.entry(resource.clone()).or_insert(promised.min(limit));
                 if promised > own && queue.overpromised.is_none() {
                     let [promised, own] = [promised, own].map(|amount| spell(&resource, amount));

@@ -7,7 +7,7 @@ use std::fmt;
 use chrono::TimeDelta;
 
 use super::model::{Amount, GangKey, Text, spell};
-use super::planner::{Misfit, Shortfall};
+use super::planner::{FilterFailure, Shortfall};
 use super::queues::Excess;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -131,9 +131,9 @@ impl Reason {
             Self::OutsideDomain { .. } => "NoDomainFits",
             Self::NoRoom(shortfall) if shortfall.domain.is_some() => "NoDomainFits",
             Self::NoRoom(shortfall) => match shortfall.rule {
-                None | Some(Misfit::Short(_) | Misfit::Reserved) => "InsufficientResources",
-                Some(Misfit::Tainted | Misfit::Cordoned) => "NodesTainted",
-                Some(Misfit::Unselected) => "NoMatchingNodes",
+                None | Some(FilterFailure::Short(_) | FilterFailure::Reserved) => "InsufficientResources",
+                Some(FilterFailure::Tainted | FilterFailure::Cordoned) => "NodesTainted",
+                Some(FilterFailure::Unselected) => "NoMatchingNodes",
                 Some(_) => "PlacementConflict",
             },
             Self::Queued { .. } => "Queued",

@@ -7,9 +7,9 @@ use std::collections::{BTreeSet, VecDeque};
 use chrono::TimeDelta;
 
 use crate::cluster::decode::with_extras;
-use crate::scheduling::ledger::{NodeId, Tenure};
+use crate::scheduling::ledger::NodeId;
 use crate::scheduling::model::{
-    GangKey, GroupDraft, GroupInfo, Map, PodInfo, PodPhase, PodRef, Set, Stamp, Stored, Terms, Text, Time, Uid,
+    GangKey, GangSpec, GroupDraft, GroupInfo, Map, PodInfo, PodPhase, PodRef, Set, Stamp, Stored, Text, Time, Uid,
 };
 use crate::scheduling::{BindResult, CallId, Confirmation, Core, Effect, Event, Settings, Verdict, planner};
 
@@ -178,7 +178,7 @@ impl Driver {
                 let why = self.pods.get(&pod.uid).and_then(|pod| pod.evicted.clone());
                 self.delete(pod, why.unwrap_or_default());
             }
-            Effect::Mend { pod } => self.edit(&pod.uid, |pod| pod.unschedulable = false),
+            Effect::Repair { pod } => self.edit(&pod.uid, |pod| pod.unschedulable = false),
             Effect::Declare { gang, draft, .. } => self.declare(gang, draft),
             Effect::Retire { gang, uid } => self.submit([Event::GroupGone(gang, uid)]),
             Effect::LookUp { owner, .. } => self.inbox.push(Event::WorkloadGone(owner.uid)),
@@ -224,7 +224,7 @@ impl Driver {
             uid: old.map_or_else(|| format!("implicit-{}", self.serial).into(), |old| old.uid.clone()),
             generation: old.map_or(1, |old| old.generation + 1),
             created: old.map_or(self.now, |old| old.created),
-            terms: with_extras(Terms::quorum_of(draft.min_member as usize), &draft.extras).map_err(Text::from),
+            spec: with_extras(GangSpec::quorum_of(draft.min_member as usize), &draft.extras).map_err(Text::from),
             outcome: None,
             implicit: Some(draft),
             stored: Stored::default(),
@@ -238,7 +238,7 @@ impl Driver {
         let waits = |pod: &&PodInfo| pod.node.is_none() && pod.is_live() && !pod.gated && !pod.gated_by_others;
         let Some(pod) = self.pods.get(uid).filter(waits) else { return };
         let ledger = self.core.ledger();
-        let place = ledger.occupant(uid).map(|occupant| (occupant.node, occupant.tenure == Tenure::Nominated));
+        let place = ledger.allocation(uid).map(|allocation| (allocation.node, allocation.is_nominated()));
         let is_feasible = |name: &&Text| match (place, ledger.find(name).map(|id| (id, ledger.node(id)))) {
             // Its room is held, and a full list vouches for its siblings' nodes too.
             (Some((_, false)), _) => true,

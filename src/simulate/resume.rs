@@ -3,16 +3,16 @@
 use chrono::TimeDelta;
 
 use super::trace::{Job, Origin, Trace};
-use crate::scheduling::model::{Map, PodInfo, Terms, Time, Uid};
+use crate::scheduling::model::{GangSpec, Map, PodInfo, Time, Uid};
 use crate::scheduling::{Core, Event, Settings};
 
 /// Work runs for its declared time, or else for `assumed`. What a ReplicaSet or the like owns runs for good.
 pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: TimeDelta) -> Trace {
-    let (mut pods, mut terms): (Map<&Uid, &PodInfo>, Map<&Uid, &Terms>) = Default::default();
+    let (mut pods, mut spec): (Map<&Uid, &PodInfo>, Map<&Uid, &GangSpec>) = Default::default();
     for event in &cluster {
         match event {
             Event::Pod(pod) if pod.is_live() => drop(pods.insert(&pod.id.uid, pod)),
-            Event::Group(group) => terms.extend(group.terms.as_ref().ok().map(|terms| (&group.uid, terms))),
+            Event::Group(group) => spec.extend(group.spec.as_ref().ok().map(|spec| (&group.uid, spec))),
             _ => {}
         }
     }
@@ -28,18 +28,18 @@ pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: Time
         if members.is_empty() {
             continue;
         }
-        let declared = terms.get(&group).and_then(|terms| terms.max_runtime);
+        let declared = spec.get(&group).and_then(|spec| spec.max_runtime);
         let began = members.iter().filter_map(|pod| Time::from_timestamp_millis(pod.stamp.as_ref()?.attempt)).min();
         let succeeded: usize = view.history.successes.values().sum();
         let quorum = view.min_member.saturating_sub(succeeded).max(1);
         let bound = members.iter().filter(|pod| pod.node.is_some()).count();
         let since = (bound >= quorum).then(|| began.filter(|_| declared.is_some()).unwrap_or(taken));
-        let runtime = (!members.iter().all(PodInfo::is_lasting)).then(|| declared.unwrap_or(assumed));
+        let runtime = (!members.iter().all(PodInfo::is_long_running)).then(|| declared.unwrap_or(assumed));
         let origin = Origin::Present { group, pods: members, since };
         jobs.push(Job { key: key.clone(), submitted: taken, runtime, quorum, origin });
     }
     jobs.sort_by(|one, other| one.key.cmp(&other.key));
-    let finite = pods.into_values().filter(|pod| !pod.is_lasting());
+    let finite = pods.into_values().filter(|pod| !pod.is_long_running());
     let departures = finite.map(|pod| (taken + assumed, pod.id.uid.clone())).collect();
     Trace { start: taken, settings, cluster, departures, jobs, skipped: Vec::new() }
 }

@@ -15,7 +15,7 @@ use crate::api::quantity::WrittenQuantity;
 use crate::cluster::decode::with_extras;
 use crate::files;
 use crate::queues;
-use crate::scheduling::model::{Extras, Labels, PODS, Resources, Selector, Set, Shape, Shared, Terms, Text};
+use crate::scheduling::model::{Extras, GangSpec, Labels, PODS, Resources, Selector, Set, Shape, Shared, Text};
 use crate::scheduling::{Event, Settings};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -133,8 +133,8 @@ fn queue(mut spec: Map<String, Value>, taken: &mut Taken) -> Result<Event, Strin
     if let Some(field) = spec.keys().find(|field| !FIELDS.contains(&field.as_str())) {
         return Err(format!("unknown field {field}; a queue has name, {}", FIELDS.join(", ")));
     }
-    let terms = queues::terms(&spec.into()).map_err(|fault| fault.trim_start_matches("spec.").to_owned())?;
-    Ok(Event::Queue(name.into(), Some(Ok(terms))))
+    let config = queues::read_spec(&spec.into()).map_err(|fault| fault.trim_start_matches("spec.").to_owned())?;
+    Ok(Event::Queue(name.into(), Some(Ok(config))))
 }
 
 impl Pool {
@@ -152,22 +152,22 @@ impl Pool {
 }
 
 impl Gang {
-    fn terms(&self, quorum: usize) -> Result<Terms, String> {
+    fn spec(&self, quorum: usize) -> Result<GangSpec, String> {
         let hints =
             [(names::REQUIRE_TOPOLOGY, &self.require_topology), (names::PREFER_TOPOLOGY, &self.prefer_topology)];
         let hints = hints.into_iter().filter_map(|(key, text)| Some((key, text.as_deref()?.into()))).collect();
-        let terms = Terms {
+        let spec = GangSpec {
             max_runtime: self.max_runtime.as_ref().map(|text| length("maxRuntime", text)).transpose()?,
             runs_in_gaps: self.run_in_gaps,
-            ..Terms::quorum_of(quorum)
+            ..GangSpec::quorum_of(quorum)
         };
-        with_extras(terms, &Extras { queue: self.queue.as_deref().map(Text::from), hints })
+        with_extras(spec, &Extras { queue: self.queue.as_deref().map(Text::from), hints })
     }
 
     fn jobs(&self, taken: &mut Taken) -> Result<Vec<Job>, String> {
         let members = bounded("members", self.members, LARGEST)?;
         let quorum = bounded("minMember", self.min_member.unwrap_or(members), members)?;
-        let terms = self.terms(quorum)?;
+        let spec = self.spec(quorum)?;
         let mut requests = resources("requests", &self.requests)?;
         requests.add_one(&PODS.into(), 1);
         let node_selector = Selector::exactly(&labels(&self.node_selector));
@@ -182,8 +182,8 @@ impl Gang {
         let job = |copy: usize| {
             let name = if count == 1 { self.name.clone() } else { format!("{}-{copy}", self.name) };
             take(taken, "gang", &name)?;
-            let (terms, shape) = (Box::new(terms.clone()), shape.clone());
-            let origin = Origin::New { terms, members, shape, priority: self.priority };
+            let (spec, shape) = (Box::new(spec.clone()), shape.clone());
+            let origin = Origin::New { spec, members, shape, priority: self.priority };
             let submitted = EPOCH + submit + every * copy as i32;
             Ok(Job { key: trace::gang_key(&namespace, &name), submitted, runtime, quorum, origin })
         };

@@ -10,7 +10,7 @@ use chrono::TimeDelta;
 use super::trace::{self, EPOCH, Job, LARGEST, Origin, Trace};
 use crate::api::names::MUSTER;
 use crate::scheduling::Settings;
-use crate::scheduling::model::{CPU, Labels, PODS, Resources, Shape, Shared, Terms, Text};
+use crate::scheduling::model::{CPU, GangSpec, Labels, PODS, Resources, Shape, Shared, Text};
 
 const FIELDS: [&str; 18] = [
     "job number",
@@ -75,14 +75,14 @@ pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Tra
     let span = |seconds: f64| TimeDelta::milliseconds((seconds * 1000.0).ceil() as i64);
     let job = |(index, row): (usize, &Row)| {
         let members = row.size as usize;
-        let terms = Box::new(Terms { max_runtime: Some(span(row.requested)), ..Terms::quorum_of(members) });
+        let spec = Box::new(GangSpec { max_runtime: Some(span(row.requested)), ..GangSpec::quorum_of(members) });
         Job {
             // Some logs use a number twice.
             key: trace::gang_key(&namespace, &format!("{}.{index}", row.number)),
             submitted: EPOCH + span(row.submit),
             runtime: Some(span(row.run.min(row.requested))),
             quorum: members,
-            origin: Origin::New { terms, members, shape: shape.clone(), priority: 0 },
+            origin: Origin::New { spec, members, shape: shape.clone(), priority: 0 },
         }
     };
     Ok(Trace {

@@ -4,8 +4,8 @@ use chrono::TimeDelta;
 
 use crate::api::names;
 use crate::scheduling::model::{
-    Amount, CPU, Declaration, GangKey, GroupInfo, Labels, NodeInfo, PodInfo, PodPhase, PodRef, Resources, Shape,
-    Shared, Stored, Terms, Text, Time, Uid, is_device,
+    Amount, CPU, Declaration, GangKey, GangSpec, GroupInfo, Labels, NodeInfo, PodInfo, PodPhase, PodRef, Resources,
+    Shape, Shared, Stored, Text, Time, Uid, is_device,
 };
 use crate::scheduling::{Event, Settings};
 
@@ -39,7 +39,7 @@ pub struct Job {
 
 pub enum Origin {
     /// Its PodGroup and pods are made when it is submitted.
-    New { terms: Box<Terms>, members: usize, shape: Shared<Shape>, priority: i32 },
+    New { spec: Box<GangSpec>, members: usize, shape: Shared<Shape>, priority: i32 },
     /// They are part of the cluster. If it runs already, since when.
     Present { group: Uid, pods: Vec<PodInfo>, since: Option<Time> },
 }
@@ -51,7 +51,14 @@ pub fn gang_key(namespace: &Text, name: &str) -> GangKey {
 pub fn node(name: &str, allocatable: Resources, labels: Labels) -> Event {
     Event::Node(
         name.into(),
-        Some(NodeInfo { name: name.into(), uid: name.into(), labels, taints: Vec::new(), shunned: false, allocatable }),
+        Some(NodeInfo {
+            name: name.into(),
+            uid: name.into(),
+            labels,
+            taints: Vec::new(),
+            prefer_no_schedule: false,
+            allocatable,
+        }),
     )
 }
 
@@ -86,14 +93,14 @@ impl Job {
 
     /// Its PodGroup and pods, unless they exist. `index` is its place in the trace.
     pub fn objects(&self, index: usize) -> Option<(GroupInfo, Vec<PodInfo>)> {
-        let Origin::New { terms, members, shape, priority } = &self.origin else { return None };
+        let Origin::New { spec, members, shape, priority } = &self.origin else { return None };
         let group = GroupInfo {
             key: self.key.clone(),
             uid: self.group_uid(),
             generation: 1,
             // Gangs of one instant keep the order of the file.
             created: self.submitted + TimeDelta::nanoseconds(index as i64),
-            terms: Ok((**terms).clone()),
+            spec: Ok((**spec).clone()),
             outcome: None,
             implicit: None,
             stored: Stored::default(),

@@ -43,11 +43,11 @@ async fn should_gate(context: &Context, pod: &mut PodInfo) -> bool {
     let Some(driver) = context.replica.core() else { return false };
     if let Some(key) = driver.with(|core, _| core.unseen_group(pod))
         && let Ok(Ok(Some(group))) = timeout(READ_PATIENCE, Dialect::read(&context.api, "gate", &key)).await
-        && let Ok(terms) = group.terms
+        && let Ok(spec) = group.spec
         && let Some(declared) = &mut pod.declared
     {
-        declared.min_member = u32::try_from(terms.min_member).ok();
-        declared.extras.queue = terms.queue;
+        declared.min_member = u32::try_from(spec.min_member).ok();
+        declared.extras.queue = spec.queue;
     }
     driver.with(|core, _| core.should_gate(pod))
 }

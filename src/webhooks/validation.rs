@@ -22,7 +22,7 @@ pub fn validate(context: &Context, request: &Request, object: &str) -> Decision 
     }
     let check = |object: &str| match WORKLOAD_KINDS.into_iter().find(|known| known.kind == kind) {
         Some(kind) => declarations(context, kind, object),
-        None if kind == "Queue" => queues::terms(&parse(object)["spec"]).map(|_| Vec::new()),
+        None if kind == "Queue" => queues::read_spec(&parse(object)["spec"]).map(|_| Vec::new()),
         None => pod_group(object),
     };
     let finding = match check(object) {
@@ -42,7 +42,7 @@ fn parse(json: &str) -> Value {
 
 fn pod_group(object: &str) -> Finding {
     let (group, _) = DIALECTS[0].decode(object).map_err(|error| error.to_string())?;
-    group.terms.map(|_| Vec::new()).map_err(|fault| fault.to_string())
+    group.spec.map(|_| Vec::new()).map_err(|fault| fault.to_string())
 }
 
 /// A group that Muster makes from annotations only follows its workload, so it is the workload that is held to this.

@@ -5,7 +5,7 @@ use chrono::TimeDelta;
 use super::declaration::is_object_name;
 use super::meta::Meta;
 use crate::api::{duration, names};
-use crate::scheduling::model::{Extras, Terms, Text};
+use crate::scheduling::model::{Extras, GangSpec, Text};
 
 /// What passes from a declaration to the PodGroup made from it. Kueue's queue label travels among the hints.
 pub fn extras(meta: &Meta) -> Result<Extras, String> {
@@ -20,34 +20,34 @@ pub fn extras(meta: &Meta) -> Result<Extras, String> {
 
 /// What is wrong with the value of one of [`names::HINTS`].
 pub fn check_hint(key: &str, text: &str) -> Result<(), String> {
-    read_hint(&mut Terms::quorum_of(1), key, text)
+    read_hint(&mut GangSpec::quorum_of(1), key, text)
 }
 
-pub fn with_extras(mut terms: Terms, extras: &Extras) -> Result<Terms, String> {
+pub fn with_extras(mut spec: GangSpec, extras: &Extras) -> Result<GangSpec, String> {
     for (key, text) in &extras.hints {
-        read_hint(&mut terms, key, text).map_err(|fault| format!("{key}: {fault}"))?;
+        read_hint(&mut spec, key, text).map_err(|fault| format!("{key}: {fault}"))?;
     }
     if extras.queue.is_some() {
-        (terms.queue, terms.queue_is_optional) = (extras.queue.clone(), false);
+        (spec.queue, spec.queue_is_optional) = (extras.queue.clone(), false);
     }
-    Ok(terms)
+    Ok(spec)
 }
 
-fn read_hint(terms: &mut Terms, key: &str, text: &str) -> Result<(), String> {
+fn read_hint(spec: &mut GangSpec, key: &str, text: &str) -> Result<(), String> {
     match (key, text.trim()) {
         (names::MAX_RUNTIME, _) => {
             let length = duration::parse(text).map_err(|error| error.to_string())?;
-            terms.max_runtime = TimeDelta::from_std(length).ok();
+            spec.max_runtime = TimeDelta::from_std(length).ok();
         }
         // A template that leaves a hint blank has not given it.
         (_, "") => {}
-        (names::KUEUE_QUEUE, name) => (terms.queue, terms.queue_is_optional) = (Some(name.into()), true),
+        (names::KUEUE_QUEUE, name) => (spec.queue, spec.queue_is_optional) = (Some(name.into()), true),
         (names::RUN_IN_GAPS, word) => {
-            terms.runs_in_gaps = word.parse().map_err(|_| format!("{text:?} is neither \"true\" nor \"false\""))?;
+            spec.runs_in_gaps = word.parse().map_err(|_| format!("{text:?} is neither \"true\" nor \"false\""))?;
         }
-        (names::REQUIRE_TOPOLOGY, label) => terms.topology.required = Some(label_key(label)?),
+        (names::REQUIRE_TOPOLOGY, label) => spec.topology.required = Some(label_key(label)?),
         (names::PREFER_TOPOLOGY, labels) => {
-            terms.topology.preferred =
+            spec.topology.preferred =
                 labels.split(',').map(|label| label_key(label.trim())).collect::<Result<_, _>>()?;
         }
         _ => {}

@@ -9,7 +9,7 @@ use super::requests::ResourceList;
 use crate::api::quantity::Quantity;
 use crate::scheduling::Event;
 use crate::scheduling::model::{
-    Budget, CORDON, NodeInfo, Owner, PriorityClass, Resources, Selector, Taint, Text, Workload,
+    CORDON, DisruptionBudget, NodeInfo, Owner, PriorityClass, Resources, Selector, Taint, Text, Workload,
 };
 
 #[derive(Deserialize)]
@@ -63,7 +63,7 @@ pub fn node(json: &str) -> serde_json::Result<(Text, String, Event)> {
         name: meta.name.clone(),
         uid: meta.uid.into(),
         labels: meta.labels.to_labels(),
-        shunned: !soft.is_empty(),
+        prefer_no_schedule: !soft.is_empty(),
         taints: taints.into_iter().map(|RawTaint { key, value, effect }| Taint { key, value, effect }).collect(),
         allocatable: Resources::from_quantities(allocatable),
     };
@@ -99,12 +99,12 @@ struct BudgetStatus {
 pub fn budget(json: &str) -> serde_json::Result<((Text, Text), String, Event)> {
     let Object { metadata: meta, spec, status, .. } = serde_json::from_str::<Object<BudgetSpec, BudgetStatus>>(json)?;
     let is_current = status.observed_generation >= meta.generation;
-    let budget = Budget {
+    let budget = DisruptionBudget {
         selector: spec.selector.map_or_else(Selector::nothing, |selector| selector.selector()),
         allowed: usize::try_from(status.disruptions_allowed).ok().filter(|_| is_current).unwrap_or(0),
     };
     let key = (meta.namespace.clone(), meta.name.clone());
-    Ok((key, meta.resource_version, Event::Budget(meta.namespace, meta.name, Some(budget))))
+    Ok((key, meta.resource_version, Event::DisruptionBudget(meta.namespace, meta.name, Some(budget))))
 }
 
 #[derive(Clone, Copy)]

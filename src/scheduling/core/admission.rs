@@ -8,7 +8,7 @@ use crate::scheduling::Reason;
 use crate::scheduling::backlog::Awaits;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::model::{Amount, GangKey, Map, Resources, Set, Shape, Shared, Time, Topology, Uid};
-use crate::scheduling::planner::{self, Demand, Member, Misfit, NoPlan, Plan};
+use crate::scheduling::planner::{self, Demand, FilterFailure, Member, NoPlan, Plan};
 use crate::scheduling::queues::Excess;
 
 pub type Placement = Vec<(Uid, NodeId)>;
@@ -140,7 +140,7 @@ impl Core {
         self.backlog.park(&self.ledger, &rank, awaits, spare_only, hopeful);
         if let Reason::NoRoom(shortfall) = &reason
             && !shortfall.too_big
-            && let reserver = self.reservation.as_ref().filter(|_| shortfall.rule == Some(Misfit::Reserved))
+            && let reserver = self.reservation.as_ref().filter(|_| shortfall.rule == Some(FilterFailure::Reserved))
             && let Some(behind) = (reserver.map(|reservation| &reservation.rank.key))
                 .or(shortfall.held_by.as_ref())
                 .or_else(|| self.backlog.ahead_of(&self.ledger, &rank))
@@ -165,7 +165,7 @@ impl Core {
         let shape = &need.pods.first()?.shape;
         let alike = need.pods.iter().all(|pod| pod.shape == *shape && self.pods[&pod.id.uid].evidence.is_none());
         let plain = !shape.has_peers() && need.roles.is_empty() && need.anchors.is_empty();
-        (alike && plain && self.ledger.repellers().is_empty()).then(|| Likeness {
+        (alike && plain && self.ledger.anti_affinity_terms().is_empty()).then(|| Likeness {
             shape: shape.clone(),
             count: need.count,
             topology: need.topology.clone(),
@@ -181,11 +181,11 @@ impl Core {
         ledger_as_known: bool,
     ) -> Result<Placement, Box<Refusal>> {
         let gang = &self.gangs[key];
-        let terms = self.terms_of(key, gang)?;
-        let Some(need) = self.need(gang, terms)? else { return Ok(Vec::new()) };
+        let spec = self.spec_of(key, gang)?;
+        let Some(need) = self.need(gang, spec)? else { return Ok(Vec::new()) };
         let within_quota = |ask: &dyn Fn() -> Resources| {
             let queues = self.ledger.queues();
-            let limited = queues.lineage(&gang.charter.queue).any(|(_, queue)| !queue.terms.limit.is_empty());
+            let limited = queues.lineage(&gang.charter.queue).any(|(_, queue)| !queue.spec.limit.is_empty());
             limited.then(|| queues.excess(&gang.charter.queue, &ask())).flatten().map_or(Ok(()), Err)
         };
         within_quota(&|| need.ask())?;

@@ -20,10 +20,10 @@ impl Core {
     pub(super) fn begin_attempt(&mut self, key: &GangKey, placement: Placement, spare_only: bool) {
         let serial = self.next_serial();
         let (now, gang) = (self.now, &self.gangs[key]);
-        let Some(terms) = gang.terms().filter(|_| !placement.is_empty()) else { return };
+        let Some(spec) = gang.spec().filter(|_| !placement.is_empty()) else { return };
         let deadline = match self.release_deadline(gang) {
-            Some(deadline) => deadline.max(now + LAST_CHANCE.min(terms.max_schedule_time)),
-            None => now + terms.max_schedule_time,
+            Some(deadline) => deadline.max(now + LAST_CHANCE.min(spec.max_schedule_time)),
+            None => now + spec.max_schedule_time,
         };
         let run = &mut self.gang_mut(key).run;
         let earlier = run.newest_stamp.max(run.history.committed).max(run.history.closed);
@@ -82,7 +82,7 @@ impl Core {
         }
         let unmodelled = self.unmodelled(placement.iter().map(|(uid, _)| uid));
         let gang = self.gang_mut(key);
-        if !(gang.run.rehearse && matches!(gang.reason, Some(Reason::BindRefused(_)))) {
+        if !(gang.run.dry_runs && matches!(gang.reason, Some(Reason::BindRefused(_)))) {
             gang.reason = Some(Reason::Starting { needed: placement.len(), unmodelled });
         }
         if let Some(attempt) = &mut gang.run.attempt {
@@ -98,12 +98,12 @@ impl Core {
 
     /// Planned later than a sibling that it needs beside it. Anything unmodelled still needs kube-scheduler's proof.
     fn follows_a_sibling(&self, pod: &PodInfo, placement: &Placement) -> bool {
-        let terms = &pod.shape.affinity;
-        !terms.is_empty()
+        let spec = &pod.shape.affinity;
+        !spec.is_empty()
             && pod.shape.unmodelled.is_none()
-            && !matches_all(&self.ledger, terms, pod)
+            && !matches_all(&self.ledger, spec, pod)
             && placement[0].0 != pod.id.uid
-            && placement.iter().any(|(uid, _)| matches_all(&self.ledger, terms, &self.pods[uid].info))
+            && placement.iter().any(|(uid, _)| matches_all(&self.ledger, spec, &self.pods[uid].info))
     }
 
     pub(super) fn may_bind_directly(&self, pod: &Pod) -> bool {
@@ -159,8 +159,8 @@ impl Core {
             && !self.slots(key).any(|(_, pod)| self.holds_up_the_commit(pod))
         {
             // Rules between pods can be broken from any node, not only from one with a hold.
-            let exposed =
-                !self.ledger.repellers().is_empty() || self.slots(key).any(|(_, pod)| pod.info.shape.has_peers());
+            let exposed = !self.ledger.anti_affinity_terms().is_empty()
+                || self.slots(key).any(|(_, pod)| pod.info.shape.has_peers());
             if exposed && !checked {
                 self.attempt_mut(key).into_iter().for_each(|attempt| attempt.shaken = true);
                 return self.advance(key);
@@ -173,7 +173,7 @@ impl Core {
     /// Plans again, keeping each member where it is if it can stay. Returns whether the attempt goes on.
     fn replan(&mut self, key: &GangKey) -> bool {
         for uid in self.slot_uids(key) {
-            self.ledger.set_occupant(&uid, None);
+            self.ledger.set_allocation(&uid, None);
         }
         let gang = &self.gangs[key];
         let spare_only = gang.bound() == 0 && gang.run.attempt.as_ref().is_some_and(|attempt| attempt.spare_only);
@@ -192,10 +192,10 @@ impl Core {
 
     fn confirm(&mut self, key: &GangKey) {
         let ticket = self.next_serial();
-        let rehearsed = self.slots(key).filter(|(_, pod)| self.gangs[key].run.rehearse && !pod.info.gated);
+        let rehearsed = self.slots(key).filter(|(_, pod)| self.gangs[key].run.dry_runs && !pod.info.gated);
         let binding = |pod: &Pod| Some((pod.info.id.clone(), self.ledger.node(pod.seat.as_ref()?.node).name.clone()));
-        let rehearse = rehearsed.filter_map(|(_, pod)| binding(pod)).collect();
-        self.effects.push(Effect::Confirm { gang: key.clone(), ticket, rehearse });
+        let dry_runs = rehearsed.filter_map(|(_, pod)| binding(pod)).collect();
+        self.effects.push(Effect::Confirm { gang: key.clone(), ticket, dry_runs });
         self.attempt_mut(key).into_iter().for_each(|attempt| attempt.stage = Stage::Confirming(ticket));
     }
 
@@ -287,7 +287,7 @@ impl Core {
 
     fn fail_attempt(&mut self, key: &GangKey) {
         let gang = &self.gangs[key];
-        let (Some(attempt), Some(terms)) = (&gang.run.attempt, gang.terms()) else { return };
+        let (Some(attempt), Some(spec)) = (&gang.run.attempt, gang.spec()) else { return };
         let absent = self
             .slots(key)
             .filter(|(_, pod)| !self.is_proved(pod) || pod.seat.as_ref().is_some_and(|seat| seat.sends > 0));
@@ -298,7 +298,7 @@ impl Core {
                 let (ready, unmodelled) = (attempt.size - absent.len(), self.unmodelled(absent.iter()));
                 (
                     Outcome::Expired,
-                    Reason::TimedOut { ready, needed: attempt.size, limit: terms.max_schedule_time, unmodelled },
+                    Reason::TimedOut { ready, needed: attempt.size, limit: spec.max_schedule_time, unmodelled },
                 )
             }
         };
@@ -310,7 +310,7 @@ impl Core {
         self.release_provisional(key, &why);
         self.back_off(key);
         let gang = self.gang_mut(key);
-        gang.run.rehearse |= outcome == Outcome::Refused;
+        gang.run.dry_runs |= outcome == Outcome::Refused;
         gang.reason = Some(reason);
     }
 
@@ -329,7 +329,7 @@ impl Core {
         let Some(attempt) = run.attempt.take() else { return };
         let waited = now - run.ready_since.unwrap_or(now);
         if outcome == Outcome::Bound {
-            (run.setbacks, run.evictions, run.rehearse, run.ready_since) = (0, 0, false, None);
+            (run.setbacks, run.evictions, run.dry_runs, run.ready_since) = (0, 0, false, None);
         }
         self.unsteered.remove(&(attempt.serial, key.clone()));
         for uid in &attempt.slots {

@@ -65,7 +65,7 @@ impl Core {
             _ if self.has_lost_its_place(node, pod) => Err(format!("another pod has just taken the room on {name}")),
             (Belonging::Member(key), None) => {
                 let ticket = self.next_serial();
-                self.effects.push(Effect::Confirm { gang: key, ticket, rehearse: Vec::new() });
+                self.effects.push(Effect::Confirm { gang: key, ticket, dry_runs: Vec::new() });
                 self.take_seat(uid, node, SeatState::Confirming(ticket));
                 Ok(())
             }
@@ -84,22 +84,22 @@ impl Core {
     fn has_lost_its_place(&self, id: NodeId, pod: &Pod) -> bool {
         let (node, info) = (self.ledger.node(id), &pod.info);
         let unseen = |sent: Time| pod.tried.unwrap_or_default() < sent.max(self.synced_at) + DOUBT + ANNOUNCEMENT;
-        let occupants =
-            |nominated| self.ledger.occupants_of(id).filter(move |it| nominated == (it.tenure == Tenure::Nominated));
+        let allocations =
+            |nominated| self.ledger.allocations_on(id).filter(move |it| nominated == (it.tenure == Tenure::Nominated));
         // A resource that the node does not list is left to kube-scheduler, which may know another source.
         let is_short = |(name, amount): (&Text, Amount)| {
             node.info.as_ref().is_some_and(|info| info.allocatable.get(name) > 0)
-                && node.free.get(name) + occupants(true).map(|it| it.pod.shape.requests.get(name)).sum::<Amount>()
+                && node.free.get(name) + allocations(true).map(|it| it.pod.shape.requests.get(name)).sum::<Amount>()
                     < amount
         };
         let filled = || {
             info.shape.requests.iter().any(is_short)
-                || occupants(false).any(|other| ports_clash(&info.shape, &other.pod.shape.ports))
+                || allocations(false).any(|other| ports_clash(&info.shape, &other.pod.shape.ports))
         };
         // Only plain pods are bound directly, and they repel nobody. A nominated pod would repel itself.
         let repelled = || {
             !info.shape.anti_affinity.is_empty()
-                && self.ledger.occupant(&info.id.uid).is_none()
+                && self.ledger.allocation(&info.id.uid).is_none()
                 && node.info.as_ref().is_some_and(|node| Peers::new(&self.ledger, info).repels(node))
         };
         let last_sent = self.last_sent.get(id.0 as usize).copied().unwrap_or_default();

@@ -5,32 +5,32 @@ use std::collections::BTreeMap;
 use super::Core;
 use super::preemption::Powers;
 use crate::scheduling::gang::{Gang, Stage, Standing};
-use crate::scheduling::ledger::{Occupant, Tenure};
-use crate::scheduling::model::{Budget, GangKey, Map, PodInfo, Text, Uid};
+use crate::scheduling::ledger::{Allocation, Tenure};
+use crate::scheduling::model::{DisruptionBudget, GangKey, Map, PodInfo, Text, Uid};
 use crate::scheduling::outlook::{Claimant, Kind, Unit};
 
 impl Core {
     /// Everything that the claimant might evict, in a fixed order.
     pub(super) fn units(&self, own: Option<&GangKey>, claimant: &Claimant, powers: &Powers) -> Vec<Unit> {
-        let mut gangs: BTreeMap<&GangKey, Vec<&Occupant>> =
+        let mut gangs: BTreeMap<&GangKey, Vec<&Allocation>> =
             powers.overrunners.iter().map(|it| (it, Vec::new())).collect();
         let mut units = Vec::new();
         let mut verdicts = Map::default();
-        for occupant in self.ledger.occupants().take_while(|_| !powers.spent) {
-            let (priority, queue) = (occupant.lease.priority, occupant.lease.queue.as_ref());
+        for allocation in self.ledger.allocations().take_while(|_| !powers.spent) {
+            let (priority, queue) = (allocation.charge.priority, allocation.charge.queue.as_ref());
             if !*verdicts.entry((priority, queue)).or_insert_with(|| claimant.prevails(&self.ledger, priority, queue)) {
                 continue;
             }
-            let pod = self.pods.get(&occupant.pod.id.uid);
-            match (&occupant.tenure, pod.and_then(|pod| pod.gang())) {
+            let pod = self.pods.get(&allocation.pod.id.uid);
+            match (&allocation.tenure, pod.and_then(|pod| pod.gang())) {
                 (Tenure::Held(key), _) | (_, Some(key)) => drop(gangs.entry(key).or_default()),
                 (Tenure::Bound, None) if powers.evicts && pod.is_some_and(|pod| pod.standing().is_bound()) => {
-                    units.extend(self.unit(Kind::Whole, None, &[occupant]));
+                    units.extend(self.unit(Kind::Whole, None, &[allocation]));
                 }
                 _ => {}
             }
         }
-        units.sort_unstable_by(|one, other| one.occupants.cmp(&other.occupants));
+        units.sort_unstable_by(|one, other| one.allocations.cmp(&other.allocations));
         for (key, mut members) in gangs.into_iter().filter(|(key, _)| Some(*key) != own) {
             let gang = &self.gangs[key];
             if gang.bound() == 0 {
@@ -39,18 +39,18 @@ impl Core {
                 && gang.count(Standing::Flying) == 0
                 && !gang.is_offered(None, self.now)
             {
-                members.extend(gang.bound_members().filter_map(|uid| self.ledger.occupant(uid)));
+                members.extend(gang.bound_members().filter_map(|uid| self.ledger.allocation(uid)));
                 // Extras are taken from the youngest node by node, so that they leave whole nodes free.
                 members.sort_unstable_by_key(|it| std::cmp::Reverse((it.node, it.pod.created, &it.pod.id.name)));
                 let overruns = powers.overrunners.contains(key);
                 let mut spare = Vec::new();
                 if powers.evicts {
                     let shapes = claimant.demand.shapes();
-                    let useful = |it: &&Occupant| {
+                    let useful = |it: &&Allocation| {
                         let info = self.ledger.node(it.node).info.as_ref();
                         info.is_some_and(|info| shapes.iter().any(|shape| shape.admitted_by(info)))
                     };
-                    let (first, rest): (Vec<&Occupant>, Vec<&Occupant>) = members.iter().partition(|it| useful(it));
+                    let (first, rest): (Vec<&Allocation>, Vec<&Allocation>) = members.iter().partition(|it| useful(it));
                     let extras = self.extras(key, first.into_iter().chain(rest), |it| &it.pod);
                     spare.extend(extras.iter().map(|it| it.pod.id.uid.clone()));
                     units.extend(extras.into_iter().filter_map(|it| self.unit(Kind::Extra, Some(key), &[it])));
@@ -63,17 +63,17 @@ impl Core {
         units
     }
 
-    fn unit(&self, kind: Kind, gang: Option<&GangKey>, members: &[&Occupant]) -> Option<Unit> {
+    fn unit(&self, kind: Kind, gang: Option<&GangKey>, members: &[&Allocation]) -> Option<Unit> {
         let budgets = |pod: &PodInfo| {
             let covering = self.budgets.iter().enumerate().filter(|(_, (name, budget))| covers(name, budget, pod));
             covering.map(|(index, _)| index).collect()
         };
-        members.iter().all(|occupant| occupant.pod.is_evictable()).then_some(Unit {
+        members.iter().all(|allocation| allocation.pod.is_evictable()).then_some(Unit {
             kind,
-            priority: members.iter().map(|occupant| occupant.lease.priority).max()?,
+            priority: members.iter().map(|allocation| allocation.charge.priority).max()?,
             gang: gang.cloned(),
-            queue: members[0].lease.queue.clone(),
-            occupants: members.iter().map(|it| (it.pod.id.uid.clone(), budgets(&it.pod))).collect(),
+            queue: members[0].charge.queue.clone(),
+            allocations: members.iter().map(|it| (it.pod.id.uid.clone(), budgets(&it.pod))).collect(),
             extras: Vec::new(),
         })
     }
@@ -84,10 +84,10 @@ impl Core {
             return None;
         }
         let uids = self.slots(key).map(|(uid, _)| uid.clone()).chain(self.kept_places(key).map(|(uid, ..)| uid));
-        let holds: Vec<(Uid, &Occupant)> =
-            uids.filter_map(|uid| self.ledger.occupant(&uid).map(|it| (uid, it))).collect();
+        let holds: Vec<(Uid, &Allocation)> =
+            uids.filter_map(|uid| self.ledger.allocation(&uid).map(|it| (uid, it))).collect();
         let unit = self.unit(Kind::Hold, Some(key), &holds.iter().map(|(_, hold)| *hold).collect::<Vec<_>>())?;
-        Some(Unit { occupants: holds.into_iter().map(|(uid, _)| (uid, Vec::new())).collect(), ..unit })
+        Some(Unit { allocations: holds.into_iter().map(|(uid, _)| (uid, Vec::new())).collect(), ..unit })
     }
 
     /// As many of `members`, in order, as the gang can lose and keep its quorum and its roles.
@@ -98,10 +98,10 @@ impl Core {
         pod: impl Fn(&T) -> &PodInfo,
     ) -> Vec<T> {
         let gang = &self.gangs[key];
-        let Some(terms) = gang.terms() else { return Vec::new() };
-        let mut spare = (gang.bound() + gang.all_successes()).saturating_sub(terms.min_member);
+        let Some(spec) = gang.spec() else { return Vec::new() };
+        let mut spare = (gang.bound() + gang.all_successes()).saturating_sub(spec.min_member);
         let in_role = |role| gang.bound_members().filter(|uid| self.pods[uid].info.role.as_ref() == Some(role)).count();
-        let roles = terms.min_roles.iter().filter(|_| spare > 0);
+        let roles = spec.min_roles.iter().filter(|_| spare > 0);
         let mut by_role: Map<&Text, usize> =
             roles.map(|(role, least)| (role, in_role(role).saturating_sub(*least))).collect();
         let can_go = |member: &T| {
@@ -114,6 +114,6 @@ impl Core {
     }
 }
 
-pub fn covers((namespace, _): &(Text, Text), budget: &Budget, pod: &PodInfo) -> bool {
+pub fn covers((namespace, _): &(Text, Text), budget: &DisruptionBudget, pod: &PodInfo) -> bool {
     *namespace == pod.id.namespace && budget.selector.matches(&pod.labels)
 }

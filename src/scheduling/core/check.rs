@@ -15,7 +15,7 @@ impl Core {
             }
             assert!(pod.call.is_none() || pod.seat.is_some(), "{name} has an open call and no seat");
             if let Some(seat) = &pod.seat {
-                assert_eq!(self.ledger.occupant(uid).map(|it| it.node), Some(seat.node), "{name} has no hold");
+                assert_eq!(self.ledger.allocation(uid).map(|it| it.node), Some(seat.node), "{name} has no hold");
                 assert!(seat.state != SeatState::Held || self.is_slot(uid), "{name} is held outside an attempt");
             }
         }

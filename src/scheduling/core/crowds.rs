@@ -122,7 +122,8 @@ impl Core {
 
     fn take(&mut self, uid: &Uid, nodes: &Set<NodeId>) -> Option<NodeId> {
         let info = &self.pods[uid].info;
-        let welcome = |id| nodes.contains(&id) && self.ledger.node(id).info.as_ref().is_some_and(|it| !it.shunned);
+        let welcome =
+            |id| nodes.contains(&id) && self.ledger.node(id).info.as_ref().is_some_and(|it| !it.prefer_no_schedule);
         let node = planner::place_one(&self.ledger, info, self.reservation_over(info).is_some(), welcome)?;
         self.crowd.formed = self.now;
         let now = self.now;
@@ -146,7 +147,7 @@ impl Core {
         let Some(seat) = pod.seat.as_ref().filter(|_| self.crowd.taken.contains(uid)) else { return false };
         let node = self.ledger.node(seat.node);
         let shape = &pod.info.shape;
-        let others = || self.ledger.occupants_of(seat.node).filter(|other| other.pod.id.uid != *uid);
+        let others = || self.ledger.allocations_on(seat.node).filter(|other| other.pod.id.uid != *uid);
         !self.stale
             && self.suits_a_crowd(uid)
             && self.vouchers.covers(shape, seat.node, self.now)

@@ -167,7 +167,7 @@ impl Core {
                 Some(other) => self.trade_places(key, uid, &other),
                 None if own.is_none() => return false,
                 None => {
-                    self.ledger.set_occupant(uid, None);
+                    self.ledger.set_allocation(uid, None);
                     let spare_only = self.attempt_mut(key).is_some_and(|attempt| attempt.spare_only);
                     let (pod, domain) = (&self.pods[uid].info, self.domain_of(&self.pods[uid].info));
                     let allowed = |node| nodes.contains(&node) && self.is_within(node, &domain);
@@ -219,12 +219,12 @@ impl Core {
         let refused = self.ledger.nodes().filter(|(id, node, info)| {
             let mut free = node.free.clone();
             // kube-scheduler knows only of the holds that filter or a nomination has told it about.
-            for occupant in self.ledger.occupants_of(*id).filter(|occupant| occupant.is_hold()) {
-                let seat = self.pods.get(&occupant.pod.id.uid).and_then(|pod| pod.seat.as_ref());
-                let nominated = occupant.pod.nominated.as_ref() == Some(&node.name);
+            for allocation in self.ledger.allocations_on(*id).filter(|allocation| allocation.is_hold()) {
+                let seat = self.pods.get(&allocation.pod.id.uid).and_then(|pod| pod.seat.as_ref());
+                let nominated = allocation.pod.nominated.as_ref() == Some(&node.name);
                 let known = |seat: &Seat| seat.offered || nominated || seat.is_committed();
-                if occupant.pod.id.uid == *uid || !seat.is_some_and(known) {
-                    free.add(&occupant.pod.shape.requests, 1);
+                if allocation.pod.id.uid == *uid || !seat.is_some_and(known) {
+                    free.add(&allocation.pod.shape.requests, 1);
                 }
             }
             !offered.contains(id) && shape.admitted_by(info) && copies(&shape.requests, &free) > 0

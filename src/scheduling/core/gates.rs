@@ -58,14 +58,14 @@ impl Core {
             return false;
         }
         let gang = self.gangs.get(&GangKey { namespace: pod.id.namespace.clone(), name, api });
-        let written = gang.and_then(|gang| gang.terms()).map(|terms| terms.min_member);
+        let written = gang.and_then(|gang| gang.spec()).map(|spec| spec.min_member);
         let Some(quorum) = written.or(declared.min_member.map(|count| count as usize)) else { return false };
         let counted = gang.map_or(0, |gang| gang.bound() + gang.all_successes());
         let mut lacking = quorum.saturating_sub(counted);
         if gang.is_some_and(|gang| gang.run.attempt.is_some() || gang.run.loss.is_some()) {
             return false;
         }
-        let queue = gang.filter(|gang| gang.terms().is_some()).map(|gang| &gang.charter.queue);
+        let queue = gang.filter(|gang| gang.spec().is_some()).map(|gang| &gang.charter.queue);
         let mut ask = Resources::default();
         ask.add(&pod.shape.requests, lacking as Amount);
         if self

@@ -22,11 +22,10 @@ impl Core {
         }
         let gang = self.gangs.entry(key.clone()).or_default();
         let old = gang.group.as_ref();
-        let new_terms = old.is_none_or(|old| old.terms != group.terms);
-        let matters =
-            new_terms || old.is_some_and(|old| old.outcome != group.outcome || old.implicit != group.implicit);
+        let new_spec = old.is_none_or(|old| old.spec != group.spec);
+        let matters = new_spec || old.is_some_and(|old| old.outcome != group.outcome || old.implicit != group.implicit);
         gang.group = Some(group);
-        if new_terms {
+        if new_spec {
             (gang.run.backoff, gang.run.evictions) = (None, 0);
             gang.run.attempt.iter_mut().for_each(|attempt| attempt.shaken = true);
         }
@@ -64,7 +63,7 @@ impl Core {
 
     pub(super) fn on_priority_class(&mut self, name: Text, value: Option<PriorityClass>) {
         for (key, gang) in &self.gangs {
-            if gang.terms().is_some_and(|terms| terms.priority_class.as_ref() == Some(&name)) {
+            if gang.spec().is_some_and(|spec| spec.priority_class.as_ref() == Some(&name)) {
                 self.dirty.insert(key.clone());
             }
         }
@@ -83,7 +82,7 @@ impl Core {
         gang.run = Run {
             restored: true,
             history: stored.history,
-            rehearse: stored.bind_refused,
+            dry_runs: stored.bind_refused,
             arrival: stored.position.map_or(arrival, u64::from),
             position: stored.position,
             estimate: stored.estimate.map(Estimate::At),

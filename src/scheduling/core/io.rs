@@ -4,8 +4,8 @@ use chrono::TimeDelta;
 
 use crate::scheduling::Reason;
 use crate::scheduling::model::{
-    Budget, GangKey, GroupDraft, GroupInfo, Labels, NodeInfo, Owner, PodInfo, PodRef, PriorityClass, QueueTerms, Stamp,
-    Text, Uid, Workload,
+    DisruptionBudget, GangKey, GroupDraft, GroupInfo, Labels, NodeInfo, Owner, PodInfo, PodRef, PriorityClass,
+    QueueConfig, Stamp, Text, Uid, Workload,
 };
 
 /// Events may be late or repeated. Those about one kind of object come in order.
@@ -19,9 +19,9 @@ pub enum Event {
     Namespace(Text, Option<Labels>),
     PriorityClass(Text, Option<PriorityClass>),
     /// Its terms, or what is wrong with them.
-    Queue(Text, Option<Result<QueueTerms, Text>>),
+    Queue(Text, Option<Result<QueueConfig, Text>>),
     /// By namespace and name.
-    Budget(Text, Text, Option<Budget>),
+    DisruptionBudget(Text, Text, Option<DisruptionBudget>),
     Pod(Box<PodInfo>),
     PodGone(Uid),
     Group(Box<GroupInfo>),
@@ -111,7 +111,7 @@ pub enum Effect {
     Confirm {
         gang: GangKey,
         ticket: u64,
-        rehearse: Vec<(PodRef, Text)>,
+        dry_runs: Vec<(PodRef, Text)>,
     },
     /// Make kube-scheduler try the pod again, by lifting Muster's gate or changing an annotation.
     Wake {
@@ -145,7 +145,7 @@ pub enum Effect {
         message: String,
     },
     /// Set `PodScheduled` back to true on a bound pod that kube-scheduler reported on too late.
-    Mend {
+    Repair {
         pod: PodRef,
     },
     Warn {

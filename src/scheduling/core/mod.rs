@@ -37,14 +37,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use chrono::TimeDelta;
 
 pub use io::*;
-pub use overview::{GangSummary, MemberSummary, NodeSummary, Overview, Room};
-pub use view::{Census, GangView, QueueView, Tally};
+pub use overview::{GangSummary, MemberSummary, NodeSummary, Overview, ResourceUsage};
+pub use view::{GangCounts, GangView, MetricsSnapshot, QueueView};
 
 use super::backlog::{Backlog, Rank};
 use super::gang::Gang;
 use super::ledger::{Ledger, NodeId};
 use super::model::{
-    Budget, GangKey, Map, NodeInfo, Pool, PriorityClass, Set, Shape, Shared, Text, Time, Uid, Workload,
+    DisruptionBudget, GangKey, Map, NodeInfo, Pool, PriorityClass, Set, Shape, Shared, Text, Time, Uid, Workload,
 };
 use super::planner::NoPlan;
 use super::timers::Timers;
@@ -143,7 +143,7 @@ pub struct Core {
     gangs: Map<GangKey, Box<Gang>>,
     priority_classes: Map<Text, PriorityClass>,
     /// By namespace and name.
-    budgets: BTreeMap<(Text, Text), Budget>,
+    budgets: BTreeMap<(Text, Text), DisruptionBudget>,
     workloads: Map<Uid, Workload>,
     /// Workloads that pods name but that do not exist.
     missing_workloads: Set<Uid>,
@@ -237,8 +237,8 @@ impl Core {
                 self.refresh_soon();
             }
             Event::PriorityClass(name, value) => self.on_priority_class(name, value),
-            Event::Queue(name, terms) => self.on_queue(name, terms),
-            Event::Budget(namespace, name, budget) => self.on_budget(namespace, name, budget),
+            Event::Queue(name, spec) => self.on_queue(name, spec),
+            Event::DisruptionBudget(namespace, name, budget) => self.on_budget(namespace, name, budget),
             Event::Pod(info) => self.on_pod(*info, true),
             Event::PodGone(uid) => self.on_pod_gone(&uid),
             Event::Group(group) => self.on_group(*group),

@@ -42,10 +42,10 @@ impl Core {
         if !critical {
             self.check_quota_alone(pod)?;
         }
-        let repelled = !pod.shape.anti_affinity.is_empty() || !self.ledger.repellers().is_empty();
+        let repelled = !pod.shape.anti_affinity.is_empty() || !self.ledger.anti_affinity_terms().is_empty();
         // A nominated pod is in the ledger, where it would repel itself.
         let unseen =
-            repelled && !self.knows_no_more_than_the_scheduler() && self.ledger.occupant(&pod.id.uid).is_none();
+            repelled && !self.knows_no_more_than_the_scheduler() && self.ledger.allocation(&pod.id.uid).is_none();
         let peers = unseen.then(|| Peers::new(&self.ledger, pod));
         let closed = |id: NodeId| {
             let repels = |peers: &Peers| self.ledger.node(id).info.as_ref().is_some_and(|info| peers.repels(info));
@@ -77,7 +77,7 @@ impl Core {
     pub(super) fn domain_of(&self, pod: &PodInfo) -> Option<Domain> {
         let key = self.pods.get(&pod.id.uid)?.gang()?;
         let gang = &self.gangs[key];
-        let label = gang.terms()?.topology.required.as_ref()?;
+        let label = gang.spec()?.topology.required.as_ref()?;
         // When no member is bound, the first that binds alone chooses for the rest.
         let pods = self.slots(key).map(|(_, pod)| pod).chain(gang.members().keys().map(|uid| &*self.pods[uid]));
         let mut nodes = self.anchors(gang).chain(pods.filter_map(|pod| Some(pod.seat.as_ref()?.node)));
@@ -94,7 +94,7 @@ impl Core {
     fn has_room_beside_holds(&self, pod: &PodInfo, id: NodeId, victims: &[Uid]) -> bool {
         let node = self.ledger.node(id);
         // A pod that is nominated there is in the gang's way, so keeping it out would stop them both.
-        let nominated = || self.ledger.occupant(&pod.id.uid).is_some_and(|own| own.node == id);
+        let nominated = || self.ledger.allocation(&pod.id.uid).is_some_and(|own| own.node == id);
         let reserved =
             Some(&node.reserved).filter(|it| !it.is_empty() && self.reservation_over(pod).is_some() && !nominated());
         let announced = self.unannounced.get(&id).is_none_or(|until| *until <= self.now);
@@ -102,11 +102,11 @@ impl Core {
             return true;
         }
         let mut free = node.free.clone();
-        for occupant in self.ledger.occupants_of(id) {
-            let other = &occupant.pod;
+        for allocation in self.ledger.allocations_on(id) {
+            let other = &allocation.pod;
             let claimed =
                 || other.id != pod.id && other.priority >= pod.priority && self.pods[&other.id.uid].claim.is_some();
-            if occupant.tenure == Tenure::Nominated && !claimed() || victims.contains(&other.id.uid) {
+            if allocation.tenure == Tenure::Nominated && !claimed() || victims.contains(&other.id.uid) {
                 free.add(&other.shape.requests, 1);
             } else if ports_clash(&pod.shape, &other.shape.ports) {
                 return false;
@@ -158,14 +158,14 @@ impl Core {
             };
             // Quota that comes free on one node can be used on another.
             let limited = |key: &GangKey| {
-                self.ledger.queues().lineage(&self.gangs[key].charter.queue).any(|(_, it)| !it.terms.limit.is_empty())
+                self.ledger.queues().lineage(&self.gangs[key].charter.queue).any(|(_, it)| !it.spec.limit.is_empty())
             };
             // And a gang whose last member leaves a node may go to another domain.
-            let confined = |key: &GangKey| self.gangs[key].terms().is_some_and(|it| it.topology.required.is_some());
+            let confined = |key: &GangKey| self.gangs[key].spec().is_some_and(|it| it.topology.required.is_some());
             match pod.gang() {
                 Some(key) => (limited(key) || confined(key) || loosened.iter().any(has_room)) && self.has_a_node(info),
                 None => {
-                    self.ledger.occupant(uid).is_some_and(|nominated| loosened.contains(&nominated.node))
+                    self.ledger.allocation(uid).is_some_and(|nominated| loosened.contains(&nominated.node))
                         || loosened.iter().any(has_room)
                 }
             }
@@ -227,6 +227,6 @@ impl Core {
         let sparable = || self.extras(key, victims.iter(), |pod| pod).len() == victims.len();
         !shielded
             && gang.run.attempt.is_none()
-            && (gang.terms().is_none() || victims.len() >= gang.bound() || sparable())
+            && (gang.spec().is_none() || victims.len() >= gang.bound() || sparable())
     }
 }

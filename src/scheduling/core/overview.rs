@@ -32,12 +32,12 @@ pub struct NodeSummary {
     pub domain: Option<Text>,
     pub tainted: bool,
     /// One for each of [`Overview::resources`].
-    pub rooms: Vec<Room>,
+    pub usage: Vec<ResourceUsage>,
 }
 
 /// One resource of a node. The parts add up to what is allocatable.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Room {
+pub struct ResourceUsage {
     pub used: Amount,
     pub held: Amount,
     /// Only the part of a reservation that has already come free.
@@ -69,7 +69,7 @@ pub struct MemberSummary {
     pub shape: Shared<Shape>,
 }
 
-impl Room {
+impl ResourceUsage {
     fn of(node: &Node, info: &NodeInfo, resource: &str) -> Self {
         let total = info.allocatable.get(resource).max(0);
         let open = node.free.get(resource).clamp(0, total);
@@ -90,14 +90,14 @@ impl Core {
         devices.sort_by_key(|(name, amount)| (!name.ends_with("/gpu"), -amount));
         let devices = devices.into_iter().take(MOST_DEVICES).map(|(name, _)| name.clone());
         let resources: Vec<Text> = devices.chain([CPU.into(), MEMORY.into()]).collect();
-        let wishes = self.gangs.values().filter_map(|gang| Some(&gang.terms()?.topology));
+        let wishes = self.gangs.values().filter_map(|gang| Some(&gang.spec()?.topology));
         let topology = wishes.filter_map(|wish| wish.required.as_ref().or(wish.preferred.first())).min();
         let topology = topology.cloned().unwrap_or_else(|| ZONE.into());
         let nodes = self.ledger.nodes().map(|(_, node, info)| NodeSummary {
             name: node.name.clone(),
             domain: info.labels.get(&topology).cloned(),
             tainted: !info.taints.is_empty(),
-            rooms: resources.iter().map(|resource| Room::of(node, info, resource)).collect(),
+            usage: resources.iter().map(|resource| ResourceUsage::of(node, info, resource)).collect(),
         });
         Overview {
             stale: self.stale,
@@ -117,7 +117,7 @@ impl Core {
         let live = || gang.members().iter().filter(|(_, it)| **it != Standing::Spent).map(|(uid, _)| &self.pods[uid]);
         let mut asks = Resources::default();
         live().for_each(|pod| asks.add(&pod.info.shape.requests, 1));
-        let ends = gang.bound_members().try_fold(None, |latest, uid| match self.ledger.occupant(uid)?.lease.end {
+        let ends = gang.bound_members().try_fold(None, |latest, uid| match self.ledger.allocation(uid)?.charge.end {
             End::At(end) => Some(latest.max(Some(end))),
             End::Unknown | End::Never => None,
         });

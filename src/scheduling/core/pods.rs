@@ -8,7 +8,7 @@ use super::preemption::{FIRST_CONTEST, ROUNDS};
 use super::{CallId, Cause, Core, Effect, Timer};
 use crate::scheduling::Reason;
 use crate::scheduling::gang::{Gang, Loss, Standing};
-use crate::scheduling::ledger::{NodeId, Occupant, Tenure};
+use crate::scheduling::ledger::{Allocation, NodeId, Tenure};
 use crate::scheduling::model::{GangKey, PodInfo, PodPhase, Set, Stamp, Text, Time, Uid};
 
 /// How long a pod that only a filter call has shown is believed in.
@@ -266,7 +266,7 @@ impl Core {
         if arrived && old.is_some() && expected.is_none() {
             self.report_if_unconsented(uid);
         }
-        if let Some(node) = self.ledger.occupant(uid).map(|occupant| occupant.node)
+        if let Some(node) = self.ledger.allocation(uid).map(|allocation| allocation.node)
             && (reshaped || arrived && expected != Some(node))
         {
             self.shake_holders(node);
@@ -292,7 +292,7 @@ impl Core {
             self.unseat(uid, "the pod was deleted");
             self.leave_gang(uid);
             self.unlink_pod(&info);
-            self.ledger.set_occupant(uid, None);
+            self.ledger.set_allocation(uid, None);
             self.sidelined.remove(uid);
             self.crowd.forget(&info);
             self.timers.set(Timer::Pod(uid.clone()), None);
@@ -335,9 +335,9 @@ impl Core {
             }
             (None, None) => None,
         };
-        let occupant =
-            place.map(|(node, tenure)| Occupant { pod: info.clone(), node, tenure, lease: self.lease_of(uid) });
-        self.ledger.set_occupant(uid, occupant);
+        let allocation =
+            place.map(|(node, tenure)| Allocation { pod: info.clone(), node, tenure, charge: self.lease_of(uid) });
+        self.ledger.set_allocation(uid, allocation);
         let standing = pod.standing();
         if standing != Standing::Pending {
             self.sidelined.remove(uid);
@@ -407,8 +407,8 @@ impl Core {
         if self.ledger.node(node).held.is_empty() {
             return;
         }
-        for occupant in self.ledger.occupants_of(node) {
-            if let Tenure::Held(key) = &occupant.tenure
+        for allocation in self.ledger.allocations_on(node) {
+            if let Tenure::Held(key) = &allocation.tenure
                 && let Some(attempt) = self.gangs.get_mut(key).and_then(|gang| gang.run.attempt.as_mut())
             {
                 attempt.shaken = true;
@@ -418,7 +418,7 @@ impl Core {
     }
 
     fn mend(&mut self, uid: &Uid) {
-        self.effects.push(Effect::Mend { pod: self.pods[uid].info.id.clone() });
+        self.effects.push(Effect::Repair { pod: self.pods[uid].info.id.clone() });
         self.timers.set(Timer::Pod(uid.clone()), Some(self.now + REWRITE));
     }
 

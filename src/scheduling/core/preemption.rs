@@ -11,8 +11,8 @@ use super::quorum::Need;
 use super::reservation::Access;
 use super::{Core, Effect, Outcome, Timer};
 use crate::scheduling::gang::{Claim, Gang, Standing};
-use crate::scheduling::ledger::{End, NodeId, Occupant, Tenure};
-use crate::scheduling::model::{Budget, GangKey, Map, PodInfo, Set, Text, Time, Uid};
+use crate::scheduling::ledger::{Allocation, End, NodeId, Tenure};
+use crate::scheduling::model::{DisruptionBudget, GangKey, Map, PodInfo, Set, Text, Time, Uid};
 use crate::scheduling::outlook::{Claimant, Kind, OVERDUE, Unit, choose_victims};
 
 /// Rounds of eviction that one wait may cause. More than one is needed only when another scheduler takes the room.
@@ -46,7 +46,7 @@ struct Opening {
 }
 
 impl Core {
-    pub(super) fn on_budget(&mut self, namespace: Text, name: Text, budget: Option<Budget>) {
+    pub(super) fn on_budget(&mut self, namespace: Text, name: Text, budget: Option<DisruptionBudget>) {
         let selector = budget.as_ref().map(|budget| budget.selector.clone());
         let old = match budget {
             Some(budget) => self.budgets.insert((namespace.clone(), name), budget),
@@ -68,7 +68,7 @@ impl Core {
                 self.ledger.node(*node).info.as_ref().is_some_and(|info| pod.shape.admitted_by(info))
             };
             let exiting =
-                claim.awaited.iter().any(|uid| self.ledger.occupant(uid).is_some_and(|it| self.is_leaving(it)));
+                claim.awaited.iter().any(|uid| self.ledger.allocation(uid).is_some_and(|it| self.is_leaving(it)));
             if exiting && claim.places.iter().all(admits) {
                 return Some(claim.whom.clone());
             }
@@ -82,14 +82,14 @@ impl Core {
         if overrunners.is_empty() && !guaranteed && !outranks(rank.priority.0) {
             return None;
         }
-        let need = self.need(gang, gang.terms()?).ok()??;
+        let need = self.need(gang, gang.spec()?).ok()??;
         let class = gang.charter.priority;
         let priority = need.pods.iter().map(|pod| pod.priority).chain(class.map(|class| class.value)).min()?;
         let reclaims = self.ledger.queues().may_reclaim_any(&rank.queue, &need.most());
         // Only kube-scheduler can tell whether a gang with volumes fits, so its first round is its last.
         let rounds = if need.pods.iter().any(|pod| pod.shape.unmodelled.is_some()) { 1 } else { ROUNDS };
         let spent =
-            gang.run.evictions >= rounds || gang.run.evictions > 0 && gang.run.setbacks > 0 || gang.run.rehearse;
+            gang.run.evictions >= rounds || gang.run.evictions > 0 && gang.run.setbacks > 0 || gang.run.dry_runs;
         if overrunners.is_empty() && (spent || !reclaims && !outranks(priority)) {
             return None;
         }
@@ -99,10 +99,10 @@ impl Core {
         self.stake_claim(key, opening)
     }
 
-    fn is_leaving(&self, occupant: &Occupant) -> bool {
-        occupant.tenure == Tenure::Bound
-            && self.pods.get(&occupant.pod.id.uid).is_some_and(|pod| pod.standing() == Standing::Spent)
-            && !matches!(occupant.lease.end, End::At(end) if end + OVERDUE <= self.now)
+    fn is_leaving(&self, allocation: &Allocation) -> bool {
+        allocation.tenure == Tenure::Bound
+            && self.pods.get(&allocation.pod.id.uid).is_some_and(|pod| pod.standing() == Standing::Spent)
+            && !matches!(allocation.charge.end, End::At(end) if end + OVERDUE <= self.now)
     }
 
     fn find_opening(&mut self, key: Option<&GangKey>, need: &Need, powers: Powers) -> Option<Opening> {
@@ -126,11 +126,12 @@ impl Core {
             queue,
             barred,
         };
-        let leaving: Vec<&Occupant> = self.ledger.occupants().filter(|occupant| self.is_leaving(occupant)).collect();
+        let leaving: Vec<&Allocation> =
+            self.ledger.allocations().filter(|allocation| self.is_leaving(allocation)).collect();
         // Room that its equals are leaving is shared out by the queue, not by claims.
         let entitled =
-            leaving.iter().any(|it| claimant.prevails(&self.ledger, it.lease.priority, it.lease.queue.as_ref()));
-        let leaving: Vec<Uid> = leaving.into_iter().map(|occupant| occupant.pod.id.uid.clone()).collect();
+            leaving.iter().any(|it| claimant.prevails(&self.ledger, it.charge.priority, it.charge.queue.as_ref()));
+        let leaving: Vec<Uid> = leaving.into_iter().map(|allocation| allocation.pod.id.uid.clone()).collect();
         let mut lifted = leaving.clone();
         lifted.extend(key.into_iter().flat_map(|key| self.kept_places(key)).map(|(uid, ..)| uid));
         let units = self.units(key, &claimant, &powers);
@@ -152,13 +153,13 @@ impl Core {
         let nodes: Set<NodeId> = places.iter().map(|(_, node)| *node).collect();
         let queue = Some(&self.gangs[key].charter.queue);
         let in_the_way = |uid: &Uid| {
-            self.ledger.occupant(uid).is_some_and(|it| nodes.contains(&it.node) || it.lease.queue.as_ref() == queue)
+            self.ledger.allocation(uid).is_some_and(|it| nodes.contains(&it.node) || it.charge.queue.as_ref() == queue)
         };
         let awaited: Vec<Uid> = leaving.into_iter().filter(in_the_way).chain(stopped.iter().cloned()).collect();
         if awaited.is_empty() && victims.is_empty() {
             return None;
         }
-        let ends = awaited.iter().filter_map(|uid| match self.ledger.occupant(uid)?.lease.end {
+        let ends = awaited.iter().filter_map(|uid| match self.ledger.allocation(uid)?.charge.end {
             End::At(end) => Some(end),
             _ => None,
         });
@@ -223,7 +224,7 @@ impl Core {
                     continue;
                 }
             }
-            for (uid, _) in unit.occupants.iter().filter(|(uid, _)| self.pods[uid].releasing.is_none()) {
+            for (uid, _) in unit.allocations.iter().filter(|(uid, _)| self.pods[uid].releasing.is_none()) {
                 let covering =
                     self.budgets.iter_mut().filter(|(name, budget)| covers(name, budget, &self.pods[uid].info));
                 covering.for_each(|(_, budget)| budget.allowed = budget.allowed.saturating_sub(1));
@@ -231,7 +232,7 @@ impl Core {
             }
             match &unit.gang {
                 Some(key) if unit.kind != Kind::Extra => self.evict_gang(key, why),
-                _ => unit.occupants.iter().for_each(|(uid, _)| self.evict_pod(uid, why.clone())),
+                _ => unit.allocations.iter().for_each(|(uid, _)| self.evict_pod(uid, why.clone())),
             }
         }
         stopped
@@ -242,12 +243,13 @@ impl Core {
     pub(super) fn contest(&mut self, uid: &Uid) {
         self.timers.set(Timer::Pod(uid.clone()), Some(self.now + NEXT_CONTEST));
         if let Some(node) = &self.pods[uid].claim {
-            let exiting = |node: &NodeId| self.ledger.occupants_of(*node).any(|occupant| self.is_leaving(occupant));
+            let exiting =
+                |node: &NodeId| self.ledger.allocations_on(*node).any(|allocation| self.is_leaving(allocation));
             return self.claim_for_pod(uid, self.ledger.find(node).filter(exiting));
         }
         let info = self.pods[uid].info.clone();
         if self.ledger.lowest_priority().is_none_or(|lowest| lowest >= info.priority)
-            || self.ledger.occupant(uid).is_some()
+            || self.ledger.allocation(uid).is_some()
             || self.stale
         {
             return;

@@ -7,7 +7,7 @@ use super::Core;
 use crate::scheduling::Reason;
 use crate::scheduling::gang::{Gang, Standing};
 use crate::scheduling::ledger::NodeId;
-use crate::scheduling::model::{GangKey, Map, PodInfo, Resources, Set, Terms, Text, Topology, Uid};
+use crate::scheduling::model::{GangKey, GangSpec, Map, PodInfo, Resources, Set, Text, Topology, Uid};
 
 /// The members that must be placed together.
 #[derive(Default)]
@@ -25,21 +25,21 @@ pub struct Need {
 
 impl Core {
     /// The terms that a gang can be scheduled on, or why there are none.
-    pub(super) fn terms_of<'a>(&self, key: &GangKey, gang: &'a Gang) -> Result<&'a Terms, Reason> {
+    pub(super) fn spec_of<'a>(&self, key: &GangKey, gang: &'a Gang) -> Result<&'a GangSpec, Reason> {
         let group = gang.group.as_ref().ok_or_else(|| Reason::GroupMissing(key.clone()))?;
-        let terms = group.terms.as_ref().map_err(|fault| Reason::InvalidGroup(fault.clone()))?;
-        match &terms.priority_class {
+        let spec = group.spec.as_ref().map_err(|fault| Reason::InvalidGroup(fault.clone()))?;
+        match &spec.priority_class {
             _ if group.outcome.is_some() => Err(Reason::WorkloadEnded),
             Some(class) if !self.priority_classes.contains_key(class) => {
                 Err(Reason::PriorityClassMissing(class.clone()))
             }
-            _ => self.check_queue(key, terms).map(|()| terms),
+            _ => self.check_queue(key, spec).map(|()| spec),
         }
     }
 
     /// How many members each role lacks, given the bound ones and the successes of the controllers that count.
-    fn lacking_roles(&self, gang: &Gang, terms: &Terms, counts: impl Fn(&Option<Uid>) -> bool) -> Vec<(Text, usize)> {
-        let lacking = terms.min_roles.iter().map(|(role, least)| {
+    fn lacking_roles(&self, gang: &Gang, spec: &GangSpec, counts: impl Fn(&Option<Uid>) -> bool) -> Vec<(Text, usize)> {
+        let lacking = spec.min_roles.iter().map(|(role, least)| {
             let bound = gang.bound_members().filter(|uid| self.pods[uid].info.role.as_ref() == Some(role)).count();
             let succeeded = gang.successes(|controller, of| counts(controller) && of.as_ref() == Some(role));
             (role.clone(), least.saturating_sub(bound + succeeded))
@@ -48,9 +48,9 @@ impl Core {
     }
 
     fn is_met(&self, gang: &Gang, counts: impl Fn(&Option<Uid>) -> bool) -> bool {
-        gang.terms().is_some_and(|terms| {
-            gang.bound() + gang.successes(|controller, _| counts(controller)) >= terms.min_member
-                && self.lacking_roles(gang, terms, &counts).is_empty()
+        gang.spec().is_some_and(|spec| {
+            gang.bound() + gang.successes(|controller, _| counts(controller)) >= spec.min_member
+                && self.lacking_roles(gang, spec, &counts).is_empty()
         })
     }
 
@@ -65,14 +65,14 @@ impl Core {
 
     pub(super) fn binds_alone(&self, key: &GangKey, pod: &PodInfo) -> bool {
         let gang = &self.gangs[key];
-        self.terms_of(key, gang).is_ok() && self.stands_for(gang, &pod.controller_uid())
+        self.spec_of(key, gang).is_ok() && self.stands_for(gang, &pod.controller_uid())
     }
 
     /// The pending members that cannot bind alone, if there are enough of them. `Ok(None)` when none is waiting.
-    pub(super) fn need(&self, gang: &Gang, terms: &Terms) -> Result<Option<Need>, Reason> {
+    pub(super) fn need(&self, gang: &Gang, spec: &GangSpec) -> Result<Option<Need>, Reason> {
         let have = gang.bound() + gang.pending().len() + gang.all_successes();
-        if have < terms.min_member {
-            return Err(self.too_few(gang, have, terms.min_member, None));
+        if have < spec.min_member {
+            return Err(self.too_few(gang, have, spec.min_member, None));
         }
         let mut by_controller: Map<Option<Uid>, Vec<&Arc<PodInfo>>> = Map::default();
         for pod in gang.pending().iter().map(|uid| &self.pods[uid].info) {
@@ -90,26 +90,24 @@ impl Core {
             let included = |controller: &Option<Uid>| credit(controller) >= level || by_controller.is_empty();
             let chosen = by_controller.iter().filter(|(controller, _)| included(controller));
             let mut pods: Vec<Arc<PodInfo>> = chosen.flat_map(|(_, pods)| pods.iter().copied().cloned()).collect();
-            let count = terms.min_member.saturating_sub(gang.bound() + level);
-            let roles = self.lacking_roles(gang, terms, |controller| {
+            let count = spec.min_member.saturating_sub(gang.bound() + level);
+            let roles = self.lacking_roles(gang, spec, |controller| {
                 included(controller) && (by_controller.is_empty() || by_controller.contains_key(controller))
             });
             let in_role = |role: &Text| pods.iter().filter(|pod| pod.role.as_ref() == Some(role)).count();
             let reason = match roles.iter().find(|(role, lacking)| in_role(role) < *lacking) {
-                _ if pods.len() < count => {
-                    self.too_few(gang, gang.bound() + level + pods.len(), terms.min_member, None)
-                }
+                _ if pods.len() < count => self.too_few(gang, gang.bound() + level + pods.len(), spec.min_member, None),
                 Some((role, lacking)) => {
-                    let least = terms.min_roles.iter().find(|(known, _)| known == role).map_or(0, |(_, least)| *least);
+                    let least = spec.min_roles.iter().find(|(known, _)| known == role).map_or(0, |(_, least)| *least);
                     self.too_few(gang, least - lacking + in_role(role), least, Some(role.clone()))
                 }
                 None if count == 0 && roles.is_empty() => return Ok(None),
                 None => {
                     // By length first, so that worker-2 comes before worker-10.
                     pods.sort_by_cached_key(|pod| (pod.created, pod.id.name.len(), pod.id.name.clone()));
-                    let (topology, anchors) = (terms.topology.clone(), self.anchors(gang).collect());
+                    let (topology, anchors) = (spec.topology.clone(), self.anchors(gang).collect());
                     let fresh = gang.bound() + gang.all_successes() == 0;
-                    let min_resources = if fresh { terms.min_resources.clone() } else { Resources::default() };
+                    let min_resources = if fresh { spec.min_resources.clone() } else { Resources::default() };
                     return Ok(Some(Need { pods, count, roles, min_resources, topology, anchors }));
                 }
             };
@@ -120,9 +118,9 @@ impl Core {
     }
 
     pub(super) fn anchors<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = NodeId> {
-        let confined = gang.terms().is_some_and(|terms| terms.topology != Topology::default());
+        let confined = gang.spec().is_some_and(|spec| spec.topology != Topology::default());
         let bound = confined.then(|| gang.bound_members()).into_iter().flatten();
-        bound.filter_map(|uid| Some(self.ledger.occupant(uid)?.node))
+        bound.filter_map(|uid| Some(self.ledger.allocation(uid)?.node))
     }
 
     fn too_few(&self, gang: &Gang, have: usize, needed: usize, role: Option<Text>) -> Reason {
@@ -147,7 +145,7 @@ impl Core {
     /// carry over, and those of ownerless pods until the group has finished.
     pub(super) fn close_run(&mut self, key: &GangKey) {
         let gang = &self.gangs[key];
-        let Some(terms) = gang.terms().filter(|_| !gang.run.history.successes.is_empty()) else { return };
+        let Some(spec) = gang.spec().filter(|_| !gang.run.history.successes.is_empty()) else { return };
         let pod = |uid| &self.pods[uid].info;
         if gang.bound_members().any(|uid| !gang.is_provisional(pod(uid))) {
             return;
@@ -157,7 +155,7 @@ impl Core {
         if present.is_empty() {
             return;
         }
-        if gang.all_successes() >= terms.min_member {
+        if gang.all_successes() >= spec.min_member {
             present.remove(&None);
         }
         let ended = gang.members().keys().map(pod).filter(|pod| pod.has_ended());

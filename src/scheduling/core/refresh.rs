@@ -109,7 +109,7 @@ impl Core {
                 Some(Reason::MinResources { .. } | Reason::RoomHeld | Reason::Evicting(_)) => true,
                 _ => self.backlog.is_hopeful(&rank),
             };
-            let need = || self.need(gang, gang.terms()?).ok()?;
+            let need = || self.need(gang, gang.spec()?).ok()?;
             let estimate = if let Some(claim) = &gang.run.claim {
                 Estimate::At(claim.expected.max(self.now))
             } else if !possible {

@@ -19,7 +19,7 @@ impl Core {
     /// When the members of a commit that was cut short are released, if the gang has any.
     pub(super) fn release_deadline(&self, gang: &Gang) -> Option<Time> {
         let began = self.provisional(gang).filter_map(|pod| gang.stamp_of(pod)).min()?;
-        Some(Time::from_timestamp_millis(began)? + gang.terms()?.max_schedule_time)
+        Some(Time::from_timestamp_millis(began)? + gang.spec()?.max_schedule_time)
     }
 
     /// For a gang that has just been found unable to go on.
@@ -32,7 +32,7 @@ impl Core {
             let why = gang.reason.as_ref().map(Reason::to_string).unwrap_or_default();
             self.back_off(key);
             self.release_provisional(key, &why);
-        } else if gang.terms().is_some_and(|terms| terms.release_when_broken)
+        } else if gang.spec().is_some_and(|spec| spec.release_when_broken)
             && gang.run.loss.as_ref().is_some_and(|loss| loss.since + REPLACEMENT_GRACE <= self.now)
         {
             let why: Text = format!("gang {key} lost members that could not be replaced").into();

@@ -154,7 +154,7 @@ impl Core {
         while self.freshness() != Freshness::Exact {
             let Some(rank) = self.reserver() else { return self.set_reservation(None, Map::default()) };
             let gang = &self.gangs[&rank.key];
-            let need = gang.terms().and_then(|terms| self.need(gang, terms).ok()?);
+            let need = gang.spec().and_then(|spec| self.need(gang, spec).ok()?);
             let likeness = need.as_ref().and_then(|need| self.likeness(need, false));
             let Some(need) = need.filter(|_| likeness.as_ref().is_none_or(|it| !hopeless.contains(it))) else {
                 self.backlog.give_up_on(&rank);
@@ -207,9 +207,9 @@ impl Core {
         let at = new.as_ref().and_then(|reservation| reservation.at);
         let recheck = at.filter(|at| *at > self.now).into_iter().chain(at.and_then(late)).min();
         self.timers.set(Timer::Reservation, recheck.map(|at| at.max(self.now + TimeDelta::milliseconds(1))));
-        let terms = |reservation: &Option<Reservation>| reservation.as_ref().map(|it| (it.rank.clone(), it.at));
+        let spec = |reservation: &Option<Reservation>| reservation.as_ref().map(|it| (it.rank.clone(), it.at));
         let old = std::mem::replace(&mut self.reservation, new);
-        let retimed = terms(&old) != terms(&self.reservation);
+        let retimed = spec(&old) != spec(&self.reservation);
         for node in old.iter().flat_map(|old| &old.nodes) {
             reserved.entry(*node).or_default();
         }

@@ -10,7 +10,7 @@ use super::{Core, Outcome, Timer};
 use crate::scheduling::Reason;
 use crate::scheduling::backlog::{Length, Rank, Urgency};
 use crate::scheduling::gang::{REPLACEMENT_GRACE, Standing};
-use crate::scheduling::ledger::{NodeId, Occupant, Tenure};
+use crate::scheduling::ledger::{Allocation, NodeId, Tenure};
 use crate::scheduling::model::{GangKey, PodInfo, Uid};
 
 impl Core {
@@ -23,7 +23,7 @@ impl Core {
         self.restore(key);
         self.update_charter(key);
         let evicted = self.advance_eviction(key).map(Reason::Evicted);
-        match evicted.map_or_else(|| self.terms_of(key, &self.gangs[key]), Err) {
+        match evicted.map_or_else(|| self.spec_of(key, &self.gangs[key]), Err) {
             Ok(_) => {
                 self.close_run(key);
                 self.advance(key);
@@ -70,10 +70,10 @@ impl Core {
             // What to place depends on how those Bindings turn out.
             return self.dequeue(key);
         }
-        let (Some(terms), backing_off) = (gang.terms(), gang.run.backoff.is_some_and(|until| now < until)) else {
+        let (Some(spec), backing_off) = (gang.spec(), gang.run.backoff.is_some_and(|until| now < until)) else {
             return;
         };
-        let reason = match self.need(gang, terms) {
+        let reason = match self.need(gang, spec) {
             Ok(None) => None,
             _ if backing_off => gang.reason.clone(),
             Ok(Some(need)) => return self.enqueue(key, &need),
@@ -105,9 +105,7 @@ impl Core {
             // Members that already run have made no promise to leave.
             _ if gang.bound() > 0 => Length::Unknown,
             Some(length) => Length::Declared(length),
-            None if gang.terms().is_some_and(|terms| terms.runs_in_gaps) && need.pods.iter().all(can_go) => {
-                Length::Gaps
-            }
+            None if gang.spec().is_some_and(|spec| spec.runs_in_gaps) && need.pods.iter().all(can_go) => Length::Gaps,
             None => Length::Unknown,
         };
         let rank = Rank {
@@ -163,7 +161,7 @@ impl Core {
             let in_force = self.now < loss.since + REPLACEMENT_GRACE && run.attempt.is_none() && run.claim.is_none();
             loss.places.iter().map(move |pod| {
                 let node = pod.node.as_ref().and_then(|node| self.ledger.find(node));
-                (pod, node.filter(|_| in_force && self.ledger.occupant(&pod.id.uid).is_none()))
+                (pod, node.filter(|_| in_force && self.ledger.allocation(&pod.id.uid).is_none()))
             })
         });
         let claimed = run.claim.iter().flat_map(|claim| &claim.places);
@@ -174,11 +172,11 @@ impl Core {
     pub(super) fn keep_places(&mut self, key: &GangKey, keep: bool) {
         let gang = &self.gangs[key];
         let places = self.kept_places(key).map(|(uid, pod, node)| {
-            let (tenure, lease) = (Tenure::Held(key.clone()), lease_in(Some(gang), pod));
-            (uid, node.filter(|_| keep).map(|node| Occupant { pod: pod.clone(), node, tenure, lease }))
+            let (tenure, charge) = (Tenure::Held(key.clone()), lease_in(Some(gang), pod));
+            (uid, node.filter(|_| keep).map(|node| Allocation { pod: pod.clone(), node, tenure, charge }))
         });
         for (uid, place) in places.collect::<Vec<_>>() {
-            self.ledger.set_occupant(&uid, place);
+            self.ledger.set_allocation(&uid, place);
         }
     }
 

@@ -43,7 +43,7 @@ pub struct QueueView {
 
 /// The gangs that are in one queue itself.
 #[derive(Default)]
-pub struct Tally {
+pub struct GangCounts {
     pub by_phase: BTreeMap<Phase, usize>,
     pub by_reason: BTreeMap<&'static str, usize>,
     /// When the gang that has waited longest had enough members.
@@ -53,9 +53,9 @@ pub struct Tally {
 }
 
 #[derive(Default)]
-pub struct Census {
+pub struct MetricsSnapshot {
     /// By queue. Gangs whose queue does not exist are under the empty name, so that users cannot add keys.
-    pub gangs: BTreeMap<Text, Tally>,
+    pub gangs: BTreeMap<Text, GangCounts>,
     pub queues: BTreeMap<Text, Queue>,
     pub partly_bound: usize,
     pub held: Resources,
@@ -90,7 +90,7 @@ impl Core {
             phase: gang.phase(quorum, self.now),
             reason: gang.reason.clone(),
             quorum,
-            min_member: gang.terms().map_or(0, |terms| terms.min_member),
+            min_member: gang.spec().map_or(0, |spec| spec.min_member),
             bound: gang.bound(),
             running: gang.count(Standing::Running),
             waiting: gang.pending().len(),
@@ -111,19 +111,19 @@ impl Core {
         inhabited.map(|(key, gang)| (key, gang.members().keys().cloned().collect()))
     }
 
-    pub fn census(&self) -> Census {
-        let mut census = Census::default();
+    pub fn metrics_snapshot(&self) -> MetricsSnapshot {
+        let mut snapshot = MetricsSnapshot::default();
         for (name, queue) in self.ledger.queues().iter() {
-            census.gangs.insert(name.clone(), Tally::default());
-            census.queues.insert(name.clone(), queue.clone());
+            snapshot.gangs.insert(name.clone(), GangCounts::default());
+            snapshot.queues.insert(name.clone(), queue.clone());
         }
         for gang in self.gangs.values().filter(|gang| self.synced && self.is_ours(gang)) {
             let quorum = self.has_quorum(gang);
             let phase = gang.phase(quorum, self.now);
-            let tally = census.gangs.entry(self.queue_of_gang(gang)).or_default();
+            let tally = snapshot.gangs.entry(self.queue_of_gang(gang)).or_default();
             *tally.by_phase.entry(phase).or_default() += usize::from(gang.group.is_some());
             let ended = gang.group.as_ref().is_none_or(|group| group.outcome.is_some());
-            census.partly_bound += usize::from(!quorum && gang.bound() > 0 && !ended);
+            snapshot.partly_bound += usize::from(!quorum && gang.bound() > 0 && !ended);
             if let Some(reason) = waits_for(gang, phase) {
                 *tally.by_reason.entry(reason.code()).or_default() += 1;
                 tally.oldest = tally.oldest.into_iter().chain(gang.run.ready_since).min();
@@ -131,10 +131,10 @@ impl Core {
             }
         }
         for (_, node, info) in self.ledger.nodes() {
-            census.held.add(&node.held, 1);
-            census.allocatable.add(&info.allocatable, 1);
+            snapshot.held.add(&node.held, 1);
+            snapshot.allocatable.add(&info.allocatable, 1);
         }
-        census.tracked = vec![
+        snapshot.tracked = vec![
             ("gangs", self.gangs.len()),
             ("nodes", self.ledger.nodes().count()),
             ("pods", self.pods.len()),
@@ -144,7 +144,7 @@ impl Core {
             ("workloads", self.workloads.len() + self.dependents.len()),
             ("tombstones", self.tombstones.len()),
         ];
-        census
+        snapshot
     }
 
     pub fn queue_views(&self) -> BTreeMap<Text, QueueView> {

@@ -13,7 +13,7 @@ pub struct GroupInfo {
     pub generation: i64,
     pub created: Time,
     /// What the group asks for, or what is wrong with it.
-    pub terms: Result<Terms, Text>,
+    pub spec: Result<GangSpec, Text>,
     /// `Finished` or `Failed`, once the workload that Muster runs through this group has ended.
     pub outcome: Option<Phase>,
     /// Present when Muster made the group from annotations.
@@ -22,7 +22,7 @@ pub struct GroupInfo {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Terms {
+pub struct GangSpec {
     pub min_member: usize,
     pub min_roles: Vec<(Text, usize)>,
     pub min_resources: Resources,
@@ -49,7 +49,7 @@ pub struct Topology {
     pub preferred: Vec<Text>,
 }
 
-impl Terms {
+impl GangSpec {
     pub fn quorum_of(min_member: usize) -> Self {
         Self {
             min_member,

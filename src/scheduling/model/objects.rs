@@ -52,7 +52,7 @@ pub struct NodeInfo {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     /// It has a `PreferNoSchedule` taint.
-    pub shunned: bool,
+    pub prefer_no_schedule: bool,
     pub allocatable: Resources,
 }
 
@@ -118,7 +118,7 @@ impl PodInfo {
     }
 
     /// Whether something keeps it running for good. A static pod's controller is its node.
-    pub fn is_lasting(&self) -> bool {
+    pub fn is_long_running(&self) -> bool {
         self.is_controlled_by(&["ReplicaSet", "StatefulSet", "DaemonSet", "Node"])
     }
 

@@ -11,7 +11,7 @@ pub const DEFAULT_QUEUE: &str = "default";
 pub type Quota = BTreeMap<Text, Amount>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct QueueTerms {
+pub struct QueueConfig {
     pub parent: Option<Text>,
     pub guaranteed: Quota,
     pub limit: Quota,
@@ -21,7 +21,7 @@ pub struct QueueTerms {
     pub namespaces: Option<Vec<Text>>,
 }
 
-impl Default for QueueTerms {
+impl Default for QueueConfig {
     fn default() -> Self {
         Self { parent: None, guaranteed: Quota::new(), limit: Quota::new(), weight: 1, namespaces: None }
     }
@@ -36,7 +36,7 @@ pub struct PriorityClass {
 
 /// A PodDisruptionBudget.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Budget {
+pub struct DisruptionBudget {
     pub selector: Selector,
     /// Zero while its status is behind its spec.
     pub allowed: usize,

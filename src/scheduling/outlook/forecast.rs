@@ -93,11 +93,11 @@ impl<'a> Forecast<'a> {
     pub fn new(ledger: &'a Ledger, now: Time) -> Self {
         let (nodes, queues, clouds, clouded) = Default::default();
         let mut forecast = Self { ledger, now, nodes, queues, clouds, clouded, work: 0 };
-        for (end, occupant) in ledger.endings().filter(|(end, _)| *end > now - OVERDUE) {
+        for (end, allocation) in ledger.endings().filter(|(end, _)| *end > now - OVERDUE) {
             forecast.record(
-                occupant.node,
-                occupant.lease.queue.as_ref(),
-                (end.max(now), occupant.pod.shape.clone(), 1),
+                allocation.node,
+                allocation.charge.queue.as_ref(),
+                (end.max(now), allocation.pod.shape.clone(), 1),
             );
         }
         forecast
@@ -118,7 +118,7 @@ impl<'a> Forecast<'a> {
         };
         insert(self.nodes.entry(node).or_default());
         let lineage = queue.into_iter().flat_map(|queue| self.ledger.queues().lineage(queue));
-        for (name, _) in lineage.filter(|(_, queue)| !queue.terms.limit.is_empty()) {
+        for (name, _) in lineage.filter(|(_, queue)| !queue.spec.limit.is_empty()) {
             insert(self.queues.entry(name.clone()).or_default());
         }
         self.work += 1;
@@ -210,12 +210,12 @@ impl<'a> Forecast<'a> {
 
     /// For each limit over the gang, when it allows all that the gang asks.
     fn quota_gaps(&self, gang: &Waiting) -> Vec<Vec<Gap>> {
-        let limited = self.ledger.queues().lineage(gang.queue).filter(|(_, queue)| !queue.terms.limit.is_empty());
+        let limited = self.ledger.queues().lineage(gang.queue).filter(|(_, queue)| !queue.spec.limit.is_empty());
         let gaps = limited.map(|(name, queue)| {
             let mut ask = Resources::default();
             gang.pods.iter().for_each(|pod| ask.add(&pod.shape.requests, 1));
             let needs =
-                queue.terms.limit.iter().map(|(name, limit)| (name, ask.get(name), limit - queue.used.get(name)));
+                queue.spec.limit.iter().map(|(name, limit)| (name, ask.get(name), limit - queue.used.get(name)));
             let track = self.queues.get(name).map_or(&[][..], Vec::as_slice);
             let mut gaps = Vec::new();
             self.scan(&mut gaps, NodeId(0), needs.filter(|need| need.1 > 0).collect(), track, 1, gang.length);

@@ -33,20 +33,20 @@ impl Interest {
         let nodes = prospect.reserved.iter().map(|(id, claim)| (ledger.node(*id), claim));
         let awaited = nodes.filter(|(node, claim)| at.is_none() && copies(&claim.resources, &node.free) == 0);
         let farthest = awaited.map(|(node, _)| lack(node, &bulk, node.room_for(&bulk))).max();
-        let yielding = yielding.iter().filter_map(|uid| Some(ledger.occupant(uid)?.node)).collect();
+        let yielding = yielding.iter().filter_map(|uid| Some(ledger.allocation(uid)?.node)).collect();
         Self { shapes: demand.shapes().into_iter().cloned().collect(), bulk, at, farthest, yielding }
     }
 
     pub fn covers(&self, ledger: &Ledger, id: NodeId) -> bool {
         // Rules between pods reach across nodes.
-        if !ledger.repellers().is_empty() || self.shapes.iter().any(|shape| shape.has_peers()) {
+        if !ledger.anti_affinity_terms().is_empty() || self.shapes.iter().any(|shape| shape.has_peers()) {
             return true;
         }
         let node = ledger.node(id);
         let mut free = node.free.clone();
-        for occupant in ledger.occupants_of(id) {
-            if matches!(occupant.lease.end, End::At(end) if self.at.is_none_or(|at| end <= at)) {
-                free.add(&occupant.pod.shape.requests, 1);
+        for allocation in ledger.allocations_on(id) {
+            if matches!(allocation.charge.end, End::At(end) if self.at.is_none_or(|at| end <= at)) {
+                free.add(&allocation.pod.shape.requests, 1);
             }
         }
         let nearer = self.farthest.is_some_and(|farthest| lack(node, &self.bulk, 0) < farthest);
@@ -68,9 +68,9 @@ pub fn foresee(
     future.nodes.reverse();
     if let Some((at, plan)) = by_declared_ends(&mut future, staying, now) {
         let mut reserved = claims(demand, &plan);
-        for occupant in future.lifted().values() {
-            if let Some(claim) = reserved.get_mut(&occupant.node) {
-                claim.resources.add(&occupant.pod.shape.requests, -1);
+        for allocation in future.lifted().values() {
+            if let Some(claim) = reserved.get_mut(&allocation.node) {
+                claim.resources.add(&allocation.pod.shape.requests, -1);
             }
         }
         for claim in reserved.values_mut() {
@@ -98,7 +98,7 @@ fn by_declared_ends(future: &mut Supposition, staying: &Set<Uid>, now: Time) -> 
         {
             return Some((at, plan));
         }
-        if future.ledger().occupant(&next.1).is_some_and(|it| future.may_use(it.node)) && !staying.contains(&next.1) {
+        if future.ledger().allocation(&next.1).is_some_and(|it| future.may_use(it.node)) && !staying.contains(&next.1) {
             future.lift(&next.1);
             (at, untried) = (at.max(next.0), true);
         }
@@ -112,10 +112,9 @@ fn by_any_end(future: &mut Supposition, staying: &Set<Uid>) -> Option<Plan> {
     nodes.sort_unstable();
     for (_, node) in nodes {
         let ledger = future.ledger();
-        let finite =
-            ledger.node(node).occupants.iter().filter(|uid| {
-                !staying.contains(uid) && ledger.occupant(uid).is_some_and(|it| it.lease.end != End::Never)
-            });
+        let finite = ledger.node(node).allocations.iter().filter(|uid| {
+            !staying.contains(uid) && ledger.allocation(uid).is_some_and(|it| it.charge.end != End::Never)
+        });
         for uid in finite.cloned().collect::<Vec<_>>() {
             future.lift(&uid);
             if let Some(plan) = future.fit_soon() {

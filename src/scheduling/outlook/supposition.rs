@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::scheduling::ledger::{Ledger, Node, NodeId, Occupant};
+use crate::scheduling::ledger::{Allocation, Ledger, Node, NodeId};
 use crate::scheduling::model::{Amount, Map, Set, Shape, Shared, Text, Uid};
 use crate::scheduling::planner::{self, Demand, Plan};
 
@@ -16,7 +16,7 @@ pub struct Supposition<'a> {
     pub nodes: Vec<NodeId>,
     /// The room that each had for `shape` to begin with.
     rooms: Map<NodeId, usize>,
-    lifted: Map<Uid, Occupant>,
+    lifted: Map<Uid, Allocation>,
     /// The gang's commonest shape, the room for it now, and the room without which no plan is worth trying.
     pub shape: Shared<Shape>,
     room: usize,
@@ -50,19 +50,19 @@ impl<'a> Supposition<'a> {
         self.rooms.contains_key(&node)
     }
 
-    pub fn lifted(&self) -> &Map<Uid, Occupant> {
+    pub fn lifted(&self) -> &Map<Uid, Allocation> {
         &self.lifted
     }
 
     pub fn lift(&mut self, uid: &Uid) {
-        if let Some(node) = self.ledger.occupant(uid).map(|occupant| occupant.node) {
+        if let Some(node) = self.ledger.allocation(uid).map(|allocation| allocation.node) {
             self.change(node, |this| this.lifted.extend(this.ledger.lift(uid).map(|it| (uid.clone(), it))));
         }
     }
 
     pub fn put_back(&mut self, uid: &Uid) {
-        if let Some((uid, occupant)) = self.lifted.remove_entry(uid) {
-            self.change(occupant.node, |this| this.ledger.put_back(uid, occupant));
+        if let Some((uid, allocation)) = self.lifted.remove_entry(uid) {
+            self.change(allocation.node, |this| this.ledger.put_back(uid, allocation));
         }
     }
 
@@ -114,6 +114,6 @@ pub fn lack(node: &Node, shape: &Shape, room: usize) -> Amount {
 
 impl Drop for Supposition<'_> {
     fn drop(&mut self) {
-        self.lifted.drain().for_each(|(uid, occupant)| self.ledger.put_back(uid, occupant));
+        self.lifted.drain().for_each(|(uid, allocation)| self.ledger.put_back(uid, allocation));
     }
 }

@@ -40,7 +40,7 @@ pub struct Unit {
     pub gang: Option<GangKey>,
     pub queue: Option<Text>,
     /// Each with the disruption budgets that cover it.
-    pub occupants: Vec<(Uid, Vec<usize>)>,
+    pub allocations: Vec<(Uid, Vec<usize>)>,
     /// Those of a whole gang that are above its quorum.
     pub extras: Vec<Uid>,
 }
@@ -148,22 +148,23 @@ impl Search<'_> {
     /// The units that could help, mildest first. Those of one node stay together, so that whole nodes come free.
     fn order(&self) -> Vec<usize> {
         let (ledger, nearness) = (self.future.ledger(), self.future.nearness());
-        let occupants = |unit: usize| self.units[unit].occupants.iter().filter_map(|(uid, _)| ledger.occupant(uid));
+        let allocations =
+            |unit: usize| self.units[unit].allocations.iter().filter_map(|(uid, _)| ledger.allocation(uid));
         let mut toll: Map<NodeId, usize> = Map::default();
         for unit in 0..self.units.len() {
-            let nodes: Set<NodeId> = occupants(unit).map(|occupant| occupant.node).collect();
-            nodes.into_iter().for_each(|node| *toll.entry(node).or_default() += self.units[unit].occupants.len());
+            let nodes: Set<NodeId> = allocations(unit).map(|allocation| allocation.node).collect();
+            nodes.into_iter().for_each(|node| *toll.entry(node).or_default() += self.units[unit].allocations.len());
         }
         let over_quota = !self.within_quota();
         let resource = self.future.shape.packed_by();
         let keyed = (0..self.units.len()).filter_map(|unit| {
             let nearest =
-                occupants(unit).filter_map(|it| Some((nearness.get(&it.node)?, toll[&it.node], it.node))).min();
-            let freed = |name: &str| occupants(unit).map(|it| it.pod.shape.requests.get(name)).sum::<Amount>();
+                allocations(unit).filter_map(|it| Some((nearness.get(&it.node)?, toll[&it.node], it.node))).min();
+            let freed = |name: &str| allocations(unit).map(|it| it.pod.shape.requests.get(name)).sum::<Amount>();
             let harm = (self.severity(unit), self.cuts_into_a_guarantee(unit, freed));
             // Among equals, the youngest has least to lose.
-            let gain = Reverse((freed(resource), occupants(unit).map(|it| it.pod.created).max()));
-            let key = (harm, nearest.is_none(), nearest, self.units[unit].occupants.len(), gain);
+            let gain = Reverse((freed(resource), allocations(unit).map(|it| it.pod.created).max()));
+            let key = (harm, nearest.is_none(), nearest, self.units[unit].allocations.len(), gain);
             (nearest.is_some() || over_quota).then_some((key, unit))
         });
         let mut keyed: Vec<_> = keyed.collect();
@@ -183,7 +184,7 @@ impl Search<'_> {
             return false;
         }
         let mut spent: Map<usize, usize> = Map::default();
-        let fresh = unit.occupants.iter().filter(|(uid, _)| !self.named.contains_key(uid));
+        let fresh = unit.allocations.iter().filter(|(uid, _)| !self.named.contains_key(uid));
         fresh.flat_map(|(_, budgets)| budgets).for_each(|budget| *spent.entry(*budget).or_default() += 1);
         if spent.iter().any(|(budget, pods)| *pods > self.allowed[*budget]) {
             return false;
@@ -194,7 +195,7 @@ impl Search<'_> {
     }
 
     fn lift(&mut self, index: usize) {
-        for (uid, _) in &self.units[index].occupants {
+        for (uid, _) in &self.units[index].allocations {
             *self.named.entry(uid.clone()).or_default() += 1;
             self.future.lift(uid);
         }
@@ -202,7 +203,7 @@ impl Search<'_> {
     }
 
     fn give_back(&mut self, index: usize) {
-        for (uid, budgets) in &self.units[index].occupants {
+        for (uid, budgets) in &self.units[index].allocations {
             match self.named.get_mut(uid) {
                 Some(count @ 2..) => *count -= 1,
                 _ => {
@@ -226,7 +227,7 @@ impl Search<'_> {
 
     /// Undoes [`Self::give_back`].
     fn take_again(&mut self, index: usize) {
-        let fresh = self.units[index].occupants.iter().filter(|(uid, _)| !self.named.contains_key(uid));
+        let fresh = self.units[index].allocations.iter().filter(|(uid, _)| !self.named.contains_key(uid));
         fresh.flat_map(|(_, budgets)| budgets).for_each(|budget| self.allowed[*budget] -= 1);
         self.lift(index);
     }
@@ -269,16 +270,17 @@ impl Search<'_> {
     /// Gives back every unit that the gang fits without, the most valued first.
     fn spare(&mut self, mut plan: Plan) -> Plan {
         let mut victims = self.taken.clone();
-        victims.sort_by_key(|unit| (self.severity(*unit), self.units[*unit].occupants.len()));
+        victims.sort_by_key(|unit| (self.severity(*unit), self.units[*unit].allocations.len()));
         let replans = victims.len() * (self.future.nodes.len() + plan.len()) <= REPLANNING;
         let used: Set<NodeId> = plan.iter().map(|(_, node)| *node).collect();
         let ask = self.claimant.demand.requests(&plan);
         let ledger = self.future.ledger();
-        let by_node = ledger.repellers().is_empty() && self.claimant.demand.shapes().iter().all(|it| !it.has_peers());
+        let by_node =
+            ledger.anti_affinity_terms().is_empty() && self.claimant.demand.shapes().iter().all(|it| !it.has_peers());
         for unit in victims.into_iter().rev() {
-            let lifted = |(uid, _): &(Uid, _)| self.future.lifted().get(uid).map(|occupant| occupant.node);
+            let lifted = |(uid, _): &(Uid, _)| self.future.lifted().get(uid).map(|allocation| allocation.node);
             let in_the_way =
-                !by_node || self.units[unit].occupants.iter().filter_map(lifted).any(|it| used.contains(&it));
+                !by_node || self.units[unit].allocations.iter().filter_map(lifted).any(|it| used.contains(&it));
             self.give_back(unit);
             let spared = if replans {
                 self.fit().map(|without| plan = without).is_some()

@@ -10,7 +10,7 @@ mod topology;
 mod trial;
 
 pub use peers::{Peers, matches_all};
-pub use shortfall::{Misfit, Shortfall};
+pub use shortfall::{FilterFailure, Shortfall};
 use trial::Trial;
 
 use super::ledger::{Ledger, NodeId};
@@ -126,7 +126,7 @@ fn fill(ledger: &Ledger, demand: &Demand, nodes: &[NodeId]) -> Option<Plan> {
 pub fn place_one(ledger: &Ledger, pod: &PodInfo, spare_only: bool, allowed: impl Fn(NodeId) -> bool) -> Option<NodeId> {
     let demand = Demand { members: vec![pod.into()], need: 1, spare_only, ..Demand::default() };
     let trial = Trial::new(ledger, &demand, None);
-    ledger.candidates(&pod.shape).find(|node| allowed(*node) && trial.misfit(0, *node).is_none())
+    ledger.candidates(&pod.shape).find(|node| allowed(*node) && trial.failure(0, *node).is_none())
 }
 
 /// For each shape in a gang, how many members have it and how many the cluster would take if they came alone.

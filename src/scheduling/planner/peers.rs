@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Misfit;
+use super::FilterFailure;
 use crate::scheduling::ledger::Ledger;
 use crate::scheduling::model::{Map, NodeInfo, PodInfo, PodTerm, Spread, Text};
 
@@ -73,7 +73,7 @@ impl<'a> Peers<'a> {
     pub fn new(ledger: &'a Ledger, pod: &'a PodInfo) -> Self {
         let skews = pod.shape.spread.iter().map(|_| Skew::default()).collect();
         let mut peers = Self { ledger, pod, repelled: Domains::default(), attracted: Domains::default(), skews };
-        for (term, nodes) in ledger.repellers().iter().filter(|(term, _)| ledger.term_matches(term, pod)) {
+        for (term, nodes) in ledger.anti_affinity_terms().iter().filter(|(term, _)| ledger.term_matches(term, pod)) {
             for info in nodes.keys().filter_map(|id| ledger.node(*id).info.as_ref()) {
                 peers.repelled.add(&term.topology_key, info, 1);
             }
@@ -82,7 +82,7 @@ impl<'a> Peers<'a> {
             ledger.nodes().for_each(|(_, _, info)| peers.count_spread(info, |_| 0));
         }
         if pod.shape.has_peers() {
-            for other in ledger.occupants() {
+            for other in ledger.allocations() {
                 if let Some(info) = &ledger.node(other.node).info {
                     peers.count_by_own_rules(&other.pod, info, 1);
                 }
@@ -103,14 +103,14 @@ impl<'a> Peers<'a> {
         self.repelled.0.keys().any(|key| self.repelled.covers(key, node))
     }
 
-    pub fn misfit(&self, node: &NodeInfo) -> Option<Misfit> {
+    pub fn failure(&self, node: &NodeInfo) -> Option<FilterFailure> {
         let mut spread = self.pod.shape.spread.iter().zip(&self.skews);
         if self.repels(node) {
-            Some(Misfit::AntiAffinity)
+            Some(FilterFailure::AntiAffinity)
         } else if !self.attracts(node) {
-            Some(Misfit::Affinity)
+            Some(FilterFailure::Affinity)
         } else if !spread.all(|(rule, skew)| skew.allows(rule, self.pod, node)) {
-            Some(Misfit::Spread)
+            Some(FilterFailure::Spread)
         } else {
             None
         }

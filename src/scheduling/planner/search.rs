@@ -73,7 +73,7 @@ fn keep(trial: &mut Trial) {
                 if let Some(node) = trial.demand.members[member].keep
                     && in_scope(node)
                     && trial.wants(class)
-                    && trial.misfit(class, node).is_none()
+                    && trial.failure(class, node).is_none()
                 {
                     trial.classes[class].unplaced[index..].rotate_left(1);
                     trial.push(class, node);
@@ -106,7 +106,7 @@ fn fill(trial: &mut Trial, class: usize, mut nodes: impl Iterator<Item = NodeId>
     while trial.wants(class)
         && let Some(node) = nodes.next()
     {
-        while trial.wants(class) && trial.misfit(class, node).is_none() {
+        while trial.wants(class) && trial.failure(class, node).is_none() {
             trial.push(class, node);
         }
     }
@@ -189,7 +189,7 @@ impl Backtrack<'_> {
             for (index, &node) in nodes.iter().enumerate().skip(if rank == from.0 { from.1 } else { 0 }) {
                 let Some(budget) = self.budget.checked_sub(1) else { return false };
                 self.budget = budget;
-                if trial.misfit(*class, node).is_some() {
+                if trial.failure(*class, node).is_some() {
                     continue;
                 }
                 let mut hasher = DefaultHasher::new();

@@ -10,7 +10,7 @@ use crate::scheduling::model::{Amount, GangKey, PodRef, Resources, Shape, Text, 
 
 /// Why one node does not take one member.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Misfit {
+pub enum FilterFailure {
     Short(Text),
     Tainted,
     Cordoned,
@@ -23,7 +23,7 @@ pub enum Misfit {
     Reserved,
 }
 
-impl fmt::Display for Misfit {
+impl fmt::Display for FilterFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Short(resource) => return write!(f, "short of {resource}"),
@@ -45,9 +45,9 @@ pub struct Shortfall {
     pub fit: usize,
     pub needed: usize,
     /// Every node, by why it does not take the next member. The most common comes first.
-    pub nodes: Vec<(Misfit, usize)>,
+    pub nodes: Vec<(FilterFailure, usize)>,
     /// The rule without which the gang would fit, when waiting for room alone would not help.
-    pub rule: Option<Misfit>,
+    pub rule: Option<FilterFailure>,
     /// What the members without a place ask for, of the resource that most nodes are short of.
     pub short: Option<(Text, Amount)>,
     /// Whether the nodes that admit the gang would be too small for it even if they were empty.
@@ -80,36 +80,36 @@ impl Shortfall {
         let shape = &trial.classes[class].sample.pod.shape;
         let missing = trial.missing().min(trial.classes[class].unplaced.len());
         // Per misfit: how many nodes, and how many members their resources would take.
-        let mut tally: BTreeMap<Misfit, (usize, usize)> = BTreeMap::new();
+        let mut tally: BTreeMap<FilterFailure, (usize, usize)> = BTreeMap::new();
         let (mut when_empty, mut in_the_end, mut without_holds) = (0, 0, 0);
         for (id, node, info) in trial.ledger.nodes() {
-            let Some(misfit) = trial.misfit(class, id) else { continue };
-            if !matches!(misfit, Misfit::Tainted | Misfit::Cordoned | Misfit::Unselected) {
+            let Some(failure) = trial.failure(class, id) else { continue };
+            if !matches!(failure, FilterFailure::Tainted | FilterFailure::Cordoned | FilterFailure::Unselected) {
                 when_empty += copies(&shape.requests, &info.allocatable);
-                in_the_end += copies_beside(&shape.requests, &info.allocatable, &node.lasting);
+                in_the_end += copies_beside(&shape.requests, &info.allocatable, &node.long_running);
             }
             let mut room = 0;
-            match &misfit {
-                Misfit::Short(resource) => without_holds += found.note_obstacles(trial, id, shape, resource),
-                Misfit::Reserved => room = copies(&shape.requests, &trial.free(id)),
+            match &failure {
+                FilterFailure::Short(resource) => without_holds += found.note_obstacles(trial, id, shape, resource),
+                FilterFailure::Reserved => room = copies(&shape.requests, &trial.free(id)),
                 _ => room = copies(&shape.requests, &node.free),
             }
-            let entry = tally.entry(misfit).or_default();
+            let entry = tally.entry(failure).or_default();
             *entry = (entry.0 + 1, entry.1 + room);
         }
         let wanted = missing + trial.steps.iter().filter(|step| step.class == class).count();
         (found.too_big, found.endless) = (when_empty < wanted, in_the_end < wanted);
         found.held_by.take_if(|_| without_holds < missing);
         // Nodes kept for other work are not the cause while the gang's own nodes are merely busy.
-        let is_cause = |misfit: &Misfit| found.too_big || *misfit > Misfit::Unselected;
-        let rules = || tally.iter().filter(|(misfit, _)| is_cause(misfit));
+        let is_cause = |failure: &FilterFailure| found.too_big || *failure > FilterFailure::Unselected;
+        let rules = || tally.iter().filter(|(failure, _)| is_cause(failure));
         if rules().map(|(_, (_, room))| room).sum::<usize>() >= missing {
-            found.rule = rules().max_by_key(|(_, (_, room))| *room).map(|(misfit, _)| misfit.clone());
+            found.rule = rules().max_by_key(|(_, (_, room))| *room).map(|(failure, _)| failure.clone());
         }
-        found.nodes = tally.into_iter().map(|(misfit, (nodes, _))| (misfit, nodes)).collect();
+        found.nodes = tally.into_iter().map(|(failure, (nodes, _))| (failure, nodes)).collect();
         found.nodes.sort_by_key(|(_, nodes)| Reverse(*nodes));
-        found.short = found.nodes.iter().find_map(|(misfit, _)| match misfit {
-            Misfit::Short(name) => Some((name.clone(), shape.requests.get(name) * missing as Amount)),
+        found.short = found.nodes.iter().find_map(|(failure, _)| match failure {
+            FilterFailure::Short(name) => Some((name.clone(), shape.requests.get(name) * missing as Amount)),
             _ => None,
         });
         found.unmodelled.clone_from(&shape.unmodelled);
@@ -119,9 +119,9 @@ impl Shortfall {
     /// Notes who is in the way on a full node. Returns how many members it would take without its holds.
     fn note_obstacles(&mut self, trial: &Trial, id: NodeId, shape: &Shape, resource: &str) -> usize {
         let mut held = Resources::default();
-        for occupant in trial.ledger.occupants_of(id) {
-            let pod = &occupant.pod;
-            if let Tenure::Held(gang) = &occupant.tenure {
+        for allocation in trial.ledger.allocations_on(id) {
+            let pod = &allocation.pod;
+            if let Tenure::Held(gang) = &allocation.tenure {
                 held.add(&pod.shape.requests, 1);
                 keep_least(&mut self.held_by, gang);
             } else if pod.terminating && pod.shape.requests.get(resource) > 0 {
@@ -156,12 +156,12 @@ impl fmt::Display for Shortfall {
             write!(f, "; the cluster has no nodes")?;
         }
         // When full nodes are all that there is to say, their number would only change with every node that joins.
-        let all_full = self.rule.is_none() && matches!(self.nodes[..], [(Misfit::Short(_), _)]);
-        for (index, (misfit, nodes)) in self.nodes.iter().enumerate().filter(|_| !all_full) {
+        let all_full = self.rule.is_none() && matches!(self.nodes[..], [(FilterFailure::Short(_), _)]);
+        for (index, (failure, nodes)) in self.nodes.iter().enumerate().filter(|_| !all_full) {
             match (index, nodes) {
-                (0, 1) => write!(f, "; 1 node {misfit}")?,
-                (0, _) => write!(f, "; {nodes} nodes {misfit}")?,
-                _ => write!(f, ", {nodes} {misfit}")?,
+                (0, 1) => write!(f, "; 1 node {failure}")?,
+                (0, _) => write!(f, "; {nodes} nodes {failure}")?,
+                _ => write!(f, ", {nodes} {failure}")?,
             }
         }
         if let Some(pod) = &self.terminating {

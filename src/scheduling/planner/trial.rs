@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::peers::Peers;
-use super::{Demand, Member, Misfit, Plan};
+use super::{Demand, FilterFailure, Member, Plan};
 use crate::scheduling::ledger::{Ledger, NodeId, ports_clash};
 use crate::scheduling::model::{CORDON, CPU, HostPort, MEMORY, Map, PodInfo, Resources, Set, Shape};
 
@@ -52,7 +52,10 @@ impl<'a> Trial<'a> {
         let selected_by = |pod: &PodInfo| -> Vec<bool> {
             let own = shapes.iter().flat_map(|shape| shape.affinity.iter().chain(&shape.anti_affinity));
             let spread = shapes.iter().flat_map(|shape| &shape.spread).map(|rule| rule.selector.matches(&pod.labels));
-            own.chain(ledger.repellers().keys()).map(|term| ledger.term_matches(term, pod)).chain(spread).collect()
+            own.chain(ledger.anti_affinity_terms().keys())
+                .map(|term| ledger.term_matches(term, pod))
+                .chain(spread)
+                .collect()
         };
         let mut classes: Vec<Class> = Vec::new();
         let mut known = Map::default();
@@ -114,35 +117,35 @@ impl<'a> Trial<'a> {
     }
 
     /// The first reason why the node cannot take one more member of this class.
-    pub fn misfit(&self, class: usize, id: NodeId) -> Option<Misfit> {
+    pub fn failure(&self, class: usize, id: NodeId) -> Option<FilterFailure> {
         let Class { sample, peers, .. } = &self.classes[class];
         let (shape, node, taken) = (&sample.pod.shape, self.ledger.node(id), self.taken.get(&id));
-        let Some(info) = &node.info else { return Some(Misfit::Unselected) };
+        let Some(info) = &node.info else { return Some(FilterFailure::Unselected) };
         if !shape.selects(info) {
-            return Some(Misfit::Unselected);
+            return Some(FilterFailure::Unselected);
         }
         if let Some(taint) = shape.untolerated(info) {
-            return Some(if *taint.key == *CORDON { Misfit::Cordoned } else { Misfit::Tainted });
+            return Some(if *taint.key == *CORDON { FilterFailure::Cordoned } else { FilterFailure::Tainted });
         }
         let free = |name: &str| node.free.get(name) - taken.map_or(0, |taken| taken.resources.get(name));
         if let Some((first, _)) = shape.requests.iter().find(|(name, amount)| free(name) < *amount) {
             // A missing device is the news, even when the node is short of something else too.
             let device = shape.requests.device().filter(|(name, amount)| free(name) < *amount);
-            return Some(Misfit::Short(device.map_or(first, |(name, _)| name).clone()));
+            return Some(FilterFailure::Short(device.map_or(first, |(name, _)| name).clone()));
         }
         if ports_clash(shape, &node.ports) || taken.is_some_and(|taken| ports_clash(shape, &taken.ports)) {
-            return Some(Misfit::Port);
+            return Some(FilterFailure::Port);
         }
         if sample.avoid.is_some_and(|nodes| nodes.contains(&id)) {
-            return Some(Misfit::NotOffered);
+            return Some(FilterFailure::NotOffered);
         }
         let reserved = &node.reserved;
         let intrudes = || {
             ports_clash(shape, &reserved.ports)
                 || shape.requests.iter().any(|(name, amount)| free(name) - reserved.resources.get(name) < amount)
         };
-        let by_peers = peers.as_ref().and_then(|peers| peers.misfit(info));
-        by_peers.or((self.demand.spare_only && !reserved.is_empty() && intrudes()).then_some(Misfit::Reserved))
+        let by_peers = peers.as_ref().and_then(|peers| peers.failure(info));
+        by_peers.or((self.demand.spare_only && !reserved.is_empty() && intrudes()).then_some(FilterFailure::Reserved))
     }
 
     /// What the trial leaves free on a node.

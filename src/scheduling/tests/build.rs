@@ -20,7 +20,7 @@ pub fn node(name: &str, gpus: Amount) -> NodeInfo {
         uid: name.into(),
         labels: [(HOST, name)].into_iter().collect(),
         taints: Vec::new(),
-        shunned: false,
+        prefer_no_schedule: false,
         allocatable: [(GPU, gpus), (CPU, 16_000), (PODS, 110)].into_iter().collect(),
     }
 }
@@ -60,11 +60,11 @@ pub fn gpus(count: Amount) -> Quota {
     Quota::from([(GPU.into(), count)])
 }
 
-/// A controller and the pods that it keeps: a gang, or with no `terms`, ordinary pods.
+/// A controller and the pods that it keeps: a gang, or with no `spec`, ordinary pods.
 #[derive(Clone)]
 pub struct Job {
     pub name: Text,
-    pub terms: Option<Terms>,
+    pub spec: Option<GangSpec>,
     pub shapes: Vec<Shape>,
     /// How many of its pods are never created.
     pub withheld: usize,
@@ -81,13 +81,13 @@ pub struct Job {
 }
 
 pub fn gang(name: &str, members: usize, gpus_each: Amount) -> Job {
-    Job { terms: Some(Terms::quorum_of(members)), ..pods(name, members, gpus_each) }
+    Job { spec: Some(GangSpec::quorum_of(members)), ..pods(name, members, gpus_each) }
 }
 
 pub fn pods(name: &str, count: usize, gpus_each: Amount) -> Job {
     Job {
         name: name.into(),
-        terms: None,
+        spec: None,
         shapes: vec![shape(gpus_each); count],
         withheld: 0,
         storage: 1,
@@ -101,8 +101,8 @@ pub fn pods(name: &str, count: usize, gpus_each: Amount) -> Job {
 }
 
 impl Job {
-    pub fn terms(mut self, change: impl FnOnce(&mut Terms)) -> Self {
-        change(self.terms.as_mut().expect("a gang"));
+    pub fn spec(mut self, change: impl FnOnce(&mut GangSpec)) -> Self {
+        change(self.spec.as_mut().expect("a gang"));
         self
     }
 
@@ -112,7 +112,7 @@ impl Job {
     }
 
     pub fn quorum(self, members: usize) -> Self {
-        self.terms(|terms| terms.min_member = members)
+        self.spec(|spec| spec.min_member = members)
     }
 
     pub fn runs(self, time: i64) -> Self {
@@ -120,7 +120,7 @@ impl Job {
     }
 
     pub fn declares(self, time: i64) -> Self {
-        self.terms(|terms| terms.max_runtime = Some(seconds(time)))
+        self.spec(|spec| spec.max_runtime = Some(seconds(time)))
     }
 
     /// Declares its run time, and ends a little within it.
@@ -141,15 +141,15 @@ impl Job {
     }
 
     pub fn queue(self, queue: &str) -> Self {
-        self.terms(|terms| terms.queue = Some(queue.into()))
+        self.spec(|spec| spec.queue = Some(queue.into()))
     }
 
     pub fn within(self, label: &str) -> Self {
-        self.terms(|terms| terms.topology.required = Some(label.into()))
+        self.spec(|spec| spec.topology.required = Some(label.into()))
     }
 
     pub fn preferring(self, labels: &[&str]) -> Self {
-        self.terms(|terms| terms.topology.preferred = labels.iter().map(|label| (*label).into()).collect())
+        self.spec(|spec| spec.topology.preferred = labels.iter().map(|label| (*label).into()).collect())
     }
 
     pub fn on(self, label: &str, value: &str) -> Self {
@@ -158,7 +158,7 @@ impl Job {
 
     pub fn pod(&self, slot: usize, serial: u64, now: Time) -> PodInfo {
         let name: Text = format!("{}-{slot}-{serial}", self.name).into();
-        let group = self.terms.as_ref().map(|_| (names::POD_GROUP_API, self.name.clone()));
+        let group = self.spec.as_ref().map(|_| (names::POD_GROUP_API, self.name.clone()));
         let owner = Owner {
             uid: self.name.clone().into(),
             api_version: "example.com/v1".into(),

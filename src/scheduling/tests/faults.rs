@@ -40,14 +40,14 @@ fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
     if world.rng.random_bool(0.5) {
         for name in ["top", "a", "b"] {
             let rng = &mut world.rng;
-            let terms = QueueTerms {
+            let spec = QueueConfig {
                 parent: (name != "top" && rng.random()).then(|| "top".into()),
                 guaranteed: if rng.random() { gpus(rng.random_range(1..=4)) } else { Quota::new() },
                 limit: if rng.random_bool(0.4) { gpus(rng.random_range(4..=6)) } else { Quota::new() },
                 weight: rng.random_range(1..=3),
                 namespaces: None,
             };
-            world.put_queue(name, terms);
+            world.put_queue(name, spec);
         }
     }
     world
@@ -61,14 +61,14 @@ pub fn random_job(world: &mut World, name: &str) -> Job {
     job.priority = *[0, 0, 0, 1, 2].choose(rng).unwrap();
     job.preempts = rng.random_bool(0.9);
     if rng.random_bool(0.15) {
-        return Job { terms: None, ..job };
+        return Job { spec: None, ..job };
     }
     let limit = seconds(rng.random_range(20..=60));
-    job = job.terms(|terms| terms.max_schedule_time = limit);
+    job = job.spec(|spec| spec.max_schedule_time = limit);
     job = match rng.random_range(0..6) {
         0 | 1 => job.declares(runtime + 5),
         2 => job.declares(runtime / 2),
-        3 => job.terms(|terms| terms.runs_in_gaps = true),
+        3 => job.spec(|spec| spec.runs_in_gaps = true),
         _ => job,
     };
     if has_queues {
@@ -80,7 +80,7 @@ pub fn random_job(world: &mut World, name: &str) -> Job {
         2 => job.on("zone", "z1"),
         3 => job.shaped(|shape| shape.anti_affinity.push(term(name, HOST))),
         4 | 5 => job.shaped(|shape| shape.unmodelled = Some("volumes".into())),
-        6 => job.terms(|terms| terms.release_when_broken = true),
+        6 => job.spec(|spec| spec.release_when_broken = true),
         _ => job,
     };
     match rng.random_range(0..10) {
@@ -95,14 +95,14 @@ pub fn random_job(world: &mut World, name: &str) -> Job {
 /// Whether the job would fit on the empty cluster, and within its queue's limits.
 fn is_feasible(world: &World, job: &Job) -> bool {
     let pods: Vec<PodInfo> = (0..job.shapes.len() - job.withheld).map(|slot| job.pod(slot, 0, world.now)).collect();
-    let need = job.terms.as_ref().map_or(1, |terms| terms.min_member);
-    let label = job.terms.as_ref().and_then(|terms| terms.topology.required.as_ref());
+    let need = job.spec.as_ref().map_or(1, |spec| spec.min_member);
+    let label = job.spec.as_ref().and_then(|spec| spec.topology.required.as_ref());
     let domain = |node: &NodeInfo| label.and_then(|label| node.labels.get(label)).cloned();
     let within = |value| world.store.nodes.values().filter(|node| domain(node) == value).collect::<Vec<_>>();
     let mut ask = Resources::default();
     pods.iter().take(need).for_each(|pod| ask.add(&pod.shape.requests, 1));
-    let allowed = job.terms.as_ref().and_then(|terms| terms.queue.as_ref()).is_none_or(|queue| {
-        let mut limits = world.core().ledger().queues().lineage(queue).flat_map(|(_, queue)| &queue.terms.limit);
+    let allowed = job.spec.as_ref().and_then(|spec| spec.queue.as_ref()).is_none_or(|queue| {
+        let mut limits = world.core().ledger().queues().lineage(queue).flat_map(|(_, queue)| &queue.spec.limit);
         limits.all(|(resource, limit)| ask.get(resource) <= *limit)
     });
     let mut usable = world.store.nodes.values().filter(|node| label.is_none() || domain(node).is_some());

@@ -15,7 +15,7 @@ fn until_held(world: &mut World, job: Job) -> Vec<String> {
     world.submit(job);
     assert!(world.run_until(seconds(1), |world| world.holds() > 0));
     let ledger = world.core().ledger();
-    ledger.occupants().filter(|it| it.is_hold()).map(|it| ledger.node(it.node).name.to_string()).collect()
+    ledger.allocations().filter(|it| it.is_hold()).map(|it| ledger.node(it.node).name.to_string()).collect()
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_hold_lasts_until_a_slow_watch_shows_the_pod_and_is_counted_once() {
 #[test]
 fn a_replacement_binds_alone_beside_a_success_that_was_deleted() {
     let mut world = World::with_nodes(3, 1);
-    world.start(gang("job", 3, 1).terms(|terms| terms.min_resources = [(GPU, 3)].into_iter().collect()));
+    world.start(gang("job", 3, 1).spec(|spec| spec.min_resources = [(GPU, 3)].into_iter().collect()));
     let (done, failed) = (world.member("job", 0), world.member("job", 1));
     world.end_pod(&done, PodPhase::Succeeded);
     world.run(3);
@@ -133,7 +133,7 @@ fn members_are_packed_so_that_whole_nodes_stay_free() {
 #[test]
 fn a_role_that_the_gang_cannot_do_without_is_in_the_quorum() {
     let mut world = World::with_nodes(2, 1);
-    let mut job = gang("job", 3, 1).quorum(2).terms(|terms| terms.min_roles = vec![("master".into(), 1)]);
+    let mut job = gang("job", 3, 1).quorum(2).spec(|spec| spec.min_roles = vec![("master".into(), 1)]);
     job.shapes[0] = shape(2);
     world.start(job);
     assert_eq!(world.bound("job"), 0);

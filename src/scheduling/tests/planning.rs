@@ -7,7 +7,7 @@ use rand::rngs::SmallRng;
 
 use super::build::*;
 use super::for_seeds;
-use crate::scheduling::ledger::{End, Lease, Ledger, Occupant, Tenure};
+use crate::scheduling::ledger::{Allocation, Charge, End, Ledger, Tenure};
 use crate::scheduling::model::*;
 use crate::scheduling::planner::{self, Demand};
 
@@ -76,9 +76,9 @@ fn compare(rng: &mut SmallRng, most_nodes: usize, most_members: usize, kinds: us
         let id = ledger.set_node(&node.name, Some(node.clone())).unwrap();
         if rng.random_bool(0.4) && takes(node, pod, &placed) {
             placed.push((pod, node));
-            let lease = Lease { queue: None, end: End::Unknown, priority: 0 };
-            let occupant = Occupant { pod: Arc::new(pod.clone()), node: id, tenure: Tenure::Bound, lease };
-            ledger.set_occupant(&pod.id.uid, Some(occupant));
+            let charge = Charge { queue: None, end: End::Unknown, priority: 0 };
+            let allocation = Allocation { pod: Arc::new(pod.clone()), node: id, tenure: Tenure::Bound, charge };
+            ledger.set_allocation(&pod.id.uid, Some(allocation));
         }
     }
     let shapes: Vec<Shape> = (0..kinds).map(|_| random_shape(rng)).collect();

@@ -3,7 +3,7 @@
 use super::build::*;
 use super::world::World;
 use crate::scheduling::Event;
-use crate::scheduling::model::{Budget, PodInfo, PriorityClass, QueueTerms};
+use crate::scheduling::model::{DisruptionBudget, PodInfo, PriorityClass, QueueConfig};
 
 fn evicted(world: &World) -> Vec<&str> {
     let mut jobs: Vec<&str> = world.record.removed.iter().map(|job| &**job).collect();
@@ -85,11 +85,15 @@ fn a_lower_gang_gives_up_its_holds_and_nothing_is_evicted() {
 #[test]
 fn policies_budgets_and_protected_pods_are_honoured() {
     let budget = |allowed| {
-        Event::Budget("test".into(), "pdb".into(), Some(Budget { selector: selecting("job", "low"), allowed }))
+        Event::DisruptionBudget(
+            "test".into(),
+            "pdb".into(),
+            Some(DisruptionBudget { selector: selecting("job", "low"), allowed }),
+        )
     };
     let class = |value, preempts| Event::PriorityClass("class".into(), Some(PriorityClass { value, preempts }));
     let (low, high) = (gang("low", 2, 1), gang("high", 2, 1).priority(9));
-    let classed = |job: Job| job.terms(|terms| terms.priority_class = Some("class".into()));
+    let classed = |job: Job| job.spec(|spec| spec.priority_class = Some("class".into()));
     for (case, (policy, low, high, evicts)) in [
         (Some(budget(2)), low.clone(), high.clone(), true),
         (Some(budget(1)), low.clone(), high.clone(), false),
@@ -119,7 +123,7 @@ fn policies_budgets_and_protected_pods_are_honoured() {
 fn lent_quota_is_reclaimed_and_a_guarantee_shields_from_priority() {
     let mut world = World::with_nodes(1, 4);
     for queue in ["a", "b"] {
-        world.put_queue(queue, QueueTerms { guaranteed: gpus(2), ..QueueTerms::default() });
+        world.put_queue(queue, QueueConfig { guaranteed: gpus(2), ..QueueConfig::default() });
     }
     world.start(gang("own", 2, 1).queue("a").priority(9));
     world.start(gang("borrowed", 2, 1).queue("a").priority(5));
@@ -134,7 +138,7 @@ fn lent_quota_is_reclaimed_and_a_guarantee_shields_from_priority() {
 #[test]
 fn priority_makes_room_under_a_queues_limit_too() {
     let mut world = World::with_nodes(1, 8);
-    world.put_queue("team", QueueTerms { limit: gpus(2), ..QueueTerms::default() });
+    world.put_queue("team", QueueConfig { limit: gpus(2), ..QueueConfig::default() });
     world.start(gang("bystander", 1, 1).priority(-1));
     world.start(gang("low", 2, 1).queue("team"));
     world.start(gang("high", 2, 1).queue("team").priority(9));
@@ -191,7 +195,7 @@ fn a_gang_that_the_scheduler_turns_down_evicts_only_once() {
 #[test]
 fn a_gang_whose_quorum_is_guaranteed_is_not_evicted_for_its_extras() {
     let mut world = World::with_nodes(1, 4);
-    world.put_queue("owed", QueueTerms { guaranteed: gpus(3), ..QueueTerms::default() });
+    world.put_queue("owed", QueueConfig { guaranteed: gpus(3), ..QueueConfig::default() });
     world.start(gang("elastic", 4, 1).quorum(3).queue("owed"));
     world.start(gang("high", 2, 1).priority(9));
     world.assert_settled();
@@ -231,7 +235,7 @@ fn a_pod_whose_victims_were_vetoed_gets_others() {
 fn gangs_that_could_each_outgrow_their_guarantee_do_not_take_room_from_each_other() {
     let mut world = World::with_nodes(0, 0);
     for queue in ["a", "b"] {
-        world.put_queue(queue, QueueTerms { guaranteed: gpus(1), ..QueueTerms::default() });
+        world.put_queue(queue, QueueConfig { guaranteed: gpus(1), ..QueueConfig::default() });
         world.start(Job { shapes: vec![shape(2), shape(1)], ..gang(queue, 1, 0).queue(queue) });
     }
     world.put_node(node("n0", 2));
@@ -243,7 +247,7 @@ fn gangs_that_could_each_outgrow_their_guarantee_do_not_take_room_from_each_othe
 fn guaranteed_work_is_not_evicted_along_with_what_its_queue_has_borrowed() {
     for (members, victims) in [(4, vec![]), (2, vec!["large"; 3])] {
         let mut world = World::with_nodes(1, 4);
-        world.put_queue("owed", QueueTerms { guaranteed: gpus(1), ..QueueTerms::default() });
+        world.put_queue("owed", QueueConfig { guaranteed: gpus(1), ..QueueConfig::default() });
         world.start(gang("small", 1, 1).queue("owed"));
         world.start(gang("large", 3, 1).queue("owed"));
         world.start(gang("high", members, 1).priority(9));

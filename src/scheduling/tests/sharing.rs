@@ -2,11 +2,11 @@
 
 use super::build::*;
 use super::world::{Feed, World};
-use crate::scheduling::model::{Budget, QueueTerms, Time};
+use crate::scheduling::model::{DisruptionBudget, QueueConfig, Time};
 use crate::scheduling::{Estimate, Event};
 
-fn child_of(parent: &str) -> QueueTerms {
-    QueueTerms { parent: Some(parent.into()), ..QueueTerms::default() }
+fn child_of(parent: &str) -> QueueConfig {
+    QueueConfig { parent: Some(parent.into()), ..QueueConfig::default() }
 }
 
 /// Zones `z0` and `z1`, with racks `r0`, `r1`, ... of the given sizes taking turns between them.
@@ -111,7 +111,7 @@ fn a_gang_that_ends_in_time_is_backfilled_shortest_first() {
 
 #[test]
 fn a_backfilled_gang_that_overruns_is_evicted_only_once_it_delays_the_reservation() {
-    let opted_in = gang("guest", 2, 1).terms(|terms| terms.runs_in_gaps = true);
+    let opted_in = gang("guest", 2, 1).spec(|spec| spec.runs_in_gaps = true);
     for guest in [gang("guest", 2, 1).declares(60), opted_in] {
         let mut world = with_a_gap();
         world.start(guest);
@@ -149,7 +149,7 @@ fn a_moving_queue_does_not_rewrite_every_status() {
 #[test]
 fn a_limit_holds_for_a_whole_subtree_and_for_members_that_bind_alone() {
     let mut world = World::with_nodes(1, 8);
-    world.put_queue("team", QueueTerms { limit: gpus(3), ..QueueTerms::default() });
+    world.put_queue("team", QueueConfig { limit: gpus(3), ..QueueConfig::default() });
     world.put_queue("a", child_of("team"));
     world.put_queue("b", child_of("team"));
     world.start(gang("elastic", 4, 1).quorum(2).queue("a"));
@@ -157,7 +157,7 @@ fn a_limit_holds_for_a_whole_subtree_and_for_members_that_bind_alone() {
     world.start(gang("outside", 2, 1));
     assert_eq!(["elastic", "over", "outside"].map(|job| world.bound(job)), [3, 0, 2]);
     assert_eq!(world.reason("over"), "QuotaExceeded: asks for 2 nvidia.com/gpu; Queue team uses 3 of its limit of 3");
-    world.put_queue("team", QueueTerms { limit: gpus(6), ..QueueTerms::default() });
+    world.put_queue("team", QueueConfig { limit: gpus(6), ..QueueConfig::default() });
     world.run(3);
     assert_eq!(["elastic", "over"].map(|job| world.bound(job)), [4, 2]);
 }
@@ -165,8 +165,8 @@ fn a_limit_holds_for_a_whole_subtree_and_for_members_that_bind_alone() {
 #[test]
 fn idle_room_is_shared_by_weight() {
     let mut world = World::with_nodes(0, 0);
-    world.put_queue("light", QueueTerms::default());
-    world.put_queue("heavy", QueueTerms { weight: 3, ..QueueTerms::default() });
+    world.put_queue("light", QueueConfig::default());
+    world.put_queue("heavy", QueueConfig { weight: 3, ..QueueConfig::default() });
     for queue in ["light", "heavy"] {
         (0..8).for_each(|index| world.submit(gang(&format!("{queue}{index}"), 1, 1).queue(queue)));
     }
@@ -183,10 +183,10 @@ fn a_faulty_queue_stops_only_its_own_gangs() {
     world.put_queue("x", child_of("y"));
     world.put_queue("y", child_of("x"));
     world.put_queue("orphan", child_of("nobody"));
-    world.put_queue("private", QueueTerms { namespaces: Some(vec!["other".into()]), ..QueueTerms::default() });
+    world.put_queue("private", QueueConfig { namespaces: Some(vec!["other".into()]), ..QueueConfig::default() });
     world.put_policy(Event::Queue("bad".into(), Some(Err("spec.weight: 0 is not at least 1".into()))));
-    world.put_queue("small", QueueTerms { guaranteed: gpus(1), ..QueueTerms::default() });
-    world.put_queue("greedy", QueueTerms { guaranteed: gpus(2), ..child_of("small") });
+    world.put_queue("small", QueueConfig { guaranteed: gpus(1), ..QueueConfig::default() });
+    world.put_queue("greedy", QueueConfig { guaranteed: gpus(2), ..child_of("small") });
     for (queue, reason) in [
         ("x", "InvalidQueue: Queue x is invalid: spec.parent: x -> y -> x is a cycle"),
         ("orphan", "InvalidQueue: Queue orphan is invalid: spec.parent: Queue nobody does not exist"),
@@ -200,9 +200,9 @@ fn a_faulty_queue_stops_only_its_own_gangs() {
     }
     let overpromised = world.core().ledger().queues().get("small").unwrap().overpromised.clone();
     assert_eq!(overpromised.as_deref(), Some("its children are guaranteed 2 nvidia.com/gpu, and it has 1"));
-    world.start(gang("kueue", 1, 1).queue("absent").terms(|terms| terms.queue_is_optional = true));
+    world.start(gang("kueue", 1, 1).queue("absent").spec(|spec| spec.queue_is_optional = true));
     assert_eq!((world.bound("kueue"), &*world.view("kueue").queue), (1, "default"));
-    world.put_queue("absent", QueueTerms::default());
+    world.put_queue("absent", QueueConfig::default());
     world.run(3);
     assert_eq!(world.bound("absent"), 1);
 }
@@ -273,14 +273,14 @@ fn a_reservation_stays_within_the_required_domain() {
 
 #[test]
 fn only_a_gang_that_can_be_made_to_leave_runs_in_a_gap() {
-    let guest = gang("guest", 2, 1).kind("ReplicaSet").terms(|terms| terms.runs_in_gaps = true);
+    let guest = gang("guest", 2, 1).kind("ReplicaSet").spec(|spec| spec.runs_in_gaps = true);
     let mut world = with_a_gap();
     world.start(guest.clone());
     assert_eq!((world.bound("guest"), world.core().reservation().map(|(gang, _)| &*gang.name)), (2, Some("big")));
 
     let mut world = with_a_gap();
-    let budget = Budget { selector: selecting("job", "guest"), allowed: 0 };
-    world.put_policy(Event::Budget("test".into(), "pdb".into(), Some(budget)));
+    let budget = DisruptionBudget { selector: selecting("job", "guest"), allowed: 0 };
+    world.put_policy(Event::DisruptionBudget("test".into(), "pdb".into(), Some(budget)));
     world.start(guest);
     assert_eq!(world.bound("guest"), 0);
 }
@@ -296,10 +296,10 @@ fn a_gang_in_another_pool_is_not_backfilled_and_so_never_evicted_for_overrunning
 #[test]
 fn a_running_gang_stays_in_its_queue_whatever_its_label_says() {
     let mut world = World::with_nodes(1, 8);
-    world.put_queue("team", QueueTerms { limit: gpus(2), ..QueueTerms::default() });
+    world.put_queue("team", QueueConfig { limit: gpus(2), ..QueueConfig::default() });
     world.start(gang("first", 2, 1).queue("team"));
     world.start(gang("second", 2, 1).queue("team"));
-    world.edit_group(&key("first"), |group| group.terms.as_mut().unwrap().queue = Some("nowhere".into()));
+    world.edit_group(&key("first"), |group| group.spec.as_mut().unwrap().queue = Some("nowhere".into()));
     world.run(5);
     assert_eq!(world.bound("second"), 0);
 }
@@ -307,7 +307,7 @@ fn a_running_gang_stays_in_its_queue_whatever_its_label_says() {
 #[test]
 fn a_gang_that_can_never_fit_does_not_cost_its_queue_the_guarantee() {
     let mut world = World::with_nodes(1, 4);
-    world.put_queue("owed", QueueTerms { guaranteed: gpus(4), ..QueueTerms::default() });
+    world.put_queue("owed", QueueConfig { guaranteed: gpus(4), ..QueueConfig::default() });
     world.start(gang("borrower", 4, 1).priority(5));
     world.start(gang("next", 4, 1).priority(5));
     world.start(gang("giant", 1, 100).queue("owed"));

@@ -43,7 +43,7 @@ fn only_a_crowd_of_plain_pods_with_no_preferences_is_bound_without_the_scheduler
 #[test]
 fn a_crowd_is_packed_and_keeps_off_shunned_nodes_and_reserved_room() {
     let mut world = world_with(Settings { crowd: 2, ..Settings::default() }, 4, 4);
-    world.put_node(NodeInfo { shunned: true, ..node("n0", 4) });
+    world.put_node(NodeInfo { prefer_no_schedule: true, ..node("n0", 4) });
     world.put_node(node("n1", 4).labelled("pool", "big"));
     world.start(gang("first", 1, 2).on("pool", "big").lasts(600));
     world.start(gang("next", 1, 4).on("pool", "big"));
@@ -57,7 +57,7 @@ fn a_pod_of_a_crowd_whose_node_closes_before_its_binding_is_left_to_the_schedule
     let mut world = world_with(Settings { crowd: 2, bind_concurrency: 1, ..Settings::default() }, 2, 8);
     start_on_backlog(&mut world, pods("job", 8, 1));
     assert!(world.run_until(seconds(10), |world| world.scheduler.filter_calls > 0));
-    let planned = world.core().ledger().occupants().next().unwrap().node;
+    let planned = world.core().ledger().allocations().next().unwrap().node;
     let closed = world.core().ledger().node(planned).name.to_string();
     world.put_node(node(&closed, 8).tainted(CORDON));
     world.run(10);
@@ -138,7 +138,7 @@ fn nominations_are_withdrawn_with_the_holds_also_by_a_later_process() {
         if crash {
             world.crash_muster(seconds(10));
         }
-        world.edit_group(&key("job"), |group| group.terms.iter_mut().for_each(|terms| terms.min_member = 5));
+        world.edit_group(&key("job"), |group| group.spec.iter_mut().for_each(|spec| spec.min_member = 5));
         world.run(20);
         assert_eq!((world.bound("job"), nominated(&world)), (0, 0));
     }

@@ -38,8 +38,8 @@ impl Digest {
             }
             Effect::Verify { pod } => format!("verify {pod}"),
             Effect::Reply { call, result } => format!("reply {} {result:?}", call.0),
-            Effect::Confirm { gang, ticket, rehearse } => {
-                rehearse.iter().fold(format!("confirm {gang} {ticket}"), |mut text, (pod, node)| {
+            Effect::Confirm { gang, ticket, dry_runs } => {
+                dry_runs.iter().fold(format!("confirm {gang} {ticket}"), |mut text, (pod, node)| {
                     write!(text, " {pod} {node}").unwrap();
                     text
                 })
@@ -50,7 +50,7 @@ impl Digest {
             Effect::Mark { pod, why } => format!("mark {pod} {why}"),
             Effect::Delete { pod } => format!("delete {pod}"),
             Effect::Notice { gang, code, message } => format!("notice {gang} {code} {message}"),
-            Effect::Mend { pod } => format!("repair {pod}"),
+            Effect::Repair { pod } => format!("repair {pod}"),
             Effect::Warn { pod, reason } => format!("warn {pod} {reason}"),
             Effect::Declare { gang, draft, .. } => format!("declare {gang} {}", draft.min_member),
             Effect::Retire { gang, .. } => format!("retire {gang}"),

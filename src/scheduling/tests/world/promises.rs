@@ -60,18 +60,18 @@ impl World {
     pub(super) fn check_promises(&mut self) {
         let changed = std::mem::take(&mut self.record.pods_changed);
         for (name, controller) in &self.store.jobs {
-            let Some(terms) = &controller.job.terms else { continue };
+            let Some(spec) = &controller.job.spec else { continue };
             if changed {
                 let pods = controller.slots.iter().flatten().map(|uid| &self.store.pods[uid]);
                 let bound = pods.filter(|pod| pod.node.is_some()).count();
                 let life = self.record.gangs.entry(name.clone()).or_default();
                 // Muster may learn late that the last member has gone, and count on it meanwhile.
                 life.wounded &= bound > 0 || self.weather.lag > 0;
-                let partial = bound > 0 && bound + controller.succeeded.len() < terms.min_member && !life.wounded;
+                let partial = bound > 0 && bound + controller.succeeded.len() < spec.min_member && !life.wounded;
                 life.partial_since = partial.then(|| life.partial_since.unwrap_or(self.now));
             }
             if let Some(since) = self.record.gangs.get(name).and_then(|life| life.partial_since) {
-                let limit = since.max(self.record.disturbed) + terms.max_schedule_time + seconds(PARTIAL_SLACK);
+                let limit = since.max(self.record.disturbed) + spec.max_schedule_time + seconds(PARTIAL_SLACK);
                 assert!(self.now <= limit, "{name} has been partly bound for {} s", (self.now - since).num_seconds());
             }
         }
@@ -82,16 +82,16 @@ impl World {
         let core = self.core();
         for effect in effects {
             let Effect::Bind { pod, stamp: Some(_), .. } = effect else { continue };
-            let Some(job) = core.ledger().occupant(&pod.uid).map(|it| &it.pod.owners[0].name) else {
+            let Some(job) = core.ledger().allocation(&pod.uid).map(|it| &it.pod.owners[0].name) else {
                 panic!("{pod} is being bound with no room set aside");
             };
-            let placed = core.ledger().occupants().filter(|it| it.pod.owners[0].name == *job && it.pod.is_live());
+            let placed = core.ledger().allocations().filter(|it| it.pod.owners[0].name == *job && it.pod.is_live());
             let view = self.view(job);
             let have = placed.count() + view.history.successes.values().sum::<usize>();
             assert!(have >= view.min_member, "{pod} is being bound while {have} of {} have a place", view.min_member);
         }
-        for occupant in core.ledger().occupants().take_while(|_| core.ledger().holds() > 0) {
-            if let Tenure::Held(key) = &occupant.tenure
+        for allocation in core.ledger().allocations().take_while(|_| core.ledger().holds() > 0) {
+            if let Tenure::Held(key) = &allocation.tenure
                 && let Some(controller) = self.store.jobs.get(&key.name)
                 && !self.record.gangs.get(&key.name).is_some_and(|life| life.churned)
             {
@@ -116,10 +116,10 @@ impl World {
         let used = total(&mut placed().map(|pod| &**pod).filter(|other| other.node == pod.node));
         assert!(used.iter().all(|(name, used)| used <= node.allocatable.get(name)), "{} is overfilled", node.name);
 
-        let Some(terms) = self.store.controller_of(pod).and_then(|controller| controller.job.terms.as_ref()) else {
+        let Some(spec) = self.store.controller_of(pod).and_then(|controller| controller.job.spec.as_ref()) else {
             return;
         };
-        if let Some(label) = &terms.topology.required {
+        if let Some(label) = &spec.topology.required {
             assert!(node.labels.get(label).is_some(), "{job} is on a node outside every domain");
             let siblings = placed().filter(|other| other.owners[0].name == *job && other.is_live());
             let mut domains = siblings.filter_map(|other| self.store.nodes.get(other.node.as_ref()?));
@@ -129,13 +129,11 @@ impl World {
             );
         }
         let queues: BTreeMap<&Text, _> = (self.store.policy.iter())
-            .filter_map(
-                |event| if let Event::Queue(name, Some(Ok(terms))) = event { Some((name, terms)) } else { None },
-            )
+            .filter_map(|event| if let Event::Queue(name, Some(Ok(spec))) = event { Some((name, spec)) } else { None })
             .collect();
         let lineage = |pod: &PodInfo| -> Vec<Text> {
-            let group = self.store.groups.get(&key(&pod.owners[0].name)).and_then(|group| group.terms.as_ref().ok());
-            let queue = group.map(|terms| terms.queue.clone().unwrap_or(DEFAULT_QUEUE.into()));
+            let group = self.store.groups.get(&key(&pod.owners[0].name)).and_then(|group| group.spec.as_ref().ok());
+            let queue = group.map(|spec| spec.queue.clone().unwrap_or(DEFAULT_QUEUE.into()));
             std::iter::successors(queue, |name| queues.get(name)?.parent.clone()).collect()
         };
         for name in lineage(pod) {
@@ -155,7 +153,7 @@ impl World {
         self.run(400);
         assert_eq!(self.replica.writes, writes, "it keeps writing");
         assert_eq!(self.holds(), 0, "room is still held");
-        for (name, _) in self.store.jobs.iter().filter(|(_, controller)| controller.job.terms.is_some()) {
+        for (name, _) in self.store.jobs.iter().filter(|(_, controller)| controller.job.spec.is_some()) {
             let view = self.view(name);
             assert!(view.quorum || view.reason.is_some(), "{name} waits without a reason");
         }
@@ -169,7 +167,7 @@ impl World {
     pub fn assert_forgets(&mut self) {
         self.store.jobs.keys().cloned().collect::<Vec<_>>().iter().for_each(|job| self.delete_job(job));
         self.run(600);
-        let mut tracked = self.core().census().tracked;
+        let mut tracked = self.core().metrics_snapshot().tracked;
         tracked.retain(|(kind, count)| *count > 0 && !["nodes", "strings"].contains(kind));
         assert_eq!(tracked, []);
         assert_eq!(self.core().next_deadline(), None);

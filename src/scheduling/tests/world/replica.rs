@@ -140,8 +140,8 @@ impl World {
                 self.record.disturbed = self.record.disturbed.max(if fails { self.now } else { Time::default() });
                 Event::BindDone { pod: pod.uid, result }
             }
-            Effect::Confirm { gang, ticket, rehearse } => {
-                let result = match rehearse.iter().any(|(pod, _)| self.is_refused(pod)) {
+            Effect::Confirm { gang, ticket, dry_runs } => {
+                let result = match dry_runs.iter().any(|(pod, _)| self.is_refused(pod)) {
                     _ if fails => Confirmation::Unavailable,
                     true => Confirmation::Refused("denied by policy".into()),
                     false => Confirmation::Read(self.store.groups.get(&gang).cloned().map(Box::new)),
@@ -152,7 +152,7 @@ impl World {
             Effect::Wake { pod, gated: true } => return self.edit_pod(&pod.uid, |pod| pod.gated = false),
             Effect::Wake { pod, gated: false } => return self.prod(pod.uid),
             Effect::Nominate { pod, node } => return self.edit_pod(&pod.uid, |pod| pod.nominated = node),
-            Effect::Mend { pod } => return self.edit_pod(&pod.uid, |pod| pod.unschedulable = false),
+            Effect::Repair { pod } => return self.edit_pod(&pod.uid, |pod| pod.unschedulable = false),
             Effect::Mark { pod, why } => return self.edit_pod(&pod.uid, |pod| pod.evicted = Some(why)),
             Effect::Release { pod, .. } | Effect::Delete { pod }
                 if self.store.pods.get(&pod.uid).is_some_and(|pod| !pod.has_ended()) =>

@@ -125,15 +125,15 @@ impl World {
         self.tell_core(vec![event]);
     }
 
-    pub fn put_queue(&mut self, name: &str, terms: QueueTerms) {
-        self.put_policy(Event::Queue(name.into(), Some(Ok(terms))));
+    pub fn put_queue(&mut self, name: &str, spec: QueueConfig) {
+        self.put_policy(Event::Queue(name.into(), Some(Ok(spec))));
     }
 
     pub fn edit_group(&mut self, key: &GangKey, change: impl FnOnce(&mut GroupInfo)) {
         let Some(group) = self.store.groups.get_mut(key) else { return };
         let old = group.clone();
         change(group);
-        group.generation += i64::from(group.terms != old.terms);
+        group.generation += i64::from(group.spec != old.spec);
         if *group != old {
             let event = Event::Group(Box::new(group.clone()));
             self.publish(Feed::Groups, event);
@@ -143,15 +143,15 @@ impl World {
     pub fn submit(&mut self, job: Job) {
         self.trace(|| {
             let gpus: Vec<_> = job.shapes.iter().map(|shape| shape.requests.device().map_or(0, |it| it.1)).collect();
-            format!("submit {} {gpus:?} priority {} runs {:?} {:?}", job.name, job.priority, job.runtime, job.terms)
+            format!("submit {} {gpus:?} priority {} runs {:?} {:?}", job.name, job.priority, job.runtime, job.spec)
         });
-        if let Some(terms) = &job.terms {
+        if let Some(spec) = &job.spec {
             let group = GroupInfo {
                 key: key(&job.name),
                 uid: format!("group{}", self.next_serial()).into(),
                 generation: 1,
                 created: Time::from_timestamp(self.now.timestamp(), 0).unwrap(),
-                terms: Ok(terms.clone()),
+                spec: Ok(spec.clone()),
                 outcome: None,
                 implicit: None,
                 stored: Stored::default(),
