@@ -64,7 +64,7 @@ impl Frame {
         self.wishes.rows.unwrap_or(USUAL_ROWS).clamp(1, MOST_ROWS)
     }
 
-    /// The chosen resource, and its index in each node's rooms.
+    /// The chosen resource, and its index in each node's usage.
     pub fn resource<'a>(&self, picture: &'a Picture) -> (usize, &'a str) {
         let resources = &picture.cluster.resources;
         let index = resources.iter().position(|name| Some(&**name) == self.wishes.resource.as_deref()).unwrap_or(0);

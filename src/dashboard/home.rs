@@ -37,7 +37,7 @@ fn totals(frame: &Frame, picture: &Picture) -> Markup {
     let Picture { now, waiting, running, .. } = picture;
     let (index, resource) = frame.resource(picture);
     let (unit, amount) = (words::unit(resource), |amount| words::amount(resource, amount));
-    let room = nodes::sum(&picture.cluster.nodes, index);
+    let usage = nodes::sum(&picture.cluster.nodes, index);
     let pods: usize = running.iter().map(|gang| gang.view.bound).sum();
     let asked = waiting.iter().map(|it| it.gang.asks.get(resource)).sum();
     let next = waiting.iter().filter_map(|it| Some((it.gang.view.estimate?.time()?, &it.gang.key))).min();
@@ -49,8 +49,8 @@ fn totals(frame: &Frame, picture: &Picture) -> Markup {
                 (amount(asked)) " " (unit) " asked for"
                 @if let Some(since) = longest { " · longest " (words::span(*now - since)) }
             }))
-            (tile(&format!("In use: {unit}"), html! { (100 * room.used / room.total().max(1)) "%" }, html! {
-                (amount(room.used)) " of " (amount(room.total()))
+            (tile(&format!("In use: {unit}"), html! { (100 * usage.used / usage.total().max(1)) "%" }, html! {
+                (amount(usage.used)) " of " (amount(usage.total()))
             }))
             @match next {
                 Some((at, key)) => (tile("Next start", words::moment(at.max(*now), *now), frame.gang_link(key))),

@@ -18,27 +18,27 @@ const BLOCK: usize = SIDE * SIDE;
 const SQUARE: Amount = 8;
 const PITCH: Amount = 10;
 
-fn parts(room: ResourceUsage) -> [(&'static str, Amount); 4] {
-    [("used", room.used), ("held", room.held), ("reserved", room.reserved), ("free", room.free)]
+fn parts(usage: ResourceUsage) -> [(&'static str, Amount); 4] {
+    [("used", usage.used), ("held", usage.held), ("reserved", usage.reserved), ("free", usage.free)]
 }
 
 /// Each part that has an amount, with where it begins.
-fn stack(room: ResourceUsage) -> impl Iterator<Item = (&'static str, Amount, Amount)> {
-    let parts = parts(room).into_iter().filter(|(_, amount)| *amount > 0);
+fn stack(usage: ResourceUsage) -> impl Iterator<Item = (&'static str, Amount, Amount)> {
+    let parts = parts(usage).into_iter().filter(|(_, amount)| *amount > 0);
     parts.scan(0, |next, (state, amount)| Some((state, std::mem::replace(next, *next + amount), amount)))
 }
 
 pub fn sum(nodes: &[NodeSummary], resource: usize) -> ResourceUsage {
-    nodes.iter().map(|node| node.usage[resource]).fold(ResourceUsage::default(), |sum, room| ResourceUsage {
-        used: sum.used + room.used,
-        held: sum.held + room.held,
-        reserved: sum.reserved + room.reserved,
-        free: sum.free + room.free,
+    nodes.iter().map(|node| node.usage[resource]).fold(ResourceUsage::default(), |sum, usage| ResourceUsage {
+        used: sum.used + usage.used,
+        held: sum.held + usage.held,
+        reserved: sum.reserved + usage.reserved,
+        free: sum.free + usage.free,
     })
 }
 
-fn in_words(room: ResourceUsage, resource: &str) -> String {
-    let parts = stack(room).map(|(state, _, amount)| format!("{} {state}", words::amount(resource, amount)));
+fn in_words(usage: ResourceUsage, resource: &str) -> String {
+    let parts = stack(usage).map(|(state, _, amount)| format!("{} {state}", words::amount(resource, amount)));
     let parts = parts.collect::<Vec<_>>().join(", ");
     format!("{resource}: {}", if parts.is_empty() { "none" } else { &parts })
 }
@@ -113,18 +113,18 @@ fn bars(frame: &Frame, picture: &Picture, nodes: &[NodeSummary]) -> Markup {
     }
 }
 
-fn bar(node: &NodeSummary, room: ResourceUsage, resource: &str) -> Markup {
+fn bar(node: &NodeSummary, usage: ResourceUsage, resource: &str) -> Markup {
     html! {
         li {
             span.name title=(node.name) { (node.name) }
             span.faint {
                 @if node.tainted { span.late { "tainted " } }
-                (words::amount(resource, room.used)) "/" (words::amount(resource, room.total()))
+                (words::amount(resource, usage.used)) "/" (words::amount(resource, usage.total()))
             }
             svg.bar role="img" {
-                title { (in_words(room, resource)) }
-                @for (state, from, amount) in stack(room) {
-                    rect class=(state) x=(percent(from, room.total())) width=(percent(amount, room.total())) height="100%" {}
+                title { (in_words(usage, resource)) }
+                @for (state, from, amount) in stack(usage) {
+                    rect class=(state) x=(percent(from, usage.total())) width=(percent(amount, usage.total())) height="100%" {}
                 }
             }
         }
@@ -155,7 +155,7 @@ fn blocks(frame: &Frame, picture: &Picture) -> Markup {
 fn squares(nodes: &[NodeSummary], resource: usize) -> [(&'static str, String); 5] {
     let mut paths = ["free", "reserved", "held", "used", "absent"].map(|state| (state, String::new()));
     for (place, node) in nodes.iter().enumerate() {
-        let room = node.usage[resource];
+        let usage = node.usage[resource];
         let (x, bottom) = ((place % SIDE) as Amount * PITCH, (place / SIDE) as Amount * PITCH + SQUARE);
         let mut draw = |state, height: Amount| {
             if let Some((_, path)) = paths.iter_mut().find(|(known, _)| *known == state) {
@@ -163,10 +163,10 @@ fn squares(nodes: &[NodeSummary], resource: usize) -> [(&'static str, String); 5
             }
         };
         // Each part rises from the bottom, and is drawn over those that reach higher.
-        for (state, from, amount) in stack(room) {
-            draw(state, ((from + amount) * SQUARE / room.total()).max(1));
+        for (state, from, amount) in stack(usage) {
+            draw(state, ((from + amount) * SQUARE / usage.total()).max(1));
         }
-        if room.total() == 0 {
+        if usage.total() == 0 {
             draw("absent", SQUARE);
         }
     }

@@ -195,7 +195,7 @@ fn gang_gauges(registry: &mut Registry, snapshot: &MetricsSnapshot, resources: &
     let count = |count: Option<&usize>| count.map_or(0.0, |count| *count as f64);
     let none = GangCounts::default();
     let tallies = snapshot.gangs.iter().map(|(queue, tally)| (&**queue, tally));
-    // A standby has no census.
+    // The default queue has series even on a standby, whose snapshot is empty.
     for (queue, tally) in [(DEFAULT_QUEUE, &none)].into_iter().chain(tallies) {
         for phase in Phase::ALL {
             gangs(in_queue(queue, [("phase", phase.name())]), count(tally.by_phase.get(&phase)));

@@ -1,4 +1,4 @@
-//! A PodGroup's spec as the core's terms, or one sentence that names the bad field.
+//! A PodGroup's spec as the core's `GangSpec`, or one sentence that names the bad field.
 
 use std::collections::BTreeMap;
 
@@ -64,28 +64,28 @@ fn typed<T: Default + DeserializeOwned>(spec: &Value) -> Result<T, String> {
 }
 
 fn read_spec(spec: PodGroupSpec, roles_field: &str) -> Result<GangSpec, String> {
-    let mut parsed = match spec.min_member {
+    let mut gang = match spec.min_member {
         Some(quorum @ 1..) => GangSpec::quorum_of(quorum as usize),
         Some(quorum) => return Err(format!("spec.minMember: {quorum} is not at least 1")),
         None => return Err("spec.minMember: required, and at least 1".to_owned()),
     };
     for (role, count) in spec.min_role_member.into_iter().flatten() {
         let count = usize::try_from(count).map_err(|_| format!("spec.{roles_field}[{role}]: {count} is negative"))?;
-        parsed.min_roles.push((role.into(), count));
+        gang.min_roles.push((role.into(), count));
     }
     let quantities = spec.min_resources.iter().flatten().map(|(name, written)| {
         written.parse().map(|amount| (name.as_str(), amount)).map_err(|it| format!("spec.minResources[{name}]: {it}"))
     });
-    parsed.min_resources = Resources::from_quantities(quantities.collect::<Result<Vec<_>, _>>()?);
-    parsed.priority_class = spec.priority_class_name.filter(|name| !name.is_empty()).map(Text::from);
+    gang.min_resources = Resources::from_quantities(quantities.collect::<Result<Vec<_>, _>>()?);
+    gang.priority_class = spec.priority_class_name.filter(|name| !name.is_empty()).map(Text::from);
     if let Some(text) = &spec.max_schedule_time {
         let limit = duration::parse(text).map_err(|error| format!("spec.maxScheduleTime: {error}"))?;
-        parsed.max_schedule_time = TimeDelta::from_std(limit).expect("a Go duration is at most 292 years");
+        gang.max_schedule_time = TimeDelta::from_std(limit).expect("a Go duration is at most 292 years");
     }
-    parsed.release_when_broken = match spec.on_member_loss.as_deref() {
+    gang.release_when_broken = match spec.on_member_loss.as_deref() {
         None | Some("Wait") => false,
         Some("Release") => true,
         Some(other) => return Err(format!("spec.onMemberLoss: {other:?} is neither Wait nor Release")),
     };
-    Ok(parsed)
+    Ok(gang)
 }

@@ -23,9 +23,9 @@ fn read_spec(dialect: usize, spec: Value) -> Result<GangSpec, String> {
 }
 
 fn with(quorum: usize, change: impl FnOnce(&mut GangSpec)) -> Result<GangSpec, String> {
-    let mut parsed = GangSpec::quorum_of(quorum);
-    change(&mut parsed);
-    Ok(parsed)
+    let mut gang = GangSpec::quorum_of(quorum);
+    change(&mut gang);
+    Ok(gang)
 }
 
 #[test]
@@ -35,12 +35,12 @@ fn every_field_of_the_spec_is_read() {
         "minMember": 3, "minRoleMember": {"master": 1}, "minResources": {"cpu": 0.5, "memory": "1.5Gi"},
         "priorityClassName": "high", "maxScheduleTime": "1m30s", "onMemberLoss": "Release",
     });
-    let expected = with(3, |parsed| {
-        parsed.min_roles = vec![("master".into(), 1)];
-        parsed.min_resources = Resources::from_iter([("cpu", 500), ("memory", 3 << 29)]);
-        parsed.priority_class = Some("high".into());
-        parsed.max_schedule_time = TimeDelta::seconds(90);
-        parsed.release_when_broken = true;
+    let expected = with(3, |gang| {
+        gang.min_roles = vec![("master".into(), 1)];
+        gang.min_resources = Resources::from_iter([("cpu", 500), ("memory", 3 << 29)]);
+        gang.priority_class = Some("high".into());
+        gang.max_schedule_time = TimeDelta::seconds(90);
+        gang.release_when_broken = true;
     });
     assert_eq!(read_spec(OWN, spec), expected);
 }
@@ -73,18 +73,18 @@ fn other_projects_specs_mean_what_they_mean_there() {
         (
             COSCHEDULING,
             json!({"minMember": 2, "scheduleTimeoutSeconds": 10}),
-            with(2, |parsed| parsed.max_schedule_time = TimeDelta::seconds(10)),
+            with(2, |gang| gang.max_schedule_time = TimeDelta::seconds(10)),
         ),
         (VOLCANO, json!({"minMember": 2, "minTaskMember": roles}), with(2, |_| {})),
         (
             VOLCANO,
             json!({"minMember": 3, "minTaskMember": roles}),
-            with(3, |parsed| parsed.min_roles = vec![("master".into(), 1), ("worker".into(), 2)]),
+            with(3, |gang| gang.min_roles = vec![("master".into(), 1), ("worker".into(), 2)]),
         ),
         (
             VOLCANO,
             json!({"minMember": 0, "minResources": {"cpu": "2", "requests.cpu": "2", "count/pods": "2"}}),
-            with(1, |parsed| parsed.min_resources = Resources::from_iter([("cpu", 2000)])),
+            with(1, |gang| gang.min_resources = Resources::from_iter([("cpu", 2000)])),
         ),
     ] {
         assert_eq!(read_spec(dialect, spec), expected);
@@ -102,13 +102,12 @@ fn the_queue_and_the_hints_are_read_in_every_dialect() {
         names::MAX_RUNTIME: "1h", names::RUN_IN_GAPS: "true",
         names::REQUIRE_TOPOLOGY: "example.com/zone", names::PREFER_TOPOLOGY: "block, rack",
     });
-    let all = with(1, |parsed| {
-        (parsed.queue, parsed.max_runtime, parsed.runs_in_gaps) =
-            (Some("ours".into()), Some(TimeDelta::hours(1)), true);
-        parsed.topology =
+    let all = with(1, |gang| {
+        (gang.queue, gang.max_runtime, gang.runs_in_gaps) = (Some("ours".into()), Some(TimeDelta::hours(1)), true);
+        gang.topology =
             Topology { required: Some("example.com/zone".into()), preferred: vec!["block".into(), "rack".into()] };
     });
-    let optional = with(1, |parsed| (parsed.queue, parsed.queue_is_optional) = (Some("theirs".into()), true));
+    let optional = with(1, |gang| (gang.queue, gang.queue_is_optional) = (Some("theirs".into()), true));
     for dialect in &DIALECTS {
         assert_eq!(hinted(dialect, json!({names::QUEUE: "ours", names::KUEUE_QUEUE: "theirs"}), hints.clone()), all);
         assert_eq!(hinted(dialect, json!({names::KUEUE_QUEUE: "theirs"}), json!({})), optional);

@@ -1,4 +1,4 @@
-//! A Queue's spec as the core's terms, or one sentence that names the bad field.
+//! A Queue's spec as the core's `QueueConfig`, or one sentence that names the bad field.
 
 use std::collections::BTreeMap;
 

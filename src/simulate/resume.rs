@@ -8,11 +8,18 @@ use crate::scheduling::{Core, Event, Settings};
 
 /// Work runs for its declared time, or else for `assumed`. What a ReplicaSet or the like owns runs for good.
 pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: TimeDelta) -> Trace {
-    let (mut pods, mut spec): (Map<&Uid, &PodInfo>, Map<&Uid, &GangSpec>) = Default::default();
+    let mut pods: Map<&Uid, &PodInfo> = Map::default();
+    let mut specs: Map<&Uid, &GangSpec> = Map::default();
     for event in &cluster {
         match event {
-            Event::Pod(pod) if pod.is_live() => drop(pods.insert(&pod.id.uid, pod)),
-            Event::Group(group) => spec.extend(group.spec.as_ref().ok().map(|spec| (&group.uid, spec))),
+            Event::Pod(pod) if pod.is_live() => {
+                pods.insert(&pod.id.uid, pod);
+            }
+            Event::Group(group) => {
+                if let Ok(spec) = &group.spec {
+                    specs.insert(&group.uid, spec);
+                }
+            }
             _ => {}
         }
     }
@@ -28,7 +35,7 @@ pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: Time
         if members.is_empty() {
             continue;
         }
-        let declared = spec.get(&group).and_then(|spec| spec.max_runtime);
+        let declared = specs.get(&group).and_then(|spec| spec.max_runtime);
         let began = members.iter().filter_map(|pod| Time::from_timestamp_millis(pod.stamp.as_ref()?.attempt)).min();
         let succeeded: usize = view.history.successes.values().sum();
         let quorum = view.min_member.saturating_sub(succeeded).max(1);

@@ -1,4 +1,4 @@
-//! The queue label and the hints: checking them where they are written, and reading them into a gang's terms.
+//! The queue label and the hints: checking them where they are written, and reading them into a gang's spec.
 
 use chrono::TimeDelta;
 
