@@ -35,6 +35,7 @@ pub async fn emit(context: &Context, owner: Owner<'_>, level: Level, note: &Note
         "reason": note.reason,
         "message": shorten(&note.message, 1024),
         "source": {"component": names::MUSTER},
+        "reportingComponent": names::MUSTER,
         "firstTimestamp": now,
         "lastTimestamp": now,
         "count": 1,
