@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::api::names::{GATE, RESULT_FINALIZER};
 use crate::cluster::api::{Api, Connection};
 use crate::cluster::decode::is_object_name;
+use crate::human::counted;
 use crate::webhooks;
 
 const WRITES: usize = 16;
@@ -79,11 +80,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             break;
         }
     }
-    let (finalizers, gates) = (pods(finalizers), pods(gates));
+    let (finalizers, gates) = (counted(finalizers, "pod"), counted(gates, "pod"));
     super::print(&format!(
         "Removed the finalizer {RESULT_FINALIZER} from {finalizers}.\nRemoved the scheduling gate {GATE} from {gates}.\n"
     ))?;
-    let left = pods(errors.len());
+    let left = counted(errors.len(), "pod");
     errors.into_iter().next().map_or(unregistered, |first| Err(first.context(format!("{left} could not be changed"))))
 }
 
@@ -110,8 +111,4 @@ impl Pod {
             _ => Ok(self),
         }
     }
-}
-
-fn pods(count: usize) -> String {
-    format!("{count} pod{}", if count == 1 { "" } else { "s" })
 }

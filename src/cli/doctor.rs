@@ -4,6 +4,7 @@ use anyhow::ensure;
 use serde_json::json;
 
 use crate::doctor::{self, Finding, Status};
+use crate::human::counted;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +28,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Format::Json => format!("{:#}\n", json!({ "findings": findings })),
     })?;
     let errors = findings.iter().filter(|finding| finding.status == Status::Error).count();
-    ensure!(errors == 0, "found {errors} problem{}", if errors == 1 { "" } else { "s" });
+    ensure!(errors == 0, "found {}", counted(errors, "problem"));
     Ok(())
 }
 

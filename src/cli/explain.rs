@@ -4,8 +4,9 @@ use std::process::ExitCode;
 
 use super::output::{self, Format, Page};
 use super::source::Source;
+use crate::human::counted;
+use crate::inspect::Reserved;
 use crate::inspect::explanation::{self, Explanation};
-use crate::inspect::{Reserved, counted};
 
 #[derive(clap::Args)]
 pub struct Args {

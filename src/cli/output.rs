@@ -3,10 +3,10 @@
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use chrono::TimeDelta;
 use serde::Serialize;
 
-use crate::inspect::{Remedy, counted, some_of};
+use crate::human::{counted, duration, some_of};
+use crate::inspect::Remedy;
 use crate::scheduling::model::Time;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -131,24 +131,9 @@ impl Page {
     /// Such as "in 5m".
     pub fn when(&self, time: Option<Time>) -> String {
         match time {
-            Some(time) if time > self.now => format!("in {}", span(time - self.now)),
+            Some(time) if time > self.now => format!("in {}", duration::compact(time - self.now)),
             Some(_) => "due".to_owned(),
             None => "unknown".to_owned(),
         }
-    }
-}
-
-/// With two units while the larger is small, as kubectl shows an age.
-pub fn span(span: TimeDelta) -> String {
-    let seconds = span.num_seconds().max(0);
-    let pair = |(large, name): (i64, &str), (small, other): (i64, &str)| match seconds % large / small {
-        rest if rest > 0 && seconds / large < 10 => format!("{}{name}{rest}{other}", seconds / large),
-        _ => format!("{}{name}", seconds / large),
-    };
-    match seconds {
-        ..120 => format!("{seconds}s"),
-        120..3600 => pair((60, "m"), (1, "s")),
-        3600..172_800 => pair((3600, "h"), (60, "m")),
-        _ => pair((86_400, "d"), (3600, "h")),
     }
 }

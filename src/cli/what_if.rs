@@ -8,8 +8,8 @@ use anyhow::{Context, ensure};
 use super::output::{self, Format, Page};
 use super::source::Source;
 use crate::files::{self, Document};
+use crate::human::counted;
 use crate::inspect::capacity::NewNodes;
-use crate::inspect::counted;
 use crate::inspect::prediction::{self, Outcome, Prediction, Question};
 
 #[derive(clap::Args)]

@@ -6,6 +6,7 @@ use super::frame::Frame;
 use super::home::tile;
 use super::picture::{Portrait, has_ended};
 use super::words::{self, count};
+use crate::human::duration;
 use crate::podgroups::verdict;
 
 pub fn page(frame: &Frame, portrait: &Portrait) -> Markup {
@@ -33,7 +34,7 @@ fn facts(Portrait { gang, now, .. }: &Portrait) -> Markup {
     let started = view.history.started.map_or_else(dash, |at| words::moment(at, *now));
     let runtime = html! {
         @match gang.max_runtime {
-            Some(length) => { "runs for at most " (words::span(length)) },
+            Some(length) => { "runs for at most " (duration::spaced(length)) },
             None => "has declared no run time",
         }
     };
@@ -49,7 +50,7 @@ fn facts(Portrait { gang, now, .. }: &Portrait) -> Markup {
                 "priority " (gang.priority)
                 @if let Some(position) = view.position { " · position " (position) }
                 @if let Some(since) = gang.since.filter(|_| !view.quorum && !has_ended(gang)) {
-                    " · waited " (words::span(*now - since))
+                    " · waited " (duration::spaced(*now - since))
                 }
             }))
             @if view.quorum || has_ended(gang) {

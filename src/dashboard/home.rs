@@ -6,6 +6,7 @@ use super::frame::Frame;
 use super::picture::{Picture, Waiting};
 use super::words::{self, count};
 use super::{nodes, shares, timeline};
+use crate::human::duration;
 use crate::podgroups::verdict;
 use crate::scheduling::Reason;
 
@@ -47,7 +48,7 @@ fn totals(frame: &Frame, picture: &Picture) -> Markup {
             (tile("Running", html! { (count(running.len())) }, html! { (count(pods)) " pods bound" }))
             (tile("Waiting", html! { (count(waiting.len())) }, html! {
                 (amount(asked)) " " (unit) " asked for"
-                @if let Some(since) = longest { " · longest " (words::span(*now - since)) }
+                @if let Some(since) = longest { " · longest " (duration::spaced(*now - since)) }
             }))
             (tile(&format!("In use: {unit}"), html! { (100 * usage.used / usage.total().max(1)) "%" }, html! {
                 (amount(usage.used)) " of " (amount(usage.total()))
@@ -93,7 +94,7 @@ fn row(frame: &Frame, picture: &Picture, Waiting { turn, gang }: &Waiting) -> Ma
             th scope="row" { (frame.gang_link(&gang.key)) }
             td { (gang.view.queue) }
             td { (words::size(gang)) }
-            td.number { @if let Some(since) = gang.since { (words::span(picture.now - since)) } }
+            td.number { @if let Some(since) = gang.since { (duration::spaced(picture.now - since)) } }
             td.wide {
                 span class=(words::badge(reason)) { (reason) } " "
                 @if gang.has_reservation { span.badge.reserving { "room reserved" } " " }

@@ -5,7 +5,7 @@
 //! frame     what surrounds every page, and the links between pages
 //! home      the front page, of which timeline, shares and nodes are parts
 //! gang      one gang
-//! words     amounts, durations and reasons as they are shown
+//! words     amounts, times and reasons as they are shown
 //! ```
 //!
 //! Pages are rendered here, by templates that escape every value. The script only fetches the same page again.

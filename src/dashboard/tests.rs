@@ -1,5 +1,3 @@
-use chrono::TimeDelta;
-
 use super::picture::Picture;
 use super::*;
 use crate::cluster::Driver;
@@ -42,8 +40,6 @@ async fn viewers_who_come_together_share_one_copy() {
 
 #[test]
 fn numbers_are_rounded_for_reading() {
-    let spans = [-5, 45, 60, 200, 7500, 259_200].map(|seconds| words::span(TimeDelta::seconds(seconds)));
-    assert_eq!(spans, ["0s", "45s", "1m", "3m 20s", "2h 5m", "3d"]);
     assert_eq!([0, 999, 1000, 1_234_567].map(words::count), ["0", "999", "1,000", "1,234,567"]);
     assert_eq!([250, 2000, 2540].map(|amount| words::amount("cpu", amount)), ["250m", "2", "2.5"]);
     assert_eq!([0, 3 << 29, 1 << 40].map(|amount| words::amount("memory", amount)), ["0", "1.5Gi", "1Ti"]);

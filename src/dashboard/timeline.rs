@@ -6,6 +6,7 @@ use maud::{Markup, html};
 use super::frame::Frame;
 use super::picture::Picture;
 use super::words;
+use crate::human::duration;
 use crate::scheduling::GangSummary;
 use crate::scheduling::model::Time;
 
@@ -105,8 +106,8 @@ fn scale(axis: &Axis) -> Markup {
                 text x=(x) y="12" {
                     @match steps {
                         0 => "now",
-                        1.. => { "+" (words::span(axis.step * steps)) },
-                        _ => { "−" (words::span(axis.step * -steps)) },
+                        1.. => { "+" (duration::spaced(axis.step * steps)) },
+                        _ => { "−" (duration::spaced(axis.step * -steps)) },
                     }
                 }
             }
@@ -121,8 +122,8 @@ fn row(frame: &Frame, axis: &Axis, Bar { gang, from, until, planned }: &Bar) -> 
         html! { @if to > from { rect class=(class) x=(length(from)) y="7" width=(length(to - from)) height="14" rx="3" {} } }
     };
     let label = match planned {
-        true => format!("planned to start in {}", words::span(*from - axis.now)),
-        false => format!("running for {}", words::span(axis.now - *from)),
+        true => format!("planned to start in {}", duration::spaced(*from - axis.now)),
+        false => format!("running for {}", duration::spaced(axis.now - *from)),
     };
     html! {
         tr {
@@ -146,7 +147,7 @@ fn row(frame: &Frame, axis: &Axis, Bar { gang, from, until, planned }: &Bar) -> 
             }
             td.number {
                 @match until {
-                    Some(until) if *until < axis.now => span.late { "overdue " (words::span(axis.now - *until)) },
+                    Some(until) if *until < axis.now => span.late { "overdue " (duration::spaced(axis.now - *until)) },
                     Some(until) => (words::moment(*until, axis.now)),
                     None => span.faint { "not declared" },
                 }

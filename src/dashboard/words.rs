@@ -1,22 +1,11 @@
-//! Amounts, durations and reasons as the page shows them.
+//! Amounts, times and reasons as the page shows them.
 
-use chrono::{SecondsFormat, TimeDelta};
+use chrono::SecondsFormat;
 use maud::{Markup, html};
 
+use crate::human::duration;
 use crate::scheduling::model::{Amount, CPU, MEMORY, Resources, Time};
 use crate::scheduling::{Estimate, GangSummary};
-
-/// The two largest units: `45s`, `3m 20s`, `2h 5m`, `3d`.
-pub fn span(length: TimeDelta) -> String {
-    const UNITS: [(i64, &str); 4] = [(86_400, "d"), (3600, "h"), (60, "m"), (1, "s")];
-    let seconds = length.num_seconds().max(0);
-    let first = UNITS.iter().position(|(size, _)| seconds >= *size).unwrap_or(3);
-    let (size, unit) = UNITS[first];
-    match UNITS.get(first + 1).map(|(next, unit)| (seconds % size / next, unit)) {
-        Some((rest @ 1.., minor)) => format!("{}{unit} {rest}{minor}", seconds / size),
-        _ => format!("{}{unit}", seconds / size),
-    }
-}
 
 /// A time as its distance from now, which needs no time zone.
 pub fn moment(at: Time, now: Time) -> Markup {
@@ -25,8 +14,8 @@ pub fn moment(at: Time, now: Time) -> Markup {
         time datetime=(exact) title=(exact) {
             @match (at - now).num_seconds() {
                 0 => "now",
-                1.. => { "in " (span(at - now)) },
-                _ => { (span(now - at)) " ago" },
+                1.. => { "in " (duration::spaced(at - now)) },
+                _ => { (duration::spaced(now - at)) " ago" },
             }
         }
     }

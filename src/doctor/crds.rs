@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 
-use super::{Finding, Findings, items, read, some_of, text};
+use super::{Finding, Findings, NAMES_SHOWN, read};
 use crate::api::{self, names};
 use crate::cluster::api::Api;
+use crate::human::abridged;
+use crate::json::{items, text};
 
 pub async fn check(api: &Api) -> Findings {
     let (mut findings, mut current, mut absent, mut theirs) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -23,7 +25,8 @@ pub async fn check(api: &Api) -> Findings {
                 theirs.push(kind)
             }
             fields if fields.is_empty() => current.push(kind),
-            fields => findings.push(Finding::error(format!("{name} is out of date: no {}", some_of(&fields)), fix)),
+            fields => findings
+                .push(Finding::error(format!("{name} is out of date: no {}", abridged(&fields, NAMES_SHOWN)), fix)),
         }
     }
     let notes = [
@@ -40,7 +43,7 @@ pub async fn check(api: &Api) -> Findings {
 fn lacking(live: &Value, wanted: &Value) -> Vec<String> {
     let wanted = &wanted["spec"]["versions"][0];
     let same = |version: &&Value| version["name"] == wanted["name"] && version["served"] == true;
-    let Some(live) = items(&live["spec"]["versions"]).find(same) else {
+    let Some(live) = items(&live["spec"]["versions"]).iter().find(same) else {
         return vec![format!("version {}", text(&wanted["name"]))];
     };
     let mut fields = Vec::new();

@@ -4,9 +4,10 @@ use anyhow::{Context, ensure};
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::Value;
 
-use super::{Finding, Findings, Options, items, read, scheduler_config, text};
+use super::{Finding, Findings, Options, read, scheduler_config};
 use crate::api::names::MUSTER;
 use crate::cluster::api::Api;
+use crate::json::{items, text};
 
 pub struct Installation {
     pub namespace: String,
@@ -43,11 +44,11 @@ impl Installation {
     }
 
     fn container(&self, name: &str) -> &Value {
-        items(&self.pod["containers"]).find(|container| container["name"] == name).unwrap_or(&Value::Null)
+        items(&self.pod["containers"]).iter().find(|container| container["name"] == name).unwrap_or(&Value::Null)
     }
 
     pub fn has_flag(&self, flag: &str) -> bool {
-        items(&self.container(MUSTER)["args"]).any(|arg| text(arg).split('=').next() == Some(flag))
+        items(&self.container(MUSTER)["args"]).iter().any(|arg| text(arg).split('=').next() == Some(flag))
     }
 
     pub fn logs(&self, container: &str) -> String {

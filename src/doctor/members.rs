@@ -4,9 +4,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Finding, Findings, some_of, text};
+use super::{Finding, Findings, NAMES_SHOWN};
 use crate::cluster::api::Api;
 use crate::cluster::decode;
+use crate::human::abridged;
+use crate::json::text;
 
 #[derive(Deserialize)]
 struct Page {
@@ -33,7 +35,7 @@ pub async fn check(api: &Api, scheduler: &str) -> Findings {
     Ok(vec![match strays.is_empty() {
         true => Finding::ok("none was bound without Muster"),
         false => Finding::warning(
-            format!("bound without Muster's consent: {}", some_of(&strays)),
+            format!("bound without Muster's consent: {}", abridged(&strays, NAMES_SHOWN)),
             "unless they set nodeName or are older than the install, look for ignorable or managedResources",
         ),
     }])

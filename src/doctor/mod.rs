@@ -55,6 +55,8 @@ pub struct Options {
 }
 
 const WEBHOOKS: &str = "muster-webhooks";
+/// How many names of a long list a finding gives.
+const NAMES_SHOWN: usize = 5;
 
 fn name(text: &str) -> Result<String, &'static str> {
     is_object_name(text).then(|| text.to_owned()).ok_or("a name has only lower case, digits, - and .")
@@ -143,21 +145,4 @@ async fn read(api: &Api, path: &str) -> anyhow::Result<Value> {
 
 async fn create(api: &Api, path: &str, object: &Value) -> anyhow::Result<Value> {
     serde_json::from_slice(&api.post(CALL, path, object).await?).context("reading the API server's answer")
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// The first few of a list, and how many more there are.
-fn some_of(all: &[String]) -> String {
-    const SHOWN: usize = 5;
-    match all.split_at_checked(SHOWN).filter(|(_, rest)| !rest.is_empty()) {
-        Some((first, rest)) => format!("{} and {} more", first.join(", "), rest.len()),
-        None => all.join(", "),
-    }
 }

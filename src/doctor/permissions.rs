@@ -7,9 +7,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::installation::Installation;
-use super::{CALL, Finding, Findings, Options, WEBHOOKS, patiently, some_of, text, webhooks};
+use super::{CALL, Finding, Findings, NAMES_SHOWN, Options, WEBHOOKS, patiently, webhooks};
 use crate::api::names::MUSTER;
 use crate::cluster::api::Api;
+use crate::human::abridged;
+use crate::json::text;
 
 const PERMISSIONS: &str = include_str!("../../manifests/chart/permissions.yaml");
 
@@ -48,7 +50,7 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
         let actions = in_cluster.chain(feature.namespace.iter().flat_map(|it| it.actions(&found.namespace, options)));
         let reviews = stream::iter(actions).map(|action| denial(api, user.as_deref(), action)).buffered(4);
         let denied: Vec<String> = reviews.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
-        let message = format!("for {name}, {who} may not: {}", some_of(&denied));
+        let message = format!("for {name}, {who} may not: {}", abridged(&denied, NAMES_SHOWN));
         let fix = "apply the roles of this version's chart or bundle";
         match name.as_str() {
             _ if denied.is_empty() => granted.push(name.as_str()),

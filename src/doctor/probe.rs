@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::installation::Installation;
-use super::{CALL, Finding, Findings, Options, create, items, read, text};
+use super::{CALL, Finding, Findings, Options, create, read};
 use crate::api::names::GROUP;
 use crate::cluster::api::Api;
+use crate::json::{items, text};
 
 const MISSING_GROUP: &str = "muster-doctor-probe";
 
@@ -52,7 +53,8 @@ async fn follow(api: &Api, path: &str, timeout: Duration, found: &Installation) 
     let (name, deadline) = (&found.scheduler_name, Instant::now() + timeout);
     loop {
         let pod = read(api, path).await?;
-        let condition = items(&pod["status"]["conditions"]).find(|condition| condition["type"] == "PodScheduled");
+        let condition =
+            items(&pod["status"]["conditions"]).iter().find(|condition| condition["type"] == "PodScheduled");
         let [reason, message] = ["reason", "message"].map(|key| condition.map_or("", |it| text(&it[key])));
         return Ok(match reason {
             _ if pod["spec"]["nodeName"].is_string() => Finding::error(

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Finding, items, text};
+use super::Finding;
 use crate::api::duration;
+use crate::json::{items, text};
 
 /// The default `maxScheduleTime`, for which a member may wait in its bind call.
 const ATTEMPT: Duration = Duration::from_secs(60);
@@ -16,7 +17,7 @@ const STOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn check(config: &Value) -> Vec<Finding> {
     // Only one extender may bind, and Muster must.
-    let mut extenders = items(&config["extenders"]);
+    let mut extenders = items(&config["extenders"]).iter();
     let binder = extenders.clone().find(|extender| extender["bindVerb"] == "bind");
     let Some(extender) = binder.or_else(|| extenders.find(|extender| extender["filterVerb"] == "filter")) else {
         let fix = "start from what `muster scheduler-config` prints";
@@ -31,7 +32,7 @@ pub fn check(config: &Value) -> Vec<Finding> {
         "set ignorable: false",
     );
     error(
-        items(&extender["managedResources"]).next().is_some(),
+        !items(&extender["managedResources"]).is_empty(),
         "managedResources is set: a member that asks for none of them bypasses its gang",
         "remove managedResources",
     );
@@ -59,7 +60,7 @@ pub fn check(config: &Value) -> Vec<Finding> {
     );
     let sample = |profile: &Value| profile.get("percentageOfNodesToScore").is_some_and(|share| share != 100);
     warn(
-        config["percentageOfNodesToScore"] != 100 || items(&config["profiles"]).any(sample),
+        config["percentageOfNodesToScore"] != 100 || items(&config["profiles"]).iter().any(sample),
         "percentageOfNodesToScore is not 100: above 100 nodes, a member's planned node may take many tries to come up",
         "set percentageOfNodesToScore: 100",
     );

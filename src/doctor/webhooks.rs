@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::installation::Installation;
-use super::{CALL, Finding, Findings, Options, create, items, probe, read, text};
+use super::{CALL, Finding, Findings, Options, create, probe, read};
 use crate::api::names::MUSTER;
 use crate::cluster::api::Api;
+use crate::json::{items, text};
 use crate::podgroups::DIALECTS;
 
 async fn configuration(api: &Api, options: &Options, side: &str) -> anyhow::Result<Value> {
@@ -36,7 +37,7 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
         Ok(vec![Finding::error(symptom, fix)])
     };
 
-    if items(&mutating["webhooks"]).any(|hook| text(&hook["name"]).starts_with("pod-scheduler.")) {
+    if items(&mutating["webhooks"]).iter().any(|hook| text(&hook["name"]).starts_with("pod-scheduler.")) {
         let pods = format!("/api/v1/namespaces/{}/pods?dryRun=All", found.namespace);
         match create(api, &pods, &probe::pod("default-scheduler")).await {
             Ok(pod) if pod["spec"]["schedulerName"] != "default-scheduler" => {}

@@ -3,9 +3,9 @@
 use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
-use super::{items, text};
 use crate::api::names;
 use crate::cluster::api::Api;
+use crate::json::{items, text};
 use crate::snapshot::Snapshot;
 use crate::snapshot::kinds::{self, Kind};
 

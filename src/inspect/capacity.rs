@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use anyhow::{Context, bail};
 
-use super::some_of;
 use crate::api::quantity::Quantity;
+use crate::human::some_of;
 use crate::scheduling::model::{
     CORDON, NodeInfo, PODS, PodInfo, PodPhase, PodRef, Resources, Taint, Text, Time, amount_of,
 };

@@ -24,30 +24,11 @@ mod subject;
 
 use serde_json::Value;
 
+use crate::json::items;
+
 pub use holders::{Holder, Reserved};
 pub use remedies::Remedy;
 pub use standing::Standing;
-
-/// Such as "1 pod" or "2 pods".
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// The first few names, and how many more there are.
-pub fn some_of(names: &[String]) -> String {
-    match names.split_at_checked(4) {
-        Some((first, rest)) if rest.len() > 1 => format!("{} and {} more", first.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
 
 /// The condition of this type, or `null`.
 fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {

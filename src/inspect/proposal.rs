@@ -3,9 +3,10 @@
 use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{admission, is_owned_by, items, text};
+use super::{admission, is_owned_by};
 use crate::cluster::decode::{self, RawPod};
 use crate::files::Document;
+use crate::json::{items, text};
 use crate::scheduling::Event;
 use crate::scheduling::model::{Map, Time};
 use crate::snapshot::kinds::{self, Kind};

@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use chrono::TimeDelta;
 use serde::Serialize;
 
+use super::capacity;
 use super::replay::{Replay, Scenario};
-use super::{capacity, counted, some_of};
 use crate::api::names;
+use crate::human::{counted, some_of};
 use crate::scheduling::fit::copies;
 use crate::scheduling::model::{
     Amount, CORDON, GangKey, GangSpec, GroupInfo, NodeInfo, PodInfo, PriorityClass, Set, Shape, Shared, Taint, Text,

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::condition;
 use super::replay::Replay;
-use super::{condition, text};
 use crate::api::names;
 use crate::api::podgroup::SCHEDULED;
+use crate::json::text;
 use crate::podgroups::{has_ended, verdict};
 use crate::scheduling::Reason;
 use crate::scheduling::model::{GangKey, Map, PODS, Phase, Resources, Time, spell};

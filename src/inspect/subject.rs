@@ -3,8 +3,9 @@
 use anyhow::{Context, bail};
 use serde_json::Value;
 
-use super::{condition, is_owned_by, items, text};
+use super::{condition, is_owned_by};
 use crate::cluster::decode::{WORKLOAD_KINDS, is_object_name};
+use crate::json::{items, text};
 use crate::snapshot::{Reader, Snapshot, kinds};
 use crate::workloads;
 

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::api::podgroup::{PodGroupStatus, SCHEDULED, START_TIME_KNOWN, Successes};
 use crate::cluster::decode::timestamp;
+use crate::json::items;
 use crate::scheduling::model::{History, Phase, Stored, Text, Time, Uid};
 use crate::scheduling::{Estimate, GangView, Reason};
 
@@ -162,7 +163,7 @@ fn counts(view: &GangView, old: &Value) -> Value {
 }
 
 pub fn condition_of<'a>(status: &'a Value, kind: &str) -> &'a Value {
-    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    let mut conditions = items(&status["conditions"]).iter();
     conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
 }
 
@@ -193,7 +194,7 @@ pub enum Change {
 
 pub fn compare(old: &Value, new: &Value) -> Change {
     let each = |status: &Value, field: &str| -> Vec<Value> {
-        let conditions = status["conditions"].as_array().into_iter().flatten();
+        let conditions = items(&status["conditions"]).iter();
         conditions.filter(|it| it["type"] != START_TIME_KNOWN).map(|condition| condition[field].clone()).collect()
     };
     let differs = |field: &str| new.get("conditions").is_some() && each(old, field) != each(new, field);

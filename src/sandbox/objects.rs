@@ -14,6 +14,8 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
+use crate::json::{items, text};
+
 const FIELD_MANAGER: &str = "sandbox";
 
 /// One or more objects: YAML or JSON text with any number of documents, or a JSON object or array.
@@ -151,11 +153,11 @@ impl Objects {
     /// A CRD reaches discovery only once it is established.
     async fn wait_until_served(&self, crd: &Value) -> anyhow::Result<()> {
         let spec = &crd["spec"];
-        let Some(version) = spec["versions"].as_array().into_iter().flatten().find(|it| it["served"] == true) else {
+        let Some(version) = items(&spec["versions"]).iter().find(|it| it["served"] == true) else {
             return Ok(());
         };
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let (version, plural) = (text(&spec["group"]) + "/" + &text(&version["name"]), text(&spec["names"]["plural"]));
+        let version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+        let plural = text(&spec["names"]["plural"]);
         let deadline = Instant::now() + Duration::from_secs(60);
         while Instant::now() < deadline {
             let served = self.client.list_api_group_resources(&version).await;

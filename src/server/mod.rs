@@ -22,6 +22,7 @@ pub use replica::{Caches, Replica, Role};
 
 use crate::cluster::api::Api;
 use crate::cluster::lease::Elector;
+use crate::json::items;
 use crate::podgroups::DIALECTS;
 use crate::webhooks::Webhooks;
 use crate::{dashboard, extender, observe};
@@ -99,11 +100,7 @@ async fn check_cluster(api: &Api, url: &http::Uri, wait: bool) -> anyhow::Result
         }
     };
     match answer {
-        Ok(Some(found))
-            if found["resources"].as_array().into_iter().flatten().any(|it| it["name"] == "podgroups/status") =>
-        {
-            Ok(())
-        }
+        Ok(Some(found)) if items(&found["resources"]).iter().any(|it| it["name"] == "podgroups/status") => Ok(()),
         Ok(Some(_)) => bail!("the PodGroup CRD is an older one with no status subresource; {INSTALL}"),
         Ok(None) => bail!("the PodGroup CRD is not installed; {INSTALL}"),
         Err(error) if error.code().is_some() => {

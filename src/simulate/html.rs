@@ -4,6 +4,7 @@ use super::replay::{Moment, Replay};
 use super::score::{self, Comparison};
 use super::text;
 use super::trace::Trace;
+use crate::human::duration;
 use crate::scheduling::model::Time;
 
 /// Of every chart, in its own units. A chart over time has one mean per unit.
@@ -53,7 +54,7 @@ impl Axis {
     }
 
     fn figure(&self, caption: &str, height: usize, shapes: &str) -> String {
-        let tick = |quarter: u8| format!("<span>{}</span>", text::span(self.seconds * f64::from(quarter) / 4.0));
+        let tick = |quarter: u8| format!("<span>{}</span>", duration::decimal(self.seconds * f64::from(quarter) / 4.0));
         format!(
             "<figure><figcaption>{caption}</figcaption><svg viewBox=\"0 0 {WIDTH} {height}\" role=\"img\" \
              aria-label=\"{caption}\">{shapes}</svg><div class=\"axis\">{}</div></figure>\n",

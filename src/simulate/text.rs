@@ -4,6 +4,7 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use super::replay::ESTIMATES;
 use super::score::{Comparison, Score};
+use crate::human::{counted, duration};
 
 /// The most gangs that are listed as never having started.
 const LISTED: usize = 10;
@@ -20,10 +21,6 @@ pub fn heading(comparison: &Comparison) -> String {
     format!("{} on {}", counted(default.jobs + default.never_started.len(), "job"), counted(*nodes, "node"))
 }
 
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// The first row names the policies, and the first cell of each other row its figure.
 pub fn rows(comparison: &Comparison) -> Vec<Vec<String>> {
     let row = |title: &str, cell: &dyn Fn(&Score) -> Option<String>| -> Vec<String> {
@@ -34,19 +31,21 @@ pub fn rows(comparison: &Comparison) -> Vec<Vec<String>> {
     let mut rows = vec![
         row("Policy", &|it| Some(it.policy.to_owned())),
         row("Bounded slowdown", &|it| it.bounded_slowdown.map(|mean| format!("{mean:.1}"))),
-        row("Longest wait", &|it| it.longest_wait_seconds.map(span)),
-        row("Mean wait", &|it| it.mean_wait_seconds.map(span)),
+        row("Longest wait", &|it| it.longest_wait_seconds.map(duration::decimal)),
+        row("Mean wait", &|it| it.mean_wait_seconds.map(duration::decimal)),
     ];
     for (index, class) in comparison.default.by_size.iter().enumerate() {
-        rows.push(row(&format!("  of {} gangs", class.size), &|it| it.by_size[index].mean_wait_seconds.map(span)));
+        rows.push(row(&format!("  of {} gangs", class.size), &|it| {
+            it.by_size[index].mean_wait_seconds.map(duration::decimal)
+        }));
     }
     rows.extend([
         row(&format!("Utilisation of {}", comparison.resource), &|it| it.utilization.map(percent)),
-        row("Time to finish", &|it| Some(span(it.makespan_seconds))),
+        row("Time to finish", &|it| Some(duration::decimal(it.makespan_seconds))),
         row("Gangs evicted", &|it| Some(it.evictions.to_string())),
         row("Never started", &|it| Some(it.never_started.len().to_string())),
         row("Estimates given", &|it| Some(format!("{} of {}", it.estimates.given, it.estimates.sampled))),
-        row("  median error", &|it| it.estimates.median_error_seconds.map(span)),
+        row("  median error", &|it| it.estimates.median_error_seconds.map(duration::decimal)),
         row("  started no later", &|it| it.estimates.kept.map(percent)),
     ]);
     rows
@@ -78,13 +77,4 @@ pub fn notes(comparison: &Comparison) -> Vec<String> {
         (stuck.len() > LISTED).then(|| format!("Never started: {} more, which -o json lists.", stuck.len() - LISTED)),
     );
     notes
-}
-
-pub fn span(seconds: f64) -> String {
-    match seconds {
-        ..120.0 => format!("{seconds:.0} s"),
-        ..7200.0 => format!("{:.1} min", seconds / 60.0),
-        ..3_600_000.0 => format!("{:.1} h", seconds / 3600.0),
-        _ => format!("{:.1} days", seconds / 86_400.0),
-    }
 }

@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::kinds::{Kind, POD_GROUP};
 use super::{Gap, Object, Snapshot};
 use crate::cluster::api::{Api, ApiError};
+use crate::json::items;
 
 /// A connection, and what the API server has said about itself.
 pub struct Reader {
@@ -30,7 +31,7 @@ impl Reader {
         let version = |group: &Value| {
             Some((group["name"].as_str()?.to_owned(), group["preferredVersion"]["groupVersion"].as_str()?.to_owned()))
         };
-        let groups: BTreeMap<_, _> = served["groups"].as_array().into_iter().flatten().filter_map(version).collect();
+        let groups: BTreeMap<_, _> = items(&served["groups"]).iter().filter_map(version).collect();
         if !groups.contains_key(POD_GROUP.api_group()) {
             bail!("Muster is not installed in the cluster at {server}: it has no {}", POD_GROUP.resource());
         }
@@ -75,7 +76,7 @@ impl Reader {
         loop {
             let body = self.api.list(&format!("{path}?limit=500&continue={position}")).await?;
             let page: Value = serde_json::from_slice(&body)?;
-            into.objects.extend(page["items"].as_array().into_iter().flatten().map(|item| Object::new(kind, item)));
+            into.objects.extend(items(&page["items"]).iter().map(|item| Object::new(kind, item)));
             let [next, version] =
                 ["continue", "resourceVersion"].map(|key| page["metadata"][key].as_str().unwrap_or(""));
             if next.is_empty() {

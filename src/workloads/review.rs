@@ -6,8 +6,8 @@ use serde_json::Value;
 use super::Options;
 use super::adapter::{Adapter, Note, Slot, Workload};
 use super::engine::render::queue_of;
-use super::template::text;
 use super::validate::{self, Problem};
+use crate::json::non_empty;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Review {
@@ -63,7 +63,7 @@ pub fn warnings(adapter: &dyn Adapter, options: &Options) -> Vec<Note> {
     let mut warnings = adapter.warnings();
     for role in adapter.blueprint().roles.iter().filter(|role| role.replicas > 0) {
         let pod = adapter.pod(&Slot::new(&role.name, 0));
-        if let Some(other) = text(&pod["spec"]["schedulerName"]).filter(|name| !options.schedules(name)) {
+        if let Some(other) = non_empty(&pod["spec"]["schedulerName"]).filter(|name| !options.schedules(name)) {
             let message = format!("role {} names the scheduler {other}, which does not wait for the gang", role.name);
             warnings.push(Note::new("OtherScheduler", message));
         }

@@ -2,10 +2,7 @@
 
 use serde_json::{Value, json};
 
-/// The members of a list that may be absent.
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
+use crate::json::{items, non_empty};
 
 /// Appends to a list that may be absent.
 pub fn push(list: &mut Value, item: Value) {
@@ -42,28 +39,23 @@ pub fn extend(map: &mut Value, more: &Value) {
 
 /// The class that the templates agree on. Where they differ the scheduler takes the highest of the members'.
 pub fn priority_class<'a>(templates: impl Iterator<Item = &'a Value>) -> Option<String> {
-    let mut named = templates.filter_map(|template| text(&template["spec"]["priorityClassName"]));
+    let mut named = templates.filter_map(|template| non_empty(&template["spec"]["priorityClassName"]));
     let first = named.next()?;
     named.all(|class| class == first).then(|| first.to_owned())
-}
-
-/// A string field, unless it is absent or empty.
-pub fn text(field: &Value) -> Option<&str> {
-    field.as_str().filter(|text| !text.is_empty())
 }
 
 /// A Service port for each of a container's ports. A Service needs names, and takes each number once, so the port
 /// named `foremost`, which others refer to, goes first.
 pub fn service_ports(container: &Value, foremost: &str) -> Vec<Value> {
     let mut written: Vec<_> = items(&container["ports"]).iter().collect();
-    written.sort_by_key(|port| (port["name"] != foremost, text(&port["name"]).is_none()));
+    written.sort_by_key(|port| (port["name"] != foremost, non_empty(&port["name"]).is_none()));
     let mut ports: Vec<Value> = Vec::new();
     for port in written {
-        let (number, protocol) = (&port["containerPort"], text(&port["protocol"]).unwrap_or("TCP"));
+        let (number, protocol) = (&port["containerPort"], non_empty(&port["protocol"]).unwrap_or("TCP"));
         if ports.iter().any(|taken| taken["port"] == *number && taken["protocol"] == protocol) {
             continue;
         }
-        let (name, target) = match text(&port["name"]) {
+        let (name, target) = match non_empty(&port["name"]) {
             Some(name) => (name.to_owned(), json!(name)),
             None => (format!("{}-{number}", protocol.to_lowercase()), number.clone()),
         };

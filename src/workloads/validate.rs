@@ -8,11 +8,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::adapter::Workload;
-use super::template::items;
 use crate::api::names;
 use crate::api::quantity::WrittenQuantity;
 use crate::api::template::Resources;
 use crate::cluster::decode::check_hint;
+use crate::json::items;
 
 /// The most pods in one workload. Its record must fit in an annotation.
 pub const MAX_PODS: i64 = 10_000;

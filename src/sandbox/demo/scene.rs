@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{GPUS_PER_NODE, JOBS, WORKERS};
 use crate::api::names::GROUP;
 use crate::api::podgroup::SCHEDULED;
+use crate::json::text;
 use crate::sandbox::Objects;
 
 /// What stands for each of [`JOBS`] on a GPU.
@@ -78,10 +79,6 @@ impl Scene {
         }
         picture
     }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 /// The condition of this type, if it is false.

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use crate::api::names;
 use crate::api::podgroup::{PodGroupStatus, SCHEDULED};
+use crate::json::items;
 use crate::workloads::adapter::{Note, Record};
 use crate::workloads::client::{ApiError, Objects};
-use crate::workloads::template::items;
 
 #[derive(Deserialize)]
 #[serde(transparent)]

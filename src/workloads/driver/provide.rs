@@ -20,12 +20,13 @@ use super::memo::{Admitted, Memo, size};
 use super::{Context, WRITES, gate};
 use crate::api::names;
 use crate::cluster::decode;
+use crate::json::non_empty;
 use crate::workloads::adapter::{Adapter, Life, Note, Object, Record, Resource, Slot};
 use crate::workloads::client::{ApiError, Head, Objects};
 use crate::workloads::engine::member::{Member, PodView};
 use crate::workloads::engine::quota::{self, Usage};
 use crate::workloads::engine::render::Owner;
-use crate::workloads::template::{put, text};
+use crate::workloads::template::put;
 use crate::workloads::validate::shorten;
 
 /// How long a dry run's answer is relied on. A LimitRange or a webhook can change it.
@@ -107,7 +108,7 @@ impl Provider<'_> {
                 }
             };
             let is_ours =
-                text(&admitted["spec"]["schedulerName"]).is_some_and(|name| self.context.options.schedules(name));
+                non_empty(&admitted["spec"]["schedulerName"]).is_some_and(|name| self.context.options.schedules(name));
             let ours = decode::pod_body(admitted.to_string().as_bytes()).filter(|_| is_ours);
             memo.admitted.insert(size(slot), Admitted { at: Instant::now(), usage: Usage::of_pod(&admitted), ours });
         }

@@ -9,8 +9,8 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 use serde_json::Value;
 
 use crate::api::quantity::{Quantity, WrittenQuantity};
+use crate::json::{items, non_empty};
 use crate::workloads::adapter::Resource;
-use crate::workloads::template::{items, text};
 
 type Amounts = BTreeMap<String, Quantity>;
 
@@ -42,7 +42,7 @@ impl Usage {
         let has_deadline = !spec["activeDeadlineSeconds"].is_null();
         usage.scopes.insert(if is_best_effort { "BestEffort" } else { "NotBestEffort" }, String::new());
         usage.scopes.insert(if has_deadline { "Terminating" } else { "NotTerminating" }, String::new());
-        usage.scopes.extend(text(&spec["priorityClassName"]).map(|class| ("PriorityClass", class.to_owned())));
+        usage.scopes.extend(non_empty(&spec["priorityClassName"]).map(|class| ("PriorityClass", class.to_owned())));
         usage
     }
 

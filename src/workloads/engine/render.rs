@@ -9,8 +9,9 @@ use super::record::Record;
 use super::step::Quorum;
 use crate::api::duration;
 use crate::api::names::{self, KUEUE_QUEUE};
+use crate::json::non_empty;
 use crate::workloads::adapter::{Adapter, Blueprint, Life, Object, Resource, Slot, Workload};
-use crate::workloads::template::{extend, push, text};
+use crate::workloads::template::{extend, push};
 use crate::workloads::validate::is_label_value;
 
 pub const QUEUE_LABELS: [&str; 2] = [names::QUEUE, KUEUE_QUEUE];
@@ -76,7 +77,7 @@ impl Owner<'_> {
         let spec = &mut pod["spec"];
         let class = self.workload.label(names::PRIORITY_CLASS);
         for (key, default) in [("schedulerName", Some(scheduler)), ("priorityClassName", class)] {
-            if let Some(default) = default.filter(|_| text(&spec[key]).is_none()) {
+            if let Some(default) = default.filter(|_| non_empty(&spec[key]).is_none()) {
                 spec[key] = default.into();
             }
         }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{App, MASTER, ReplicaType, WORKER};
+use crate::json::items;
 use crate::workloads::adapter::{Life, Object, Resource, Slot};
-use crate::workloads::template::{extend, items, put, service_ports, set_env};
+use crate::workloads::template::{extend, put, service_ports, set_env};
 
 pub const PORT_NAME: &str = "flapp-port";
 pub const DEFAULT_PORT: u16 = 8888;

@@ -7,8 +7,9 @@ use serde_json::json;
 use super::objects::{DEFAULT_PORT, PORT_NAME};
 use super::{App, LEADER, ReplicaType, WORKER};
 use crate::api::flapp::{FLAppSpec, IngressSpec, ReplicaSpec};
+use crate::json::items;
 use crate::workloads::adapter::{Restart, Workload};
-use crate::workloads::template::{items, push};
+use crate::workloads::template::push;
 use crate::workloads::validate::{self, Checks, MAX_PODS, Problem};
 use crate::workloads::{Options, pairing};
 

@@ -20,9 +20,10 @@ use super::adapter::{
     Adapter, Blueprint, Clean, Life, Note, Object, Outcome, Progress, Record, Report, Resource, Restart, Role, Slot,
     Verdict, Workload,
 };
-use super::template::{self, extend, items, service_ports};
+use super::template::{self, extend, service_ports};
 use super::validate::{Checks, Problem};
 use crate::api::kubeflow::{JobStatus, RunPolicy, SchedulingPolicy};
+use crate::json::items;
 
 const MASTER: &str = "Master";
 const CHIEF: &str = "Chief";

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use super::{Dialect, Framework, Job, MASTER, ReplicaType, WORKER, spec, status};
 use crate::api::kubeflow::{ElasticPolicy, PyTorchJobSpec};
+use crate::json::non_empty;
 use crate::workloads::Options;
 use crate::workloads::adapter::{Kind, Life, Note, Object, Reading, Resource, Restart, Workload};
-use crate::workloads::template::{put, set_env, text};
+use crate::workloads::template::{put, set_env};
 use crate::workloads::validate::{self, Checks, MAX_PODS};
 
 pub static KIND: Kind = Kind {
@@ -195,7 +196,7 @@ impl Framework for PyTorch {
     /// The Workers that run would be taken for others, since their slots depend on it.
     fn check_change(&self, job: &Job, old: &Workload, checks: &mut Checks) {
         let policy = &old.spec["elasticPolicy"];
-        let met_there = policy.is_object() && text(&policy["rdzvHost"]).is_none();
+        let met_there = policy.is_object() && non_empty(&policy["rdzvHost"]).is_none();
         let why = "the rendezvous cannot move to or from Worker 0 unless the job is suspended";
         checks.require(job.master().is_none() || met_there == self.meets_at_first_worker(), "spec.elasticPolicy", why);
     }

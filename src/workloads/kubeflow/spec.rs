@@ -6,15 +6,16 @@ use serde_json::{Value, json};
 
 use super::{CHIEF, Dialect, FIRST_WORKER, Framework, Job, MASTER, ReplicaType, status};
 use crate::api::kubeflow::{ReplicaSpec, RunPolicy};
+use crate::json::{items, non_empty};
 use crate::workloads::adapter::{Clean, Restart, Workload};
-use crate::workloads::template::{items, push, text};
+use crate::workloads::template::push;
 use crate::workloads::validate::{self, Checks, MAX_PODS, Problem};
 
 const OPERATOR: &str = "kubeflow.org/training-operator";
 const MULTI_KUEUE: &str = "kueue.x-k8s.io/multikueue";
 
 fn manager(spec: &Value) -> &str {
-    text(&spec["runPolicy"]["managedBy"]).unwrap_or(OPERATOR)
+    non_empty(&spec["runPolicy"]["managedBy"]).unwrap_or(OPERATOR)
 }
 
 pub fn is_managed_elsewhere(workload: &Workload) -> bool {
@@ -131,7 +132,7 @@ pub fn check_change(job: &Job, old: &Workload) -> Vec<Problem> {
     checks.require(managed_by == manager(&old.spec), "spec.runPolicy.managedBy", "cannot change");
     let was_suspended = old.spec["runPolicy"]["suspend"] == true;
     if !was_suspended && !job.policy.suspend {
-        let queue = text(&old.spec["runPolicy"]["schedulingPolicy"]["queue"]).unwrap_or_default();
+        let queue = non_empty(&old.spec["runPolicy"]["schedulingPolicy"]["queue"]).unwrap_or_default();
         let field = "spec.runPolicy.schedulingPolicy.queue";
         checks.require(queue == job.scheduling.queue, field, "the queue cannot change unless the job is suspended");
         let mut before = old.spec[job.dialect.replicas_field].as_object().into_iter().flatten();

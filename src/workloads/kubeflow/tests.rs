@@ -3,9 +3,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{PYTORCH, TENSORFLOW};
+use crate::json::items;
 use crate::workloads::adapter::Kind;
 use crate::workloads::engine::sim::{Sim, bad_fields, merged};
-use crate::workloads::template::items;
 use crate::workloads::{Options, validate};
 
 fn spec(field: &str, main: &str, types: &[(&str, i32)], more: Value) -> Value {

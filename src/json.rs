@@ -1,0 +1,18 @@
+//! Reading and editing objects that are held as untyped JSON, where any field may be absent.
+
+use serde_json::Value;
+
+/// A string field. It is empty if the field is absent or of another type.
+pub fn text(field: &Value) -> &str {
+    field.as_str().unwrap_or_default()
+}
+
+/// A string field, unless it is absent or empty.
+pub fn non_empty(field: &Value) -> Option<&str> {
+    field.as_str().filter(|text| !text.is_empty())
+}
+
+/// The members of a list that may be absent.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
