@@ -13,6 +13,7 @@ pub mod files;
 mod human;
 pub mod inspect;
 mod json;
+pub mod k8s;
 pub mod observe;
 pub mod podgroups;
 pub mod queues;

@@ -5,9 +5,11 @@ pub mod flapp;
 pub mod hyperqueue;
 pub mod kubeflow;
 pub mod names;
+pub(crate) mod owners;
 pub mod podgroup;
 pub mod quantity;
 pub mod queue;
+pub(crate) mod resources;
 pub mod template;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;

@@ -2,14 +2,14 @@
 
 use anyhow::{Context, anyhow, ensure};
 use futures::{StreamExt, stream};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::names::{GATE, RESULT_FINALIZER};
-use crate::cluster::api::{Api, Connection};
-use crate::cluster::decode::is_object_name;
 use crate::human::counted;
+use crate::k8s::syntax::is_object_name;
+use crate::k8s::{Api, Connection, Pages, Resource};
 use crate::webhooks;
 
 const WRITES: usize = 16;
@@ -21,12 +21,6 @@ pub struct Args {
     /// Only the pods of this namespace. The webhooks then stay registered
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Page {
-    metadata: ListMeta,
-    items: Vec<Pod>,
 }
 
 #[derive(Deserialize)]
@@ -42,29 +36,27 @@ struct Spec {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let scope = match &args.namespace {
-        Some(name) => {
-            ensure!(is_object_name(name), "--namespace: {name:?} is not the name of a namespace");
-            format!("/namespaces/{name}")
-        }
-        None => String::new(),
-    };
-    let api = Api::new(args.connection.config().await?, Default::default())?;
+    if let Some(name) = &args.namespace {
+        ensure!(is_object_name(name), "--namespace: {name:?} is not the name of a namespace");
+    }
+    let api = Api::new(args.connection.config().await?)?;
     let mut unregistered = Ok(());
     let (mut finalizers, mut gates, mut errors) = (0, 0, Vec::new());
-    // First, since they would keep new members from being created. They serve every namespace.
+    // The webhooks go first, since they keep new members from being created. They serve every namespace, so they
+    // stay when only one is cleaned.
     if args.namespace.is_none() {
         match webhooks::unregister(&api).await {
             Ok(deleted) => super::print(&deleted.iter().map(|it| format!("Deleted {it}.\n")).collect::<String>())?,
             Err(error) => unregistered = Err(error.context("cannot remove the webhooks")),
         }
     }
-    let mut position = String::new();
-    loop {
-        // No label selector: a pod whose labels were edited needs this most.
-        let body = api.list(&format!("/api/v1{scope}/pods?limit=500&continue={position}")).await;
-        let page: Page = serde_json::from_slice(&body.context("cannot list pods")?).context("cannot read the pods")?;
-        let marked = page.items.iter().filter(|pod| pod.is_held() || pod.is_gated());
+    // No label selector: a pod whose labels were edited needs this most.
+    let path = Resource::POD.collection(args.namespace.as_deref());
+    let mut pages = Pages::new(&api, &path);
+    while let Some(page) = pages.next_page().await.context("cannot list pods")? {
+        let pods: serde_json::Result<Vec<Pod>> = page.iter().map(|pod| serde_json::from_str(pod.get())).collect();
+        let pods = pods.context("cannot read the pods")?;
+        let marked = pods.iter().filter(|pod| pod.is_held() || pod.is_gated());
         let mut results = stream::iter(marked).map(|pod| pod.free(&api)).buffer_unordered(WRITES);
         while let Some(result) = results.next().await {
             match result {
@@ -74,10 +66,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 }
                 Err(error) => errors.push(error),
             }
-        }
-        position = page.metadata.continue_.clone().unwrap_or_default();
-        if position.is_empty() {
-            break;
         }
     }
     let (finalizers, gates) = (counted(finalizers, "pod"), counted(gates, "pod"));
@@ -106,7 +94,7 @@ impl Pod {
         if self.is_gated() {
             patch["spec"] = json!({"schedulingGates": [{"name": GATE, "$patch": "delete"}]});
         }
-        match api.merge_by_key("cleanup", &format!("/api/v1/namespaces/{namespace}/pods/{name}"), &patch).await {
+        match api.merge_by_key("cleanup", &Resource::POD.object(Some(namespace), name), &patch).await {
             Err(error) if !error.is_not_found() => Err(anyhow!("{namespace}/{name}: {error}")),
             _ => Ok(self),
         }

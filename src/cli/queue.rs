@@ -11,9 +11,9 @@ use super::source::Source;
 use crate::human::duration;
 use crate::inspect::Standing;
 use crate::inspect::listing::{self, Listing};
+use crate::k8s::Resource;
 use crate::scheduling::model::{CPU, is_device};
 use crate::snapshot::Reader;
-use crate::snapshot::kinds::Kind;
 
 /// While watching, the cluster is read at most this often, and at least this often so that ages move on.
 const SHORTEST: Duration = Duration::from_secs(1);
@@ -76,7 +76,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn await_change(reader: &Reader, snapshot: &crate::snapshot::Snapshot) {
-    let watched = |kind: &Kind| matches!(kind.kind, "PodGroup" | "Queue");
+    let watched = |kind: Resource| matches!(kind.kind, "PodGroup" | "Queue");
     tokio::join!(reader.await_change(snapshot, watched, LONGEST), tokio::time::sleep(SHORTEST));
 }
 

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use chrono::Utc;
 
-use crate::cluster::api::Connection;
-use crate::cluster::decode::is_object_name;
+use crate::k8s::Connection;
+use crate::k8s::syntax::is_object_name;
 use crate::scheduling::model::Time;
 use crate::snapshot::{Reader, Snapshot, kinds};
 
@@ -55,7 +55,7 @@ impl Cluster {
     /// All that the user may read.
     pub async fn load(&self) -> anyhow::Result<Loaded> {
         let (reader, namespace) = self.connect().await?;
-        let mut snapshot = reader.capture(&kinds::ALL, None, &namespace).await?;
+        let mut snapshot = reader.capture(kinds::all(), None, &namespace).await?;
         snapshot.schedulers.clone_from(&self.scheduler_name);
         Ok(Loaded { snapshot, reader: Some(reader), namespace, now: Utc::now() })
     }

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::api::Api;
-use super::watch::{Kind, Sink, Watch};
 use super::{Driver, decode};
+use crate::api::owners::OWNER_KINDS;
+use crate::api::resources::QUEUE;
+use crate::k8s::watch::{Decoder, Sink, Watch};
+use crate::k8s::{Api, Resource};
 use crate::podgroups::{Cache, DIALECTS, Dialect};
 use crate::queues;
 use crate::scheduling::Event;
@@ -24,24 +26,24 @@ pub async fn run(
 ) {
     let feeds = Feeds { api, driver, freshness };
     let mut watches = vec![
-        feeds.watch("pods", "/api/v1", Pods),
-        feeds.watch("nodes", "/api/v1", Named(decode::node, |name| Event::Node(name, None))),
-        feeds.watch("namespaces", "/api/v1", Named(decode::namespace, |name| Event::Namespace(name, None))),
-        feeds.watch(
-            "priorityclasses",
-            "/apis/scheduling.k8s.io/v1",
-            Named(decode::priority_class, |name| Event::PriorityClass(name, None)),
-        ),
-        feeds.watch("poddisruptionbudgets", "/apis/policy/v1", Budgets),
-        feeds.watch_at("queues", queues::PATH.to_owned(), true, queues::Feed(queues)),
+        feeds.required(Resource::POD, Pods),
+        feeds.required(Resource::NODE, Named(decode::node, |name| Event::Node(name, None))),
+        feeds.required(Resource::NAMESPACE, Named(decode::namespace, |name| Event::Namespace(name, None))),
+        feeds
+            .required(Resource::PRIORITY_CLASS, Named(decode::priority_class, |name| Event::PriorityClass(name, None))),
+        feeds.required(Resource::DISRUPTION_BUDGET, Budgets),
+        feeds.optional(QUEUE.plural, QUEUE, queues::Feed(queues)),
     ];
-    for kind in decode::WORKLOAD_KINDS {
-        watches.push(feeds.watch(kind.plural, &format!("/apis/{}", kind.api_version), Workloads(kind)));
+    for owner in OWNER_KINDS {
+        watches.push(feeds.required(owner.resource, Workloads(owner.resource)));
     }
     for dialect in &DIALECTS {
-        let name = if dialect.is_own() { "podgroups" } else { dialect.group };
-        let groups = Groups(dialect, cache.clone());
-        watches.push(feeds.watch_at(name, format!("{}/podgroups", dialect.root()), !dialect.is_own(), groups));
+        let (resource, groups) = (dialect.resource, Groups(dialect, cache.clone()));
+        watches.push(if dialect.is_own() {
+            feeds.required(resource, groups)
+        } else {
+            feeds.optional(resource.group(), resource, groups)
+        });
     }
     let mut tasks = tokio::task::JoinSet::from_iter(watches);
     if let Some(Err(error)) = tasks.join_next().await {
@@ -56,22 +58,33 @@ struct Feeds {
 }
 
 impl Feeds {
-    fn watch(&self, plural: &'static str, root: &str, kind: impl Kind + 'static) -> BoxFuture<'static, ()> {
-        self.watch_at(plural, format!("{root}/{plural}"), false, kind)
+    fn required(&self, resource: Resource, decoder: impl Decoder<Event> + 'static) -> BoxFuture<'static, ()> {
+        self.watch(resource.plural, resource, false, decoder)
     }
 
-    fn watch_at(
+    /// For a kind whose CRD may be absent.
+    fn optional(
         &self,
         name: &'static str,
-        path: String,
+        resource: Resource,
+        decoder: impl Decoder<Event> + 'static,
+    ) -> BoxFuture<'static, ()> {
+        self.watch(name, resource, true, decoder)
+    }
+
+    /// `name` is the watch's label in `muster_cache_age_seconds`.
+    fn watch(
+        &self,
+        name: &'static str,
+        resource: Resource,
         optional: bool,
-        kind: impl Kind + 'static,
+        decoder: impl Decoder<Event> + 'static,
     ) -> BoxFuture<'static, ()> {
         let mut states = self.freshness.states();
         states.feeds.push(FeedState { name, optional, heard: None, lost: false });
         let health =
             Health { index: states.feeds.len() - 1, freshness: self.freshness.clone(), driver: self.driver.clone() };
-        Watch { kind, path, optional, api: self.api.clone(), sink: health }.run().boxed()
+        Watch { decoder, path: resource.collection(None), optional, api: self.api.clone(), sink: health }.run().boxed()
     }
 }
 
@@ -145,7 +158,7 @@ impl Health {
 
 struct Pods;
 
-impl Kind for Pods {
+impl Decoder<Event> for Pods {
     type Key = Uid;
 
     fn decode(&self, json: &str) -> serde_json::Result<(Uid, String, Event)> {
@@ -161,7 +174,7 @@ impl Kind for Pods {
 /// A kind that the core knows by name.
 struct Named(fn(&str) -> serde_json::Result<(Text, String, Event)>, fn(Text) -> Event);
 
-impl Kind for Named {
+impl Decoder<Event> for Named {
     type Key = Text;
 
     fn decode(&self, json: &str) -> serde_json::Result<(Text, String, Event)> {
@@ -175,7 +188,7 @@ impl Kind for Named {
 
 struct Budgets;
 
-impl Kind for Budgets {
+impl Decoder<Event> for Budgets {
     type Key = (Text, Text);
 
     fn decode(&self, json: &str) -> serde_json::Result<(Self::Key, String, Event)> {
@@ -187,9 +200,9 @@ impl Kind for Budgets {
     }
 }
 
-struct Workloads(decode::WorkloadKind);
+struct Workloads(Resource);
 
-impl Kind for Workloads {
+impl Decoder<Event> for Workloads {
     type Key = Uid;
 
     fn decode(&self, json: &str) -> serde_json::Result<(Uid, String, Event)> {
@@ -204,7 +217,7 @@ impl Kind for Workloads {
 
 struct Groups(&'static Dialect, Arc<Cache>);
 
-impl Kind for Groups {
+impl Decoder<Event> for Groups {
     type Key = (GangKey, Uid);
 
     fn decode(&self, json: &str) -> serde_json::Result<(Self::Key, String, Event)> {

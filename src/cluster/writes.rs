@@ -10,10 +10,15 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
-use super::api::{Api, ApiError};
-use super::lease::Fence;
 use super::{Driver, decode};
 use crate::api::names;
+use crate::api::owners::OwnerKind;
+use crate::k8s::events::Level;
+use crate::k8s::lease::Fence;
+use crate::k8s::syntax::is_object_name;
+use crate::k8s::time::timestamp;
+use crate::k8s::{Api, ApiError, Resource};
+use crate::observe::Metrics;
 use crate::podgroups::{Dialect, Recorder, implicit};
 use crate::scheduling::model::{GangKey, Owner, PodRef, Set, Stamp, Text, Uid};
 use crate::scheduling::{BindResult, Cause, Confirmation, Effect, Event};
@@ -25,11 +30,12 @@ const CONCURRENCY: usize = 16;
 pub async fn carry_out(
     mut effects: mpsc::UnboundedReceiver<Effect>,
     api: Api,
+    metrics: Arc<Metrics>,
     driver: Arc<Driver>,
     recorder: Recorder,
     fence: Fence,
 ) {
-    let writer = Arc::new(Writer { api, driver, recorder, fence });
+    let writer = Arc::new(Writer { api, metrics, driver, recorder, fence });
     let (mut binds, mut others) = (JoinSet::new(), JoinSet::new());
     // Nominations only save time, so they wait for everything else.
     let (mut waiting, mut hints) = (VecDeque::new(), VecDeque::new());
@@ -69,6 +75,7 @@ fn subject(effect: &Effect) -> Option<(std::mem::Discriminant<Effect>, Text)> {
 
 struct Writer {
     api: Api,
+    metrics: Arc<Metrics>,
     driver: Arc<Driver>,
     recorder: Recorder,
     fence: Fence,
@@ -92,7 +99,7 @@ impl Writer {
             Effect::Bind { pod, node, stamp } => {
                 let result = self.bind(pod, node, stamp.as_ref(), "").await;
                 debug!(%pod, %node, ?result, "bind");
-                self.api.metrics().bind(&result);
+                self.metrics.bind(&result);
                 self.driver.submit(vec![Event::BindDone { pod: pod.uid.clone(), result }]);
             }
             Effect::Verify { pod } => {
@@ -127,7 +134,7 @@ impl Writer {
             Effect::Notice { gang, code, message } => {
                 info!(%gang, code, detail = message, "preemption");
                 if let Some((uid, _)) = self.driver.with(|core, _| core.view(gang)?.group) {
-                    self.recorder.about_group(gang, &uid, true, code, message.clone());
+                    self.recorder.about_group(gang, &uid, Level::Warning, code, message.clone());
                 }
             }
             Effect::Repair { pod } => {
@@ -142,7 +149,7 @@ impl Writer {
             Effect::LookUp { namespace, owner } => self.look_up(namespace, owner).await?,
             Effect::Attempted { gang, queue, outcome, waited } => {
                 info!(%gang, outcome = outcome.name(), "attempt ended");
-                self.api.metrics().attempt(queue, *outcome, *waited);
+                self.metrics.attempt(queue, *outcome, *waited);
             }
             Effect::Reply { .. } => unreachable!("the driver answers callers itself"),
         }
@@ -166,7 +173,7 @@ impl Writer {
             // It may be our own earlier success. Only the pod can say.
             Some(409) => self.look_at(pod, why).await,
             Some(401 | 429 | 503) => BindResult::Busy(why),
-            _ if error.is_passing() => BindResult::Unknown(why),
+            _ if error.is_transient() => BindResult::Unknown(why),
             _ => BindResult::Refused(why),
         }
     }
@@ -213,25 +220,23 @@ impl Writer {
         let queue = self.driver.with(|core, _| core.queue_label_of_pod(&pod.uid));
         self.api.delete("release", &pod_path(pod), &json!({ "preconditions": { "uid": &*pod.uid.0 } })).await?;
         if cause == Cause::Preempted {
-            self.api.metrics().eviction(&queue);
+            self.metrics.eviction(&queue);
         }
         Ok(())
     }
 
     async fn set_condition(&self, pod: &PodRef, mut condition: Value) -> Result<Bytes, ApiError> {
-        condition["lastTransitionTime"] = decode::timestamp(self.driver.now()).into();
+        condition["lastTransitionTime"] = timestamp(self.driver.now()).into();
         let patch = json!({ "metadata": { "uid": &*pod.uid.0 }, "status": { "conditions": [condition] } });
         self.api.merge_by_key("pod-status", &format!("{}/status", pod_path(pod)), &patch).await
     }
 
     async fn look_up(&self, namespace: &str, owner: &Owner) -> Result<(), ApiError> {
-        let Some(kind) = decode::WORKLOAD_KINDS.into_iter().find(|kind| *kind.kind == *owner.kind) else {
-            return Ok(());
-        };
-        let path = format!("/apis/{}/namespaces/{namespace}/{}/{}", kind.api_version, kind.plural, owner.name);
+        let Some(kind) = OwnerKind::named(&owner.kind) else { return Ok(()) };
+        let path = kind.resource.object(Some(namespace), &owner.name);
         // An owner reference can hold any text, and only a proper name is safe in a path.
-        let body = if decode::is_object_name(&owner.name) { self.api.get("look-up", &path).await? } else { None };
-        let found = body.and_then(|body| decode::workload(kind, &String::from_utf8_lossy(&body)).ok());
+        let body = if is_object_name(&owner.name) { self.api.get("look-up", &path).await? } else { None };
+        let found = body.and_then(|body| decode::workload(kind.resource, body).ok());
         // One that exists is left to the watch, which alone will report its deletion.
         if found.is_none_or(|(_, workload)| workload.id.uid != owner.uid) {
             self.driver.submit(vec![Event::WorkloadGone(owner.uid.clone())]);
@@ -247,5 +252,5 @@ pub async fn lift_gate(api: &Api, pod: &PodRef) -> Result<(), ApiError> {
 }
 
 fn pod_path(pod: &PodRef) -> String {
-    format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name)
+    Resource::POD.object(Some(&pod.namespace), &pod.name)
 }

@@ -117,8 +117,8 @@ async fn gang_page(
         Ok(caches) => caches,
         Err(notice) => return Html(notice.0).into_response(),
     };
-    for dialect in DIALECTS.iter().filter(|dialect| api.as_ref().is_none_or(|api| api == dialect.group)) {
-        let key = GangKey { namespace: (*namespace).into(), name: (*name).into(), api: dialect.group };
+    for dialect in DIALECTS.iter().filter(|dialect| api.as_ref().is_none_or(|api| api == dialect.group())) {
+        let key = GangKey { namespace: (*namespace).into(), name: (*name).into(), api: dialect.group() };
         if let Some(portrait) = board.pictures.of_gang(&caches, key) {
             return render(move || gang::page(&frame, &portrait)).await;
         }

@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::{Finding, Findings, NAMES_SHOWN, read};
 use crate::api::{self, names};
-use crate::cluster::api::Api;
 use crate::human::abridged;
 use crate::json::{items, text};
+use crate::k8s::{Api, Resource};
 
 pub async fn check(api: &Api) -> Findings {
     let (mut findings, mut current, mut absent, mut theirs) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -16,7 +16,7 @@ pub async fn check(api: &Api) -> Findings {
         let is_only_ours = wanted.spec.group == names::QUEUE_API;
         let wanted = serde_json::to_value(wanted)?;
         let name = text(&wanted["metadata"]["name"]);
-        let live = read(api, &format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")).await?;
+        let live = read(api, &Resource::CRD.object(None, name)).await?;
         let fix = format!("run `muster crds {kind} | kubectl apply --server-side --force-conflicts -f -`");
         match lacking(&live, &wanted) {
             _ if live.is_null() && is_needed => findings.push(Finding::error(format!("{name} is not installed"), fix)),

@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use super::{Finding, Findings, Options, read, scheduler_config};
 use crate::api::names::MUSTER;
-use crate::cluster::api::Api;
+use crate::api::owners::DEPLOYMENT;
 use crate::json::{items, text};
+use crate::k8s::{Api, Resource, name_selector};
 
 pub struct Installation {
     pub namespace: String,
@@ -20,20 +21,20 @@ pub struct Installation {
 impl Installation {
     /// What may not be read counts as absent, and the check that needs it says so.
     pub async fn find(api: &Api, options: &Options) -> anyhow::Result<Self> {
-        let scope = options.namespace.as_ref().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
-        let first = async |root: &str, plural: &str, name: &str| {
-            let list = read(api, &format!("{root}{scope}/{plural}?fieldSelector=metadata.name%3D{name}")).await;
+        let first = async |resource: Resource, name: &str| {
+            let collection = resource.collection(options.namespace.as_deref());
+            let list = read(api, &format!("{collection}?{}", name_selector(name))).await;
             list.unwrap_or_default()["items"][0].clone()
         };
-        let deployment = first("/apis/apps/v1", "deployments", MUSTER).await;
-        let lease = first("/apis/coordination.k8s.io/v1", "leases", &options.lease_name).await;
+        let deployment = first(DEPLOYMENT, MUSTER).await;
+        let lease = first(Resource::LEASE, &options.lease_name).await;
         let seen = [&deployment, &lease].into_iter().find_map(|object| object["metadata"]["namespace"].as_str());
         let namespace = options.namespace.as_deref().or(seen).unwrap_or(api.client().default_namespace()).to_owned();
 
         let config = match &options.scheduler_config {
             Some(file) => Some(from_file(file).with_context(|| format!("--scheduler-config {}", file.display()))?),
             None => {
-                let map = read(api, &format!("/api/v1/namespaces/{namespace}/configmaps/muster-kube-scheduler")).await;
+                let map = read(api, &Resource::CONFIG_MAP.object(Some(&namespace), "muster-kube-scheduler")).await;
                 map.unwrap_or_default()["data"]["config.yaml"].as_str().and_then(|it| serde_saphyr::from_str(it).ok())
             }
         };
@@ -62,7 +63,7 @@ impl Installation {
 
     pub async fn check_leader(&self, api: &Api, options: &Options) -> Findings {
         let (namespace, name) = (&self.namespace, &options.lease_name);
-        let lease = read(api, &format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}")).await?;
+        let lease = read(api, &Resource::LEASE.object(Some(namespace), name)).await?;
         let holder = text(&lease["spec"]["holderIdentity"]);
         let renewed = text(&lease["spec"]["renewTime"]).parse::<DateTime<Utc>>().unwrap_or_default();
         let duration = TimeDelta::try_seconds(lease["spec"]["leaseDurationSeconds"].as_i64().unwrap_or(0));

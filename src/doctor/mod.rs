@@ -19,8 +19,8 @@ use serde_json::Value;
 
 use crate::api::duration;
 use crate::api::names::MUSTER;
-use crate::cluster::api::{Api, ApiError, Connection};
-use crate::cluster::decode::is_object_name;
+use crate::k8s::syntax::is_object_name;
+use crate::k8s::{Api, ApiError, Connection};
 use installation::Installation;
 
 #[derive(clap::Args)]
@@ -100,7 +100,7 @@ type Findings = anyhow::Result<Vec<Finding>>;
 pub async fn examine(options: &Options) -> Findings {
     let config = options.connection.config().await?;
     let url = config.cluster_url.clone();
-    let api = Api::new(config, Default::default())?;
+    let api = Api::new(config)?;
     let version = api.get_json(CALL, "/version").await.map_err(|error| {
         anyhow!("cannot reach the API server at {url}: {error}; check --kubeconfig and that the cluster is up")
     })?;
@@ -131,7 +131,7 @@ const CALL: &str = "doctor";
 async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(request: impl Fn() -> F) -> Result<T, ApiError> {
     for _ in 0..2 {
         match request().await {
-            Err(error) if error.is_passing() => tokio::time::sleep(Duration::from_millis(500)).await,
+            Err(error) if error.is_transient() => tokio::time::sleep(Duration::from_millis(500)).await,
             answer => return answer,
         }
     }

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::installation::Installation;
 use super::{CALL, Finding, Findings, NAMES_SHOWN, Options, WEBHOOKS, patiently, webhooks};
 use crate::api::names::MUSTER;
-use crate::cluster::api::Api;
 use crate::human::abridged;
 use crate::json::text;
+use crate::k8s::{Api, Resource};
 
 const PERMISSIONS: &str = include_str!("../../manifests/chart/permissions.yaml");
 
@@ -98,8 +98,8 @@ async fn denial(api: &Api, user: Option<&str>, action: Value) -> anyhow::Result<
         }
         (spec["user"], spec["groups"]) = (user.into(), groups.into());
     }
-    let plural = if user.is_some() { "subjectaccessreviews" } else { "selfsubjectaccessreviews" };
-    let (path, request) = (format!("/apis/authorization.k8s.io/v1/{plural}"), json!({ "spec": spec }));
+    let resource = if user.is_some() { Resource::SUBJECT_ACCESS_REVIEW } else { Resource::SELF_ACCESS_REVIEW };
+    let (path, request) = (resource.collection(None), json!({ "spec": spec }));
     let review: Value = serde_json::from_slice(&patiently(|| api.post(CALL, &path, &request)).await?)?;
     let part = |joint: &str, key: &str| match text(&action[key]) {
         "" => String::new(),
@@ -107,4 +107,32 @@ async fn denial(api: &Api, user: Option<&str>, action: Value) -> anyhow::Result<
     };
     let words = [part("", "verb"), part(" ", "resource"), part(".", "group"), part("/", "subresource")];
     Ok((review["status"]["allowed"] != true).then(|| words.concat()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::owners::OWNER_KINDS;
+
+    fn allows(rules: &[Rule], resource: Resource, verb: &str) -> bool {
+        let has = |list: &[String], wanted: &str| list.iter().any(|entry| entry == wanted);
+        rules.iter().any(|rule| {
+            has(&rule.api_groups, resource.group()) && has(&rule.resources, resource.plural) && has(&rule.verbs, verb)
+        })
+    }
+
+    #[test]
+    fn the_chart_lets_the_server_and_readers_see_every_owner_kind() {
+        let features: BTreeMap<String, Feature> = serde_saphyr::from_str(PERMISSIONS).unwrap();
+        let template = include_str!("../../manifests/chart/templates/reader.yaml");
+        let rules = template.split_once("rules:").unwrap().1.split_once("{{").unwrap().0;
+        let reader: Vec<Rule> = serde_saphyr::from_str(rules).unwrap();
+        for resource in OWNER_KINDS.iter().map(|owner| owner.resource) {
+            let kind = resource.kind;
+            for verb in ["get", "list", "watch"] {
+                assert!(allows(&features["scheduling"].cluster, resource, verb), "permissions.yaml: {verb} {kind}");
+            }
+            assert!(allows(&reader, resource, "list"), "reader.yaml: list {kind}");
+        }
+    }
 }

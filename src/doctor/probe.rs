@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep};
 use super::installation::Installation;
 use super::{CALL, Finding, Findings, Options, create, read};
 use crate::api::names::GROUP;
-use crate::cluster::api::Api;
-use crate::json::{items, text};
+use crate::json::text;
+use crate::k8s::{Api, Resource, conditions};
 
 const MISSING_GROUP: &str = "muster-doctor-probe";
 
@@ -37,7 +37,7 @@ pub fn pod(scheduler: &str) -> Value {
 }
 
 pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findings {
-    let pods = format!("/api/v1/namespaces/{}/pods", found.namespace);
+    let pods = Resource::POD.collection(Some(&found.namespace));
     let created = create(api, &pods, &pod(&found.scheduler_name)).await?;
     let path = format!("{pods}/{}", text(&created["metadata"]["name"]));
     let outcome = tokio::select! {
@@ -53,9 +53,8 @@ async fn follow(api: &Api, path: &str, timeout: Duration, found: &Installation) 
     let (name, deadline) = (&found.scheduler_name, Instant::now() + timeout);
     loop {
         let pod = read(api, path).await?;
-        let condition =
-            items(&pod["status"]["conditions"]).iter().find(|condition| condition["type"] == "PodScheduled");
-        let [reason, message] = ["reason", "message"].map(|key| condition.map_or("", |it| text(&it[key])));
+        let condition = conditions::find(&pod["status"], "PodScheduled");
+        let [reason, message] = ["reason", "message"].map(|key| text(&condition[key]));
         return Ok(match reason {
             _ if pod["spec"]["nodeName"].is_string() => Finding::error(
                 format!("{name} bound a lone member without Muster's consent"),

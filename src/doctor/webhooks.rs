@@ -5,25 +5,26 @@ use serde_json::{Value, json};
 use super::installation::Installation;
 use super::{CALL, Finding, Findings, Options, create, probe, read};
 use crate::api::names::MUSTER;
-use crate::cluster::api::Api;
+use crate::api::resources::POD_GROUP;
 use crate::json::{items, text};
-use crate::podgroups::DIALECTS;
+use crate::k8s::{Api, Resource};
 
-async fn configuration(api: &Api, options: &Options, side: &str) -> anyhow::Result<Value> {
-    read(api, &format!("/apis/admissionregistration.k8s.io/v1/{side}webhookconfigurations/{}", options.webhook_name))
-        .await
+async fn configuration(api: &Api, options: &Options, resource: Resource) -> anyhow::Result<Value> {
+    read(api, &resource.object(None, &options.webhook_name)).await
 }
 
 pub async fn are_on(api: &Api, options: &Options, found: &Installation) -> anyhow::Result<bool> {
-    Ok(found.has_flag("--webhook-listen") || !configuration(api, options, "mutating").await?.is_null())
+    Ok(found.has_flag("--webhook-listen") || !configuration(api, options, Resource::MUTATING_WEBHOOKS).await?.is_null())
 }
 
 pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findings {
     if !are_on(api, options, found).await? {
         return Ok(vec![Finding::ok(format!("off, so members must set schedulerName: {}", found.scheduler_name))]);
     }
-    let mutating = configuration(api, options, "mutating").await?;
-    if mutating["webhooks"].is_null() || configuration(api, options, "validating").await?["webhooks"].is_null() {
+    let mutating = configuration(api, options, Resource::MUTATING_WEBHOOKS).await?;
+    if mutating["webhooks"].is_null()
+        || configuration(api, options, Resource::VALIDATING_WEBHOOKS).await?["webhooks"].is_null()
+    {
         let fix = format!("start Muster with --webhook-listen, or {}", found.logs(MUSTER));
         return Ok(vec![Finding::error(format!("{} has no webhooks registered", options.webhook_name), fix)]);
     }
@@ -38,7 +39,7 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
     };
 
     if items(&mutating["webhooks"]).iter().any(|hook| text(&hook["name"]).starts_with("pod-scheduler.")) {
-        let pods = format!("/api/v1/namespaces/{}/pods?dryRun=All", found.namespace);
+        let pods = format!("{}?dryRun=All", Resource::POD.collection(Some(&found.namespace)));
         match create(api, &pods, &probe::pod("default-scheduler")).await {
             Ok(pod) if pod["spec"]["schedulerName"] != "default-scheduler" => {}
             Ok(_) => return unreached("a member was left with the default scheduler".to_owned()),
@@ -48,14 +49,14 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
             Err(error) => return Err(error),
         }
     }
-    let own = &DIALECTS[0];
+
     let invalid = json!({
-        "apiVersion": own.api_version(),
-        "kind": "PodGroup",
+        "apiVersion": POD_GROUP.api_version,
+        "kind": POD_GROUP.kind,
         "metadata": { "generateName": "muster-doctor-" },
         "spec": { "minMember": 1, "maxScheduleTime": "soon" },
     });
-    match api.post(CALL, &format!("{}?dryRun=All", own.collection(&found.namespace)), &invalid).await {
+    match api.post(CALL, &format!("{}?dryRun=All", POD_GROUP.collection(Some(&found.namespace))), &invalid).await {
         Ok(_) => unreached("an invalid PodGroup was let through".to_owned()),
         Err(error) if error.to_string().contains("maxScheduleTime") => {
             Ok(vec![Finding::ok("registered and answering")])

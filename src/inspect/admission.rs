@@ -4,14 +4,13 @@ use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
 use crate::api::names;
-use crate::cluster::api::Api;
 use crate::json::{items, text};
+use crate::k8s::{Api, Resource};
 use crate::snapshot::Snapshot;
-use crate::snapshot::kinds::{self, Kind};
 
 /// The pod, or why a dry run cannot tell. An error means that the pod would be refused.
 pub async fn dry_run(api: &Api, pod: &Value) -> anyhow::Result<Result<Value, String>> {
-    Ok(rehearse(api, &kinds::POD, pod, "its pods").await?.map(|mut stored| {
+    Ok(rehearse(api, Resource::POD, pod, "its pods").await?.map(|mut stored| {
         // The core lifts its own gate when the gang fits.
         if let Some(Value::Array(gates)) = stored.pointer_mut("/spec/schedulingGates") {
             gates.retain(|gate| gate["name"] != names::GATE);
@@ -24,12 +23,12 @@ pub async fn dry_run(api: &Api, pod: &Value) -> anyhow::Result<Result<Value, Str
 }
 
 /// The same for a workload's pod template, which a webhook may change.
-pub async fn template(api: &Api, kind: &Kind, workload: &Value) -> anyhow::Result<Result<Value, String>> {
+pub async fn template(api: &Api, kind: Resource, workload: &Value) -> anyhow::Result<Result<Value, String>> {
     Ok(rehearse(api, kind, workload, "it").await?.map(|stored| stored["spec"]["template"].clone()))
 }
 
 /// Under a generated name, because the object's own may be taken.
-async fn rehearse(api: &Api, kind: &Kind, object: &Value, what: &str) -> anyhow::Result<Result<Value, String>> {
+async fn rehearse(api: &Api, kind: Resource, object: &Value, what: &str) -> anyhow::Result<Result<Value, String>> {
     let (mut trial, metadata) = (object.clone(), &object["metadata"]);
     trial["metadata"] =
         json!({"generateName": "what-if-", "labels": metadata["labels"], "annotations": metadata["annotations"]});
@@ -41,7 +40,7 @@ async fn rehearse(api: &Api, kind: &Kind, object: &Value, what: &str) -> anyhow:
     let message = error.to_string();
     match error.code() {
         Some(403) if message.contains("cannot create resource") => {
-            Ok(Err(format!("it needs the verb create on {}", kind.resource())))
+            Ok(Err(format!("it needs the verb create on {}", kind.full_name())))
         }
         Some(403) if message.contains("exceeded quota") => Ok(Err("a ResourceQuota is full".into())),
         Some(400 | 403 | 422) => bail!("the API server would refuse {what}: {message}"),
@@ -54,7 +53,7 @@ async fn rehearse(api: &Api, kind: &Kind, object: &Value, what: &str) -> anyhow:
 /// The pod has passed the decoder, so what is indexed here is an object or absent.
 pub fn imitate(snapshot: &Snapshot, pod: &Value) -> anyhow::Result<Value> {
     let namespace = text(&pod["metadata"]["namespace"]);
-    let ranges = snapshot.all(&kinds::LIMIT_RANGE).filter(|range| range.namespace == namespace).map(|it| it.value());
+    let ranges = snapshot.all(Resource::LIMIT_RANGE).filter(|range| range.namespace == namespace).map(|it| it.value());
     let mut ranges: Vec<Value> = ranges.flat_map(|range| items(&range["spec"]["limits"]).to_vec()).collect();
     ranges.retain(|range| range["type"] == "Container");
     let mut pod = pod.clone();
@@ -79,7 +78,7 @@ pub fn imitate(snapshot: &Snapshot, pod: &Value) -> anyhow::Result<Value> {
     for key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
         tolerations.push(json!({"key": key, "operator": "Exists", "effect": "NoExecute"}));
     }
-    if let Some(class) = snapshot.get(&kinds::RUNTIME_CLASS, "", text(&spec["runtimeClassName"])) {
+    if let Some(class) = snapshot.get(Resource::RUNTIME_CLASS, "", text(&spec["runtimeClassName"])) {
         fill(&mut spec["overhead"], &class["overhead"]["podFixed"]);
         fill(&mut spec["nodeSelector"], &class["scheduling"]["nodeSelector"]);
         tolerations.extend_from_slice(items(&class["scheduling"]["tolerations"]));
@@ -87,10 +86,10 @@ pub fn imitate(snapshot: &Snapshot, pod: &Value) -> anyhow::Result<Value> {
     spec["tolerations"] = tolerations.into();
     let class = match text(&spec["priorityClassName"]) {
         "" => {
-            let classes = snapshot.all(&kinds::PRIORITY_CLASS).map(|class| class.value());
+            let classes = snapshot.all(Resource::PRIORITY_CLASS).map(|class| class.value());
             classes.filter(|class| class["globalDefault"] == true).min_by_key(|class| class["value"].as_i64())
         }
-        name => Some(snapshot.get(&kinds::PRIORITY_CLASS, "", name).with_context(|| {
+        name => Some(snapshot.get(Resource::PRIORITY_CLASS, "", name).with_context(|| {
             format!("the API server would refuse its pods: no PriorityClass with name {name} was found")
         })?),
     };

@@ -94,7 +94,7 @@ fn node<'a>(core: &'a Core, name: &str) -> anyhow::Result<&'a NodeInfo> {
 }
 
 /// Whether Kubernetes sets the taint for a node's condition, so that a new node would not have it.
-pub(super) fn is_passing(taint: &Taint) -> bool {
+pub(super) fn is_condition_taint(taint: &Taint) -> bool {
     taint.key.starts_with("node.kubernetes.io/")
 }
 
@@ -118,7 +118,7 @@ pub(super) fn copies_of(core: &Core, model: &NodeInfo, numbers: std::ops::Range<
             name: name.clone(),
             uid: name.clone().into(),
             labels: labels.chain([(HOSTNAME.into(), name.clone())]).collect(),
-            taints: model.taints.iter().filter(|taint| !is_passing(taint)).cloned().collect(),
+            taints: model.taints.iter().filter(|taint| !is_condition_taint(taint)).cloned().collect(),
             ..model.clone()
         };
         events.push(Event::Node(name, Some(info)));

@@ -3,14 +3,16 @@
 use serde::Serialize;
 
 use super::holders::{self, Holder, Reserved};
+use super::is_owned_by;
 use super::remedies::{Remedy, remedies, shapes_of};
 use super::replay::{Replay, Scenario};
 use super::standing::{Records, Standing, UNREPORTED};
 use super::subject::{self, Subject};
-use super::{condition, is_owned_by};
 use crate::api::names;
+use crate::api::resources::POD_GROUP;
 use crate::human::counted;
 use crate::json::text;
+use crate::k8s::{Resource, conditions};
 use crate::scheduling::model::{GangKey, PodInfo};
 use crate::scheduling::{Estimate, Event, Reason};
 use crate::snapshot::{Reader, Snapshot, kinds};
@@ -93,7 +95,7 @@ pub async fn explain(
         ),
     }
     if let Some(reader) = live.filter(|_| matches!(&*answer.reason, "NoPods" | "WaitingForMembers")) {
-        let group = answer.gang.as_ref().and_then(|gang| snapshot.get(&kinds::POD_GROUP, namespace, &gang.name));
+        let group = answer.gang.as_ref().and_then(|gang| snapshot.get(POD_GROUP, namespace, &gang.name));
         answer.notes.extend(subject.last_warning(snapshot, reader, &group.unwrap_or_default()).await);
     }
     if answer.waiting {
@@ -124,10 +126,10 @@ fn pods_of<'a>(subject: &Subject, snapshot: &Snapshot, scenario: &'a Scenario) -
 fn gang_of(subject: &Subject, snapshot: &Snapshot, replay: &Replay, pods: &[&PodInfo]) -> Option<GangKey> {
     let key = |api, name: &str| GangKey { namespace: subject.namespace.as_str().into(), name: name.into(), api };
     if subject.kind == "PodGroup" {
-        return Some(key(kinds::Kind::of(&subject.object)?.api_group(), &subject.name));
+        return Some(key(kinds::of(&subject.object)?.group(), &subject.name));
     }
     pods.iter().find_map(|pod| replay.core().gang_of(&pod.id.uid).cloned()).or_else(|| {
-        let mut groups = snapshot.all(&kinds::POD_GROUP).filter(|group| group.namespace == subject.namespace);
+        let mut groups = snapshot.all(POD_GROUP).filter(|group| group.namespace == subject.namespace);
         let owned = groups.find(|group| is_owned_by(&group.value(), subject.kind, &subject.name))?;
         Some(key(names::POD_GROUP_API, &owned.name))
     })
@@ -238,7 +240,8 @@ impl Inquiry<'_> {
 
     /// What the pod's own condition says.
     fn told(&self, pod: &PodInfo) -> Option<String> {
-        let pod = self.snapshot.get(&kinds::POD, &pod.id.namespace, &pod.id.name)?;
-        Some(text(&condition(&pod, "PodScheduled")["message"]).to_owned()).filter(|message| !message.is_empty())
+        let pod = self.snapshot.get(Resource::POD, &pod.id.namespace, &pod.id.name)?;
+        Some(text(&conditions::find(&pod["status"], "PodScheduled")["message"]).to_owned())
+            .filter(|message| !message.is_empty())
     }
 }

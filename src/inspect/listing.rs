@@ -7,8 +7,10 @@ use serde_json::Value;
 
 use super::replay::Scenario;
 use super::standing::{Records, Standing, UNREPORTED};
-use crate::snapshot::kinds::{self, Kind};
-use crate::snapshot::{Object, Reader, Snapshot};
+use crate::api::owners::OwnerKind;
+use crate::api::resources::{POD_GROUP, QUEUE};
+use crate::k8s::Resource;
+use crate::snapshot::{Object, Reader, Snapshot, kinds};
 
 #[derive(Serialize)]
 pub struct Listing {
@@ -33,17 +35,16 @@ pub struct QueueUse {
 
 /// Reads no more of the cluster than the listing needs.
 pub async fn capture(reader: &Reader, scope: Option<&str>, home: &str) -> anyhow::Result<Snapshot> {
-    let needed = |kind: &&Kind| {
-        matches!(kind.kind, "Queue" | "PodGroup" | "Pod") || matches!(kind.api_group(), "apps" | "batch")
+    let is_needed = |resource: &Resource| {
+        matches!(resource.kind, "Queue" | "PodGroup" | "Pod") || OwnerKind::of(*resource).is_some()
     };
-    let kinds: Vec<&'static Kind> = kinds::ALL.into_iter().filter(needed).collect();
-    let snapshot = reader.capture(&kinds, scope, home).await?;
+    let snapshot = reader.capture(kinds::all().filter(is_needed), scope, home).await?;
     // Some projects' PodGroups have no place for a reason, so the core must work it out.
-    let is_foreign = |object: &Object| object.kind.kind == "PodGroup" && *object.kind != kinds::POD_GROUP;
+    let is_foreign = |object: &Object| object.resource.kind == "PodGroup" && object.resource != POD_GROUP;
     if snapshot.objects.iter().any(is_foreign)
         && Listing::of(&snapshot, scope)?.waiting.iter().any(|gang| gang.reason == UNREPORTED)
     {
-        return reader.capture(&kinds::ALL, None, scope.unwrap_or(home)).await;
+        return reader.capture(kinds::all(), None, scope.unwrap_or(home)).await;
     }
     Ok(snapshot)
 }
@@ -64,7 +65,7 @@ impl Listing {
             )
         });
         let (running, waiting) = gangs.into_iter().partition(|gang| gang.scheduled);
-        let queues = snapshot.all(&kinds::QUEUE).map(|object| {
+        let queues = snapshot.all(QUEUE).map(|object| {
             let queue = object.value();
             QueueUse {
                 name: object.name.clone(),
@@ -74,8 +75,7 @@ impl Listing {
                 limit: amounts(&queue["spec"]["limit"]),
             }
         });
-        let is_blind =
-            snapshot.gaps.iter().any(|gap| gap.resource == kinds::POD_GROUP.resource() && gap.namespace.is_some());
+        let is_blind = snapshot.gaps.iter().any(|gap| gap.resource == POD_GROUP.full_name() && gap.namespace.is_some());
         Ok(Self { waiting, running, queues: queues.collect(), notes: snapshot.unread(), is_blind })
     }
 }

@@ -30,11 +30,6 @@ pub use holders::{Holder, Reserved};
 pub use remedies::Remedy;
 pub use standing::Standing;
 
-/// The condition of this type, or `null`.
-fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    items(&object["status"]["conditions"]).iter().find(|it| it["type"] == kind).unwrap_or(&Value::Null)
-}
-
 fn is_owned_by(object: &Value, kind: &str, name: &str) -> bool {
     items(&object["metadata"]["ownerReferences"]).iter().any(|owner| owner["kind"] == kind && owner["name"] == name)
 }

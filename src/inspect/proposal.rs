@@ -4,13 +4,16 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{admission, is_owned_by};
+use crate::api::owners::{OwnerKind, is_owner_kind};
 use crate::cluster::decode::{self, RawPod};
 use crate::files::Document;
 use crate::json::{items, text};
+use crate::k8s::Resource;
+use crate::k8s::syntax::is_object_name;
+use crate::k8s::time::timestamp;
 use crate::scheduling::Event;
 use crate::scheduling::model::{Map, Time};
-use crate::snapshot::kinds::{self, Kind};
-use crate::snapshot::{Object, Reader, Snapshot};
+use crate::snapshot::{Object, Reader, Snapshot, kinds};
 use crate::workloads;
 
 /// The most pods that Kubernetes supports in a cluster.
@@ -52,11 +55,11 @@ struct Tally {
 }
 
 fn makes_pods(object: &Value) -> bool {
-    workload_kind(object).is_some() || Kind::of(object).is_some_and(|it| *it == kinds::POD || is_built_in(it))
+    workload_kind(object).is_some() || kinds::of(object).is_some_and(|it| it == Resource::POD || is_owner(it))
 }
 
-fn is_built_in(kind: &Kind) -> bool {
-    matches!(kind.api_group(), "apps" | "batch")
+fn is_owner(resource: Resource) -> bool {
+    is_owner_kind(resource.api_version, resource.kind)
 }
 
 fn declares(object: &Value) -> bool {
@@ -80,9 +83,9 @@ impl Proposal<'_> {
             if let Some(first) = seen.insert(id, origin) {
                 bail!("{about}: it is also at {first}");
             }
-            if Kind::of(&value).is_none() && workload_kind(&value).is_none() {
+            if kinds::of(&value).is_none() && workload_kind(&value).is_none() {
                 let (kind, version) = (text(&value["kind"]), text(&value["apiVersion"]));
-                let known = kinds::ALL.iter().map(|it| (it.kind, it.api_version));
+                let known = kinds::all().map(|it| (it.kind, it.api_version));
                 let mut known =
                     known.chain(workloads::KINDS.iter().map(|it| (it.resource.kind, it.resource.api_version)));
                 match known.find(|(known, _)| known.eq_ignore_ascii_case(kind)) {
@@ -94,7 +97,7 @@ impl Proposal<'_> {
                 continue;
             }
             ensure!(
-                decode::is_object_name(text(&value["metadata"]["name"])),
+                is_object_name(text(&value["metadata"]["name"])),
                 "{about}: metadata.name must be lower case letters, digits, - and ."
             );
             self.quote(&mut value, "", &about).with_context(|| about.clone())?;
@@ -151,7 +154,7 @@ impl Proposal<'_> {
 
     /// Takes out what exists under the same name. A PodGroup that comes alone is edited, and keeps its turn.
     fn displace(&mut self, object: &mut Value, with_pods: bool, about: &str) {
-        let known = Kind::of(object);
+        let known = kinds::of(object);
         let (kind, name) = (text(&object["kind"]).to_owned(), text(&object["metadata"]["name"]).to_owned());
         let namespace = if known.is_none_or(|it| it.namespaced) { text(&object["metadata"]["namespace"]) } else { "" };
         let namespace = namespace.to_owned();
@@ -170,12 +173,14 @@ impl Proposal<'_> {
         }
         object.as_object_mut().map(|fields| fields.remove("status"));
         let before = self.snapshot.objects.len();
-        self.snapshot.objects.retain(|it| Some(it.kind) != known || it.namespace != namespace || it.name != name);
+        self.snapshot.objects.retain(|it| Some(it.resource) != known || it.namespace != namespace || it.name != name);
         let mut owners = if kind == "Pod" { Vec::new() } else { vec![(kind, name)] };
         while let Some((kind, name)) = owners.pop() {
             self.snapshot.objects.retain(|it| {
                 let owned = it.namespace == namespace && is_owned_by(&it.value(), &kind, &name);
-                owners.extend((owned && is_built_in(it.kind)).then(|| (it.kind.kind.to_owned(), it.name.clone())));
+                if owned && is_owner(it.resource) {
+                    owners.push((it.resource.kind.to_owned(), it.name.clone()));
+                }
                 !owned
             });
         }
@@ -188,7 +193,7 @@ impl Proposal<'_> {
         let [namespace, name] = ["namespace", "name"].map(|key| text(&object["metadata"][key]).to_owned());
         let mut new = Submission { kind: text(&object["kind"]).to_owned(), namespace, name, ..Submission::default() };
         let mut suspended = object["kind"] == "Job" && object["spec"]["suspend"] == true;
-        let (made, batches) = match (workload_kind(&object), Kind::of(&object)) {
+        let (made, batches) = match (workload_kind(&object), kinds::of(&object)) {
             (Some(kind), _) => {
                 let preview = workloads::preview(kind, &object, self.schedulers.clone()).map_err(|it| anyhow!(it))?;
                 self.notes.extend(preview.warnings.iter().map(|warning| format!("{about}: {warning}")));
@@ -198,15 +203,15 @@ impl Proposal<'_> {
                 group["metadata"]["creationTimestamp"] = object["metadata"]["creationTimestamp"].clone();
                 (vec![group], preview.pods)
             }
-            (_, Some(kind)) if is_built_in(kind) => {
-                controlled(self.admit_workload(kind, object.clone(), about).await?)?
+            (_, Some(kind)) if let Some(owner) = OwnerKind::of(kind) => {
+                controlled(owner, self.admit_workload(kind, object.clone(), about).await?)?
             }
             _ if object["kind"] == "Pod" => (Vec::new(), vec![(object.clone(), vec![new.name.clone()])]),
             (_, kind) => {
                 if let Some(kind) = kind.filter(|kind| kind.kind != "PodGroup") {
                     object["metadata"]["namespace"] = if kind.namespaced { &*new.namespace } else { "" }.into();
                     self.snapshot.objects.retain(|it| {
-                        it.kind != kind || it.name != new.name || kind.namespaced && it.namespace != new.namespace
+                        it.resource != kind || it.name != new.name || kind.namespaced && it.namespace != new.namespace
                     });
                     self.snapshot.objects.push(Object::new(kind, &object));
                 }
@@ -221,7 +226,7 @@ impl Proposal<'_> {
             self.notes.push(format!("{about}: where Kueue runs, it must admit this first"));
         }
         for object in &made {
-            let event = Kind::of(object).map(|kind| Object::new(kind, object).event()).transpose()?;
+            let event = kinds::of(object).map(|kind| Object::new(kind, object).event()).transpose()?;
             new.events.extend(event.flatten());
         }
         let mut charged = tally.charged.remove(&new.namespace).unwrap_or_default();
@@ -238,7 +243,7 @@ impl Proposal<'_> {
             }
             charged.push((pod, names.len()));
         }
-        let quotas = self.snapshot.all(&kinds::QUOTA).filter(|quota| quota.namespace == new.namespace);
+        let quotas = self.snapshot.all(Resource::QUOTA).filter(|quota| quota.namespace == new.namespace);
         let quotas: Vec<Value> = quotas.map(Object::value).collect();
         let shortage = (!quotas.is_empty()).then(|| workloads::quota_shortage(&quotas, &charged)).flatten();
         if let Some(shortage) = shortage {
@@ -249,7 +254,7 @@ impl Proposal<'_> {
         Ok(new)
     }
 
-    async fn admit_workload(&mut self, kind: &Kind, mut workload: Value, about: &str) -> anyhow::Result<Value> {
+    async fn admit_workload(&mut self, kind: Resource, mut workload: Value, about: &str) -> anyhow::Result<Value> {
         if let Some(reader) = self.live {
             match admission::template(&reader.api, kind, &workload).await? {
                 Ok(template) => {
@@ -341,18 +346,18 @@ fn identify(object: &mut Value, namespace: &str, index: usize, now: Time) -> any
     let namespace = match &metadata["namespace"] {
         Value::Null => namespace.to_owned(),
         Value::String(own) if own.is_empty() => namespace.to_owned(),
-        Value::String(own) if decode::is_object_name(own) => own.clone(),
+        Value::String(own) if is_object_name(own) => own.clone(),
         other => bail!("{kind} {name}: metadata.namespace: {other} is not the name of a namespace"),
     };
     *metadata = json!({
         "name": name, "namespace": namespace, "uid": format!("{index:08}-what-if"),
-        "creationTimestamp": decode::timestamp(now), "labels": metadata["labels"], "annotations": metadata["annotations"],
+        "creationTimestamp": timestamp(now), "labels": metadata["labels"], "annotations": metadata["annotations"],
     });
     Ok(format!("{kind} {name}"))
 }
 
-/// A Job, StatefulSet, ReplicaSet or Deployment with its defaults, and the pods that it would create at first.
-fn controlled(mut object: Value) -> anyhow::Result<(Vec<Value>, Vec<Batch>)> {
+/// An owner, such as a Job, with its defaults, and the pods that it would create at first.
+fn controlled(owner_kind: &OwnerKind, mut object: Value) -> anyhow::Result<(Vec<Value>, Vec<Batch>)> {
     ensure!(object["spec"]["template"]["spec"].is_object(), "spec.template.spec is missing");
     let (kind, name) = (text(&object["kind"]).to_owned(), text(&object["metadata"]["name"]).to_owned());
     let count = |field: &str| match &object["spec"][field] {
@@ -360,7 +365,7 @@ fn controlled(mut object: Value) -> anyhow::Result<(Vec<Value>, Vec<Batch>)> {
         written => (written.as_u64().filter(|count| *count <= i32::MAX as u64).map(Some))
             .with_context(|| format!("spec.{field}: {written} is not a whole number")),
     };
-    let field = if kind == "Job" { "parallelism" } else { "replicas" };
+    let field = owner_kind.size_field;
     let width = count(field)?.unwrap_or(1);
     let mut pods = width.min(count("completions")?.unwrap_or(width));
     ensure!(pods <= MOST_PODS, "spec.{field}: {pods} is more pods than a cluster holds");

@@ -158,7 +158,7 @@ impl Search<'_> {
     fn more_nodes(&mut self) {
         let core = self.replay.core();
         let merit = |node: &NodeInfo| {
-            let lasting = node.taints.iter().filter(|taint| !capacity::is_passing(taint)).cloned().collect();
+            let lasting = node.taints.iter().filter(|taint| !capacity::is_condition_taint(taint)).cloned().collect();
             let healthy = NodeInfo { taints: lasting, ..node.clone() };
             let shapes = self.shapes.iter().filter(|shape| shape.admitted_by(&healthy));
             let room: Vec<usize> = shapes.map(|shape| copies(&shape.requests, &node.allocatable)).collect();
@@ -195,7 +195,7 @@ impl Search<'_> {
         let mut sets: Vec<_> = sets.into_iter().collect();
         sets.sort_by_key(|(_, (_, nodes))| Reverse(nodes.len()));
         for (spelled, (taints, nodes)) in sets.into_iter().take(TRIES) {
-            if taints.iter().any(capacity::is_passing) {
+            if taints.iter().any(capacity::is_condition_taint) {
                 self.restored(&taints, &nodes);
                 continue;
             }
@@ -212,7 +212,7 @@ impl Search<'_> {
     /// Nodes that are cordoned or unwell are to be brought back, not tolerated.
     fn restored(&mut self, taints: &[Taint], nodes: &[&NodeInfo]) {
         let healed = |node: &&NodeInfo| {
-            let taints = node.taints.iter().filter(|taint| !capacity::is_passing(taint)).cloned().collect();
+            let taints = node.taints.iter().filter(|taint| !capacity::is_condition_taint(taint)).cloned().collect();
             Event::Node(node.name.clone(), Some(NodeInfo { taints, ..(*node).clone() }))
         };
         let first = |count: usize| self.starts(|_| {}, nodes[..count].iter().map(healed).collect());

@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::condition;
 use super::replay::Replay;
 use crate::api::names;
 use crate::api::podgroup::SCHEDULED;
+use crate::api::resources::POD_GROUP;
 use crate::json::text;
+use crate::k8s::conditions;
 use crate::podgroups::{has_ended, verdict};
 use crate::scheduling::Reason;
 use crate::scheduling::model::{GangKey, Map, PODS, Phase, Resources, Time, spell};
-use crate::snapshot::{Object, Snapshot, kinds};
+use crate::snapshot::{Object, Snapshot};
 
 /// The reason of a gang whose status gives none, when too little could be read to work it out.
 pub const UNREPORTED: &str = "NotReported";
@@ -61,8 +62,8 @@ impl Standing {
 
 impl<'a> Records<'a> {
     pub fn of(snapshot: &'a Snapshot) -> Self {
-        let groups = snapshot.objects.iter().filter(|object| object.kind.kind == kinds::POD_GROUP.kind);
-        let groups = groups.map(|group| ((group.kind.api_group(), &*group.namespace, &*group.name), group)).collect();
+        let groups = snapshot.objects.iter().filter(|object| object.resource.kind == POD_GROUP.kind);
+        let groups = groups.map(|group| ((group.resource.group(), &*group.namespace, &*group.name), group)).collect();
         Self { groups, replayable: snapshot.is_replayable() }
     }
 
@@ -72,9 +73,10 @@ impl<'a> Records<'a> {
         let own = key.api == names::POD_GROUP_API;
         let view = core.view(key).filter(|view| view.ours > 0 || own && view.group.is_some())?;
         let object = self.groups.get(&(key.api, &*key.namespace, &*key.name)).map_or(Value::Null, |it| it.value());
-        let (status, record) = (&object["status"], condition(&object, SCHEDULED));
+        let (status, record) = (&object["status"], conditions::find(&object["status"], SCHEDULED));
         // Volcano's status has the message under another condition.
-        let message = record["message"].as_str().or(condition(&object, "Unschedulable")["message"].as_str());
+        let message =
+            record["message"].as_str().or(conditions::find(&object["status"], "Unschedulable")["message"].as_str());
         let needs_no_nodes = matches!(
             view.reason,
             Some(

@@ -3,27 +3,28 @@
 use anyhow::{Context, bail};
 use serde_json::Value;
 
-use super::{condition, is_owned_by};
-use crate::cluster::decode::{WORKLOAD_KINDS, is_object_name};
+use super::is_owned_by;
+use crate::api::owners::{OWNER_KINDS, OwnerKind};
+use crate::api::resources::POD_GROUP;
 use crate::json::{items, text};
-use crate::snapshot::{Reader, Snapshot, kinds};
+use crate::k8s::syntax::is_object_name;
+use crate::k8s::{Resource, conditions};
+use crate::snapshot::{Reader, Snapshot};
 use crate::workloads;
 
 const KUEUE: &str = "kueue.x-k8s.io";
 
 /// In the order in which a bare name is looked up: each kind, and its other spellings.
-const KINDS: [(&str, &[&str]); 10] = [
-    ("PodGroup", &["pg", "pgs"]),
-    ("PyTorchJob", &[]),
-    ("TFJob", &[]),
-    ("FLApp", &[]),
-    ("Hyperqueue", &[]),
-    ("Job", &[]),
-    ("StatefulSet", &["sts"]),
-    ("Deployment", &["deploy"]),
-    ("ReplicaSet", &["rs"]),
-    ("Pod", &["po"]),
-];
+fn explainable_kinds() -> Vec<(&'static str, &'static [&'static str])> {
+    let mut kinds: Vec<(&str, &[&str])> = vec![("PodGroup", &["pg", "pgs"])];
+    kinds.extend(["PyTorchJob", "TFJob", "FLApp", "Hyperqueue"].map(|kind| (kind, &[][..])));
+    // What the user made comes before what a controller made from it.
+    let mut owners: Vec<&OwnerKind> = OWNER_KINDS.iter().collect();
+    owners.sort_by_key(|owner| owner.is_intermediate);
+    kinds.extend(owners.iter().map(|owner| (owner.resource.kind, owner.short_names)));
+    kinds.push(("Pod", &["po"]));
+    kinds
+}
 
 pub struct Subject {
     pub kind: &'static str,
@@ -46,18 +47,18 @@ pub async fn find(
             [&*spelled, spelled.trim_end_matches('s')].contains(&&*kind.to_lowercase()) || short.contains(&&*spelled)
         })
     };
-    if !KINDS.iter().any(is_meant) {
-        let kinds = KINDS.map(|(kind, _)| kind.to_lowercase()).join(", ");
+    let kinds = explainable_kinds();
+    if !kinds.iter().any(is_meant) {
+        let kinds = kinds.iter().map(|(kind, _)| kind.to_lowercase()).collect::<Vec<_>>().join(", ");
         bail!("cannot explain a {:?}; the kinds are {kinds}. For a namespace, use -n", spelled.unwrap_or_default());
     }
     anyhow::ensure!(is_object_name(name), "{name:?} is not the name of an object");
     let (mut found, mut unread) = (Vec::new(), snapshot.unread());
-    for (kind, _) in KINDS.into_iter().filter(is_meant) {
+    for (kind, _) in kinds.into_iter().filter(is_meant) {
         let mut here = snapshot.objects.iter().filter(|object| object.namespace == namespace);
         let object = match (workloads::kind(kind), live) {
             (Some(ours), Some(reader)) => {
-                let workloads::adapter::Resource { api_version, plural, .. } = ours.resource;
-                let path = format!("/apis/{api_version}/namespaces/{namespace}/{plural}/{name}");
+                let path = ours.resource.object(Some(namespace), name);
                 match reader.api.get_json("explain", &path).await {
                     Err(error) if error.code() == Some(403) => {
                         unread.push(format!("could not read {}: that needs the verb get", ours.resource.full_name()));
@@ -67,10 +68,10 @@ pub async fn find(
                 }
             }
             (Some(_), None) => None,
-            (None, _) => here.clone().find(|it| it.kind.kind == kind && it.name == name).map(|it| it.value()),
+            (None, _) => here.clone().find(|it| it.resource.kind == kind && it.name == name).map(|it| it.value()),
         };
         // A workload that cannot be read is still known by its PodGroup.
-        let owns = || here.any(|it| *it.kind == kinds::POD_GROUP && is_owned_by(&it.value(), kind, name));
+        let owns = || here.any(|it| it.resource == POD_GROUP && is_owned_by(&it.value(), kind, name));
         if let Some(object) = object.or_else(|| (kind != "Pod").then(owns)?.then_some(Value::Null)) {
             found.push(Subject { kind, namespace: namespace.to_owned(), name: name.to_owned(), object });
         }
@@ -78,7 +79,7 @@ pub async fn find(
     if found.is_empty() {
         let what = if spelled.is_some() { wanted.to_owned() } else { format!("PodGroup, workload or pod {name}") };
         let elsewhere =
-            snapshot.objects.iter().find(|it| it.name == name && it.kind.namespaced && it.namespace != namespace);
+            snapshot.objects.iter().find(|it| it.name == name && it.resource.namespaced && it.namespace != namespace);
         let hint = elsewhere.map(|it| format!("try -n {}", it.namespace));
         let more: String = hint.into_iter().chain(unread).map(|sentence| format!("; {sentence}")).collect();
         bail!("found no {what} in namespace {namespace}{more}");
@@ -93,23 +94,27 @@ impl Subject {
 
     /// Itself, and for a Deployment its ReplicaSets: whatever would be named as the owner of its pods.
     pub fn owners(&self, snapshot: &Snapshot) -> Vec<(&'static str, String)> {
-        let sets = snapshot.all(&kinds::REPLICA_SET).filter(|set| set.namespace == self.namespace);
+        let intermediate = OWNER_KINDS.iter().filter(|owner| owner.is_intermediate);
+        let sets =
+            intermediate.flat_map(|owner| snapshot.all(owner.resource)).filter(|set| set.namespace == self.namespace);
         let sets = sets.filter(|set| is_owned_by(&set.value(), self.kind, &self.name));
-        sets.map(|set| (set.kind.kind, set.name.clone())).chain([(self.kind, self.name.clone())]).collect()
+        sets.map(|set| (set.resource.kind, set.name.clone())).chain([(self.kind, self.name.clone())]).collect()
     }
 
     /// The reason and message with which a workload that Muster runs has ended or been refused.
     pub fn ending(&self) -> Option<(&str, &str)> {
-        let is_final = |(kind, status): &(&str, &str)| condition(&self.object, kind)["status"] == *status;
+        let is_final =
+            |(kind, status): &(&str, &str)| conditions::find(&self.object["status"], kind)["status"] == *status;
         let (kind, _) =
             [("Accepted", "False"), ("Failed", "True"), ("Succeeded", "True")].into_iter().find(is_final)?;
-        let found = condition(&self.object, kind);
+        let found = conditions::find(&self.object["status"], kind);
         Some((text(&found["reason"]), text(&found["message"])))
     }
 
     /// The name of the Kueue Workload that stands for it, and why Kueue has not admitted that. An error is for a note.
     pub async fn kueue_workload(&self, reader: &Reader) -> Result<Option<(String, String)>, String> {
         let Some(version) = reader.version_of(KUEUE) else { return Ok(None) };
+        // The version comes from discovery, so no fixed `Resource` describes this kind.
         let path = format!("/apis/{version}/namespaces/{}/workloads", self.namespace);
         let list = reader.api.get_json("explain", &path).await.map_err(|error| match error.code() {
             Some(403) => format!("could not read workloads.{KUEUE}: that needs the verb list in a Role"),
@@ -119,7 +124,7 @@ impl Subject {
         let owned = items(&list["items"]).iter().filter(|workload| is_owned_by(workload, self.kind, &self.name));
         Ok(owned.max_by_key(|workload| text(&workload["metadata"]["creationTimestamp"])).map(|workload| {
             let (name, queue) = (text(&workload["metadata"]["name"]), text(&workload["spec"]["queueName"]));
-            let unmet = ["QuotaReserved", "Admitted"].map(|kind| condition(workload, kind));
+            let unmet = ["QuotaReserved", "Admitted"].map(|kind| conditions::find(&workload["status"], kind));
             let why = unmet.iter().find(|it| it["status"] == "False").map(|it| format!(": {}", text(&it["message"])));
             let message = format!("Kueue has not admitted Workload {name} from LocalQueue {queue}");
             (name.to_owned(), message + &why.unwrap_or_default())
@@ -131,11 +136,11 @@ impl Subject {
         let mut makers: Vec<(&str, String)> = self.owners(snapshot);
         let owners = items(&group["metadata"]["ownerReferences"]).iter();
         makers.extend(owners.map(|owner| (text(&owner["kind"]), text(&owner["name"]).to_owned())));
-        makers.retain(|(kind, _)| workloads::kind(kind).is_some() || WORKLOAD_KINDS.iter().any(|it| it.kind == *kind));
+        makers.retain(|(kind, _)| workloads::kind(kind).is_some() || OwnerKind::named(kind).is_some());
         let mut warnings = Vec::new();
         for (kind, name) in makers.iter().filter(|(_, name)| is_object_name(name)) {
             let about = format!("type%3DWarning,involvedObject.kind%3D{kind},involvedObject.name%3D{name}");
-            let path = format!("/api/v1/namespaces/{}/events?fieldSelector={about}", self.namespace);
+            let path = format!("{}?fieldSelector={about}", Resource::EVENT.collection(Some(&self.namespace)));
             let events = reader.api.get_json("explain", &path).await.ok()??;
             warnings.extend(items(&events["items"]).iter().map(|event| {
                 let time = event["lastTimestamp"].as_str().unwrap_or(text(&event["metadata"]["creationTimestamp"]));

@@ -5,15 +5,14 @@ use serde_json::Value;
 
 use super::cache::Cached;
 use super::{spec, status};
-use crate::api::names;
-use crate::cluster::api::Api;
+use crate::api::{names, resources};
 use crate::cluster::decode::{self, Meta};
+use crate::k8s::{Api, Resource};
 use crate::scheduling::GangView;
 use crate::scheduling::model::{GangKey, GangSpec, GroupDraft, GroupInfo, Owner, Phase, Stored, Time};
 
 pub struct Dialect {
-    pub group: &'static str,
-    version: &'static str,
+    pub resource: Resource,
     /// The name under which `--adopt` takes all its groups.
     pub(super) adoption: Option<Adoption>,
     read_spec: fn(&Value) -> Result<GangSpec, String>,
@@ -29,32 +28,28 @@ pub enum Adoption {
 
 pub static DIALECTS: [Dialect; 4] = [
     Dialect {
-        group: names::POD_GROUP_API,
-        version: "v1",
+        resource: resources::POD_GROUP,
         adoption: None,
         read_spec: spec::own_spec,
         stored: status::own_stored,
         status: status::own,
     },
     Dialect {
-        group: "scheduling.x-k8s.io",
-        version: "v1alpha1",
+        resource: resources::COSCHEDULING_POD_GROUP,
         adoption: None,
         read_spec: spec::coscheduling_spec,
         stored: status::coscheduling_stored,
         status: status::coscheduling,
     },
     Dialect {
-        group: "scheduling.sigs.k8s.io",
-        version: "v1alpha1",
+        resource: resources::EARLY_COSCHEDULING_POD_GROUP,
         adoption: None,
         read_spec: spec::coscheduling_spec,
         stored: status::early_coscheduling_stored,
         status: status::early_coscheduling,
     },
     Dialect {
-        group: "scheduling.volcano.sh",
-        version: "v1beta1",
+        resource: resources::VOLCANO_POD_GROUP,
         adoption: Some(Adoption::Volcano),
         read_spec: spec::volcano_spec,
         stored: status::volcano_stored,
@@ -75,38 +70,31 @@ struct Raw<'a> {
 
 impl Dialect {
     pub fn of(key: &GangKey) -> &'static Self {
-        DIALECTS.iter().find(|dialect| dialect.group == key.api).expect("every gang key comes from a dialect")
+        DIALECTS.iter().find(|dialect| dialect.group() == key.api).expect("every gang key comes from a dialect")
+    }
+
+    /// Its API group, which is the `api` of its gangs' keys.
+    pub fn group(&self) -> &'static str {
+        self.resource.group()
     }
 
     pub fn is_own(&self) -> bool {
-        self.group == names::POD_GROUP_API
-    }
-
-    pub fn api_version(&self) -> String {
-        format!("{}/{}", self.group, self.version)
-    }
-
-    pub fn root(&self) -> String {
-        format!("/apis/{}", self.api_version())
-    }
-
-    pub fn collection(&self, namespace: &str) -> String {
-        format!("{}/namespaces/{namespace}/podgroups", self.root())
+        self.resource == resources::POD_GROUP
     }
 
     pub fn path(&self, key: &GangKey) -> String {
-        format!("{}/{}", self.collection(&key.namespace), key.name)
+        self.resource.object(Some(&key.namespace), &key.name)
     }
 
     /// The group as the API server has it now, or `None` if there is none.
     pub(crate) async fn read(api: &Api, what: &'static str, key: &GangKey) -> anyhow::Result<Option<GroupInfo>> {
         let dialect = Self::of(key);
         let Some(body) = api.get(what, &dialect.path(key)).await? else { return Ok(None) };
-        Ok(Some(dialect.decode(&String::from_utf8_lossy(&body))?.0))
+        Ok(Some(dialect.decode(body)?.0))
     }
 
-    pub fn decode(&self, json: &str) -> serde_json::Result<(GroupInfo, Cached)> {
-        let Raw { metadata: meta, spec: written, status } = serde_json::from_str(json)?;
+    pub fn decode(&self, json: impl AsRef<[u8]>) -> serde_json::Result<(GroupInfo, Cached)> {
+        let Raw { metadata: meta, spec: written, status } = serde_json::from_slice(json.as_ref())?;
         let extras = decode::extras(&meta);
         let spec = extras.clone().and_then(|extras| decode::with_extras((self.read_spec)(&written)?, &extras));
         let implicit = (self.is_own() && meta.labels.get(names::IMPLICIT) == Some("true")).then(|| {
@@ -116,7 +104,7 @@ impl Dialect {
             GroupDraft { min_member, owners, extras: extras.unwrap_or_default() }
         });
         let group = GroupInfo {
-            key: GangKey { namespace: meta.namespace.clone(), name: meta.name.clone(), api: self.group },
+            key: GangKey { namespace: meta.namespace.clone(), name: meta.name.clone(), api: self.group() },
             uid: meta.uid.clone().into(),
             generation: meta.generation,
             created: meta.creation_timestamp,

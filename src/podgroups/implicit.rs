@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::Dialect;
 use crate::api::names;
-use crate::cluster::api::{Api, ApiError};
+use crate::k8s::{Api, ApiError};
 use crate::scheduling::model::{GangKey, GroupDraft, Uid};
 
 /// Creates the group, or brings the one with this UID into step.
@@ -15,8 +15,8 @@ pub async fn declare(api: &Api, key: &GangKey, existing: Option<&Uid>, draft: &G
     });
     let hints = names::HINTS.iter().map(|key| ((*key).to_owned(), json!(draft.extras.hints.get(key))));
     let patch = json!({
-        "apiVersion": dialect.api_version(),
-        "kind": "PodGroup",
+        "apiVersion": dialect.resource.api_version,
+        "kind": dialect.resource.kind,
         "metadata": {
             "name": &*key.name,
             "uid": existing.map(|uid| &*uid.0),
@@ -36,7 +36,7 @@ pub async fn declare(api: &Api, key: &GangKey, existing: Option<&Uid>, draft: &G
     // Merging into nothing drops the nulls.
     let mut group = Value::Null;
     json_patch::merge(&mut group, &patch);
-    match api.post("podgroup", &dialect.collection(&key.namespace), &group).await {
+    match api.post("podgroup", &dialect.resource.collection(Some(&key.namespace)), &group).await {
         Err(error) if error.code() != Some(409) => Err(error),
         _ => Ok(()),
     }

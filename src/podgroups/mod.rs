@@ -18,4 +18,4 @@ pub use dialect::{Adoption, DIALECTS, Dialect};
 pub use reconciler::Reconciler;
 pub use recorder::Recorder;
 pub use spec::own_spec;
-pub use status::{has_ended, verdict, with_condition};
+pub use status::{has_ended, verdict};

@@ -18,10 +18,10 @@ use super::status::{self, Change};
 use super::telling::Telling;
 use super::{Adoption, Cache, Dialect, Recorder};
 use crate::cluster::Driver;
-use crate::cluster::api::Api;
-use crate::scheduling::GangView;
-use crate::scheduling::Timers;
+use crate::k8s::Api;
+use crate::k8s::events::Level;
 use crate::scheduling::model::{GangKey, Phase, Set, Time, Uid};
+use crate::scheduling::{GangView, Timers};
 
 const TICK: Duration = Duration::from_millis(50);
 const SETTLE: chrono::TimeDelta = chrono::TimeDelta::milliseconds(200);
@@ -174,7 +174,7 @@ impl Reconciler {
             }
             match &result {
                 Ok(body) => {
-                    if let Ok((_, written)) = dialect.decode(&String::from_utf8_lossy(body)) {
+                    if let Ok((_, written)) = dialect.decode(body) {
                         cache.advance(&key, &written);
                     }
                     transition.inspect(|view| announce(&recorder, &key, &uid, view));
@@ -192,12 +192,8 @@ fn announce(recorder: &Recorder, key: &GangKey, uid: &Uid, view: &GangView) {
     info!(gang = %key, phase = view.phase.name(), reason, detail = message, "gang changed");
     let waiting = !scheduled && matches!(view.phase, Phase::Pending | Phase::Scheduling);
     let routine = scheduled || ["WaitingForMembers", "Starting", "Queued"].contains(&reason);
-    let warning = !routine || matches!(view.phase, Phase::Unknown | Phase::Failed);
-    recorder.about_group(
-        key,
-        uid,
-        warning,
-        if waiting && reason != "Starting" { reason } else { view.phase.name() },
-        message,
-    );
+    let is_warning = !routine || matches!(view.phase, Phase::Unknown | Phase::Failed);
+    let level = if is_warning { Level::Warning } else { Level::Normal };
+    let event_reason = if waiting && reason != "Starting" { reason } else { view.phase.name() };
+    recorder.about_group(key, uid, level, event_reason, message);
 }

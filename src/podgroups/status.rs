@@ -4,8 +4,9 @@ use chrono::Utc;
 use serde_json::{Value, json};
 
 use crate::api::podgroup::{PodGroupStatus, SCHEDULED, START_TIME_KNOWN, Successes};
-use crate::cluster::decode::timestamp;
 use crate::json::items;
+use crate::k8s::conditions::{self, with_condition};
+use crate::k8s::time::timestamp;
 use crate::scheduling::model::{History, Phase, Stored, Text, Time, Uid};
 use crate::scheduling::{Estimate, GangView, Reason};
 
@@ -71,7 +72,7 @@ pub fn own_stored(status: &Value) -> Stored {
         phase: typed.phase.as_deref().and_then(Phase::named),
         position: typed.queue_position.and_then(|position| position.try_into().ok()),
         estimate: typed.estimated_start_time.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
-        bind_refused: condition_of(status, SCHEDULED)["reason"] == "BindRefused",
+        bind_refused: conditions::find(status, SCHEDULED)["reason"] == "BindRefused",
         history: History {
             started: typed.schedule_start_time.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
             committed: stamp(typed.committed_attempt),
@@ -160,26 +161,6 @@ fn counts(view: &GangView, old: &Value) -> Value {
         // It outlasts the pods that it was read from.
         "occupiedBy": if owners.is_empty() { old["occupiedBy"].clone() } else { owners.join(",").into() },
     })
-}
-
-pub fn condition_of<'a>(status: &'a Value, kind: &str) -> &'a Value {
-    let mut conditions = items(&status["conditions"]).iter();
-    conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
-}
-
-/// The conditions of `old`, with this one in place of any of its type.
-pub fn with_condition(old: &Value, mut condition: Value, holds: bool, now: Time) -> Value {
-    condition["status"] = if holds { "True" } else { "False" }.into();
-    let mut conditions = old["conditions"].as_array().cloned().unwrap_or_default();
-    let index = conditions.iter().position(|known| known["type"] == condition["type"]);
-    let unchanged = index.map(|index| &conditions[index]).filter(|known| known["status"] == condition["status"]);
-    condition["lastTransitionTime"] =
-        unchanged.map_or_else(|| timestamp(now).into(), |it| it["lastTransitionTime"].clone());
-    match index {
-        Some(index) => conditions[index] = condition,
-        None => conditions.push(condition),
-    }
-    conditions.into()
 }
 
 #[derive(Debug, PartialEq)]

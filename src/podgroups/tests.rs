@@ -15,7 +15,7 @@ const VOLCANO: usize = 3;
 
 fn read(dialect: &Dialect, spec: &Value, status: &Value) -> GroupInfo {
     let metadata = json!({"namespace": "team", "name": MUSTER, "uid": "u", "generation": 4});
-    dialect.decode(&json!({"metadata": metadata, "spec": spec, "status": status}).to_string()).unwrap().0
+    dialect.decode(json!({"metadata": metadata, "spec": spec, "status": status}).to_string()).unwrap().0
 }
 
 fn read_spec(dialect: usize, spec: Value) -> Result<GangSpec, String> {
@@ -93,7 +93,7 @@ fn other_projects_specs_mean_what_they_mean_there() {
 
 fn hinted(dialect: &Dialect, labels: Value, annotations: Value) -> Result<GangSpec, String> {
     let group = json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": {"minMember": 1}});
-    dialect.decode(&group.to_string()).unwrap().0.spec.map_err(|fault| fault.to_string())
+    dialect.decode(group.to_string()).unwrap().0.spec.map_err(|fault| fault.to_string())
 }
 
 #[test]

@@ -6,5 +6,3 @@ mod status;
 
 pub use reconciler::{Cache, Feed, run};
 pub use spec::{decode, read_spec};
-
-pub const PATH: &str = "/apis/muster.dev/v1alpha1/queues";

@@ -10,10 +10,11 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::spec::Raw;
-use super::{PATH, status};
+use super::status;
+use crate::api::resources::QUEUE;
 use crate::cluster::Driver;
-use crate::cluster::api::Api;
-use crate::cluster::watch::Kind;
+use crate::k8s::Api;
+use crate::k8s::watch::Decoder;
 use crate::scheduling::Event;
 use crate::scheduling::model::{DEFAULT_QUEUE, Text};
 
@@ -38,7 +39,7 @@ struct Stored {
 /// The watch's way to both the core and the [`Cache`].
 pub struct Feed(pub Arc<Cache>);
 
-impl Kind for Feed {
+impl Decoder<Event> for Feed {
     type Key = Text;
 
     fn decode(&self, json: &str) -> serde_json::Result<(Text, String, Event)> {
@@ -65,12 +66,13 @@ pub async fn run(api: Api, driver: Arc<Driver>, cache: Arc<Cache>) {
 
 /// The core has a default queue in any case. The object is there to be seen and edited.
 async fn keep_default(api: &Api, cache: &Cache) {
-    let default = json!({ "apiVersion": "muster.dev/v1alpha1", "kind": "Queue", "metadata": { "name": DEFAULT_QUEUE }, "spec": {} });
+    let path = QUEUE.collection(None);
+    let default = json!({ "apiVersion": QUEUE.api_version, "kind": QUEUE.kind, "metadata": { "name": DEFAULT_QUEUE }, "spec": {} });
     loop {
         if !cache.0.contains_key(DEFAULT_QUEUE)
-            && api.list(&format!("{PATH}?limit=1")).await.is_ok()
-            && let Err(error) = api.post("queue", PATH, &default).await
-            && !(error.is_passing() || error.is_conflict() || error.is_not_found())
+            && api.list(&format!("{path}?limit=1")).await.is_ok()
+            && let Err(error) = api.post("queue", &path, &default).await
+            && !(error.is_transient() || error.is_conflict() || error.is_not_found())
         {
             return warn!(%error, "cannot create the default Queue; gangs can use it all the same");
         }
@@ -95,7 +97,7 @@ async fn keep_status(api: &Api, driver: &Driver, cache: &Cache) {
 }
 
 async fn write(api: &Api, queue: Text, patch: Value) {
-    if let Err(error) = api.merge("queue", &format!("{PATH}/{queue}/status"), &patch).await
+    if let Err(error) = api.merge("queue", &format!("{}/status", QUEUE.object(None, &queue)), &patch).await
         && !(error.is_conflict() || error.is_not_found())
     {
         warn!(%queue, %error, "cannot write a Queue's status");

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::api::quantity::WrittenQuantity;
 use crate::api::queue::QueueSpec;
-use crate::cluster::decode::{Meta, is_object_name};
+use crate::cluster::decode::Meta;
+use crate::k8s::syntax::is_object_name;
 use crate::scheduling::Event;
 use crate::scheduling::model::{QueueConfig, Quota, Text, amount_of, spell};
 

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::api::queue::{OVERPROMISED, READY};
-use crate::podgroups::with_condition;
+use crate::k8s::conditions::with_condition;
 use crate::scheduling::QueueView;
 use crate::scheduling::model::{Time, spell};
 

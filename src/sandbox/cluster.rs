@@ -16,6 +16,7 @@ use super::credentials::Credentials;
 use super::loopback::{self, Port};
 use super::process::{Process, Scratch};
 use super::{Binaries, Kubelet, Manifest, Objects, SimNode, control_plane, nodes};
+use crate::k8s::Resource;
 
 #[derive(Clone)]
 pub struct Options {
@@ -73,7 +74,8 @@ impl Cluster {
         let api_server = control_plane::api_server(&binaries, dir, &credentials, &api_port, &etcd_port, controllers);
         let mut api_server = api_server.args(api_server_args).start()?;
         api_server.wait_until(|_| serves(&client, "/readyz")).await?;
-        api_server.wait_until(|_| serves(&client, "/api/v1/namespaces/default")).await?;
+        let default_namespace = Resource::NAMESPACE.object(None, "default");
+        api_server.wait_until(|_| serves(&client, &default_namespace)).await?;
 
         let objects = Objects::new(client.clone());
         let crds = crds.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;

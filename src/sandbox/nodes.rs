@@ -7,6 +7,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
 use serde_json::{Value, json};
 
+use crate::k8s::Resource;
+
 const CREATES_IN_FLIGHT: usize = 32;
 
 /// The shape of a node.
@@ -82,7 +84,7 @@ impl SimNode {
 
 pub(super) async fn create(client: &Client, names: &[String], shape: &SimNode) -> anyhow::Result<()> {
     let create = async |name: &String| {
-        let request = http::Request::post("/api/v1/nodes").header("content-type", "application/json");
+        let request = http::Request::post(Resource::NODE.collection(None)).header("content-type", "application/json");
         let request = request.body(shape.manifest(name).to_string().into_bytes())?;
         client.request_text(request).await.map(drop).with_context(|| format!("creating node {name}"))
     };

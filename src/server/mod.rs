@@ -20,10 +20,10 @@ use tracing::{info, warn};
 pub use options::Options;
 pub use replica::{Caches, Replica, Role};
 
-use crate::cluster::api::Api;
-use crate::cluster::lease::Elector;
+use crate::api::resources::POD_GROUP;
 use crate::json::items;
-use crate::podgroups::DIALECTS;
+use crate::k8s::Api;
+use crate::k8s::lease::Elector;
 use crate::webhooks::Webhooks;
 use crate::{dashboard, extender, observe};
 
@@ -39,7 +39,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         None => (page, None),
     };
     let config = options.connection.config().await?;
-    let api = Api::new(config.clone(), replica.metrics.clone())?;
+    let metrics = replica.metrics.clone();
+    let api = Api::new(config.clone())?.observing_errors(move |operation, code| metrics.api_error(operation, code));
     let stop = CancellationToken::new();
     let schedule = async {
         let start = async {
@@ -90,9 +91,9 @@ async fn serve_extender(listener: TcpListener, tls: Option<tls::Mutual>, router:
 async fn check_cluster(api: &Api, url: &http::Uri, wait: bool) -> anyhow::Result<()> {
     const INSTALL: &str = "run `muster crds | kubectl apply --server-side -f -`";
     let answer = loop {
-        match api.get_json("discovery", &DIALECTS[0].root()).await {
+        match api.get_json("discovery", &POD_GROUP.discovery_path()).await {
             // An API server that is starting refuses everyone until it has read its roles.
-            Err(error) if wait && (error.is_passing() || error.code() == Some(403)) => {
+            Err(error) if wait && (error.is_transient() || error.code() == Some(403)) => {
                 warn!(%url, %error, "waiting for the API server");
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }

@@ -3,12 +3,11 @@
 use std::net::SocketAddr;
 
 use crate::api::names::MUSTER;
-use crate::cluster::api::Connection;
+use crate::k8s::Connection;
 use crate::observe::logging;
 use crate::podgroups::Adoption;
 use crate::scheduling::Settings;
-use crate::webhooks;
-use crate::workloads;
+use crate::{webhooks, workloads};
 
 #[derive(clap::Args)]
 #[group(skip)]

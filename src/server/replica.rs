@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use crate::cluster::Driver;
 use crate::cluster::feeds::Freshness;
-use crate::cluster::lease::Demand;
+use crate::k8s::lease::Demand;
 use crate::observe::Metrics;
 use crate::podgroups::journal::Journal;
 

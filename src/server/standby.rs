@@ -7,9 +7,9 @@ use anyhow::bail;
 use tokio::sync::Notify;
 
 use super::{Options, Replica, Role};
-use crate::cluster::api::Api;
-use crate::cluster::lease::Elector;
 use crate::cluster::{Driver, feeds};
+use crate::k8s::Api;
+use crate::k8s::lease::Elector;
 
 /// Returns once this replica holds the Lease.
 pub async fn until_elected(options: &Options, api: &Api, replica: &Replica, elector: &Elector) -> anyhow::Result<()> {

@@ -11,10 +11,10 @@ use tracing::warn;
 
 use super::replica::Caches;
 use super::{Options, Replica, Role, standby};
-use crate::cluster::api::Api;
 use crate::cluster::feeds::{self, Freshness};
-use crate::cluster::lease::{Elector, Parting};
 use crate::cluster::{Driver, carry_out};
+use crate::k8s::Api;
+use crate::k8s::lease::{Elector, StepDown};
 use crate::podgroups::{Cache, Reconciler, Recorder};
 use crate::{queues, workloads};
 
@@ -56,7 +56,7 @@ async fn lead(
 ) -> anyhow::Result<Option<String>> {
     let (driver, effects) = Driver::new(options.settings());
     let (driver, cache, freshness) = (Arc::new(driver), Arc::new(Cache::default()), Arc::new(Freshness::default()));
-    let (recorder, record) = Recorder::new(api.clone(), driver.clone());
+    let (recorder, record) = Recorder::new(api.clone(), replica.metrics.clone(), driver.clone());
     let mut reconciler =
         Reconciler::new(api.clone(), driver.clone(), cache.clone(), recorder.clone(), options.adopt.clone());
 
@@ -66,15 +66,15 @@ async fn lead(
     let queues = Arc::new(queues::Cache::default());
     tasks.spawn(feeds::run(api.clone(), driver.clone(), cache, queues.clone(), freshness.clone()));
     tasks.spawn(queues::run(api.clone(), driver.clone(), queues));
-    tasks.spawn(carry_out(effects, api.clone(), driver.clone(), recorder, elector.fence()));
+    tasks.spawn(carry_out(effects, api.clone(), replica.metrics.clone(), driver.clone(), recorder, elector.fence()));
     tasks.spawn(record);
     let journal = reconciler.journal.clone();
     replica.role.send_replace(Role::Leading(Caches { driver: driver.clone(), freshness, journal }));
 
     let successor = tokio::select! {
-        parting = elector.hold(true) => match parting {
-            Parting::Lost => return Ok(None),
-            Parting::Asked { by } => by,
+        step_down = elector.hold(true) => match step_down {
+            StepDown::Lost => return Ok(None),
+            StepDown::Asked { by } => by,
         },
         () = stop.cancelled() => String::new(),
         () = reconciler.run() => bail!("the status writer stopped"),

@@ -10,10 +10,10 @@ use futures::future::{select_all, try_join_all};
 use http_body_util::BodyExt;
 use serde_json::Value;
 
-use super::kinds::{Kind, POD_GROUP};
 use super::{Gap, Object, Snapshot};
-use crate::cluster::api::{Api, ApiError};
+use crate::api::resources::POD_GROUP;
 use crate::json::items;
+use crate::k8s::{Api, ApiError, Pages, Resource};
 
 /// A connection, and what the API server has said about itself.
 pub struct Reader {
@@ -25,15 +25,15 @@ pub struct Reader {
 impl Reader {
     pub async fn connect(config: kube::Config) -> anyhow::Result<Self> {
         let server = config.cluster_url.to_string();
-        let api = Api::new(config, Default::default())?;
+        let api = Api::new(config)?;
         let served = api.get_json("discovery", "/apis").await;
         let served = served.with_context(|| format!("cannot use the API server at {server}"))?.unwrap_or_default();
         let version = |group: &Value| {
             Some((group["name"].as_str()?.to_owned(), group["preferredVersion"]["groupVersion"].as_str()?.to_owned()))
         };
         let groups: BTreeMap<_, _> = items(&served["groups"]).iter().filter_map(version).collect();
-        if !groups.contains_key(POD_GROUP.api_group()) {
-            bail!("Muster is not installed in the cluster at {server}: it has no {}", POD_GROUP.resource());
+        if !groups.contains_key(POD_GROUP.group()) {
+            bail!("Muster is not installed in the cluster at {server}: it has no {}", POD_GROUP.full_name());
         }
         Ok(Self { api, groups })
     }
@@ -44,9 +44,14 @@ impl Reader {
     }
 
     /// Reads `kinds` in `scope`, or in the whole cluster. Where the latter is forbidden, `home` is read instead.
-    pub async fn capture(&self, kinds: &[&'static Kind], scope: Option<&str>, home: &str) -> anyhow::Result<Snapshot> {
+    pub async fn capture(
+        &self,
+        kinds: impl Iterator<Item = Resource>,
+        scope: Option<&str>,
+        home: &str,
+    ) -> anyhow::Result<Snapshot> {
         // Authorization comes before routing, so a kind that does not exist would look forbidden.
-        let served = kinds.iter().filter(|it| it.api_group().is_empty() || self.groups.contains_key(it.api_group()));
+        let served = kinds.filter(|it| it.group().is_empty() || self.groups.contains_key(it.group()));
         let parts = try_join_all(served.map(|kind| self.read_kind(kind, scope, home))).await?;
         let mut snapshot = Snapshot { taken: Utc::now(), ..Snapshot::default() };
         for part in parts {
@@ -57,43 +62,43 @@ impl Reader {
         Ok(snapshot)
     }
 
-    async fn read_kind(&self, kind: &'static Kind, scope: Option<&str>, home: &str) -> anyhow::Result<Snapshot> {
+    async fn read_kind(&self, kind: Resource, scope: Option<&str>, home: &str) -> anyhow::Result<Snapshot> {
         let mut part = Snapshot::default();
-        let first = scope.filter(|_| kind.namespaced);
-        for namespace in [first].into_iter().chain((kind.namespaced && first.is_none()).then_some(Some(home))) {
+        let scopes = match scope {
+            _ if !kind.namespaced => vec![None],
+            Some(namespace) => vec![Some(namespace)],
+            None => vec![None, Some(home)],
+        };
+        for namespace in scopes {
             let Err(error) = self.list(kind, namespace, &mut part).await else { break };
             match error.downcast_ref().and_then(ApiError::code) {
-                Some(403) => part.gaps.push(Gap { resource: kind.resource(), namespace: namespace.map(Into::into) }),
+                Some(403) => part.gaps.push(Gap { resource: kind.full_name(), namespace: namespace.map(Into::into) }),
                 Some(404) => break,
-                _ => return Err(error.context(format!("cannot list {}", kind.resource()))),
+                _ => return Err(error.context(format!("cannot list {}", kind.full_name()))),
             }
         }
         Ok(part)
     }
 
-    async fn list(&self, kind: &'static Kind, namespace: Option<&str>, into: &mut Snapshot) -> anyhow::Result<()> {
-        let (path, mut position) = (kind.collection(namespace), String::new());
-        loop {
-            let body = self.api.list(&format!("{path}?limit=500&continue={position}")).await?;
-            let page: Value = serde_json::from_slice(&body)?;
-            into.objects.extend(items(&page["items"]).iter().map(|item| Object::new(kind, item)));
-            let [next, version] =
-                ["continue", "resourceVersion"].map(|key| page["metadata"][key].as_str().unwrap_or(""));
-            if next.is_empty() {
-                into.lists.push((kind, format!("{path}?watch=true&resourceVersion={version}")));
-                return Ok(());
+    async fn list(&self, kind: Resource, namespace: Option<&str>, into: &mut Snapshot) -> anyhow::Result<()> {
+        let path = kind.collection(namespace);
+        let mut pages = Pages::new(&self.api, &path);
+        while let Some(page) = pages.next_page().await? {
+            for item in page {
+                into.objects.push(Object::new(kind, &serde_json::from_str(item.get())?));
             }
-            next.clone_into(&mut position);
         }
+        into.lists.push((kind, format!("{path}?watch=true&resourceVersion={}", pages.resource_version())));
+        Ok(())
     }
 
     /// Returns once an object of these kinds differs from `snapshot`, a watch has failed, or `limit` has passed.
-    pub async fn await_change(&self, snapshot: &Snapshot, watched: impl Fn(&Kind) -> bool, limit: Duration) {
+    pub async fn await_change(&self, snapshot: &Snapshot, watched: impl Fn(Resource) -> bool, limit: Duration) {
         let first_event = async |path: &str| {
             let request = http::Request::get(path).body(kube::client::Body::empty()).ok()?;
             self.api.client().send(request).await.ok()?.into_body().frame().await.map(drop)
         };
-        let lists = snapshot.lists.iter().filter(|(kind, _)| watched(kind));
+        let lists = snapshot.lists.iter().filter(|(kind, _)| watched(*kind));
         let watches = lists.map(|(_, path)| first_event(path).map(drop).boxed_local());
         select_all(watches.chain([tokio::time::sleep(limit).boxed_local()])).await;
     }

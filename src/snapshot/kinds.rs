@@ -3,22 +3,16 @@
 //! Whatever is not listed is left out, so environment values, commands, images, the names of volumes and other
 //! projects' annotations never reach a file.
 
+use std::sync::LazyLock;
+
 use serde_json::{Map, Value};
 
 use crate::api::names;
+use crate::api::owners::OWNER_KINDS;
+use crate::api::resources::{POD_GROUP, QUEUE};
 use crate::cluster::decode::{self, Key};
-
-#[derive(Debug, PartialEq)]
-pub struct Kind {
-    pub api_version: &'static str,
-    pub kind: &'static str,
-    pub plural: &'static str,
-    pub namespaced: bool,
-    /// Without all of them, the core would give wrong answers and not merely less exact ones.
-    pub essential: bool,
-    /// Paths with dots, separated by spaces. A path goes through lists.
-    fields: &'static str,
-}
+use crate::k8s::Resource;
+use crate::podgroups::DIALECTS;
 
 const METADATA: &str = "metadata.name metadata.namespace metadata.uid metadata.generation metadata.creationTimestamp \
     metadata.deletionTimestamp metadata.labels metadata.ownerReferences";
@@ -33,7 +27,7 @@ const POD_FIELDS: &str = "spec.affinity spec.nodeName spec.nodeSelector spec.ove
     status.initContainerStatuses.name status.initContainerStatuses.resources \
     status.initContainerStatuses.allocatedResources";
 
-const WORKLOAD_FIELDS: &str = "spec.replicas spec.parallelism spec.completions spec.podManagementPolicy spec.suspend \
+const OWNER_FIELDS: &str = "spec.replicas spec.parallelism spec.completions spec.podManagementPolicy spec.suspend \
     spec.activeDeadlineSeconds";
 
 /// Annotations that the decoders read beside Muster's own and those that name a gang.
@@ -44,106 +38,54 @@ const ANNOTATIONS: [&str; 4] = [
     "volcano.sh/task-spec",
 ];
 
-pub static NODE: Kind =
-    Kind::new("v1", "Node", "nodes", "spec.unschedulable spec.taints status.allocatable").global().essential();
-pub static NAMESPACE: Kind = Kind::new("v1", "Namespace", "namespaces", "").global();
-pub static PRIORITY_CLASS: Kind =
-    Kind::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", "value preemptionPolicy globalDefault")
-        .global()
-        .essential();
-pub static RUNTIME_CLASS: Kind =
-    Kind::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", "overhead scheduling").global();
-pub static QUEUE: Kind = Kind::new("muster.dev/v1alpha1", "Queue", "queues", "spec status").global().essential();
-pub static BUDGET: Kind = Kind::new(
-    "policy/v1",
-    "PodDisruptionBudget",
-    "poddisruptionbudgets",
-    "spec.selector status.disruptionsAllowed status.observedGeneration",
-);
-pub static LIMIT_RANGE: Kind = Kind::new("v1", "LimitRange", "limitranges", "spec.limits");
-pub static QUOTA: Kind = Kind::new("v1", "ResourceQuota", "resourcequotas", "spec status");
-pub static JOB: Kind = Kind::new("batch/v1", "Job", "jobs", WORKLOAD_FIELDS);
-pub static STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets", WORKLOAD_FIELDS);
-pub static REPLICA_SET: Kind = Kind::new("apps/v1", "ReplicaSet", "replicasets", WORKLOAD_FIELDS);
-pub static DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments", WORKLOAD_FIELDS);
-pub static POD_GROUP: Kind = Kind::group("batch.scheduler.tencent.com/v1").essential();
-static COSCHEDULING: Kind = Kind::group("scheduling.x-k8s.io/v1alpha1");
-static EARLY_COSCHEDULING: Kind = Kind::group("scheduling.sigs.k8s.io/v1alpha1");
-static VOLCANO: Kind = Kind::group("scheduling.volcano.sh/v1beta1");
-pub static POD: Kind = Kind::new("v1", "Pod", "pods", POD_FIELDS).essential();
+/// Without all of these, the core would give wrong answers and not merely less exact ones.
+pub(super) const ESSENTIAL: [Resource; 5] = [Resource::NODE, Resource::PRIORITY_CLASS, QUEUE, POD_GROUP, Resource::POD];
 
-pub static ALL: [&Kind; 17] = [
-    &NODE,
-    &NAMESPACE,
-    &PRIORITY_CLASS,
-    &RUNTIME_CLASS,
-    &QUEUE,
-    &BUDGET,
-    &LIMIT_RANGE,
-    &QUOTA,
-    &JOB,
-    &STATEFUL_SET,
-    &REPLICA_SET,
-    &DEPLOYMENT,
-    &POD_GROUP,
-    &COSCHEDULING,
-    &EARLY_COSCHEDULING,
-    &VOLCANO,
-    &POD,
-];
+/// Each kind and its fields, in the order of a file. The fields are paths with dots, separated by spaces, and a path
+/// goes through lists.
+static FIELDS: LazyLock<Vec<(Resource, &str)>> = LazyLock::new(|| {
+    let mut kinds = vec![
+        (Resource::NODE, "spec.unschedulable spec.taints status.allocatable"),
+        (Resource::NAMESPACE, ""),
+        (Resource::PRIORITY_CLASS, "value preemptionPolicy globalDefault"),
+        (Resource::RUNTIME_CLASS, "overhead scheduling"),
+        (QUEUE, "spec status"),
+        (Resource::DISRUPTION_BUDGET, "spec.selector status.disruptionsAllowed status.observedGeneration"),
+        (Resource::LIMIT_RANGE, "spec.limits"),
+        (Resource::QUOTA, "spec status"),
+    ];
+    kinds.extend(OWNER_KINDS.iter().map(|owner| (owner.resource, OWNER_FIELDS)));
+    kinds.extend(DIALECTS.iter().map(|dialect| (dialect.resource, "spec status")));
+    kinds.push((Resource::POD, POD_FIELDS));
+    kinds
+});
 
-impl Kind {
-    const fn new(api_version: &'static str, kind: &'static str, plural: &'static str, fields: &'static str) -> Self {
-        Self { api_version, kind, plural, namespaced: true, essential: false, fields }
-    }
+pub fn all() -> impl Iterator<Item = Resource> {
+    FIELDS.iter().map(|(resource, _)| *resource)
+}
 
-    const fn group(api_version: &'static str) -> Self {
-        Self::new(api_version, "PodGroup", "podgroups", "spec status")
-    }
+/// The object's kind, if a snapshot holds that kind.
+pub fn of(object: &Value) -> Option<Resource> {
+    all().find(|resource| object["kind"] == resource.kind && object["apiVersion"] == resource.api_version)
+}
 
-    const fn global(self) -> Self {
-        Self { namespaced: false, ..self }
-    }
-
-    const fn essential(self) -> Self {
-        Self { essential: true, ..self }
-    }
-
-    pub fn of(object: &Value) -> Option<&'static Self> {
-        ALL.into_iter().find(|kind| object["kind"] == kind.kind && object["apiVersion"] == kind.api_version)
-    }
-
-    /// Empty for the core group.
-    pub fn api_group(&self) -> &'static str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
-    }
-
-    /// As `kubectl auth can-i` takes it.
-    pub fn resource(&self) -> String {
-        format!("{}.{}", self.plural, self.api_group()).trim_end_matches('.').to_owned()
-    }
-
-    pub fn collection(&self, namespace: Option<&str>) -> String {
-        let root = if self.api_group().is_empty() { "api" } else { "apis" };
-        let scope = namespace.filter(|_| self.namespaced).map(|name| format!("/namespaces/{name}")).unwrap_or_default();
-        format!("/{root}/{}{scope}/{}", self.api_version, self.plural)
-    }
-
-    pub(super) fn strip(&self, object: &Value) -> Value {
-        let paths: Vec<&str> = METADATA.split_whitespace().chain(self.fields.split_whitespace()).collect();
-        let mut kept = keep(object, &paths);
-        kept["apiVersion"] = self.api_version.into();
-        kept["kind"] = self.kind.into();
-        for (key, value) in object["metadata"]["annotations"].as_object().into_iter().flatten() {
-            if is_read(key) {
-                kept["metadata"]["annotations"][key] = value.clone();
-            }
+/// The object with only the fields that a snapshot keeps.
+pub(super) fn strip(resource: Resource, object: &Value) -> Value {
+    let fields = FIELDS.iter().find(|(known, _)| *known == resource).map_or("", |(_, fields)| fields);
+    let paths: Vec<&str> = METADATA.split_whitespace().chain(fields.split_whitespace()).collect();
+    let mut kept = keep(object, &paths);
+    kept["apiVersion"] = resource.api_version.into();
+    kept["kind"] = resource.kind.into();
+    for (key, value) in object["metadata"]["annotations"].as_object().into_iter().flatten() {
+        if is_read(key) {
+            kept["metadata"]["annotations"][key] = value.clone();
         }
-        if let Some(Value::Array(conditions)) = kept.pointer_mut("/status/conditions").filter(|_| *self == POD) {
-            conditions.retain(|it| it["type"] == "PodScheduled" || it["type"] == "DisruptionTarget");
-        }
-        kept
     }
+    if let Some(Value::Array(conditions)) = kept.pointer_mut("/status/conditions").filter(|_| resource == Resource::POD)
+    {
+        conditions.retain(|it| it["type"] == "PodScheduled" || it["type"] == "DisruptionTarget");
+    }
+    kept
 }
 
 fn is_read(annotation: &str) -> bool {

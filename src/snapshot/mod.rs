@@ -15,11 +15,13 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 pub use capture::Reader;
-use kinds::Kind;
 
 use crate::api::names;
+use crate::api::owners::OwnerKind;
+use crate::api::resources::POD_GROUP;
 use crate::cluster::decode;
 use crate::files;
+use crate::k8s::Resource;
 use crate::podgroups::DIALECTS;
 use crate::scheduling::model::{Set, Shape, Shared, Text, Time, Uid};
 use crate::scheduling::{Event, Settings};
@@ -38,13 +40,13 @@ pub struct Snapshot {
     pub objects: Vec<Object>,
     pub gaps: Vec<Gap>,
     /// For each list that was read, the path that watches on from it.
-    lists: Vec<(&'static Kind, String)>,
+    lists: Vec<(Resource, String)>,
 }
 
 /// A stripped object. It is kept as text, which takes less memory than a tree.
 #[derive(Clone)]
 pub struct Object {
-    pub kind: &'static Kind,
+    pub resource: Resource,
     pub namespace: String,
     pub name: String,
     json: Box<RawValue>,
@@ -73,9 +75,9 @@ struct File<Item> {
 }
 
 impl Object {
-    pub fn new(kind: &'static Kind, object: &Value) -> Self {
-        let mut kept = kind.strip(object);
-        if *kind == kinds::POD {
+    pub fn new(resource: Resource, object: &Value) -> Self {
+        let mut kept = kinds::strip(resource, object);
+        if resource == Resource::POD {
             let found = || decode::pod(&object.to_string()).ok()?.1.shape.unmodelled.clone();
             if let Some(what) = object[UNMODELLED].as_str().map(Text::from).or_else(found) {
                 kept[UNMODELLED] = (*what).into();
@@ -83,7 +85,7 @@ impl Object {
         }
         let [namespace, name] =
             ["namespace", "name"].map(|key| kept["metadata"][key].as_str().unwrap_or("").to_owned());
-        Self { kind, namespace, name, json: to_raw_value(&kept).expect("a value is JSON") }
+        Self { resource, namespace, name, json: to_raw_value(&kept).expect("a value is JSON") }
     }
 
     pub fn value(&self) -> Value {
@@ -93,18 +95,18 @@ impl Object {
     /// What a watch would tell the core. Some kinds are only for the command line.
     pub fn event(&self) -> anyhow::Result<Option<Event>> {
         let name = format!("{}/{}", self.namespace, self.name);
-        self.decode().with_context(|| format!("{} {}", self.kind.kind, name.trim_start_matches('/')))
+        self.decode().with_context(|| format!("{} {}", self.resource.kind, name.trim_start_matches('/')))
     }
 
     fn decode(&self) -> serde_json::Result<Option<Event>> {
         let json = self.json.get();
-        if let Some(dialect) = DIALECTS.iter().find(|dialect| dialect.group == self.kind.api_group()) {
+        if let Some(dialect) = DIALECTS.iter().find(|dialect| dialect.resource == self.resource) {
             return Ok(Some(Event::Group(Box::new(dialect.decode(json)?.0))));
         }
-        if let Some(kind) = decode::WORKLOAD_KINDS.into_iter().find(|it| it.kind == self.kind.kind) {
-            return Ok(Some(Event::Workload(decode::workload(kind, json)?.1)));
+        if OwnerKind::of(self.resource).is_some() {
+            return Ok(Some(Event::Workload(decode::workload(self.resource, json)?.1)));
         }
-        Ok(Some(match self.kind.kind {
+        Ok(Some(match self.resource.kind {
             "Node" => decode::node(json)?.2,
             "Namespace" => decode::namespace(json)?.2,
             "PriorityClass" => decode::priority_class(json)?.2,
@@ -145,7 +147,7 @@ impl Snapshot {
         let mut objects = Vec::new();
         for (index, item) in file.items.into_iter().enumerate() {
             ensure!(item["metadata"].is_object(), "{origin}: items[{index}] has no metadata");
-            objects.extend(Kind::of(&item).map(|kind| Object::new(kind, &item)));
+            objects.extend(kinds::of(&item).map(|kind| Object::new(kind, &item)));
         }
         let (taken, schedulers) = (file.taken_at, file.scheduler_names);
         Ok(Self { taken, schedulers, objects, gaps: file.unread, lists: Vec::new() })
@@ -166,18 +168,18 @@ impl Snapshot {
         format!("{}\n{}\n]}}\n", head.trim_end_matches("]}"), items.join(",\n"))
     }
 
-    pub fn all<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = &'a Object> {
-        self.objects.iter().filter(move |object| std::ptr::eq(object.kind, kind))
+    pub fn all(&self, kind: Resource) -> impl Iterator<Item = &Object> {
+        self.objects.iter().filter(move |object| object.resource == kind)
     }
 
     /// `namespace` is empty for a kind that has none.
-    pub fn get(&self, kind: &Kind, namespace: &str, name: &str) -> Option<Value> {
+    pub fn get(&self, kind: Resource, namespace: &str, name: &str) -> Option<Value> {
         self.all(kind).find(|object| object.name == name && object.namespace == namespace).map(Object::value)
     }
 
     /// Whether it has all that the core needs to decide as the server does.
     pub fn is_replayable(&self) -> bool {
-        !kinds::ALL.iter().any(|kind| kind.essential && self.gaps.iter().any(|gap| gap.resource == kind.resource()))
+        !kinds::ESSENTIAL.iter().any(|kind| self.gaps.iter().any(|gap| gap.resource == kind.full_name()))
     }
 
     /// What could not be read and the right that it takes, a sentence for each scope.
@@ -219,10 +221,10 @@ impl Snapshot {
     /// of its pods, or has queued a gang that has members under no other.
     pub fn settings(&self) -> Settings {
         let mut schedulers: Vec<Text> = self.schedulers.iter().map(|name| name.as_str().into()).collect();
-        let groups = self.all(&kinds::POD_GROUP).filter(|group| group.value()["status"]["queuePosition"].is_number());
+        let groups = self.all(POD_GROUP).filter(|group| group.value()["status"]["queuePosition"].is_number());
         let queued: Set<(&str, &str)> = groups.map(|group| (&*group.namespace, &*group.name)).collect();
         let (mut found, mut by_gang) = (BTreeSet::from([Text::from(names::MUSTER)]), BTreeSet::new());
-        for object in self.all(&kinds::POD).filter(|_| self.schedulers.is_empty()) {
+        for object in self.all(Resource::POD).filter(|_| self.schedulers.is_empty()) {
             let Ok((_, pod)) = decode::pod(object.json.get()) else { continue };
             if pod.stamp.is_some() || pod.gated || object.json.get().contains(names::WAKE) {
                 found.insert(pod.shape.scheduler.clone());

@@ -19,7 +19,7 @@ use rustls::{RootCertStore, ServerConfig};
 use serde_json::{Value, json};
 use tracing::info;
 
-use crate::cluster::api::{Api, ApiError};
+use crate::k8s::{Api, ApiError, Resource};
 use crate::scheduling::model::Time;
 
 const LIFETIME: TimeDelta = TimeDelta::days(365);
@@ -40,8 +40,8 @@ pub struct Certificate {
 
 /// The certificate in the Secret, after replacing it if it is absent, damaged, for another host or near its end.
 pub async fn obtain(api: &Api, name: &str, host: &str, serving: Option<&Certificate>) -> Result<Certificate, ApiError> {
-    let collection = format!("/api/v1/namespaces/{}/secrets", api.client().default_namespace());
-    let path = format!("{collection}/{name}");
+    let namespace = Some(api.client().default_namespace());
+    let path = Resource::SECRET.object(namespace, name);
     let secret = api.get_json("webhooks", &path).await?;
     let stored = secret.as_ref().and_then(Certificate::read);
     let now = Utc::now();
@@ -65,7 +65,7 @@ pub async fn obtain(api: &Api, name: &str, host: &str, serving: Option<&Certific
         }
         None => {
             let secret = json!({ "metadata": { "name": name }, "type": "kubernetes.io/tls", "data": new.data() });
-            api.post("webhooks", &collection, &secret).await?
+            api.post("webhooks", &Resource::SECRET.collection(namespace), &secret).await?
         }
     };
     info!(host, earlier = %fault, "issued a webhook certificate");

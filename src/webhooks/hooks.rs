@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 
 use super::pods::DEFAULT_SCHEDULER;
 use crate::api::names;
+use crate::api::owners::OWNER_KINDS;
+use crate::api::resources::{POD_GROUP, QUEUE};
 use crate::cluster::decode::{Key, OWN_KEYS, foreign_keys};
+use crate::k8s::Resource;
 use crate::workloads::adapter::Kind;
 
 /// How every webhook's name ends.
@@ -28,7 +31,7 @@ pub fn mutating(schedulers: &[String]) -> Vec<Hook> {
     let (ours, own_keys) = (json!(schedulers), declares("object", OWN_KEYS));
     // The workload engine has already seen to its own pods.
     let open = format!("!has(object.spec.nodeName) && !{}", declares("object", [Key::Label(names::WORKLOAD_KIND)]));
-    let pods = || vec![rule("", "v1", "pods", &["CREATE"])];
+    let pods = || vec![rule(Resource::POD, &["CREATE"])];
     let scheduler = Hook {
         name: "pod-scheduler",
         path: SCHEDULER_PATH,
@@ -36,8 +39,11 @@ pub fn mutating(schedulers: &[String]) -> Vec<Hook> {
         condition: format!("object.spec.schedulerName == '{DEFAULT_SCHEDULER}' && {open} && {own_keys}"),
         fails_closed: true,
     };
-    // The pods of a workload that declares a gang carry no sign of it. An update may keep our scheduler, or come with
-    // a new declaration; any other must not restart the pods. A Job's template cannot change.
+    // The pods of a workload that declares a gang carry no sign of it, so its template is changed. That restarts the
+    // pods, so an update is changed only if it would lose our scheduler, or if it adds a declaration.
+    let fixed = OWNER_KINDS.iter().filter(|owner| owner.has_fixed_template);
+    let template_can_change: String =
+        fixed.map(|owner| format!("request.resource.resource != '{}' && ", owner.resource.plural)).collect();
     let workload_scheduler = Hook {
         name: "workload-scheduler",
         path: SCHEDULER_PATH,
@@ -45,7 +51,7 @@ pub fn mutating(schedulers: &[String]) -> Vec<Hook> {
         condition: format!(
             "object.spec.template.spec.schedulerName == '{DEFAULT_SCHEDULER}' && {own_keys} && \
              (request.operation == 'CREATE' || oldObject.spec.template.spec.schedulerName == {first} || \
-             request.resource.resource != 'jobs' && !{declared_before})",
+             {template_can_change}!{declared_before})",
             first = ours[0],
             declared_before = declares("oldObject", OWN_KEYS),
         ),
@@ -66,15 +72,11 @@ pub fn mutating(schedulers: &[String]) -> Vec<Hook> {
 }
 
 pub fn validating(kinds: &[&Kind]) -> Vec<Hook> {
-    let workloads = kinds.iter().filter_map(|Kind { resource, .. }| {
-        resource.api_version.split_once('/').map(|(group, version)| rule(group, version, resource.plural, WRITES))
-    });
-    let own =
-        [rule(names::POD_GROUP_API, "v1", "podgroups", WRITES), rule(names::QUEUE_API, "v1alpha1", "queues", WRITES)];
+    let resources = kinds.iter().map(|kind| kind.resource).chain([POD_GROUP, QUEUE]);
     let own_kinds = Hook {
         name: "validation",
         path: VALIDATE_PATH,
-        rules: workloads.chain(own).collect(),
+        rules: resources.map(|resource| rule(resource, WRITES)).collect(),
         // Nothing stands in the way of removing a finalizer, nor of the engine, whose groups mirror checked workloads.
         condition: format!(
             "!has(object.metadata.deletionTimestamp) && !(request.resource.resource == 'podgroups' && {})",
@@ -98,15 +100,13 @@ pub fn validating(kinds: &[&Kind]) -> Vec<Hook> {
 
 const WRITES: &[&str] = &["CREATE", "UPDATE"];
 
-/// Not ReplicaSets: a Deployment does not recognise one whose template has been changed.
 fn workload_rules() -> Vec<Value> {
-    [("batch", "jobs"), ("apps", "statefulsets"), ("apps", "deployments")]
-        .map(|(group, plural)| rule(group, "v1", plural, WRITES))
-        .into()
+    OWNER_KINDS.iter().filter(|owner| !owner.is_intermediate).map(|owner| rule(owner.resource, WRITES)).collect()
 }
 
-fn rule(group: &str, version: &str, plural: &str, operations: &[&str]) -> Value {
-    json!({ "apiGroups": [group], "apiVersions": [version], "resources": [plural], "operations": operations })
+fn rule(resource: Resource, operations: &[&str]) -> Value {
+    let (group, version) = (resource.group(), resource.version());
+    json!({ "apiGroups": [group], "apiVersions": [version], "resources": [resource.plural], "operations": operations })
 }
 
 /// Whether `object` has a value for any of the keys.

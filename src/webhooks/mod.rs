@@ -24,9 +24,10 @@ use tracing::{info, warn};
 pub use options::Options;
 pub use registration::unregister;
 
-use crate::cluster::api::{Api, ApiError};
+use crate::k8s::{Api, ApiError, Resource};
 use crate::server::{self, Replica, listen};
-use crate::workloads::{self, adapter::Kind};
+use crate::workloads;
+use crate::workloads::adapter::Kind;
 use certificate::Certificate;
 use registration::Registration;
 
@@ -58,7 +59,7 @@ impl Webhooks {
             match keeper.keep(None).await {
                 Ok(certificate) => break certificate,
                 // Replicas that start together race for the first write.
-                Err(error) if error.is_passing() || error.code() == Some(409) => {
+                Err(error) if error.is_transient() || error.code() == Some(409) => {
                     warn!(%error, "cannot register the webhooks yet");
                     sleep(POLL / 10).await;
                 }
@@ -121,8 +122,8 @@ impl Keeper {
         };
         let (kinds, _) = self.kinds.insert(kinds);
         let endpoint = self.options.endpoint(api.client().default_namespace());
-        let mutating = Registration::read(api, registration::MUTATING, name).await?;
-        let validating = Registration::read(api, registration::VALIDATING, name).await?;
+        let mutating = Registration::read(api, Resource::MUTATING_WEBHOOKS, name).await?;
+        let validating = Registration::read(api, Resource::VALIDATING_WEBHOOKS, name).await?;
         let certificate = certificate::obtain(api, name, &endpoint.host(), serving).await?;
         mutating.set(api, &hooks::mutating(&self.context.workloads.schedulers), &endpoint, &certificate).await?;
         validating.set(api, &hooks::validating(kinds), &endpoint, &certificate).await?;

@@ -6,7 +6,7 @@ use http::Uri;
 use rustls::pki_types::ServerName;
 use serde_json::{Value, json};
 
-use crate::cluster::decode::is_object_name;
+use crate::k8s::syntax::is_object_name;
 
 const DEFAULT_NAME: &str = "muster-webhooks";
 

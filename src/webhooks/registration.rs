@@ -8,27 +8,18 @@ use tracing::info;
 use super::certificate::Certificate;
 use super::hooks::{DOMAIN, Hook};
 use super::options::Endpoint;
-use crate::cluster::api::{Api, ApiError};
-
-pub const MUTATING: &str = "MutatingWebhookConfiguration";
-pub const VALIDATING: &str = "ValidatingWebhookConfiguration";
-
-const API_VERSION: &str = "admissionregistration.k8s.io/v1";
-
-fn collection(kind: &str) -> String {
-    format!("/apis/{API_VERSION}/{}s", kind.to_lowercase())
-}
+use crate::k8s::{Api, ApiError, Resource};
 
 /// One configuration as it was read. Writing it fails if it has changed since.
 pub struct Registration<'a> {
-    kind: &'static str,
+    resource: Resource,
     name: &'a str,
     live: Option<Value>,
 }
 
 impl<'a> Registration<'a> {
-    pub async fn read(api: &Api, kind: &'static str, name: &'a str) -> Result<Self, ApiError> {
-        Ok(Self { kind, name, live: api.get_json("webhooks", &format!("{}/{name}", collection(kind))).await? })
+    pub async fn read(api: &Api, resource: Resource, name: &'a str) -> Result<Self, ApiError> {
+        Ok(Self { resource, name, live: api.get_json("webhooks", &resource.object(None, name)).await? })
     }
 
     /// Keeps the metadata of a configuration that an installer has made.
@@ -39,7 +30,8 @@ impl<'a> Registration<'a> {
         endpoint: &Endpoint<'_>,
         certificate: &Certificate,
     ) -> Result<(), ApiError> {
-        let Self { kind, name, live } = self;
+        let Self { resource, name, live } = self;
+        let Resource { api_version, kind, .. } = resource;
         let webhook = |hook: &Hook| {
             let mut client = endpoint.client_config(hook.path);
             client["caBundle"] = BASE64_STANDARD.encode(&certificate.bundle).into();
@@ -60,15 +52,15 @@ impl<'a> Registration<'a> {
         }
         let exists = live.is_some();
         let mut new =
-            live.unwrap_or_else(|| json!({ "apiVersion": API_VERSION, "kind": kind, "metadata": { "name": name } }));
+            live.unwrap_or_else(|| json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": name } }));
         new["webhooks"] = webhooks;
         let write = async |query: &str| match exists {
-            true => api.put("webhooks", &format!("{}/{name}{query}", collection(kind)), &new).await,
-            false => api.post("webhooks", &format!("{}{query}", collection(kind)), &new).await,
+            true => api.put("webhooks", &format!("{}{query}", resource.object(None, name)), &new).await,
+            false => api.post("webhooks", &format!("{}{query}", resource.collection(None)), &new).await,
         };
         // An API server without matchConditions drops them silently, and would then send every pod in the cluster.
-        let rehearsed: Value = serde_json::from_slice(&write("?dryRun=All").await?).unwrap_or_default();
-        if rehearsed["webhooks"][0]["matchConditions"].is_null() {
+        let dry_run: Value = serde_json::from_slice(&write("?dryRun=All").await?).unwrap_or_default();
+        if dry_run["webhooks"][0]["matchConditions"].is_null() {
             let message = "the API server has no matchConditions (feature gate AdmissionWebhookMatchConditions)".into();
             return Err(ApiError::Status { code: 400, message });
         }
@@ -93,12 +85,14 @@ fn includes(live: &Value, wanted: &Value) -> bool {
 pub async fn unregister(api: &Api) -> anyhow::Result<Vec<String>> {
     let is_ours = |hook: &Value| hook["name"].as_str().is_some_and(|name| name.ends_with(DOMAIN));
     let mut deleted = Vec::new();
-    for kind in [MUTATING, VALIDATING] {
-        let list = api.get_json("webhooks", &collection(kind)).await.with_context(|| format!("listing {kind}s"))?;
+    for resource in [Resource::MUTATING_WEBHOOKS, Resource::VALIDATING_WEBHOOKS] {
+        let kind = resource.kind;
+        let list =
+            api.get_json("webhooks", &resource.collection(None)).await.with_context(|| format!("listing {kind}s"))?;
         for item in list.iter().filter_map(|list| list["items"].as_array()).flatten() {
             if item["webhooks"].as_array().is_some_and(|hooks| !hooks.is_empty() && hooks.iter().all(is_ours)) {
                 let name = item["metadata"]["name"].as_str().unwrap_or_default();
-                let result = api.delete("webhooks", &format!("{}/{name}", collection(kind)), &json!({})).await;
+                let result = api.delete("webhooks", &resource.object(None, name), &json!({})).await;
                 result.with_context(|| format!("deleting {kind} {name}"))?;
                 deleted.push(format!("{kind} {name}"));
             }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::hooks::{GATE_PATH, SCHEDULER_PATH, VALIDATE_PATH};
 use super::{pods, validation};
-use crate::cluster::api::Api;
+use crate::k8s::Api;
 use crate::server::Replica;
 use crate::workloads;
 

@@ -5,7 +5,9 @@ use serde_json::Value;
 use super::pods::{DEFAULT_SCHEDULER, other_scheduler};
 use super::review::{Context, Decision, Request};
 use crate::api::names;
-use crate::cluster::decode::{self, WORKLOAD_KINDS, WorkloadKind};
+use crate::api::owners::OwnerKind;
+use crate::cluster::decode;
+use crate::k8s::Resource;
 use crate::podgroups::DIALECTS;
 use crate::scheduling::model::Phase;
 use crate::{queues, workloads};
@@ -20,8 +22,8 @@ pub fn validate(context: &Context, request: &Request, object: &str) -> Decision 
         let review = workloads::validate(kind, &parse(object), old.map(parse).as_ref(), &context.workloads);
         return Decision { refusal: review.refusal(), warnings: review.warnings, change: None };
     }
-    let check = |object: &str| match WORKLOAD_KINDS.into_iter().find(|known| known.kind == kind) {
-        Some(kind) => declarations(context, kind, object),
+    let check = |object: &str| match OwnerKind::named(kind) {
+        Some(owner) => declarations(context, owner.resource, object),
         None if kind == "Queue" => queues::read_spec(&parse(object)["spec"]).map(|_| Vec::new()),
         None => pod_group(object),
     };
@@ -65,10 +67,11 @@ fn queue_of(object: &Value) -> Option<(&'static str, &str)> {
     [names::QUEUE, names::KUEUE_QUEUE].into_iter().find_map(named)
 }
 
-/// For a Job, StatefulSet or Deployment that declares a gang on itself or on its template.
-fn declarations(context: &Context, kind: WorkloadKind, object: &str) -> Finding {
+/// For an owner, such as a Job, that declares a gang on itself or on its template.
+fn declarations(context: &Context, resource: Resource, object: &str) -> Finding {
     let template = parse(object)["spec"]["template"].to_string();
-    let (Ok((_, workload)), Some(pod)) = (decode::workload(kind, object), decode::pod_body(template.as_bytes())) else {
+    let (Ok((_, workload)), Some(pod)) = (decode::workload(resource, object), decode::pod_body(template.as_bytes()))
+    else {
         return Ok(Vec::new());
     };
     if let Some(fault) = [&pod.declared, &workload.declared].into_iter().flatten().find_map(|it| it.fault.as_ref()) {

@@ -17,41 +17,11 @@ pub use super::engine::record::{Outcome, Record};
 use super::pairing::Call;
 use super::validate::{self, Problem};
 use crate::api::quantity::WrittenQuantity;
+use crate::k8s::Resource;
 
-/// A kind of object in the API.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Resource {
-    pub api_version: &'static str,
-    pub kind: &'static str,
-    pub plural: &'static str,
-}
-
-impl Resource {
-    pub const POD: Self = Self::new("v1", "Pod", "pods");
-    pub const POD_GROUP: Self = Self::new("batch.scheduler.tencent.com/v1", "PodGroup", "podgroups");
-    pub const SERVICE: Self = Self::new("v1", "Service", "services");
-    pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap", "configmaps");
-    pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
-    pub const INGRESS: Self = Self::new("networking.k8s.io/v1", "Ingress", "ingresses");
-    pub const AUTOSCALER: Self = Self::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
-    pub const QUOTA: Self = Self::new("v1", "ResourceQuota", "resourcequotas");
-    pub const CRD: Self = Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
-
-    /// What an adapter may ask for in [`Adapter::objects`]. Each has a watch.
-    pub const OBJECTS: [Self; 5] = [Self::SERVICE, Self::CONFIG_MAP, Self::SECRET, Self::INGRESS, Self::AUTOSCALER];
-
-    pub const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
-        Self { api_version, kind, plural }
-    }
-
-    /// The plural, followed by the group if there is one: the name of a CRD, and of a count in a quota.
-    pub fn full_name(self) -> String {
-        match self.api_version.split_once('/') {
-            Some((group, _)) => format!("{}.{group}", self.plural),
-            None => self.plural.to_owned(),
-        }
-    }
-}
+/// What an adapter may ask for in [`Adapter::objects`]. Each has a watch.
+pub const OBJECT_KINDS: [Resource; 5] =
+    [Resource::SERVICE, Resource::CONFIG_MAP, Resource::SECRET, Resource::INGRESS, Resource::AUTOSCALER];
 
 /// A workload of any kind. It always decodes, so a bad spec harms only its own object.
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -1,43 +1,27 @@
-//! Standard conditions for the kinds that have none of their own, and the times in them.
+//! Standard conditions for the kinds that have none of their own.
 
 use chrono::{DateTime, Utc};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::adapter::{Note, Outcome, Progress};
 use crate::api::podgroup::SCHEDULED;
+use crate::k8s;
+use crate::k8s::time::{from_api, to_api};
 
 pub const INVALID_SPEC: &str = "InvalidSpec";
 const ACCEPTED: &str = "Accepted";
 
-/// Whole seconds, as the API stores them.
-pub fn to_api(time: DateTime<Utc>) -> Time {
-    Time(Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX))
-}
-
-pub fn from_api(time: &Time) -> DateTime<Utc> {
-    DateTime::from_timestamp(time.0.as_second(), 0).unwrap_or_default()
-}
-
 /// Sets one condition. Its time moves only when its status does.
 pub fn set(conditions: &mut Vec<Condition>, type_: &str, holds: bool, note: Note, now: DateTime<Utc>) {
-    let mut new = Condition {
+    let new = Condition {
         type_: type_.to_owned(),
-        status: if holds { "True" } else { "False" }.to_owned(),
+        status: k8s::conditions::status(holds).to_owned(),
         reason: note.reason,
         message: note.message,
         last_transition_time: to_api(now),
         observed_generation: None,
     };
-    match conditions.iter_mut().find(|old| old.type_ == type_) {
-        Some(old) => {
-            if old.status == new.status {
-                new.last_transition_time = old.last_transition_time.clone();
-            }
-            *old = new;
-        }
-        None => conditions.push(new),
-    }
+    k8s::conditions::set(conditions, new);
 }
 
 pub fn refuse(conditions: &mut Vec<Condition>, why: &str, now: DateTime<Utc>) {

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use super::KINDS;
 use super::adapter::Kind;
-use super::{KINDS, validate};
 use crate::api::{duration, names};
+use crate::k8s::syntax::{is_dns_label, is_object_name};
 
 #[derive(clap::Args, Clone, Debug)]
 #[group(id = "workload-options")]
@@ -110,10 +111,10 @@ fn kind(name: &str) -> Result<&'static str, String> {
 }
 
 fn subdomain(name: &str) -> Result<String, &'static str> {
-    validate::is_subdomain(name).then(|| name.to_owned()).ok_or("not a DNS name")
+    is_object_name(name).then(|| name.to_owned()).ok_or("not a DNS name")
 }
 
 fn namespace(name: &str) -> Result<String, &'static str> {
-    let valid = name == Options::ALL_NAMESPACES || validate::is_label(name);
+    let valid = name == Options::ALL_NAMESPACES || is_dns_label(name);
     valid.then(|| name.to_owned()).ok_or("not the name of a namespace")
 }

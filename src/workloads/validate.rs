@@ -13,6 +13,7 @@ use crate::api::quantity::WrittenQuantity;
 use crate::api::template::Resources;
 use crate::cluster::decode::check_hint;
 use crate::json::items;
+use crate::k8s::syntax::{is_dns_label, is_object_name};
 
 /// The most pods in one workload. Its record must fit in an annotation.
 pub const MAX_PODS: i64 = 10_000;
@@ -73,7 +74,7 @@ impl Checks {
     pub fn service_name(&mut self, field: &str, name: &str) {
         if name.len() > 63 {
             self.fail(field, format!("makes the Service name {name:?}, which has {} characters of 63", name.len()));
-        } else if !is_label(name) || !name.starts_with(|c: char| c.is_ascii_lowercase()) {
+        } else if !is_dns_label(name) || !name.starts_with(|c: char| c.is_ascii_lowercase()) {
             let rule = "must start with a letter and hold only lower-case letters, digits and inner hyphens";
             self.fail(field, format!("makes the Service name {name:?}, which {rule}"));
         }
@@ -163,30 +164,9 @@ pub fn metadata(workload: &Workload) -> Vec<Problem> {
     }
     if let Some(class) = workload.label(names::PRIORITY_CLASS) {
         let field = format!("metadata.labels[{}]", names::PRIORITY_CLASS);
-        checks.require(is_subdomain(class), field, format_args!("{class:?} is not the name of a PriorityClass"));
+        checks.require(is_object_name(class), field, format_args!("{class:?} is not the name of a PriorityClass"));
     }
     checks.0
-}
-
-/// Whether this is a DNS label (RFC 1123).
-pub fn is_label(name: &str) -> bool {
-    name.len() <= 63 && is_word(name)
-}
-
-/// Whether this is a DNS subdomain as Kubernetes has it, which is what most objects may be named.
-pub fn is_subdomain(name: &str) -> bool {
-    name.len() <= 253 && name.split('.').all(is_word)
-}
-
-pub fn is_label_value(value: &str) -> bool {
-    let is_edge = |c: char| c.is_ascii_alphanumeric();
-    let is_inner = |c: char| is_edge(c) || "-_.".contains(c);
-    value.len() <= 63 && value.chars().all(is_inner) && value.starts_with(is_edge) && value.ends_with(is_edge)
-}
-
-fn is_word(name: &str) -> bool {
-    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    !name.is_empty() && name.bytes().all(allowed) && !name.starts_with('-') && !name.ends_with('-')
 }
 
 #[cfg(test)]

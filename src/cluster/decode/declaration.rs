@@ -5,6 +5,7 @@ use sha2::{Digest, Sha256};
 use super::hints::extras;
 use super::meta::Meta;
 use crate::api::names;
+use crate::k8s::syntax::is_object_name;
 use crate::scheduling::model::{Declaration, Text};
 
 #[derive(Clone, Copy)]
@@ -164,15 +165,6 @@ pub fn role(meta: &Meta) -> Option<Text> {
     const VOLCANO: &str = "volcano.sh/task-spec";
     let keys = [Key::Label(names::ROLE), Key::Annotation(VOLCANO), Key::Label(VOLCANO)];
     keys.into_iter().find_map(|key| key.read(meta)).map(Text::from)
-}
-
-/// Whether the text is a DNS subdomain, as the names of most objects must be.
-pub fn is_object_name(name: &str) -> bool {
-    let is_part = |part: &str| {
-        part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-            && !(part.is_empty() || part.starts_with('-') || part.ends_with('-'))
-    };
-    name.len() <= 253 && name.split('.').all(is_part)
 }
 
 /// The text itself if it can name an object, else a name made from it.

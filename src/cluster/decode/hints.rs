@@ -2,9 +2,9 @@
 
 use chrono::TimeDelta;
 
-use super::declaration::is_object_name;
 use super::meta::Meta;
 use crate::api::{duration, names};
+use crate::k8s::syntax::is_label_key;
 use crate::scheduling::model::{Extras, GangSpec, Text};
 
 /// What passes from a declaration to the PodGroup made from it. Kueue's queue label travels among the hints.
@@ -56,13 +56,7 @@ fn read_hint(spec: &mut GangSpec, key: &str, text: &str) -> Result<(), String> {
 }
 
 fn label_key(text: &str) -> Result<Text, String> {
-    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    let is_edge = |c: char| c.is_ascii_alphanumeric();
-    let is_name = name.len() <= 63
-        && name.chars().all(|c| is_edge(c) || "-_.".contains(c))
-        && name.starts_with(is_edge)
-        && name.ends_with(is_edge);
-    (is_name && prefix.is_none_or(is_object_name))
+    is_label_key(text)
         .then(|| text.into())
         .ok_or_else(|| format!("{text:?} is not the key of a node label, such as topology.kubernetes.io/zone"))
 }

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
-use chrono::SecondsFormat;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
@@ -115,9 +114,4 @@ impl Meta<'_> {
             controller: reference.controller.unwrap_or(false),
         })
     }
-}
-
-/// A time as the API server stores it, in whole seconds.
-pub fn timestamp(time: Time) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Secs, true)
 }

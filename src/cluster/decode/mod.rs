@@ -10,10 +10,10 @@ mod requests;
 #[cfg(test)]
 mod tests;
 
-pub use declaration::{Key, OWN_KEYS, foreign_keys, is_object_name};
+pub use declaration::{Key, OWN_KEYS, foreign_keys};
 pub use hints::{check_hint, extras, with_extras};
-pub use meta::{Meta, Str, timestamp};
-pub use objects::{WORKLOAD_KINDS, WorkloadKind, budget, namespace, node, priority_class, workload};
+pub use meta::{Meta, Str};
+pub use objects::{budget, namespace, node, priority_class, workload};
 pub use pod::{RawPod, pod, pod_body};
 
 pub use crate::queues::decode as queue;

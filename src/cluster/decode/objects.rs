@@ -7,6 +7,7 @@ use super::declaration;
 use super::meta::{Meta, or_default};
 use super::requests::ResourceList;
 use crate::api::quantity::Quantity;
+use crate::k8s::Resource;
 use crate::scheduling::Event;
 use crate::scheduling::model::{
     CORDON, DisruptionBudget, NodeInfo, Owner, PriorityClass, Resources, Selector, Taint, Text, Workload,
@@ -107,20 +108,6 @@ pub fn budget(json: &str) -> serde_json::Result<((Text, Text), String, Event)> {
     Ok((key, meta.resource_version, Event::DisruptionBudget(meta.namespace, meta.name, Some(budget))))
 }
 
-#[derive(Clone, Copy)]
-pub struct WorkloadKind {
-    pub api_version: &'static str,
-    pub kind: &'static str,
-    pub plural: &'static str,
-}
-
-pub const WORKLOAD_KINDS: [WorkloadKind; 4] = [
-    WorkloadKind { api_version: "batch/v1", kind: "Job", plural: "jobs" },
-    WorkloadKind { api_version: "apps/v1", kind: "StatefulSet", plural: "statefulsets" },
-    WorkloadKind { api_version: "apps/v1", kind: "ReplicaSet", plural: "replicasets" },
-    WorkloadKind { api_version: "apps/v1", kind: "Deployment", plural: "deployments" },
-];
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct WorkloadSpec {
@@ -132,8 +119,8 @@ struct WorkloadSpec {
 }
 
 /// The workload's resource version, and the workload.
-pub fn workload(kind: WorkloadKind, json: &str) -> serde_json::Result<(String, Workload)> {
-    let Object { metadata: meta, spec, .. } = serde_json::from_str::<Object<WorkloadSpec>>(json)?;
+pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Result<(String, Workload)> {
+    let Object { metadata: meta, spec, .. } = serde_json::from_slice::<Object<WorkloadSpec>>(json.as_ref())?;
     let ordered = spec.pod_management_policy.filter(|policy| policy == "OrderedReady").map(|_| 1);
     let limits = [
         (ordered, "podManagementPolicy: OrderedReady; use Parallel"),
@@ -144,8 +131,8 @@ pub fn workload(kind: WorkloadKind, json: &str) -> serde_json::Result<(String, W
     let workload = Workload {
         id: Owner {
             uid: meta.uid.clone().into(),
-            api_version: kind.api_version.into(),
-            kind: kind.kind.into(),
+            api_version: resource.api_version.into(),
+            kind: resource.kind.into(),
             name: meta.name.clone(),
             controller: true,
         },

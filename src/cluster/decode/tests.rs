@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{WORKLOAD_KINDS, pod, workload};
+use super::{pod, workload};
 use crate::api::names::{GROUP, MIN_MEMBER, POD_GROUP_API};
+use crate::api::owners::JOB;
+use crate::k8s::syntax::is_object_name;
 use crate::scheduling::model::{Declaration, PodInfo};
 
 fn read(object: Value) -> PodInfo {
@@ -152,7 +154,7 @@ fn names_that_no_object_may_have_stay_apart() {
         let pod = read(json!({"metadata": {"labels": {PAIR_NAME: name, PAIR_QUORUM: "2"}}}));
         pod.declared.unwrap().group.unwrap().1
     });
-    assert!(one != other && one.starts_with("myjob-") && super::is_object_name(&one), "{one} {other}");
+    assert!(one != other && one.starts_with("myjob-") && is_object_name(&one), "{one} {other}");
 }
 
 #[test]
@@ -187,6 +189,6 @@ fn a_workload_declares_a_gang_in_our_keys_or_volcanos() {
         (json!({VOLCANO: "3"}), "own/job-01234567 of 3"),
     ] {
         let job = json!({"metadata": {"name": "job", "uid": "01234567-89ab", "annotations": annotations}});
-        assert_eq!(summary(workload(WORKLOAD_KINDS[0], &job.to_string()).unwrap().1.declared.as_deref()), expected);
+        assert_eq!(summary(workload(JOB, job.to_string()).unwrap().1.declared.as_deref()), expected);
     }
 }

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use crate::api::names;
 use crate::api::podgroup::{PodGroupStatus, SCHEDULED};
 use crate::json::items;
+use crate::k8s::ApiError;
 use crate::workloads::adapter::{Note, Record};
-use crate::workloads::client::{ApiError, Objects};
+use crate::workloads::client::Objects;
 
 #[derive(Deserialize)]
 #[serde(transparent)]

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::queue::Key;
 use super::{Context, write_all};
-use crate::workloads::adapter::Resource;
-use crate::workloads::client::ApiError;
+use crate::k8s::{ApiError, Resource};
+use crate::workloads::adapter::OBJECT_KINDS;
+use crate::workloads::client::Objects;
 use crate::workloads::engine::member::Member;
 
 /// Deletes what belonged to earlier workloads of this name, and lets their pods go.
@@ -23,7 +24,7 @@ pub async fn sweep(context: &Context, key: &Key, current: Option<&str>) -> Resul
             }
             pods.push(pod);
         }
-        for resource in Resource::OBJECTS {
+        for resource in OBJECT_KINDS {
             let cache = state.objects(resource.kind);
             for object in cache.of(key).iter().filter(|object| !object.is_shared && !object.is_terminating) {
                 if !object.owners.is_empty() && object.owners.iter().all(|owner| is_former(owner)) {
@@ -33,7 +34,7 @@ pub async fn sweep(context: &Context, key: &Key, current: Option<&str>) -> Resul
         }
     }
     let delete = async |(resource, name, uid, version): (Resource, String, String, Option<String>)| {
-        resource.within(&context.api, &key.namespace).delete(&name, &uid, version.as_deref()).await.map(drop)
+        Objects::within(&context.api, resource, &key.namespace).delete(&name, &uid, version.as_deref()).await.map(drop)
     };
     let deleted = write_all(doomed.into_iter().map(&delete).collect()).await;
     release(context, key, pods.iter().map(Arc::as_ref).filter(|pod| pod.held).collect()).await.and(deleted)
@@ -43,7 +44,7 @@ pub async fn release(context: &Context, key: &Key, pods: Vec<&Member>) -> Result
     let mut releases = Vec::new();
     for pod in pods {
         releases.push(async {
-            if !Resource::POD.within(&context.api, &key.namespace).release(&pod.name, &pod.uid).await? {
+            if !Objects::within(&context.api, Resource::POD, &key.namespace).release(&pod.name, &pod.uid).await? {
                 context.update(|state| state.pods.remove(&pod.uid));
             }
             Ok(())

@@ -30,7 +30,7 @@ use super::engine::member::Member;
 use super::engine::quota::Room;
 use super::{KINDS, Options, flapp, pairing};
 use crate::cluster::Driver;
-use crate::cluster::api::Api;
+use crate::k8s::Api;
 
 /// How many workloads are worked on at once.
 const PASSES: usize = 8;

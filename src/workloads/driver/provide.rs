@@ -15,14 +15,15 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::cache::Stub;
-use super::events::{self, Level};
 use super::memo::{Admitted, Memo, size};
-use super::{Context, WRITES, gate};
+use super::{Context, WRITES, events, gate};
 use crate::api::names;
 use crate::cluster::decode;
 use crate::json::non_empty;
-use crate::workloads::adapter::{Adapter, Life, Note, Object, Record, Resource, Slot};
-use crate::workloads::client::{ApiError, Head, Objects};
+use crate::k8s::events::Level;
+use crate::k8s::{ApiError, Resource};
+use crate::workloads::adapter::{Adapter, Life, Note, Object, Record, Slot};
+use crate::workloads::client::{Head, Objects};
 use crate::workloads::engine::member::{Member, PodView};
 use crate::workloads::engine::quota::{self, Usage};
 use crate::workloads::engine::render::Owner;
@@ -260,7 +261,7 @@ impl Provider<'_> {
     }
 
     fn api(&self, resource: Resource) -> Objects<'_> {
-        resource.within(&self.context.api, self.owner.workload.namespace())
+        Objects::within(&self.context.api, resource, self.owner.workload.namespace())
     }
 }
 

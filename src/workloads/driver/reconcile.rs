@@ -9,16 +9,19 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::cache::Stub;
-use super::events::{self, Level};
 use super::group::Group;
 use super::memo::{Memo, Refusal};
 use super::provide::{Obstacle, Part, Provider, QUOTA_EXCEEDED, name_in_use};
 use super::queue::{Key, Next};
-use super::{Context, leftovers, write_all};
+use super::{Context, events, leftovers, write_all};
 use crate::api::names;
-use crate::workloads::adapter::{Adapter, Blueprint, Note, Progress, Record, Resource, Workload};
-use crate::workloads::client::{ApiError, Objects};
-use crate::workloads::conditions::{INVALID_SPEC, from_api};
+use crate::api::resources::POD_GROUP;
+use crate::k8s::events::Level;
+use crate::k8s::time::from_api;
+use crate::k8s::{ApiError, Resource};
+use crate::workloads::adapter::{Adapter, Blueprint, Note, OBJECT_KINDS, Progress, Record, Workload};
+use crate::workloads::client::Objects;
+use crate::workloads::conditions::INVALID_SPEC;
 use crate::workloads::engine::member::{Member, State};
 use crate::workloads::engine::objects::{self, Changes};
 use crate::workloads::engine::render::{Owner, QUEUE_LABELS, group_name, queue_of};
@@ -55,9 +58,9 @@ async fn read_and_run(context: &Arc<Context>, key: &Key, memo: &mut Memo) -> Res
     if !context.serves(kind.resource.kind) {
         return let_go(|pod| pod.deletion.is_some()).await.map(|()| Next::Forget);
     }
-    let groups = Resource::POD_GROUP.within(&context.api, &key.namespace);
+    let groups = Objects::within(&context.api, POD_GROUP, &key.namespace);
     let (workloads, name) =
-        (kind.resource.within(&context.api, &key.namespace), group_name(kind.resource.kind, &key.name));
+        (Objects::within(&context.api, kind.resource, &key.namespace), group_name(kind.resource.kind, &key.name));
     let (workload, mut group) = tokio::try_join!(workloads.get::<Workload>(&key.name), groups.get::<Group>(&name))?;
 
     let uid = workload.as_ref().map(Workload::uid);
@@ -120,7 +123,7 @@ impl<'a> Pass<'a> {
         let before = group.as_ref().map(Group::record).unwrap_or_default();
         let mut step = step(adapter, &blueprint, before.clone(), &self.pods, self.now);
         self.memo.farewell = if step.record.outcome.is_none() { adapter.farewell() } else { Vec::new() };
-        let mut blocked = usurper.map(|other| name_in_use(Resource::POD_GROUP, other.metadata("name")));
+        let mut blocked = usurper.map(|other| name_in_use(POD_GROUP, other.metadata("name")));
 
         let is_idle = step.record.outcome.is_some() || blueprint.suspended;
         if group.is_none() && blocked.is_none() && !is_idle {
@@ -130,7 +133,7 @@ impl<'a> Pass<'a> {
                 return self.refuse(&why).await;
             }
             let wanted = self.wanted_group(&blueprint, &step.record, None);
-            match Group::create(&self.api(Resource::POD_GROUP), &wanted).await.map_err(Obstacle::from) {
+            match Group::create(&self.api(POD_GROUP), &wanted).await.map_err(Obstacle::from) {
                 Ok(created) => group = Some(created),
                 Err(obstacle) => blocked = Some(self.explain(obstacle)?),
             }
@@ -140,7 +143,7 @@ impl<'a> Pass<'a> {
         }
         if let Some(group) = &mut group {
             let wanted = self.wanted_group(&blueprint, &step.record, Some(group));
-            group.update(&self.api(Resource::POD_GROUP), wanted).await?;
+            group.update(&self.api(POD_GROUP), wanted).await?;
             self.announce(&before, &step).await;
         }
 
@@ -161,7 +164,7 @@ impl<'a> Pass<'a> {
         // The record goes last: until then it says that the pods which are stopping have no result.
         let is_wound_up = blueprint.suspended && step.record.outcome.is_none() && self.pods.is_empty();
         if let Some(group) = group.take_if(|_| is_wound_up) {
-            self.api(Resource::POD_GROUP).delete(group.metadata("name"), group.metadata("uid"), None).await?;
+            self.api(POD_GROUP).delete(group.metadata("name"), group.metadata("uid"), None).await?;
         }
 
         self.memo.outbox.collect();
@@ -177,7 +180,7 @@ impl<'a> Pass<'a> {
         if let Some(group) = group.as_mut().filter(|_| report.notes != step.record.notes) {
             step.record.notes = report.notes;
             let wanted = self.wanted_group(&blueprint, &step.record, Some(group));
-            group.update(&self.api(Resource::POD_GROUP), wanted).await?;
+            group.update(&self.api(POD_GROUP), wanted).await?;
         }
         self.set_status(&report.status).await?;
         self.stand_by(blocked.into_iter().chain(report.warning).collect()).await;
@@ -207,7 +210,7 @@ impl<'a> Pass<'a> {
 
     /// Suspends a workload that has no valid spec to go by. Whoever suspended it counts on having its room back.
     async fn wind_up(&self, group: Option<Group>) -> Result<(), ApiError> {
-        let groups = self.api(Resource::POD_GROUP);
+        let groups = self.api(POD_GROUP);
         let is_ours = |group: &Group| group.controller().is_some_and(|(_, uid)| uid == self.owner.workload.uid());
         match group.filter(is_ours) {
             Some(group) if self.pods.is_empty() => {
@@ -313,8 +316,7 @@ impl<'a> Pass<'a> {
         let of_kind = |resource: Resource| {
             state.objects(resource.kind).of(self.key).into_iter().map(move |stub| (resource, stub))
         };
-        let ours =
-            Resource::OBJECTS.into_iter().flat_map(of_kind).filter(|one| one.1.belongs_to(self.owner.workload.uid()));
+        let ours = OBJECT_KINDS.into_iter().flat_map(of_kind).filter(|one| one.1.belongs_to(self.owner.workload.uid()));
         ours.map(|(resource, stub)| ((resource.kind, stub.name.clone()), (resource, stub))).collect()
     }
 
@@ -384,6 +386,6 @@ impl<'a> Pass<'a> {
     }
 
     fn api(&self, resource: Resource) -> Objects<'a> {
-        resource.within(&self.context.api, &self.key.namespace)
+        Objects::within(&self.context.api, resource, &self.key.namespace)
     }
 }

@@ -15,16 +15,18 @@ use super::cache::{Cache, Stub};
 use super::queue::Key;
 use super::{Context, State};
 use crate::api::names;
-use crate::cluster::watch::{Kind as Decoder, Sink, Watch};
+use crate::api::resources::POD_GROUP;
+use crate::k8s::watch::{Decoder, Sink, Watch};
+use crate::k8s::{Resource, name_selector};
 use crate::workloads::KINDS;
-use crate::workloads::adapter::{Kind, Resource};
-use crate::workloads::client::{Head, named};
+use crate::workloads::adapter::{Kind, OBJECT_KINDS};
+use crate::workloads::client::Head;
 use crate::workloads::engine::member::{Member, PodView};
 use crate::workloads::engine::quota::Room;
 
 pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<anyhow::Result<Infallible>>) {
     let ours = || format!("labelSelector={}", names::WORKLOAD_KIND);
-    for resource in Resource::OBJECTS {
+    for resource in OBJECT_KINDS {
         // Passes wait for every cache that exists.
         context.state().objects(resource.kind);
         tasks.spawn(follow(context.clone(), resource, ours(), move |state, change| {
@@ -33,7 +35,7 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<anyhow::Result<Infallib
     }
     let pods = |state: &mut State, change| apply(&mut state.pods, change, Member::following);
     tasks.spawn(follow(context.clone(), Resource::POD, ours(), pods));
-    tasks.spawn(follow(context.clone(), Resource::POD_GROUP, ours(), |_, change: Change<Head>| match change {
+    tasks.spawn(follow(context.clone(), POD_GROUP, ours(), |_, change: Change<Head>| match change {
         Change::Put(group) => Key::owners(&group.metadata),
         Change::Gone(id) => id.owner.into_iter().collect(),
         Change::Listing | Change::Current => Vec::new(),
@@ -84,7 +86,7 @@ fn quota(state: &mut State, change: Change<ResourceQuota>) -> Vec<Key> {
 async fn while_ours(context: Arc<Context>, kind: &'static Kind) -> anyhow::Result<Infallible> {
     let (name, shared) = (kind.resource.kind, context.clone());
     let (verdict, mut is_ours) = watch::channel(false);
-    let query = named(&kind.resource.full_name());
+    let query = name_selector(&kind.resource.full_name());
     let crd = follow(context.clone(), Resource::CRD, query, move |state, change: Change<Head>| {
         let served = state.crds.entry(name);
         match change {
@@ -125,9 +127,9 @@ async fn follow<O: Watched>(
     query: String,
     on_change: impl Fn(&mut State, Change<O>) -> Vec<Key> + Send + Sync,
 ) -> anyhow::Result<Infallible> {
-    let (api, path) = (context.api.clone(), format!("{}?{query}", resource.everywhere(&context.api).path));
+    let (api, path) = (context.api.clone(), format!("{}?{query}", resource.collection(None)));
     let sink = Handler { context, on_change, of: PhantomData };
-    Watch { kind: Json, path, optional: false, api, sink }.run().await;
+    Watch { decoder: Json, path, optional: false, api, sink }.run().await;
     anyhow::bail!("the watch on {} ended", resource.plural)
 }
 

@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
 use crate::api::names;
+use crate::k8s::time::from_api;
 use crate::workloads::adapter::Slot;
-use crate::workloads::conditions::from_api;
 
 /// A pod on the wire. Its spec, which is most of it, is skipped.
 #[derive(Clone, Debug, Deserialize)]

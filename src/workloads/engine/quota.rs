@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::api::quantity::{Quantity, WrittenQuantity};
 use crate::json::{items, non_empty};
-use crate::workloads::adapter::Resource;
+use crate::k8s::Resource;
 
 type Amounts = BTreeMap<String, Quantity>;
 

@@ -9,10 +9,12 @@ use super::record::Record;
 use super::step::Quorum;
 use crate::api::duration;
 use crate::api::names::{self, KUEUE_QUEUE};
+use crate::api::resources::POD_GROUP;
 use crate::json::non_empty;
-use crate::workloads::adapter::{Adapter, Blueprint, Life, Object, Resource, Slot, Workload};
+use crate::k8s::Resource;
+use crate::k8s::syntax::is_label_value;
+use crate::workloads::adapter::{Adapter, Blueprint, Life, Object, Slot, Workload};
 use crate::workloads::template::{extend, push};
-use crate::workloads::validate::is_label_value;
 
 pub const QUEUE_LABELS: [&str; 2] = [names::QUEUE, KUEUE_QUEUE];
 
@@ -138,7 +140,7 @@ impl Owner<'_> {
                 "maxScheduleTime": blueprint.schedule_timeout.and_then(go_duration),
             },
         });
-        self.own(Resource::POD_GROUP, &group_name(self.resource.kind, self.workload.name()), body)
+        self.own(POD_GROUP, &group_name(self.resource.kind, self.workload.name()), body)
     }
 
     fn own(self, resource: Resource, name: &str, mut body: Value) -> Value {

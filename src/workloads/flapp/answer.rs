@@ -7,10 +7,11 @@ use tonic::Status;
 
 use super::{App, LEADER};
 use crate::api::flapp::{AppState, FLAppStatus, set};
+use crate::k8s::syntax::is_dns_label;
 use crate::workloads::Options;
 use crate::workloads::adapter::Workload;
 use crate::workloads::pairing::{Request, wire};
-use crate::workloads::validate::{MAX_PODS, is_label, shorten};
+use crate::workloads::validate::{MAX_PODS, shorten};
 
 /// What is wrong with a request whatever the app.
 pub fn check_request(request: &Request) -> Result<(), Status> {
@@ -31,7 +32,7 @@ pub fn check_request(request: &Request) -> Result<(), Status> {
         return invalid(format!("there are more than {MAX_PODS} ids"));
     }
     // Ids end up in files that the pods' scripts read, and name Services on the other side.
-    match pairs.iter().flat_map(|pair| pair.leader_ids.iter().chain(&pair.follower_ids)).find(|id| !is_label(id)) {
+    match pairs.iter().flat_map(|pair| pair.leader_ids.iter().chain(&pair.follower_ids)).find(|id| !is_dns_label(id)) {
         Some(id) => invalid(format!("{:?} is not a replica's id", shorten(id, 80))),
         None => Ok(()),
     }

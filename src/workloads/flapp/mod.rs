@@ -16,15 +16,16 @@ use serde_json::{Value, json};
 
 pub use self::answer::{answer, check_request};
 use super::adapter::{
-    Adapter, Blueprint, Clean, Kind, Object, Progress, Record, Report, Resource, Restart, Role, Slot, Verdict, Workload,
+    Adapter, Blueprint, Clean, Kind, Object, Progress, Record, Report, Restart, Role, Slot, Verdict, Workload,
 };
 use super::pairing::Call;
 use super::{conditions, template};
 use crate::api::flapp::{AppState, FLAppSpec, FLAppStatus, IngressSpec, PeerSpec};
 use crate::api::template::Resources;
+use crate::k8s::Resource;
 
 pub static KIND: Kind = Kind {
-    resource: Resource::new("fedlearner.k8s.io/v1alpha1", "FLApp", "flapps"),
+    resource: Resource::namespaced("fedlearner.k8s.io/v1alpha1", "FLApp", "flapps"),
     adapt: |workload, options| Ok(Box::new(App::read(workload, options)?)),
     refuse,
     is_suspended: |_| false,

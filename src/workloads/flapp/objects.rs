@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::{App, MASTER, ReplicaType, WORKER};
 use crate::json::items;
-use crate::workloads::adapter::{Life, Object, Resource, Slot};
+use crate::k8s::Resource;
+use crate::workloads::adapter::{Life, Object, Slot};
 use crate::workloads::template::{extend, put, service_ports, set_env};
 
 pub const PORT_NAME: &str = "flapp-port";

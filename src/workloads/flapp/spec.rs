@@ -8,6 +8,7 @@ use super::objects::{DEFAULT_PORT, PORT_NAME};
 use super::{App, LEADER, ReplicaType, WORKER};
 use crate::api::flapp::{FLAppSpec, IngressSpec, ReplicaSpec};
 use crate::json::items;
+use crate::k8s::syntax::{is_dns_label, is_object_name};
 use crate::workloads::adapter::{Restart, Workload};
 use crate::workloads::template::push;
 use crate::workloads::validate::{self, Checks, MAX_PODS, Problem};
@@ -58,10 +59,10 @@ impl App {
             }
             let suffix = &self.ingress.extra_host_suffix;
             let message = format_args!("{suffix:?} does not make a host name");
-            checks.require(validate::is_subdomain(&format!("a{suffix}")), "spec.ingressSpec.extraHostSuffix", message);
+            checks.require(is_object_name(&format!("a{suffix}")), "spec.ingressSpec.extraHostSuffix", message);
             let (tls, auth) = (&self.ingress.secret_name, &self.ingress.client_auth_secret_name);
             for (field, name, most_parts) in [("secretName", tls, 1), ("clientAuthSecretName", auth, 2)] {
-                let is_name = name.is_empty() || name.splitn(most_parts, '/').all(validate::is_subdomain);
+                let is_name = name.is_empty() || name.splitn(most_parts, '/').all(is_object_name);
                 checks.require(
                     is_name,
                     format!("spec.ingressSpec.{field}"),
@@ -121,7 +122,7 @@ fn check_spec(spec: &FLAppSpec) -> Result<(), Vec<Problem>> {
             continue;
         }
         checks.require(
-            validate::is_label(&key.to_lowercase()),
+            is_dns_label(&key.to_lowercase()),
             &field,
             "a type may hold only letters, digits and inner hyphens",
         );

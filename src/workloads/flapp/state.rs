@@ -18,8 +18,10 @@ use sha2::{Digest, Sha256};
 
 use super::{App, LEADER, ReplicaType, WORKER};
 use crate::api::flapp::{AppState, FLAppStatus, ReplicaStatus, set};
-use crate::workloads::adapter::{Adapter, Note, Outcome, Progress, Record, Reply, Report, Resource, Slot, Verdict};
-use crate::workloads::conditions::{self, from_api, to_api};
+use crate::k8s::Resource;
+use crate::k8s::time::{from_api, to_api};
+use crate::workloads::adapter::{Adapter, Note, Outcome, Progress, Record, Reply, Report, Slot, Verdict};
+use crate::workloads::conditions;
 use crate::workloads::engine::render::digest;
 use crate::workloads::engine::{after, doubled};
 use crate::workloads::pairing::{Call, Request, wire};

@@ -13,14 +13,16 @@ use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 
 use super::adapter::{
-    Adapter, Blueprint, Clean, Kind, Note, Object, Outcome, Progress, Record, Report, Resource, Restart, Role, Slot,
-    Verdict, Workload,
+    Adapter, Blueprint, Clean, Kind, Note, Object, Outcome, Progress, Record, Report, Restart, Role, Slot, Verdict,
+    Workload,
 };
-use super::conditions::{self, from_api, to_api};
+use super::conditions;
 use crate::api::hyperqueue::{HyperqueueSpec, HyperqueueStatus, Job, Node, default_deadline};
+use crate::k8s::Resource;
+use crate::k8s::time::{from_api, to_api};
 
 pub static KIND: Kind = Kind {
-    resource: Resource::new("flux-framework.org/v1alpha1", "Hyperqueue", "hyperqueues"),
+    resource: Resource::namespaced("flux-framework.org/v1alpha1", "Hyperqueue", "hyperqueues"),
     adapt: |workload, options| Ok(Box::new(Cluster::read(workload, options)?)),
     refuse,
     is_suspended: |_| false,

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::{Cluster, SERVER, WORKER, scripts};
 use crate::api::hyperqueue::{ExistingVolume, Node};
 use crate::api::names;
-use crate::workloads::adapter::{Adapter, Life, Object, Resource, Slot};
+use crate::k8s::Resource;
+use crate::workloads::adapter::{Adapter, Life, Object, Slot};
 use crate::workloads::template::{push, set_env};
 
 /// The scripts and the access file.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::objects::{MOUNT_PATH, VOLUME};
 use super::{Cluster, SERVER, WORKER};
 use crate::api::hyperqueue::{DEFAULT_IMAGE, HyperqueueSpec, Node, default_version};
+use crate::k8s::syntax::is_dns_label;
 use crate::workloads::Options;
 use crate::workloads::adapter::{Adapter, Slot, Workload};
 use crate::workloads::validate::{self, Checks, MAX_PODS, Problem};
@@ -51,7 +52,7 @@ impl Cluster {
         let last = if workers == 0 { Slot::new(SERVER, 0) } else { Slot::new(WORKER, self.workers - 1) };
         let host = self.pod_name(&last, 0);
         let message = format_args!("makes the host name {host:?}, which must have no dot and at most 63 characters");
-        checks.require(validate::is_label(&host), "metadata.name", message);
+        checks.require(is_dns_label(&host), "metadata.name", message);
         checks.service_name("spec.serviceName", &self.service);
 
         checks.at_least("spec.job.nodes", self.job.nodes, 0);
@@ -104,7 +105,7 @@ fn check_node(checks: &mut Checks, field: &str, node: &Node) {
     for (name, volume) in &node.existing_volumes {
         let field = format!("{field}.existingVolumes.{name}");
         checks.require(
-            validate::is_label(name),
+            is_dns_label(name),
             &field,
             "a volume's name may hold only lower-case letters, digits and hyphens",
         );

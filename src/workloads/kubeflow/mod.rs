@@ -17,13 +17,14 @@ use serde_json::{Value, json};
 pub use self::pytorch::KIND as PYTORCH;
 pub use self::tensorflow::KIND as TENSORFLOW;
 use super::adapter::{
-    Adapter, Blueprint, Clean, Life, Note, Object, Outcome, Progress, Record, Report, Resource, Restart, Role, Slot,
-    Verdict, Workload,
+    Adapter, Blueprint, Clean, Life, Note, Object, Outcome, Progress, Record, Report, Restart, Role, Slot, Verdict,
+    Workload,
 };
 use super::template::{self, extend, service_ports};
 use super::validate::{Checks, Problem};
 use crate::api::kubeflow::{JobStatus, RunPolicy, SchedulingPolicy};
 use crate::json::items;
+use crate::k8s::Resource;
 
 const MASTER: &str = "Master";
 const CHIEF: &str = "Chief";

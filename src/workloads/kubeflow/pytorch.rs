@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 use super::{Dialect, Framework, Job, MASTER, ReplicaType, WORKER, spec, status};
 use crate::api::kubeflow::{ElasticPolicy, PyTorchJobSpec};
 use crate::json::non_empty;
+use crate::k8s::Resource;
 use crate::workloads::Options;
-use crate::workloads::adapter::{Kind, Life, Note, Object, Reading, Resource, Restart, Workload};
+use crate::workloads::adapter::{Kind, Life, Note, Object, Reading, Restart, Workload};
 use crate::workloads::template::{put, set_env};
 use crate::workloads::validate::{self, Checks, MAX_PODS};
 
 pub static KIND: Kind = Kind {
-    resource: Resource::new("kubeflow.org/v1", DIALECT.kind, "pytorchjobs"),
+    resource: Resource::namespaced("kubeflow.org/v1", DIALECT.kind, "pytorchjobs"),
     adapt,
     refuse: |workload, why, now| status::refuse(DIALECT.kind, workload, why, now),
     is_suspended: spec::is_suspended,

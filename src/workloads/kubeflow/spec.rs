@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use super::{CHIEF, Dialect, FIRST_WORKER, Framework, Job, MASTER, ReplicaType, status};
 use crate::api::kubeflow::{ReplicaSpec, RunPolicy};
 use crate::json::{items, non_empty};
+use crate::k8s::syntax::{is_dns_label, is_label_value, is_object_name};
 use crate::workloads::adapter::{Clean, Restart, Workload};
 use crate::workloads::template::push;
-use crate::workloads::validate::{self, Checks, MAX_PODS, Problem};
+use crate::workloads::validate::{Checks, MAX_PODS, Problem};
 
 const OPERATOR: &str = "kubeflow.org/training-operator";
 const MULTI_KUEUE: &str = "kueue.x-k8s.io/multikueue";
@@ -42,7 +43,7 @@ impl Job {
         let in_use = || specs.iter().filter(|(_, spec)| replicas(spec) > 0);
         let last_host =
             |(key, spec): (&String, _)| format!("{}-{}-{}", workload.name(), key.to_lowercase(), replicas(spec) - 1);
-        let named_well = in_use().filter(|(key, _)| validate::is_label(&key.to_lowercase()));
+        let named_well = in_use().filter(|(key, _)| is_dns_label(&key.to_lowercase()));
         if let Some(longest) = named_well.map(last_host).max_by_key(String::len) {
             checks.service_name("metadata.name", &longest);
         }
@@ -89,7 +90,7 @@ fn check_replicas(checks: &mut Checks, dialect: &Dialect, specs: &BTreeMap<Strin
     let mut names = BTreeSet::new();
     for (key, spec) in specs {
         let (field, name) = (format!("{all}.{key}"), key.to_lowercase());
-        checks.require(validate::is_label(&name), &field, "a type may hold only letters, digits and inner hyphens");
+        checks.require(is_dns_label(&name), &field, "a type may hold only letters, digits and inner hyphens");
         checks.require(name != FIRST_WORKER, &field, "this name is kept for the first Worker");
         checks.require(names.insert(name), &field, "differs from another type only in case");
         checks.at_least(&format!("{field}.replicas"), spec.replicas, 0);
@@ -120,9 +121,9 @@ fn check_policy(checks: &mut Checks, policy: &RunPolicy, spec: &Value) {
     checks.at_least(&field("scheduleTimeoutSeconds"), scheduling.schedule_timeout_seconds, 0);
     checks.quantities(&field("minResources"), &scheduling.min_resources);
     let (queue, class) = (&scheduling.queue, &scheduling.priority_class);
-    let is_queue = queue.is_empty() || validate::is_label_value(queue);
+    let is_queue = queue.is_empty() || is_label_value(queue);
     checks.require(is_queue, field("queue"), format_args!("{queue:?} is not the name of a Queue"));
-    let is_class = class.is_empty() || validate::is_subdomain(class);
+    let is_class = class.is_empty() || is_object_name(class);
     checks.require(is_class, field("priorityClass"), format_args!("{class:?} is not the name of a PriorityClass"));
 }
 

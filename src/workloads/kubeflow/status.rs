@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 use super::{Job, ReplicaType, spec};
 use crate::api::kubeflow::{JobCondition, JobStatus, ReplicaStatus};
 use crate::api::podgroup::SCHEDULED;
+use crate::k8s::conditions;
+use crate::k8s::time::{from_api, to_api};
 use crate::workloads::adapter::{Note, Outcome, Progress, Report, Role, Slot, Workload};
-use crate::workloads::conditions::{INVALID_SPEC, from_api, to_api};
+use crate::workloads::conditions::INVALID_SPEC;
 
 const CREATED: &str = "Created";
 const RUNNING: &str = "Running";
@@ -148,12 +150,16 @@ fn remove(status: &mut JobStatus, type_: &str) {
     status.conditions.retain(|condition| condition.r#type != type_);
 }
 
-/// A condition whose status or reason changes goes to the end. Its transition time moves only with its status.
+/// Kubeflow's rule, which differs from the standard one: a condition whose status or reason changes goes to the end.
+/// Its transition time moves only with its status.
 fn set(status: &mut JobStatus, type_: &str, holds: bool, note: Note, now: DateTime<Utc>) {
-    let truth = if holds { "True" } else { "False" };
+    let truth = conditions::status(holds);
     let same = status.conditions.iter_mut().find(|old| old.r#type == type_ && old.status == truth);
     let since = match same {
-        Some(old) if old.reason == note.reason => return old.message = note.message,
+        Some(old) if old.reason == note.reason => {
+            old.message = note.message;
+            return;
+        }
         Some(old) => old.last_transition_time.clone(),
         None => None,
     };

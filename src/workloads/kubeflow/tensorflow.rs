@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 
 use super::{CHIEF, Dialect, Framework, Job, MASTER, ReplicaType, WORKER, spec, status};
 use crate::api::kubeflow::TFJobSpec;
+use crate::k8s::Resource;
 use crate::workloads::Options;
-use crate::workloads::adapter::{Kind, Reading, Resource, Restart, Workload};
+use crate::workloads::adapter::{Kind, Reading, Restart, Workload};
 use crate::workloads::template::set_env;
 use crate::workloads::validate::{self, Checks};
 
 pub static KIND: Kind = Kind {
-    resource: Resource::new("kubeflow.org/v1", DIALECT.kind, "tfjobs"),
+    resource: Resource::namespaced("kubeflow.org/v1", DIALECT.kind, "tfjobs"),
     adapt,
     refuse: |workload, why, now| status::refuse(DIALECT.kind, workload, why, now),
     is_suspended: spec::is_suspended,

@@ -14,9 +14,10 @@ use tonic::transport::{Server, ServerTlsConfig};
 use tonic_prost::ProstCodec;
 
 use super::{Request, Tls, wire};
-use crate::cluster::api::Api;
+use crate::k8s::syntax::is_object_name;
+use crate::k8s::{Api, ApiError, name_selector};
 use crate::workloads::adapter::Workload;
-use crate::workloads::client::{ApiError, named};
+use crate::workloads::client::Objects;
 use crate::workloads::{Options, flapp, validate};
 
 /// How often a status write is tried again after the engine, or another peer, wrote first.
@@ -91,7 +92,7 @@ impl Service {
         for _ in 0..CONFLICTS {
             let app = self.find(request.app()).await?;
             let Some(status) = flapp::answer(&app, &self.options, &request)? else { return Ok(()) };
-            match flapp::KIND.resource.within(&self.api, app.namespace()).set_status(&app, &status).await {
+            match Objects::within(&self.api, flapp::KIND.resource, app.namespace()).set_status(&app, &status).await {
                 Err(error) if error.is_conflict() => {}
                 other => return other.map_err(internal),
             }
@@ -101,14 +102,14 @@ impl Service {
 
     async fn find(&self, name: &str) -> Result<Workload, Status> {
         let mut apps = Vec::new();
-        if (self.is_open)() && validate::is_subdomain(name) {
+        if (self.is_open)() && is_object_name(name) {
             let resource = flapp::KIND.resource;
             // With one namespace, the usual case, the API server reads one object and not all of them.
             let place = match self.options.pairing_namespaces.as_slice() {
-                [only] if only != Options::ALL_NAMESPACES => resource.within(&self.api, only),
-                _ => resource.everywhere(&self.api),
+                [only] if only != Options::ALL_NAMESPACES => Objects::within(&self.api, resource, only),
+                _ => Objects::everywhere(&self.api, resource),
             };
-            apps = place.list::<Workload>(&named(name)).await.map_err(internal)?;
+            apps = place.list::<Workload>(&name_selector(name)).await.map_err(internal)?;
             apps.retain(|app| self.options.pairs_in(app.namespace()) && app.metadata.deletion_timestamp.is_none());
         }
         if !apps.iter().all(flapp::has_ended) {

@@ -1,6 +1,5 @@
 //! Requests to the API server, each with a deadline and no hidden retry.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,53 +8,17 @@ use bytes::Bytes;
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use kube::client::Body;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::names::MUSTER;
-use crate::observe::Metrics;
+use super::COMPONENT;
+use super::connection::flatten;
 
 /// The API server is told to give up after this long, so a write cannot land much later than we stop waiting.
 const SERVER_TIMEOUT: &str = "timeout=5s";
 const DEADLINE: Duration = Duration::from_secs(7);
 const LIST_DEADLINE: Duration = Duration::from_secs(60);
-
-/// Finds the cluster as kubectl does.
-#[derive(clap::Args, Clone, Default)]
-pub struct Connection {
-    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, then the pod's service account]
-    #[arg(long, value_name = "FILE")]
-    pub kubeconfig: Option<std::path::PathBuf>,
-    /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
-    pub context: Option<String>,
-}
-
-impl Connection {
-    pub async fn config(&self) -> anyhow::Result<kube::Config> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let file = |path: &Path| format!("cannot use the kubeconfig {}", path.display());
-        match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                let kubeconfig = Kubeconfig::read_from(path).map_err(flatten).with_context(|| file(path))?;
-                kube::Config::from_custom_kubeconfig(kubeconfig, &options)
-                    .await
-                    .map_err(flatten)
-                    .with_context(|| file(path))
-            }
-            (None, Some(_)) => kube::Config::from_kubeconfig(&options).await.map_err(flatten),
-            (None, None) => kube::Config::infer().await.map_err(|_| {
-                anyhow::anyhow!("no cluster found: pass --kubeconfig, set KUBECONFIG, or try `muster sandbox`")
-            }),
-        }
-    }
-}
-
-/// kube's errors repeat their causes in their own text, which may run over several lines.
-fn flatten(error: impl std::fmt::Display) -> anyhow::Error {
-    anyhow::anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -83,7 +46,7 @@ impl ApiError {
     }
 
     /// Whether the same request may succeed later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         self.code().is_none_or(|code| matches!(code, 401 | 408 | 429 | 500..))
     }
 
@@ -96,32 +59,40 @@ impl ApiError {
         Self::Status { code, message }
     }
 
+    pub fn unreadable(error: serde_json::Error) -> Self {
+        Self::NoAnswer(format!("unreadable answer: {error}"))
+    }
+
     pub(super) fn transport(error: kube::Error) -> Self {
         Self::NoAnswer(anyhow::Error::from(error).root_cause().to_string())
     }
 }
 
-/// A client. The `what` of each call is a label of `muster_api_errors_total`.
+/// Is told of each failed request: its operation, and its HTTP status if there was an answer.
+type ErrorObserver = dyn Fn(&'static str, Option<u16>) + Send + Sync;
+
+/// A client. The `what` of each call names its operation, for [`Self::observing_errors`].
 #[derive(Clone)]
 pub struct Api {
     client: kube::Client,
-    metrics: Arc<Metrics>,
+    on_error: Arc<ErrorObserver>,
 }
 
 impl Api {
-    pub fn new(mut config: kube::Config, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
-        // It would repeat a POST for minutes, long after the decision behind it has lapsed.
+    pub fn new(mut config: kube::Config) -> anyhow::Result<Self> {
+        // kube's own retry would repeat a POST for minutes, long after the decision behind it has lapsed.
         config.default_retry = false;
-        config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(MUSTER)));
-        Ok(Self { client: config.try_into().map_err(flatten).context("cannot use the kubeconfig")?, metrics })
+        config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(COMPONENT)));
+        let client = config.try_into().map_err(flatten).context("cannot use the kubeconfig")?;
+        Ok(Self { client, on_error: Arc::new(|_, _| {}) })
+    }
+
+    pub fn observing_errors(self, observer: impl Fn(&'static str, Option<u16>) + Send + Sync + 'static) -> Self {
+        Self { on_error: Arc::new(observer), ..self }
     }
 
     pub fn client(&self) -> &kube::Client {
         &self.client
-    }
-
-    pub fn metrics(&self) -> &Metrics {
-        &self.metrics
     }
 
     /// `None` if there is no such object.
@@ -137,6 +108,7 @@ impl Api {
         self.get(what, path).await?.map(parse).transpose()
     }
 
+    /// One request, with the longer deadline of a list. [`Pages`](super::Pages) reads a list of any length.
     pub async fn list(&self, path: &str) -> Result<Bytes, ApiError> {
         self.exchange("list", Request::get(path).body(Body::empty()), LIST_DEADLINE).await
     }
@@ -174,8 +146,7 @@ impl Api {
         path: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Bytes, ApiError> {
-        let joint = if path.contains('?') { '&' } else { '?' };
-        let request = Request::builder().method(method).uri(format!("{path}{joint}{SERVER_TIMEOUT}"));
+        let request = Request::builder().method(method).uri(with_query(path, SERVER_TIMEOUT));
         let request = match body {
             Some((kind, body)) => request.header("content-type", kind).body(body.to_string().into_bytes().into()),
             None => request.body(Body::empty()),
@@ -196,9 +167,9 @@ impl Api {
     }
 
     pub(super) fn count(&self, what: &'static str, error: &ApiError) {
-        // Asking after something that is gone is routine.
+        // A request for an object that has been deleted is routine, and no error of the API server.
         if error.code() != Some(404) {
-            self.metrics.api_error(what, error.code());
+            (self.on_error)(what, error.code());
         }
     }
 
@@ -215,4 +186,9 @@ impl Api {
 
 async fn read_body(response: Response<Body>) -> Result<Bytes, ApiError> {
     Ok(response.into_body().collect().await.map_err(ApiError::transport)?.to_bytes())
+}
+
+/// `path` may have a query already.
+pub(super) fn with_query(path: &str, query: &str) -> String {
+    format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::{info, warn};
 
-use super::api::{Api, ApiError};
+use super::{Api, ApiError, Resource};
 
 /// How long a standby must see the Lease unchanged before it takes over.
 const DURATION: Duration = Duration::from_secs(15);
@@ -30,7 +30,7 @@ const CALLED: Duration = Duration::from_secs(3);
 /// Lease annotation: the standby that kube-scheduler is calling.
 const WANTED_BY: &str = "muster.dev/wanted-by";
 
-/// A time that several tasks read and one sets.
+/// A deadline that the elector sets and writers check: until then this replica may write.
 #[derive(Clone, Default)]
 pub struct Fence(Arc<Mutex<Option<Instant>>>);
 
@@ -71,7 +71,7 @@ pub struct Elector {
 }
 
 /// Why a leader stops.
-pub enum Parting {
+pub enum StepDown {
     Lost,
     Asked { by: String },
 }
@@ -79,7 +79,7 @@ pub enum Parting {
 impl Elector {
     /// No two live processes may share an `identity`. One that finds its own in the Lease resumes before it runs out.
     pub fn new(api: Api, name: String, identity: String, demand: Demand) -> Self {
-        let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", api.client().default_namespace());
+        let collection = Resource::LEASE.collection(Some(api.client().default_namespace()));
         Self { api, collection, name, identity, demand, fence: Fence::default(), reached: AtomicBool::new(false) }
     }
 
@@ -121,8 +121,8 @@ impl Elector {
     /// earlier term under this identity can no longer land, and so when a list is sure to show them.
     async fn contend(&self, seen: &mut (Value, Instant), settled: &mut Instant) -> Result<bool, ApiError> {
         let Some(lease) = self.api.get_json("lease", &self.path()).await? else {
-            let mut lease =
-                json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": { "name": self.name } });
+            let Resource { api_version, kind, .. } = Resource::LEASE;
+            let mut lease = json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": self.name } });
             let began = Instant::now();
             assign(&mut lease, &self.identity);
             self.api.post("lease", &self.collection, &lease).await?;
@@ -133,7 +133,7 @@ impl Elector {
             *seen = (lease["spec"].clone(), Instant::now());
         }
         if holder(&lease) != self.identity {
-            // That term was handed over or ran out, and so will this holder's be.
+            // Any earlier term of ours was handed over or ran out, so none of its requests is left to wait for.
             *settled = Instant::now();
         }
         if holder(&lease).is_empty() || holder(&lease) == self.identity || seen.1.elapsed() >= DURATION {
@@ -160,8 +160,9 @@ impl Elector {
         Ok(serde_json::from_slice(&written).ok())
     }
 
-    /// Renews until this replica must stop leading, or should. With `may_part` false, only until it must.
-    pub async fn hold(&self, may_part: bool) -> Parting {
+    /// Renews until this replica loses the Lease or is asked for it.
+    /// With `may_hand_over` false, it ignores a standby's request.
+    pub async fn hold(&self, may_hand_over: bool) -> StepDown {
         // A renewal that is due goes without a read before it, so that a slow API server has the most time for it.
         let mut known = None;
         while let Some(until) = self.fence.until().filter(|_| self.fence.holds()) {
@@ -176,20 +177,20 @@ impl Elector {
                 }
                 let lease = self.api.get_json("lease", &self.path()).await?;
                 let Some(lease) = lease.filter(|lease| holder(lease) == self.identity) else {
-                    return Ok(Some(Parting::Lost));
+                    return Ok(Some(StepDown::Lost));
                 };
                 let asker = lease["metadata"]["annotations"][WANTED_BY].as_str();
-                let asker = asker.filter(|_| may_part && !self.demand.0.holds()).map(str::to_owned);
+                let asker = asker.filter(|_| may_hand_over && !self.demand.0.holds()).map(str::to_owned);
                 known = Some(lease);
-                Ok::<_, ApiError>(asker.map(|by| Parting::Asked { by }))
+                Ok::<_, ApiError>(asker.map(|by| StepDown::Asked { by }))
             };
             match timeout_at(until, step).await {
-                Ok(Ok(Some(parting))) => return parting,
+                Ok(Ok(Some(step_down))) => return step_down,
                 Ok(Err(error)) if error.code() != Some(409) => warn!(%error, "cannot renew the Lease"),
                 _ => {}
             }
         }
-        Parting::Lost
+        StepDown::Lost
     }
 
     /// Gives the Lease to `successor`, or to anyone if that is empty. Call it once nothing more will be written.

@@ -1,7 +1,7 @@
 //! List, then watch, for one kind of object.
 //!
-//! Objects are decoded one by one, straight into the core's small types, so a bad one harms only itself and a list of
-//! any size costs one page of memory. Whatever a relist no longer shows is reported as gone.
+//! Objects are decoded one by one, so a bad one harms only itself.
+//! Whatever a relist no longer shows is reported as gone.
 //!
 //! A watch whose events are dropped on the way looks like a quiet one, and Kubernetes does not promise bookmarks. So
 //! silence never makes a cache stale. It is checked against a new list.
@@ -11,15 +11,15 @@ use std::time::Duration;
 
 use http_body_util::BodyExt;
 use kube::client::Body;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, warn};
 
-use super::api::{Api, ApiError};
-use crate::scheduling::Event;
-use crate::scheduling::model::Map;
+use super::client::with_query;
+use super::list::Position;
+use super::{Api, ApiError, Pages};
 
 /// The server ends each watch after this many seconds, so one that stays silent for longer is dead.
 const WATCH_SECONDS: u64 = 15;
@@ -38,7 +38,8 @@ const FORBIDDEN: Duration = Duration::from_secs(30);
 /// The least time between two requests, in case something on the way ends every watch at once.
 const PACE: Duration = Duration::from_millis(100);
 
-pub trait Kind<E = Event>: Send + Sync {
+/// Turns the objects of one kind into events of type `E`.
+pub trait Decoder<E>: Send + Sync {
     type Key: Clone + Eq + Hash + Send + Sync;
 
     /// The object's key, its resource version, and the event that announces it.
@@ -63,29 +64,14 @@ pub trait Sink: Send + Sync {
     fn lost(&self) {}
 }
 
-pub struct Watch<K, S> {
-    pub kind: K,
+pub struct Watch<D, S> {
+    pub decoder: D,
     /// It may end in a query with selectors.
     pub path: String,
     /// A kind whose CRD may be absent, or that Muster may not be allowed to read.
     pub optional: bool,
     pub api: Api,
     pub sink: S,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    #[serde(default)]
-    metadata: Position,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    r#continue: String,
 }
 
 #[derive(Deserialize)]
@@ -104,7 +90,7 @@ struct Marker {
 }
 
 /// A hash of the resource version of each object that the sink has.
-type Known<Key> = Map<Key, u64>;
+type Known<Key> = FxHashMap<Key, u64>;
 
 /// For how long open watches have delivered nothing, and how much of that is normal for this API server.
 struct Quiet {
@@ -139,7 +125,7 @@ impl Quiet {
     }
 }
 
-impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
+impl<D: Decoder<S::Event>, S: Sink> Watch<D, S> {
     pub async fn run(self) {
         let mut known = Known::default();
         let mut quiet = Quiet::new();
@@ -147,7 +133,9 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
         let mut failures = 0;
         let mut forbidden_since = None;
         loop {
-            version.take_if(|_| quiet.is_suspect());
+            if quiet.is_suspect() {
+                version = None;
+            }
             let (began, watching) = (Instant::now(), version.is_some());
             let step = match &mut version {
                 None => self.list(&mut known, &mut quiet).await.map(|listed| version = Some(listed)),
@@ -156,7 +144,8 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
                 }
             };
             let Err(error) = step else {
-                (failures, forbidden_since) = (0, None);
+                failures = 0;
+                forbidden_since = None;
                 if watching {
                     sleep_until(began + PACE).await;
                 }
@@ -168,7 +157,7 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
             };
             if self.optional && unavailable {
                 debug!(path = self.path, %error, "kind is not available");
-                self.sink.submit(known.drain().map(|(key, _)| self.kind.gone(key)).collect());
+                self.sink.submit(known.drain().map(|(key, _)| self.decoder.gone(key)).collect());
                 self.sink.heard();
                 version = None;
                 sleep(ABSENT_POLL).await;
@@ -186,41 +175,35 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
         }
     }
 
-    async fn list(&self, known: &mut Known<K::Key>, quiet: &mut Quiet) -> Result<String, ApiError> {
+    async fn list(&self, known: &mut Known<D::Key>, quiet: &mut Quiet) -> Result<String, ApiError> {
         self.sink.listing();
         let (mut listed, mut differed) = (Known::default(), false);
-        let mut position = Position::default();
-        loop {
-            let body = self.api.list(&self.url(&format!("limit=500&continue={}", position.r#continue))).await?;
-            let page: Page = serde_json::from_slice(&body).map_err(unreadable)?;
+        let mut pages = Pages::new(&self.api, &self.path);
+        while let Some(items) = pages.next_page().await? {
             let mut events = Vec::new();
-            for (key, version, event) in page.items.iter().flatten().filter_map(|item| self.decode(item)) {
-                // Known from now, in case this list is cut short.
+            for (key, version, event) in items.into_iter().filter_map(|item| self.decode(item)) {
+                // The object enters `known` at once: if this list is cut short, a later one must still report its deletion.
                 let version = FxBuildHasher.hash_one(version);
                 differed |= known.insert(key.clone(), version) != Some(version);
                 listed.insert(key, version);
                 events.push(event);
             }
             self.sink.submit(events);
-            position = page.metadata;
-            if position.r#continue.is_empty() {
-                break;
-            }
         }
         let gone = known.keys().filter(|key| !listed.contains_key(key));
-        self.sink.submit(gone.map(|key| self.kind.gone(key.clone())).collect());
+        self.sink.submit(gone.map(|key| self.decoder.gone(key.clone())).collect());
         if quiet.listed(differed || known.len() != listed.len()) {
             warn!(path = self.path, "a list shows changes that the watch did not; a proxy may be dropping its events");
         }
         *known = listed;
         self.sink.heard();
-        Ok(position.resource_version)
+        Ok(pages.resource_version())
     }
 
-    async fn follow(&self, version: &mut String, known: &mut Known<K::Key>, quiet: &mut Quiet) -> Result<(), ApiError> {
+    async fn follow(&self, version: &mut String, known: &mut Known<D::Key>, quiet: &mut Quiet) -> Result<(), ApiError> {
         let silent = |_| ApiError::NoAnswer(format!("nothing heard for {SILENCE:?}"));
         let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}");
-        let request = http::Request::get(self.url(&format!("{query}&resourceVersion={version}")));
+        let request = http::Request::get(with_query(&self.path, &format!("{query}&resourceVersion={version}")));
         let mut body = timeout(SILENCE, self.api.open(request.body(Body::empty()))).await.map_err(silent)??.into_body();
         let mut buffer = Vec::new();
         // A watch that is going to be refused says so at once, in its first line.
@@ -239,13 +222,14 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
             let whole = frame.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| buffer.len() + end + 1);
             buffer.extend_from_slice(&frame);
             let mut events = Vec::new();
-            let lines = serde_json::Deserializer::from_slice(&buffer[..whole]).into_iter::<Line>();
-            let read = lines.map(|line| {
-                let line = line.map_err(unreadable)?;
+            let mut lines = serde_json::Deserializer::from_slice(&buffer[..whole]).into_iter::<Line>();
+            let result: Result<(), ApiError> = lines.try_for_each(|line| {
+                let line = line.map_err(ApiError::unreadable)?;
                 quiet.heard(line.r#type == "BOOKMARK");
-                self.read(line, version, known)
+                events.extend(self.read(line, version, known)?);
+                Ok(())
             });
-            let result = read.into_iter().try_for_each(|event| event.map(|event| events.extend(event)));
+            // The lines before an error have moved `version` on, so their events must not be lost.
             self.sink.submit(events);
             result?;
             buffer.drain(..whole);
@@ -253,18 +237,18 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
         }
     }
 
-    fn read(&self, line: Line, version: &mut String, known: &mut Known<K::Key>) -> Result<Option<S::Event>, ApiError> {
+    fn read(&self, line: Line, version: &mut String, known: &mut Known<D::Key>) -> Result<Option<S::Event>, ApiError> {
         let is_object = matches!(line.r#type, "ADDED" | "MODIFIED" | "DELETED");
         if let Some((key, newer, event)) = is_object.then(|| self.decode(line.object)).flatten() {
             *version = newer;
             if line.r#type == "DELETED" {
                 known.remove(&key);
-                return Ok(Some(self.kind.gone(key)));
+                return Ok(Some(self.decoder.gone(key)));
             }
             known.insert(key, FxBuildHasher.hash_one(&*version));
             return Ok(Some(event));
         }
-        let marker: Marker = serde_json::from_str(line.object.get()).map_err(unreadable)?;
+        let marker: Marker = serde_json::from_str(line.object.get()).map_err(ApiError::unreadable)?;
         if line.r#type == "ERROR" {
             return Err(ApiError::from_body(marker.code.unwrap_or(500), line.object.get().as_bytes()));
         }
@@ -272,18 +256,10 @@ impl<K: Kind<S::Event>, S: Sink> Watch<K, S> {
         Ok(None)
     }
 
-    fn url(&self, query: &str) -> String {
-        format!("{}{}{query}", self.path, if self.path.contains('?') { '&' } else { '?' })
-    }
-
-    fn decode(&self, object: &RawValue) -> Option<(K::Key, String, S::Event)> {
-        let decoded = self.kind.decode(object.get());
+    fn decode(&self, object: &RawValue) -> Option<(D::Key, String, S::Event)> {
+        let decoded = self.decoder.decode(object.get());
         decoded.inspect_err(|error| warn!(path = self.path, %error, "skipping an object that cannot be read")).ok()
     }
-}
-
-fn unreadable(error: serde_json::Error) -> ApiError {
-    ApiError::NoAnswer(format!("unreadable answer: {error}"))
 }
 
 #[cfg(test)]
