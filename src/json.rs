@@ -16,3 +16,10 @@ pub fn non_empty(field: &Value) -> Option<&str> {
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
+
+/// Removes a field, if `object` is an object and has it.
+pub fn remove(object: &mut Value, key: &str) {
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove(key);
+    }
+}

@@ -5,8 +5,8 @@
 
 pub mod api;
 pub mod cli;
-pub mod cluster;
 pub mod dashboard;
+pub mod decode;
 pub mod doctor;
 pub mod extender;
 pub mod files;
@@ -15,8 +15,10 @@ pub mod inspect;
 mod json;
 pub mod k8s;
 pub mod observe;
+mod operations;
 pub mod podgroups;
 pub mod queues;
+mod runtime;
 pub mod sandbox;
 pub mod scheduling;
 pub mod server;

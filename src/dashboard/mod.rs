@@ -32,9 +32,9 @@ use axum::routing::get;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use crate::podgroups::DIALECTS;
+use crate::decode::DIALECTS;
+use crate::runtime::{LeaderState, Replica, Role};
 use crate::scheduling::model::GangKey;
-use crate::server::{Caches, Replica, Role};
 use frame::{Frame, Wishes};
 use picture::{Picture, Pictures};
 
@@ -73,9 +73,9 @@ async fn confine(mut response: Response) -> Response {
 
 impl Dashboard {
     /// The leader's state, or else what to show instead.
-    fn leading(&self, frame: &Frame) -> Result<Caches, Markup> {
+    fn leading(&self, frame: &Frame) -> Result<LeaderState, Markup> {
         match self.replica.role() {
-            Role::Leading(caches) if caches.driver.is_synced() => Ok(caches),
+            Role::Leading(leader_state) if leader_state.core.is_synced() => Ok(leader_state),
             Role::Leading(_) => Err(frame.notice("Starting", html! { "Muster is reading the cluster's state." })),
             Role::Starting => Err(frame.notice("Starting", html! { "Muster is looking for its Lease." })),
             Role::StandingBy(_) => {
@@ -92,8 +92,8 @@ impl Dashboard {
 async fn cluster_page(board: Arc<Dashboard>, wishes: Wishes, page: fn(&Frame, &Picture) -> Markup) -> Response {
     let frame = Frame { root: "./", wishes };
     match board.leading(&frame) {
-        Ok(caches) => {
-            let picture = board.pictures.of_cluster(caches.driver).await;
+        Ok(leader_state) => {
+            let picture = board.pictures.of_cluster(leader_state.core).await;
             render(move || page(&frame, &picture)).await
         }
         Err(notice) => Html(notice.0).into_response(),
@@ -113,13 +113,13 @@ async fn gang_page(
     Query(wishes): Query<Wishes>,
 ) -> Response {
     let frame = Frame { root: "../../", wishes };
-    let caches = match board.leading(&frame) {
-        Ok(caches) => caches,
+    let leader_state = match board.leading(&frame) {
+        Ok(leader_state) => leader_state,
         Err(notice) => return Html(notice.0).into_response(),
     };
     for dialect in DIALECTS.iter().filter(|dialect| api.as_ref().is_none_or(|api| api == dialect.group())) {
         let key = GangKey { namespace: (*namespace).into(), name: (*name).into(), api: dialect.group() };
-        if let Some(portrait) = board.pictures.of_gang(&caches, key) {
+        if let Some(portrait) = board.pictures.of_gang(&leader_state, key) {
             return render(move || gang::page(&frame, &portrait)).await;
         }
     }

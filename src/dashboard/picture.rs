@@ -4,12 +4,11 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::words::natural;
-use crate::cluster::Driver;
 use crate::podgroups;
-use crate::podgroups::journal::Entry;
+use crate::runtime::journal::Entry;
+use crate::runtime::{CoreHandle, LeaderState};
 use crate::scheduling::model::{GangKey, Map, Time};
 use crate::scheduling::{GangSummary, MemberSummary, Overview, Reason};
-use crate::server::Caches;
 
 /// A copy serves for this long, and for at least [`REST`] times as long as it took to make.
 const FRESH: Duration = Duration::from_secs(1);
@@ -50,7 +49,7 @@ pub struct Pictures {
 }
 
 impl Pictures {
-    pub async fn of_cluster(&self, driver: Arc<Driver>) -> Arc<Picture> {
+    pub async fn of_cluster(&self, core: Arc<CoreHandle>) -> Arc<Picture> {
         let mut kept = self.cluster.clone().lock_owned().await;
         if let Some((_, picture)) = kept.as_ref().filter(|(until, _)| Instant::now() < *until) {
             return picture.clone();
@@ -58,37 +57,37 @@ impl Pictures {
         // The guard goes along, so a viewer who hangs up does not let a second copy begin.
         let copy = tokio::task::spawn_blocking(move || {
             let began = Instant::now();
-            let picture = Arc::new(Picture::take(&driver));
+            let picture = Arc::new(Picture::take(&core));
             *kept = Some((Instant::now() + FRESH.max(began.elapsed() * REST), picture.clone()));
             picture
         });
         copy.await.expect("a panic ends the process")
     }
 
-    pub fn of_gang(&self, caches: &Caches, key: GangKey) -> Option<Arc<Portrait>> {
+    pub fn of_gang(&self, leader_state: &LeaderState, key: GangKey) -> Option<Arc<Portrait>> {
         let (mut kept, began) = (self.gangs.lock().expect("a panic ends the process"), Instant::now());
         kept.retain(|_, (until, _)| began < *until);
         if let Some((_, portrait)) = kept.get(&key) {
             return Some(portrait.clone());
         }
         let (gang, mut members, now) =
-            caches.driver.with(|core, now| Some((core.gang_summary(&key)?, core.member_summaries(&key), now)))?;
+            leader_state.core.with(|core, now| Some((core.gang_summary(&key)?, core.member_summaries(&key), now)))?;
         members.sort_by_cached_key(|member| natural(&member.name));
-        let portrait = Arc::new(Portrait { now, gang, members, history: caches.journal.of(&key) });
+        let portrait = Arc::new(Portrait { now, gang, members, history: leader_state.journal.of(&key) });
         kept.insert(key, (began + FRESH, portrait.clone()));
         Some(portrait)
     }
 }
 
 impl Picture {
-    pub fn take(driver: &Driver) -> Self {
-        let mut cluster = driver.with(|core, _| core.overview());
+    pub fn take(core: &CoreHandle) -> Self {
+        let mut cluster = core.with(|core, _| core.overview());
         let copy = |keys: Vec<GangKey>| {
             let mut gangs = Vec::with_capacity(keys.len());
             for batch in keys.chunks(BATCH) {
                 // The lock is not fair, so whoever waits for it needs a moment to take it.
                 std::thread::sleep(Duration::from_micros(50));
-                driver.with(|core, _| gangs.extend(batch.iter().filter_map(|key| core.gang_summary(key))));
+                core.with(|core, _| gangs.extend(batch.iter().filter_map(|key| core.gang_summary(key))));
             }
             gangs
         };
@@ -101,7 +100,7 @@ impl Picture {
         let waiting = line.chain(outside.into_iter().map(|gang| Waiting { turn: None, gang })).collect();
         cluster.nodes.sort_by_cached_key(|node| (node.domain.as_deref().map(natural), natural(&node.name)));
         cluster.queues.sort_by_cached_key(|(name, queue)| (queue.path.is_empty(), queue.path.clone(), name.clone()));
-        Self { now: driver.now(), cluster, waiting, running }
+        Self { now: core.now(), cluster, waiting, running }
     }
 }
 

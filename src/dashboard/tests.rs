@@ -1,11 +1,11 @@
 use super::picture::Picture;
 use super::*;
-use crate::cluster::Driver;
+use crate::runtime::CoreHandle;
 use crate::scheduling::model::{Labels, NodeInfo, Text};
 use crate::scheduling::{Event, Settings};
 
-fn cluster_of(nodes: usize) -> Arc<Driver> {
-    let (driver, _) = Driver::new(Settings::default());
+fn cluster_of(nodes: usize) -> Arc<CoreHandle> {
+    let (core, _) = CoreHandle::new(Settings::default());
     let node = |number| {
         let name: Text = format!("node-{number}").into();
         let allocatable = [("cpu", 64_000), ("nvidia.com/gpu", 8)].into_iter().collect();
@@ -15,8 +15,8 @@ fn cluster_of(nodes: usize) -> Arc<Driver> {
             Some(NodeInfo { name, uid, labels, taints: Vec::new(), prefer_no_schedule: false, allocatable }),
         )
     };
-    driver.submit((0..nodes).map(node).chain([Event::Synced]).collect());
-    Arc::new(driver)
+    core.submit((0..nodes).map(node).chain([Event::Synced]).collect());
+    Arc::new(core)
 }
 
 #[test]
@@ -33,8 +33,8 @@ fn five_thousand_nodes_make_a_small_page_from_which_each_can_be_reached() {
 
 #[tokio::test]
 async fn viewers_who_come_together_share_one_copy() {
-    let (pictures, driver) = (Pictures::default(), cluster_of(3));
-    let (first, second) = tokio::join!(pictures.of_cluster(driver.clone()), pictures.of_cluster(driver));
+    let (pictures, core) = (Pictures::default(), cluster_of(3));
+    let (first, second) = tokio::join!(pictures.of_cluster(core.clone()), pictures.of_cluster(core));
     assert!(Arc::ptr_eq(&first, &second));
 }
 

@@ -1,7 +1,7 @@
 //! Members that got a node from somebody else. Every Binding that Muster sends for a member leaves an annotation.
 
 use super::{Finding, Findings, NAMES_SHOWN};
-use crate::cluster::decode;
+use crate::decode;
 use crate::human::abridged;
 use crate::k8s::{Api, Pages, Resource};
 

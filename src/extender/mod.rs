@@ -2,6 +2,7 @@
 
 pub mod config;
 mod request;
+pub(crate) mod tls;
 mod verbs;
 pub mod wire;
 

@@ -17,11 +17,11 @@ use super::request::{Rejection, parse, read};
 use super::wire::{
     Args, BindArgs, FilterResult, HostPriority, Identified, MetaPod, NodeList, PreemptArgs, PreemptResult, Victims,
 };
-use crate::cluster::decode::{RawPod, Str};
+use crate::decode::{RawPod, Str};
 use crate::observe::Metrics;
+use crate::runtime::Replica;
 use crate::scheduling::model::{PodInfo, Uid};
 use crate::scheduling::{Reason, Verdict};
-use crate::server::Replica;
 
 type Shared = State<Arc<Replica>>;
 type Answer = Result<Response, Rejection>;
@@ -91,11 +91,11 @@ async fn filter(State(replica): Shared, body: Body) -> Answer {
     let mut args: Args = parse(&body)?;
     let (pod, names) = (pod_of(&args.pod)?, node_names(&mut args)?);
     let names: Vec<&str> = names.iter().map(|name| &**name).collect();
-    let driver = match replica.scheduler().await {
-        Ok(driver) => driver,
+    let core = match replica.scheduler().await {
+        Ok(core) => core,
         Err(why) => return try_again(why),
     };
-    let verdict = driver.filter(&pod, &names).await;
+    let verdict = core.filter(&pod, &names).await;
     debug!(pod = %pod.id, ?verdict, "filter");
     let all = 0..names.len();
     // kube-scheduler puts the number of nodes in front of each message.
@@ -125,8 +125,8 @@ async fn prioritize(State(replica): Shared, body: Body) -> Answer {
     let mut args: Args = parse(&body)?;
     let (pod, names) = (pod_of(&args.pod)?, node_names(&mut args)?);
     let names: Vec<&str> = names.iter().map(|name| &**name).collect();
-    let driver = replica.scheduler().await.map_err(unavailable)?;
-    let scores = driver.with(|core, _| core.prioritize(&pod, &names));
+    let core = replica.scheduler().await.map_err(unavailable)?;
+    let scores = core.with(|core, _| core.prioritize(&pod, &names));
     let scores: Vec<_> = names.iter().zip(scores).map(|(host, score)| HostPriority { host, score }).collect();
     Ok(Json(scores).into_response())
 }
@@ -141,8 +141,8 @@ async fn preempt(State(replica): Shared, body: Body) -> Answer {
         let pods = pods.map(|pods| pods.into_iter().map(|pod| MetaPod { uid: pod.metadata.uid }).collect());
         candidates.insert(node, Victims { pods, budget_violations });
     }
-    let driver = replica.scheduler().await.map_err(unavailable)?;
-    driver.with(|core, now| {
+    let core = replica.scheduler().await.map_err(unavailable)?;
+    core.with(|core, now| {
         candidates.retain(|node, victims| {
             let victims: Vec<Uid> = victims.pods.iter().flatten().map(|victim| victim.uid.clone().into()).collect();
             core.may_preempt(&pod, node, &victims, now)
@@ -158,7 +158,7 @@ async fn bind(State(replica): Shared, body: Body) -> Answer {
         return Err(Rejection::malformed("PodUID and Node must not be empty"));
     }
     match replica.scheduler().await {
-        Ok(driver) => try_again(&driver.bind(args.pod_uid.into(), args.node).await.err().unwrap_or_default()),
+        Ok(core) => try_again(&core.bind(args.pod_uid.into(), args.node).await.err().unwrap_or_default()),
         Err(why) => try_again(why),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::cluster::decode::{RawPod, Str};
+use crate::decode::{RawPod, Str};
 use crate::scheduling::model::Text;
 
 /// The arguments of filter and prioritize. Nodes come by name or, without `nodeCacheCapable`, whole.

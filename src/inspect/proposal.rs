@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{admission, is_owned_by};
 use crate::api::owners::{OwnerKind, is_owner_kind};
-use crate::cluster::decode::{self, RawPod};
+use crate::decode::{self, RawPod};
 use crate::files::Document;
 use crate::json::{items, text};
 use crate::k8s::Resource;

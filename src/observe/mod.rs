@@ -1,7 +1,6 @@
-//! What operators see: metrics, logs and health.
+//! What operators see: metrics and logs.
 
 pub mod logging;
 mod metrics;
-pub mod routes;
 
 pub use metrics::{Metrics, Reading};

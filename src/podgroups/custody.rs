@@ -3,13 +3,18 @@
 use serde_json::Value;
 use tracing::warn;
 
-use super::cache::Cached;
-use super::{Adoption, Dialect};
+use crate::decode::{Dialect, LiveStatus, Project};
 use crate::scheduling::GangView;
 use crate::scheduling::model::{GangKey, Map, Uid};
 
 /// A group is left alone once its phase has been changed back this often, so that two writers never take turns for ever.
 const OVERRULED: u8 = 3;
+
+/// The projects whose groups `--adopt` can take.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Adoption {
+    Volcano,
+}
 
 pub struct Custody {
     adopted: Vec<Adoption>,
@@ -30,7 +35,7 @@ impl Custody {
     }
 
     /// Whether to write the group's status. No write to it may be in flight.
-    pub fn claim(&mut self, key: &GangKey, view: &GangView, cached: &Cached) -> bool {
+    pub fn claim(&mut self, key: &GangKey, view: &GangView, live: &LiveStatus) -> bool {
         let dialect = Dialect::of(key);
         if dialect.is_own() {
             return true;
@@ -39,8 +44,8 @@ impl Custody {
             self.forget(key);
             return false;
         }
-        let phase = &cached.status["phase"];
-        if let Some(kept) = self.kept.get_mut(key).filter(|kept| kept.uid == cached.uid) {
+        let phase = &live.status["phase"];
+        if let Some(kept) = self.kept.get_mut(key).filter(|kept| kept.uid == live.uid) {
             if kept.written.take_if(|written| written != phase).is_some() {
                 kept.overruled += 1;
                 if kept.overruled == OVERRULED {
@@ -49,12 +54,13 @@ impl Custody {
             }
             return kept.overruled < OVERRULED;
         }
-        let offered = cached.managed || dialect.adoption.is_some_and(|name| self.adopted.contains(&name));
+        let is_adopted = dialect.project == Project::Volcano && self.adopted.contains(&Adoption::Volcano);
+        let offered = live.managed || is_adopted;
         // With its pods gone, the phase is the only record that it ran.
         let ended = ["Finished", "Completed", "Failed"].iter().any(|ended| phase == ended);
         let ours = view.ours > 0 || offered && !ended;
         if ours {
-            self.kept.insert(key.clone(), Kept { uid: cached.uid.clone(), written: None, overruled: 0 });
+            self.kept.insert(key.clone(), Kept { uid: live.uid.clone(), written: None, overruled: 0 });
         }
         ours
     }

@@ -12,14 +12,15 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tracing::{info, warn};
 
+use super::Adoption;
 use super::custody::Custody;
-use super::journal::Journal;
 use super::status::{self, Change};
 use super::telling::Telling;
-use super::{Adoption, Cache, Dialect, Recorder};
-use crate::cluster::Driver;
+use crate::decode::Dialect;
 use crate::k8s::Api;
 use crate::k8s::events::Level;
+use crate::runtime::journal::{Entry, Journal};
+use crate::runtime::{CoreHandle, GroupCache, Recorder};
 use crate::scheduling::model::{GangKey, Phase, Set, Time, Uid};
 use crate::scheduling::{GangView, Timers};
 
@@ -32,8 +33,8 @@ const CONCURRENCY: usize = 8;
 
 pub struct Reconciler {
     api: Api,
-    driver: Arc<Driver>,
-    cache: Arc<Cache>,
+    core: Arc<CoreHandle>,
+    cache: Arc<GroupCache>,
     recorder: Recorder,
     pub journal: Arc<Journal>,
     custody: Custody,
@@ -49,11 +50,17 @@ pub struct Reconciler {
 }
 
 impl Reconciler {
-    pub fn new(api: Api, driver: Arc<Driver>, cache: Arc<Cache>, recorder: Recorder, adopted: Vec<Adoption>) -> Self {
+    pub fn new(
+        api: Api,
+        core: Arc<CoreHandle>,
+        cache: Arc<GroupCache>,
+        recorder: Recorder,
+        adopted: Vec<Adoption>,
+    ) -> Self {
         let (due, details, telling, retell, writes, writing) = Default::default();
         Self {
             api,
-            driver,
+            core,
             cache,
             recorder,
             journal: Arc::default(),
@@ -75,8 +82,7 @@ impl Reconciler {
                 _ = ticks.tick() => true,
                 Some(Ok(written)) = self.writes.join_next() => self.written(written),
             };
-            let (changed, binding, now) =
-                self.driver.with(|core, now| (core.take_changed(), core.is_committing(), now));
+            let (changed, binding, now) = self.core.with(|core, now| (core.take_changed(), core.is_committing(), now));
             let retell = std::iter::from_fn(|| self.retell.pop(now));
             changed.into_iter().chain(retell).for_each(|key| self.due.ensure(key, now + SETTLE));
             let limit = if binding { usize::from(ticked) } else { CONCURRENCY };
@@ -97,7 +103,7 @@ impl Reconciler {
 
     /// Writes what is still unwritten, so that the next leader finds it.
     pub async fn flush(&mut self) {
-        let (changed, now) = self.driver.with(|core, now| (core.take_changed(), now));
+        let (changed, now) = self.core.with(|core, now| (core.take_changed(), now));
         changed.into_iter().for_each(|key| self.due.ensure(key, now));
         loop {
             while self.writes.len() < CONCURRENCY
@@ -116,7 +122,7 @@ impl Reconciler {
         self.writing.remove(&key);
         if !succeeded {
             self.custody.expect(&key, None);
-            self.due.ensure(key, self.driver.now() + RETRY);
+            self.due.ensure(key, self.core.now() + RETRY);
         }
         false
     }
@@ -125,7 +131,7 @@ impl Reconciler {
         if self.writing.contains(&key) {
             return self.due.ensure(key, now + SETTLE);
         }
-        let Some(view) = self.driver.with(|core, _| core.view(&key)) else {
+        let Some(view) = self.core.with(|core, _| core.view(&key)) else {
             self.telling.forget(&key);
             self.custody.forget(&key);
             self.journal.forget(&key);
@@ -134,18 +140,20 @@ impl Reconciler {
         self.tell_pods(&key, &view, now);
         let dialect = Dialect::of(&key);
         if dialect.is_own() || view.ours > 0 {
-            self.journal.note(&key, &view, now);
+            let (_, reason, message) = status::verdict(&view);
+            let group = view.group.as_ref().map(|(uid, _)| uid.clone());
+            self.journal.add(&key, group, Entry { at: now, phase: view.phase, reason, message });
         }
         let same_object = |uid: &Uid| view.group.as_ref().is_some_and(|(known, _)| known == uid);
-        let Some(cached) = self.cache.get(&key).filter(|cached| same_object(&cached.uid)) else { return };
-        if !self.custody.claim(&key, &view, &cached) {
+        let Some(live) = self.cache.get(&key).filter(|live| same_object(&live.uid)) else { return };
+        if !self.custody.claim(&key, &view, &live) {
             return;
         }
-        let status = (dialect.status)(&view, &cached.status, now);
-        match status::compare(&cached.status, &status) {
+        let status = status::render(dialect, &view, &live.status, now);
+        match status::compare(&live.status, &status) {
             Change::None => {}
             Change::Detail if !with_details => self.details.0.extend(self.details.1.insert(key.clone()).then_some(key)),
-            change => self.write(key, cached.uid, status, (change == Change::Transition).then_some(view)),
+            change => self.write(key, live.uid, status, (change == Change::Transition).then_some(view)),
         }
     }
 

@@ -1,13 +1,13 @@
-//! A gang's view as each project's PodGroup status, and what can be read back from one after a restart.
+//! A gang's view as each project's PodGroup status, and how much it differs from the stored one.
 
-use chrono::Utc;
 use serde_json::{Value, json};
 
-use crate::api::podgroup::{PodGroupStatus, SCHEDULED, START_TIME_KNOWN, Successes};
+use crate::api::podgroup::{SCHEDULED, START_TIME_KNOWN, Successes};
+use crate::decode::{Dialect, Project};
 use crate::json::items;
-use crate::k8s::conditions::{self, with_condition};
+use crate::k8s::conditions::with_condition;
 use crate::k8s::time::timestamp;
-use crate::scheduling::model::{History, Phase, Stored, Text, Time, Uid};
+use crate::scheduling::model::{History, Phase, Text, Time};
 use crate::scheduling::{Estimate, GangView, Reason};
 
 /// The condition's status, reason and message.
@@ -27,6 +27,16 @@ pub fn has_ended(phase: Phase, bound: usize, reason: Option<&str>) -> bool {
     matches!(phase, Phase::Finished | Phase::Failed) && bound == 0 || reason == Some(Reason::WorkloadEnded.code())
 }
 
+/// The status fields that Muster writes, given the present status. `null` removes one.
+pub fn render(dialect: &Dialect, view: &GangView, old: &Value, now: Time) -> Value {
+    match dialect.project {
+        Project::Muster => own(view, old, now),
+        Project::Coscheduling => coscheduling(view, old),
+        Project::EarlyCoscheduling => early_coscheduling(view, old),
+        Project::Volcano => volcano(view, old, now),
+    }
+}
+
 pub fn own(view: &GangView, old: &Value, now: Time) -> Value {
     let (scheduled, reason, message) = verdict(view);
     let generation = view.group.as_ref().map(|(_, generation)| generation);
@@ -38,7 +48,7 @@ pub fn own(view: &GangView, old: &Value, now: Time) -> Value {
         role: role.as_ref().map(Text::to_string),
         count: *count as i32,
     });
-    let mut status = early_coscheduling(view, old, now);
+    let mut status = early_coscheduling(view, old);
     status["queuePosition"] = view.position.into();
     status["estimatedStartTime"] = view.estimate.and_then(Estimate::time).map(timestamp).into();
     status["backfilled"] = view.history.backfilled.then_some(true).into();
@@ -60,46 +70,16 @@ fn explain_estimate(status: &mut Value, view: &GangView, now: Time) {
     }
 }
 
-pub fn own_stored(status: &Value) -> Stored {
-    let mut readable = status.clone();
-    // Anyone may add a condition, and a faulty one must not cost the rest.
-    readable.as_object_mut().map(|fields| fields.remove("conditions"));
-    let typed: PodGroupStatus = serde_json::from_value(readable).unwrap_or_default();
-    let count = |count: i32| usize::try_from(count).unwrap_or(0);
-    let stamp = |stamp: Option<i64>| stamp.unwrap_or(0).clamp(0, 1 << 46);
-    let successes = typed.successes.into_iter().flatten();
-    Stored {
-        phase: typed.phase.as_deref().and_then(Phase::named),
-        position: typed.queue_position.and_then(|position| position.try_into().ok()),
-        estimate: typed.estimated_start_time.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
-        bind_refused: conditions::find(status, SCHEDULED)["reason"] == "BindRefused",
-        history: History {
-            started: typed.schedule_start_time.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
-            committed: stamp(typed.committed_attempt),
-            closed: stamp(typed.closed_attempt),
-            successes: successes
-                .map(|it| ((it.controller.map(Uid::from), it.role.map(Text::from)), count(it.count)))
-                .collect(),
-            failures: count(typed.failed),
-            backfilled: typed.backfilled.unwrap_or(false),
-        },
-    }
-}
-
 /// Before it moved to `x-k8s.io`, scheduler-plugins had the same phases and counts as Muster.
-pub fn early_coscheduling(view: &GangView, old: &Value, _: Time) -> Value {
+fn early_coscheduling(view: &GangView, old: &Value) -> Value {
     let mut status = counts(view, old);
     status["phase"] = view.phase.name().into();
     status["scheduled"] = (view.bound + succeeded(view)).into();
     status
 }
 
-pub fn early_coscheduling_stored(status: &Value) -> Stored {
-    foreign_stored(status, &["Scheduled", "Running", "Unknown", "Finished", "Failed"])
-}
-
 /// In scheduler-plugins' words, Scheduling is a quorum that is bound and not yet running.
-pub fn coscheduling(view: &GangView, old: &Value, _: Time) -> Value {
+fn coscheduling(view: &GangView, old: &Value) -> Value {
     let mut status = counts(view, old);
     status["phase"] = match view.phase {
         Phase::Pending | Phase::PreScheduling | Phase::Scheduling => "Pending",
@@ -110,12 +90,8 @@ pub fn coscheduling(view: &GangView, old: &Value, _: Time) -> Value {
     status
 }
 
-pub fn coscheduling_stored(status: &Value) -> Stored {
-    foreign_stored(status, &["Scheduling", "Running", "Unknown", "Finished", "Failed"])
-}
-
 /// Operators create a Volcano group's pods only once it is Inqueue, and Muster needs the pods to decide anything.
-pub fn volcano(view: &GangView, old: &Value, now: Time) -> Value {
+fn volcano(view: &GangView, old: &Value, now: Time) -> Value {
     let (scheduled, reason, message) = verdict(view);
     let phase = match view.phase {
         Phase::Pending if matches!(view.reason, Some(Reason::InvalidGroup(_))) => "Pending",
@@ -130,21 +106,6 @@ pub fn volcano(view: &GangView, old: &Value, now: Time) -> Value {
     let conditions = with_condition(&conditions, json!({ "type": SCHEDULED, "reason": reason }), scheduled, now);
     let (succeeded, failed) = (succeeded(view), view.history.failures);
     json!({ "phase": phase, "running": view.running, "succeeded": succeeded, "failed": failed, "conditions": conditions })
-}
-
-pub fn volcano_stored(status: &Value) -> Stored {
-    foreign_stored(status, &["Running", "Unknown", "Completed"])
-}
-
-/// Their status has no room for attempts, so a phase that follows the quorum settles every member bound so far.
-fn foreign_stored(status: &Value, after_quorum: &[&str]) -> Stored {
-    let reached = status["phase"].as_str().is_some_and(|phase| after_quorum.contains(&phase));
-    let history = History {
-        started: status["scheduleStartTime"].as_str().and_then(|time| time.parse().ok()),
-        committed: if reached { Utc::now().timestamp_millis() } else { 0 },
-        ..History::default()
-    };
-    Stored { history, ..Stored::default() }
 }
 
 fn succeeded(view: &GangView) -> usize {

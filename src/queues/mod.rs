@@ -1,8 +1,6 @@
-//! Queues as objects: reading them into the core's terms, and writing their status.
+//! Writing each Queue's status.
 
 mod reconciler;
-mod spec;
 mod status;
 
-pub use reconciler::{Cache, Feed, run};
-pub use spec::{decode, read_spec};
+pub use reconciler::run;

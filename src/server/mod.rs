@@ -1,10 +1,8 @@
 //! `muster serve`: the listeners, and one term of leadership after another.
 
 mod options;
-mod replica;
 mod standby;
 mod term;
-mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -18,24 +16,25 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 pub use options::Options;
-pub use replica::{Caches, Replica, Role};
 
 use crate::api::resources::POD_GROUP;
+use crate::extender::{self, tls};
 use crate::json::items;
 use crate::k8s::Api;
 use crate::k8s::lease::Elector;
-use crate::webhooks::Webhooks;
-use crate::{dashboard, extender, observe};
+use crate::runtime::Replica;
+use crate::webhooks::{self, Webhooks};
+use crate::{dashboard, operations};
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let replica = Arc::new(Replica::default());
     let mutual = options.tls.for_address(options.listen)?;
     let extender = listen("--listen", options.listen).await?;
-    let operations = listen("--metrics-listen", options.metrics_listen).await?;
-    let operations_address = operations.local_addr()?;
+    let operations_listener = listen("--metrics-listen", options.metrics_listen).await?;
+    let operations_address = operations_listener.local_addr()?;
     let page = dashboard::router(replica.clone());
     let (front, apart) = match options.dashboard_listen {
-        Some(address) => (observe::routes::index(), Some((listen("--dashboard-listen", address).await?, page))),
+        Some(address) => (operations::index(), Some((listen("--dashboard-listen", address).await?, page))),
         None => (page, None),
     };
     let config = options.connection.config().await?;
@@ -45,7 +44,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let schedule = async {
         let start = async {
             check_cluster(&api, &config.cluster_url, options.wait_for_api_server).await?;
-            Webhooks::start(&options, &api, replica.clone()).await
+            let Some(address) = options.webhooks.webhook_listen else { return anyhow::Ok(None) };
+            let listener = listen("--webhook-listen", address).await?;
+            let context =
+                webhooks::Context { api: api.clone(), replica: replica.clone(), workloads: options.workloads() };
+            Webhooks::start(listener, options.webhooks.clone(), context, options.no_workloads).await.map(Some)
         };
         let Some(webhooks) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
 
@@ -62,13 +65,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     // Probes and signals are answered while the API server is awaited, too.
     tokio::select! {
         result = schedule => result,
-        result = serve(operations, observe::routes::router(replica.clone()).merge(front)) => result,
+        result = serve(operations_listener, operations::router(replica.clone()).merge(front)) => result,
         Some(result) = async { let (listener, page) = apart?; Some(serve(listener, page).await) } => result,
         result = stop_on_signal(&stop) => result,
     }
 }
 
-pub async fn listen(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+async fn listen(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address)
         .await
         .map_err(|error| anyhow!("cannot listen on {address}: {error}; choose another {flag}"))

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use crate::api::names::MUSTER;
+use crate::extender::tls;
 use crate::k8s::Connection;
 use crate::observe::logging;
 use crate::podgroups::Adoption;
@@ -21,7 +22,7 @@ pub struct Options {
     #[arg(long, default_value = "127.0.0.1:8888", value_name = "ADDR")]
     pub listen: SocketAddr,
     #[command(flatten)]
-    pub(super) tls: super::tls::Options,
+    pub(super) tls: tls::Options,
     /// Where /metrics, /healthz, /readyz and the dashboard are served
     #[arg(long, default_value = "127.0.0.1:9090", value_name = "ADDR")]
     pub metrics_listen: SocketAddr,

@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::bail;
 use tokio::sync::Notify;
 
-use super::{Options, Replica, Role};
-use crate::cluster::{Driver, feeds};
+use super::Options;
 use crate::k8s::Api;
 use crate::k8s::lease::Elector;
+use crate::runtime::{CoreHandle, Replica, Role, feeds};
 
 /// Returns once this replica holds the Lease.
 pub async fn until_elected(options: &Options, api: &Api, replica: &Replica, elector: &Elector) -> anyhow::Result<()> {
@@ -36,20 +36,20 @@ pub async fn until_elected(options: &Options, api: &Api, replica: &Replica, elec
 
 /// Whatever this core decides is thrown away, and so is the core when the replica comes to lead.
 async fn watch(options: &Options, api: &Api, replica: &Replica) {
-    let (driver, mut effects) = Driver::new(options.settings());
-    let driver = Arc::new(driver);
-    driver.with(|core, _| core.wind_down());
-    replica.role.send_replace(Role::StandingBy(Some(driver.clone())));
+    let (core, mut effects) = CoreHandle::new(options.settings());
+    let core = Arc::new(core);
+    core.with(|core, _| core.wind_down());
+    replica.role.send_replace(Role::StandingBy(Some(core.clone())));
     let discard = async {
         loop {
             while effects.try_recv().is_ok() {}
-            driver.with(|core, _| core.take_changed());
+            core.with(|core, _| core.take_changed());
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     };
     tokio::select! {
-        () = feeds::run(api.clone(), driver.clone(), Arc::default(), Arc::default(), Arc::default()) => {}
-        () = driver.keep_time() => {}
+        () = feeds::run(api.clone(), core.clone(), Arc::default(), Arc::default(), Arc::default()) => {}
+        () = core.keep_time() => {}
         never = discard => never,
     }
 }

@@ -9,13 +9,12 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::replica::Caches;
-use super::{Options, Replica, Role, standby};
-use crate::cluster::feeds::{self, Freshness};
-use crate::cluster::{Driver, carry_out};
+use super::{Options, standby};
 use crate::k8s::Api;
 use crate::k8s::lease::{Elector, StepDown};
-use crate::podgroups::{Cache, Reconciler, Recorder};
+use crate::podgroups::Reconciler;
+use crate::runtime::feeds::{self, Freshness};
+use crate::runtime::{CoreHandle, GroupCache, LeaderState, QueueCache, Recorder, Replica, Role, writes};
 use crate::{queues, workloads};
 
 /// How long commits under way get to finish when a leader stops of its own accord. A pod's default grace is 30 s.
@@ -35,8 +34,8 @@ pub async fn lead_when_possible(
         acquired?;
         let successor = lead(options, api, replica, elector, stop).await;
         elector.stand_down();
-        if let Role::Leading(caches) = replica.role.send_replace(Role::Starting) {
-            caches.driver.dismiss_callers();
+        if let Role::Leading(leader_state) = replica.role.send_replace(Role::Starting) {
+            leader_state.core.dismiss_callers();
         }
         match successor? {
             Some(successor) => elector.hand_over(&successor).await,
@@ -54,22 +53,24 @@ async fn lead(
     elector: &Elector,
     stop: &CancellationToken,
 ) -> anyhow::Result<Option<String>> {
-    let (driver, effects) = Driver::new(options.settings());
-    let (driver, cache, freshness) = (Arc::new(driver), Arc::new(Cache::default()), Arc::new(Freshness::default()));
-    let (recorder, record) = Recorder::new(api.clone(), replica.metrics.clone(), driver.clone());
+    let (core, effects) = CoreHandle::new(options.settings());
+    let core = Arc::new(core);
+    let cache = Arc::new(GroupCache::default());
+    let freshness = Arc::new(Freshness::default());
+    let (recorder, record) = Recorder::new(api.clone(), replica.metrics.clone(), core.clone());
     let mut reconciler =
-        Reconciler::new(api.clone(), driver.clone(), cache.clone(), recorder.clone(), options.adopt.clone());
+        Reconciler::new(api.clone(), core.clone(), cache.clone(), recorder.clone(), options.adopt.clone());
 
     let mut tasks = JoinSet::new();
-    let clock = driver.clone();
+    let clock = core.clone();
     tasks.spawn(async move { clock.keep_time().await });
-    let queues = Arc::new(queues::Cache::default());
-    tasks.spawn(feeds::run(api.clone(), driver.clone(), cache, queues.clone(), freshness.clone()));
-    tasks.spawn(queues::run(api.clone(), driver.clone(), queues));
-    tasks.spawn(carry_out(effects, api.clone(), replica.metrics.clone(), driver.clone(), recorder, elector.fence()));
+    let queues = Arc::new(QueueCache::default());
+    tasks.spawn(feeds::run(api.clone(), core.clone(), cache, queues.clone(), freshness.clone()));
+    tasks.spawn(queues::run(api.clone(), core.clone(), queues));
+    tasks.spawn(writes::run(effects, api.clone(), replica.metrics.clone(), core.clone(), recorder, elector.fence()));
     tasks.spawn(record);
     let journal = reconciler.journal.clone();
-    replica.role.send_replace(Role::Leading(Caches { driver: driver.clone(), freshness, journal }));
+    replica.role.send_replace(Role::Leading(LeaderState { core: core.clone(), freshness, journal }));
 
     let successor = tokio::select! {
         step_down = elector.hold(true) => match step_down {
@@ -78,13 +79,13 @@ async fn lead(
         },
         () = stop.cancelled() => String::new(),
         () = reconciler.run() => bail!("the status writer stopped"),
-        error = workloads::run(api.clone(), driver.clone(), options.workloads()), if !options.no_workloads => return Err(error),
+        error = workloads::run(api.clone(), core.clone(), options.workloads()), if !options.no_workloads => return Err(error),
         _ = tasks.join_next() => bail!("a background task stopped"),
     };
     let wind_down = async {
-        driver.with(|core, _| core.wind_down());
+        core.with(|core, _| core.wind_down());
         let drained = async {
-            while driver.with(|core, _| core.has_open_commits()) {
+            while core.with(|core, _| core.has_open_commits()) {
                 sleep(Duration::from_millis(10)).await;
             }
         };

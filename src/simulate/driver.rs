@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use chrono::TimeDelta;
 
-use crate::cluster::decode::with_extras;
+use crate::decode::with_extras;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::model::{
     GangKey, GangSpec, GroupDraft, GroupInfo, Map, PodInfo, PodPhase, PodRef, Set, Stamp, Stored, Text, Time, Uid,

@@ -12,9 +12,8 @@ use super::trace::{self, EPOCH, Job, LARGEST, Origin, Trace};
 use crate::api::duration::{self, DurationError};
 use crate::api::names::{self, MUSTER};
 use crate::api::quantity::WrittenQuantity;
-use crate::cluster::decode::with_extras;
+use crate::decode::{queue_spec, with_extras};
 use crate::files;
-use crate::queues;
 use crate::scheduling::model::{Extras, GangSpec, Labels, PODS, Resources, Selector, Set, Shape, Shared, Text};
 use crate::scheduling::{Event, Settings};
 
@@ -133,7 +132,7 @@ fn queue(mut spec: Map<String, Value>, taken: &mut Taken) -> Result<Event, Strin
     if let Some(field) = spec.keys().find(|field| !FIELDS.contains(&field.as_str())) {
         return Err(format!("unknown field {field}; a queue has name, {}", FIELDS.join(", ")));
     }
-    let config = queues::read_spec(&spec.into()).map_err(|fault| fault.trim_start_matches("spec.").to_owned())?;
+    let config = queue_spec(&spec.into()).map_err(|fault| fault.trim_start_matches("spec.").to_owned())?;
     Ok(Event::Queue(name.into(), Some(Ok(config))))
 }
 

@@ -10,9 +10,8 @@ use serde_json::{Map, Value};
 use crate::api::names;
 use crate::api::owners::OWNER_KINDS;
 use crate::api::resources::{POD_GROUP, QUEUE};
-use crate::cluster::decode::{self, Key};
+use crate::decode::{self, DIALECTS, Key};
 use crate::k8s::Resource;
-use crate::podgroups::DIALECTS;
 
 const METADATA: &str = "metadata.name metadata.namespace metadata.uid metadata.generation metadata.creationTimestamp \
     metadata.deletionTimestamp metadata.labels metadata.ownerReferences";

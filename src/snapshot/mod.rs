@@ -19,10 +19,9 @@ pub use capture::Reader;
 use crate::api::names;
 use crate::api::owners::OwnerKind;
 use crate::api::resources::POD_GROUP;
-use crate::cluster::decode;
+use crate::decode::{self, DIALECTS};
 use crate::files;
 use crate::k8s::Resource;
-use crate::podgroups::DIALECTS;
 use crate::scheduling::model::{Set, Shape, Shared, Text, Time, Uid};
 use crate::scheduling::{Event, Settings};
 

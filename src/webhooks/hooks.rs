@@ -6,7 +6,7 @@ use super::pods::DEFAULT_SCHEDULER;
 use crate::api::names;
 use crate::api::owners::OWNER_KINDS;
 use crate::api::resources::{POD_GROUP, QUEUE};
-use crate::cluster::decode::{Key, OWN_KEYS, foreign_keys};
+use crate::decode::{Key, OWN_KEYS, foreign_keys};
 use crate::k8s::Resource;
 use crate::workloads::adapter::Kind;
 

@@ -14,7 +14,7 @@ mod validation;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context as _, bail};
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use tokio::net::TcpListener;
@@ -23,9 +23,9 @@ use tracing::{info, warn};
 
 pub use options::Options;
 pub use registration::unregister;
+pub use review::Context;
 
 use crate::k8s::{Api, ApiError, Resource};
-use crate::server::{self, Replica, listen};
 use crate::workloads;
 use crate::workloads::adapter::Kind;
 use certificate::Certificate;
@@ -44,17 +44,15 @@ pub struct Webhooks {
 }
 
 impl Webhooks {
-    /// Takes the port, gets a certificate and registers. `None` if the webhooks are off.
-    pub async fn start(serve: &server::Options, api: &Api, replica: Arc<Replica>) -> anyhow::Result<Option<Self>> {
-        let Some(address) = serve.webhooks.webhook_listen else { return Ok(None) };
-        let listener = listen("--webhook-listen", address).await?;
-        let mut keeper = Keeper {
-            api: api.clone(),
-            options: serve.webhooks.clone(),
-            context: Arc::new(review::Context { api: api.clone(), replica, workloads: serve.workloads() }),
-            no_workloads: serve.no_workloads,
-            kinds: None,
-        };
+    /// Gets a certificate and registers.
+    pub async fn start(
+        listener: TcpListener,
+        options: Options,
+        context: Context,
+        no_workloads: bool,
+    ) -> anyhow::Result<Self> {
+        let mut keeper =
+            Keeper { api: context.api.clone(), options, context: Arc::new(context), no_workloads, kinds: None };
         let serving = loop {
             match keeper.keep(None).await {
                 Ok(certificate) => break certificate,
@@ -67,7 +65,7 @@ impl Webhooks {
             }
         };
         info!(address = %listener.local_addr()?, "serving the webhooks");
-        Ok(Some(Self { listener, keeper, serving }))
+        Ok(Self { listener, keeper, serving })
     }
 
     /// Serves until it is dropped.
@@ -87,7 +85,7 @@ impl Webhooks {
 struct Keeper {
     api: Api,
     options: Options,
-    context: Arc<review::Context>,
+    context: Arc<Context>,
     no_workloads: bool,
     /// The kinds of workload that are Muster's to run, and when that was read.
     kinds: Option<(Vec<&'static Kind>, Instant)>,

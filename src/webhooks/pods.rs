@@ -7,8 +7,8 @@ use tokio::time::timeout;
 
 use super::review::{Context, Decision, Request};
 use crate::api::names;
-use crate::cluster::decode;
-use crate::podgroups::Dialect;
+use crate::decode;
+use crate::runtime::groups;
 use crate::scheduling::model::PodInfo;
 
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
@@ -40,16 +40,16 @@ pub async fn gate(context: &Context, request: &Request<'_>, object: &str) -> Dec
 /// A pod that follows its PodGroup closely can come before the watch shows that group, and a gate cannot be added
 /// later. So the group is then read from the API server.
 async fn should_gate(context: &Context, pod: &mut PodInfo) -> bool {
-    let Some(driver) = context.replica.core() else { return false };
-    if let Some(key) = driver.with(|core, _| core.unseen_group(pod))
-        && let Ok(Ok(Some(group))) = timeout(READ_PATIENCE, Dialect::read(&context.api, "gate", &key)).await
+    let Some(core) = context.replica.core() else { return false };
+    if let Some(key) = core.with(|core, _| core.unseen_group(pod))
+        && let Ok(Ok(Some(group))) = timeout(READ_PATIENCE, groups::read(&context.api, "gate", &key)).await
         && let Ok(spec) = group.spec
         && let Some(declared) = &mut pod.declared
     {
         declared.min_member = u32::try_from(spec.min_member).ok();
         declared.extras.queue = spec.queue;
     }
-    driver.with(|core, _| core.should_gate(pod))
+    core.with(|core, _| core.should_gate(pod))
 }
 
 /// The warning for members whose pod spec, at this path, names a scheduler that does not call Muster.

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::hooks::{GATE_PATH, SCHEDULER_PATH, VALIDATE_PATH};
 use super::{pods, validation};
 use crate::k8s::Api;
-use crate::server::Replica;
+use crate::runtime::Replica;
 use crate::workloads;
 
 /// An update carries two objects, and the API server takes 3 MiB for each.

@@ -6,11 +6,10 @@ use super::pods::{DEFAULT_SCHEDULER, other_scheduler};
 use super::review::{Context, Decision, Request};
 use crate::api::names;
 use crate::api::owners::OwnerKind;
-use crate::cluster::decode;
+use crate::decode::{self, DIALECTS};
 use crate::k8s::Resource;
-use crate::podgroups::DIALECTS;
 use crate::scheduling::model::Phase;
-use crate::{queues, workloads};
+use crate::workloads;
 
 /// Warnings, or the fault.
 type Finding = Result<Vec<String>, String>;
@@ -24,7 +23,7 @@ pub fn validate(context: &Context, request: &Request, object: &str) -> Decision 
     }
     let check = |object: &str| match OwnerKind::named(kind) {
         Some(owner) => declarations(context, owner.resource, object),
-        None if kind == "Queue" => queues::read_spec(&parse(object)["spec"]).map(|_| Vec::new()),
+        None if kind == "Queue" => decode::queue_spec(&parse(object)["spec"]).map(|_| Vec::new()),
         None => pod_group(object),
     };
     let finding = match check(object) {

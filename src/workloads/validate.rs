@@ -11,7 +11,7 @@ use super::adapter::Workload;
 use crate::api::names;
 use crate::api::quantity::WrittenQuantity;
 use crate::api::template::Resources;
-use crate::cluster::decode::check_hint;
+use crate::decode::check_hint;
 use crate::json::items;
 use crate::k8s::syntax::{is_dns_label, is_object_name};
 

@@ -29,8 +29,8 @@ use self::queue::{Key, Queue};
 use super::engine::member::Member;
 use super::engine::quota::Room;
 use super::{KINDS, Options, flapp, pairing};
-use crate::cluster::Driver;
 use crate::k8s::Api;
+use crate::runtime::CoreHandle;
 
 /// How many workloads are worked on at once.
 const PASSES: usize = 8;
@@ -40,7 +40,7 @@ const WRITES: usize = 8;
 struct Context {
     api: Api,
     /// The scheduling core, which is asked only whether to gate.
-    core: Arc<Driver>,
+    core: Arc<CoreHandle>,
     options: Options,
     dialer: pairing::Dialer,
     state: Mutex<State>,
@@ -63,12 +63,12 @@ struct State {
 }
 
 /// Runs workloads until something fatal happens. Dropping the future stops all that it started.
-pub async fn run(api: Api, core: Arc<Driver>, options: Options) -> anyhow::Error {
+pub async fn run(api: Api, core: Arc<CoreHandle>, options: Options) -> anyhow::Error {
     let Err(error) = try_run(api, core, options).await;
     error
 }
 
-async fn try_run(api: Api, core: Arc<Driver>, mut options: Options) -> anyhow::Result<Infallible> {
+async fn try_run(api: Api, core: Arc<CoreHandle>, mut options: Options) -> anyhow::Result<Infallible> {
     if options.pairing_listen.is_some() && options.pairing_namespaces.is_empty() {
         options.pairing_namespaces.push(api.client().default_namespace().to_owned());
     }

@@ -18,7 +18,7 @@ use super::cache::Stub;
 use super::memo::{Admitted, Memo, size};
 use super::{Context, WRITES, events, gate};
 use crate::api::names;
-use crate::cluster::decode;
+use crate::decode;
 use crate::json::non_empty;
 use crate::k8s::events::Level;
 use crate::k8s::{ApiError, Resource};

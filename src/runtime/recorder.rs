@@ -9,8 +9,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use tracing::debug;
 
-use super::Dialect;
-use crate::cluster::Driver;
+use super::CoreHandle;
+use crate::decode::Dialect;
 use crate::k8s::events::{Event, InvolvedObject, Level};
 use crate::k8s::{Api, Resource};
 use crate::observe::Metrics;
@@ -34,7 +34,7 @@ pub struct Recorder {
 
 impl Recorder {
     /// The recorder, and the task that writes what it is given.
-    pub fn new(api: Api, metrics: Arc<Metrics>, driver: Arc<Driver>) -> (Self, impl Future<Output = ()>) {
+    pub fn new(api: Api, metrics: Arc<Metrics>, core: Arc<CoreHandle>) -> (Self, impl Future<Output = ()>) {
         let (groups, mut about_groups) = mpsc::channel(BACKLOG);
         let (pods, mut about_pods) = mpsc::channel(BACKLOG);
         let recorder = Self { groups, pods, metrics };
@@ -50,7 +50,7 @@ impl Recorder {
                 }
                 let written = Instant::now();
                 sleep(SPACING).await;
-                while written.elapsed() < SPACING_WHILE_BINDING && driver.with(|core, _| core.is_committing()) {
+                while written.elapsed() < SPACING_WHILE_BINDING && core.with(|core, _| core.is_committing()) {
                     sleep(SPACING).await;
                 }
             }

@@ -6,25 +6,25 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::{Driver, decode};
+use super::queue_cache::LiveQueue;
+use super::{CoreHandle, GroupCache, QueueCache};
 use crate::api::owners::OWNER_KINDS;
 use crate::api::resources::QUEUE;
+use crate::decode::{self, DIALECTS, Dialect, RawQueue};
 use crate::k8s::watch::{Decoder, Sink, Watch};
 use crate::k8s::{Api, Resource};
-use crate::podgroups::{Cache, DIALECTS, Dialect};
-use crate::queues;
 use crate::scheduling::Event;
 use crate::scheduling::model::{GangKey, Text, Uid};
 
 /// Runs every watch until it is dropped.
 pub async fn run(
     api: Api,
-    driver: Arc<Driver>,
-    cache: Arc<Cache>,
-    queues: Arc<queues::Cache>,
+    core: Arc<CoreHandle>,
+    cache: Arc<GroupCache>,
+    queues: Arc<QueueCache>,
     freshness: Arc<Freshness>,
 ) {
-    let feeds = Feeds { api, driver, freshness };
+    let feeds = Feeds { api, core, freshness };
     let mut watches = vec![
         feeds.required(Resource::POD, Pods),
         feeds.required(Resource::NODE, Named(decode::node, |name| Event::Node(name, None))),
@@ -32,7 +32,7 @@ pub async fn run(
         feeds
             .required(Resource::PRIORITY_CLASS, Named(decode::priority_class, |name| Event::PriorityClass(name, None))),
         feeds.required(Resource::DISRUPTION_BUDGET, Budgets),
-        feeds.optional(QUEUE.plural, QUEUE, queues::Feed(queues)),
+        feeds.optional(QUEUE.plural, QUEUE, Queues(queues)),
     ];
     for owner in OWNER_KINDS {
         watches.push(feeds.required(owner.resource, Workloads(owner.resource)));
@@ -53,7 +53,7 @@ pub async fn run(
 
 struct Feeds {
     api: Api,
-    driver: Arc<Driver>,
+    core: Arc<CoreHandle>,
     freshness: Arc<Freshness>,
 }
 
@@ -83,7 +83,7 @@ impl Feeds {
         let mut states = self.freshness.states();
         states.feeds.push(FeedState { name, optional, heard: None, lost: false });
         let health =
-            Health { index: states.feeds.len() - 1, freshness: self.freshness.clone(), driver: self.driver.clone() };
+            Health { index: states.feeds.len() - 1, freshness: self.freshness.clone(), core: self.core.clone() };
         Watch { decoder, path: resource.collection(None), optional, api: self.api.clone(), sink: health }.run().boxed()
     }
 }
@@ -121,14 +121,14 @@ impl Freshness {
 pub struct Health {
     index: usize,
     freshness: Arc<Freshness>,
-    driver: Arc<Driver>,
+    core: Arc<CoreHandle>,
 }
 
 impl Sink for Health {
     type Event = Event;
 
     fn submit(&self, events: Vec<Event>) {
-        self.driver.submit(events);
+        self.core.submit(events);
     }
 
     fn heard(&self) {
@@ -152,7 +152,7 @@ impl Health {
         let mut events = Vec::new();
         events.extend((std::mem::replace(&mut states.stale, stale) != stale).then_some(Event::Stale(stale)));
         events.extend((std::mem::replace(&mut states.synced, synced) != synced).then_some(Event::Synced));
-        self.driver.submit(events);
+        self.core.submit(events);
     }
 }
 
@@ -215,20 +215,42 @@ impl Decoder<Event> for Workloads {
     }
 }
 
-struct Groups(&'static Dialect, Arc<Cache>);
+struct Groups(&'static Dialect, Arc<GroupCache>);
 
 impl Decoder<Event> for Groups {
     type Key = (GangKey, Uid);
 
     fn decode(&self, json: &str) -> serde_json::Result<(Self::Key, String, Event)> {
-        let (group, cached) = self.0.decode(json)?;
-        let version = cached.resource_version.clone();
-        self.1.update(&group.key, cached);
+        let (group, live) = self.0.decode(json)?;
+        let version = live.resource_version.clone();
+        self.1.update(&group.key, live);
         Ok(((group.key.clone(), group.uid.clone()), version, Event::Group(Box::new(group))))
     }
 
     fn gone(&self, (key, uid): Self::Key) -> Event {
         self.1.remove(&key, &uid);
         Event::GroupGone(key, uid)
+    }
+}
+
+struct Queues(Arc<QueueCache>);
+
+impl Decoder<Event> for Queues {
+    type Key = Text;
+
+    fn decode(&self, json: &str) -> serde_json::Result<(Text, String, Event)> {
+        let raw: RawQueue = serde_json::from_str(json)?;
+        let decoded = raw.event_parts();
+        let RawQueue { metadata: meta, status, .. } = raw;
+        self.0.update(
+            meta.name,
+            LiveQueue { resource_version: meta.resource_version, generation: meta.generation, status },
+        );
+        Ok(decoded)
+    }
+
+    fn gone(&self, name: Text) -> Event {
+        self.0.remove(&name);
+        Event::Queue(name, None)
     }
 }

@@ -3,8 +3,6 @@
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard};
 
-use super::verdict;
-use crate::scheduling::GangView;
 use crate::scheduling::model::{GangKey, Map, Phase, Time, Uid};
 
 /// Entries kept for one gang.
@@ -19,49 +17,44 @@ pub struct Entry {
 }
 
 #[derive(Default)]
-struct Story {
+struct GangHistory {
     group: Option<Uid>,
     entries: VecDeque<Entry>,
 }
 
 #[derive(Default)]
-pub struct Journal(Mutex<Map<GangKey, Story>>);
+pub struct Journal(Mutex<Map<GangKey, GangHistory>>);
 
 impl Journal {
-    fn stories(&self) -> MutexGuard<'_, Map<GangKey, Story>> {
+    fn histories(&self) -> MutexGuard<'_, Map<GangKey, GangHistory>> {
         self.0.lock().expect("a panic ends the process")
     }
 
-    pub fn note(&self, key: &GangKey, view: &GangView, at: Time) {
-        let (_, reason, message) = verdict(view);
-        let group = view.group.as_ref().map(|(uid, _)| uid.clone());
-        self.add(key, group, Entry { at, phase: view.phase, reason, message });
-    }
-
-    fn add(&self, key: &GangKey, group: Option<Uid>, entry: Entry) {
-        let mut stories = self.stories();
-        let story = stories.entry(key.clone()).or_default();
+    /// `group` is the UID of the gang's PodGroup. An entry with the phase and reason of the last one is dropped.
+    pub fn add(&self, key: &GangKey, group: Option<Uid>, entry: Entry) {
+        let mut histories = self.histories();
+        let history = histories.entry(key.clone()).or_default();
         // A PodGroup that is made again under the same name inherits nothing.
-        if story.group.is_some() && story.group != group {
-            story.entries.clear();
+        if history.group.is_some() && history.group != group {
+            history.entries.clear();
         }
-        story.group = group;
-        if story.entries.front().is_none_or(|last| (last.phase, last.reason) != (entry.phase, entry.reason)) {
-            story.entries.truncate(MOST - 1);
-            story.entries.push_front(entry);
+        history.group = group;
+        if history.entries.front().is_none_or(|last| (last.phase, last.reason) != (entry.phase, entry.reason)) {
+            history.entries.truncate(MOST - 1);
+            history.entries.push_front(entry);
         }
     }
 
     pub fn forget(&self, key: &GangKey) {
-        let mut stories = self.stories();
-        stories.remove(key);
-        let spare = 4 * stories.len();
-        stories.shrink_to(spare);
+        let mut histories = self.histories();
+        histories.remove(key);
+        let spare = 4 * histories.len();
+        histories.shrink_to(spare);
     }
 
     /// Newest first.
     pub fn of(&self, key: &GangKey) -> Vec<Entry> {
-        self.stories().get(key).map(|story| story.entries.clone().into()).unwrap_or_default()
+        self.histories().get(key).map(|history| history.entries.clone().into()).unwrap_or_default()
     }
 }
 
@@ -82,6 +75,6 @@ mod tests {
         add("second", "Starting", 0);
         assert_eq!(journal.of(&key).len(), 1);
         journal.forget(&key);
-        assert_eq!(journal.stories().capacity(), 0);
+        assert_eq!(journal.histories().capacity(), 0);
     }
 }

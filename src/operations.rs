@@ -1,4 +1,4 @@
-//! The operations port.
+//! The operations port: the probes, and the scrape of the metrics.
 
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 
-use super::Reading;
-use crate::server::{Replica, Role};
+use crate::observe::Reading;
+use crate::runtime::{Replica, Role};
 
 pub fn router(replica: Arc<Replica>) -> Router {
     Router::new()
@@ -26,7 +26,7 @@ pub fn index() -> Router {
 
 async fn readyz(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
     match replica.role() {
-        Role::Leading(term) if term.driver.is_synced() => (StatusCode::OK, "leading\n"),
+        Role::Leading(term) if term.core.is_synced() => (StatusCode::OK, "leading\n"),
         Role::StandingBy(_) => (StatusCode::OK, "standing by\n"),
         Role::Leading(_) => (StatusCode::SERVICE_UNAVAILABLE, "filling the caches\n"),
         Role::Starting => (StatusCode::SERVICE_UNAVAILABLE, "looking for the Lease\n"),
@@ -36,7 +36,7 @@ async fn readyz(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
 async fn metrics(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
     let reading = match replica.role() {
         Role::Leading(term) => {
-            let (snapshot, now) = term.driver.with(|core, now| (core.metrics_snapshot(), now));
+            let (snapshot, now) = term.core.with(|core, now| (core.metrics_snapshot(), now));
             Reading { leading: true, snapshot, now, cache_ages: term.freshness.ages() }
         }
         _ => Reading::default(),

@@ -3,59 +3,65 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::cache::Cached;
-use super::{spec, status};
+use super::hints::{extras, with_extras};
+use super::meta::Meta;
+use super::{podgroup_spec, podgroup_status};
 use crate::api::{names, resources};
-use crate::cluster::decode::{self, Meta};
-use crate::k8s::{Api, Resource};
-use crate::scheduling::GangView;
-use crate::scheduling::model::{GangKey, GangSpec, GroupDraft, GroupInfo, Owner, Phase, Stored, Time};
+use crate::k8s::Resource;
+use crate::scheduling::model::{GangKey, GangSpec, GroupDraft, GroupInfo, Owner, Phase, Stored, Uid};
 
 pub struct Dialect {
     pub resource: Resource,
-    /// The name under which `--adopt` takes all its groups.
-    pub(super) adoption: Option<Adoption>,
+    pub(crate) project: Project,
     read_spec: fn(&Value) -> Result<GangSpec, String>,
-    stored: fn(&Value) -> Stored,
-    /// The status fields that Muster writes, given the present status. `null` removes one.
-    pub(super) status: fn(&GangView, &Value, Time) -> Value,
+    read_status: fn(&Value) -> Stored,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Adoption {
+/// Whose PodGroup it is. `podgroups::status` writes a status in that project's form.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Project {
+    Muster,
+    Coscheduling,
+    EarlyCoscheduling,
     Volcano,
 }
 
 pub static DIALECTS: [Dialect; 4] = [
     Dialect {
         resource: resources::POD_GROUP,
-        adoption: None,
-        read_spec: spec::own_spec,
-        stored: status::own_stored,
-        status: status::own,
+        project: Project::Muster,
+        read_spec: podgroup_spec::own,
+        read_status: podgroup_status::own,
     },
     Dialect {
         resource: resources::COSCHEDULING_POD_GROUP,
-        adoption: None,
-        read_spec: spec::coscheduling_spec,
-        stored: status::coscheduling_stored,
-        status: status::coscheduling,
+        project: Project::Coscheduling,
+        read_spec: podgroup_spec::coscheduling,
+        read_status: podgroup_status::coscheduling,
     },
     Dialect {
         resource: resources::EARLY_COSCHEDULING_POD_GROUP,
-        adoption: None,
-        read_spec: spec::coscheduling_spec,
-        stored: status::early_coscheduling_stored,
-        status: status::early_coscheduling,
+        project: Project::EarlyCoscheduling,
+        read_spec: podgroup_spec::coscheduling,
+        read_status: podgroup_status::early_coscheduling,
     },
     Dialect {
         resource: resources::VOLCANO_POD_GROUP,
-        adoption: Some(Adoption::Volcano),
-        read_spec: spec::volcano_spec,
-        stored: status::volcano_stored,
-        status: status::volcano,
+        project: Project::Volcano,
+        read_spec: podgroup_spec::volcano,
+        read_status: podgroup_status::volcano,
     },
 ];
+
+/// A PodGroup's status as the API server has it, and what is needed to write it.
+#[derive(Clone)]
+pub struct LiveStatus {
+    pub(crate) uid: Uid,
+    pub(crate) resource_version: String,
+    pub(crate) status: Value,
+    /// It is labelled as Muster's to schedule.
+    pub(crate) managed: bool,
+}
 
 /// Spec and status stay untyped here, so that a wrong type in either is a fault of this one group.
 #[derive(Deserialize)]
@@ -86,17 +92,10 @@ impl Dialect {
         self.resource.object(Some(&key.namespace), &key.name)
     }
 
-    /// The group as the API server has it now, or `None` if there is none.
-    pub(crate) async fn read(api: &Api, what: &'static str, key: &GangKey) -> anyhow::Result<Option<GroupInfo>> {
-        let dialect = Self::of(key);
-        let Some(body) = api.get(what, &dialect.path(key)).await? else { return Ok(None) };
-        Ok(Some(dialect.decode(body)?.0))
-    }
-
-    pub fn decode(&self, json: impl AsRef<[u8]>) -> serde_json::Result<(GroupInfo, Cached)> {
+    pub fn decode(&self, json: impl AsRef<[u8]>) -> serde_json::Result<(GroupInfo, LiveStatus)> {
         let Raw { metadata: meta, spec: written, status } = serde_json::from_slice(json.as_ref())?;
-        let extras = decode::extras(&meta);
-        let spec = extras.clone().and_then(|extras| decode::with_extras((self.read_spec)(&written)?, &extras));
+        let extras = extras(&meta);
+        let spec = extras.clone().and_then(|extras| with_extras((self.read_spec)(&written)?, &extras));
         let implicit = (self.is_own() && meta.labels.get(names::IMPLICIT) == Some("true")).then(|| {
             let mut owners: Vec<Owner> = meta.owners().collect();
             owners.sort();
@@ -115,10 +114,10 @@ impl Dialect {
                 _ => None,
             },
             implicit,
-            stored: (self.stored)(&status),
+            stored: (self.read_status)(&status),
         };
         let managed = meta.labels.get(names::MANAGED) == Some("true");
-        let cached = Cached { uid: group.uid.clone(), resource_version: meta.resource_version, status, managed };
-        Ok((group, cached))
+        let live = LiveStatus { uid: group.uid.clone(), resource_version: meta.resource_version, status, managed };
+        Ok((group, live))
     }
 }

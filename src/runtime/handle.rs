@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::scheduling::model::{Map, PodInfo, Text, Time, Uid};
 use crate::scheduling::{CallId, Core, Effect, Event, Settings, Verdict};
 
-pub struct Driver {
+pub struct CoreHandle {
     state: Mutex<State>,
     /// Unbounded, because the core must never wait. It asks for at most one write of a kind per pod or gang at a time.
     outbox: mpsc::UnboundedSender<Effect>,
@@ -31,7 +31,7 @@ struct State {
     armed: Option<Time>,
 }
 
-impl Driver {
+impl CoreHandle {
     pub fn new(settings: Settings) -> (Self, mpsc::UnboundedReceiver<Effect>) {
         let (outbox, effects) = mpsc::unbounded_channel();
         let (calls, in_filter) = Default::default();
@@ -107,7 +107,7 @@ impl Driver {
     pub async fn filter(&self, pod: &PodInfo, offered: &[&str]) -> Verdict {
         let uid = &pod.id.uid;
         self.lock().in_filter.entry(uid.clone()).or_default();
-        let _open = OpenFilter { driver: self, pod: uid };
+        let _open = OpenFilter { handle: self, pod: uid };
         let verdict = self.judge(pod, offered).await;
         self.pause(uid).await;
         verdict
@@ -154,7 +154,7 @@ impl Driver {
             state.calls.insert(call, answer);
             call
         };
-        let _open = OpenCall { driver: self, call, pod: pod.clone() };
+        let _open = OpenCall { handle: self, call, pod: pod.clone() };
         self.submit(vec![Event::BindCall { call, pod, node }]);
         answered.await.unwrap_or_else(|_| Err("this Muster has stopped leading".to_owned()))
     }
@@ -166,30 +166,30 @@ impl Driver {
 }
 
 struct OpenFilter<'a> {
-    driver: &'a Driver,
+    handle: &'a CoreHandle,
     pod: &'a Uid,
 }
 
 impl Drop for OpenFilter<'_> {
     /// kube-scheduler assumes the pod as soon as it has the answer, well before this Binding can show in its watch.
     fn drop(&mut self) {
-        if let Some(Some(bind)) = self.driver.lock().in_filter.remove(self.pod) {
-            drop(self.driver.outbox.send(bind));
+        if let Some(Some(bind)) = self.handle.lock().in_filter.remove(self.pod) {
+            drop(self.handle.outbox.send(bind));
         }
     }
 }
 
 struct OpenCall<'a> {
-    driver: &'a Driver,
+    handle: &'a CoreHandle,
     call: CallId,
     pod: Uid,
 }
 
 impl Drop for OpenCall<'_> {
     fn drop(&mut self) {
-        let unanswered = self.driver.lock().calls.remove(&self.call).is_some();
+        let unanswered = self.handle.lock().calls.remove(&self.call).is_some();
         if unanswered {
-            self.driver.submit(vec![Event::HungUp { call: self.call, pod: self.pod.clone() }]);
+            self.handle.submit(vec![Event::HungUp { call: self.call, pod: self.pod.clone() }]);
         }
     }
 }

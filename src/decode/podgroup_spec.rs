@@ -12,7 +12,7 @@ use crate::api::podgroup::PodGroupSpec;
 use crate::api::quantity::WrittenQuantity;
 use crate::scheduling::model::{GangSpec, Resources, Text};
 
-pub fn own_spec(spec: &Value) -> Result<GangSpec, String> {
+pub fn own(spec: &Value) -> Result<GangSpec, String> {
     read_spec(typed(spec)?, "minRoleMember")
 }
 
@@ -27,11 +27,11 @@ struct ForeignSpec {
     schedule_timeout_seconds: Option<i32>,
 }
 
-pub fn coscheduling_spec(spec: &Value) -> Result<GangSpec, String> {
+pub fn coscheduling(spec: &Value) -> Result<GangSpec, String> {
     foreign_spec(typed(spec)?)
 }
 
-pub fn volcano_spec(spec: &Value) -> Result<GangSpec, String> {
+pub fn volcano(spec: &Value) -> Result<GangSpec, String> {
     let mut spec: ForeignSpec = typed(spec)?;
     // Volcano's own controller adds quota names such as `requests.cpu` and `count/pods`, which no node has.
     let is_quota_name = |name: &str| ["requests.", "limits.", "count/"].iter().any(|prefix| name.starts_with(prefix));
@@ -44,7 +44,7 @@ pub fn volcano_spec(spec: &Value) -> Result<GangSpec, String> {
 }
 
 fn foreign_spec(spec: ForeignSpec) -> Result<GangSpec, String> {
-    let own = PodGroupSpec {
+    let converted = PodGroupSpec {
         // Those schedulers take a quorum of zero for no constraint.
         min_member: spec.min_member.filter(|quorum| *quorum != 0).or(Some(1)),
         min_role_member: spec.min_task_member,
@@ -53,7 +53,7 @@ fn foreign_spec(spec: ForeignSpec) -> Result<GangSpec, String> {
         max_schedule_time: spec.schedule_timeout_seconds.filter(|limit| *limit > 0).map(|limit| format!("{limit}s")),
         on_member_loss: None,
     };
-    read_spec(own, "minTaskMember")
+    read_spec(converted, "minTaskMember")
 }
 
 fn typed<T: Default + DeserializeOwned>(spec: &Value) -> Result<T, String> {

@@ -6,11 +6,11 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::cluster::Driver;
-use crate::cluster::feeds::Freshness;
+use super::CoreHandle;
+use super::feeds::Freshness;
+use super::journal::Journal;
 use crate::k8s::lease::Demand;
 use crate::observe::Metrics;
-use crate::podgroups::journal::Journal;
 
 /// How long an extender call waits for this replica to lead. It is below kube-scheduler's default timeout.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -20,13 +20,14 @@ pub enum Role {
     #[default]
     Starting,
     /// Another replica leads. The core here, if there is one, only watches.
-    StandingBy(Option<Arc<Driver>>),
-    Leading(Caches),
+    StandingBy(Option<Arc<CoreHandle>>),
+    Leading(LeaderState),
 }
 
+/// What a leader has in memory for one term.
 #[derive(Clone)]
-pub struct Caches {
-    pub driver: Arc<Driver>,
+pub struct LeaderState {
+    pub core: Arc<CoreHandle>,
     pub freshness: Arc<Freshness>,
     pub journal: Arc<Journal>,
 }
@@ -34,9 +35,9 @@ pub struct Caches {
 #[derive(Default)]
 pub struct Replica {
     pub metrics: Arc<Metrics>,
-    pub(super) demand: Demand,
-    pub(super) role: watch::Sender<Role>,
-    pub(super) leader: watch::Sender<String>,
+    pub demand: Demand,
+    pub role: watch::Sender<Role>,
+    pub leader: watch::Sender<String>,
 }
 
 impl Replica {
@@ -50,22 +51,22 @@ impl Replica {
     }
 
     /// The core that this replica has, whether it leads or only watches.
-    pub fn core(&self) -> Option<Arc<Driver>> {
+    pub fn core(&self) -> Option<Arc<CoreHandle>> {
         match self.role() {
-            Role::Leading(Caches { driver, .. }) | Role::StandingBy(Some(driver)) => Some(driver),
+            Role::Leading(LeaderState { core, .. }) | Role::StandingBy(Some(core)) => Some(core),
             _ => None,
         }
     }
 
     /// The core, for an extender call: only on the leader, and only once its caches are full.
-    pub async fn scheduler(&self) -> Result<Arc<Driver>, &'static str> {
+    pub async fn scheduler(&self) -> Result<Arc<CoreHandle>, &'static str> {
         self.demand.note();
         let ready = async {
             let mut role = self.role.subscribe();
             let leading = role.wait_for(|role| matches!(role, Role::Leading(_))).await.ok().map(|role| role.clone());
-            let Some(Role::Leading(Caches { driver, .. })) = leading else { return None };
-            driver.until_synced().await;
-            Some(driver)
+            let Some(Role::Leading(LeaderState { core, .. })) = leading else { return None };
+            core.until_synced().await;
+            Some(core)
         };
         timeout(PATIENCE, ready).await.ok().flatten().ok_or(match self.role() {
             Role::Leading(_) => "Muster is still filling its caches",

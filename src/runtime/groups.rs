@@ -1,11 +1,18 @@
-//! Writing the PodGroups that Muster makes from annotations.
+//! Requests about one PodGroup: reading it afresh, and writing those that Muster makes from annotations.
 
 use serde_json::{Map, Value, json};
 
-use super::Dialect;
 use crate::api::names;
+use crate::decode::Dialect;
 use crate::k8s::{Api, ApiError};
-use crate::scheduling::model::{GangKey, GroupDraft, Uid};
+use crate::scheduling::model::{GangKey, GroupDraft, GroupInfo, Uid};
+
+/// The group as the API server has it now, or `None` if there is none.
+pub async fn read(api: &Api, what: &'static str, key: &GangKey) -> anyhow::Result<Option<GroupInfo>> {
+    let dialect = Dialect::of(key);
+    let Some(body) = api.get(what, &dialect.path(key)).await? else { return Ok(None) };
+    Ok(Some(dialect.decode(body)?.0))
+}
 
 /// Creates the group, or brings the one with this UID into step.
 pub async fn declare(api: &Api, key: &GangKey, existing: Option<&Uid>, draft: &GroupDraft) -> Result<(), ApiError> {

@@ -10,16 +10,16 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
-use super::{Driver, decode};
+use super::{CoreHandle, Recorder, groups};
 use crate::api::names;
 use crate::api::owners::OwnerKind;
+use crate::decode;
 use crate::k8s::events::Level;
 use crate::k8s::lease::Fence;
 use crate::k8s::syntax::is_object_name;
 use crate::k8s::time::timestamp;
 use crate::k8s::{Api, ApiError, Resource};
 use crate::observe::Metrics;
-use crate::podgroups::{Dialect, Recorder, implicit};
 use crate::scheduling::model::{GangKey, Owner, PodRef, Set, Stamp, Text, Uid};
 use crate::scheduling::{BindResult, Cause, Confirmation, Effect, Event};
 
@@ -27,15 +27,15 @@ use crate::scheduling::{BindResult, Cause, Confirmation, Effect, Event};
 const CONCURRENCY: usize = 16;
 
 /// Runs until it is dropped, which also cancels every request in flight.
-pub async fn carry_out(
+pub async fn run(
     mut effects: mpsc::UnboundedReceiver<Effect>,
     api: Api,
     metrics: Arc<Metrics>,
-    driver: Arc<Driver>,
+    core: Arc<CoreHandle>,
     recorder: Recorder,
     fence: Fence,
 ) {
-    let writer = Arc::new(Writer { api, metrics, driver, recorder, fence });
+    let writer = Arc::new(Writer { api, metrics, core, recorder, fence });
     let (mut binds, mut others) = (JoinSet::new(), JoinSet::new());
     // Nominations only save time, so they wait for everything else.
     let (mut waiting, mut hints) = (VecDeque::new(), VecDeque::new());
@@ -45,7 +45,7 @@ pub async fn carry_out(
         tokio::select! {
             Some(effect) = effects.recv() => match effect {
                 Effect::Bind { .. } => drop(binds.spawn(writer.clone().perform(effect))),
-                _ if subject(&effect).is_some_and(|subject| !queued.insert(subject)) => {}
+                _ if dedup_key(&effect).is_some_and(|dedup_key| !queued.insert(dedup_key)) => {}
                 Effect::Nominate { node: Some(_), .. } => hints.push_back(effect),
                 _ => waiting.push_back(effect),
             },
@@ -55,13 +55,13 @@ pub async fn carry_out(
         while others.len() < CONCURRENCY
             && let Some(effect) = waiting.pop_front().or_else(|| hints.pop_front())
         {
-            subject(&effect).map(|subject| queued.remove(&subject));
+            dedup_key(&effect).map(|dedup_key| queued.remove(&dedup_key));
             others.spawn(writer.clone().perform(effect));
         }
     }
 }
 
-fn subject(effect: &Effect) -> Option<(std::mem::Discriminant<Effect>, Text)> {
+fn dedup_key(effect: &Effect) -> Option<(std::mem::Discriminant<Effect>, Text)> {
     let uid = match effect {
         Effect::Wake { pod, .. } | Effect::Nominate { pod, .. } | Effect::Repair { pod } => &pod.uid,
         Effect::Release { pod, .. } | Effect::Mark { pod, .. } | Effect::Delete { pod } => &pod.uid,
@@ -76,7 +76,7 @@ fn subject(effect: &Effect) -> Option<(std::mem::Discriminant<Effect>, Text)> {
 struct Writer {
     api: Api,
     metrics: Arc<Metrics>,
-    driver: Arc<Driver>,
+    core: Arc<CoreHandle>,
     recorder: Recorder,
     fence: Fence,
 }
@@ -87,36 +87,36 @@ impl Writer {
             // The term is about to end, and the core with it.
             return;
         }
-        if let Err(error) = self.try_to(&effect).await
+        if let Err(error) = self.apply(&effect).await
             && error.code() != Some(404)
         {
             warn!(%error, ?effect, "a write failed");
         }
     }
 
-    async fn try_to(&self, effect: &Effect) -> Result<(), ApiError> {
+    async fn apply(&self, effect: &Effect) -> Result<(), ApiError> {
         match effect {
             Effect::Bind { pod, node, stamp } => {
                 let result = self.bind(pod, node, stamp.as_ref(), "").await;
                 debug!(%pod, %node, ?result, "bind");
                 self.metrics.bind(&result);
-                self.driver.submit(vec![Event::BindDone { pod: pod.uid.clone(), result }]);
+                self.core.submit(vec![Event::BindDone { pod: pod.uid.clone(), result }]);
             }
             Effect::Verify { pod } => {
-                let result = self.look_at(pod, format!("the Binding of {pod} went unanswered").into()).await;
-                self.driver.submit(vec![Event::BindDone { pod: pod.uid.clone(), result }]);
+                let result = self.read_bind_result(pod, format!("the Binding of {pod} went unanswered").into()).await;
+                self.core.submit(vec![Event::BindDone { pod: pod.uid.clone(), result }]);
             }
             Effect::Confirm { gang, ticket, dry_runs } => {
                 let result = self.confirm(gang, dry_runs).await.unwrap_or_else(|unconfirmed| unconfirmed);
-                self.driver.submit(vec![Event::Confirmed { gang: gang.clone(), ticket: *ticket, result }]);
+                self.core.submit(vec![Event::Confirmed { gang: gang.clone(), ticket: *ticket, result }]);
             }
-            Effect::Wake { pod, gated: true } => lift_gate(&self.api, pod).await?,
+            Effect::Wake { pod, gated: true } => remove_gate(&self.api, pod).await?,
             Effect::Wake { pod, gated: false } => {
-                let annotations = json!({ names::WAKE: self.driver.now().timestamp_micros().to_string() });
+                let annotations = json!({ names::WAKE: self.core.now().timestamp_micros().to_string() });
                 let patch = json!({ "metadata": { "uid": &*pod.uid.0, "annotations": annotations } });
                 self.api.merge("wake", &pod_path(pod), &patch).await?;
             }
-            Effect::Nominate { pod, node: Some(_) } if !self.driver.with(|core, _| core.awaits(&pod.uid)) => {}
+            Effect::Nominate { pod, node: Some(_) } if !self.core.with(|core, _| core.awaits(&pod.uid)) => {}
             Effect::Nominate { pod, node } => {
                 let status = json!({ "nominatedNodeName": node.as_deref() });
                 let patch = json!({ "metadata": { "uid": &*pod.uid.0 }, "status": status });
@@ -133,7 +133,7 @@ impl Writer {
             }
             Effect::Notice { gang, code, message } => {
                 info!(%gang, code, detail = message, "preemption");
-                if let Some((uid, _)) = self.driver.with(|core, _| core.view(gang)?.group) {
+                if let Some((uid, _)) = self.core.with(|core, _| core.view(gang)?.group) {
                     self.recorder.about_group(gang, &uid, Level::Warning, code, message.clone());
                 }
             }
@@ -143,15 +143,15 @@ impl Writer {
             }
             Effect::Warn { pod, reason } => self.recorder.about_pod(pod, reason.code(), reason.to_string()),
             Effect::Declare { gang, existing, draft } => {
-                implicit::declare(&self.api, gang, existing.as_ref(), draft).await?
+                groups::declare(&self.api, gang, existing.as_ref(), draft).await?
             }
-            Effect::Retire { gang, uid } => implicit::retire(&self.api, gang, uid).await?,
+            Effect::Retire { gang, uid } => groups::retire(&self.api, gang, uid).await?,
             Effect::LookUp { namespace, owner } => self.look_up(namespace, owner).await?,
             Effect::Attempted { gang, queue, outcome, waited } => {
                 info!(%gang, outcome = outcome.name(), "attempt ended");
                 self.metrics.attempt(queue, *outcome, *waited);
             }
-            Effect::Reply { .. } => unreachable!("the driver answers callers itself"),
+            Effect::Reply { .. } => unreachable!("the handle answers callers itself"),
         }
         Ok(())
     }
@@ -171,7 +171,7 @@ impl Writer {
         match error.code() {
             Some(404) => BindResult::Gone,
             // It may be our own earlier success. Only the pod can say.
-            Some(409) => self.look_at(pod, why).await,
+            Some(409) => self.read_bind_result(pod, why).await,
             Some(401 | 429 | 503) => BindResult::Busy(why),
             _ if error.is_transient() => BindResult::Unknown(why),
             _ => BindResult::Refused(why),
@@ -179,7 +179,7 @@ impl Writer {
     }
 
     /// Whether a pod is bound, as the API server has it now.
-    async fn look_at(&self, pod: &PodRef, why: Text) -> BindResult {
+    async fn read_bind_result(&self, pod: &PodRef, why: Text) -> BindResult {
         match self.api.get("bind", &pod_path(pod)).await.map(|body| decode::pod_body(&body?)) {
             Ok(Some(live)) if live.id.uid == pod.uid && live.node.is_none() && !live.terminating => {
                 BindResult::Busy(why)
@@ -199,7 +199,7 @@ impl Writer {
             _ => Err(Confirmation::Unavailable),
         };
         futures::stream::iter(dry_runs.to_vec()).map(Ok).try_for_each_concurrent(4, dry_run).await?;
-        let group = Dialect::read(&self.api, "confirm", gang).await.map_err(|_| Confirmation::Unavailable)?;
+        let group = groups::read(&self.api, "confirm", gang).await.map_err(|_| Confirmation::Unavailable)?;
         Ok(Confirmation::Read(group.map(Box::new)))
     }
 
@@ -217,7 +217,7 @@ impl Writer {
         if decode::pod_body(live).is_some_and(|live| !live.is_live()) {
             return Ok(());
         }
-        let queue = self.driver.with(|core, _| core.queue_label_of_pod(&pod.uid));
+        let queue = self.core.with(|core, _| core.queue_label_of_pod(&pod.uid));
         self.api.delete("release", &pod_path(pod), &json!({ "preconditions": { "uid": &*pod.uid.0 } })).await?;
         if cause == Cause::Preempted {
             self.metrics.eviction(&queue);
@@ -226,7 +226,7 @@ impl Writer {
     }
 
     async fn set_condition(&self, pod: &PodRef, mut condition: Value) -> Result<Bytes, ApiError> {
-        condition["lastTransitionTime"] = timestamp(self.driver.now()).into();
+        condition["lastTransitionTime"] = timestamp(self.core.now()).into();
         let patch = json!({ "metadata": { "uid": &*pod.uid.0 }, "status": { "conditions": [condition] } });
         self.api.merge_by_key("pod-status", &format!("{}/status", pod_path(pod)), &patch).await
     }
@@ -239,13 +239,13 @@ impl Writer {
         let found = body.and_then(|body| decode::workload(kind.resource, body).ok());
         // One that exists is left to the watch, which alone will report its deletion.
         if found.is_none_or(|(_, workload)| workload.id.uid != owner.uid) {
-            self.driver.submit(vec![Event::WorkloadGone(owner.uid.clone())]);
+            self.core.submit(vec![Event::WorkloadGone(owner.uid.clone())]);
         }
         Ok(())
     }
 }
 
-pub async fn lift_gate(api: &Api, pod: &PodRef) -> Result<(), ApiError> {
+async fn remove_gate(api: &Api, pod: &PodRef) -> Result<(), ApiError> {
     let gates = json!([{ "name": names::GATE, "$patch": "delete" }]);
     let patch = json!({ "metadata": { "uid": &*pod.uid.0 }, "spec": { "schedulingGates": gates } });
     api.merge_by_key("wake", &pod_path(pod), &patch).await.map(drop)

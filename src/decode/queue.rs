@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::meta::Meta;
 use crate::api::quantity::WrittenQuantity;
 use crate::api::queue::QueueSpec;
-use crate::cluster::decode::Meta;
 use crate::k8s::syntax::is_object_name;
 use crate::scheduling::Event;
 use crate::scheduling::model::{QueueConfig, Quota, Text, amount_of, spell};
 
 /// The spec stays untyped here, so that a wrong type in it is a fault of this one queue.
 #[derive(Deserialize)]
-pub struct Raw<'a> {
+pub struct RawQueue<'a> {
     #[serde(borrow)]
     pub metadata: Meta<'a>,
     #[serde(default)]
@@ -23,20 +23,21 @@ pub struct Raw<'a> {
     pub status: Value,
 }
 
-impl Raw<'_> {
-    pub fn announce(&self) -> (Text, String, Event) {
+impl RawQueue<'_> {
+    /// As [`queue`] returns them.
+    pub fn event_parts(&self) -> (Text, String, Event) {
         let Meta { name, resource_version, .. } = &self.metadata;
-        let event = Event::Queue(name.clone(), Some(read_spec(&self.spec).map_err(Text::from)));
+        let event = Event::Queue(name.clone(), Some(queue_spec(&self.spec).map_err(Text::from)));
         (name.clone(), resource_version.clone(), event)
     }
 }
 
 /// The queue's name, its resource version, and the event that announces it.
-pub fn decode(json: &str) -> serde_json::Result<(Text, String, Event)> {
-    Ok(serde_json::from_str::<Raw>(json)?.announce())
+pub fn queue(json: &str) -> serde_json::Result<(Text, String, Event)> {
+    Ok(serde_json::from_str::<RawQueue>(json)?.event_parts())
 }
 
-pub fn read_spec(spec: &Value) -> Result<QueueConfig, String> {
+pub fn queue_spec(spec: &Value) -> Result<QueueConfig, String> {
     if spec.is_null() {
         return Ok(QueueConfig::default());
     }
@@ -95,8 +96,8 @@ mod tests {
             weight: 3,
             namespaces: Some(vec!["vision".into()]),
         };
-        assert_eq!(read_spec(&spec), Ok(expected));
-        assert_eq!(read_spec(&json!({})), Ok(QueueConfig::default()));
+        assert_eq!(queue_spec(&spec), Ok(expected));
+        assert_eq!(queue_spec(&json!({})), Ok(QueueConfig::default()));
     }
 
     #[test]
@@ -111,7 +112,7 @@ mod tests {
             (json!({"guaranteed": {"cpu": 3}, "limit": {"cpu": 2}}), "spec.guaranteed[cpu]: 3 is above the limit of 2"),
             (json!({"namespaces": ["a", "*"]}), "spec.namespaces[1]: \"*\" cannot be"),
         ] {
-            let fault = read_spec(&spec).unwrap_err();
+            let fault = queue_spec(&spec).unwrap_err();
             assert!(fault.starts_with(start), "{fault}");
         }
     }

@@ -1,9 +1,0 @@
-//! The core's connection to the API server: watches in, writes out.
-
-pub mod decode;
-mod driver;
-pub mod feeds;
-mod writes;
-
-pub use driver::Driver;
-pub use writes::{carry_out, lift_gate};

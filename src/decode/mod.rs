@@ -1,0 +1,29 @@
+//! JSON from the API server, read straight into the core's types. Only the fields that decisions need are kept.
+
+mod constraints;
+mod declaration;
+mod hints;
+mod meta;
+mod objects;
+mod pod;
+mod podgroup;
+mod podgroup_spec;
+mod podgroup_status;
+#[cfg(test)]
+mod podgroup_tests;
+mod queue;
+mod requests;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use declaration::{Key, OWN_KEYS, foreign_keys};
+pub(crate) use hints::{check_hint, with_extras};
+pub(crate) use meta::Str;
+pub use objects::node;
+pub(crate) use objects::{budget, namespace, priority_class, workload};
+pub(crate) use pod::pod_body;
+pub use pod::{RawPod, pod};
+pub use podgroup::DIALECTS;
+pub(crate) use podgroup::{Dialect, LiveStatus, Project};
+pub use queue::queue;
+pub(crate) use queue::{RawQueue, queue_spec};

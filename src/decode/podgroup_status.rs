@@ -1,0 +1,59 @@
+//! What can be read back from each project's PodGroup status after a restart.
+
+use chrono::Utc;
+use serde_json::Value;
+
+use crate::api::podgroup::{PodGroupStatus, SCHEDULED};
+use crate::json;
+use crate::k8s::conditions;
+use crate::scheduling::model::{History, Phase, Stored, Text, Time, Uid};
+
+pub fn own(status: &Value) -> Stored {
+    let mut readable = status.clone();
+    // Anyone may add a condition, and a faulty one must not cost the rest.
+    json::remove(&mut readable, "conditions");
+    let typed: PodGroupStatus = serde_json::from_value(readable).unwrap_or_default();
+    let count = |count: i32| usize::try_from(count).unwrap_or(0);
+    let stamp = |stamp: Option<i64>| stamp.unwrap_or(0).clamp(0, 1 << 46);
+    let successes = typed.successes.into_iter().flatten();
+    Stored {
+        phase: typed.phase.as_deref().and_then(Phase::named),
+        position: typed.queue_position.and_then(|position| position.try_into().ok()),
+        estimate: typed.estimated_start_time.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
+        bind_refused: conditions::find(status, SCHEDULED)["reason"] == "BindRefused",
+        history: History {
+            started: typed.schedule_start_time.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
+            committed: stamp(typed.committed_attempt),
+            closed: stamp(typed.closed_attempt),
+            successes: successes
+                .map(|it| ((it.controller.map(Uid::from), it.role.map(Text::from)), count(it.count)))
+                .collect(),
+            failures: count(typed.failed),
+            backfilled: typed.backfilled.unwrap_or(false),
+        },
+    }
+}
+
+pub fn early_coscheduling(status: &Value) -> Stored {
+    foreign(status, &["Scheduled", "Running", "Unknown", "Finished", "Failed"])
+}
+
+pub fn coscheduling(status: &Value) -> Stored {
+    foreign(status, &["Scheduling", "Running", "Unknown", "Finished", "Failed"])
+}
+
+pub fn volcano(status: &Value) -> Stored {
+    foreign(status, &["Running", "Unknown", "Completed"])
+}
+
+/// Other projects' statuses have no field for attempts. So if the phase says that the quorum was reached, every
+/// attempt up to now counts as committed.
+fn foreign(status: &Value, after_quorum: &[&str]) -> Stored {
+    let reached = status["phase"].as_str().is_some_and(|phase| after_quorum.contains(&phase));
+    let history = History {
+        started: status["scheduleStartTime"].as_str().and_then(|time| time.parse().ok()),
+        committed: if reached { Utc::now().timestamp_millis() } else { 0 },
+        ..History::default()
+    };
+    Stored { history, ..Stored::default() }
+}
