@@ -14,6 +14,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
+use crate::files;
 use crate::json::{items, text};
 
 const FIELD_MANAGER: &str = "sandbox";
@@ -25,12 +26,10 @@ pub trait Manifest {
 
 impl Manifest for Value {
     fn documents(&self) -> anyhow::Result<Vec<Value>> {
-        match self {
-            Value::Null => Ok(Vec::new()),
-            Value::Array(items) => items.documents(),
-            Value::Object(_) if self["kind"] == "List" => self["items"].documents(),
-            Value::Object(_) => Ok(vec![self.clone()]),
-            other => bail!("{other} is not a Kubernetes object"),
+        let objects = files::flatten_lists(self.clone());
+        match objects.iter().find(|object| !object.is_object()) {
+            Some(other) => bail!("{other} is not a Kubernetes object"),
+            None => Ok(objects),
         }
     }
 }
@@ -43,7 +42,7 @@ impl Manifest for Vec<Value> {
 
 impl Manifest for str {
     fn documents(&self) -> anyhow::Result<Vec<Value>> {
-        serde_saphyr::from_multiple::<Value>(self).context("reading YAML")?.documents()
+        Ok(files::parse("manifest", self)?.into_iter().map(|document| document.value).collect())
     }
 }
 

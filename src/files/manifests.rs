@@ -1,13 +1,14 @@
-//! Files as people save them: in any common encoding, as YAML or JSON, with one object or many.
+//! Kubernetes objects in YAML or JSON, one or many, each with the line where it begins.
 
-use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_saphyr::{Spanned, UserMessageFormatter};
+
+use super::{name_of, text};
 
 /// One object, and where it begins.
 #[derive(Clone, Debug)]
@@ -22,37 +23,6 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
     parse(&name_of(path), &text(path)?)
 }
 
-pub fn name_of(path: &Path) -> String {
-    if path == Path::new("-") { "stdin".to_owned() } else { path.display().to_string() }
-}
-
-/// A file's text, with no byte order mark and with `\n` at the end of each line.
-pub fn text(path: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    let read = match path.to_str() {
-        Some("-") => std::io::stdin().read_to_end(&mut bytes),
-        _ => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
-    };
-    read.map_err(Into::into).and_then(|_| decode(&bytes)).with_context(|| format!("cannot read {}", name_of(path)))
-}
-
-fn decode(bytes: &[u8]) -> anyhow::Result<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] => bail!("it is UTF-32 or not text; save it as UTF-8"),
-        [0x1f, 0x8b, ..] => bail!("it is compressed; run gunzip on it first"),
-        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, ..] => utf16(u16::from_be_bytes),
-        // Whatever decides a pod's place is ASCII, so a code page can only spoil comments and descriptions.
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    ensure!(!text.contains('\0'), "it is not text, or mixes encodings; save it as UTF-8");
-    // Files that were joined have a mark each.
-    Ok(text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n").trim_end_matches('\u{1a}').to_owned())
-}
-
 /// The same for text that has been read already.
 pub fn parse(name: &str, text: &str) -> anyhow::Result<Vec<Document>> {
     let roots = match text.trim_start().starts_with(['{', '[']).then(|| json(name, text)) {
@@ -65,7 +35,7 @@ pub fn parse(name: &str, text: &str) -> anyhow::Result<Vec<Document>> {
     let mut documents = Vec::new();
     for (index, (line, root)) in roots.into_iter().enumerate() {
         let lines = lines.get(index).map_or(&[][..], Vec::as_slice);
-        for (item, value) in take_apart(root).into_iter().enumerate() {
+        for (item, value) in flatten_lists(root).into_iter().enumerate() {
             let origin = format!("{name}:{}", lines.get(item).unwrap_or(&line));
             ensure!(value.is_object(), "{origin}: expected a Kubernetes object, with apiVersion and kind");
             documents.push(Document { origin, value });
@@ -121,12 +91,13 @@ fn is_list(root: &Value) -> bool {
     root["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && root.get("items").is_some()
 }
 
-fn take_apart(mut root: Value) -> Vec<Value> {
+/// The objects in a document, which may be empty, one object, an array or a List.
+pub fn flatten_lists(mut root: Value) -> Vec<Value> {
     match root {
         Value::Null => Vec::new(),
-        Value::Array(items) => items.into_iter().flat_map(take_apart).collect(),
+        Value::Array(items) => items.into_iter().flat_map(flatten_lists).collect(),
         _ if is_list(&root) => {
-            let mut items = take_apart(root["items"].take());
+            let mut items = flatten_lists(root["items"].take());
             // The API server leaves the type out of the items of a PodList.
             let kind = root["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default();
             for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| !kind.is_empty()) {
