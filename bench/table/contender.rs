@@ -19,11 +19,11 @@ pub const BUILT_IN: [&str; 3] = [CEILING, STOCK, MUSTER];
 
 pub struct Contender {
     pub name: String,
-    kind: Kind,
+    kind: Scheduler,
     gangs: Option<GangForm>,
 }
 
-enum Kind {
+enum Scheduler {
     /// The benchmark sends the Bindings itself.
     Ceiling,
     Stock,
@@ -78,11 +78,11 @@ impl Contender {
         });
         let gangs = GangForm { group: Some(group), member: json!({"metadata": {"labels": {GROUP: "$GANG"}}}) };
         let mut all = vec![
-            Self { name: CEILING.into(), kind: Kind::Ceiling, gangs: None },
-            Self { name: STOCK.into(), kind: Kind::Stock, gangs: None },
+            Self { name: CEILING.into(), kind: Scheduler::Ceiling, gangs: None },
+            Self { name: STOCK.into(), kind: Scheduler::Stock, gangs: None },
             Self {
                 name: MUSTER.into(),
-                kind: Kind::Muster { program, args: args.muster_arg.clone(), config },
+                kind: Scheduler::Muster { program, args: args.muster_arg.clone(), config },
                 gangs: Some(gangs),
             },
         ];
@@ -106,19 +106,19 @@ impl Contender {
         ensure!(description.program.is_file(), "there is no program {}", description.program.display());
         description.program = std::path::absolute(&description.program)?;
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { name, gangs: description.gangs.clone(), kind: Kind::Other(description) })
+        Ok(Self { name, gangs: description.gangs.clone(), kind: Scheduler::Other(description) })
     }
 
     pub fn is_ceiling(&self) -> bool {
-        matches!(self.kind, Kind::Ceiling)
+        matches!(self.kind, Scheduler::Ceiling)
     }
 
     /// What this contender runs for a row with this trial.
     pub fn part_in(&self, trial: Trial) -> Option<Trial> {
         match (&self.kind, trial) {
-            (Kind::Muster { .. }, _) => Some(trial),
+            (Scheduler::Muster { .. }, _) => Some(trial),
             // Those are no work for a Binding.
-            (Kind::Ceiling, Trial::Drain { extra: Extra::Volume | Extra::Preference, .. }) => None,
+            (Scheduler::Ceiling, Trial::Drain { extra: Extra::Volume | Extra::Preference, .. }) => None,
             _ if self.gangs.is_some() => trial.baseline().and(Some(trial)),
             _ => trial.baseline(),
         }
@@ -137,7 +137,7 @@ impl Contender {
     }
 
     pub async fn install(&self, cluster: &Cluster) -> anyhow::Result<()> {
-        if let Kind::Other(description) = &self.kind {
+        if let Scheduler::Other(description) = &self.kind {
             for path in &description.install {
                 let manifest = fs::read_to_string(path).with_context(|| format!("reading {}", path.display()))?;
                 cluster.objects().apply(manifest).await?;
@@ -152,9 +152,9 @@ impl Contender {
         let mut config = plain_scheduler_config(MUSTER);
         let mut running = Running::default();
         running.scheduler = Some(match &self.kind {
-            Kind::Ceiling => return Ok(running),
-            Kind::Stock => cluster.start_scheduler(config).await?,
-            Kind::Muster { config: patch, .. } => {
+            Scheduler::Ceiling => return Ok(running),
+            Scheduler::Stock => cluster.start_scheduler(config).await?,
+            Scheduler::Muster { config: patch, .. } => {
                 let port = webhooks.then(Port::claim).transpose()?;
                 let flags = |at| [format!("--webhook-listen={at}"), format!("--webhook-url=https://{at}")];
                 let args: Vec<String> = port.iter().map(Port::address).flat_map(flags).collect();
@@ -165,11 +165,11 @@ impl Contender {
                 (running.muster, running._webhook_port) = (Some(muster), port);
                 cluster.start_scheduler(own).await?
             }
-            Kind::Other(Description { program, args: Some(args), .. }) => {
+            Scheduler::Other(Description { program, args: Some(args), .. }) => {
                 let args = args.iter().map(|arg| arg.replace("$KUBECONFIG", &cluster.kubeconfig().to_string_lossy()));
                 Launch::new(&cluster.unique(&self.name), program, cluster.dir()).args(args).start()?
             }
-            Kind::Other(Description { program, config: patch, .. }) => {
+            Scheduler::Other(Description { program, config: patch, .. }) => {
                 patch.iter().for_each(|patch| json_patch::merge(&mut config, patch));
                 cluster.start_scheduler_binary(program, config).await?
             }
@@ -185,7 +185,7 @@ impl Contender {
     }
 
     pub fn spawn_muster(&self, cluster: &Cluster, kubeconfig: &Path, more: &[String]) -> anyhow::Result<Muster> {
-        let Kind::Muster { program, args, .. } = &self.kind else { bail!("{} is not Muster", self.name) };
+        let Scheduler::Muster { program, args, .. } = &self.kind else { bail!("{} is not Muster", self.name) };
         Muster::spawn(cluster, program, kubeconfig, &[args, more].concat())
     }
 }

@@ -25,11 +25,11 @@ const FORGETTING: Duration = Duration::from_secs(75);
 /// What is kept from one run to the next, because it takes long to build and a run only reads it.
 #[derive(Default)]
 pub struct Sites {
-    crowded: Option<Cluster>,
+    large: Option<Cluster>,
 }
 
 pub async fn memory(setting: &Setting, sites: &mut Sites, contender: &Contender) -> anyhow::Result<Figures> {
-    let cluster = match &mut sites.crowded {
+    let cluster = match &mut sites.large {
         Some(cluster) => cluster,
         empty => {
             let cluster = arena::control_plane(setting).await?;

@@ -111,8 +111,8 @@ impl Witness {
 
     /// Fails if a node was ever overfilled, a gang is partly bound, or a bound pod stays marked as unschedulable.
     pub async fn check(&self) -> anyhow::Result<()> {
-        let mended = |seen: &Seen| (!seen.pods.values().any(|marked| *marked)).then_some(());
-        self.until("bound pods to lose PodScheduled=False", mended).await?;
+        let repaired = |seen: &Seen| (!seen.pods.values().any(|marked| *marked)).then_some(());
+        self.until("bound pods to lose PodScheduled=False", repaired).await?;
         for (name, Gang { size, bound, .. }) in &self.seen.borrow().gangs {
             ensure!(bound == size, "{bound} of the {size} members of {name} are bound");
         }

@@ -9,7 +9,7 @@ use chrono::Utc;
 use super::output::{self, Format, Page};
 use super::source::Source;
 use crate::human::duration;
-use crate::inspect::Standing;
+use crate::inspect::GangStatus;
 use crate::inspect::listing::{self, Listing};
 use crate::k8s::Resource;
 use crate::scheduling::model::{CPU, is_device};
@@ -88,8 +88,8 @@ impl Args {
 
 fn write(page: &mut Page, listing: &Listing, scope: Option<&str>) {
     let (wide, now) = (page.wide, page.now);
-    let namespace = |gang: &Standing| ("NAMESPACE", scope.is_none().then(|| gang.namespace.clone()));
-    let age = |gang: &Standing| gang.creation_timestamp.map(|at| duration::compact(now - at)).unwrap_or_default();
+    let namespace = |gang: &GangStatus| ("NAMESPACE", scope.is_none().then(|| gang.namespace.clone()));
+    let age = |gang: &GangStatus| gang.creation_timestamp.map(|at| duration::compact(now - at)).unwrap_or_default();
     match scope {
         _ if !listing.waiting.is_empty() => page.heading("Waiting"),
         Some(namespace) => page.heading(&format!("No gang waits in namespace {namespace}.")),

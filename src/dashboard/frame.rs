@@ -4,7 +4,7 @@ use maud::{DOCTYPE, Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use super::picture::Picture;
+use super::views::ClusterView;
 use super::words::count;
 use crate::api::names::POD_GROUP_API;
 use crate::scheduling::GangSummary;
@@ -18,7 +18,7 @@ const MOST_ROWS: usize = 1000;
 /// The query string.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Wishes {
+pub struct PageQuery {
     /// Only gangs with this in their namespace, name or queue.
     pub q: String,
     pub resource: Option<String>,
@@ -30,10 +30,10 @@ pub struct Wishes {
 pub struct Frame {
     /// The way from this page to the front page.
     pub root: &'static str,
-    pub wishes: Wishes,
+    pub params: PageQuery,
 }
 
-impl Wishes {
+impl PageQuery {
     fn query(&self) -> String {
         let text = |text: &String| Some(utf8_percent_encode(text, RESERVED).to_string()).filter(|it| !it.is_empty());
         let pairs = [
@@ -49,25 +49,25 @@ impl Wishes {
 
 impl Frame {
     /// This page's query string with a change.
-    pub fn query(&self, change: impl FnOnce(&mut Wishes)) -> String {
-        let mut wishes = self.wishes.clone();
-        change(&mut wishes);
-        wishes.query()
+    pub fn query(&self, change: impl FnOnce(&mut PageQuery)) -> String {
+        let mut params = self.params.clone();
+        change(&mut params);
+        params.query()
     }
 
     pub fn shows(&self, gang: &GangSummary) -> bool {
-        let sought = self.wishes.q.trim().to_lowercase();
+        let sought = self.params.q.trim().to_lowercase();
         sought.is_empty() || gang.key.to_string().contains(&sought) || gang.view.queue.contains(&sought)
     }
 
     pub fn rows(&self) -> usize {
-        self.wishes.rows.unwrap_or(USUAL_ROWS).clamp(1, MOST_ROWS)
+        self.params.rows.unwrap_or(USUAL_ROWS).clamp(1, MOST_ROWS)
     }
 
     /// The chosen resource, and its index in each node's usage.
-    pub fn resource<'a>(&self, picture: &'a Picture) -> (usize, &'a str) {
-        let resources = &picture.cluster.resources;
-        let index = resources.iter().position(|name| Some(&**name) == self.wishes.resource.as_deref()).unwrap_or(0);
+    pub fn resource<'a>(&self, view: &'a ClusterView) -> (usize, &'a str) {
+        let resources = &view.cluster.resources;
+        let index = resources.iter().position(|name| Some(&**name) == self.params.resource.as_deref()).unwrap_or(0);
         (index, &resources[index])
     }
 
@@ -78,7 +78,7 @@ impl Frame {
                 p.more {
                     (count(shown)) " of " (count(total)) " are shown. "
                     @if self.rows() < MOST_ROWS {
-                        @let query = self.query(|wishes| wishes.rows = Some(MOST_ROWS.min(self.rows() * 8)));
+                        @let query = self.query(|params| params.rows = Some(MOST_ROWS.min(self.rows() * 8)));
                         a href={ (query) "#" (table) } { "Show more" }
                     }
                 }
@@ -118,9 +118,9 @@ impl Frame {
                     header.top {
                         a.brand href=(root) { img src={ (root) "assets/icon.svg" } alt="" width="24" height="24"; "Muster" }
                         form role="search" action=(root) {
-                            input #search type="search" name="q" value=(self.wishes.q) aria-keyshortcuts="/"
+                            input #search type="search" name="q" value=(self.params.q) aria-keyshortcuts="/"
                                 aria-label="Find a gang, namespace or queue" placeholder="Find a gang, namespace or queue";
-                            @if let Some(resource) = &self.wishes.resource {
+                            @if let Some(resource) = &self.params.resource {
                                 input type="hidden" name="resource" value=(resource);
                             }
                         }

@@ -4,13 +4,13 @@ use maud::{Markup, html};
 
 use super::frame::Frame;
 use super::home::tile;
-use super::picture::{Portrait, has_ended};
+use super::views::{GangDetail, has_ended};
 use super::words::{self, count};
 use crate::human::duration;
 use crate::podgroups::verdict;
 
-pub fn page(frame: &Frame, portrait: &Portrait) -> Markup {
-    let gang = &portrait.gang;
+pub fn page(frame: &Frame, detail: &GangDetail) -> Markup {
+    let gang = &detail.gang;
     let (_, reason, message) = verdict(&gang.view);
     let content = html! {
         nav.title { h1 { span.faint { (gang.key.namespace) "/" } (gang.key.name) } a href=(frame.root) { "All gangs" } }
@@ -21,13 +21,13 @@ pub fn page(frame: &Frame, portrait: &Portrait) -> Markup {
             @if gang.view.history.backfilled { span.badge { "backfilled" } }
             p id="message" { (message) }
         }
-        (facts(portrait))
-        div.pair.even { (members(frame, portrait)) (history(portrait)) }
+        (facts(detail))
+        div.pair.even { (members(frame, detail)) (history(detail)) }
     };
     frame.around(&gang.key.to_string(), content)
 }
 
-fn facts(Portrait { gang, now, .. }: &Portrait) -> Markup {
+fn facts(GangDetail { gang, now, .. }: &GangDetail) -> Markup {
     let view = &gang.view;
     let asks: Vec<String> = words::requests(&gang.asks).collect();
     let dash = || html! { "–" };
@@ -66,7 +66,7 @@ fn facts(Portrait { gang, now, .. }: &Portrait) -> Markup {
     }
 }
 
-fn members(frame: &Frame, Portrait { members, .. }: &Portrait) -> Markup {
+fn members(frame: &Frame, GangDetail { members, .. }: &GangDetail) -> Markup {
     let shown = &members[..members.len().min(frame.rows())];
     let roles = shown.iter().any(|member| member.role.is_some());
     html! {
@@ -91,7 +91,7 @@ fn members(frame: &Frame, Portrait { members, .. }: &Portrait) -> Markup {
     }
 }
 
-fn history(Portrait { history, now, .. }: &Portrait) -> Markup {
+fn history(GangDetail { history, now, .. }: &GangDetail) -> Markup {
     html! {
         section.card #history {
             header { h2 { "History" } span.faint { "newest first" } }

@@ -3,42 +3,42 @@
 use maud::{Markup, html};
 
 use super::frame::Frame;
-use super::picture::{Picture, Waiting};
+use super::views::{ClusterView, Waiting};
 use super::words::{self, count};
 use super::{nodes, shares, timeline};
 use crate::human::duration;
 use crate::podgroups::verdict;
 use crate::scheduling::Reason;
 
-pub fn page(frame: &Frame, picture: &Picture) -> Markup {
+pub fn page(frame: &Frame, view: &ClusterView) -> Markup {
     let content = html! {
         h1.unseen { "The cluster" }
-        @if picture.cluster.stale {
+        @if view.cluster.stale {
             p.alarm { (Reason::CacheStale) ". No gang starts, and this page may be behind." }
         }
-        (totals(frame, picture))
-        @if !frame.wishes.q.is_empty() {
+        (totals(frame, view))
+        @if !frame.params.q.is_empty() {
             p.filter {
-                "Showing gangs that match " code { (frame.wishes.q) } ". "
-                a href=(frame.query(|wishes| wishes.q.clear())) { "Show all" }
+                "Showing gangs that match " code { (frame.params.q) } ". "
+                a href=(frame.query(|params| params.q.clear())) { "Show all" }
             }
         }
-        (queue(frame, picture))
-        (timeline::section(frame, picture))
-        div.pair { (nodes::section(frame, picture)) (shares::section(frame, picture)) }
+        (queue(frame, view))
+        (timeline::section(frame, view))
+        div.pair { (nodes::section(frame, view)) (shares::section(frame, view)) }
     };
-    frame.around(&format!("{} running, {} waiting", picture.running.len(), picture.waiting.len()), content)
+    frame.around(&format!("{} running, {} waiting", view.running.len(), view.waiting.len()), content)
 }
 
 pub fn tile(label: &str, value: Markup, note: Markup) -> Markup {
     html! { div.card.tile { dt { (label) } dd.value { (value) } dd.faint { (note) } } }
 }
 
-fn totals(frame: &Frame, picture: &Picture) -> Markup {
-    let Picture { now, waiting, running, .. } = picture;
-    let (index, resource) = frame.resource(picture);
+fn totals(frame: &Frame, view: &ClusterView) -> Markup {
+    let ClusterView { now, waiting, running, .. } = view;
+    let (index, resource) = frame.resource(view);
     let (unit, amount) = (words::unit(resource), |amount| words::amount(resource, amount));
-    let usage = nodes::sum(&picture.cluster.nodes, index);
+    let usage = nodes::sum(&view.cluster.nodes, index);
     let pods: usize = running.iter().map(|gang| gang.view.bound).sum();
     let asked = waiting.iter().map(|it| it.gang.asks.get(resource)).sum();
     let next = waiting.iter().filter_map(|it| Some((it.gang.view.estimate?.time()?, &it.gang.key))).min();
@@ -62,13 +62,13 @@ fn totals(frame: &Frame, picture: &Picture) -> Markup {
     }
 }
 
-fn queue(frame: &Frame, picture: &Picture) -> Markup {
-    let matching: Vec<&Waiting> = picture.waiting.iter().filter(|it| frame.shows(&it.gang)).collect();
+fn queue(frame: &Frame, view: &ClusterView) -> Markup {
+    let matching: Vec<&Waiting> = view.waiting.iter().filter(|it| frame.shows(&it.gang)).collect();
     let shown = &matching[..matching.len().min(frame.rows())];
     html! {
         section.card #waiting {
             header { h2 { "Waiting" } span.faint { "in the order of their turn" } }
-            @if picture.waiting.is_empty() {
+            @if view.waiting.is_empty() {
                 p.empty { "No gang waits." }
             } @else if shown.is_empty() {
                 p.empty { "No waiting gang matches." }
@@ -78,7 +78,7 @@ fn queue(frame: &Frame, picture: &Picture) -> Markup {
                         th.number { "#" } th { "Gang" } th { "Queue" } th { "Size" } th.number { "Waited" }
                         th.wide { "Why" } th.number { "Starts" }
                     } }
-                    tbody { @for waiting in shown { (row(frame, picture, waiting)) } }
+                    tbody { @for waiting in shown { (row(frame, view, waiting)) } }
                 } }
                 (frame.more("waiting", shown.len(), matching.len()))
             }
@@ -86,7 +86,7 @@ fn queue(frame: &Frame, picture: &Picture) -> Markup {
     }
 }
 
-fn row(frame: &Frame, picture: &Picture, Waiting { turn, gang }: &Waiting) -> Markup {
+fn row(frame: &Frame, view: &ClusterView, Waiting { turn, gang }: &Waiting) -> Markup {
     let (_, reason, message) = verdict(&gang.view);
     html! {
         tr {
@@ -94,13 +94,13 @@ fn row(frame: &Frame, picture: &Picture, Waiting { turn, gang }: &Waiting) -> Ma
             th scope="row" { (frame.gang_link(&gang.key)) }
             td { (gang.view.queue) }
             td { (words::size(gang)) }
-            td.number { @if let Some(since) = gang.since { (duration::spaced(picture.now - since)) } }
+            td.number { @if let Some(since) = gang.since { (duration::spaced(view.now - since)) } }
             td.wide {
                 span class=(words::badge(reason)) { (reason) } " "
                 @if gang.has_reservation { span.badge.reserving { "room reserved" } " " }
                 span.message { (message) }
             }
-            td.number { (words::start(gang, picture.now)) }
+            td.number { (words::start(gang, view.now)) }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The read-only web page: the queue, the nodes, a timeline, queue shares, and a page for each gang.
 //!
 //! ```text
-//! picture   copies of the core's state, shared by every viewer
+//! views     copies of the core's state, shared by every viewer
 //! frame     what surrounds every page, and the links between pages
 //! home      the front page, of which timeline, shares and nodes are parts
 //! gang      one gang
@@ -14,11 +14,11 @@ mod frame;
 mod gang;
 mod home;
 mod nodes;
-mod picture;
 mod shares;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod views;
 mod words;
 
 use std::sync::Arc;
@@ -35,8 +35,8 @@ use serde::Deserialize;
 use crate::decode::DIALECTS;
 use crate::runtime::{LeaderState, Replica, Role};
 use crate::scheduling::model::GangKey;
-use frame::{Frame, Wishes};
-use picture::{Picture, Pictures};
+use frame::{Frame, PageQuery};
+use views::{ClusterView, ViewCache};
 
 /// Only the page's own files may load, and nothing inline may run or style.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -44,20 +44,20 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 struct Dashboard {
     replica: Arc<Replica>,
-    pictures: Pictures,
+    views: ViewCache,
 }
 
 pub fn router(replica: Arc<Replica>) -> Router {
     let asset = |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
     Router::new()
-        .route("/", get(async |State(board), Query(wishes)| cluster_page(board, wishes, home::page).await))
-        .route("/nodes", get(async |State(board), Query(wishes)| cluster_page(board, wishes, nodes::page).await))
+        .route("/", get(async |State(board), Query(params)| cluster_page(board, params, home::page).await))
+        .route("/nodes", get(async |State(board), Query(params)| cluster_page(board, params, nodes::page).await))
         .route("/gangs/{namespace}/{name}", get(gang_page))
         .route("/assets/style.css", asset("text/css; charset=utf-8", include_str!("assets/style.css")))
         .route("/assets/refresh.js", asset("text/javascript; charset=utf-8", include_str!("assets/refresh.js")))
         .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
         .layer(map_response(confine))
-        .with_state(Arc::new(Dashboard { replica, pictures: Pictures::default() }))
+        .with_state(Arc::new(Dashboard { replica, views: ViewCache::default() }))
 }
 
 async fn confine(mut response: Response) -> Response {
@@ -89,12 +89,12 @@ impl Dashboard {
     }
 }
 
-async fn cluster_page(board: Arc<Dashboard>, wishes: Wishes, page: fn(&Frame, &Picture) -> Markup) -> Response {
-    let frame = Frame { root: "./", wishes };
+async fn cluster_page(board: Arc<Dashboard>, params: PageQuery, page: fn(&Frame, &ClusterView) -> Markup) -> Response {
+    let frame = Frame { root: "./", params };
     match board.leading(&frame) {
         Ok(leader_state) => {
-            let picture = board.pictures.of_cluster(leader_state.core).await;
-            render(move || page(&frame, &picture)).await
+            let view = board.views.of_cluster(leader_state.core).await;
+            render(move || page(&frame, &view)).await
         }
         Err(notice) => Html(notice.0).into_response(),
     }
@@ -110,17 +110,17 @@ async fn gang_page(
     State(board): State<Arc<Dashboard>>,
     Path((namespace, name)): Path<(String, String)>,
     Query(Project { api }): Query<Project>,
-    Query(wishes): Query<Wishes>,
+    Query(params): Query<PageQuery>,
 ) -> Response {
-    let frame = Frame { root: "../../", wishes };
+    let frame = Frame { root: "../../", params };
     let leader_state = match board.leading(&frame) {
         Ok(leader_state) => leader_state,
         Err(notice) => return Html(notice.0).into_response(),
     };
     for dialect in DIALECTS.iter().filter(|dialect| api.as_ref().is_none_or(|api| api == dialect.group())) {
         let key = GangKey { namespace: (*namespace).into(), name: (*name).into(), api: dialect.group() };
-        if let Some(portrait) = board.pictures.of_gang(&leader_state, key) {
-            return render(move || gang::page(&frame, &portrait)).await;
+        if let Some(detail) = board.views.of_gang(&leader_state, key) {
+            return render(move || gang::page(&frame, &detail)).await;
         }
     }
     let text = html! { "Muster knows no gang " code { (namespace) "/" (name) } ". It may have been deleted." };

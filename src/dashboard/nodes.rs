@@ -5,7 +5,7 @@ use std::fmt::Write;
 use maud::{Markup, html};
 
 use super::frame::Frame;
-use super::picture::Picture;
+use super::views::ClusterView;
 use super::words::{self, count, percent};
 use crate::scheduling::model::Amount;
 use crate::scheduling::{NodeSummary, ResourceUsage};
@@ -43,40 +43,40 @@ fn in_words(usage: ResourceUsage, resource: &str) -> String {
     format!("{resource}: {}", if parts.is_empty() { "none" } else { &parts })
 }
 
-pub fn section(frame: &Frame, picture: &Picture) -> Markup {
-    let nodes = &picture.cluster.nodes;
-    let map = if nodes.len() > BLOCK { blocks(frame, picture) } else { bars(frame, picture, nodes) };
-    card(frame, picture, nodes, map)
+pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
+    let nodes = &view.cluster.nodes;
+    let map = if nodes.len() > BLOCK { blocks(frame, view) } else { bars(frame, view, nodes) };
+    card(frame, view, nodes, map)
 }
 
 /// One block, node by node.
-pub fn page(frame: &Frame, picture: &Picture) -> Markup {
-    let all = &picture.cluster.nodes;
+pub fn page(frame: &Frame, view: &ClusterView) -> Markup {
+    let all = &view.cluster.nodes;
     let last = all.len().saturating_sub(1) / BLOCK;
-    let block = frame.wishes.block.unwrap_or(0).min(last);
+    let block = frame.params.block.unwrap_or(0).min(last);
     let nodes = all.chunks(BLOCK).nth(block).unwrap_or_default();
-    let link = |block| frame.query(|wishes| wishes.block = Some(block));
+    let link = |block| frame.query(|params| params.block = Some(block));
     let content = html! {
         nav.title {
             h1 { "Block " (block + 1) " of " (last + 1) }
             @if block > 0 { a href=(link(block - 1)) { "Previous" } }
             @if block < last { a href=(link(block + 1)) { "Next" } }
-            a href={ (frame.root) (frame.query(|wishes| wishes.block = None)) "#nodes" } { "All nodes" }
+            a href={ (frame.root) (frame.query(|params| params.block = None)) "#nodes" } { "All nodes" }
         }
-        (card(frame, picture, nodes, bars(frame, picture, nodes)))
+        (card(frame, view, nodes, bars(frame, view, nodes)))
     };
     frame.around("Nodes", content)
 }
 
-fn card(frame: &Frame, picture: &Picture, nodes: &[NodeSummary], map: Markup) -> Markup {
-    let (index, resource) = frame.resource(picture);
+fn card(frame: &Frame, view: &ClusterView, nodes: &[NodeSummary], map: Markup) -> Markup {
+    let (index, resource) = frame.resource(view);
     html! {
         section.card #nodes {
             header {
                 h2 { "Nodes" } span.faint { (count(nodes.len())) }
                 nav.choice aria-label="Resource" {
-                    @for name in &picture.cluster.resources {
-                        a href={ (frame.query(|wishes| wishes.resource = Some(name.to_string()))) "#nodes" }
+                    @for name in &view.cluster.resources {
+                        a href={ (frame.query(|params| params.resource = Some(name.to_string()))) "#nodes" }
                             aria-current=[(**name == *resource).then_some("true")] { (name) }
                     }
                 }
@@ -97,15 +97,15 @@ fn card(frame: &Frame, picture: &Picture, nodes: &[NodeSummary], map: Markup) ->
     }
 }
 
-fn bars(frame: &Frame, picture: &Picture, nodes: &[NodeSummary]) -> Markup {
-    let (index, resource) = frame.resource(picture);
+fn bars(frame: &Frame, view: &ClusterView, nodes: &[NodeSummary]) -> Markup {
+    let (index, resource) = frame.resource(view);
     // A label that sets every node apart, such as the host name, groups nothing.
     let grouped = nodes.windows(2).any(|pair| pair[0].domain.is_some() && pair[0].domain == pair[1].domain);
     html! {
         @for domain in nodes.chunk_by(|one, other| !grouped || one.domain == other.domain) {
             div.domain {
                 @if grouped {
-                    h3 title=(picture.cluster.topology) { (domain[0].domain.as_deref().unwrap_or("unlabelled")) }
+                    h3 title=(view.cluster.topology) { (domain[0].domain.as_deref().unwrap_or("unlabelled")) }
                 }
                 ul.nodes { @for node in domain { (bar(node, node.usage[index], resource)) } }
             }
@@ -131,13 +131,13 @@ fn bar(node: &NodeSummary, usage: ResourceUsage, resource: &str) -> Markup {
     }
 }
 
-fn blocks(frame: &Frame, picture: &Picture) -> Markup {
-    let (index, resource) = frame.resource(picture);
+fn blocks(frame: &Frame, view: &ClusterView) -> Markup {
+    let (index, resource) = frame.resource(view);
     let side = SIDE as Amount * PITCH - (PITCH - SQUARE);
     html! {
         ul.blocks {
-            @for (block, nodes) in picture.cluster.nodes.chunks(BLOCK).enumerate() {
-                li { a href={ (frame.root) "nodes" (frame.query(|wishes| wishes.block = Some(block))) } {
+            @for (block, nodes) in view.cluster.nodes.chunks(BLOCK).enumerate() {
+                li { a href={ (frame.root) "nodes" (frame.query(|params| params.block = Some(block))) } {
                     svg viewBox={ "0 0 " (side) " " (side) } role="img" {
                         title {
                             (nodes[0].name) " to " (nodes[nodes.len() - 1].name) ". " (in_words(sum(nodes, index), resource))

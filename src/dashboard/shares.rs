@@ -3,17 +3,17 @@
 use maud::{Markup, html};
 
 use super::frame::Frame;
-use super::picture::Picture;
+use super::views::ClusterView;
 use super::{nodes, words};
 use crate::scheduling::model::{Map, Text};
 
-pub fn section(frame: &Frame, picture: &Picture) -> Markup {
-    let (index, resource) = frame.resource(picture);
-    let capacity = nodes::sum(&picture.cluster.nodes, index).total();
-    let queues = &picture.cluster.queues;
+pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
+    let (index, resource) = frame.resource(view);
+    let capacity = nodes::sum(&view.cluster.nodes, index).total();
+    let queues = &view.cluster.queues;
     let shown = &queues[..queues.len().min(frame.rows())];
     let mut waiting: Map<&Text, usize> = Map::default();
-    picture.waiting.iter().for_each(|it| *waiting.entry(&it.gang.view.queue).or_default() += 1);
+    view.waiting.iter().for_each(|it| *waiting.entry(&it.gang.view.queue).or_default() += 1);
     let (amount, place) = (|amount| words::amount(resource, amount), |amount| words::percent(amount, capacity));
     html! {
         section.card #queues {
@@ -28,7 +28,7 @@ pub fn section(frame: &Frame, picture: &Picture) -> Markup {
                     li {
                         span.name {
                             @for ancestor in queue.path.iter().filter(|it| *it != name) { span.faint { (ancestor) " › " } }
-                            a href=(frame.query(|wishes| wishes.q = name.to_string())) { (name) }
+                            a href=(frame.query(|params| params.q = name.to_string())) { (name) }
                             @if let Some(waiting) = waiting.get(name) { span.faint { " · " (words::count(waiting)) " waiting" } }
                         }
                         span.faint {

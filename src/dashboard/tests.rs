@@ -1,4 +1,4 @@
-use super::picture::Picture;
+use super::views::ClusterView;
 use super::*;
 use crate::runtime::CoreHandle;
 use crate::scheduling::model::{Labels, NodeInfo, Text};
@@ -21,20 +21,22 @@ fn cluster_of(nodes: usize) -> Arc<CoreHandle> {
 
 #[test]
 fn five_thousand_nodes_make_a_small_page_from_which_each_can_be_reached() {
-    let picture = Picture::take(&cluster_of(5000));
-    let page = home::page(&Frame { root: "./", wishes: Wishes::default() }, &picture).0;
+    let view = ClusterView::take(&cluster_of(5000));
+    let page = home::page(&Frame { root: "./", params: PageQuery::default() }, &view).0;
     assert_eq!(page.matches("h8v-8h-8z").count(), 5000);
     assert!(page.len() < 150_000 && page.matches('<').count() < 2000, "{} bytes", page.len());
     assert!(page.contains("<b>40,000</b> free") && page.contains("./nodes?block=49"));
-    let last =
-        nodes::page(&Frame { root: "./", wishes: Wishes { block: Some(usize::MAX), ..Wishes::default() } }, &picture);
+    let last = nodes::page(
+        &Frame { root: "./", params: PageQuery { block: Some(usize::MAX), ..PageQuery::default() } },
+        &view,
+    );
     assert!(last.0.contains(">node-4900<") && last.0.contains(">node-4999<") && !last.0.contains(">node-4899<"));
 }
 
 #[tokio::test]
 async fn viewers_who_come_together_share_one_copy() {
-    let (pictures, core) = (Pictures::default(), cluster_of(3));
-    let (first, second) = tokio::join!(pictures.of_cluster(core.clone()), pictures.of_cluster(core));
+    let (views, core) = (ViewCache::default(), cluster_of(3));
+    let (first, second) = tokio::join!(views.of_cluster(core.clone()), views.of_cluster(core));
     assert!(Arc::ptr_eq(&first, &second));
 }
 

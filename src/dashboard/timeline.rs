@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use maud::{Markup, html};
 
 use super::frame::Frame;
-use super::picture::Picture;
+use super::views::ClusterView;
 use super::words;
 use crate::human::duration;
 use crate::scheduling::GangSummary;
@@ -54,13 +54,13 @@ fn length(percent: f64) -> String {
     format!("{percent:.2}%")
 }
 
-pub fn section(frame: &Frame, picture: &Picture) -> Markup {
-    let now = picture.now;
-    let running = picture.running.iter().filter(|gang| frame.shows(gang)).map(|gang| {
+pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
+    let now = view.now;
+    let running = view.running.iter().filter(|gang| frame.shows(gang)).map(|gang| {
         let from = gang.view.history.started.or(gang.since).unwrap_or(now);
         Bar { gang, from, until: gang.ends, planned: false }
     });
-    let planned = picture.waiting.iter().map(|it| &it.gang).filter(|gang| frame.shows(gang)).filter_map(|gang| {
+    let planned = view.waiting.iter().map(|it| &it.gang).filter(|gang| frame.shows(gang)).filter_map(|gang| {
         let from = gang.view.estimate?.time()?.max(now);
         Some(Bar { gang, from, until: gang.max_runtime.and_then(|it| from.checked_add_signed(it)), planned: true })
     });
@@ -80,7 +80,7 @@ pub fn section(frame: &Frame, picture: &Picture) -> Markup {
                     li.open { "no declared end" }
                 }
             }
-            @if bars.is_empty() && frame.wishes.q.is_empty() {
+            @if bars.is_empty() && frame.params.q.is_empty() {
                 p.empty { "No gang runs. Gangs appear here once their pods name Muster as their scheduler." }
             } @else if bars.is_empty() {
                 p.empty { "No running or planned gang matches." }

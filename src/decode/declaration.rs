@@ -137,7 +137,7 @@ fn read_foreign(meta: &Meta, form: &Form) -> Result<Option<Declaration>, String>
         return Err(format!("{KOORDINATOR_GROUPS} ties gangs together, which Muster does not do; make them one gang"));
     }
     let (group, min_member) = match (form.quorum.and_then(|key| Some((key, key.read(meta)?))), form.api) {
-        // Its own scheduler takes a quorum below one for no gang at all.
+        // That project's scheduler takes a quorum below one for no gang at all.
         (Some((_, text)), None) if text.parse::<i64>().is_ok_and(|quorum| quorum < 1) => return Ok(None),
         (Some((key, text)), _) => ((names::POD_GROUP_API, object_name(name)), Some(count(key.name(), text)?)),
         (None, Some(api)) if is_object_name(name) => ((api, name.into()), None),

@@ -39,7 +39,7 @@ fn read_hint(spec: &mut GangSpec, key: &str, text: &str) -> Result<(), String> {
             let length = duration::parse(text).map_err(|error| error.to_string())?;
             spec.max_runtime = TimeDelta::from_std(length).ok();
         }
-        // A template that leaves a hint blank has not given it.
+        // A blank hint, as a template may leave, counts as absent.
         (_, "") => {}
         (names::KUEUE_QUEUE, name) => (spec.queue, spec.queue_is_optional) = (Some(name.into()), true),
         (names::RUN_IN_GAPS, word) => {

@@ -25,7 +25,7 @@ const LOCAL_VOLUMES: [&str; 9] =
 /// A struct whose other fields are skipped. The first that is not `harmless` is noted in `unknown`.
 ///
 /// `#[serde(flatten)]` would do, but it buffers every skipped value, and those are most of a pod.
-macro_rules! watchful {
+macro_rules! partial_struct {
     ($name:ident { $($key:literal => $field:ident: $type:ty,)* } harmless: $($harmless:literal)*) => {
         #[derive(Default)]
         struct $name<'a> {
@@ -60,7 +60,7 @@ macro_rules! watchful {
     };
 }
 
-watchful! {
+partial_struct! {
     Spec {
         "affinity" => affinity: Affinity<'a>,
         "containers" => containers: Vec<Container<'a>>,
@@ -86,7 +86,7 @@ watchful! {
         "shareProcessNamespace" "subdomain" "terminationGracePeriodSeconds"
 }
 
-watchful! {
+partial_struct! {
     Container {
         "name" => name: Str<'a>,
         "ports" => ports: Vec<Port<'a>>,
@@ -224,13 +224,14 @@ impl RawPod<'_> {
             Total::of(&spec.resources.requests),
             &Total::of(&spec.overhead),
         );
-        let lasting = spec.containers.iter().chain(spec.init_containers.iter().filter(|it| is_sidecar(it)));
-        let ports =
-            lasting.flat_map(|container| &container.ports).filter(|port| port.host_port > 0).map(|port| HostPort {
+        let long_running = spec.containers.iter().chain(spec.init_containers.iter().filter(|it| is_sidecar(it)));
+        let ports = long_running.flat_map(|container| &container.ports).filter(|port| port.host_port > 0).map(|port| {
+            HostPort {
                 ip: (!matches!(&*port.host_ip, "" | "0.0.0.0")).then(|| (*port.host_ip).into()),
                 protocol: port.protocol.as_deref().unwrap_or("TCP").into(),
                 port: port.host_port,
-            });
+            }
+        });
         let [affinity, anti_affinity] = spec.affinity.pod_terms(&self.metadata.namespace);
         let spread: Vec<_> = spec.spread.iter().filter_map(|rule| rule.hard(labels)).collect();
         Shape {

@@ -36,7 +36,7 @@ pub fn volcano(spec: &Value) -> Result<GangSpec, String> {
     // Volcano's own controller adds quota names such as `requests.cpu` and `count/pods`, which no node has.
     let is_quota_name = |name: &str| ["requests.", "limits.", "count/"].iter().any(|prefix| name.starts_with(prefix));
     spec.min_resources.iter_mut().for_each(|resources| resources.retain(|name, _| !is_quota_name(name)));
-    // It ignores the roles when together they ask for more than the quorum.
+    // Volcano ignores the roles when together they ask for more than the quorum.
     let total = |roles: &BTreeMap<String, i32>| roles.values().map(|count| i64::from(*count)).sum::<i64>();
     let quorum = spec.min_member.filter(|quorum| *quorum > 0);
     spec.min_task_member.take_if(|roles| quorum.is_some_and(|quorum| total(roles) > quorum.into()));

@@ -1,4 +1,4 @@
-//! `muster doctor`: looks at an install from outside, and says how to mend what is wrong.
+//! `muster doctor`: looks at an install from outside, and says how to fix what is wrong.
 //!
 //! The only thing that it stores in the cluster is one short-lived pod, which cannot run.
 
@@ -127,8 +127,8 @@ pub async fn examine(options: &Options) -> Findings {
 /// The label of every request.
 const CALL: &str = "doctor";
 
-/// For a request that changes nothing. A doctor is often called to a cluster that is struggling.
-async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(request: impl Fn() -> F) -> Result<T, ApiError> {
+/// Retries a request that changes nothing, because `doctor` is often run on a cluster that is struggling.
+async fn with_retries<T, F: Future<Output = Result<T, ApiError>>>(request: impl Fn() -> F) -> Result<T, ApiError> {
     for _ in 0..2 {
         match request().await {
             Err(error) if error.is_transient() => tokio::time::sleep(Duration::from_millis(500)).await,
@@ -140,7 +140,7 @@ async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(request: impl Fn(
 
 /// The object at `path`, or `null`.
 async fn read(api: &Api, path: &str) -> anyhow::Result<Value> {
-    Ok(patiently(|| api.get_json(CALL, path)).await?.unwrap_or_default())
+    Ok(with_retries(|| api.get_json(CALL, path)).await?.unwrap_or_default())
 }
 
 async fn create(api: &Api, path: &str, object: &Value) -> anyhow::Result<Value> {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::installation::Installation;
-use super::{CALL, Finding, Findings, NAMES_SHOWN, Options, WEBHOOKS, patiently, webhooks};
+use super::{CALL, Finding, Findings, NAMES_SHOWN, Options, WEBHOOKS, webhooks, with_retries};
 use crate::api::names::MUSTER;
 use crate::human::abridged;
 use crate::json::text;
@@ -100,7 +100,7 @@ async fn denial(api: &Api, user: Option<&str>, action: Value) -> anyhow::Result<
     }
     let resource = if user.is_some() { Resource::SUBJECT_ACCESS_REVIEW } else { Resource::SELF_ACCESS_REVIEW };
     let (path, request) = (resource.collection(None), json!({ "spec": spec }));
-    let review: Value = serde_json::from_slice(&patiently(|| api.post(CALL, &path, &request)).await?)?;
+    let review: Value = serde_json::from_slice(&with_retries(|| api.post(CALL, &path, &request)).await?)?;
     let part = |joint: &str, key: &str| match text(&action[key]) {
         "" => String::new(),
         part => format!("{joint}{part}"),

@@ -95,7 +95,7 @@ mod tests {
     }
 
     #[test]
-    fn the_shipped_settings_pass_and_each_unsafe_one_is_named_with_its_mend() {
+    fn the_shipped_settings_pass_and_each_unsafe_one_is_named_with_its_fix() {
         let tls = json!({"urlPrefix": "https://muster.example", "tlsConfig": {"caFile": "a", "certFile": "b"}});
         for safe in [json!({}), tls, json!({"httpTimeout": "2m", "managedResources": []})] {
             assert_eq!(findings(safe)[0].status, Status::Ok);

@@ -10,8 +10,8 @@ use crate::snapshot::Snapshot;
 
 /// The pod, or why a dry run cannot tell. An error means that the pod would be refused.
 pub async fn dry_run(api: &Api, pod: &Value) -> anyhow::Result<Result<Value, String>> {
-    Ok(rehearse(api, Resource::POD, pod, "its pods").await?.map(|mut stored| {
-        // The core lifts its own gate when the gang fits.
+    Ok(create_dry_run(api, Resource::POD, pod, "its pods").await?.map(|mut stored| {
+        // The core removes its own gate when the gang fits.
         if let Some(Value::Array(gates)) = stored.pointer_mut("/spec/schedulingGates") {
             gates.retain(|gate| gate["name"] != names::GATE);
         }
@@ -24,11 +24,16 @@ pub async fn dry_run(api: &Api, pod: &Value) -> anyhow::Result<Result<Value, Str
 
 /// The same for a workload's pod template, which a webhook may change.
 pub async fn template(api: &Api, kind: Resource, workload: &Value) -> anyhow::Result<Result<Value, String>> {
-    Ok(rehearse(api, kind, workload, "it").await?.map(|stored| stored["spec"]["template"].clone()))
+    Ok(create_dry_run(api, kind, workload, "it").await?.map(|stored| stored["spec"]["template"].clone()))
 }
 
 /// Under a generated name, because the object's own may be taken.
-async fn rehearse(api: &Api, kind: Resource, object: &Value, what: &str) -> anyhow::Result<Result<Value, String>> {
+async fn create_dry_run(
+    api: &Api,
+    kind: Resource,
+    object: &Value,
+    what: &str,
+) -> anyhow::Result<Result<Value, String>> {
     let (mut trial, metadata) = (object.clone(), &object["metadata"]);
     trial["metadata"] =
         json!({"generateName": "what-if-", "labels": metadata["labels"], "annotations": metadata["annotations"]});

@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
+use super::gang_status::{GangStatus, PodGroupIndex, UNREPORTED};
 use super::holders::{self, Holder, Reserved};
 use super::is_owned_by;
 use super::remedies::{Remedy, remedies, shapes_of};
 use super::replay::{Replay, Scenario};
-use super::standing::{Records, Standing, UNREPORTED};
 use super::subject::{self, Subject};
 use crate::api::names;
 use crate::api::resources::POD_GROUP;
@@ -26,7 +26,7 @@ pub struct Explanation {
     pub waiting: bool,
     pub reason: String,
     pub message: String,
-    pub gang: Option<Standing>,
+    pub gang: Option<GangStatus>,
     /// Why the gang has no estimated start.
     pub no_estimate: Option<String>,
     pub kueue_workload: Option<String>,
@@ -66,7 +66,7 @@ pub async fn explain(
     let replay = scenario.play();
     let pods = pods_of(&subject, snapshot, &scenario);
     let key = gang_of(&subject, snapshot, &replay, &pods);
-    answer.gang = key.as_ref().and_then(|key| Records::of(snapshot).standing(&replay, key));
+    answer.gang = key.as_ref().and_then(|key| PodGroupIndex::of(snapshot).gang_status(&replay, key));
     let inquiry = Inquiry { snapshot, scenario: &scenario, replay: &replay };
     let unbound = pods.iter().find(|pod| pod.node.is_none() && pod.is_live());
     // A member that is evicted with its gang still has a node while it exits.
@@ -76,16 +76,16 @@ pub async fn explain(
     match (key.zip(answer.gang.clone()), unbound, subject.ending()) {
         (Some((key, gang)), ..) if gang.is_waiting() && !is_placed_pod => inquiry.gang(&mut answer, &key, &gang),
         (_, Some(pod), _) => inquiry.pod(&mut answer, pod),
-        (.., Some((reason, message))) => answer.say(reason.contains("Invalid"), reason, message),
+        (.., Some((reason, message))) => answer.set_verdict(reason.contains("Invalid"), reason, message),
         (Some((_, gang)), ..) if !is_placed_pod && gang.ended && gang.reason == "WaitingForMembers" => {
-            answer.say(false, &gang.phase, "none of its members is bound or waits for a node");
+            answer.set_verdict(false, &gang.phase, "none of its members is bound or waits for a node");
         }
-        (Some((_, gang)), ..) if !is_placed_pod => answer.say(false, &gang.reason, &gang.message),
+        (Some((_, gang)), ..) if !is_placed_pod => answer.set_verdict(false, &gang.reason, &gang.message),
         _ if pods.is_empty() && subject.kind == "PodGroup" => {
-            answer.say(false, "OtherScheduler", "none of its members is under Muster's scheduler");
+            answer.set_verdict(false, "OtherScheduler", "none of its members is under Muster's scheduler");
         }
-        _ if pods.is_empty() => answer.say(true, "NoPods", "it has no pods"),
-        _ => answer.say(
+        _ if pods.is_empty() => answer.set_verdict(true, "NoPods", "it has no pods"),
+        _ => answer.set_verdict(
             false,
             "Bound",
             &match pods[..] {
@@ -136,16 +136,16 @@ fn gang_of(subject: &Subject, snapshot: &Snapshot, replay: &Replay, pods: &[&Pod
 }
 
 impl Explanation {
-    fn say(&mut self, waiting: bool, reason: &str, message: &str) {
+    fn set_verdict(&mut self, waiting: bool, reason: &str, message: &str) {
         (self.waiting, self.reason, self.message) = (waiting, reason.to_owned(), message.to_owned());
     }
 
     async fn suspended(&mut self, subject: &Subject, live: Option<&Reader>) {
-        self.say(true, "Suspended", "it is suspended, and has no pods until it is resumed");
+        self.set_verdict(true, "Suspended", "it is suspended, and has no pods until it is resumed");
         let Some(reader) = live else { return };
         match subject.kueue_workload(reader).await {
             Ok(Some((name, message))) => {
-                self.say(true, "SuspendedByKueue", &message);
+                self.set_verdict(true, "SuspendedByKueue", &message);
                 self.kueue_workload = Some(name);
             }
             Ok(None) => {}
@@ -161,17 +161,17 @@ struct Inquiry<'a> {
 }
 
 impl Inquiry<'_> {
-    fn gang(&self, answer: &mut Explanation, key: &GangKey, gang: &Standing) {
-        answer.say(true, &gang.reason, &gang.message);
+    fn gang(&self, answer: &mut Explanation, key: &GangKey, gang: &GangStatus) {
+        answer.set_verdict(true, &gang.reason, &gang.message);
         let core = self.replay.core();
         let waiting: Vec<&PodInfo> = core.live_members(key).into_iter().filter(|pod| pod.node.is_none()).collect();
         if !gang.recorded && key.api == names::POD_GROUP_API && core.group_of(key).is_some() {
             answer.notes.push("Muster has not written its status; `muster doctor` checks that it runs".to_owned());
         }
         if gang.reason == UNREPORTED {
-            answer
-                .notes
-                .extend(waiting.first().and_then(|pod| self.told(pod)).map(|it| format!("a member is told: {it}")));
+            answer.notes.extend(
+                waiting.first().and_then(|pod| self.scheduler_message(pod)).map(|it| format!("a member is told: {it}")),
+            );
         }
         if !self.snapshot.is_replayable() {
             return;
@@ -179,8 +179,11 @@ impl Inquiry<'_> {
         let Some(reason) = core.view(key).and_then(|view| view.reason).filter(|_| !self.replay.has_started(key)) else {
             answer.notes.push("room and quota would let it start as the cluster is now".to_owned());
             let members = core.live_members(key);
-            let told = members.iter().filter(|pod| pod.shape.unmodelled.is_some()).find_map(|pod| self.told(pod));
-            return answer.notes.extend(told.map(|told| format!("kube-scheduler says: {told}")));
+            let scheduler_message =
+                members.iter().filter(|pod| pod.shape.unmodelled.is_some()).find_map(|pod| self.scheduler_message(pod));
+            return answer.notes.extend(
+                scheduler_message.map(|scheduler_message| format!("kube-scheduler says: {scheduler_message}")),
+            );
         };
         // A snapshot cannot tell members that were evicted from members that were never made.
         if gang.reason == "Preempted" {
@@ -199,33 +202,35 @@ impl Inquiry<'_> {
     fn pod(&self, answer: &mut Explanation, pod: &PodInfo) {
         let (core, name) = (self.replay.core(), &pod.id.name);
         let is_ours = self.scenario.settings.schedulers.contains(&pod.shape.scheduler);
-        let told = self.told(pod);
+        let scheduler_message = self.scheduler_message(pod);
         match core.place_alone(pod) {
             _ if !is_ours => {
                 let scheduler = &pod.shape.scheduler;
-                answer.say(
+                answer.set_verdict(
                     true,
                     "OtherScheduler",
                     &format!("pod {name} is under the scheduler {scheduler}, not Muster"),
                 );
             }
-            Err(reason @ Reason::InvalidPod(_)) => return answer.say(true, reason.code(), &reason.to_string()),
+            Err(reason @ Reason::InvalidPod(_)) => return answer.set_verdict(true, reason.code(), &reason.to_string()),
             _ if pod.gated_by_others => {
-                answer.say(true, "SchedulingGated", &format!("pod {name} has a scheduling gate"))
+                answer.set_verdict(true, "SchedulingGated", &format!("pod {name} has a scheduling gate"))
             }
             Err(reason) if self.snapshot.is_replayable() => {
-                answer.say(true, reason.code(), &reason.to_string());
+                answer.set_verdict(true, reason.code(), &reason.to_string());
                 self.obstacles(answer, None, &[pod], &reason);
             }
             _ => {
-                return answer.say(
+                return answer.set_verdict(
                     true,
                     "Unschedulable",
-                    told.as_deref().unwrap_or("kube-scheduler has yet to try it"),
+                    scheduler_message.as_deref().unwrap_or("kube-scheduler has yet to try it"),
                 );
             }
         }
-        answer.notes.extend(told.map(|told| format!("its scheduler says: {told}")));
+        answer
+            .notes
+            .extend(scheduler_message.map(|scheduler_message| format!("its scheduler says: {scheduler_message}")));
     }
 
     fn obstacles(&self, answer: &mut Explanation, key: Option<&GangKey>, waiting: &[&PodInfo], reason: &Reason) {
@@ -239,7 +244,7 @@ impl Inquiry<'_> {
     }
 
     /// What the pod's own condition says.
-    fn told(&self, pod: &PodInfo) -> Option<String> {
+    fn scheduler_message(&self, pod: &PodInfo) -> Option<String> {
         let pod = self.snapshot.get(Resource::POD, &pod.id.namespace, &pod.id.name)?;
         Some(text(&conditions::find(&pod["status"], "PodScheduled")["message"]).to_owned())
             .filter(|message| !message.is_empty())

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::gang_status::{GangStatus, PodGroupIndex, UNREPORTED};
 use super::replay::Scenario;
-use super::standing::{Records, Standing, UNREPORTED};
 use crate::api::owners::OwnerKind;
 use crate::api::resources::{POD_GROUP, QUEUE};
 use crate::k8s::Resource;
@@ -15,8 +15,8 @@ use crate::snapshot::{Object, Reader, Snapshot, kinds};
 #[derive(Serialize)]
 pub struct Listing {
     /// In their turn. Those that wait for something other than room come last.
-    pub waiting: Vec<Standing>,
-    pub running: Vec<Standing>,
+    pub waiting: Vec<GangStatus>,
+    pub running: Vec<GangStatus>,
     pub queues: Vec<QueueUse>,
     pub notes: Vec<String>,
     /// No PodGroup could be read, so empty lists would mislead.
@@ -52,10 +52,10 @@ pub async fn capture(reader: &Reader, scope: Option<&str>, home: &str) -> anyhow
 impl Listing {
     /// The gangs of one namespace, or of all.
     pub fn of(snapshot: &Snapshot, namespace: Option<&str>) -> anyhow::Result<Self> {
-        let (replay, records) = (Scenario::of(snapshot)?.play(), Records::of(snapshot));
+        let (replay, groups) = (Scenario::of(snapshot)?.play(), PodGroupIndex::of(snapshot));
         let keys = replay.core().known_gangs().filter(|key| namespace.is_none_or(|name| *key.namespace == *name));
-        let gangs = keys.filter_map(|key| records.standing(&replay, key)).filter(|gang| !gang.ended);
-        let mut gangs: Vec<Standing> = gangs.collect();
+        let gangs = keys.filter_map(|key| groups.gang_status(&replay, key)).filter(|gang| !gang.ended);
+        let mut gangs: Vec<GangStatus> = gangs.collect();
         gangs.sort_by_cached_key(|gang| {
             (
                 gang.queue_position.unwrap_or(u64::MAX),

@@ -1,10 +1,10 @@
 //! The answers of `muster queue`, `explain` and `what-if`, as data. `cli` prints them.
 //!
 //! ```text
-//! snapshot ─► replay ─► standing ─► listing                 what waits and what runs
-//!               ▲          └──────► explanation ◄─ subject  why one thing waits
-//!               │                     holders, remedies
-//!               └─ proposal, capacity ─► prediction         what would happen
+//! snapshot ─► replay ─► gang_status ─► listing                 what waits and what runs
+//!               ▲          └─────────► explanation ◄─ subject  why one thing waits
+//!               │                        holders, remedies
+//!               └─ proposal, capacity ─► prediction            what would happen
 //! ```
 //!
 //! A gang's reason is the one that the server wrote on its PodGroup, which needs no right beyond that namespace.
@@ -13,22 +13,22 @@
 mod admission;
 pub mod capacity;
 pub mod explanation;
+mod gang_status;
 mod holders;
 pub mod listing;
 pub mod prediction;
 mod proposal;
 mod remedies;
 mod replay;
-mod standing;
 mod subject;
 
 use serde_json::Value;
 
 use crate::json::items;
 
+pub use gang_status::GangStatus;
 pub use holders::{Holder, Reserved};
 pub use remedies::Remedy;
-pub use standing::Standing;
 
 fn is_owned_by(object: &Value, kind: &str, name: &str) -> bool {
     items(&object["metadata"]["ownerReferences"]).iter().any(|owner| owner["kind"] == kind && owner["name"] == name)

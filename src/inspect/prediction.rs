@@ -98,21 +98,22 @@ pub async fn predict(
     let is_global = |event: &Event| matches!(event, Event::Node(..) | Event::Queue(..) | Event::PriorityClass(..));
     scenario.state.retain(|event| !is_global(event));
     scenario.state.extend(original.state.into_iter().filter(is_global));
-    let standing = scenario.play();
+    let baseline = scenario.play();
     let mut next = 0;
-    let added = question.add_nodes.iter().map(|nodes| nodes.events(standing.core(), &mut next));
+    let added = question.add_nodes.iter().map(|nodes| nodes.events(baseline.core(), &mut next));
     let mut capacity: Vec<Event> = added.collect::<anyhow::Result<Vec<_>>>()?.into_iter().flatten().collect();
-    let (draining, drained) = capacity::drain(standing.core(), &question.drain, now)?;
+    let (draining, drained) = capacity::drain(baseline.core(), &question.drain, now)?;
     capacity.extend(draining);
     scenario.steps.push(capacity);
     scenario.steps.extend(submissions.iter().map(|submission| submission.events.clone()));
     let after = scenario.play();
 
-    let mut report = Report { scenario: &scenario, after: &after, told: BTreeSet::new(), all: Prediction::default() };
+    let mut report =
+        Report { scenario: &scenario, after: &after, reported: BTreeSet::new(), all: Prediction::default() };
     report.all.notes = notes;
-    report.drained(&standing, &drained);
+    report.drained(&baseline, &drained);
     submissions.iter().for_each(|submission| report.submitted(submission));
-    report.all.evictions.extend(after.evicted.iter().map(|(pod, why)| eviction(&standing, pod, why)));
+    report.all.evictions.extend(after.evicted.iter().map(|(pod, why)| eviction(&baseline, pod, why)));
     report.others(&before);
     let mut seen = BTreeSet::new();
     report.all.notes.retain(|note| seen.insert(note.clone()));
@@ -136,7 +137,7 @@ fn new_pods(events: &[Event]) -> impl Iterator<Item = &PodInfo> {
 struct Report<'a> {
     scenario: &'a Scenario,
     after: &'a Replay,
-    told: BTreeSet<GangKey>,
+    reported: BTreeSet<GangKey>,
     all: Prediction,
 }
 
@@ -150,7 +151,7 @@ impl Report<'_> {
                 (Some(key), _) => self.gang(key),
                 (None, Some(owner)) if controllers.insert(&owner.uid) => {
                     let again = new_pods(&self.scenario.steps[0]).filter(|it| it.controller() == Some(owner));
-                    self.loners(&owner.kind, &pod.id.namespace, &owner.name, &again.collect::<Vec<_>>());
+                    self.ungrouped(&owner.kind, &pod.id.namespace, &owner.name, &again.collect::<Vec<_>>());
                 }
                 _ => {}
             }
@@ -162,13 +163,13 @@ impl Report<'_> {
             let (reason, message) = (Some((*reason).to_owned()), Some(message.clone()));
             self.all.outcomes.push(Outcome { reason, message, ..Outcome::named(kind, namespace, name) });
         }
-        let (core, mut loners) = (self.after.core(), Vec::new());
+        let (core, mut ungrouped) = (self.after.core(), Vec::new());
         for event in events {
             match event {
                 Event::Group(group) => self.gang(&group.key),
                 Event::Pod(pod) => match core.gang_of(&pod.id.uid) {
                     Some(key) => self.gang(key),
-                    None => loners.push(&**pod),
+                    None => ungrouped.push(&**pod),
                 },
                 _ => {}
             }
@@ -180,8 +181,8 @@ impl Report<'_> {
                 .push(format!("{kind} {name}: kube-scheduler alone checks {what}, which may stop or move it"));
             break;
         }
-        if let Some(pod) = loners.first() {
-            self.loners(kind, namespace, name, &loners);
+        if let Some(pod) = ungrouped.first() {
+            self.ungrouped(kind, namespace, name, &ungrouped);
             let (scheduler, ours) =
                 (&pod.shape.scheduler, self.scenario.settings.schedulers.contains(&pod.shape.scheduler));
             let what = if ours { "is not a gang".to_owned() } else { format!("is under {scheduler}, not Muster") };
@@ -192,14 +193,14 @@ impl Report<'_> {
     }
 
     fn gang(&mut self, key: &GangKey) {
-        if self.told.insert(key.clone()) {
+        if self.reported.insert(key.clone()) {
             let advised = self.all.outcomes.iter().filter(|outcome| !outcome.starts).count();
             let remedies = if advised < ADVISED { remedies(self.scenario, self.after, key) } else { Vec::new() };
             self.all.outcomes.push(Outcome { remedies, ..Outcome::of(self.after, key) });
         }
     }
 
-    fn loners(&mut self, kind: &str, namespace: &str, name: &str, pods: &[&PodInfo]) {
+    fn ungrouped(&mut self, kind: &str, namespace: &str, name: &str, pods: &[&PodInfo]) {
         let mut outcome = Outcome::named(kind, namespace, name);
         outcome.place(self.after, pods);
         let left = pods.iter().find(|pod| self.after.node_of(&pod.id.uid).is_none());
@@ -214,7 +215,8 @@ impl Report<'_> {
     }
 
     fn others(&mut self, before: &Replay) {
-        let waiting = before.core().known_gangs().filter(|key| !before.has_started(key) && !self.told.contains(key));
+        let waiting =
+            before.core().known_gangs().filter(|key| !before.has_started(key) && !self.reported.contains(key));
         let start = |replay: &Replay, key| replay.core().view(key)?.estimate?.time();
         let changed = waiting.filter(|key| match (start(before, key), start(self.after, key)) {
             _ if self.after.has_started(key) => true,

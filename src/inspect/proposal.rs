@@ -47,7 +47,7 @@ pub struct Proposal<'a> {
 type Batch = (Value, Vec<String>);
 
 #[derive(Default)]
-struct Tally {
+struct PodsSoFar {
     /// By the pod's labels, annotations and spec.
     admitted: Map<String, Value>,
     /// By namespace, the pods so far and how many of each.
@@ -66,7 +66,7 @@ fn declares(object: &Value) -> bool {
     decode::pod(&json!({"metadata": object["metadata"]}).to_string()).is_ok_and(|it| it.1.declared.is_some())
 }
 
-fn workload_kind(object: &Value) -> Option<&'static workloads::adapter::Kind> {
+fn workload_kind(object: &Value) -> Option<&'static workloads::adapter::WorkloadKind> {
     workloads::kind(text(&object["kind"])).filter(|kind| object["apiVersion"] == kind.resource.api_version)
 }
 
@@ -101,14 +101,14 @@ impl Proposal<'_> {
                 "{about}: metadata.name must be lower case letters, digits, - and ."
             );
             self.quote(&mut value, "", &about).with_context(|| about.clone())?;
-            self.displace(&mut value, with_pods, &about);
+            self.replace_existing(&mut value, with_pods, &about);
             objects.push((about, value));
         }
         // Pods find their priority class wherever in the files it is.
         objects.sort_by_key(|(_, object)| makes_pods(object) || object["kind"] == "PodGroup");
-        let (mut submissions, mut tally) = (Vec::new(), Tally::default());
+        let (mut submissions, mut so_far) = (Vec::new(), PodsSoFar::default());
         for (about, object) in objects {
-            submissions.push(self.submit(object, &about, &mut tally).await.context(about)?);
+            submissions.push(self.submit(object, &about, &mut so_far).await.context(about)?);
         }
         Ok(submissions)
     }
@@ -153,7 +153,7 @@ impl Proposal<'_> {
     }
 
     /// Takes out what exists under the same name. A PodGroup that comes alone is edited, and keeps its turn.
-    fn displace(&mut self, object: &mut Value, with_pods: bool, about: &str) {
+    fn replace_existing(&mut self, object: &mut Value, with_pods: bool, about: &str) {
         let known = kinds::of(object);
         let (kind, name) = (text(&object["kind"]).to_owned(), text(&object["metadata"]["name"]).to_owned());
         let namespace = if known.is_none_or(|it| it.namespaced) { text(&object["metadata"]["namespace"]) } else { "" };
@@ -189,7 +189,7 @@ impl Proposal<'_> {
         }
     }
 
-    async fn submit(&mut self, mut object: Value, about: &str, tally: &mut Tally) -> anyhow::Result<Submission> {
+    async fn submit(&mut self, mut object: Value, about: &str, so_far: &mut PodsSoFar) -> anyhow::Result<Submission> {
         let [namespace, name] = ["namespace", "name"].map(|key| text(&object["metadata"][key]).to_owned());
         let mut new = Submission { kind: text(&object["kind"]).to_owned(), namespace, name, ..Submission::default() };
         let mut suspended = object["kind"] == "Job" && object["spec"]["suspend"] == true;
@@ -229,11 +229,11 @@ impl Proposal<'_> {
             let event = kinds::of(object).map(|kind| Object::new(kind, object).event()).transpose()?;
             new.events.extend(event.flatten());
         }
-        let mut charged = tally.charged.remove(&new.namespace).unwrap_or_default();
+        let mut charged = so_far.charged.remove(&new.namespace).unwrap_or_default();
         let before = charged.len();
         for (mut pod, names) in batches {
             pod["metadata"]["creationTimestamp"] = object["metadata"]["creationTimestamp"].clone();
-            let pod = self.admit(pod, tally).await?;
+            let pod = self.admit(pod, so_far).await?;
             let info = decode::pod(&pod.to_string())?.1;
             for name in &names {
                 let mut info = info.clone();
@@ -250,7 +250,7 @@ impl Proposal<'_> {
             (new.held, new.events) = (Some(("ResourceQuotaExceeded", shortage)), Vec::new());
             charged.truncate(before);
         }
-        tally.charged.insert(new.namespace.clone(), charged);
+        so_far.charged.insert(new.namespace.clone(), charged);
         Ok(new)
     }
 
@@ -280,7 +280,7 @@ impl Proposal<'_> {
         }
     }
 
-    async fn admit(&mut self, mut pod: Value, tally: &mut Tally) -> anyhow::Result<Value> {
+    async fn admit(&mut self, mut pod: Value, so_far: &mut PodsSoFar) -> anyhow::Result<Value> {
         pod["metadata"].as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
         let json = pod.to_string();
         serde_path_to_error::deserialize::<_, RawPod>(&mut serde_json::Deserializer::from_str(&json)).map_err(
@@ -304,11 +304,11 @@ impl Proposal<'_> {
             let is_sound = resources.as_object().is_some_and(|fields| fields.iter().all(is_known));
             ensure!(is_sound, "its pod's resources must be maps under requests and limits, not {resources}");
         }
-        let mut likeness = pod.clone();
-        likeness["metadata"]["name"] = Value::Null;
-        likeness["metadata"]["uid"] = Value::Null;
-        let likeness = likeness.to_string();
-        if let Some(known) = tally.admitted.get(&likeness) {
+        let mut unnamed = pod.clone();
+        unnamed["metadata"]["name"] = Value::Null;
+        unnamed["metadata"]["uid"] = Value::Null;
+        let equivalence_key = unnamed.to_string();
+        if let Some(known) = so_far.admitted.get(&equivalence_key) {
             return Ok(known.clone());
         }
         let tried = match self.live {
@@ -325,7 +325,7 @@ impl Proposal<'_> {
             }
             admission::imitate(&self.snapshot, &pod)
         })?;
-        tally.admitted.insert(likeness, admitted.clone());
+        so_far.admitted.insert(equivalence_key, admitted.clone());
         Ok(admitted)
     }
 }

@@ -158,8 +158,8 @@ impl Search<'_> {
     fn more_nodes(&mut self) {
         let core = self.replay.core();
         let merit = |node: &NodeInfo| {
-            let lasting = node.taints.iter().filter(|taint| !capacity::is_condition_taint(taint)).cloned().collect();
-            let healthy = NodeInfo { taints: lasting, ..node.clone() };
+            let permanent = node.taints.iter().filter(|taint| !capacity::is_condition_taint(taint)).cloned().collect();
+            let healthy = NodeInfo { taints: permanent, ..node.clone() };
             let shapes = self.shapes.iter().filter(|shape| shape.admitted_by(&healthy));
             let room: Vec<usize> = shapes.map(|shape| copies(&shape.requests, &node.allocatable)).collect();
             (room.iter().filter(|room| **room > 0).count(), room.into_iter().min(), Reverse(node.name.clone()))
@@ -177,11 +177,11 @@ impl Search<'_> {
     fn tolerations(&mut self) {
         let mut sets: BTreeMap<Vec<String>, (Vec<Taint>, Vec<&NodeInfo>)> = BTreeMap::new();
         for (_, _, node) in self.replay.core().ledger().nodes() {
-            let repels = |taint: &&Taint| {
+            let is_untolerated = |taint: &&Taint| {
                 let alone = NodeInfo { taints: vec![(*taint).clone()], ..node.clone() };
                 self.shapes.iter().any(|shape| shape.selects(node) && shape.untolerated(&alone).is_some())
             };
-            let mut taints: Vec<Taint> = node.taints.iter().filter(repels).cloned().collect();
+            let mut taints: Vec<Taint> = node.taints.iter().filter(is_untolerated).cloned().collect();
             taints.dedup_by(|one, other| one.key == other.key && one.effect == other.effect);
             let spelled = taints.iter().map(|Taint { key, value, effect }| match &**value {
                 "" => format!("{key}:{effect}"),

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 
 use crate::scheduling::model::{GangKey, PodInfo, Text, Time, Uid};
 use crate::scheduling::{Core, Event, Settings};
-use crate::simulate::{Deed, Driver};
+use crate::simulate::{PodChange, VirtualCluster};
 use crate::snapshot::Snapshot;
 
 /// Long enough for the core to look at every waiting gang again, and too short for anything to time out.
@@ -21,7 +21,7 @@ pub struct Scenario {
 }
 
 pub struct Replay {
-    driver: Driver,
+    cluster: VirtualCluster,
     /// What the steps have caused: each pod, and why.
     pub evicted: Vec<(PodInfo, Text)>,
 }
@@ -46,17 +46,17 @@ impl Scenario {
     }
 
     pub fn play(&self) -> Replay {
-        let mut replay = Replay { driver: Driver::new(self.settings.clone(), self.now), evicted: Vec::new() };
+        let mut replay = Replay { cluster: VirtualCluster::new(self.settings.clone(), self.now), evicted: Vec::new() };
         replay.submit(self.state.iter().cloned().chain([Event::Synced]).collect());
         replay.pause();
         replay.evicted.clear();
         for step in &self.steps {
             replay.submit(step.clone());
-            replay.bind_loners(step);
+            replay.bind_ungrouped(step);
         }
         if !self.steps.is_empty() {
             replay.pause();
-            self.steps.iter().for_each(|step| replay.bind_loners(step));
+            self.steps.iter().for_each(|step| replay.bind_ungrouped(step));
         }
         replay
     }
@@ -64,7 +64,7 @@ impl Scenario {
 
 impl Replay {
     pub fn core(&self) -> &Core {
-        self.driver.core()
+        self.cluster.core()
     }
 
     /// Whether the gang's quorum is bound.
@@ -85,11 +85,11 @@ impl Replay {
     /// Evicted pods leave at once, so that what takes their room shows without the clock moving on.
     fn submit(&mut self, mut events: Vec<Event>) {
         loop {
-            self.driver.submit(events.drain(..));
-            self.driver.settle();
-            for deed in self.driver.take_deeds() {
-                if let Deed::Evicted { pod, why } = deed {
-                    self.evicted.extend(self.driver.core().known_pod(&pod.uid).map(|pod| (pod.clone(), why)));
+            self.cluster.submit(events.drain(..));
+            self.cluster.settle();
+            for change in self.cluster.take_changes() {
+                if let PodChange::Evicted { pod, why } = change {
+                    self.evicted.extend(self.cluster.core().known_pod(&pod.uid).map(|pod| (pod.clone(), why)));
                     events.push(Event::PodGone(pod.uid));
                 }
             }
@@ -101,13 +101,13 @@ impl Replay {
 
     fn pause(&mut self) {
         for _ in 0..2 {
-            self.driver.run_until(self.driver.now() + MOMENT);
+            self.cluster.run_until(self.cluster.now() + MOMENT);
             self.submit(Vec::new());
         }
     }
 
-    /// Stands in for other schedulers, whose pods the driver leaves alone.
-    fn bind_loners(&mut self, step: &[Event]) {
+    /// Stands in for other schedulers, whose pods the virtual cluster leaves alone.
+    fn bind_ungrouped(&mut self, step: &[Event]) {
         for event in step {
             let Event::Pod(pod) = event else { continue };
             let waiting = self.core().known_pod(&pod.id.uid).filter(|pod| pod.node.is_none() && !pod.gated_by_others);

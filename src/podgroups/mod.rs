@@ -1,12 +1,12 @@
 //! Writing each PodGroup's status and events, for Muster's own groups and other projects'.
 
-mod custody;
+mod ownership;
 mod reconciler;
 mod status;
-mod telling;
 #[cfg(test)]
 mod tests;
+mod throttle;
 
-pub use custody::Adoption;
+pub use ownership::Adoption;
 pub use reconciler::Reconciler;
 pub use status::{has_ended, verdict};

@@ -13,9 +13,9 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 use tracing::{info, warn};
 
 use super::Adoption;
-use super::custody::Custody;
+use super::ownership::StatusOwnership;
 use super::status::{self, Change};
-use super::telling::Telling;
+use super::throttle::EventThrottle;
 use crate::decode::Dialect;
 use crate::k8s::Api;
 use crate::k8s::events::Level;
@@ -37,13 +37,13 @@ pub struct Reconciler {
     cache: Arc<GroupCache>,
     recorder: Recorder,
     pub journal: Arc<Journal>,
-    custody: Custody,
+    ownership: StatusOwnership,
     due: Timers<GangKey>,
     /// Groups whose status is behind only in detail. One is written per tick, so a busy queue cannot flood the server.
     details: (VecDeque<GangKey>, Set<GangKey>),
-    telling: Telling,
-    /// When pods may be told their gang's new numbers.
-    retell: Timers<GangKey>,
+    throttle: EventThrottle,
+    /// Gangs whose pods' events are being held back, and until when.
+    throttled: Timers<GangKey>,
     /// Each write gives back its key and whether it succeeded.
     writes: JoinSet<(GangKey, bool)>,
     writing: Set<GangKey>,
@@ -57,18 +57,18 @@ impl Reconciler {
         recorder: Recorder,
         adopted: Vec<Adoption>,
     ) -> Self {
-        let (due, details, telling, retell, writes, writing) = Default::default();
+        let (due, details, throttle, throttled, writes, writing) = Default::default();
         Self {
             api,
             core,
             cache,
             recorder,
             journal: Arc::default(),
-            custody: Custody::new(adopted),
+            ownership: StatusOwnership::new(adopted),
             due,
             details,
-            telling,
-            retell,
+            throttle,
+            throttled,
             writes,
             writing,
         }
@@ -83,8 +83,8 @@ impl Reconciler {
                 Some(Ok(written)) = self.writes.join_next() => self.written(written),
             };
             let (changed, binding, now) = self.core.with(|core, now| (core.take_changed(), core.is_committing(), now));
-            let retell = std::iter::from_fn(|| self.retell.pop(now));
-            changed.into_iter().chain(retell).for_each(|key| self.due.ensure(key, now + SETTLE));
+            let throttled = std::iter::from_fn(|| self.throttled.pop(now));
+            changed.into_iter().chain(throttled).for_each(|key| self.due.ensure(key, now + SETTLE));
             let limit = if binding { usize::from(ticked) } else { CONCURRENCY };
             while self.writes.len() < limit
                 && let Some(key) = self.due.pop(now)
@@ -121,7 +121,7 @@ impl Reconciler {
     fn written(&mut self, (key, succeeded): (GangKey, bool)) -> bool {
         self.writing.remove(&key);
         if !succeeded {
-            self.custody.expect(&key, None);
+            self.ownership.expect(&key, None);
             self.due.ensure(key, self.core.now() + RETRY);
         }
         false
@@ -132,12 +132,12 @@ impl Reconciler {
             return self.due.ensure(key, now + SETTLE);
         }
         let Some(view) = self.core.with(|core, _| core.view(&key)) else {
-            self.telling.forget(&key);
-            self.custody.forget(&key);
+            self.throttle.forget(&key);
+            self.ownership.forget(&key);
             self.journal.forget(&key);
-            return self.retell.set(key, None);
+            return self.throttled.set(key, None);
         };
-        self.tell_pods(&key, &view, now);
+        self.record_pod_events(&key, &view, now);
         let dialect = Dialect::of(&key);
         if dialect.is_own() || view.ours > 0 {
             let (_, reason, message) = status::verdict(&view);
@@ -146,7 +146,7 @@ impl Reconciler {
         }
         let same_object = |uid: &Uid| view.group.as_ref().is_some_and(|(known, _)| known == uid);
         let Some(live) = self.cache.get(&key).filter(|live| same_object(&live.uid)) else { return };
-        if !self.custody.claim(&key, &view, &live) {
+        if !self.ownership.may_write(&key, &view, &live) {
             return;
         }
         let status = status::render(dialect, &view, &live.status, now);
@@ -157,21 +157,21 @@ impl Reconciler {
         }
     }
 
-    fn tell_pods(&mut self, key: &GangKey, view: &GangView, now: Time) {
-        match (self.telling.due(key, view, Instant::now()), &view.reason) {
+    fn record_pod_events(&mut self, key: &GangKey, view: &GangView, now: Time) {
+        match (self.throttle.due(key, view, Instant::now()), &view.reason) {
             (Ok(pods), Some(reason)) => {
                 pods.into_iter()
                     .for_each(|pod| self.recorder.about_pod(pod, reason.code(), format!("gang {key}: {reason}")));
             }
             (Ok(_), None) => {}
-            (Err(later), _) => self.retell.set(key.clone(), Some(now + (later - Instant::now()))),
+            (Err(later), _) => self.throttled.set(key.clone(), Some(now + (later - Instant::now()))),
         }
     }
 
     fn write(&mut self, key: GangKey, uid: Uid, status: Value, transition: Option<GangView>) {
         let (api, cache, recorder) = (self.api.clone(), self.cache.clone(), self.recorder.clone());
         self.writing.insert(key.clone());
-        self.custody.expect(&key, status.get("phase"));
+        self.ownership.expect(&key, status.get("phase"));
         self.writes.spawn(async move {
             let dialect = Dialect::of(&key);
             let patch = json!({ "metadata": { "uid": &*uid.0 }, "status": status });
@@ -185,7 +185,7 @@ impl Reconciler {
                     if let Ok((_, written)) = dialect.decode(body) {
                         cache.advance(&key, &written);
                     }
-                    transition.inspect(|view| announce(&recorder, &key, &uid, view));
+                    transition.inspect(|view| record_transition(&recorder, &key, &uid, view));
                 }
                 Err(error) if error.code() == Some(404) => {}
                 Err(error) => warn!(gang = %key, %error, "cannot write a PodGroup's status"),
@@ -195,7 +195,7 @@ impl Reconciler {
     }
 }
 
-fn announce(recorder: &Recorder, key: &GangKey, uid: &Uid, view: &GangView) {
+fn record_transition(recorder: &Recorder, key: &GangKey, uid: &Uid, view: &GangView) {
     let (scheduled, reason, message) = status::verdict(view);
     info!(gang = %key, phase = view.phase.name(), reason, detail = message, "gang changed");
     let waiting = !scheduled && matches!(view.phase, Phase::Pending | Phase::Scheduling);

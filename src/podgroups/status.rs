@@ -119,7 +119,7 @@ fn counts(view: &GangView, old: &Value) -> Value {
         "succeeded": succeeded(view),
         "failed": view.history.failures,
         "scheduleStartTime": view.history.started.map(timestamp),
-        // It outlasts the pods that it was read from.
+        // The owners are known from the pods, so the stored value is kept once those have gone.
         "occupiedBy": if owners.is_empty() { old["occupiedBy"].clone() } else { owners.join(",").into() },
     })
 }

@@ -82,9 +82,9 @@ impl Feeds {
     ) -> BoxFuture<'static, ()> {
         let mut states = self.freshness.states();
         states.feeds.push(FeedState { name, optional, heard: None, lost: false });
-        let health =
-            Health { index: states.feeds.len() - 1, freshness: self.freshness.clone(), core: self.core.clone() };
-        Watch { decoder, path: resource.collection(None), optional, api: self.api.clone(), sink: health }.run().boxed()
+        let sink =
+            FeedSink { index: states.feeds.len() - 1, freshness: self.freshness.clone(), core: self.core.clone() };
+        Watch { decoder, path: resource.collection(None), optional, api: self.api.clone(), sink }.run().boxed()
     }
 }
 
@@ -117,14 +117,14 @@ impl Freshness {
     }
 }
 
-/// One watch's line to [`Freshness`].
-pub struct Health {
+/// Passes one watch's events to the core, and its health to [`Freshness`].
+pub struct FeedSink {
     index: usize,
     freshness: Arc<Freshness>,
     core: Arc<CoreHandle>,
 }
 
-impl Sink for Health {
+impl Sink for FeedSink {
     type Event = Event;
 
     fn submit(&self, events: Vec<Event>) {
@@ -140,7 +140,7 @@ impl Sink for Health {
     }
 }
 
-impl Health {
+impl FeedSink {
     /// The lock is held while the core is told, so that it hears of changes in order.
     fn update(&self, change: impl FnOnce(&mut FeedState)) {
         let mut states = self.freshness.states();

@@ -108,15 +108,15 @@ impl CoreHandle {
         let uid = &pod.id.uid;
         self.lock().in_filter.entry(uid.clone()).or_default();
         let _open = OpenFilter { handle: self, pod: uid };
-        let verdict = self.judge(pod, offered).await;
+        let verdict = self.filter_when_ready(pod, offered).await;
         self.pause(uid).await;
         verdict
     }
 
     /// Keeps kube-scheduler waiting while Muster is binding or nominating the pods that it would try next.
     ///
-    /// It would take CPU from the API server to judge them, and each that is bound under its hands costs a
-    /// `FailedScheduling` event, a false `PodScheduled` condition and the write that mends it.
+    /// Filtering those pods would take CPU from the API server. And each one that Muster binds while kube-scheduler is
+    /// trying it costs a `FailedScheduling` event, a false `PodScheduled` condition and the write that repairs it.
     async fn pause(&self, pod: &Uid) {
         let began = Instant::now();
         loop {
@@ -130,7 +130,7 @@ impl CoreHandle {
         }
     }
 
-    async fn judge(&self, pod: &PodInfo, offered: &[&str]) -> Verdict {
+    async fn filter_when_ready(&self, pod: &PodInfo, offered: &[&str]) -> Verdict {
         loop {
             let stepped = self.stepped.notified();
             let decided = self.with(|core, now| match core.worth_waiting(pod, now) {

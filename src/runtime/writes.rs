@@ -39,7 +39,7 @@ pub async fn run(
     let (mut binds, mut others) = (JoinSet::new(), JoinSet::new());
     // Nominations only save time, so they wait for everything else.
     let (mut waiting, mut hints) = (VecDeque::new(), VecDeque::new());
-    // The core repeats a request that has not shown. One that has not even been sent is not queued twice.
+    // The core repeats an effect until the watch shows its result. A repeat of one that is still queued is dropped.
     let mut queued = Set::default();
     loop {
         tokio::select! {
@@ -170,7 +170,7 @@ impl Writer {
         let why: Text = format!("binding {pod} to {node} failed: {error}").into();
         match error.code() {
             Some(404) => BindResult::Gone,
-            // It may be our own earlier success. Only the pod can say.
+            // The conflict may come from an earlier Binding of ours that succeeded, so the pod is read.
             Some(409) => self.read_bind_result(pod, why).await,
             Some(401 | 429 | 503) => BindResult::Busy(why),
             _ if error.is_transient() => BindResult::Unknown(why),
@@ -237,7 +237,7 @@ impl Writer {
         // An owner reference can hold any text, and only a proper name is safe in a path.
         let body = if is_object_name(&owner.name) { self.api.get("look-up", &path).await? } else { None };
         let found = body.and_then(|body| decode::workload(kind.resource, body).ok());
-        // One that exists is left to the watch, which alone will report its deletion.
+        // An owner that exists is left for the watch to report, since the watch reports deletions only of what it has seen.
         if found.is_none_or(|(_, workload)| workload.id.uid != owner.uid) {
             self.core.submit(vec![Event::WorkloadGone(owner.uid.clone())]);
         }

@@ -59,12 +59,12 @@ impl<T: Manifest + ?Sized> Manifest for &T {
 }
 
 #[derive(Clone)]
-struct Kind {
+struct DiscoveredKind {
     resource: ApiResource,
     namespaced: bool,
 }
 
-impl Kind {
+impl DiscoveredKind {
     fn request(&self, namespace: Option<&str>) -> Request {
         Request::new(DynamicObject::url_path(&self.resource, namespace.filter(|_| self.namespaced)))
     }
@@ -73,7 +73,7 @@ impl Kind {
 pub struct Objects {
     client: Client,
     /// What discovery last said, the core group and preferred versions first.
-    kinds: Mutex<Vec<Kind>>,
+    kinds: Mutex<Vec<DiscoveredKind>>,
 }
 
 impl Objects {
@@ -173,7 +173,7 @@ impl Objects {
         Ok((self.named(kind).await?.request(Some(namespace)), name))
     }
 
-    async fn named(&self, kind: &str) -> anyhow::Result<Kind> {
+    async fn named(&self, kind: &str) -> anyhow::Result<DiscoveredKind> {
         let (name, group) = kind.split_once('.').map_or((kind, None), |(name, group)| (name, Some(group)));
         let found = self.find(|resource| {
             (resource.kind.eq_ignore_ascii_case(name) || resource.plural == name)
@@ -182,7 +182,7 @@ impl Objects {
         found.await?.with_context(|| format!("the cluster serves no kind named {kind}"))
     }
 
-    async fn find(&self, wanted: impl Fn(&ApiResource) -> bool) -> anyhow::Result<Option<Kind>> {
+    async fn find(&self, wanted: impl Fn(&ApiResource) -> bool) -> anyhow::Result<Option<DiscoveredKind>> {
         let mut kinds = self.kinds.lock().await;
         if !kinds.iter().any(|kind| wanted(&kind.resource)) {
             let discovery = Discovery::new(self.client.clone()).run().await.context("discovering kinds")?;
@@ -190,7 +190,7 @@ impl Objects {
             for group in discovery.groups_alphabetical() {
                 let versions = [group.preferred_version_or_latest()].into_iter().chain(group.versions());
                 for (resource, capabilities) in versions.flat_map(|version| group.versioned_resources(version)) {
-                    kinds.push(Kind { resource, namespaced: capabilities.scope == Scope::Namespaced });
+                    kinds.push(DiscoveredKind { resource, namespaced: capabilities.scope == Scope::Namespaced });
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! A comparison as one page that needs nothing else: the table, and a timeline for each policy.
 
-use super::replay::{Moment, Replay};
+use super::replay::{Replay, Sample};
 use super::score::{self, Comparison};
 use super::text;
 use super::trace::Trace;
@@ -62,13 +62,13 @@ impl Axis {
         )
     }
 
-    fn means(&self, moments: &[Moment], value: impl Fn(&Moment) -> f64) -> Vec<f64> {
+    fn means(&self, samples: &[Sample], value: impl Fn(&Sample) -> f64) -> Vec<f64> {
         let mut means = vec![0.0; WIDTH];
-        let untils = moments.iter().skip(1).map(|next| self.x(next.at)).chain([WIDTH as f64]);
-        for (moment, until) in moments.iter().zip(untils) {
-            let from = self.x(moment.at);
+        let untils = samples.iter().skip(1).map(|next| self.x(next.at)).chain([WIDTH as f64]);
+        for (sample, until) in samples.iter().zip(untils) {
+            let from = self.x(sample.at);
             for (x, mean) in means.iter_mut().enumerate().take(until.ceil() as usize).skip(from as usize) {
-                *mean += value(moment) * (until.min(x as f64 + 1.0) - from.max(x as f64));
+                *mean += value(sample) * (until.min(x as f64 + 1.0) - from.max(x as f64));
             }
         }
         means
@@ -77,8 +77,8 @@ impl Axis {
 
 fn timeline(trace: &Trace, replay: &Replay, axis: &Axis) -> String {
     let resource = trace.resource();
-    let used = axis.means(&replay.moments, |moment| moment.used as f64);
-    let waiting = axis.means(&replay.moments, |moment| moment.waiting as f64);
+    let used = axis.means(&replay.samples, |sample| sample.used as f64);
+    let waiting = axis.means(&replay.samples, |sample| sample.waiting as f64);
     let most = waiting.iter().copied().fold(1.0, f64::max);
     let mut section = format!("<h2>Timeline: {}</h2>\n", score::policy_name(replay.policy));
     let caption = format!("{} in use, from 0 to 100%", escape(resource));
@@ -98,17 +98,20 @@ fn area(class: &str, values: &[f64], top: f64) -> String {
 
 fn bars(trace: &Trace, replay: &Replay, axis: &Axis) -> String {
     let mut shapes = String::new();
-    for (index, (job, fate)) in trace.jobs.iter().zip(&replay.fates).enumerate() {
+    for (index, (job, result)) in trace.jobs.iter().zip(&replay.results).enumerate() {
         let bar = |class: &str, from: Time, until: Option<Time>| {
             let (x, y) = (axis.x(from), 14 * index + 1);
             let width = (until.map_or(WIDTH as f64, |until| axis.x(until)) - x).max(0.0);
             format!("<rect class=\"{class}\" x=\"{x:.1}\" y=\"{y}\" width=\"{width:.1}\" height=\"12\"/>")
         };
         let name = escape(&job.key.name);
-        shapes +=
-            &format!("<g><title>{name}: {} members</title>{}", job.members(), bar("wait", job.submitted, fate.started));
-        shapes.extend(fate.lost.iter().map(|(from, until)| bar("lost", *from, Some(*until))));
-        shapes.extend(fate.started.map(|start| bar("run", start, job.runtime.map(|runtime| start + runtime))));
+        shapes += &format!(
+            "<g><title>{name}: {} members</title>{}",
+            job.members(),
+            bar("wait", job.submitted, result.started)
+        );
+        shapes.extend(result.lost.iter().map(|(from, until)| bar("lost", *from, Some(*until))));
+        shapes.extend(result.started.map(|start| bar("run", start, job.runtime.map(|runtime| start + runtime))));
         let x = axis.x(job.submitted).min(WIDTH as f64 - 80.0) + 2.0;
         shapes += &format!("<text x=\"{x:.1}\" y=\"{}\">{name}</text></g>\n", 14 * index + 11);
     }

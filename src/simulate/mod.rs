@@ -1,10 +1,9 @@
 //! The real core with no cluster: a trace of gangs is replayed in virtual time under each policy, and scored.
 //!
 //! ```text
-//! swf, scenario, resume ─► trace ─► replay (driver ─► core) ─► score ─► text, html
+//! swf, scenario, resume ─► trace ─► replay (virtual_cluster ─► core) ─► score ─► text, html
 //! ```
 
-mod driver;
 pub mod html;
 mod replay;
 pub mod resume;
@@ -13,8 +12,9 @@ mod score;
 pub mod swf;
 pub mod text;
 mod trace;
+mod virtual_cluster;
 
-pub use driver::{Deed, Driver};
 pub use replay::{Replay, replay};
 pub use score::compare;
 pub use trace::{LARGEST, Trace};
+pub use virtual_cluster::{PodChange, VirtualCluster};

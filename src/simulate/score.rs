@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 use serde::Serialize;
 
-use super::replay::{Fate, Replay};
+use super::replay::{JobResult, Replay};
 use super::trace::{Job, Origin, Trace};
 use crate::scheduling::Policy;
 use crate::scheduling::model::Time;
@@ -101,12 +101,12 @@ fn score(trace: &Trace, replay: &Replay) -> Score {
     let resource = trace.resource();
     let capacity = trace.capacity(resource) as f64;
     // A gang that ran before the trace began, and was left alone, says nothing about the policy.
-    let waited = |(job, fate): &(&Job, &Fate)| {
-        !matches!(job.origin, Origin::Present { since: Some(_), .. }) || !fate.lost.is_empty()
+    let waited = |(job, result): &(&Job, &JobResult)| {
+        !matches!(job.origin, Origin::Present { since: Some(_), .. }) || !result.lost.is_empty()
     };
-    let all = || trace.jobs.iter().zip(&replay.fates).filter(waited);
+    let all = || trace.jobs.iter().zip(&replay.results).filter(waited);
     let waits: Vec<(&Job, f64)> =
-        all().filter_map(|(job, fate)| Some((job, (fate.started? - job.submitted).as_seconds_f64()))).collect();
+        all().filter_map(|(job, result)| Some((job, (result.started? - job.submitted).as_seconds_f64()))).collect();
     let slowdown = |(job, wait): &(&Job, f64)| {
         let run = job.runtime?.as_seconds_f64();
         Some(((wait + run) / run.max(SHORTEST)).max(1.0))
@@ -119,8 +119,8 @@ fn score(trace: &Trace, replay: &Replay) -> Score {
     });
     let makespan_seconds = (end_of(trace, replay) - trace.start).as_seconds_f64();
     let work: f64 =
-        replay.moments.windows(2).map(|it| it[0].used as f64 * (it[1].at - it[0].at).as_seconds_f64()).sum();
-    let stuck = all().filter(|(_, fate)| fate.started.is_none());
+        replay.samples.windows(2).map(|it| it[0].used as f64 * (it[1].at - it[0].at).as_seconds_f64()).sum();
+    let stuck = all().filter(|(_, result)| result.started.is_none());
     Score {
         policy: policy_name(replay.policy),
         jobs: waits.len(),
@@ -129,26 +129,27 @@ fn score(trace: &Trace, replay: &Replay) -> Score {
         mean_wait_seconds: mean(waits.iter().map(|(_, wait)| *wait)),
         utilization: Some(work / (capacity * makespan_seconds)).filter(|share| share.is_finite()),
         makespan_seconds,
-        evictions: replay.fates.iter().map(|fate| fate.lost.len()).sum(),
+        evictions: replay.results.iter().map(|result| result.lost.len()).sum(),
         by_size: by_size.collect(),
-        estimates: estimates(&replay.fates),
+        estimates: estimates(&replay.results),
         never_started: stuck
-            .map(|(job, fate)| Stuck { gang: job.key.to_string(), reason: fate.stuck.clone() })
+            .map(|(job, result)| Stuck { gang: job.key.to_string(), reason: result.stuck.clone() })
             .collect(),
     }
 }
 
 pub fn end_of(trace: &Trace, replay: &Replay) -> Time {
-    replay.moments.last().map_or(trace.start, |last| last.at)
+    replay.samples.last().map_or(trace.start, |last| last.at)
 }
 
-fn estimates(fates: &[Fate]) -> Estimates {
-    let lateness = |fate: &Fate| Some(fate.lost.first().map(|run| run.0).or(fate.started)? - fate.estimate?.time()?);
-    let lateness: Vec<TimeDelta> = fates.iter().filter_map(lateness).collect();
+fn estimates(results: &[JobResult]) -> Estimates {
+    let lateness =
+        |result: &JobResult| Some(result.lost.first().map(|run| run.0).or(result.started)? - result.estimate?.time()?);
+    let lateness: Vec<TimeDelta> = results.iter().filter_map(lateness).collect();
     let mut errors: Vec<f64> = lateness.iter().map(|late| late.abs().as_seconds_f64()).collect();
     errors.sort_by(f64::total_cmp);
     Estimates {
-        sampled: fates.iter().filter(|fate| fate.estimate.is_some()).count(),
+        sampled: results.iter().filter(|result| result.estimate.is_some()).count(),
         given: errors.len(),
         median_error_seconds: errors.get(errors.len() / 2).copied(),
         mean_error_seconds: mean(errors.iter().copied()),

@@ -28,7 +28,8 @@ use crate::scheduling::{Event, Settings};
 /// The version of the file format. A later release adds fields, or another version beside this one.
 const FORMAT: &str = "muster.dev/v1";
 
-/// A pod's field in a snapshot: what only kube-scheduler can judge about it. The fields that say so are left out.
+/// The field that a snapshot adds to a pod to name what the planner does not model, such as volumes. It is needed
+/// because the pod's own fields for those things are stripped.
 const UNMODELLED: &str = "unmodelled";
 
 #[derive(Clone, Default)]

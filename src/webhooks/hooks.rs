@@ -8,7 +8,7 @@ use crate::api::owners::OWNER_KINDS;
 use crate::api::resources::{POD_GROUP, QUEUE};
 use crate::decode::{Key, OWN_KEYS, foreign_keys};
 use crate::k8s::Resource;
-use crate::workloads::adapter::Kind;
+use crate::workloads::adapter::WorkloadKind;
 
 /// How every webhook's name ends.
 pub const DOMAIN: &str = ".webhooks.muster.dev";
@@ -71,7 +71,7 @@ pub fn mutating(schedulers: &[String]) -> Vec<Hook> {
     if attached { vec![gate] } else { vec![scheduler, workload_scheduler, gate] }
 }
 
-pub fn validating(kinds: &[&Kind]) -> Vec<Hook> {
+pub fn validating(kinds: &[&WorkloadKind]) -> Vec<Hook> {
     let resources = kinds.iter().map(|kind| kind.resource).chain([POD_GROUP, QUEUE]);
     let own_kinds = Hook {
         name: "validation",

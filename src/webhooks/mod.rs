@@ -27,7 +27,7 @@ pub use review::Context;
 
 use crate::k8s::{Api, ApiError, Resource};
 use crate::workloads;
-use crate::workloads::adapter::Kind;
+use crate::workloads::adapter::WorkloadKind;
 use certificate::Certificate;
 use registration::Registration;
 
@@ -39,7 +39,7 @@ const KINDS_POLL: Duration = Duration::from_secs(30);
 
 pub struct Webhooks {
     listener: TcpListener,
-    keeper: Keeper,
+    registrar: Registrar,
     serving: Certificate,
 }
 
@@ -51,10 +51,10 @@ impl Webhooks {
         context: Context,
         no_workloads: bool,
     ) -> anyhow::Result<Self> {
-        let mut keeper =
-            Keeper { api: context.api.clone(), options, context: Arc::new(context), no_workloads, kinds: None };
+        let mut registrar =
+            Registrar { api: context.api.clone(), options, context: Arc::new(context), no_workloads, kinds: None };
         let serving = loop {
-            match keeper.keep(None).await {
+            match registrar.register(None).await {
                 Ok(certificate) => break certificate,
                 // Replicas that start together race for the first write.
                 Err(error) if error.is_transient() || error.code() == Some(409) => {
@@ -65,34 +65,34 @@ impl Webhooks {
             }
         };
         info!(address = %listener.local_addr()?, "serving the webhooks");
-        Ok(Self { listener, keeper, serving })
+        Ok(Self { listener, registrar, serving })
     }
 
     /// Serves until it is dropped.
     pub async fn run(self) -> anyhow::Result<()> {
-        let Self { listener, mut keeper, serving } = self;
-        let router = review::router(keeper.context.clone());
+        let Self { listener, mut registrar, serving } = self;
+        let router = review::router(registrar.context.clone());
         let tls = RustlsConfig::from_config(serving.server_config()?);
         let acceptor = RustlsAcceptor::new(tls.clone()).acceptor(NoDelayAcceptor::new());
         let server = axum_server::from_tcp(listener.into_std()?)?.acceptor(acceptor);
         tokio::select! {
             result = server.serve(router.into_make_service()) => result.context("the webhooks stopped"),
-            result = keeper.run(serving, &tls) => result,
+            result = registrar.run(serving, &tls) => result,
         }
     }
 }
 
-struct Keeper {
+struct Registrar {
     api: Api,
     options: Options,
     context: Arc<Context>,
     no_workloads: bool,
     /// The kinds of workload that are Muster's to run, and when that was read.
-    kinds: Option<(Vec<&'static Kind>, Instant)>,
+    kinds: Option<(Vec<&'static WorkloadKind>, Instant)>,
 }
 
-impl Keeper {
-    /// A new certificate is served one turn after it was registered, when every API server has heard of it.
+impl Registrar {
+    /// A new certificate is served one poll after it was registered, when every API server has heard of it.
     async fn run(&mut self, mut serving: Certificate, tls: &RustlsConfig) -> anyhow::Result<()> {
         let mut registered = serving.clone();
         loop {
@@ -102,7 +102,7 @@ impl Keeper {
                 tls.reload_from_config(serving.server_config()?);
                 info!("serving a new webhook certificate");
             }
-            match self.keep(Some(&serving)).await {
+            match self.register(Some(&serving)).await {
                 Ok(certificate) => registered = certificate,
                 Err(error) if error.code() == Some(409) => {}
                 Err(error) => warn!(%error, "cannot keep the webhooks registered"),
@@ -111,7 +111,7 @@ impl Keeper {
     }
 
     /// The registrations are read before the Secret, so one that is written never goes back to an older certificate.
-    async fn keep(&mut self, serving: Option<&Certificate>) -> Result<Certificate, ApiError> {
+    async fn register(&mut self, serving: Option<&Certificate>) -> Result<Certificate, ApiError> {
         let (api, name) = (&self.api, &self.options.webhook_name);
         let kinds = match self.kinds.take().filter(|(_, read)| read.elapsed() < KINDS_POLL) {
             Some(known) => known,

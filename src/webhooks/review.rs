@@ -37,7 +37,7 @@ struct Review<'a> {
 #[serde(rename_all = "camelCase")]
 pub struct Request<'a> {
     uid: String,
-    pub kind: Kind,
+    pub kind: RequestKind,
     #[serde(default)]
     pub namespace: String,
     /// Absent for a delete.
@@ -48,7 +48,7 @@ pub struct Request<'a> {
 }
 
 #[derive(Deserialize)]
-pub struct Kind {
+pub struct RequestKind {
     pub kind: String,
 }
 

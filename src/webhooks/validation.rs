@@ -27,7 +27,7 @@ pub fn validate(context: &Context, request: &Request, object: &str) -> Decision 
         None => pod_group(object),
     };
     let finding = match check(object) {
-        // What was stored while the webhooks were off can still be relabelled, scaled or mended bit by bit.
+        // What was stored while the webhooks were off can still be relabelled, scaled or corrected bit by bit.
         Err(fault) if old.is_some_and(|old| check(old).is_err_and(|known| known == fault)) => Ok(vec![fault]),
         finding => finding,
     };

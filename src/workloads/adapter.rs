@@ -1,6 +1,6 @@
 //! What a kind tells the engine, and what it is told in return. Everything here is free of I/O.
 //!
-//! One pass calls, in order: [`Kind::read`], [`Adapter::blueprint`], [`Adapter::judge`], [`Adapter::objects`],
+//! One pass calls, in order: [`WorkloadKind::read`], [`Adapter::blueprint`], [`Adapter::judge`], [`Adapter::objects`],
 //! [`Adapter::pod`] for each pod to create, and [`Adapter::report`].
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -63,7 +63,7 @@ impl Workload {
 pub type Reading = Result<Box<dyn Adapter>, Vec<Problem>>;
 
 /// A kind of workload.
-pub struct Kind {
+pub struct WorkloadKind {
     pub resource: Resource,
     /// Decodes and checks the spec, and applies its defaults in memory.
     pub adapt: fn(&Workload, &Options) -> Reading,
@@ -75,7 +75,7 @@ pub struct Kind {
     pub is_managed_elsewhere: fn(&Workload) -> bool,
 }
 
-impl Kind {
+impl WorkloadKind {
     /// The whole of validation: the workload's adapter, or every problem with it.
     pub fn read(&self, workload: &Workload, options: &Options) -> Reading {
         let mut problems = validate::metadata(workload);
@@ -126,7 +126,7 @@ pub trait Adapter: Send + Sync {
     }
 
     /// Calls to make once, without retries, when the workload is deleted.
-    fn farewell(&self) -> Vec<Call> {
+    fn calls_on_delete(&self) -> Vec<Call> {
         Vec::new()
     }
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::adapter::{Kind, Workload};
+use super::adapter::{Workload, WorkloadKind};
 use super::{KINDS, Options};
 use crate::api::names;
 use crate::k8s::{Api, ApiError, Resource, name_selector};
@@ -28,7 +28,7 @@ pub struct Objects<'a> {
 }
 
 /// The kinds that Muster runs, going by their CRDs as they are now.
-pub async fn served(api: &Api, options: &Options) -> Result<Vec<&'static Kind>, ApiError> {
+pub async fn served(api: &Api, options: &Options) -> Result<Vec<&'static WorkloadKind>, ApiError> {
     let mut served = Vec::new();
     for kind in KINDS {
         let crds =

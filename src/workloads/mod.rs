@@ -1,17 +1,17 @@
 //! Runs workloads (FLApp, Hyperqueue, PyTorchJob, TFJob) as gangs, from creation to clean-up.
 //!
 //! ```text
-//! watches ─► driver ─► engine::step ─► record on the PodGroup ─► pods, Services ─► status ─► calls to peers
-//!                          ▲ asks                                                    ▲ asks
-//!                          └───────────────── the kind's Adapter ────────────────────┘
+//! watches ─► controller ─► engine::step ─► record on the PodGroup ─► pods, Services ─► status ─► calls to peers
+//!                              ▲ asks                                                    ▲ asks
+//!                              └───────────────── the kind's Adapter ────────────────────┘
 //! ```
 //!
-//! [`engine`] and the adapters decide, with no client and no clock. [`driver`] and [`pairing`] do the I/O.
+//! [`engine`] and the adapters decide, with no client and no clock. [`controller`] and [`pairing`] do the I/O.
 
 pub mod adapter;
 mod client;
 mod conditions;
-mod driver;
+mod controller;
 mod engine;
 mod flapp;
 mod hyperqueue;
@@ -24,18 +24,19 @@ mod template;
 mod validate;
 
 pub use client::served;
-pub use driver::run;
+pub use controller::run;
 pub use options::Options;
 pub use preview::{preview, quota_shortage};
 pub use review::{Review, validate};
 pub use validate::Problem;
 
 /// Every kind that Muster can run.
-pub static KINDS: [&adapter::Kind; 4] = [&flapp::KIND, &hyperqueue::KIND, &kubeflow::PYTORCH, &kubeflow::TENSORFLOW];
+pub static KINDS: [&adapter::WorkloadKind; 4] =
+    [&flapp::KIND, &hyperqueue::KIND, &kubeflow::PYTORCH, &kubeflow::TENSORFLOW];
 
 /// The kind with this name, in any case, or with this plural.
-pub fn kind(name: &str) -> Option<&'static adapter::Kind> {
-    let is_named = |kind: &&adapter::Kind| {
+pub fn kind(name: &str) -> Option<&'static adapter::WorkloadKind> {
+    let is_named = |kind: &&adapter::WorkloadKind| {
         [kind.resource.kind, kind.resource.plural].iter().any(|known| known.eq_ignore_ascii_case(name))
     };
     KINDS.into_iter().find(is_named)

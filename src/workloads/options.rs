@@ -7,7 +7,7 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::KINDS;
-use super::adapter::Kind;
+use super::adapter::WorkloadKind;
 use crate::api::{duration, names};
 use crate::k8s::syntax::{is_dns_label, is_object_name};
 
@@ -84,7 +84,7 @@ impl Options {
     pub const ALL_NAMESPACES: &str = "*";
 
     /// Whether the kind is Muster's to run, given its CRD.
-    pub fn runs(&self, kind: &Kind, crd: &ObjectMeta) -> bool {
+    pub fn runs(&self, kind: &WorkloadKind, crd: &ObjectMeta) -> bool {
         let is_own = crd.labels.iter().flatten().any(|(key, value)| key == names::OWN_CRD && value == "true");
         is_own || self.workloads.contains(&kind.resource.kind)
     }

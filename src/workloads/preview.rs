@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::adapter::{Kind, Record, Slot, Workload};
+use super::adapter::{Record, Slot, Workload, WorkloadKind};
 use super::engine::quota::{self, Usage};
 use super::engine::render::Owner;
 use super::{Options, review, validate};
@@ -19,7 +19,7 @@ pub struct Preview {
 }
 
 /// Or everything that is wrong with the workload, as one line.
-pub fn preview(kind: &Kind, workload: &Value, schedulers: Vec<String>) -> Result<Preview, String> {
+pub fn preview(kind: &WorkloadKind, workload: &Value, schedulers: Vec<String>) -> Result<Preview, String> {
     let options = Options { schedulers, ..Options::from_flags(&[]).expect("no flag is required") };
     let workload: Workload = serde_path_to_error::deserialize(workload).map_err(|error| error.to_string())?;
     let adapter = kind.read(&workload, &options).map_err(|problems| validate::summary(&problems))?;

@@ -122,9 +122,9 @@ pub fn shortage(quotas: &[ResourceQuota], wanted: &[&Usage]) -> Option<String> {
 
 /// What a quota has left, in thousandths.
 #[derive(Debug, PartialEq)]
-pub struct Room(BTreeMap<String, i128>);
+pub struct Headroom(BTreeMap<String, i128>);
 
-impl Room {
+impl Headroom {
     pub fn of(quota: &ResourceQuota) -> Self {
         Self(limits(quota).map(|(name, used, hard)| (name.to_owned(), hard.millis() - used.millis())).collect())
     }
@@ -195,7 +195,7 @@ mod tests {
 
     #[test]
     fn only_more_room_is_worth_a_second_look() {
-        let room = |used| Room::of(&quota(json!({}), "pods", used, "4"));
+        let room = |used| Headroom::of(&quota(json!({}), "pods", used, "4"));
         assert!(room("1").exceeds(&room("2")));
         assert!(!room("3").exceeds(&room("2")));
     }

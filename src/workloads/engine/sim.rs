@@ -10,11 +10,11 @@ use super::member::{Member, PodView};
 use super::render::Owner;
 use super::step::{Quorum, step};
 use crate::workloads::Options;
-use crate::workloads::adapter::{Adapter, Kind, Progress, Record, Reply, Workload};
+use crate::workloads::adapter::{Adapter, Progress, Record, Reply, Workload, WorkloadKind};
 use crate::workloads::pairing::Call;
 
 pub struct Sim {
-    kind: &'static Kind,
+    kind: &'static WorkloadKind,
     pub options: Options,
     pub workload: Workload,
     pub record: Record,
@@ -35,7 +35,7 @@ pub fn workload(name: &str, spec: Value) -> Workload {
 }
 
 /// The fields that validation objects to.
-pub fn bad_fields(kind: &Kind, name: &str, spec: Value) -> Vec<String> {
+pub fn bad_fields(kind: &WorkloadKind, name: &str, spec: Value) -> Vec<String> {
     let problems = kind.read(&workload(name, spec), &Options::from_flags(&[]).unwrap()).err().unwrap_or_default();
     problems.into_iter().map(|problem| problem.field).collect()
 }
@@ -47,7 +47,7 @@ pub fn merged(mut base: Value, patch: Value) -> Value {
 
 impl Sim {
     /// A workload named `a`, whose pods have been created.
-    pub fn new(kind: &'static Kind, spec: Value) -> Self {
+    pub fn new(kind: &'static WorkloadKind, spec: Value) -> Self {
         let mut sim = Self {
             kind,
             options: Options::from_flags(&["--pairing-listen=127.0.0.1:0", "--pairing-namespaces=ns"]).unwrap(),
@@ -64,7 +64,7 @@ impl Sim {
         sim
     }
 
-    pub fn running(kind: &'static Kind, spec: Value) -> Self {
+    pub fn running(kind: &'static WorkloadKind, spec: Value) -> Self {
         let mut sim = Self::new(kind, spec);
         sim.start_pods();
         sim

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 pub use self::answer::{answer, check_request};
 use super::adapter::{
-    Adapter, Blueprint, Clean, Kind, Object, Progress, Record, Report, Restart, Role, Slot, Verdict, Workload,
+    Adapter, Blueprint, Clean, Object, Progress, Record, Report, Restart, Role, Slot, Verdict, Workload, WorkloadKind,
 };
 use super::pairing::Call;
 use super::{conditions, template};
@@ -24,7 +24,7 @@ use crate::api::flapp::{AppState, FLAppSpec, FLAppStatus, IngressSpec, PeerSpec}
 use crate::api::template::Resources;
 use crate::k8s::Resource;
 
-pub static KIND: Kind = Kind {
+pub static KIND: WorkloadKind = WorkloadKind {
     resource: Resource::namespaced("fedlearner.k8s.io/v1alpha1", "FLApp", "flapps"),
     adapt: |workload, options| Ok(Box::new(App::read(workload, options)?)),
     refuse,
@@ -148,8 +148,8 @@ impl Adapter for App {
         self.status.app_state.is_live() && self.status.app_state != AppState::New
     }
 
-    fn farewell(&self) -> Vec<Call> {
-        state::farewell(self)
+    fn calls_on_delete(&self) -> Vec<Call> {
+        state::calls_on_delete(self)
     }
 }
 

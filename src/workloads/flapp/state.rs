@@ -92,13 +92,13 @@ pub fn judge(app: &App, record: &Record, now: DateTime<Utc>) -> Verdict {
     Verdict::Requeue { pause, why: Note::new("PairingTimeout", message) }
 }
 
-pub fn farewell(app: &App) -> Vec<Call> {
+pub fn calls_on_delete(app: &App) -> Vec<Call> {
     let peers = app.peers.keys().filter(|_| app.may_pair && app.status.app_state.is_live());
     peers.map(|peer| app.end_call(peer, Request::ShutDown)).collect()
 }
 
 pub fn report(app: &App, progress: &Progress) -> Report {
-    let mut turn = Turn {
+    let mut transition = Transition {
         app,
         progress,
         status: app.status.clone(),
@@ -108,21 +108,21 @@ pub fn report(app: &App, progress: &Progress) -> Report {
         warning: None,
     };
     if !matches!(app.status.app_state, AppState::Complete | AppState::Failed) {
-        turn.observe();
-        turn.status.app_state = turn.next_state();
-        turn.describe();
+        transition.observe();
+        transition.status.app_state = transition.next_state();
+        transition.describe();
     }
     Report {
-        completed: turn.status.completion_time.as_ref().map(from_api),
-        status: json!(turn.status),
-        notes: if turn.settled.is_empty() { Value::Null } else { json!({"settledCalls": turn.settled}) },
-        calls: turn.calls,
-        warning: turn.warning,
+        completed: transition.status.completion_time.as_ref().map(from_api),
+        status: json!(transition.status),
+        notes: if transition.settled.is_empty() { Value::Null } else { json!({"settledCalls": transition.settled}) },
+        calls: transition.calls,
+        warning: transition.warning,
     }
 }
 
 /// One move of the state machine.
-struct Turn<'a> {
+struct Transition<'a> {
     app: &'a App,
     progress: &'a Progress<'a>,
     status: FLAppStatus,
@@ -134,7 +134,7 @@ struct Turn<'a> {
     warning: Option<Note>,
 }
 
-impl Turn<'_> {
+impl Transition<'_> {
     fn observe(&mut self) {
         let (app, progress, record) = (self.app, self.progress, self.progress.record);
         self.status.fl_replica_status.retain(|key, _| app.spec.fl_replica_specs.contains_key(key));

@@ -13,15 +13,15 @@ use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 
 use super::adapter::{
-    Adapter, Blueprint, Clean, Kind, Note, Object, Outcome, Progress, Record, Report, Restart, Role, Slot, Verdict,
-    Workload,
+    Adapter, Blueprint, Clean, Note, Object, Outcome, Progress, Record, Report, Restart, Role, Slot, Verdict, Workload,
+    WorkloadKind,
 };
 use super::conditions;
 use crate::api::hyperqueue::{HyperqueueSpec, HyperqueueStatus, Job, Node, default_deadline};
 use crate::k8s::Resource;
 use crate::k8s::time::{from_api, to_api};
 
-pub static KIND: Kind = Kind {
+pub static KIND: WorkloadKind = WorkloadKind {
     resource: Resource::namespaced("flux-framework.org/v1alpha1", "Hyperqueue", "hyperqueues"),
     adapt: |workload, options| Ok(Box::new(Cluster::read(workload, options)?)),
     refuse,

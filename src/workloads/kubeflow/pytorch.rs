@@ -9,11 +9,11 @@ use crate::api::kubeflow::{ElasticPolicy, PyTorchJobSpec};
 use crate::json::non_empty;
 use crate::k8s::Resource;
 use crate::workloads::Options;
-use crate::workloads::adapter::{Kind, Life, Note, Object, Reading, Restart, Workload};
+use crate::workloads::adapter::{Life, Note, Object, Reading, Restart, Workload, WorkloadKind};
 use crate::workloads::template::{put, set_env};
 use crate::workloads::validate::{self, Checks, MAX_PODS};
 
-pub static KIND: Kind = Kind {
+pub static KIND: WorkloadKind = WorkloadKind {
     resource: Resource::namespaced("kubeflow.org/v1", DIALECT.kind, "pytorchjobs"),
     adapt,
     refuse: |workload, why, now| status::refuse(DIALECT.kind, workload, why, now),

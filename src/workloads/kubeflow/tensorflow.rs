@@ -8,11 +8,11 @@ use super::{CHIEF, Dialect, Framework, Job, MASTER, ReplicaType, WORKER, spec, s
 use crate::api::kubeflow::TFJobSpec;
 use crate::k8s::Resource;
 use crate::workloads::Options;
-use crate::workloads::adapter::{Kind, Reading, Restart, Workload};
+use crate::workloads::adapter::{Reading, Restart, Workload, WorkloadKind};
 use crate::workloads::template::set_env;
 use crate::workloads::validate::{self, Checks};
 
-pub static KIND: Kind = Kind {
+pub static KIND: WorkloadKind = WorkloadKind {
     resource: Resource::namespaced("kubeflow.org/v1", DIALECT.kind, "tfjobs"),
     adapt,
     refuse: |workload, why, now| status::refuse(DIALECT.kind, workload, why, now),

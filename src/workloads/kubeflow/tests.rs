@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{PYTORCH, TENSORFLOW};
 use crate::json::items;
-use crate::workloads::adapter::Kind;
+use crate::workloads::adapter::WorkloadKind;
 use crate::workloads::engine::sim::{Sim, bad_fields, merged};
 use crate::workloads::{Options, validate};
 
@@ -283,7 +283,7 @@ fn a_bad_job_is_refused_by_field() {
     let (torch_with, tf_with) = (|more| torch(&worker, more), |more| tf(&worker, more));
     let elastic = |policy: Value| torch_with(json!({"elasticPolicy": policy}));
     let run = |policy: Value| tf_with(json!({"runPolicy": policy}));
-    let cases: [(&Kind, Value, &str); _] = [
+    let cases: [(&WorkloadKind, Value, &str); _] = [
         (&PYTORCH, torch(&[("Master", 2)], json!({})), "pytorchReplicaSpecs.Master.replicas"),
         (&PYTORCH, torch(&[("Worker", 0)], json!({})), "pytorchReplicaSpecs"),
         (&PYTORCH, torch(&[("worker", 1)], json!({})), "pytorchReplicaSpecs.worker"),

@@ -82,7 +82,7 @@ type Made = (Resource, String, String);
 
 impl Provider<'_> {
     /// Has the API server admit, without storing, one pod of each size among `slots`.
-    pub async fn rehearse(&self, memo: &mut Memo, slots: &[Slot]) -> Result<(), Obstacle> {
+    pub async fn dry_run(&self, memo: &mut Memo, slots: &[Slot]) -> Result<(), Obstacle> {
         memo.admitted.retain(|_, admitted| admitted.at.elapsed() < USAGE_LIFE);
         for slot in slots {
             if memo.admitted.contains_key(&size(slot)) {
@@ -91,9 +91,9 @@ impl Provider<'_> {
             let pod = self.pod(slot);
             let admitted = match self.api(Resource::POD).create(&pod, true).await {
                 Ok(admitted) => admitted,
-                // Whose pod that is comes out when it is created in earnest.
+                // A pod of this name exists. The real request will show whether it is ours.
                 Err(error) if error.is_conflict() => pod,
-                // Admission policies and webhooks use these codes too, and may think again.
+                // Admission policies and webhooks use these codes too, but their refusal may pass, so it is retried.
                 Err(error) if matches!(error.code(), Some(400 | 422)) && !error.to_string().contains("denied") => {
                     return Err(Obstacle::Invalid(format!(
                         "role {}: {}",
@@ -127,12 +127,12 @@ impl Provider<'_> {
         if objects.is_empty() && slots.is_empty() {
             return Ok(false);
         }
-        self.rehearse(memo, slots).await?;
+        self.dry_run(memo, slots).await?;
         let namespace = self.owner.workload.namespace();
-        let is_rationed = self.is_rationed();
-        let _turn = if is_rationed { Some(self.context.turn_in(namespace).await) } else { None };
-        if is_rationed {
-            // Admission updates a quota before it answers, so this includes the gang that had the last turn.
+        let has_quota = self.has_quota();
+        let _quota_lock = if has_quota { Some(self.context.lock_quota(namespace).await) } else { None };
+        if has_quota {
+            // Admission updates a quota before it answers, so this includes the gang that held the lock last.
             let quotas = self.api(Resource::QUOTA).list::<ResourceQuota>("").await.map_err(Obstacle::Api)?;
             let own = objects.iter().filter(|object| object.life != Life::Shared);
             let counts: Vec<_> = own.map(|object| Usage::of_object(object.resource)).collect();
@@ -155,7 +155,7 @@ impl Provider<'_> {
         result.map(|()| gated)
     }
 
-    pub fn is_rationed(&self) -> bool {
+    pub fn has_quota(&self) -> bool {
         self.context.state().quotas.contains_key(self.owner.workload.namespace())
     }
 

@@ -19,10 +19,10 @@ use crate::api::resources::POD_GROUP;
 use crate::k8s::watch::{Decoder, Sink, Watch};
 use crate::k8s::{Resource, name_selector};
 use crate::workloads::KINDS;
-use crate::workloads::adapter::{Kind, OBJECT_KINDS};
+use crate::workloads::adapter::{OBJECT_KINDS, WorkloadKind};
 use crate::workloads::client::Head;
 use crate::workloads::engine::member::{Member, PodView};
-use crate::workloads::engine::quota::Room;
+use crate::workloads::engine::quota::Headroom;
 
 pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<anyhow::Result<Infallible>>) {
     let ours = || format!("labelSelector={}", names::WORKLOAD_KIND);
@@ -60,7 +60,7 @@ fn apply<O: Watched, T: PartialEq>(cache: &mut Cache<T>, change: Change<O>, slim
 
 /// Wakes the workloads that wait for quota when there is more of it.
 fn quota(state: &mut State, change: Change<ResourceQuota>) -> Vec<Key> {
-    let eased = match change {
+    let freed_in = match change {
         Change::Listing => None,
         Change::Current => {
             state.knows_quotas = true;
@@ -68,22 +68,22 @@ fn quota(state: &mut State, change: Change<ResourceQuota>) -> Vec<Key> {
         }
         Change::Put(quota) => {
             let id = Id::of(&quota.metadata);
-            let before = state.quotas.entry(id.namespace.clone()).or_default().insert(id.uid, Room::of(&quota));
-            before.is_some_and(|before| Room::of(&quota).exceeds(&before)).then_some(id.namespace)
+            let before = state.quotas.entry(id.namespace.clone()).or_default().insert(id.uid, Headroom::of(&quota));
+            before.is_some_and(|before| Headroom::of(&quota).exceeds(&before)).then_some(id.namespace)
         }
         Change::Gone(id) => {
-            let is_last = |rooms: &mut HashMap<_, _>| rooms.remove(&id.uid).is_some() && rooms.is_empty();
+            let is_last = |quotas: &mut HashMap<_, _>| quotas.remove(&id.uid).is_some() && quotas.is_empty();
             if state.quotas.get_mut(&id.namespace).is_some_and(is_last) {
                 state.quotas.remove(&id.namespace);
             }
             Some(id.namespace)
         }
     };
-    eased.map(|namespace| state.queue.waiting_for_quota(&namespace)).unwrap_or_default()
+    freed_in.map(|namespace| state.queue.waiting_for_quota(&namespace)).unwrap_or_default()
 }
 
 /// Watches a kind's CRD, and its workloads for as long as the CRD says that they are Muster's.
-async fn while_ours(context: Arc<Context>, kind: &'static Kind) -> anyhow::Result<Infallible> {
+async fn while_ours(context: Arc<Context>, kind: &'static WorkloadKind) -> anyhow::Result<Infallible> {
     let (name, shared) = (kind.resource.kind, context.clone());
     let (verdict, mut is_ours) = watch::channel(false);
     let query = name_selector(&kind.resource.full_name());
@@ -156,7 +156,7 @@ impl Id {
         Self { uid, namespace, name, owner: Key::labelled(meta) }
     }
 
-    fn key(&self, kind: &Kind) -> Key {
+    fn key(&self, kind: &WorkloadKind) -> Key {
         Key::new(kind, &self.namespace, &self.name)
     }
 }

@@ -23,14 +23,14 @@ pub struct Memo {
     /// Passes in a row that ended in an error.
     pub errors: u32,
     /// The warnings that have been sent and still hold.
-    pub standing: BTreeSet<String>,
+    pub active_warnings: BTreeSet<String>,
     /// While it waits for quota: when the workload was created, which is its place in line.
     pub waits_for_quota: Option<i64>,
     pub admitted: HashMap<Size, Admitted>,
     pub refusal: Option<Refusal>,
     pub outbox: Outbox,
     /// What to tell its peers if it turns out to have been deleted.
-    pub farewell: Vec<Call>,
+    pub calls_on_delete: Vec<Call>,
 }
 
 /// Pods of one size: their role, and whether they are its first.
@@ -51,7 +51,7 @@ pub struct Admitted {
 impl Memo {
     /// Forgets a workload that has gone, after one try at telling its peers.
     pub fn close(&mut self, context: &Arc<Context>) {
-        for call in std::mem::take(self).farewell {
+        for call in std::mem::take(self).calls_on_delete {
             let context = context.clone();
             tokio::spawn(async move { context.dialer.call(&call).await });
         }

@@ -11,7 +11,7 @@ use crate::scheduling::{GangView, Reason};
 const SHORTEST: Duration = Duration::from_secs(2);
 const LONGEST: Duration = Duration::from_secs(600);
 
-struct Told {
+struct LastEvent {
     code: &'static str,
     message: String,
     pods: Set<Uid>,
@@ -20,36 +20,36 @@ struct Told {
 }
 
 #[derive(Default)]
-pub struct Telling(Map<GangKey, Told>);
+pub struct EventThrottle(Map<GangKey, LastEvent>);
 
-impl Telling {
+impl EventThrottle {
     /// The pods to tell now, or when to ask again.
     pub fn due<'v>(&mut self, key: &GangKey, view: &'v GangView, now: Instant) -> Result<Vec<&'v PodRef>, Instant> {
-        // Starting is over in milliseconds, or ends in a reason of its own.
+        // `Starting` gets no event: it lasts milliseconds, and a start that fails has a reason of its own.
         let Some(reason) = view.reason.as_ref().filter(|it| !matches!(it, Reason::Starting { .. }) && view.waiting > 0)
         else {
             self.forget(key);
             return Ok(Vec::new());
         };
         let (code, message) = (reason.code(), reason.to_string());
-        let fresh = |spacing| Told {
+        let fresh = |spacing| LastEvent {
             code,
             message: message.clone(),
             pods: Set::default(),
             quiet_until: now + spacing,
             spacing,
         };
-        let told = self.0.entry(key.clone()).or_insert_with(|| fresh(SHORTEST));
-        if told.code != code {
-            *told = fresh(SHORTEST);
-        } else if told.message != message {
-            if now < told.quiet_until {
-                return Err(told.quiet_until);
+        let last = self.0.entry(key.clone()).or_insert_with(|| fresh(SHORTEST));
+        if last.code != code {
+            *last = fresh(SHORTEST);
+        } else if last.message != message {
+            if now < last.quiet_until {
+                return Err(last.quiet_until);
             }
-            *told = fresh((told.spacing * 2).min(LONGEST));
+            *last = fresh((last.spacing * 2).min(LONGEST));
         }
-        let due = view.untold.iter().filter(|pod| !told.pods.contains(&pod.uid)).collect();
-        told.pods = view.untold.iter().map(|pod| pod.uid.clone()).collect();
+        let due = view.untold.iter().filter(|pod| !last.pods.contains(&pod.uid)).collect();
+        last.pods = view.untold.iter().map(|pod| pod.uid.clone()).collect();
         Ok(due)
     }
 

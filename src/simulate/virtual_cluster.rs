@@ -17,7 +17,7 @@ use crate::scheduling::{BindResult, CallId, Confirmation, Core, Effect, Event, S
 const GRACE: TimeDelta = TimeDelta::seconds(30);
 
 #[derive(Clone, Debug)]
-pub enum Deed {
+pub enum PodChange {
     Bound {
         pod: PodRef,
         node: Text,
@@ -32,7 +32,7 @@ pub enum Deed {
     Gone(Box<PodInfo>),
 }
 
-pub struct Driver {
+pub struct VirtualCluster {
     core: Core,
     now: Time,
     schedulers: Vec<Text>,
@@ -41,18 +41,19 @@ pub struct Driver {
     groups: Map<GangKey, GroupInfo>,
     /// What the core has yet to hear.
     inbox: Vec<Event>,
-    /// kube-scheduler's queue, and the pods that it will try again once room has come free.
+    /// kube-scheduler's active queue.
     active: VecDeque<Uid>,
-    asleep: BTreeSet<(Time, Uid)>,
-    loosened: bool,
-    leaving: BTreeSet<(Time, Uid)>,
-    deeds: Vec<Deed>,
+    /// The pods that kube-scheduler will try again once capacity has been freed.
+    unschedulable: BTreeSet<(Time, Uid)>,
+    capacity_freed: bool,
+    terminating: BTreeSet<(Time, Uid)>,
+    changes: Vec<PodChange>,
     serial: u64,
 }
 
-impl Driver {
+impl VirtualCluster {
     pub fn new(settings: Settings, now: Time) -> Self {
-        let (nodes, pods, groups, inbox, active, asleep, leaving, deeds) = Default::default();
+        let (nodes, pods, groups, inbox, active, unschedulable, terminating, changes) = Default::default();
         let schedulers = settings.schedulers.clone();
         let core = Core::new(Settings { bind_concurrency: usize::MAX, ..settings });
         Self {
@@ -64,10 +65,10 @@ impl Driver {
             groups,
             inbox,
             active,
-            asleep,
-            loosened: false,
-            leaving,
-            deeds,
+            unschedulable,
+            capacity_freed: false,
+            terminating,
+            changes,
             serial: 0,
         }
     }
@@ -80,8 +81,8 @@ impl Driver {
         self.now
     }
 
-    pub fn take_deeds(&mut self) -> Vec<Deed> {
-        std::mem::take(&mut self.deeds)
+    pub fn take_changes(&mut self) -> Vec<PodChange> {
+        std::mem::take(&mut self.changes)
     }
 
     /// Stores the events' objects. The core hears of them, all at once, in [`Self::settle`].
@@ -89,10 +90,10 @@ impl Driver {
         for mut event in events {
             match &mut event {
                 Event::Pod(pod) => self.store(pod),
-                Event::PodGone(uid) => self.loosened |= self.pods.remove(uid).is_some(),
+                Event::PodGone(uid) => self.capacity_freed |= self.pods.remove(uid).is_some(),
                 Event::Group(group) => drop(self.groups.insert(group.key.clone(), (**group).clone())),
                 Event::GroupGone(key, _) => drop(self.groups.remove(key)),
-                Event::Node(name, Some(_)) => self.loosened |= self.nodes.insert(name.clone()),
+                Event::Node(name, Some(_)) => self.capacity_freed |= self.nodes.insert(name.clone()),
                 Event::Node(name, None) => drop(self.nodes.remove(name)),
                 _ => {}
             }
@@ -102,9 +103,9 @@ impl Driver {
 
     fn store(&mut self, pod: &mut PodInfo) {
         if pod.terminating {
-            self.leaving.insert((pod.gone_by.unwrap_or(self.now + GRACE), pod.id.uid.clone()));
+            self.terminating.insert((pod.gone_by.unwrap_or(self.now + GRACE), pod.id.uid.clone()));
         } else if pod.node.is_none() && self.schedulers.contains(&pod.shape.scheduler) && !pod.gated_by_others {
-            // A member starts out set aside, which spares the filter call that would only refuse it.
+            // A member starts out unschedulable, which spares the filter call that would only refuse it.
             pod.unschedulable = !pod.gated;
             self.active.extend((pod.declared.is_none() && !pod.gated).then(|| pod.id.uid.clone()));
         }
@@ -113,7 +114,7 @@ impl Driver {
 
     /// When something will next happen by itself.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.core.next_deadline().into_iter().chain(self.leaving.first().map(|(at, _)| *at)).min()
+        self.core.next_deadline().into_iter().chain(self.terminating.first().map(|(at, _)| *at)).min()
     }
 
     /// Moves the clock and nothing else, so that what is submitted next reaches the core before its timers do.
@@ -131,14 +132,14 @@ impl Driver {
 
     /// Goes on until nothing more happens at this instant.
     pub fn settle(&mut self) {
-        while let Some((_, uid)) = self.leaving.first().filter(|(at, _)| *at <= self.now).cloned() {
-            self.leaving.pop_first();
-            self.deeds.extend(self.pods.get(&uid).map(|pod| Deed::Gone(Box::new(pod.clone()))));
+        while let Some((_, uid)) = self.terminating.first().filter(|(at, _)| *at <= self.now).cloned() {
+            self.terminating.pop_first();
+            self.changes.extend(self.pods.get(&uid).map(|pod| PodChange::Gone(Box::new(pod.clone()))));
             self.submit([Event::PodGone(uid)]);
         }
         self.exchange();
-        if std::mem::take(&mut self.loosened) {
-            self.active.extend(std::mem::take(&mut self.asleep).into_iter().map(|(_, uid)| uid));
+        if std::mem::take(&mut self.capacity_freed) {
+            self.active.extend(std::mem::take(&mut self.unschedulable).into_iter().map(|(_, uid)| uid));
         }
         while let Some(uid) = self.active.pop_front() {
             self.schedule(&uid);
@@ -203,7 +204,7 @@ impl Driver {
                 (pod.phase, pod.unschedulable, pod.nominated) = (PodPhase::Running, false, None);
             });
             result = BindResult::Bound(node.clone());
-            self.deeds.push(Deed::Bound { pod, node, at: self.now });
+            self.changes.push(PodChange::Bound { pod, node, at: self.now });
         }
         self.inbox.push(Event::BindDone { pod: uid, result });
     }
@@ -212,8 +213,8 @@ impl Driver {
         if self.pods.get(&pod.uid).is_some_and(PodInfo::is_live) {
             let gone_by = self.now + GRACE;
             self.edit(&pod.uid, |pod| (pod.terminating, pod.gone_by) = (true, Some(gone_by)));
-            self.leaving.insert((gone_by, pod.uid.clone()));
-            self.deeds.push(Deed::Evicted { pod, why });
+            self.terminating.insert((gone_by, pod.uid.clone()));
+            self.changes.push(PodChange::Evicted { pod, why });
         }
     }
 
@@ -240,7 +241,7 @@ impl Driver {
         let ledger = self.core.ledger();
         let place = ledger.allocation(uid).map(|allocation| (allocation.node, allocation.is_nominated()));
         let is_feasible = |name: &&Text| match (place, ledger.find(name).map(|id| (id, ledger.node(id)))) {
-            // Its room is held, and a full list vouches for its siblings' nodes too.
+            // Its room is held. Every node is offered, so that the core can reuse this filter result for its siblings.
             (Some((_, false)), _) => true,
             (Some((own, true)), Some((id, node))) => id == own && node.free.iter().all(|(_, free)| free >= 0),
             (None, Some((_, node))) => node.room_for(&pod.shape) > 0,
@@ -262,7 +263,7 @@ impl Driver {
             Some(Verdict::Except(closed)) => best_but(&closed),
             Some(Verdict::Refuse(_)) | None => None,
         };
-        self.asleep.insert((pod.created, uid.clone()));
+        self.unschedulable.insert((pod.created, uid.clone()));
         if let Some(node) = node {
             self.serial += 1;
             self.inbox.push(Event::BindCall { call: CallId(self.serial), pod: uid.clone(), node });

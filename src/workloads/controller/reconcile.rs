@@ -52,11 +52,11 @@ async fn read_and_run(context: &Arc<Context>, key: &Key, memo: &mut Memo) -> Res
     let kind = key.kind();
     // Taken first: a pod seen here was created before the record that is read below.
     let pods = context.state().pods.of(key);
-    let let_go = |which: fn(&Member) -> bool| {
+    let release_pods = |which: fn(&Member) -> bool| {
         leftovers::release(context, key, pods.iter().map(Arc::as_ref).filter(|pod| pod.held && which(pod)).collect())
     };
     if !context.serves(kind.resource.kind) {
-        return let_go(|pod| pod.deletion.is_some()).await.map(|()| Next::Forget);
+        return release_pods(|pod| pod.deletion.is_some()).await.map(|()| Next::Forget);
     }
     let groups = Objects::within(&context.api, POD_GROUP, &key.namespace);
     let (workloads, name) =
@@ -71,10 +71,10 @@ async fn read_and_run(context: &Arc<Context>, key: &Key, memo: &mut Memo) -> Res
     }
     let Some(workload) = workload.filter(|workload| workload.metadata.deletion_timestamp.is_none()) else {
         memo.close(context);
-        return let_go(|_| true).await.map(|()| Next::Forget);
+        return release_pods(|_| true).await.map(|()| Next::Forget);
     };
     if (kind.is_managed_elsewhere)(&workload) {
-        return let_go(|_| true).await.map(|()| Next::Forget);
+        return release_pods(|_| true).await.map(|()| Next::Forget);
     }
     if memo.uid != workload.uid() {
         memo.close(context);
@@ -97,7 +97,7 @@ async fn read_and_run(context: &Arc<Context>, key: &Key, memo: &mut Memo) -> Res
         Ok(adapter) => pass.run(adapter.as_ref(), group).await,
         Err(problems) => {
             if (kind.is_suspended)(&workload) {
-                pass.wind_up(group).await?;
+                pass.suspend_invalid(group).await?;
             }
             pass.refuse(&validate::summary(&problems)).await
         }
@@ -119,16 +119,16 @@ impl<'a> Pass<'a> {
     async fn run(&mut self, adapter: &dyn Adapter, mut group: Option<Group>) -> Result<Next, ApiError> {
         let (owner, blueprint) = (self.owner, adapter.blueprint());
         let uid = owner.workload.uid();
-        let usurper = group.take_if(|group| group.controller().is_none_or(|(_, its_uid)| its_uid != uid));
+        let foreign_group = group.take_if(|group| group.controller().is_none_or(|(_, its_uid)| its_uid != uid));
         let before = group.as_ref().map(Group::record).unwrap_or_default();
         let mut step = step(adapter, &blueprint, before.clone(), &self.pods, self.now);
-        self.memo.farewell = if step.record.outcome.is_none() { adapter.farewell() } else { Vec::new() };
-        let mut blocked = usurper.map(|other| name_in_use(POD_GROUP, other.metadata("name")));
+        self.memo.calls_on_delete = if step.record.outcome.is_none() { adapter.calls_on_delete() } else { Vec::new() };
+        let mut blocked = foreign_group.map(|other| name_in_use(POD_GROUP, other.metadata("name")));
 
         let is_idle = step.record.outcome.is_some() || blueprint.suspended;
         if group.is_none() && blocked.is_none() && !is_idle {
             if let Err(Obstacle::Invalid(why)) =
-                self.provider(adapter, &step.record).rehearse(self.memo, &step.create).await
+                self.provider(adapter, &step.record).dry_run(self.memo, &step.create).await
             {
                 return self.refuse(&why).await;
             }
@@ -152,8 +152,8 @@ impl<'a> Pass<'a> {
         let digests = existing.iter().map(|(id, (_, stub))| (id.clone(), stub.digest.as_deref())).collect();
         let changes = objects::changes(&wanted, &digests, &blueprint, &step.record, &self.pods);
         if group.is_some() || is_idle {
-            let doomed = changes.delete.iter().map(|id| &existing[id]).filter(|(_, stub)| !stub.is_shared);
-            self.remove(&step.delete, doomed.collect()).await?;
+            let to_delete = changes.delete.iter().map(|id| &existing[id]).filter(|(_, stub)| !stub.is_shared);
+            self.remove(&step.delete, to_delete.collect()).await?;
             leftovers::release(self.context, self.key, step.release.clone()).await?;
             blocked = self.create(adapter, &step, &changes).await?;
         } else {
@@ -162,8 +162,8 @@ impl<'a> Pass<'a> {
         }
 
         // The record goes last: until then it says that the pods which are stopping have no result.
-        let is_wound_up = blueprint.suspended && step.record.outcome.is_none() && self.pods.is_empty();
-        if let Some(group) = group.take_if(|_| is_wound_up) {
+        let is_fully_suspended = blueprint.suspended && step.record.outcome.is_none() && self.pods.is_empty();
+        if let Some(group) = group.take_if(|_| is_fully_suspended) {
             self.api(POD_GROUP).delete(group.metadata("name"), group.metadata("uid"), None).await?;
         }
 
@@ -183,7 +183,7 @@ impl<'a> Pass<'a> {
             group.update(&self.api(POD_GROUP), wanted).await?;
         }
         self.set_status(&report.status).await?;
-        self.stand_by(blocked.into_iter().chain(report.warning).collect()).await;
+        self.warn_once(blocked.into_iter().chain(report.warning).collect()).await;
         self.memo.outbox.send(self.context, self.key, report.calls);
 
         match report.completed.zip(blueprint.ttl).map(|(completed, ttl)| after(completed, ttl)) {
@@ -202,14 +202,14 @@ impl<'a> Pass<'a> {
     /// Says why the workload cannot work. Pods from a time when it could are left as they are.
     async fn refuse(&mut self, why: &str) -> Result<Next, ApiError> {
         self.set_status(&(self.key.kind().refuse)(self.owner.workload, why, self.now)).await?;
-        self.stand_by(vec![Note::new(INVALID_SPEC, why)]).await;
+        self.warn_once(vec![Note::new(INVALID_SPEC, why)]).await;
         let has_no_result = |pod: &&Member| pod.held && matches!(pod.state(""), State::Displaced(_));
         leftovers::release(self.context, self.key, self.pods.iter().copied().filter(has_no_result).collect()).await?;
         Ok(Next::Rest)
     }
 
     /// Suspends a workload that has no valid spec to go by. Whoever suspended it counts on having its room back.
-    async fn wind_up(&self, group: Option<Group>) -> Result<(), ApiError> {
+    async fn suspend_invalid(&self, group: Option<Group>) -> Result<(), ApiError> {
         let groups = self.api(POD_GROUP);
         let is_ours = |group: &Group| group.controller().is_some_and(|(_, uid)| uid == self.owner.workload.uid());
         match group.filter(is_ours) {
@@ -226,8 +226,8 @@ impl<'a> Pass<'a> {
         }
         let pods = |which: fn(&&Member) -> bool| self.pods.iter().copied().filter(which).collect::<Vec<_>>();
         let objects = self.existing_objects();
-        let doomed = objects.values().filter(|(_, stub)| !stub.is_shared).collect();
-        self.remove(&pods(|pod| pod.deletion.is_none()), doomed).await?;
+        let to_delete = objects.values().filter(|(_, stub)| !stub.is_shared).collect();
+        self.remove(&pods(|pod| pod.deletion.is_none()), to_delete).await?;
         leftovers::release(self.context, self.key, pods(|pod| pod.held)).await
     }
 
@@ -254,7 +254,7 @@ impl<'a> Pass<'a> {
         }
         let has_gang = result.is_ok();
         // One at a time where there is a quota, to get as many as it allows.
-        for extras in step.extras.chunks(if provider.is_rationed() { 1 } else { usize::MAX }) {
+        for extras in step.extras.chunks(if provider.has_quota() { 1 } else { usize::MAX }) {
             if result.is_ok() {
                 result = provider.provide(self.memo, &[], extras, Part::More { gated }).await;
             }
@@ -292,12 +292,12 @@ impl<'a> Pass<'a> {
     }
 
     async fn remove(&self, pods: &[&Member], objects: Vec<&(Resource, Arc<Stub>)>) -> Result<(), ApiError> {
-        let mut doomed: Vec<_> = pods.iter().map(|pod| (Resource::POD, &pod.name, &pod.uid)).collect();
-        doomed.extend(
+        let mut to_delete: Vec<_> = pods.iter().map(|pod| (Resource::POD, &pod.name, &pod.uid)).collect();
+        to_delete.extend(
             objects.iter().filter(|one| !one.1.is_terminating).map(|(kind, stub)| (*kind, &stub.name, &stub.uid)),
         );
         let mut deletions = Vec::new();
-        for (resource, name, uid) in doomed {
+        for (resource, name, uid) in to_delete {
             deletions.push(async move {
                 if !self.api(resource).delete(name, uid, None).await? {
                     self.context.update(|state| match resource {
@@ -367,14 +367,14 @@ impl<'a> Pass<'a> {
     }
 
     /// Warns once of each thing that is wrong, for as long as it stays wrong.
-    async fn stand_by(&mut self, warnings: Vec<Note>) {
+    async fn warn_once(&mut self, warnings: Vec<Note>) {
         let reasons: BTreeSet<_> = warnings.iter().map(|warning| warning.reason.clone()).collect();
         for warning in &warnings {
-            if !self.memo.standing.contains(&warning.reason) {
+            if !self.memo.active_warnings.contains(&warning.reason) {
                 events::emit(self.context, self.owner, Level::Warning, warning).await;
             }
         }
-        self.memo.standing = reasons;
+        self.memo.active_warnings = reasons;
     }
 
     fn provider<'b>(&self, adapter: &'b dyn Adapter, record: &'b Record) -> Provider<'b>

@@ -15,12 +15,12 @@ use crate::workloads::engine::member::Member;
 /// their nodes. Each deletion names the version seen, so that what has just been orphaned on purpose is spared.
 pub async fn sweep(context: &Context, key: &Key, current: Option<&str>) -> Result<(), ApiError> {
     let is_former = |owner: &str| Some(owner) != current;
-    let (mut doomed, mut pods) = (Vec::new(), Vec::new());
+    let (mut to_delete, mut pods) = (Vec::new(), Vec::new());
     {
         let mut state = context.state();
         for pod in state.pods.of(key).into_iter().filter(|pod| pod.owner.as_deref().is_none_or(is_former)) {
             if pod.owner.is_some() && pod.deletion.is_none() {
-                doomed.push((Resource::POD, pod.name.clone(), pod.uid.clone(), state.pods.version(&pod.uid)));
+                to_delete.push((Resource::POD, pod.name.clone(), pod.uid.clone(), state.pods.version(&pod.uid)));
             }
             pods.push(pod);
         }
@@ -28,7 +28,7 @@ pub async fn sweep(context: &Context, key: &Key, current: Option<&str>) -> Resul
             let cache = state.objects(resource.kind);
             for object in cache.of(key).iter().filter(|object| !object.is_shared && !object.is_terminating) {
                 if !object.owners.is_empty() && object.owners.iter().all(|owner| is_former(owner)) {
-                    doomed.push((resource, object.name.clone(), object.uid.clone(), cache.version(&object.uid)));
+                    to_delete.push((resource, object.name.clone(), object.uid.clone(), cache.version(&object.uid)));
                 }
             }
         }
@@ -36,7 +36,7 @@ pub async fn sweep(context: &Context, key: &Key, current: Option<&str>) -> Resul
     let delete = async |(resource, name, uid, version): (Resource, String, String, Option<String>)| {
         Objects::within(&context.api, resource, &key.namespace).delete(&name, &uid, version.as_deref()).await.map(drop)
     };
-    let deleted = write_all(doomed.into_iter().map(&delete).collect()).await;
+    let deleted = write_all(to_delete.into_iter().map(&delete).collect()).await;
     release(context, key, pods.iter().map(Arc::as_ref).filter(|pod| pod.held).collect()).await.and(deleted)
 }
 

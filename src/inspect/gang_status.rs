@@ -1,4 +1,4 @@
-//! Where a gang stands: as its PodGroup records it, or where that has no room for a reason, as the core finds it.
+//! A gang's status: as its PodGroup records it, or as the core finds it if that PodGroup has no field for a reason.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ pub const UNREPORTED: &str = "NotReported";
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Standing {
+pub struct GangStatus {
     pub namespace: String,
     pub name: String,
     pub api_group: &'static str,
@@ -49,18 +49,18 @@ pub struct Standing {
 }
 
 /// A snapshot with its PodGroups indexed.
-pub struct Records<'a> {
+pub struct PodGroupIndex<'a> {
     groups: Map<(&'a str, &'a str, &'a str), &'a Object>,
     replayable: bool,
 }
 
-impl Standing {
+impl GangStatus {
     pub fn is_waiting(&self) -> bool {
         !self.scheduled && !self.ended
     }
 }
 
-impl<'a> Records<'a> {
+impl<'a> PodGroupIndex<'a> {
     pub fn of(snapshot: &'a Snapshot) -> Self {
         let groups = snapshot.objects.iter().filter(|object| object.resource.kind == POD_GROUP.kind);
         let groups = groups.map(|group| ((group.resource.group(), &*group.namespace, &*group.name), group)).collect();
@@ -68,7 +68,7 @@ impl<'a> Records<'a> {
     }
 
     /// Absent for another scheduler's gang. `replay` is of this snapshot.
-    pub fn standing(&self, replay: &Replay, key: &GangKey) -> Option<Standing> {
+    pub fn gang_status(&self, replay: &Replay, key: &GangKey) -> Option<GangStatus> {
         let core = replay.core();
         let own = key.api == names::POD_GROUP_API;
         let view = core.view(key).filter(|view| view.ours > 0 || own && view.group.is_some())?;
@@ -107,7 +107,7 @@ impl<'a> Records<'a> {
             _ => (None, None),
         };
         let phase = Phase::named(text(&status["phase"])).filter(|_| written).unwrap_or(view.phase);
-        Some(Standing {
+        Some(GangStatus {
             namespace: key.namespace.to_string(),
             name: key.name.to_string(),
             api_group: key.api,

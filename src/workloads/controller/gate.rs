@@ -1,4 +1,4 @@
-//! Whether a gang's pods are created behind the scheduling gate. The core decides, and lifts the gate itself.
+//! Whether a gang's pods are created behind the scheduling gate. The core decides, and removes the gate itself.
 
 use std::collections::BTreeMap;
 
@@ -39,7 +39,7 @@ pub fn is_blocked(context: &Context, memo: &Memo, slots: &[Slot], queue: Option<
     })
 }
 
-/// Nobody would lift the gate of another scheduler's pod.
+/// Nobody would remove the gate of another scheduler's pod.
 pub fn are_ours(memo: &Memo, slots: &[Slot]) -> bool {
     slots.iter().all(|slot| ours(memo, &size(slot)).is_some())
 }

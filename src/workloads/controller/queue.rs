@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::memo::Memo;
 use crate::api::names;
-use crate::workloads::adapter::Kind;
+use crate::workloads::adapter::WorkloadKind;
 use crate::workloads::kind;
 
 /// A workload's name, which successive workloads may have. What is kept under it also carries the UID.
@@ -21,11 +21,11 @@ pub struct Key {
 }
 
 impl Key {
-    pub fn new(kind: &Kind, namespace: &str, name: &str) -> Self {
+    pub fn new(kind: &WorkloadKind, namespace: &str, name: &str) -> Self {
         Self { kind: kind.resource.kind, namespace: namespace.into(), name: name.into() }
     }
 
-    pub fn kind(&self) -> &'static Kind {
+    pub fn kind(&self) -> &'static WorkloadKind {
         kind(self.kind).expect("keys are made from kinds")
     }
 

@@ -16,26 +16,26 @@ pub enum Adoption {
     Volcano,
 }
 
-pub struct Custody {
+pub struct StatusOwnership {
     adopted: Vec<Adoption>,
-    kept: Map<GangKey, Kept>,
+    owned: Map<GangKey, OwnedGroup>,
 }
 
 /// A group that Muster has served. It stays Muster's after its last pod has gone.
-struct Kept {
+struct OwnedGroup {
     uid: Uid,
     /// The phase that it should have, if nobody else writes to it.
     written: Option<Value>,
     overruled: u8,
 }
 
-impl Custody {
+impl StatusOwnership {
     pub fn new(adopted: Vec<Adoption>) -> Self {
-        Self { adopted, kept: Map::default() }
+        Self { adopted, owned: Map::default() }
     }
 
     /// Whether to write the group's status. No write to it may be in flight.
-    pub fn claim(&mut self, key: &GangKey, view: &GangView, live: &LiveStatus) -> bool {
+    pub fn may_write(&mut self, key: &GangKey, view: &GangView, live: &LiveStatus) -> bool {
         let dialect = Dialect::of(key);
         if dialect.is_own() {
             return true;
@@ -45,34 +45,34 @@ impl Custody {
             return false;
         }
         let phase = &live.status["phase"];
-        if let Some(kept) = self.kept.get_mut(key).filter(|kept| kept.uid == live.uid) {
-            if kept.written.take_if(|written| written != phase).is_some() {
-                kept.overruled += 1;
-                if kept.overruled == OVERRULED {
+        if let Some(owned) = self.owned.get_mut(key).filter(|owned| owned.uid == live.uid) {
+            if owned.written.take_if(|written| written != phase).is_some() {
+                owned.overruled += 1;
+                if owned.overruled == OVERRULED {
                     warn!(gang = %key, api = key.api, "another controller writes this PodGroup's status; leaving it");
                 }
             }
-            return kept.overruled < OVERRULED;
+            return owned.overruled < OVERRULED;
         }
         let is_adopted = dialect.project == Project::Volcano && self.adopted.contains(&Adoption::Volcano);
         let offered = live.managed || is_adopted;
-        // With its pods gone, the phase is the only record that it ran.
+        // A group that has ended is not taken over: with its pods gone, its phase is the only record that it ran.
         let ended = ["Finished", "Completed", "Failed"].iter().any(|ended| phase == ended);
         let ours = view.ours > 0 || offered && !ended;
         if ours {
-            self.kept.insert(key.clone(), Kept { uid: live.uid.clone(), written: None, overruled: 0 });
+            self.owned.insert(key.clone(), OwnedGroup { uid: live.uid.clone(), written: None, overruled: 0 });
         }
         ours
     }
 
     /// Notes the phase of a write, or `None` if that write may not have been applied.
     pub fn expect(&mut self, key: &GangKey, phase: Option<&Value>) {
-        if let Some(kept) = self.kept.get_mut(key) {
-            kept.written = phase.cloned();
+        if let Some(owned) = self.owned.get_mut(key) {
+            owned.written = phase.cloned();
         }
     }
 
     pub fn forget(&mut self, key: &GangKey) {
-        self.kept.remove(key);
+        self.owned.remove(key);
     }
 }

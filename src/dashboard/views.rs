@@ -17,7 +17,8 @@ const REST: u32 = 20;
 /// Gangs copied before the lock is given back.
 const BATCH: usize = 64;
 
-pub struct Picture {
+/// What the front page and the pages of nodes show.
+pub struct ClusterView {
     pub now: Time,
     /// With its nodes by domain and name, and its queues in the order of their tree.
     pub cluster: Overview,
@@ -32,7 +33,8 @@ pub struct Waiting {
     pub gang: GangSummary,
 }
 
-pub struct Portrait {
+/// What one gang's page shows.
+pub struct GangDetail {
     pub now: Time,
     pub gang: GangSummary,
     pub members: Vec<MemberSummary>,
@@ -40,46 +42,46 @@ pub struct Portrait {
 }
 
 /// A copy, and the time until which it serves.
-type Kept<T> = (Instant, Arc<T>);
+type Cached<T> = (Instant, Arc<T>);
 
 #[derive(Default)]
-pub struct Pictures {
-    cluster: Arc<tokio::sync::Mutex<Option<Kept<Picture>>>>,
-    gangs: Mutex<Map<GangKey, Kept<Portrait>>>,
+pub struct ViewCache {
+    cluster: Arc<tokio::sync::Mutex<Option<Cached<ClusterView>>>>,
+    gangs: Mutex<Map<GangKey, Cached<GangDetail>>>,
 }
 
-impl Pictures {
-    pub async fn of_cluster(&self, core: Arc<CoreHandle>) -> Arc<Picture> {
-        let mut kept = self.cluster.clone().lock_owned().await;
-        if let Some((_, picture)) = kept.as_ref().filter(|(until, _)| Instant::now() < *until) {
-            return picture.clone();
+impl ViewCache {
+    pub async fn of_cluster(&self, core: Arc<CoreHandle>) -> Arc<ClusterView> {
+        let mut cached = self.cluster.clone().lock_owned().await;
+        if let Some((_, view)) = cached.as_ref().filter(|(until, _)| Instant::now() < *until) {
+            return view.clone();
         }
-        // The guard goes along, so a viewer who hangs up does not let a second copy begin.
+        // The task owns the guard, so a second copy cannot begin even if this viewer hangs up.
         let copy = tokio::task::spawn_blocking(move || {
             let began = Instant::now();
-            let picture = Arc::new(Picture::take(&core));
-            *kept = Some((Instant::now() + FRESH.max(began.elapsed() * REST), picture.clone()));
-            picture
+            let view = Arc::new(ClusterView::take(&core));
+            *cached = Some((Instant::now() + FRESH.max(began.elapsed() * REST), view.clone()));
+            view
         });
         copy.await.expect("a panic ends the process")
     }
 
-    pub fn of_gang(&self, leader_state: &LeaderState, key: GangKey) -> Option<Arc<Portrait>> {
-        let (mut kept, began) = (self.gangs.lock().expect("a panic ends the process"), Instant::now());
-        kept.retain(|_, (until, _)| began < *until);
-        if let Some((_, portrait)) = kept.get(&key) {
-            return Some(portrait.clone());
+    pub fn of_gang(&self, leader_state: &LeaderState, key: GangKey) -> Option<Arc<GangDetail>> {
+        let (mut cached, began) = (self.gangs.lock().expect("a panic ends the process"), Instant::now());
+        cached.retain(|_, (until, _)| began < *until);
+        if let Some((_, detail)) = cached.get(&key) {
+            return Some(detail.clone());
         }
         let (gang, mut members, now) =
             leader_state.core.with(|core, now| Some((core.gang_summary(&key)?, core.member_summaries(&key), now)))?;
         members.sort_by_cached_key(|member| natural(&member.name));
-        let portrait = Arc::new(Portrait { now, gang, members, history: leader_state.journal.of(&key) });
-        kept.insert(key, (began + FRESH, portrait.clone()));
-        Some(portrait)
+        let detail = Arc::new(GangDetail { now, gang, members, history: leader_state.journal.of(&key) });
+        cached.insert(key, (began + FRESH, detail.clone()));
+        Some(detail)
     }
 }
 
-impl Picture {
+impl ClusterView {
     pub fn take(core: &CoreHandle) -> Self {
         let mut cluster = core.with(|core, _| core.overview());
         let copy = |keys: Vec<GangKey>| {

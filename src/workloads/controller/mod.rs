@@ -27,7 +27,7 @@ use tokio::time::Instant;
 use self::cache::{Cache, Stub};
 use self::queue::{Key, Queue};
 use super::engine::member::Member;
-use super::engine::quota::Room;
+use super::engine::quota::Headroom;
 use super::{KINDS, Options, flapp, pairing};
 use crate::k8s::Api;
 use crate::runtime::CoreHandle;
@@ -56,10 +56,10 @@ struct State {
     /// By kind, once it has been looked for: the UID of its CRD, if the kind is Muster's to run.
     crds: HashMap<&'static str, Option<String>>,
     /// By namespace and UID.
-    quotas: HashMap<String, HashMap<String, Room>>,
+    quotas: HashMap<String, HashMap<String, Headroom>>,
     knows_quotas: bool,
     /// By namespace: held while a gang checks quota and takes it.
-    turns: HashMap<String, Weak<tokio::sync::Mutex<()>>>,
+    quota_locks: HashMap<String, Weak<tokio::sync::Mutex<()>>>,
 }
 
 /// Runs workloads until something fatal happens. Dropping the future stops all that it started.
@@ -148,15 +148,15 @@ impl Context {
         self.state().crds.get(kind).is_some_and(Option::is_some)
     }
 
-    async fn turn_in(&self, namespace: &str) -> tokio::sync::OwnedMutexGuard<()> {
-        let turn = {
-            let turns = &mut self.state().turns;
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(namespace).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(namespace.to_owned(), Arc::downgrade(&turn));
-            turn
+    async fn lock_quota(&self, namespace: &str) -> tokio::sync::OwnedMutexGuard<()> {
+        let lock = {
+            let quota_locks = &mut self.state().quota_locks;
+            quota_locks.retain(|_, lock| lock.strong_count() > 0);
+            let lock = quota_locks.get(namespace).and_then(Weak::upgrade).unwrap_or_default();
+            quota_locks.insert(namespace.to_owned(), Arc::downgrade(&lock));
+            lock
         };
-        turn.lock_owned().await
+        lock.lock_owned().await
     }
 }
 
