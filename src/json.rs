@@ -23,3 +23,10 @@ pub fn remove(object: &mut Value, key: &str) {
         fields.remove(key);
     }
 }
+
+/// Removes the object's own fields that are `null`.
+pub fn remove_nulls(object: &mut Value) {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, field| !field.is_null());
+    }
+}

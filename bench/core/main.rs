@@ -7,7 +7,7 @@ use std::fmt;
 
 use divan::Bencher;
 use muster::api::names::QUEUE;
-use muster::cluster::decode;
+use muster::decode;
 use muster::scheduling::{Event, Verdict};
 use serde_json::json;
 

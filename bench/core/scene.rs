@@ -2,8 +2,7 @@
 
 use chrono::TimeDelta;
 use muster::api::names::{GROUP, MUSTER};
-use muster::cluster::decode;
-use muster::podgroups::DIALECTS;
+use muster::decode::{self, DIALECTS};
 use muster::scheduling::model::{GangKey, Phase, Time};
 use muster::scheduling::{Core, Effect, Event, Settings};
 use serde_json::{Value, json};
@@ -91,7 +90,7 @@ pub fn members(gang: &str, size: usize, gpus_each: usize) -> Vec<Event> {
 
 pub fn group(name: &str, size: usize, labels: Value) -> Event {
     let group = json!({"metadata": metadata(name, labels), "spec": {"minMember": size}});
-    Event::Group(Box::new(DIALECTS[0].decode(&group.to_string()).expect("the PodGroup is valid").0))
+    Event::Group(Box::new(DIALECTS[0].decode(group.to_string()).expect("the PodGroup is valid").0))
 }
 
 /// The deletion of the pod or the PodGroup that an event announces.

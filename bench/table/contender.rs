@@ -101,7 +101,9 @@ impl Contender {
         if path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml") {
             description = serde_saphyr::from_str(&fs::read_to_string(path)?)?;
             let folder = path.parent().unwrap_or(path);
-            description.install.iter_mut().chain([&mut description.program]).for_each(|it| *it = folder.join(&*it));
+            for file in description.install.iter_mut().chain([&mut description.program]) {
+                *file = folder.join(&*file);
+            }
         }
         ensure!(description.program.is_file(), "there is no program {}", description.program.display());
         description.program = std::path::absolute(&description.program)?;
@@ -162,7 +164,8 @@ impl Contender {
                 let mut own = muster.scheduler_config().await?;
                 own["clientConnection"] = config["clientConnection"].take();
                 json_patch::patch(&mut own, patch).context("applying --muster-config")?;
-                (running.muster, running._webhook_port) = (Some(muster), port);
+                running.muster = Some(muster);
+                running._webhook_port = port;
                 cluster.start_scheduler(own).await?
             }
             Scheduler::Other(Description { program, args: Some(args), .. }) => {
@@ -170,7 +173,9 @@ impl Contender {
                 Launch::new(&cluster.unique(&self.name), program, cluster.dir()).args(args).start()?
             }
             Scheduler::Other(Description { program, config: patch, .. }) => {
-                patch.iter().for_each(|patch| json_patch::merge(&mut config, patch));
+                if let Some(patch) = patch {
+                    json_patch::merge(&mut config, patch);
+                }
                 cluster.start_scheduler_binary(program, config).await?
             }
         });

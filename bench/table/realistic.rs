@@ -87,7 +87,8 @@ fn template(name: &str, index: usize, is_job: bool) -> Value {
         "example.com/cost-centre": format!("centre-{}", index % NAMESPACES),
     });
     if is_job {
-        (requests[GPU], labels[GROUP]) = ("2".into(), name.into());
+        requests[GPU] = "2".into();
+        labels[GROUP] = name.into();
     } else {
         labels["pod-template-hash"] = format!("{index:010x}").into();
     }

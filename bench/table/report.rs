@@ -155,11 +155,15 @@ impl<'a> Report<'a> {
         if let Some(values) = self.values(row, line, name) {
             let (least, most) = spread(&values);
             parts.push(format!("{} {}", number(median(&values)), line.2).trim_end().to_owned());
-            parts.extend((values.len() > 1).then(|| format!("({} to {})", number(least), number(most))));
+            if values.len() > 1 {
+                parts.push(format!("({} to {})", number(least), number(most)));
+            }
         }
         parts.extend(self.ratio(row, line, name).map(|ratio| format!("**{ratio:.2}x**")));
         let failures = self.series(row, name).map_or(0, |series| series.failures.len());
-        parts.extend((failures > 0).then(|| format!("{failures} FAILED")));
+        if failures > 0 {
+            parts.push(format!("{failures} FAILED"));
+        }
         parts.join(" ")
     }
 

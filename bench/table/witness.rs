@@ -182,7 +182,8 @@ impl Seen {
             ensure!(*used <= GPUS_PER_NODE, "{name} overfills {node}: {used} of {GPUS_PER_NODE} GPUs");
             let new = Gang { size: size.parse()?, bound: 0, last_bind: now };
             let gang = self.gangs.entry(gang.to_owned()).or_insert(new);
-            (gang.bound, gang.last_bind) = (gang.bound + 1, now);
+            gang.bound += 1;
+            gang.last_bind = now;
             self.binds += 1;
             self.first_and_last.get_or_insert((now, now)).1 = now;
         }

@@ -73,7 +73,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         "Removed the finalizer {RESULT_FINALIZER} from {finalizers}.\nRemoved the scheduling gate {GATE} from {gates}.\n"
     ))?;
     let left = counted(errors.len(), "pod");
-    errors.into_iter().next().map_or(unregistered, |first| Err(first.context(format!("{left} could not be changed"))))
+    match errors.into_iter().next() {
+        Some(first) => Err(first.context(format!("{left} could not be changed"))),
+        None => unregistered,
+    }
 }
 
 impl Pod {

@@ -45,7 +45,9 @@ fn write(page: &mut Page, answer: &Explanation) {
     }
     if !answer.nodes.is_empty() {
         page.heading("Why no node takes the next pod");
-        answer.nodes.iter().for_each(|it| page.line(&format!("{} {}", counted(it.count, "node"), it.cause)));
+        for it in &answer.nodes {
+            page.line(&format!("{} {}", counted(it.count, "node"), it.cause));
+        }
     }
     if !answer.holders.is_empty() || answer.reservation.is_some() {
         page.heading("Who has the room");

@@ -95,8 +95,12 @@ impl Page {
             table.set_header(cells().map(|(name, _)| name));
             table.add_row(cells().map(|(_, cell)| if cell.is_empty() { "-".to_owned() } else { tame(cell) }));
         }
-        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-        table.lines().for_each(|line| self.line(line.trim_end()));
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 3));
+        }
+        for line in table.lines() {
+            self.line(line.trim_end());
+        }
     }
 
     pub fn remedies(&mut self, remedies: &[Remedy]) {
@@ -110,7 +114,9 @@ impl Page {
         if !notes.is_empty() {
             self.gap();
         }
-        notes.iter().for_each(|note| self.styled("2", &format!("Note: {note}")));
+        for note in notes {
+            self.styled("2", &format!("Note: {note}"));
+        }
     }
 
     pub fn names(&self, names: &[String]) -> String {

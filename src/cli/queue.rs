@@ -129,7 +129,10 @@ fn write(page: &mut Page, listing: &Listing, scope: Option<&str>) {
         let mut resources: BTreeSet<&str> = queue.guaranteed.keys().chain(queue.limit.keys()).map(|it| &**it).collect();
         let any = resources.is_empty();
         resources.extend(queue.used.keys().map(|it| &**it).filter(|name| wide || any && is_main(name, &queue.used)));
-        resources.extend(resources.is_empty().then_some(""));
+        // A queue with no quota and no use still gets a row.
+        if resources.is_empty() {
+            resources.insert("");
+        }
         rows.extend(resources.into_iter().map(|resource| {
             let cell = |amounts: &BTreeMap<String, String>| amounts.get(resource).cloned().unwrap_or_default();
             [
@@ -148,7 +151,9 @@ fn write(page: &mut Page, listing: &Listing, scope: Option<&str>) {
 
 fn section<const N: usize>(page: &mut Page, heading: Option<&str>, rows: Vec<[(&'static str, Option<String>); N]>) {
     if !rows.is_empty() {
-        heading.into_iter().for_each(|heading| page.heading(heading));
+        if let Some(heading) = heading {
+            page.heading(heading);
+        }
         page.table(rows);
     }
 }

@@ -57,7 +57,9 @@ async fn stay_up(args: Args) -> anyhow::Result<()> {
     let shape = node().gpus(gpus).cpu(cpu).memory(memory);
     match &load {
         Some(load) => load.add_nodes(&cluster, &shape).await?,
-        None => drop(cluster.add_nodes("node", nodes, &shape).await?),
+        None => {
+            cluster.add_nodes("node", nodes, &shape).await?;
+        }
     }
     let mut muster = Muster::start(&cluster, &std::env::current_exe()?, cluster.kubeconfig(), &serve_args).await?;
     let (mut plain, mut extended) = tokio::try_join!(

@@ -19,7 +19,9 @@ enum Format {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let snapshot = args.cluster.load().await?.snapshot;
-    snapshot.unread().iter().for_each(|gap| eprintln!("warning: {gap}"));
+    for gap in snapshot.unread() {
+        eprintln!("warning: {gap}");
+    }
     if !snapshot.is_replayable() {
         eprintln!("warning: this snapshot serves queue and explain, but not what-if or simulate");
     }

@@ -56,7 +56,9 @@ fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
 }
 
 fn write(page: &mut Page, answer: &Prediction) {
-    answer.outcomes.iter().for_each(|outcome| write_outcome(page, outcome));
+    for outcome in &answer.outcomes {
+        write_outcome(page, outcome);
+    }
     if !answer.evictions.is_empty() {
         page.heading(&format!("{} would be evicted", counted(answer.evictions.len(), "pod")));
         page.table(answer.evictions.iter().take(page.most()).map(|it| {
@@ -95,12 +97,18 @@ fn write_outcome(page: &mut Page, outcome: &Outcome) {
         (false, _) => format!("wait{}", outcome.reason.as_ref().map(|it| format!(": {it}")).unwrap_or_default()),
     };
     page.verdict(!outcome.starts, &format!("{kind} {namespace}/{name} would {verdict}"));
-    outcome.message.iter().for_each(|message| page.line(message));
-    outcome.queue_position.iter().for_each(|position| page.line(&format!("Turn: {position}")));
+    if let Some(message) = &outcome.message {
+        page.line(message);
+    }
+    if let Some(position) = &outcome.queue_position {
+        page.line(&format!("Turn: {position}"));
+    }
     if outcome.estimated_start_time.is_some() {
         page.line(&format!("Estimated start: {}", page.when(outcome.estimated_start_time)));
     }
-    outcome.no_estimate.iter().for_each(|why| page.line(&format!("No estimated start: {why}")));
+    if let Some(why) = &outcome.no_estimate {
+        page.line(&format!("No estimated start: {why}"));
+    }
     for (node, pods) in outcome.placement.iter().take(page.most()) {
         page.line(&format!("{node}: {}", page.names(pods)));
     }

@@ -13,7 +13,9 @@ pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
     let queues = &view.cluster.queues;
     let shown = &queues[..queues.len().min(frame.rows())];
     let mut waiting: Map<&Text, usize> = Map::default();
-    view.waiting.iter().for_each(|it| *waiting.entry(&it.gang.view.queue).or_default() += 1);
+    for it in &view.waiting {
+        *waiting.entry(&it.gang.view.queue).or_default() += 1;
+    }
     let (amount, place) = (|amount| words::amount(resource, amount), |amount| words::percent(amount, capacity));
     html! {
         section.card #queues {

@@ -28,7 +28,8 @@ pub fn with_extras(mut spec: GangSpec, extras: &Extras) -> Result<GangSpec, Stri
         read_hint(&mut spec, key, text).map_err(|fault| format!("{key}: {fault}"))?;
     }
     if extras.queue.is_some() {
-        (spec.queue, spec.queue_is_optional) = (extras.queue.clone(), false);
+        spec.queue = extras.queue.clone();
+        spec.queue_is_optional = false;
     }
     Ok(spec)
 }
@@ -41,7 +42,10 @@ fn read_hint(spec: &mut GangSpec, key: &str, text: &str) -> Result<(), String> {
         }
         // A blank hint, as a template may leave, counts as absent.
         (_, "") => {}
-        (names::KUEUE_QUEUE, name) => (spec.queue, spec.queue_is_optional) = (Some(name.into()), true),
+        (names::KUEUE_QUEUE, name) => {
+            spec.queue = Some(name.into());
+            spec.queue_is_optional = true;
+        }
         (names::RUN_IN_GAPS, word) => {
             spec.runs_in_gaps = word.parse().map_err(|_| format!("{text:?} is neither \"true\" nor \"false\""))?;
         }

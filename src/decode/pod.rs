@@ -22,7 +22,7 @@ use crate::scheduling::model::{HostPort, Labels, PodInfo, PodPhase, PodRef, Sele
 const LOCAL_VOLUMES: [&str; 9] =
     ["name", "configMap", "downwardAPI", "emptyDir", "hostPath", "image", "nfs", "projected", "secret"];
 
-/// A struct whose other fields are skipped. The first that is not `harmless` is noted in `unknown`.
+/// A struct whose other fields are skipped. The last that is not `harmless` is noted in `unknown`.
 ///
 /// `#[serde(flatten)]` would do, but it buffers every skipped value, and those are most of a pod.
 macro_rules! partial_struct {
@@ -50,8 +50,14 @@ macro_rules! partial_struct {
                 while let Some(key) = map.next_key::<Str>()? {
                     match &*key {
                         $($key => self.$field = map.next_value::<Option<_>>()?.unwrap_or_default(),)*
-                        $($harmless)|* => drop(map.next_value::<IgnoredAny>()?),
-                        _ => self.unknown = map.next_value::<Option<IgnoredAny>>()?.and(Some(key)).or(self.unknown),
+                        $($harmless)|* => {
+                            map.next_value::<IgnoredAny>()?;
+                        }
+                        _ => {
+                            if map.next_value::<Option<IgnoredAny>>()?.is_some() {
+                                self.unknown = Some(key);
+                            }
+                        }
                     }
                 }
                 Ok(self)

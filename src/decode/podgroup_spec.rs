@@ -35,11 +35,17 @@ pub fn volcano(spec: &Value) -> Result<GangSpec, String> {
     let mut spec: ForeignSpec = typed(spec)?;
     // Volcano's own controller adds quota names such as `requests.cpu` and `count/pods`, which no node has.
     let is_quota_name = |name: &str| ["requests.", "limits.", "count/"].iter().any(|prefix| name.starts_with(prefix));
-    spec.min_resources.iter_mut().for_each(|resources| resources.retain(|name, _| !is_quota_name(name)));
+    if let Some(resources) = &mut spec.min_resources {
+        resources.retain(|name, _| !is_quota_name(name));
+    }
     // Volcano ignores the roles when together they ask for more than the quorum.
     let total = |roles: &BTreeMap<String, i32>| roles.values().map(|count| i64::from(*count)).sum::<i64>();
     let quorum = spec.min_member.filter(|quorum| *quorum > 0);
-    spec.min_task_member.take_if(|roles| quorum.is_some_and(|quorum| total(roles) > quorum.into()));
+    if let (Some(quorum), Some(roles)) = (quorum, &spec.min_task_member)
+        && total(roles) > quorum.into()
+    {
+        spec.min_task_member = None;
+    }
     foreign_spec(spec)
 }
 

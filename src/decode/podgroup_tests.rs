@@ -97,11 +97,16 @@ fn the_queue_and_the_hints_are_read_in_every_dialect() {
         names::REQUIRE_TOPOLOGY: "example.com/zone", names::PREFER_TOPOLOGY: "block, rack",
     });
     let all = with(1, |gang| {
-        (gang.queue, gang.max_runtime, gang.runs_in_gaps) = (Some("ours".into()), Some(TimeDelta::hours(1)), true);
+        gang.queue = Some("ours".into());
+        gang.max_runtime = Some(TimeDelta::hours(1));
+        gang.runs_in_gaps = true;
         gang.topology =
             Topology { required: Some("example.com/zone".into()), preferred: vec!["block".into(), "rack".into()] };
     });
-    let optional = with(1, |gang| (gang.queue, gang.queue_is_optional) = (Some("theirs".into()), true));
+    let optional = with(1, |gang| {
+        gang.queue = Some("theirs".into());
+        gang.queue_is_optional = true;
+    });
     for dialect in &DIALECTS {
         assert_eq!(hinted(dialect, json!({names::QUEUE: "ours", names::KUEUE_QUEUE: "theirs"}), hints.clone()), all);
         assert_eq!(hinted(dialect, json!({names::KUEUE_QUEUE: "theirs"}), json!({})), optional);

@@ -96,7 +96,8 @@ async fn denial(api: &Api, user: Option<&str>, action: Value) -> anyhow::Result<
         if let Some((namespace, _)) = user.strip_prefix("system:serviceaccount:").and_then(|it| it.split_once(':')) {
             groups.extend(["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")]);
         }
-        (spec["user"], spec["groups"]) = (user.into(), groups.into());
+        spec["user"] = user.into();
+        spec["groups"] = groups.into();
     }
     let resource = if user.is_some() { Resource::SUBJECT_ACCESS_REVIEW } else { Resource::SELF_ACCESS_REVIEW };
     let (path, request) = (resource.collection(None), json!({ "spec": spec }));

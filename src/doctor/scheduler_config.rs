@@ -24,8 +24,11 @@ pub fn check(config: &Value) -> Vec<Finding> {
         return vec![Finding::error("no extender has Muster's verbs", fix)];
     };
     let mut findings = Vec::new();
-    let mut error =
-        |wrong: bool, message: &str, fix: &str| findings.extend(wrong.then(|| Finding::error(message, fix)));
+    let mut error = |wrong: bool, message: &str, fix: &str| {
+        if wrong {
+            findings.push(Finding::error(message, fix));
+        }
+    };
     error(
         extender["ignorable"] == true,
         "ignorable is true: when Muster is down or turns a bind down, members start alone",
@@ -45,8 +48,11 @@ pub fn check(config: &Value) -> Vec<Finding> {
         error(extender[&key] != verb, &format!("{key} is not {verb:?}: {harm}"), &format!("set {key}: {verb}"));
     }
 
-    let mut warn =
-        |wrong: bool, message: &str, fix: &str| findings.extend(wrong.then(|| Finding::warning(message, fix)));
+    let mut warn = |wrong: bool, message: &str, fix: &str| {
+        if wrong {
+            findings.push(Finding::warning(message, fix));
+        }
+    };
     let timeout = duration::parse(text(&extender["httpTimeout"])).unwrap_or(STOCK_TIMEOUT);
     warn(
         timeout < ATTEMPT,

@@ -113,10 +113,12 @@ fn size(resources: &mut Value, ranges: &[Value]) {
     let limits = resources["limits"].clone();
     fill(&mut resources["requests"], &limits);
     for range in ranges {
-        ["default", "max"].iter().for_each(|key| fill(&mut resources["limits"], &range[key]));
-        ["defaultRequest", "default", "max", "min"]
-            .iter()
-            .for_each(|key| fill(&mut resources["requests"], &range[key]));
+        for key in ["default", "max"] {
+            fill(&mut resources["limits"], &range[key]);
+        }
+        for key in ["defaultRequest", "default", "max", "min"] {
+            fill(&mut resources["requests"], &range[key]);
+        }
     }
 }
 

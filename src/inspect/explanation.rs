@@ -137,7 +137,9 @@ fn gang_of(subject: &Subject, snapshot: &Snapshot, replay: &Replay, pods: &[&Pod
 
 impl Explanation {
     fn set_verdict(&mut self, waiting: bool, reason: &str, message: &str) {
-        (self.waiting, self.reason, self.message) = (waiting, reason.to_owned(), message.to_owned());
+        self.waiting = waiting;
+        self.reason = reason.to_owned();
+        self.message = message.to_owned();
     }
 
     async fn suspended(&mut self, subject: &Subject, live: Option<&Reader>) {
@@ -168,10 +170,10 @@ impl Inquiry<'_> {
         if !gang.recorded && key.api == names::POD_GROUP_API && core.group_of(key).is_some() {
             answer.notes.push("Muster has not written its status; `muster doctor` checks that it runs".to_owned());
         }
-        if gang.reason == UNREPORTED {
-            answer.notes.extend(
-                waiting.first().and_then(|pod| self.scheduler_message(pod)).map(|it| format!("a member is told: {it}")),
-            );
+        if gang.reason == UNREPORTED
+            && let Some(message) = waiting.first().and_then(|pod| self.scheduler_message(pod))
+        {
+            answer.notes.push(format!("a member is told: {message}"));
         }
         if !self.snapshot.is_replayable() {
             return;
@@ -179,11 +181,11 @@ impl Inquiry<'_> {
         let Some(reason) = core.view(key).and_then(|view| view.reason).filter(|_| !self.replay.has_started(key)) else {
             answer.notes.push("room and quota would let it start as the cluster is now".to_owned());
             let members = core.live_members(key);
-            let scheduler_message =
-                members.iter().filter(|pod| pod.shape.unmodelled.is_some()).find_map(|pod| self.scheduler_message(pod));
-            return answer.notes.extend(
-                scheduler_message.map(|scheduler_message| format!("kube-scheduler says: {scheduler_message}")),
-            );
+            let mut unmodelled = members.iter().filter(|pod| pod.shape.unmodelled.is_some());
+            if let Some(message) = unmodelled.find_map(|pod| self.scheduler_message(pod)) {
+                answer.notes.push(format!("kube-scheduler says: {message}"));
+            }
+            return;
         };
         // A snapshot cannot tell members that were evicted from members that were never made.
         if gang.reason == "Preempted" {
@@ -228,9 +230,9 @@ impl Inquiry<'_> {
                 );
             }
         }
-        answer
-            .notes
-            .extend(scheduler_message.map(|scheduler_message| format!("its scheduler says: {scheduler_message}")));
+        if let Some(message) = scheduler_message {
+            answer.notes.push(format!("its scheduler says: {message}"));
+        }
     }
 
     fn obstacles(&self, answer: &mut Explanation, key: Option<&GangKey>, waiting: &[&PodInfo], reason: &Reason) {

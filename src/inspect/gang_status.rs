@@ -94,9 +94,13 @@ impl<'a> PodGroupIndex<'a> {
         let recorded = record["reason"].is_string();
         let (members, group) = (core.live_members(key), core.group_of(key));
         let mut total = Resources::default();
-        members.iter().for_each(|pod| total.add(&pod.shape.requests, 1));
-        let mut nodes: Vec<String> = members.iter().filter_map(|pod| pod.node.as_deref()).map(Into::into).collect();
-        nodes.retain(|_| scheduled);
+        for pod in &members {
+            total.add(&pod.shape.requests, 1);
+        }
+        let mut nodes: Vec<String> = Vec::new();
+        if scheduled {
+            nodes.extend(members.iter().filter_map(|pod| pod.node.as_deref()).map(String::from));
+        }
         nodes.sort();
         nodes.dedup();
         let length = group.and_then(|group| group.spec.as_ref().ok()?.max_runtime).filter(|_| scheduled);

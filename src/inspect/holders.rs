@@ -95,10 +95,12 @@ pub fn holders(
             kind: kind.to_owned(),
             namespace: namespace.to_owned(),
             name: name.to_owned(),
-            state: match () {
-                () if allocations.iter().all(|it| it.pod.terminating) => "Terminating",
-                () if allocations.iter().all(|it| unbound.contains(&it.pod.id.uid)) => "Starting",
-                () => "Running",
+            state: if allocations.iter().all(|it| it.pod.terminating) {
+                "Terminating"
+            } else if allocations.iter().all(|it| unbound.contains(&it.pod.id.uid)) {
+                "Starting"
+            } else {
+                "Running"
             },
             resource: resource.to_string(),
             amount: spell(&resource, amount(&allocations)),

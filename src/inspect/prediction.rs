@@ -112,7 +112,9 @@ pub async fn predict(
         Report { scenario: &scenario, after: &after, reported: BTreeSet::new(), all: Prediction::default() };
     report.all.notes = notes;
     report.drained(&baseline, &drained);
-    submissions.iter().for_each(|submission| report.submitted(submission));
+    for submission in &submissions {
+        report.submitted(submission);
+    }
     report.all.evictions.extend(after.evicted.iter().map(|(pod, why)| eviction(&baseline, pod, why)));
     report.others(&before);
     let mut seen = BTreeSet::new();
@@ -174,12 +176,10 @@ impl Report<'_> {
                 _ => {}
             }
         }
-        for pod in new_pods(events) {
-            let Some(what) = &pod.shape.unmodelled else { continue };
+        if let Some(what) = new_pods(events).find_map(|pod| pod.shape.unmodelled.as_ref()) {
             self.all
                 .notes
                 .push(format!("{kind} {name}: kube-scheduler alone checks {what}, which may stop or move it"));
-            break;
         }
         if let Some(pod) = ungrouped.first() {
             self.ungrouped(kind, namespace, name, &ungrouped);
@@ -205,12 +205,14 @@ impl Report<'_> {
         outcome.place(self.after, pods);
         let left = pods.iter().find(|pod| self.after.node_of(&pod.id.uid).is_none());
         outcome.starts = left.is_none();
-        (outcome.reason, outcome.message) = left
-            .map(|pod| match self.after.core().place_alone(pod) {
-                Err(reason) => (reason.code().to_owned(), reason.to_string()),
-                Ok(_) => ("SchedulingGated".to_owned(), "it has a scheduling gate".to_owned()),
-            })
-            .unzip();
+        if let Some(pod) = left {
+            let (reason, message) = match self.after.core().place_alone(pod) {
+                Err(reason) => (reason.code(), reason.to_string()),
+                Ok(_) => ("SchedulingGated", "it has a scheduling gate".to_owned()),
+            };
+            outcome.reason = Some(reason.to_owned());
+            outcome.message = Some(message);
+        }
         self.all.outcomes.push(outcome);
     }
 
@@ -238,9 +240,13 @@ impl Outcome {
         let core = replay.core();
         let mut outcome = Self::named("PodGroup", &key.namespace, &key.name);
         outcome.place(replay, &core.live_members(key));
-        (outcome.starts, outcome.evicts) = (replay.has_started(key), replay.evicted_for(key));
+        outcome.starts = replay.has_started(key);
+        outcome.evicts = replay.evicted_for(key);
         if let Some(view) = core.view(key).filter(|_| !outcome.starts) {
-            (outcome.reason, outcome.message) = view.reason.map(|it| (it.code().to_owned(), it.to_string())).unzip();
+            if let Some(reason) = view.reason {
+                outcome.reason = Some(reason.code().to_owned());
+                outcome.message = Some(reason.to_string());
+            }
             outcome.queue_position = view.position;
             match view.estimate.or_else(|| view.position.and_then(|_| core.estimate(key))) {
                 Some(Estimate::At(time)) => outcome.estimated_start_time = Some(time),

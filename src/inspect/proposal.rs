@@ -7,7 +7,7 @@ use super::{admission, is_owned_by};
 use crate::api::owners::{OwnerKind, is_owner_kind};
 use crate::decode::{self, RawPod};
 use crate::files::Document;
-use crate::json::{items, text};
+use crate::json::{self, items, text};
 use crate::k8s::Resource;
 use crate::k8s::syntax::is_object_name;
 use crate::k8s::time::timestamp;
@@ -72,7 +72,9 @@ fn workload_kind(object: &Value) -> Option<&'static workloads::adapter::Workload
 
 impl Proposal<'_> {
     pub async fn expand(&mut self, documents: Vec<Document>) -> anyhow::Result<Vec<Submission>> {
-        self.live.take_if(|_| documents.iter().any(|it| ADMITTING.contains(&text(&it.value["kind"]))));
+        if documents.iter().any(|it| ADMITTING.contains(&text(&it.value["kind"]))) {
+            self.live = None;
+        }
         let with_pods = documents.iter().any(|document| makes_pods(&document.value));
         let mut objects: Vec<(String, Value)> = Vec::new();
         let mut seen = Map::default();
@@ -165,13 +167,13 @@ impl Proposal<'_> {
                     object["metadata"][key] = old["metadata"][key].clone();
                 }
                 object["status"] = object.get("status").unwrap_or(&old["status"]).clone();
-                object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
-                object["metadata"].as_object_mut().into_iter().for_each(|it| it.retain(|_, field| !field.is_null()));
+                json::remove_nulls(object);
+                json::remove_nulls(&mut object["metadata"]);
                 self.notes.push(format!("{about} exists, and is taken as changed"));
             }
             return;
         }
-        object.as_object_mut().map(|fields| fields.remove("status"));
+        json::remove(object, "status");
         let before = self.snapshot.objects.len();
         self.snapshot.objects.retain(|it| Some(it.resource) != known || it.namespace != namespace || it.name != name);
         let mut owners = if kind == "Pod" { Vec::new() } else { vec![(kind, name)] };
@@ -226,8 +228,11 @@ impl Proposal<'_> {
             self.notes.push(format!("{about}: where Kueue runs, it must admit this first"));
         }
         for object in &made {
-            let event = kinds::of(object).map(|kind| Object::new(kind, object).event()).transpose()?;
-            new.events.extend(event.flatten());
+            if let Some(resource) = kinds::of(object)
+                && let Some(event) = Object::new(resource, object).event()?
+            {
+                new.events.push(event);
+            }
         }
         let mut charged = so_far.charged.remove(&new.namespace).unwrap_or_default();
         let before = charged.len();
@@ -237,8 +242,8 @@ impl Proposal<'_> {
             let info = decode::pod(&pod.to_string())?.1;
             for name in &names {
                 let mut info = info.clone();
-                (info.id.name, info.id.uid) =
-                    (name.as_str().into(), format!("{}-{name}", text(&object["metadata"]["uid"])).into());
+                info.id.name = name.as_str().into();
+                info.id.uid = format!("{}-{name}", text(&object["metadata"]["uid"])).into();
                 new.events.push(Event::Pod(Box::new(info)));
             }
             charged.push((pod, names.len()));
@@ -247,7 +252,8 @@ impl Proposal<'_> {
         let quotas: Vec<Value> = quotas.map(Object::value).collect();
         let shortage = (!quotas.is_empty()).then(|| workloads::quota_shortage(&quotas, &charged)).flatten();
         if let Some(shortage) = shortage {
-            (new.held, new.events) = (Some(("ResourceQuotaExceeded", shortage)), Vec::new());
+            new.held = Some(("ResourceQuotaExceeded", shortage));
+            new.events = Vec::new();
             charged.truncate(before);
         }
         so_far.charged.insert(new.namespace.clone(), charged);
@@ -281,7 +287,7 @@ impl Proposal<'_> {
     }
 
     async fn admit(&mut self, mut pod: Value, so_far: &mut PodsSoFar) -> anyhow::Result<Value> {
-        pod["metadata"].as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
+        json::remove_nulls(&mut pod["metadata"]);
         let json = pod.to_string();
         serde_path_to_error::deserialize::<_, RawPod>(&mut serde_json::Deserializer::from_str(&json)).map_err(
             |error| {

@@ -12,8 +12,8 @@ use crate::api::names;
 use crate::human::{counted, some_of};
 use crate::scheduling::fit::copies;
 use crate::scheduling::model::{
-    Amount, CORDON, GangKey, GangSpec, GroupInfo, NodeInfo, PodInfo, PriorityClass, Set, Shape, Shared, Taint, Text,
-    Toleration, spell,
+    Amount, CORDON, GangKey, GangSpec, GroupInfo, NodeInfo, PodInfo, PriorityClass, Selector, Set, Shape, Shared,
+    Taint, Text, Toleration, spell,
 };
 use crate::scheduling::{Event, Reason};
 
@@ -46,7 +46,10 @@ pub fn remedies(scenario: &Scenario, replay: &Replay, key: &GangKey) -> Vec<Reme
     let (Some(group), Some(reason)) = (core.group_of(key), core.view(key).and_then(|view| view.reason)) else {
         return Vec::new();
     };
-    let (Ok(spec), false) = (&group.spec, waiting.is_empty() || replay.has_started(key)) else { return Vec::new() };
+    let Ok(spec) = &group.spec else { return Vec::new() };
+    if waiting.is_empty() || replay.has_started(key) {
+        return Vec::new();
+    }
     let mut search = Search { scenario, replay, group, spec, shapes: shapes_of(&waiting), waiting, found: Vec::new() };
     match reason {
         Reason::Members { .. } | Reason::CannotGather { .. } => search.fewer_members(),
@@ -76,7 +79,11 @@ pub fn shapes_of<'a>(pods: &[&'a PodInfo]) -> Vec<&'a Shape> {
 
 /// The least number from 1 to `most` with which `attempt` succeeds, and what it gave. More is taken to be no worse.
 fn least<T>(most: usize, attempt: impl Fn(usize) -> Option<T>) -> Option<(usize, T)> {
-    let (mut failed, mut best) = (0, (most, (most > 0).then(|| attempt(most))??));
+    if most == 0 {
+        return None;
+    }
+    let mut failed = 0;
+    let mut best = (most, attempt(most)?);
     while best.0 - failed > 1 {
         let middle = (failed + best.0) / 2;
         match attempt(middle) {
@@ -130,7 +137,9 @@ impl Search<'_> {
     }
 
     fn offer(&mut self, r#type: &'static str, description: String, evicts: Option<usize>) {
-        self.found.extend(evicts.map(|evicts| Remedy { r#type, description, evicts }));
+        if let Some(evicts) = evicts {
+            self.found.push(Remedy { r#type, description, evicts });
+        }
     }
 
     fn fewer_members(&mut self) {
@@ -228,11 +237,18 @@ impl Search<'_> {
         let (selects, has_peers) =
             (any(|it| !it.node_selector.0.is_empty() || it.node_terms.is_some()), any(Shape::has_peers));
         if selects {
-            let evicts = self.with_shape(|shape| (shape.node_selector, shape.node_terms) = Default::default());
+            let evicts = self.with_shape(|shape| {
+                shape.node_selector = Selector::default();
+                shape.node_terms = None;
+            });
             self.offer("RelaxPlacement", "remove the node selector and required node affinity".to_owned(), evicts);
         }
         if has_peers {
-            let evicts = self.with_shape(|it| (it.affinity, it.anti_affinity, it.spread) = Default::default());
+            let evicts = self.with_shape(|shape| {
+                shape.affinity.clear();
+                shape.anti_affinity.clear();
+                shape.spread.clear();
+            });
             self.offer("RelaxPlacement", "make pod affinity, anti-affinity and spread preferences".to_owned(), evicts);
         }
         if let Some(label) = &self.spec.topology.required {
@@ -288,7 +304,11 @@ impl Search<'_> {
         classes.sort_by_key(|(name, class)| (class.value, *name));
         let promoted = |(name, class): (&Text, PriorityClass)| {
             let step = self.amended(|spec| spec.priority_class = spec.priority_class.as_ref().map(|_| name.clone()));
-            let evicts = self.starts(|pod| (pod.priority, pod.preempts) = (class.value, class.preempts), step)?;
+            let promote = |pod: &mut PodInfo| {
+                pod.priority = class.value;
+                pod.preempts = class.preempts;
+            };
+            let evicts = self.starts(promote, step)?;
             Some((format!("use the priority class {name}"), evicts))
         };
         if let Some((description, evicts)) = classes.into_iter().take(TRIES).find_map(promoted) {

@@ -56,7 +56,9 @@ impl Scenario {
         }
         if !self.steps.is_empty() {
             replay.pause();
-            self.steps.iter().for_each(|step| replay.bind_ungrouped(step));
+            for step in &self.steps {
+                replay.bind_ungrouped(step);
+            }
         }
         replay
     }

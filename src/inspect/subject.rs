@@ -71,8 +71,9 @@ pub async fn find(
             (None, _) => here.clone().find(|it| it.resource.kind == kind && it.name == name).map(|it| it.value()),
         };
         // A workload that cannot be read is still known by its PodGroup.
-        let owns = || here.any(|it| it.resource == POD_GROUP && is_owned_by(&it.value(), kind, name));
-        if let Some(object) = object.or_else(|| (kind != "Pod").then(owns)?.then_some(Value::Null)) {
+        let mut owns_a_group = || here.any(|it| it.resource == POD_GROUP && is_owned_by(&it.value(), kind, name));
+        if object.is_some() || kind != "Pod" && owns_a_group() {
+            let object = object.unwrap_or_default();
             found.push(Subject { kind, namespace: namespace.to_owned(), name: name.to_owned(), object });
         }
     }

@@ -66,10 +66,12 @@ impl Default for Metrics {
             events_dropped.clone(),
         );
         // A series that exists from the start makes its first increase visible to `rate`.
-        BindResult::NAMES.iter().for_each(|result| drop(binds.get_or_create(&[("result", result)])));
-        ["filter", "prioritize", "preempt", "bind"]
-            .iter()
-            .for_each(|verb| drop(verbs.get_or_create(&[("verb", verb)])));
+        for result in BindResult::NAMES {
+            drop(binds.get_or_create(&[("result", result)]));
+        }
+        for verb in ["filter", "prioritize", "preempt", "bind"] {
+            drop(verbs.get_or_create(&[("verb", verb)]));
+        }
         for (operation, code) in [("watch", "none"), ("bind", "409")] {
             drop(api_errors.get_or_create(&[("operation", operation.to_owned()), ("code", code.to_owned())]));
         }
@@ -105,7 +107,9 @@ impl Metrics {
 
     /// Gives series to the queues that exist, and takes them from those that have been deleted.
     fn follow(&self, snapshot: &MetricsSnapshot) {
-        snapshot.queues.keys().for_each(|queue| self.open(queue));
+        for queue in snapshot.queues.keys() {
+            self.open(queue);
+        }
         let mut queues = self.queues.lock().expect("a panic ends the process");
         for queue in queues.extract_if(|queue| !queue.is_empty() && !snapshot.queues.contains_key(queue)) {
             for outcome in Outcome::ALL {
@@ -181,9 +185,13 @@ fn gauges(Reading { leading, snapshot, now, cache_ages }: &Reading) -> Registry 
     gang_gauges(&mut registry, snapshot, &resources, *now);
     queue_gauges(&mut registry, snapshot, &resources);
     let ages = family(&mut registry, "cache_age_seconds", "Time since each watch heard from the API server");
-    cache_ages.iter().for_each(|(name, age)| ages(vec![("resource", name.to_string())], age.as_secs_f64()));
+    for (name, age) in cache_ages {
+        ages(vec![("resource", name.to_string())], age.as_secs_f64());
+    }
     let tracked = family(&mut registry, "tracked_objects", "Entries in memory, by kind");
-    snapshot.tracked.iter().for_each(|(kind, count)| tracked(vec![("kind", kind.to_string())], *count as f64));
+    for (kind, count) in &snapshot.tracked {
+        tracked(vec![("kind", kind.to_string())], *count as f64);
+    }
     registry
 }
 
@@ -219,11 +227,14 @@ fn queue_gauges(registry: &mut Registry, snapshot: &MetricsSnapshot, resources: 
     let limit = family(registry, "queue_limit_resources", "The most that a queue may use");
     for (name, queue) in &snapshot.queues {
         let labels = |resource: &str| in_queue(name, [("resource", resource)]);
-        resources.iter().for_each(|resource| used(labels(resource), in_units(resource, queue.used.get(resource))));
-        queue
-            .guaranteed
-            .iter()
-            .for_each(|(resource, amount)| guaranteed(labels(resource), in_units(resource, *amount)));
-        queue.spec.limit.iter().for_each(|(resource, amount)| limit(labels(resource), in_units(resource, *amount)));
+        for resource in resources {
+            used(labels(resource), in_units(resource, queue.used.get(resource)));
+        }
+        for (resource, amount) in &queue.guaranteed {
+            guaranteed(labels(resource), in_units(resource, *amount));
+        }
+        for (resource, amount) in &queue.spec.limit {
+            limit(labels(resource), in_units(resource, *amount));
+        }
     }
 }

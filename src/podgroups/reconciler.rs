@@ -40,7 +40,9 @@ pub struct Reconciler {
     ownership: StatusOwnership,
     due: Timers<GangKey>,
     /// Groups whose status is behind only in detail. One is written per tick, so a busy queue cannot flood the server.
-    details: (VecDeque<GangKey>, Set<GangKey>),
+    details: VecDeque<GangKey>,
+    /// The keys in `details`, so that none is there twice.
+    in_details: Set<GangKey>,
     throttle: EventThrottle,
     /// Gangs whose pods' events are being held back, and until when.
     throttled: Timers<GangKey>,
@@ -57,7 +59,6 @@ impl Reconciler {
         recorder: Recorder,
         adopted: Vec<Adoption>,
     ) -> Self {
-        let (due, details, throttle, throttled, writes, writing) = Default::default();
         Self {
             api,
             core,
@@ -65,12 +66,13 @@ impl Reconciler {
             recorder,
             journal: Arc::default(),
             ownership: StatusOwnership::new(adopted),
-            due,
-            details,
-            throttle,
-            throttled,
-            writes,
-            writing,
+            due: Timers::default(),
+            details: VecDeque::new(),
+            in_details: Set::default(),
+            throttle: EventThrottle::default(),
+            throttled: Timers::default(),
+            writes: JoinSet::new(),
+            writing: Set::default(),
         }
     }
 
@@ -80,11 +82,16 @@ impl Reconciler {
         loop {
             let ticked = tokio::select! {
                 _ = ticks.tick() => true,
-                Some(Ok(written)) = self.writes.join_next() => self.written(written),
+                Some(Ok(written)) = self.writes.join_next() => {
+                    self.written(written);
+                    false
+                }
             };
             let (changed, binding, now) = self.core.with(|core, now| (core.take_changed(), core.is_committing(), now));
             let throttled = std::iter::from_fn(|| self.throttled.pop(now));
-            changed.into_iter().chain(throttled).for_each(|key| self.due.ensure(key, now + SETTLE));
+            for key in changed.into_iter().chain(throttled) {
+                self.due.ensure(key, now + SETTLE);
+            }
             let limit = if binding { usize::from(ticked) } else { CONCURRENCY };
             while self.writes.len() < limit
                 && let Some(key) = self.due.pop(now)
@@ -93,9 +100,9 @@ impl Reconciler {
             }
             while ticked
                 && self.writes.is_empty()
-                && let Some(key) = self.details.0.pop_front()
+                && let Some(key) = self.details.pop_front()
             {
-                self.details.1.remove(&key);
+                self.in_details.remove(&key);
                 self.reconcile(key, now, true);
             }
         }
@@ -104,7 +111,9 @@ impl Reconciler {
     /// Writes what is still unwritten, so that the next leader finds it.
     pub async fn flush(&mut self) {
         let (changed, now) = self.core.with(|core, now| (core.take_changed(), now));
-        changed.into_iter().for_each(|key| self.due.ensure(key, now));
+        for key in changed {
+            self.due.ensure(key, now);
+        }
         loop {
             while self.writes.len() < CONCURRENCY
                 && let Some(key) = self.due.pop(now + SETTLE)
@@ -118,13 +127,12 @@ impl Reconciler {
         }
     }
 
-    fn written(&mut self, (key, succeeded): (GangKey, bool)) -> bool {
+    fn written(&mut self, (key, succeeded): (GangKey, bool)) {
         self.writing.remove(&key);
         if !succeeded {
             self.ownership.expect(&key, None);
             self.due.ensure(key, self.core.now() + RETRY);
         }
-        false
     }
 
     fn reconcile(&mut self, key: GangKey, now: Time, with_details: bool) {
@@ -152,7 +160,11 @@ impl Reconciler {
         let status = status::render(dialect, &view, &live.status, now);
         match status::compare(&live.status, &status) {
             Change::None => {}
-            Change::Detail if !with_details => self.details.0.extend(self.details.1.insert(key.clone()).then_some(key)),
+            Change::Detail if !with_details => {
+                if self.in_details.insert(key.clone()) {
+                    self.details.push_back(key);
+                }
+            }
             change => self.write(key, live.uid, status, (change == Change::Transition).then_some(view)),
         }
     }
@@ -160,8 +172,9 @@ impl Reconciler {
     fn record_pod_events(&mut self, key: &GangKey, view: &GangView, now: Time) {
         match (self.throttle.due(key, view, Instant::now()), &view.reason) {
             (Ok(pods), Some(reason)) => {
-                pods.into_iter()
-                    .for_each(|pod| self.recorder.about_pod(pod, reason.code(), format!("gang {key}: {reason}")));
+                for pod in pods {
+                    self.recorder.about_pod(pod, reason.code(), format!("gang {key}: {reason}"));
+                }
             }
             (Ok(_), None) => {}
             (Err(later), _) => self.throttled.set(key.clone(), Some(now + (later - Instant::now()))),
@@ -185,7 +198,9 @@ impl Reconciler {
                     if let Ok((_, written)) = dialect.decode(body) {
                         cache.advance(&key, &written);
                     }
-                    transition.inspect(|view| record_transition(&recorder, &key, &uid, view));
+                    if let Some(view) = &transition {
+                        record_transition(&recorder, &key, &uid, view);
+                    }
                 }
                 Err(error) if error.code() == Some(404) => {}
                 Err(error) => warn!(gang = %key, %error, "cannot write a PodGroup's status"),

@@ -44,7 +44,10 @@ fn each_dialect_has_its_own_words_for_the_phases() {
         (Phase::Finished, ["Finished", "Finished", "Finished", "Completed"]),
         (Phase::Failed, ["Failed", "Failed", "Failed", "Unknown"]),
     ] {
-        let view = view(|view| (view.phase, view.bound) = (phase, 1));
+        let view = view(|view| {
+            view.phase = phase;
+            view.bound = 1;
+        });
         assert_eq!(DIALECTS.each_ref().map(|it| status::render(it, &view, &Value::Null, at(0))["phase"].take()), words);
     }
 }
@@ -53,7 +56,11 @@ fn each_dialect_has_its_own_words_for_the_phases() {
 fn what_pods_cannot_tell_is_read_back_from_the_status() {
     let successes = [((Some("job".into()), Some("worker".into())), 2), ((None, None), 1)].into();
     let history = History { started: Some(at(60)), committed: 9, closed: 7, successes, failures: 1, backfilled: true };
-    let view = view(|view| (view.phase, view.position, view.history) = (Phase::Unknown, Some(3), history.clone()));
+    let view = view(|view| {
+        view.phase = Phase::Unknown;
+        view.position = Some(3);
+        view.history = history.clone();
+    });
     let stored = stored(&status::own(&view, &Value::Null, at(90)));
     assert_eq!((stored.phase, stored.position, stored.history), (Some(Phase::Unknown), Some(3), history));
 }

@@ -132,7 +132,10 @@ impl Sink for FeedSink {
     }
 
     fn heard(&self) {
-        self.update(|feed| (feed.heard, feed.lost) = (Some(Instant::now()), false));
+        self.update(|feed| {
+            feed.heard = Some(Instant::now());
+            feed.lost = false;
+        });
     }
 
     fn lost(&self) {
@@ -150,8 +153,14 @@ impl FeedSink {
         let synced =
             states.synced || states.feeds.iter().all(|feed| feed.heard.is_some() || feed.lost && feed.optional);
         let mut events = Vec::new();
-        events.extend((std::mem::replace(&mut states.stale, stale) != stale).then_some(Event::Stale(stale)));
-        events.extend((std::mem::replace(&mut states.synced, synced) != synced).then_some(Event::Synced));
+        if states.stale != stale {
+            states.stale = stale;
+            events.push(Event::Stale(stale));
+        }
+        if states.synced != synced {
+            states.synced = synced;
+            events.push(Event::Synced);
+        }
         self.core.submit(events);
     }
 }

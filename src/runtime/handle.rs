@@ -34,10 +34,22 @@ struct State {
 impl CoreHandle {
     pub fn new(settings: Settings) -> (Self, mpsc::UnboundedReceiver<Effect>) {
         let (outbox, effects) = mpsc::unbounded_channel();
-        let (calls, in_filter) = Default::default();
-        let state = Mutex::new(State { core: Core::new(settings), calls, last_call: 0, in_filter, armed: None });
-        let (epoch, synced) = ((Utc::now(), Instant::now()), watch::Sender::new(false));
-        (Self { state, outbox, epoch, rearm: Notify::new(), stepped: Notify::new(), synced }, effects)
+        let state = State {
+            core: Core::new(settings),
+            calls: Map::default(),
+            last_call: 0,
+            in_filter: Map::default(),
+            armed: None,
+        };
+        let handle = Self {
+            state: Mutex::new(state),
+            outbox,
+            epoch: (Utc::now(), Instant::now()),
+            rearm: Notify::new(),
+            stepped: Notify::new(),
+            synced: watch::Sender::new(false),
+        };
+        (handle, effects)
     }
 
     pub fn now(&self) -> Time {
@@ -55,11 +67,17 @@ impl CoreHandle {
         for effect in state.core.take_effects() {
             // A receiver that has gone belongs to a caller that hung up, or to a term of leadership that has ended.
             match effect {
-                Effect::Reply { call, result } => drop(state.calls.remove(&call).map(|caller| caller.send(result))),
+                Effect::Reply { call, result } => {
+                    if let Some(caller) = state.calls.remove(&call) {
+                        let _ = caller.send(result);
+                    }
+                }
                 Effect::Bind { ref pod, .. } if matches!(state.in_filter.get(&pod.uid), Some(None)) => {
                     state.in_filter.insert(pod.uid.clone(), Some(effect));
                 }
-                other => drop(self.outbox.send(other)),
+                other => {
+                    let _ = self.outbox.send(other);
+                }
             }
         }
         if state.core.next_deadline().is_some_and(|next| state.armed.is_none_or(|armed| next < armed)) {
@@ -139,7 +157,9 @@ impl CoreHandle {
             });
             match decided {
                 Ok(verdict) => return verdict,
-                Err(wait) => drop(timeout(wait, stepped).await),
+                Err(wait) => {
+                    let _ = timeout(wait, stepped).await;
+                }
             }
         }
     }

@@ -69,7 +69,9 @@ mod tests {
             let entry = Entry { at: Time::default(), phase: Phase::Pending, reason, message: number.to_string() };
             journal.add(&key, Some(group.into()), entry);
         };
-        (0..1000).for_each(|number| add("first", ["Queued", "Starting"][number / 2 % 2], number));
+        for number in 0..1000 {
+            add("first", ["Queued", "Starting"][number / 2 % 2], number);
+        }
         let kept: Vec<String> = journal.of(&key).into_iter().map(|entry| entry.message).collect();
         assert_eq!((kept.len(), &*kept[0], &*kept[1]), (MOST, "998", "996"));
         add("second", "Starting", 0);

@@ -38,24 +38,28 @@ pub async fn run(
     let writer = Arc::new(Writer { api, metrics, core, recorder, fence });
     let (mut binds, mut others) = (JoinSet::new(), JoinSet::new());
     // Nominations only save time, so they wait for everything else.
-    let (mut waiting, mut hints) = (VecDeque::new(), VecDeque::new());
+    let (mut waiting, mut nominations) = (VecDeque::new(), VecDeque::new());
     // The core repeats an effect until the watch shows its result. A repeat of one that is still queued is dropped.
     let mut queued = Set::default();
     loop {
         tokio::select! {
             Some(effect) = effects.recv() => match effect {
-                Effect::Bind { .. } => drop(binds.spawn(writer.clone().perform(effect))),
-                _ if dedup_key(&effect).is_some_and(|dedup_key| !queued.insert(dedup_key)) => {}
-                Effect::Nominate { node: Some(_), .. } => hints.push_back(effect),
+                Effect::Bind { .. } => {
+                    binds.spawn(writer.clone().perform(effect));
+                }
+                _ if dedup_key(&effect).is_some_and(|key| !queued.insert(key)) => {}
+                Effect::Nominate { node: Some(_), .. } => nominations.push_back(effect),
                 _ => waiting.push_back(effect),
             },
             Some(_) = binds.join_next() => {}
             Some(_) = others.join_next() => {}
         }
         while others.len() < CONCURRENCY
-            && let Some(effect) = waiting.pop_front().or_else(|| hints.pop_front())
+            && let Some(effect) = waiting.pop_front().or_else(|| nominations.pop_front())
         {
-            dedup_key(&effect).map(|dedup_key| queued.remove(&dedup_key));
+            if let Some(key) = dedup_key(&effect) {
+                queued.remove(&key);
+            }
             others.spawn(writer.clone().perform(effect));
         }
     }
@@ -125,7 +129,9 @@ impl Writer {
             Effect::Release { pod, cause, why } => {
                 self.delete(pod, *cause, &self.mark(pod, cause.code(), why).await?).await?
             }
-            Effect::Mark { pod, why } => drop(self.mark(pod, Cause::GANG_EVICTED, why).await?),
+            Effect::Mark { pod, why } => {
+                self.mark(pod, Cause::GANG_EVICTED, why).await?;
+            }
             Effect::Delete { pod } => {
                 if let Some(live) = self.api.get("release", &pod_path(pod)).await? {
                     self.delete(pod, Cause::Preempted, &live).await?;

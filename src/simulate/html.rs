@@ -111,7 +111,9 @@ fn bars(trace: &Trace, replay: &Replay, axis: &Axis) -> String {
             bar("wait", job.submitted, result.started)
         );
         shapes.extend(result.lost.iter().map(|(from, until)| bar("lost", *from, Some(*until))));
-        shapes.extend(result.started.map(|start| bar("run", start, job.runtime.map(|runtime| start + runtime))));
+        if let Some(start) = result.started {
+            shapes += &bar("run", start, job.runtime.map(|runtime| start + runtime));
+        }
         let x = axis.x(job.submitted).min(WIDTH as f64 - 80.0) + 2.0;
         shapes += &format!("<text x=\"{x:.1}\" y=\"{}\">{name}</text></g>\n", 14 * index + 11);
     }

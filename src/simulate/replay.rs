@@ -67,12 +67,22 @@ struct Replayer<'a> {
 pub fn replay(trace: &Trace, policy: Policy, progress: &dyn Fn()) -> Replay {
     let mut cluster = VirtualCluster::new(Settings { policy, ..trace.settings.clone() }, trace.start);
     cluster.submit(trace.cluster.iter().cloned().chain([Event::Synced]));
-    let (live, jobs, ends) = Default::default();
+
     let results = vec![JobResult::default(); trace.jobs.len()];
-    let mut replayer = Replayer { trace, cluster, results, live, jobs, ends, waiting: 0 };
+    let mut replayer = Replayer {
+        trace,
+        cluster,
+        results,
+        live: Map::default(),
+        jobs: Map::default(),
+        ends: BTreeSet::new(),
+        waiting: 0,
+    };
     let mut departures: BTreeSet<&(Time, Uid)> = trace.departures.iter().collect();
     let (resource, stride) = (trace.resource(), trace.jobs.len().div_ceil(ESTIMATES));
-    let (mut samples, mut submitted, mut now) = (Vec::<Sample>::new(), 0, trace.start);
+    let mut samples: Vec<Sample> = Vec::new();
+    let mut submitted = 0;
+    let mut now = trace.start;
     let mut last_input = now;
     loop {
         replayer.cluster.set_time(now);
@@ -140,13 +150,17 @@ impl Replayer<'_> {
         let end = self.trace.jobs[index].runtime.map(|runtime| (at + runtime).max(soonest));
         self.results[index].started = Some(at);
         self.live.entry(index).or_default().end = end;
-        self.ends.extend(end.map(|end| (end, index)));
+        if let Some(end) = end {
+            self.ends.insert((end, index));
+        }
         self.waiting -= 1;
     }
 
     fn end(&mut self, index: usize) {
         let (job, live) = (&self.trace.jobs[index], self.live.remove(&index).unwrap_or_default());
-        live.end.map(|end| self.ends.remove(&(end, index)));
+        if let Some(end) = live.end {
+            self.ends.remove(&(end, index));
+        }
         self.cluster.submit([Event::GroupGone(job.key.clone(), job.group_uid())]);
         for uid in live.pods {
             self.jobs.remove(&uid);
@@ -176,7 +190,9 @@ impl Replayer<'_> {
         match (self.results[index].started, live.bound >= self.trace.jobs[index].quorum) {
             (None, true) => self.start(index, now),
             (Some(started), false) => {
-                live.end.take().map(|end| self.ends.remove(&(end, index)));
+                if let Some(end) = live.end.take() {
+                    self.ends.remove(&(end, index));
+                }
                 self.results[index].started = None;
                 self.results[index].lost.push((started, now));
                 self.waiting += 1;
@@ -189,8 +205,13 @@ impl Replayer<'_> {
         let Some(index) = self.jobs.remove(&pod.id.uid) else { return false };
         let old = std::mem::take(&mut pod.id.uid);
         pod.id.uid = format!("{}+", old.0).into();
-        (pod.created, pod.phase, pod.terminating) = (self.cluster.now(), PodPhase::Pending, false);
-        (pod.node, pod.stamp, pod.gone_by, pod.evicted) = (None, None, None, None);
+        pod.created = self.cluster.now();
+        pod.phase = PodPhase::Pending;
+        pod.terminating = false;
+        pod.node = None;
+        pod.stamp = None;
+        pod.gone_by = None;
+        pod.evicted = None;
         let pods = &mut self.live.entry(index).or_default().pods;
         pods.retain(|uid| *uid != old);
         pods.push(pod.id.uid.clone());

@@ -64,7 +64,11 @@ pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Tra
     let nodes = nodes.with_context(|| format!("{name} has no MaxProcs in its header; pass --nodes"))?;
     ensure!(nodes <= LARGEST, "{name} is of {nodes} processors, and the most is {LARGEST}; pass --nodes");
     let mut skipped = BTreeMap::new();
-    rows.retain(|row| row.unusable(nodes).inspect(|cause| *skipped.entry(*cause).or_default() += 1).is_none());
+    rows.retain(|row| {
+        let Some(cause) = row.unusable(nodes) else { return true };
+        *skipped.entry(cause).or_default() += 1;
+        false
+    });
     let causes = || skipped.iter().map(|(cause, count)| format!("{count} with {cause}")).collect::<Vec<_>>().join(", ");
     ensure!(!rows.is_empty(), "{name} has no job that can be replayed on {nodes} nodes: {}", causes());
     rows.sort_by(|one, other| one.submit.total_cmp(&other.submit));

@@ -12,7 +12,9 @@ const LISTED: usize = 10;
 pub fn render(comparison: &Comparison) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).add_rows(rows(comparison));
-    table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    for column in table.column_iter_mut().skip(1) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
     format!("{}\n\n{}\n\n{}\n", heading(comparison), table.trim_fmt(), notes(comparison).join("\n"))
 }
 
@@ -73,8 +75,8 @@ pub fn notes(comparison: &Comparison) -> Vec<String> {
             stuck.reason.as_deref().unwrap_or("no reason was given")
         ));
     }
-    notes.extend(
-        (stuck.len() > LISTED).then(|| format!("Never started: {} more, which -o json lists.", stuck.len() - LISTED)),
-    );
+    if stuck.len() > LISTED {
+        notes.push(format!("Never started: {} more, which -o json lists.", stuck.len() - LISTED));
+    }
     notes
 }

@@ -53,22 +53,21 @@ pub struct VirtualCluster {
 
 impl VirtualCluster {
     pub fn new(settings: Settings, now: Time) -> Self {
-        let (nodes, pods, groups, inbox, active, unschedulable, terminating, changes) = Default::default();
         let schedulers = settings.schedulers.clone();
         let core = Core::new(Settings { bind_concurrency: usize::MAX, ..settings });
         Self {
             core,
             now,
             schedulers,
-            nodes,
-            pods,
-            groups,
-            inbox,
-            active,
-            unschedulable,
+            nodes: BTreeSet::new(),
+            pods: Map::default(),
+            groups: Map::default(),
+            inbox: Vec::new(),
+            active: VecDeque::new(),
+            unschedulable: BTreeSet::new(),
             capacity_freed: false,
-            terminating,
-            changes,
+            terminating: BTreeSet::new(),
+            changes: Vec::new(),
             serial: 0,
         }
     }
@@ -91,10 +90,16 @@ impl VirtualCluster {
             match &mut event {
                 Event::Pod(pod) => self.store(pod),
                 Event::PodGone(uid) => self.capacity_freed |= self.pods.remove(uid).is_some(),
-                Event::Group(group) => drop(self.groups.insert(group.key.clone(), (**group).clone())),
-                Event::GroupGone(key, _) => drop(self.groups.remove(key)),
+                Event::Group(group) => {
+                    self.groups.insert(group.key.clone(), (**group).clone());
+                }
+                Event::GroupGone(key, _) => {
+                    self.groups.remove(key);
+                }
                 Event::Node(name, Some(_)) => self.capacity_freed |= self.nodes.insert(name.clone()),
-                Event::Node(name, None) => drop(self.nodes.remove(name)),
+                Event::Node(name, None) => {
+                    self.nodes.remove(name);
+                }
                 _ => {}
             }
             self.inbox.push(event);
@@ -107,7 +112,9 @@ impl VirtualCluster {
         } else if pod.node.is_none() && self.schedulers.contains(&pod.shape.scheduler) && !pod.gated_by_others {
             // A member starts out unschedulable, which spares the filter call that would only refuse it.
             pod.unschedulable = !pod.gated;
-            self.active.extend((pod.declared.is_none() && !pod.gated).then(|| pod.id.uid.clone()));
+            if pod.declared.is_none() && !pod.gated {
+                self.active.push_back(pod.id.uid.clone());
+            }
         }
         self.pods.insert(pod.id.uid.clone(), pod.clone());
     }
@@ -134,7 +141,9 @@ impl VirtualCluster {
     pub fn settle(&mut self) {
         while let Some((_, uid)) = self.terminating.first().filter(|(at, _)| *at <= self.now).cloned() {
             self.terminating.pop_first();
-            self.changes.extend(self.pods.get(&uid).map(|pod| PodChange::Gone(Box::new(pod.clone()))));
+            if let Some(pod) = self.pods.get(&uid) {
+                self.changes.push(PodChange::Gone(Box::new(pod.clone())));
+            }
             self.submit([Event::PodGone(uid)]);
         }
         self.exchange();
@@ -151,7 +160,9 @@ impl VirtualCluster {
     fn exchange(&mut self) {
         loop {
             self.core.handle(self.inbox.drain(..), self.now);
-            self.core.take_effects().into_iter().for_each(|effect| self.perform(effect));
+            for effect in self.core.take_effects() {
+                self.perform(effect);
+            }
             // A step can set a timer for this very instant.
             if self.inbox.is_empty() && self.core.next_deadline().is_none_or(|next| next > self.now) {
                 return;
@@ -200,8 +211,11 @@ impl VirtualCluster {
         let mut result = BindResult::Gone;
         if self.pods.contains_key(&uid) {
             self.edit(&uid, |pod| {
-                (pod.node, pod.stamp) = (Some(node.clone()), stamp);
-                (pod.phase, pod.unschedulable, pod.nominated) = (PodPhase::Running, false, None);
+                pod.node = Some(node.clone());
+                pod.stamp = stamp;
+                pod.phase = PodPhase::Running;
+                pod.unschedulable = false;
+                pod.nominated = None;
             });
             result = BindResult::Bound(node.clone());
             self.changes.push(PodChange::Bound { pod, node, at: self.now });
@@ -212,7 +226,10 @@ impl VirtualCluster {
     fn delete(&mut self, pod: PodRef, why: Text) {
         if self.pods.get(&pod.uid).is_some_and(PodInfo::is_live) {
             let gone_by = self.now + GRACE;
-            self.edit(&pod.uid, |pod| (pod.terminating, pod.gone_by) = (true, Some(gone_by)));
+            self.edit(&pod.uid, |pod| {
+                pod.terminating = true;
+                pod.gone_by = Some(gone_by);
+            });
             self.terminating.insert((gone_by, pod.uid.clone()));
             self.changes.push(PodChange::Evicted { pod, why });
         }

@@ -147,7 +147,9 @@ impl Snapshot {
         let mut objects = Vec::new();
         for (index, item) in file.items.into_iter().enumerate() {
             ensure!(item["metadata"].is_object(), "{origin}: items[{index}] has no metadata");
-            objects.extend(kinds::of(&item).map(|kind| Object::new(kind, &item)));
+            if let Some(resource) = kinds::of(&item) {
+                objects.push(Object::new(resource, &item));
+            }
         }
         let (taken, schedulers) = (file.taken_at, file.scheduler_names);
         Ok(Self { taken, schedulers, objects, gaps: file.unread, lists: Vec::new() })
@@ -201,7 +203,8 @@ impl Snapshot {
     pub fn events(&self) -> anyhow::Result<Vec<Event>> {
         let decoded = self.objects.iter().filter_map(|object| object.event().transpose());
         let mut events = decoded.collect::<anyhow::Result<Vec<_>>>()?;
-        let (mut named, mut present): (BTreeSet<Uid>, Set<Uid>) = Default::default();
+        let mut named: BTreeSet<Uid> = BTreeSet::new();
+        let mut present: Set<Uid> = Set::default();
         for event in &events {
             let owner = match event {
                 Event::Pod(pod) => pod.controller(),
@@ -211,7 +214,9 @@ impl Snapshot {
                 }
                 _ => None,
             };
-            named.extend(owner.filter(|owner| owner.can_declare()).map(|owner| owner.uid.clone()));
+            if let Some(owner) = owner.filter(|owner| owner.can_declare()) {
+                named.insert(owner.uid.clone());
+            }
         }
         events.extend(named.into_iter().filter(|uid| !present.contains(uid)).map(Event::WorkloadGone));
         Ok(events)

@@ -79,7 +79,8 @@ impl Certificate {
             let mut params = CertificateParams::new(hosts)?;
             params.distinguished_name.push(DnType::CommonName, name);
             // From yesterday, in case the API server's clock is behind.
-            (params.not_before, params.not_after) = (day(now - TimeDelta::days(1)), day(now + LIFETIME));
+            params.not_before = day(now - TimeDelta::days(1));
+            params.not_after = day(now + LIFETIME);
             Ok::<_, rcgen::Error>(params)
         };
         let mut authority = params(Vec::new(), &format!("muster-webhooks-{:08x}", rand::random::<u32>()))?;

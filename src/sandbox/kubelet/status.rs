@@ -180,7 +180,8 @@ fn waiting(container: &Container) -> ContainerStatus {
 fn run(status: &mut ContainerStatus, now: &Time) {
     let running = ContainerStateRunning { started_at: Some(now.clone()) };
     status.state = Some(ContainerState { running: Some(running), ..ContainerState::default() });
-    (status.ready, status.started) = (true, Some(true));
+    status.ready = true;
+    status.started = Some(true);
 }
 
 fn run_again(status: &mut ContainerStatus, now: &Time) {
@@ -199,5 +200,6 @@ fn terminate(status: &mut ContainerStatus, exit_code: i32, now: &Time) {
         ..ContainerStateTerminated::default()
     };
     status.state = Some(ContainerState { terminated: Some(terminated), ..ContainerState::default() });
-    (status.ready, status.started) = (false, Some(false));
+    status.ready = false;
+    status.started = Some(false);
 }

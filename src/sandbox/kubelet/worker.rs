@@ -46,9 +46,13 @@ pub async fn run(client: Client, holds: watch::Receiver<Holds>) {
         match event {
             Ok(Event::Init) => listed.clear(),
             Ok(Event::InitDone) => pods.retain(|uid, _| listed.contains(uid)),
-            Ok(Event::Delete(pod)) => drop(pods.remove(&pod.uid())),
+            Ok(Event::Delete(pod)) => {
+                pods.remove(&pod.uid());
+            }
             Ok(Event::Apply(pod) | Event::InitApply(pod)) => match pods.get(&pod.uid()) {
-                Some(known) => drop(known.send_replace(pod)),
+                Some(known) => {
+                    known.send_replace(pod);
+                }
                 None => {
                     let uid = pod.uid();
                     let (sender, receiver) = watch::channel(pod);

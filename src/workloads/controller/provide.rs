@@ -200,7 +200,9 @@ impl Provider<'_> {
         let create = |(resource, body): (Resource, Value)| async move {
             match self.create(resource, &body).await {
                 Ok(one) => made.lock().expect("nothing panics under this lock").extend(one),
-                Err(found) => drop(obstacle().get_or_insert(found)),
+                Err(found) => {
+                    obstacle().get_or_insert(found);
+                }
             }
         };
         let wanted = bodies.take_while(|_| obstacle().is_none());

@@ -99,7 +99,9 @@ impl Queue {
         match next {
             _ if entry.is_due => self.ready.push_back(key),
             Next::Rest => {}
-            Next::Forget => drop(self.entries.remove(&key)),
+            Next::Forget => {
+                self.entries.remove(&key);
+            }
             Next::After(wait) => {
                 // Deadlines are in wall-clock time, which this clock does not follow through a suspend or a step.
                 let alarm = now + wait.min(Duration::from_secs(3600));

@@ -260,7 +260,8 @@ impl<'a> Pass<'a> {
             }
         }
         let Err(obstacle) = result else {
-            (self.memo.refusal, self.memo.admitted) = Default::default();
+            self.memo.refusal = None;
+            self.memo.admitted = HashMap::new();
             return Ok(None);
         };
         let why = self.explain(obstacle)?;

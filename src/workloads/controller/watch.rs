@@ -91,13 +91,18 @@ async fn while_ours(context: Arc<Context>, kind: &'static WorkloadKind) -> anyho
         let served = state.crds.entry(name);
         match change {
             Change::Listing => return Vec::new(),
-            Change::Current => drop(served.or_default()),
+            Change::Current => {
+                served.or_default();
+            }
             Change::Put(crd) => {
                 *served.or_default() = crd.metadata.uid.clone().filter(|_| shared.options.runs(kind, &crd.metadata))
             }
-            Change::Gone(id) => drop(served.or_default().take_if(|uid| *uid == id.uid)),
+            Change::Gone(id) => {
+                served.or_default().take_if(|uid| *uid == id.uid);
+            }
         }
-        verdict.send_if_modified(|was| std::mem::replace(was, state.crds[name].is_some()) != *was);
+        let is_served = state.crds[name].is_some();
+        verdict.send_if_modified(|was_served| std::mem::replace(was_served, is_served) != is_served);
         Vec::new()
     });
     let keys = move |_: &mut State, change: Change<Head>| match change {

@@ -182,6 +182,8 @@ impl Sim {
             self.history.push(report.status.clone());
         }
         self.warnings.extend(first.warnings.into_iter().chain(report.warning).map(|warning| warning.reason));
-        (self.workload.status, self.record.notes, self.calls) = (report.status, report.notes, report.calls);
+        self.workload.status = report.status;
+        self.record.notes = report.notes;
+        self.calls = report.calls;
     }
 }

@@ -75,7 +75,8 @@ impl<'a> Step<'a> {
             .filter_map(|pod| blueprint.role_of(&pod.slot).map(|role| (role, *pod, pod.state(&role.main_container))))
             .collect();
         let slots_in = |wanted| current.iter().filter(|one| one.2 == wanted).map(|one| one.1.slot.clone()).collect();
-        (self.pending, self.running) = (slots_in(State::Pending), slots_in(State::Running));
+        self.pending = slots_in(State::Pending);
+        self.running = slots_in(State::Running);
 
         let tally = tally::count(&mut self.record, blueprint, &current, now);
         self.warnings = tally.survived;
@@ -130,7 +131,9 @@ impl<'a> Step<'a> {
         let goes = |pod: &&Member| pod.deletion.is_none() && clean.removes(pod);
         self.delete = pods.iter().copied().filter(goes).collect();
         self.release = pods.iter().copied().filter(|pod| pod.held).collect();
-        (self.pending, self.running, self.wake) = Default::default();
+        self.pending.clear();
+        self.running.clear();
+        self.wake = None;
     }
 
     fn remove_spent(&mut self, blueprint: &Blueprint, pods: &[&'a Member]) {
@@ -177,7 +180,8 @@ impl<'a> Step<'a> {
         }
         // Part of a gang that is starting over would only sit on quota.
         if !is_whole && !self.is_placed {
-            (self.create, self.extras) = Default::default();
+            self.create.clear();
+            self.extras.clear();
         }
     }
 
@@ -242,7 +246,9 @@ impl Blueprint {
             if self.quorum() < self.size() && role.required > 0 {
                 roles.insert(role.name.clone(), role.required.saturating_sub(its_succeeded).min(its_open) + its_credit);
             }
-            (succeeded, open, credit) = (succeeded + its_succeeded, open + its_open, credit + its_credit);
+            succeeded += its_succeeded;
+            open += its_open;
+            credit += its_credit;
         }
         roles.retain(|_, count| *count > 0);
         let members = self.quorum().saturating_sub(succeeded).min(open) + credit;

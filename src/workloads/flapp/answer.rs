@@ -81,7 +81,8 @@ fn pair(app: &App, message: &wire::PairRequest) -> Result<FLAppStatus, Status> {
             return invalid(format!("follower_ids are not the {} {} replicas of this app", kind.replicas, kind.key));
         }
         let stored = status.fl_replica_status.entry(kind.key.clone()).or_default();
-        (stored.remote, stored.mapping) = (set(pair.leader_ids.iter().cloned()), mapping);
+        stored.remote = set(pair.leader_ids.iter().cloned());
+        stored.mapping = mapping;
     }
     accept(app, status, AppState::SyncSent)
 }
@@ -90,7 +91,8 @@ fn shut_down(app: &App, message: &wire::EndRequest) -> Result<FLAppStatus, Statu
     require_peer(app, &message.role)?;
     let mut status = app.status.clone();
     if status.app_state.is_live() {
-        (status.app_state, status.shut_down_by) = (AppState::ShutDown, Some(message.role.clone()));
+        status.app_state = AppState::ShutDown;
+        status.shut_down_by = Some(message.role.clone());
     }
     Ok(status)
 }

@@ -73,7 +73,9 @@ pub fn all(app: &App) -> Vec<Object> {
             Object::new(Resource::SERVICE, app.id(&kind.role, index), Life::WithPod(Slot::new(&kind.role, index)), body)
         }));
     }
-    objects.extend(app.paired_types().next().map(|_| ingress(app)));
+    if app.paired_types().next().is_some() {
+        objects.push(ingress(app));
+    }
     objects
 }
 
@@ -101,7 +103,9 @@ fn ingress(app: &App) -> Object {
         let (namespace, name) = secret.split_once('/').unwrap_or((&app.namespace, secret));
         annotations[VERIFY_CLIENT] = "on".into();
         annotations[CLIENT_AUTHORITY] = format!("{namespace}/{name}").into();
-        uses_secrets.extend((namespace == app.namespace).then(|| name.to_owned()));
+        if namespace == app.namespace {
+            uses_secrets.push(name.to_owned());
+        }
     }
     let ids = || app.paired_types().flat_map(|kind| app.ids(kind));
     let host = |id: &str| format!("{id}{}", settings.extra_host_suffix);

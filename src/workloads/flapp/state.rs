@@ -287,7 +287,9 @@ impl Transition<'_> {
             }
             None => {}
         }
-        self.calls.extend(self.app.may_pair.then_some(call));
+        if self.app.may_pair {
+            self.calls.push(call);
+        }
         false
     }
 

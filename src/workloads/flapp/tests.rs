@@ -70,7 +70,9 @@ fn paired_couple() -> [Sim; 2] {
 fn a_leader_and_a_follower_pair_and_complete() {
     let mut parties = paired_couple();
     for (sim, role) in parties.iter_mut().zip(["leader", "follower"]) {
-        (0..2).for_each(|index| sim.exit(&format!("a-{role}-worker-{index}-0"), 0));
+        for index in 0..2 {
+            sim.exit(&format!("a-{role}-worker-{index}-0"), 0);
+        }
     }
     talk(&mut parties);
     assert_eq!(states(&parties[0]), "New Bootstrapped Running Complete");

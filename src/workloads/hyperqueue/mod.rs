@@ -97,8 +97,10 @@ impl Adapter for Cluster {
         if status.completion_time.is_none() {
             let live = if record.running_since.is_some() { "Running" } else { "Pending" };
             status.phase = record.outcome.as_ref().map_or(live, Outcome::word).to_owned();
-            (status.pending, status.running) = (progress.pending.len() as i32, progress.running.len() as i32);
-            (status.failures, status.requeues) = (record.failures as i32, record.requeues as i32);
+            status.pending = progress.pending.len() as i32;
+            status.running = progress.running.len() as i32;
+            status.failures = record.failures as i32;
+            status.requeues = record.requeues as i32;
             status.start_time = status.start_time.or(record.started.map(to_api));
             status.completion_time = record.outcome.as_ref().map(|outcome| to_api(outcome.at));
             conditions::follow(&mut status.conditions, progress);

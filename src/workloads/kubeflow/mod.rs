@@ -194,7 +194,8 @@ impl Job {
             };
             if self.needs_first(kind) {
                 roles.push(Role { name: FIRST_WORKER.to_owned(), replicas: 1, required: 1, ..role.clone() });
-                (role.replicas, role.required) = (role.replicas - 1, required.saturating_sub(1));
+                role.replicas -= 1;
+                role.required = required.saturating_sub(1);
             }
             roles.push(role);
         }

@@ -33,7 +33,9 @@ pub fn refuse(kind: &str, workload: &Workload, why: &str, now: DateTime<Utc>) ->
         return workload.status.clone();
     }
     if spec::is_suspended(workload) {
-        status.replica_statuses.values_mut().for_each(|replicas| replicas.active = None);
+        for replicas in status.replica_statuses.values_mut() {
+            replicas.active = None;
+        }
         let message = format!("{kind} {}/{} is suspended.", workload.namespace(), workload.name());
         let why = Note::new(&format!("{kind}{SUSPENDED}"), message);
         stop(&mut status, &why, now);
