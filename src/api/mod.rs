@@ -1,16 +1,16 @@
 //! What users write and read: custom resources, well-known names, and the formats of their fields.
 
 pub mod duration;
-pub mod flapp;
-pub mod hyperqueue;
-pub mod kubeflow;
+pub(crate) mod flapp;
+pub(crate) mod hyperqueue;
+pub(crate) mod kubeflow;
 pub mod names;
-pub(crate) mod owners;
-pub mod podgroup;
+pub mod owners;
+pub(crate) mod podgroup;
 pub mod quantity;
-pub mod queue;
+pub(crate) mod queue;
 pub(crate) mod resources;
-pub mod template;
+pub(crate) mod template;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, ResourceExt};

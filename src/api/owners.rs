@@ -10,20 +10,20 @@ use crate::k8s::Resource;
 pub struct OwnerKind {
     pub resource: Resource,
     /// kubectl's short names, which `explain` accepts too.
-    pub short_names: &'static [&'static str],
+    pub(crate) short_names: &'static [&'static str],
     /// The field of its spec that says how many pods run at once.
-    pub size_field: &'static str,
+    pub(crate) size_field: &'static str,
     /// Another owner makes it, as a Deployment makes a ReplicaSet. The webhooks leave it alone, because that owner
     /// would not recognise it with a changed template.
-    pub is_intermediate: bool,
+    pub(crate) is_intermediate: bool,
     /// The API server refuses any change to its pod template.
-    pub has_fixed_template: bool,
+    pub(crate) has_fixed_template: bool,
 }
 
-pub const JOB: Resource = Resource::namespaced("batch/v1", "Job", "jobs");
-pub const STATEFUL_SET: Resource = Resource::namespaced("apps/v1", "StatefulSet", "statefulsets");
-pub const REPLICA_SET: Resource = Resource::namespaced("apps/v1", "ReplicaSet", "replicasets");
-pub const DEPLOYMENT: Resource = Resource::namespaced("apps/v1", "Deployment", "deployments");
+pub(crate) const JOB: Resource = Resource::namespaced("batch/v1", "Job", "jobs");
+pub(crate) const STATEFUL_SET: Resource = Resource::namespaced("apps/v1", "StatefulSet", "statefulsets");
+pub(crate) const REPLICA_SET: Resource = Resource::namespaced("apps/v1", "ReplicaSet", "replicasets");
+pub(crate) const DEPLOYMENT: Resource = Resource::namespaced("apps/v1", "Deployment", "deployments");
 
 pub static OWNER_KINDS: &[OwnerKind] = &[
     OwnerKind { size_field: "parallelism", has_fixed_template: true, ..OwnerKind::new(JOB) },
@@ -37,20 +37,20 @@ impl OwnerKind {
         Self { resource, short_names: &[], size_field: "replicas", is_intermediate: false, has_fixed_template: false }
     }
 
-    pub fn find(api_version: &str, kind: &str) -> Option<&'static Self> {
+    pub(crate) fn find(api_version: &str, kind: &str) -> Option<&'static Self> {
         OWNER_KINDS.iter().find(|owner| owner.resource.api_version == api_version && owner.resource.kind == kind)
     }
 
-    pub fn of(resource: Resource) -> Option<&'static Self> {
+    pub(crate) fn of(resource: Resource) -> Option<&'static Self> {
         Self::find(resource.api_version, resource.kind)
     }
 
     /// For callers that have only the name of the kind.
-    pub fn named(kind: &str) -> Option<&'static Self> {
+    pub(crate) fn named(kind: &str) -> Option<&'static Self> {
         OWNER_KINDS.iter().find(|owner| owner.resource.kind == kind)
     }
 }
 
-pub fn is_owner_kind(api_version: &str, kind: &str) -> bool {
+pub(crate) fn is_owner_kind(api_version: &str, kind: &str) -> bool {
     OwnerKind::find(api_version, kind).is_some()
 }

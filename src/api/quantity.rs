@@ -25,7 +25,7 @@ impl Quantity {
     const MAX: u128 = 10u128.pow(36);
 
     /// The most that Kubernetes can count.
-    pub const LARGEST: Self = Self(i64::MAX as u128 * NANO);
+    pub(crate) const LARGEST: Self = Self(i64::MAX as u128 * NANO);
 
     /// Thousandths, rounded up: how kube-scheduler counts CPU.
     pub fn millis(self) -> i128 {
@@ -119,10 +119,10 @@ impl fmt::Display for Quantity {
 /// The schema takes any value, so that a bad one is reported on its own object by [`WrittenQuantity::parse`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct WrittenQuantity(pub serde_json::Value);
+pub(crate) struct WrittenQuantity(pub serde_json::Value);
 
 impl WrittenQuantity {
-    pub fn parse(&self) -> Result<Quantity, QuantityError> {
+    pub(crate) fn parse(&self) -> Result<Quantity, QuantityError> {
         match &self.0 {
             serde_json::Value::String(text) => text.parse(),
             other => other.to_string().parse(),

@@ -75,20 +75,20 @@ struct Raw<'a> {
 }
 
 impl Dialect {
-    pub fn of(key: &GangKey) -> &'static Self {
+    pub(crate) fn of(key: &GangKey) -> &'static Self {
         DIALECTS.iter().find(|dialect| dialect.group() == key.api).expect("every gang key comes from a dialect")
     }
 
     /// Its API group, which is the `api` of its gangs' keys.
-    pub fn group(&self) -> &'static str {
+    pub(crate) fn group(&self) -> &'static str {
         self.resource.group()
     }
 
-    pub fn is_own(&self) -> bool {
+    pub(crate) fn is_own(&self) -> bool {
         self.resource == resources::POD_GROUP
     }
 
-    pub fn path(&self, key: &GangKey) -> String {
+    pub(crate) fn path(&self, key: &GangKey) -> String {
         self.resource.object(Some(&key.namespace), &key.name)
     }
 

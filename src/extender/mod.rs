@@ -1,9 +1,9 @@
 //! The HTTP side of the scheduler extender, and the kube-scheduler configuration that goes with it.
 
-pub mod config;
+pub(crate) mod config;
 mod request;
 pub(crate) mod tls;
 mod verbs;
 pub mod wire;
 
-pub use verbs::router;
+pub(crate) use verbs::router;

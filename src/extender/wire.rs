@@ -43,7 +43,7 @@ pub struct Identity<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct FilterResult<'a> {
+pub(super) struct FilterResult<'a> {
     pub nodes: Option<NodeList<'a>>,
     pub node_names: Option<Vec<&'a str>>,
     pub failed_nodes: BTreeMap<&'a str, &'a str>,
@@ -54,7 +54,7 @@ pub struct FilterResult<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct HostPriority<'a> {
+pub(super) struct HostPriority<'a> {
     pub host: &'a str,
     pub score: u8,
 }
@@ -94,6 +94,6 @@ pub struct MetaPod {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct PreemptResult {
+pub(super) struct PreemptResult {
     pub node_name_to_meta_victims: BTreeMap<String, Victims<MetaPod>>,
 }

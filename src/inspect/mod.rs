@@ -27,7 +27,7 @@ use serde_json::Value;
 use crate::json::items;
 
 pub use gang_status::GangStatus;
-pub use holders::{Holder, Reserved};
+pub use holders::Reserved;
 pub use remedies::Remedy;
 
 fn is_owned_by(object: &Value, kind: &str, name: &str) -> bool {

@@ -174,7 +174,7 @@ impl Replayer<'_> {
             self.cluster.settle();
             for change in self.cluster.take_changes() {
                 match change {
-                    PodChange::Bound { pod, .. } => self.count(&pod.uid, 1),
+                    PodChange::Bound { pod } => self.count(&pod.uid, 1),
                     PodChange::Evicted { pod, .. } => self.count(&pod.uid, -1),
                     PodChange::Gone(pod) => replaced |= self.replace(*pod),
                 }

@@ -20,8 +20,6 @@ const GRACE: TimeDelta = TimeDelta::seconds(30);
 pub enum PodChange {
     Bound {
         pod: PodRef,
-        node: Text,
-        at: Time,
     },
     /// It has been deleted, and keeps its node until it is gone.
     Evicted {
@@ -217,8 +215,8 @@ impl VirtualCluster {
                 pod.unschedulable = false;
                 pod.nominated = None;
             });
-            result = BindResult::Bound(node.clone());
-            self.changes.push(PodChange::Bound { pod, node, at: self.now });
+            result = BindResult::Bound(node);
+            self.changes.push(PodChange::Bound { pod });
         }
         self.inbox.push(Event::BindDone { pod: uid, result });
     }

@@ -59,7 +59,7 @@ static FIELDS: LazyLock<Vec<(Resource, &str)>> = LazyLock::new(|| {
     kinds
 });
 
-pub fn all() -> impl Iterator<Item = Resource> {
+pub(crate) fn all() -> impl Iterator<Item = Resource> {
     FIELDS.iter().map(|(resource, _)| *resource)
 }
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-pub use capture::Reader;
+pub(crate) use capture::Reader;
 
 use crate::api::names;
 use crate::api::owners::OwnerKind;
@@ -34,11 +34,11 @@ const UNMODELLED: &str = "unmodelled";
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
-    pub taken: Time,
+    pub(crate) taken: Time,
     /// The `schedulerName`s that the user has said are Muster's.
-    pub schedulers: Vec<String>,
+    pub(crate) schedulers: Vec<String>,
     pub objects: Vec<Object>,
-    pub gaps: Vec<Gap>,
+    pub(crate) gaps: Vec<Gap>,
     /// For each list that was read, the path that watches on from it.
     lists: Vec<(Resource, String)>,
 }
@@ -46,19 +46,19 @@ pub struct Snapshot {
 /// A stripped object. It is kept as text, which takes less memory than a tree.
 #[derive(Clone)]
 pub struct Object {
-    pub resource: Resource,
-    pub namespace: String,
-    pub name: String,
+    pub(crate) resource: Resource,
+    pub(crate) namespace: String,
+    pub(crate) name: String,
     json: Box<RawValue>,
 }
 
 /// A list that the user has no right to read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Gap {
-    pub resource: String,
+pub(crate) struct Gap {
+    pub(crate) resource: String,
     /// Absent for the whole cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<String>,
+    pub(crate) namespace: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,12 +88,12 @@ impl Object {
         Self { resource, namespace, name, json: to_raw_value(&kept).expect("a value is JSON") }
     }
 
-    pub fn value(&self) -> Value {
+    pub(crate) fn value(&self) -> Value {
         serde_json::from_str(self.json.get()).expect("it was written from a value")
     }
 
     /// What a watch would tell the core. Some kinds are only for the command line.
-    pub fn event(&self) -> anyhow::Result<Option<Event>> {
+    pub(crate) fn event(&self) -> anyhow::Result<Option<Event>> {
         let name = format!("{}/{}", self.namespace, self.name);
         self.decode().with_context(|| format!("{} {}", self.resource.kind, name.trim_start_matches('/')))
     }
@@ -129,7 +129,7 @@ impl Object {
 }
 
 impl Snapshot {
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn read(path: &Path) -> anyhow::Result<Self> {
         Self::parse(&files::name_of(path), &files::text(path)?)
     }
 
@@ -170,22 +170,22 @@ impl Snapshot {
         format!("{}\n{}\n]}}\n", head.trim_end_matches("]}"), items.join(",\n"))
     }
 
-    pub fn all(&self, kind: Resource) -> impl Iterator<Item = &Object> {
+    pub(crate) fn all(&self, kind: Resource) -> impl Iterator<Item = &Object> {
         self.objects.iter().filter(move |object| object.resource == kind)
     }
 
     /// `namespace` is empty for a kind that has none.
-    pub fn get(&self, kind: Resource, namespace: &str, name: &str) -> Option<Value> {
+    pub(crate) fn get(&self, kind: Resource, namespace: &str, name: &str) -> Option<Value> {
         self.all(kind).find(|object| object.name == name && object.namespace == namespace).map(Object::value)
     }
 
     /// Whether it has all that the core needs to decide as the server does.
-    pub fn is_replayable(&self) -> bool {
+    pub(crate) fn is_replayable(&self) -> bool {
         !kinds::ESSENTIAL.iter().any(|kind| self.gaps.iter().any(|gap| gap.resource == kind.full_name()))
     }
 
     /// What could not be read and the right that it takes, a sentence for each scope.
-    pub fn unread(&self) -> Vec<String> {
+    pub(crate) fn unread(&self) -> Vec<String> {
         let scopes: BTreeSet<&Option<String>> = self.gaps.iter().map(|gap| &gap.namespace).collect();
         let sentence = |scope: &Option<String>| {
             let resources: Vec<&str> =

@@ -66,13 +66,13 @@ pub type Reading = Result<Box<dyn Adapter>, Vec<Problem>>;
 pub struct WorkloadKind {
     pub resource: Resource,
     /// Decodes and checks the spec, and applies its defaults in memory.
-    pub adapt: fn(&Workload, &Options) -> Reading,
+    pub(super) adapt: fn(&Workload, &Options) -> Reading,
     /// The status of a workload that cannot work, given the reason.
-    pub refuse: fn(&Workload, &str, DateTime<Utc>) -> Value,
+    pub(super) refuse: fn(&Workload, &str, DateTime<Utc>) -> Value,
     /// Whether the workload is suspended and has not ended. Its pods then go, even if it is not valid.
-    pub is_suspended: fn(&Workload) -> bool,
+    pub(super) is_suspended: fn(&Workload) -> bool,
     /// Whether the workload names another controller. It is then left alone, valid or not.
-    pub is_managed_elsewhere: fn(&Workload) -> bool,
+    pub(super) is_managed_elsewhere: fn(&Workload) -> bool,
 }
 
 impl WorkloadKind {
@@ -141,7 +141,7 @@ pub struct Blueprint {
     /// The queue that the spec names. Muster's queue label overrules it.
     pub queue: Option<String>,
     /// The PodGroup's `minResources`.
-    pub min_resources: BTreeMap<String, WrittenQuantity>,
+    pub(crate) min_resources: BTreeMap<String, WrittenQuantity>,
     /// The PodGroup's `maxScheduleTime`.
     pub schedule_timeout: Option<Duration>,
     /// How many failures are survived.

@@ -8,7 +8,7 @@
 //!
 //! [`engine`] and the adapters decide, with no client and no clock. [`controller`] and [`pairing`] do the I/O.
 
-pub mod adapter;
+pub(crate) mod adapter;
 mod client;
 mod conditions;
 mod controller;
@@ -17,18 +17,17 @@ mod flapp;
 mod hyperqueue;
 mod kubeflow;
 mod options;
-pub mod pairing;
+mod pairing;
 mod preview;
 mod review;
 mod template;
 mod validate;
 
-pub use client::served;
-pub use controller::run;
+pub(crate) use client::served;
+pub(crate) use controller::run;
 pub use options::Options;
-pub use preview::{preview, quota_shortage};
-pub use review::{Review, validate};
-pub use validate::Problem;
+pub(crate) use preview::{preview, quota_shortage};
+pub(crate) use review::validate;
 
 /// Every kind that Muster can run.
 pub static KINDS: [&adapter::WorkloadKind; 4] =

@@ -17,84 +17,84 @@ use crate::k8s::syntax::{is_dns_label, is_object_name};
 pub struct Options {
     /// Also run these kinds where their CRDs are another project's. Stop that project's operator first
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = kind)]
-    pub workloads: Vec<&'static str>,
+    pub(crate) workloads: Vec<&'static str>,
 
     /// The cluster's DNS domain, which then ends the addresses in TF_CONFIG [default for a Hyperqueue: cluster.local]
     #[arg(long, value_name = "DOMAIN", value_parser = subdomain)]
-    pub cluster_domain: Option<String>,
+    pub(crate) cluster_domain: Option<String>,
 
     /// The image, with sh and nslookup, in which a PyTorchJob's workers wait for their master. Empty for no wait
     #[arg(long, value_name = "IMAGE", default_value = "alpine:3.10")]
-    pub pytorch_init_image: String,
+    pub(crate) pytorch_init_image: String,
 
     /// The ingress class of an FLApp that names none
     #[arg(long, value_name = "NAME", default_value = "nginx")]
-    pub flapp_ingress_class: String,
+    pub(crate) flapp_ingress_class: String,
 
     /// The host suffix of an FLApp that names none
     #[arg(long, value_name = "SUFFIX")]
-    pub flapp_ingress_host_suffix: Option<String>,
+    pub(crate) flapp_ingress_host_suffix: Option<String>,
 
     /// The Ingress TLS Secret of an FLApp that names none
     #[arg(long, value_name = "NAME")]
-    pub flapp_ingress_secret: Option<String>,
+    pub(crate) flapp_ingress_secret: Option<String>,
 
     /// The Secret that verifies Ingress clients, for an FLApp that names none
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
-    pub flapp_ingress_client_auth_secret: Option<String>,
+    pub(crate) flapp_ingress_client_auth_secret: Option<String>,
 
     /// Whether an FLApp's Ingress verifies clients when a Secret is named for that
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
-    pub flapp_ingress_client_auth: bool,
+    pub(crate) flapp_ingress_client_auth: bool,
 
     /// Pair FLApps with other parties, and answer them on this address
     #[arg(long, value_name = "ADDR")]
-    pub pairing_listen: Option<SocketAddr>,
+    pub(crate) pairing_listen: Option<SocketAddr>,
 
     /// The namespaces whose FLApps pair, or * for all [default: the current namespace]
     #[arg(long, value_name = "NAMESPACE", value_delimiter = ',', requires = "pairing_listen", value_parser = namespace)]
-    pub pairing_namespaces: Vec<String>,
+    pub(crate) pairing_namespaces: Vec<String>,
 
     /// How long an FLApp holds its gang unpaired before it goes back to the queue, plus up to as much again at random
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration::parse)]
-    pub pairing_timeout: Duration,
+    pub(crate) pairing_timeout: Duration,
 
     /// How often telling a peer that an FLApp has ended is retried
     #[arg(long, value_name = "COUNT", default_value_t = 8)]
-    pub pairing_retries: u32,
+    pub(crate) pairing_retries: u32,
 
     /// Require mutual TLS for pairing, in both directions, with this PEM certificate
     #[arg(long, value_name = "FILE", requires_all = ["pairing_listen", "pairing_tls_key", "pairing_tls_ca"])]
-    pub pairing_tls_cert: Option<PathBuf>,
+    pub(crate) pairing_tls_cert: Option<PathBuf>,
 
     /// The certificate's PEM key
     #[arg(long, value_name = "FILE", requires = "pairing_tls_cert")]
-    pub pairing_tls_key: Option<PathBuf>,
+    pub(crate) pairing_tls_key: Option<PathBuf>,
 
     /// The PEM authorities that sign the peers' certificates
     #[arg(long, value_name = "FILE", requires = "pairing_tls_cert")]
-    pub pairing_tls_ca: Option<PathBuf>,
+    pub(crate) pairing_tls_ca: Option<PathBuf>,
 
     /// The `schedulerName`s that Muster serves. Pods that name none get the first.
     #[arg(skip = vec![names::MUSTER.to_owned()])]
-    pub schedulers: Vec<String>,
+    pub(crate) schedulers: Vec<String>,
 }
 
 impl Options {
-    pub const ALL_NAMESPACES: &str = "*";
+    pub(crate) const ALL_NAMESPACES: &str = "*";
 
     /// Whether the kind is Muster's to run, given its CRD.
-    pub fn runs(&self, kind: &WorkloadKind, crd: &ObjectMeta) -> bool {
+    pub(crate) fn runs(&self, kind: &WorkloadKind, crd: &ObjectMeta) -> bool {
         let is_own = crd.labels.iter().flatten().any(|(key, value)| key == names::OWN_CRD && value == "true");
         is_own || self.workloads.contains(&kind.resource.kind)
     }
 
-    pub fn schedules(&self, scheduler: &str) -> bool {
+    pub(crate) fn schedules(&self, scheduler: &str) -> bool {
         self.schedulers.iter().any(|ours| ours == scheduler)
     }
 
     /// Whether FLApps in this namespace talk to their peers.
-    pub fn pairs_in(&self, namespace: &str) -> bool {
+    pub(crate) fn pairs_in(&self, namespace: &str) -> bool {
         self.pairing_namespaces.iter().any(|served| served == namespace || served == Self::ALL_NAMESPACES)
     }
 
