@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{Finding, Findings, Options, read, scheduler_config};
 use crate::api::names::MUSTER;
 use crate::api::owners::DEPLOYMENT;
+use crate::files;
 use crate::json::{items, text};
 use crate::k8s::{Api, Resource, name_selector};
 
@@ -103,7 +104,7 @@ impl Installation {
 }
 
 fn from_file(file: &std::path::Path) -> anyhow::Result<Value> {
-    let config: Value = serde_saphyr::from_slice(&std::fs::read(file)?)?;
+    let config: Value = serde_saphyr::from_str(&files::text(file)?)?;
     ensure!(config["kind"] == "KubeSchedulerConfiguration", "it is not a KubeSchedulerConfiguration");
     Ok(config)
 }
