@@ -8,7 +8,7 @@ pub struct Resource {
     pub namespaced: bool,
 }
 
-/// The built-in kinds that are used by name. `api::resources` has the custom ones, and `api::owners` those that own pods.
+/// The built-in kinds that are used by name.
 impl Resource {
     pub(crate) const AUTOSCALER: Self =
         Self::namespaced("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");

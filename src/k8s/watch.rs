@@ -182,7 +182,7 @@ impl<D: Decoder<S::Event>, S: Sink> Watch<D, S> {
         while let Some(items) = pages.next_page().await? {
             let mut events = Vec::new();
             for (key, version, event) in items.into_iter().filter_map(|item| self.decode(item)) {
-                // The object enters `known` at once: if this list is cut short, a later one must still report its deletion.
+                // It enters `known` at once: if this list is cut short, a later one must still report its deletion.
                 let version = FxBuildHasher.hash_one(version);
                 differed |= known.insert(key.clone(), version) != Some(version);
                 listed.insert(key, version);

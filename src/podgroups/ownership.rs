@@ -7,7 +7,7 @@ use crate::decode::{Dialect, LiveStatus, Project};
 use crate::scheduling::GangView;
 use crate::scheduling::model::{GangKey, Map, Uid};
 
-/// A group is left alone once its phase has been changed back this often, so that two writers never take turns for ever.
+/// A group is left alone once its phase has been changed back this often, so that two writers cannot fight for ever.
 const OVERRULED: u8 = 3;
 
 /// The projects whose groups `--adopt` can take.

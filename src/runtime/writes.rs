@@ -243,7 +243,7 @@ impl Writer {
         // An owner reference can hold any text, and only a proper name is safe in a path.
         let body = if is_object_name(&owner.name) { self.api.get("look-up", &path).await? } else { None };
         let found = body.and_then(|body| decode::workload(kind.resource, body).ok());
-        // An owner that exists is left for the watch to report, since the watch reports deletions only of what it has seen.
+        // An owner that exists is left for the watch to report, which reports a deletion only of what it has seen.
         if found.is_none_or(|(_, workload)| workload.id.uid != owner.uid) {
             self.core.submit(vec![Event::WorkloadGone(owner.uid.clone())]);
         }
