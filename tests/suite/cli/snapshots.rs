@@ -1,13 +1,13 @@
 //! Reading files, and what a snapshot keeps.
 
 use muster::api::names;
-use muster::cluster::decode;
+use muster::api::owners::OWNER_KINDS;
+use muster::decode::{self, DIALECTS};
 use muster::files;
-use muster::podgroups::DIALECTS;
+use muster::k8s::Resource;
 use muster::scheduling::Event;
 use muster::scheduling::model::{PodInfo, Text};
-use muster::snapshot::kinds::{self, Kind};
-use muster::snapshot::{Object, Snapshot};
+use muster::snapshot::{Object, Snapshot, kinds};
 use serde_json::{Value, json};
 
 const TWO: &str =
@@ -25,18 +25,25 @@ fn a_file_reads_the_same_however_it_was_saved() {
     let first = json!({"kind": "A", "base": {"cpu": 1}, "own": {"cpu": 1}});
     let expected = [("f:4".to_owned(), first), ("f:11".to_owned(), json!({"kind": "B"}))];
     let windows = format!("\u{feff}{}", TWO.replace('\n', "\r\n"));
-    let forms: [Vec<u8>; 7] = [
+    let forms: [Vec<u8>; 6] = [
         TWO.into(),
         TWO.replace('\n', "\r").into(),
         windows.clone().into(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        TWO.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         TWO.chars().map(|latin| latin as u8).collect(),
     ];
     for bytes in forms {
         assert_eq!(values(&bytes), expected, "{bytes:?}");
     }
+}
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_refused_with_the_cause() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, TWO.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>()).unwrap();
+    let error = format!("{:#}", files::text(file.path()).unwrap_err());
+    assert!(error.contains("byte order mark") && error.contains("save it as"), "{error}");
 }
 
 #[test]
@@ -92,7 +99,7 @@ fn pod() -> Value {
 #[test]
 fn a_saved_pod_keeps_what_decides_its_place_and_nothing_private() {
     let mut saved = Snapshot::default();
-    saved.objects.push(Object::new(&kinds::POD, &pod()));
+    saved.objects.push(Object::new(Resource::POD, &pod()));
     let text = saved.to_json();
     assert!(!text.contains("private"), "{text}");
     let snapshot = Snapshot::parse("f", &text).unwrap();
@@ -115,7 +122,7 @@ fn later_additions_are_passed_over_and_another_format_is_named() {
 
 #[test]
 fn every_kind_of_pod_group_and_workload_that_the_server_watches_is_kept() {
-    let is_kept = |version: &str, kind: &str| Kind::of(&json!({"apiVersion": version, "kind": kind})).is_some();
-    assert!(DIALECTS.iter().all(|dialect| is_kept(&dialect.api_version(), "PodGroup")));
-    assert!(decode::WORKLOAD_KINDS.iter().all(|it| is_kept(it.api_version, it.kind)));
+    let is_kept = |version: &str, kind: &str| kinds::of(&json!({"apiVersion": version, "kind": kind})).is_some();
+    assert!(DIALECTS.iter().all(|dialect| is_kept(dialect.resource.api_version, "PodGroup")));
+    assert!(OWNER_KINDS.iter().all(|it| is_kept(it.resource.api_version, it.resource.kind)));
 }

@@ -2,7 +2,7 @@
 
 use muster::api::duration;
 use muster::api::quantity::Quantity;
-use muster::cluster::decode::{self, RawPod};
+use muster::decode::{self, RawPod};
 use muster::extender::wire::{Args, BindArgs, Identified, PreemptArgs};
 use muster::scheduling::model::Time;
 use muster::scheduling::{Core, Event, Settings, Verdict};

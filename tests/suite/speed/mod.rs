@@ -6,8 +6,7 @@ mod direct;
 mod nominations;
 mod random;
 
-use muster::cluster::decode;
-use muster::podgroups::DIALECTS;
+use muster::decode::{self, DIALECTS};
 use muster::scheduling::Event;
 use muster::scheduling::model::PodInfo;
 
@@ -32,7 +31,7 @@ fn event(kind: &str, object: &Value) -> Event {
         "Pod" => Event::Pod(Box::new(pod_info(object))),
         "Node" => decode::node(&stored(object)).unwrap().2,
         "Namespace" => decode::namespace(&stored(object)).unwrap().2,
-        "PodGroup" => Event::Group(Box::new(DIALECTS[0].decode(&stored(object)).unwrap().0)),
+        "PodGroup" => Event::Group(Box::new(DIALECTS[0].decode(stored(object)).unwrap().0)),
         other => panic!("no decoder for {other}"),
     }
 }
