@@ -11,13 +11,14 @@ use crate::harness::*;
 const OWNER: &str = "MUSTER_TEST_OWNS_A_CLUSTER";
 const UP: &str = "the cluster is up";
 
-/// Runs the calling test again in a child process that owns a cluster. Without a signal, the child panics.
-async fn end_the_owner(signal: Option<i32>) -> ExitStatus {
+/// Runs the calling test again in a child process that owns a cluster. Without a signal, the child ends by `end`.
+async fn end_the_owner(signal: Option<i32>, end: fn(World)) -> ExitStatus {
     if std::env::var_os(OWNER).is_some() {
-        let _world = World::setup().without_muster().start().await;
+        let world = World::setup().without_muster().start().await;
         println!("{UP}");
         tokio::io::stdin().read_to_end(&mut Vec::new()).await.unwrap();
-        panic!("as planned");
+        end(world);
+        return ExitStatus::default();
     }
     let test = std::thread::current().name().expect("a test's thread has its name").to_owned();
     let footprint = Footprint::default();
@@ -42,10 +43,15 @@ async fn end_the_owner(signal: Option<i32>) -> ExitStatus {
 
 #[tokio::test]
 async fn nothing_is_left_after_a_panic() {
-    assert_eq!(end_the_owner(None).await.code(), Some(101));
+    assert_eq!(end_the_owner(None, |_world| panic!("as planned")).await.code(), Some(101));
 }
 
 #[tokio::test]
 async fn nothing_is_left_after_kill_9() {
-    assert_eq!(end_the_owner(Some(libc::SIGKILL)).await.signal(), Some(libc::SIGKILL));
+    assert_eq!(end_the_owner(Some(libc::SIGKILL), drop).await.signal(), Some(libc::SIGKILL));
+}
+
+#[tokio::test]
+async fn nothing_is_left_of_an_idle_control_plane_after_the_last_test() {
+    assert!(end_the_owner(None, drop).await.success());
 }

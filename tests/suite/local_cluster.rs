@@ -79,7 +79,12 @@ async fn pods_end_on_cue() {
     assert_eq!(condition(&pair, "Ready")["status"], "False");
     kubelet.exit_container("pair", "helper", 0).await.unwrap();
     assert_eq!(world.phase("Pod", "pair").await, "Succeeded");
+}
 
+#[tokio::test]
+async fn pods_can_be_kept_pending_and_terminating() {
+    let world = bare_world().await;
+    let kubelet = world.kubelet();
     kubelet.keep_pending("slow");
     kubelet.keep_terminating("slow");
     let finalizer = json!({"metadata": {"finalizers": ["example.com/keep"]}});

@@ -83,18 +83,26 @@ async fn what_if_predicts_where_each_kind_starts() {
     }
 }
 
-#[tokio::test]
-async fn what_if_predicts_waits_evictions_and_what_more_nodes_would_do() {
-    let world = &World::setup().without_controllers().start().await;
-    world.add_nodes("gpu", 2, node().gpus(4)).await;
-    world.apply(vec![priority_class("low", 1), priority_class("middle", 2), priority_class("high", 3)]).await;
-    let ranked = |name: &str, size, class: &str| gang(name, size).gpus_each(2).each(|pod| pod.priority_class(class));
-    for class in ["low", "middle"] {
-        world.apply(hinted(ranked(class, 2, class), "max-runtime", "1h")).await;
-        world.wait_for_phase("PodGroup", class, "Running").await;
-    }
+fn ranked(name: &str, class: &str) -> GangBuilder {
+    gang(name, 2).gpus_each(2).each(|pod| pod.priority_class(class))
+}
 
-    let urgent = ranked("urgent", 2, "high");
+/// Two nodes that are full of two gangs, each given as its name, its priority class and its run time.
+async fn start_full_of(gangs: [(&str, &str, &str); 2]) -> World {
+    let world = World::setup().without_controllers().start().await;
+    world.apply(vec![priority_class("low", 1), priority_class("middle", 2), priority_class("high", 3)]).await;
+    world.add_nodes("gpu", 2, node().gpus(4)).await;
+    for (name, class, runtime) in gangs {
+        world.apply(hinted(ranked(name, class), "max-runtime", runtime)).await;
+        world.wait_for_phase("PodGroup", name, "Running").await;
+    }
+    world
+}
+
+#[tokio::test]
+async fn what_if_predicts_evictions() {
+    let world = &start_full_of([("low", "low", "1h"), ("middle", "middle", "1h")]).await;
+    let urgent = ranked("urgent", "high");
     let answer = ask(world, &urgent, "").await;
     let victims: Vec<&str> = list(&answer["evictions"]).iter().map(|eviction| text(&eviction["pod"])).collect();
     assert_eq!(BTreeSet::from_iter(victims), BTreeSet::from(["low-0", "low-1"]));
@@ -102,7 +110,11 @@ async fn what_if_predicts_waits_evictions_and_what_more_nodes_would_do() {
     lands_as_told(world, &answer["outcomes"][0]).await;
     assert_eq!((world.bound("low").await, world.bound("middle").await), (0, 2));
     world.wait_for_phase("PodGroup", "urgent", "Running").await;
+}
 
+#[tokio::test]
+async fn what_if_predicts_a_wait_and_what_more_nodes_would_do() {
+    let world = &start_full_of([("middle", "middle", "1h"), ("urgent", "high", "2h")]).await;
     let patient = gang("patient", 4).gpus_each(2);
     let told = &ask(world, &patient, "").await["outcomes"][0];
     let with_nodes = ask(world, &patient, " --add-nodes 2:gpu-0").await;

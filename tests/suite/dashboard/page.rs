@@ -15,32 +15,19 @@ fn training(name: &str, members: usize) -> GangBuilder {
     gang(name, members).gpus_each(4).merge(json!({"metadata": hints}))
 }
 
-#[tokio::test]
-async fn the_page_follows_the_cluster_in_a_browser() {
-    let mut world = World::setup().without_controllers().start().await;
-    let mut browser = Browser::start(world.cluster.dir()).await;
-    let home = world.muster().operations_url();
-    browser.open(&home).await;
-    browser.shows("main", &["No gang waits.", "No gang runs.", "The cluster has no nodes."]).await;
-
-    it_fills_by_itself(&world, &mut browser).await;
-    a_message_is_only_ever_text(&world, &mut browser).await;
-    it_reads_well_in_light_and_dark(&mut browser).await;
-    the_keyboard_finds_a_gang_and_keeps_its_place(&world, &mut browser).await;
-    assert_eq!(browser.complaints, [""; 0]);
-    only_its_own_files_may_run_or_load(&mut browser).await;
-
-    world.delete("PodGroup", "faulty").await;
-    browser.open(&format!("{home}/gangs/default/faulty")).await;
-    browser.shows("main", &["No such gang", "default/faulty"]).await;
-    assert_eq!(world.operations("/gangs/default/faulty").await.0, 404);
-
-    world.kill_muster();
-    browser.shows("#state", &["No answer from Muster"]).await;
-    browser.close().await;
+/// kube-scheduler never passes a member whose volume is missing, so its room stays held.
+fn stuck() -> GangBuilder {
+    let volume = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]});
+    let stuck = gang("stuck", 1).each(|pod| pod.request("example.com/fpga", 1).spec(volume));
+    stuck.spec(json!({"maxScheduleTime": "1h"}))
 }
 
-async fn it_fills_by_itself(world: &World, browser: &mut Browser) {
+/// A PodGroup whose reason for waiting quotes markup.
+fn faulty() -> Value {
+    gang("faulty", 1).spec(json!({"priorityClassName": MARKUP})).pod_group()
+}
+
+async fn add_a_running_and_a_waiting_gang(world: &World) {
     world.add_nodes("node", 3, node().gpus(4)).await;
     world.add_node("fpga", node().resource("example.com/fpga", 2)).await;
     let (name, spec) = (json!({"name": "vision"}), json!({"guaranteed": {"nvidia.com/gpu": 4}}));
@@ -48,6 +35,38 @@ async fn it_fills_by_itself(world: &World, browser: &mut Browser) {
     world.apply(training("first", 2)).await;
     world.wait_for_phase("PodGroup", "first", "Running").await;
     world.apply(training("second", 3)).await;
+}
+
+/// The page of an empty cluster.
+async fn open() -> (World, Browser) {
+    let world = World::setup().without_controllers().start().await;
+    let mut browser = Browser::start(world.cluster.dir()).await;
+    browser.open(&world.muster().operations_url()).await;
+    browser.shows("main", &["No gang waits.", "No gang runs.", "The cluster has no nodes."]).await;
+    (world, browser)
+}
+
+/// The page of a cluster with a gang in each state.
+async fn open_busy() -> (World, Browser) {
+    let (world, mut browser) = open().await;
+    add_a_running_and_a_waiting_gang(&world).await;
+    browser.shows("#waiting", &["default/second", "1 of 3 members fit"]).await;
+    world.apply(stuck()).await;
+    world.wait_for_phase("PodGroup", "stuck", "PreScheduling").await;
+    world.apply(faulty()).await;
+    browser.shows("#waiting", &[MARKUP]).await;
+    (world, browser)
+}
+
+async fn close_with_no_complaint(browser: Browser) {
+    assert_eq!(browser.complaints, [""; 0]);
+    browser.close().await;
+}
+
+#[tokio::test]
+async fn it_fills_by_itself() {
+    let (world, mut browser) = open().await;
+    add_a_running_and_a_waiting_gang(&world).await;
 
     let row = "1 default/second vision 3 pods · 12 GPU";
     browser.shows("#waiting", &[row, "InsufficientResources", "room reserved", "1 of 3 members fit", "in 5"]).await;
@@ -58,16 +77,16 @@ async fn it_fills_by_itself(world: &World, browser: &mut Browser) {
     let gap = browser.eval(&format!("{} - {}", edge("planned", "left"), edge("due", "right"))).await;
     assert!(gap.as_f64().unwrap().abs() < 10.0, "the planned gang starts where the running one ends, not {gap} away");
 
-    // kube-scheduler never passes a member whose volume is missing, so its room stays held.
-    let volume = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]});
-    let stuck = gang("stuck", 1).each(|pod| pod.request("example.com/fpga", 1).spec(volume));
-    world.apply(stuck.spec(json!({"maxScheduleTime": "1h"}))).await;
+    world.apply(stuck()).await;
     browser.eval("document.querySelector('#nodes a[href*=fpga]').click()").await;
     browser.shows("#nodes", &["0 used 1 held 0 reserved 1 free"]).await;
+    close_with_no_complaint(browser).await;
 }
 
-async fn a_message_is_only_ever_text(world: &World, browser: &mut Browser) {
-    world.apply(gang("faulty", 1).spec(json!({"priorityClassName": MARKUP})).pod_group()).await;
+#[tokio::test]
+async fn a_message_is_only_ever_text() {
+    let (world, mut browser) = open().await;
+    world.apply(faulty()).await;
     let home = world.muster().operations_url();
     let encoded = percent_encoding::utf8_percent_encode(MARKUP, percent_encoding::NON_ALPHANUMERIC);
     for (path, place) in [
@@ -80,9 +99,12 @@ async fn a_message_is_only_ever_text(world: &World, browser: &mut Browser) {
         browser.shows(place, &[MARKUP]).await;
         assert_eq!(browser.eval("document.querySelectorAll('#made, img[src=x]').length").await, 0);
     }
+    close_with_no_complaint(browser).await;
 }
 
-async fn it_reads_well_in_light_and_dark(browser: &mut Browser) {
+#[tokio::test]
+async fn it_reads_well_in_light_and_dark() {
+    let (_world, mut browser) = open_busy().await;
     for scheme in ["dark", "light"] {
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
         browser.call("Emulation.setEmulatedMedia", features).await;
@@ -90,9 +112,12 @@ async fn it_reads_well_in_light_and_dark(browser: &mut Browser) {
         assert_eq!(seen["brightness"].as_f64().unwrap() < 0.5, scheme == "dark", "{scheme}: {seen}");
         assert!(seen["contrast"].as_f64().unwrap() >= 4.5, "{scheme}: {seen}");
     }
+    close_with_no_complaint(browser).await;
 }
 
-async fn the_keyboard_finds_a_gang_and_keeps_its_place(world: &World, browser: &mut Browser) {
+#[tokio::test]
+async fn the_keyboard_finds_a_gang_and_keeps_its_place() {
+    let (world, mut browser) = open_busy().await;
     for key in ["/", "v", "i", "s", "Enter"] {
         browser.press(key).await;
     }
@@ -112,11 +137,36 @@ async fn the_keyboard_finds_a_gang_and_keeps_its_place(world: &World, browser: &
     browser.shows("#reason", &["QuorumBound"]).await;
     browser.shows("#members", &["second-0 Running node-", "second-2 Running node-", "4 GPU"]).await;
     browser.shows("#history", &["Running QuorumBound", "Pending InsufficientResources 1 of 3 members fit"]).await;
+    close_with_no_complaint(browser).await;
 }
 
-async fn only_its_own_files_may_run_or_load(browser: &mut Browser) {
+#[tokio::test]
+async fn only_its_own_files_may_run_or_load() {
+    let (_world, mut browser) = open_busy().await;
     let inline = "const it = document.createElement('script'); it.text = 'window.ran = true'; document.body.append(it)";
     assert_eq!(browser.eval(&format!("{inline}; 'ran' in window")).await, false);
     let foreign = "performance.getEntriesByType('resource').filter((it) => !it.name.startsWith(origin)).length";
     assert_eq!(browser.eval(foreign).await, 0);
+    browser.close().await;
+}
+
+#[tokio::test]
+async fn the_page_of_a_deleted_gang_says_so() {
+    let (world, mut browser) = open().await;
+    let path = "/gangs/default/faulty";
+    world.apply(faulty()).await;
+    world.eventually("the page exists", async || world.operations(path).await.0 == 200).await;
+    world.delete("PodGroup", "faulty").await;
+    browser.open(&(world.muster().operations_url() + path)).await;
+    browser.shows("main", &["No such gang", "default/faulty"]).await;
+    assert_eq!(world.operations(path).await.0, 404);
+    browser.close().await;
+}
+
+#[tokio::test]
+async fn the_page_says_when_muster_does_not_answer() {
+    let (mut world, mut browser) = open().await;
+    world.kill_muster();
+    browser.shows("#state", &["No answer from Muster"]).await;
+    browser.close().await;
 }

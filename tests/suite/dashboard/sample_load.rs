@@ -28,7 +28,11 @@ async fn the_sample_load_fills_the_page_at_the_printed_address() {
     Footprint::signal(&sandbox, libc::SIGINT);
     assert!(sandbox.wait().await.unwrap().success());
     footprint.vanishes().await;
+}
 
+#[tokio::test]
+async fn the_sample_load_is_refused_without_gpus() {
+    let footprint = Footprint::default();
     let refused = footprint.command(MUSTER).args(["sandbox", "--sample-load", "--gpus", "0"]).output().await.unwrap();
     assert!(!refused.status.success() && String::from_utf8_lossy(&refused.stderr).contains("--gpus"));
 }

@@ -4,25 +4,39 @@ use std::time::Duration;
 
 use super::*;
 
-#[tokio::test]
-async fn a_slow_throttling_or_restarted_api_server_only_delays_gangs() {
-    let setup = World::setup().without_controllers().without_kubelet().with_proxy();
-    let mut world = setup.serve_args(&["--bind-concurrency=2"]).start().await;
-    add_pool(&world, "main", 14).await;
-    let proxy = world.proxy();
+/// Muster has a pool to place gangs on, and sends two Bindings at a time.
+async fn start(setup: Setup) -> World {
+    let setup = setup.without_controllers().without_kubelet().with_proxy();
+    let world = setup.serve_args(&["--bind-concurrency=2"]).start().await;
+    add_pool(&world, "main", 6).await;
+    world
+}
 
-    let slow = proxy.delay(requests("*", "*"), Duration::from_secs(1));
+both_ways!(a_slow_api_server_only_delays_a_gang);
+async fn a_slow_api_server_only_delays_a_gang(setup: Setup) {
+    let world = start(setup).await;
+    let proxy = world.proxy();
+    let _slow = proxy.delay(requests("*", "*"), Duration::from_secs(1));
     world.apply(gang_in("main", "slow", 2)).await;
     until_bound(&world, "slow", 2).await;
-    drop(slow);
+}
 
+both_ways!(no_more_bindings_are_in_flight_than_the_limit);
+async fn no_more_bindings_are_in_flight_than_the_limit(setup: Setup) {
+    let world = start(setup).await;
+    let proxy = world.proxy();
     let stuck = proxy.hold(bindings("wide-"));
     world.apply(gang_in("main", "wide", 6)).await;
     world.eventually("Bindings are in flight", async || stuck.hits() == 2).await;
     world.consistently(Duration::from_secs(1), "no more than the limit", async || stuck.hits() == 2).await;
     drop(stuck);
     until_bound(&world, "wide", 6).await;
+}
 
+both_ways!(a_throttling_api_server_only_delays_a_gang);
+async fn a_throttling_api_server_only_delays_a_gang(setup: Setup) {
+    let world = start(setup).await;
+    let proxy = world.proxy();
     // Long enough for the Lease to be lost. An API server that is starting answers 403 until it has read its roles.
     let throttled = proxy.fail(requests("*", "*"), 429);
     let began = std::time::Instant::now();
@@ -36,7 +50,11 @@ async fn a_slow_throttling_or_restarted_api_server_only_delays_gangs() {
     drop(throttled);
     until_bound(&world, "throttled", 2).await;
     assert_eq!(starting.hits(), 2);
+}
 
+both_ways!(a_restart_of_the_api_server_only_delays_a_commit);
+async fn a_restart_of_the_api_server_only_delays_a_commit(setup: Setup) {
+    let mut world = start(setup).await;
     let fault = half_bind(&world, world.proxy(), &gang_in("main", "restarted", 4)).await;
     world.cluster.kill_api_server();
     drop(fault);
@@ -45,9 +63,9 @@ async fn a_slow_throttling_or_restarted_api_server_only_delays_gangs() {
     world.muster_mut().process.check().unwrap();
 }
 
-#[tokio::test]
-async fn a_silent_watch_stops_commits_and_a_relist_finds_what_was_deleted() {
-    let world = World::setup().without_controllers().without_kubelet().with_proxy().start().await;
+both_ways!(a_silent_watch_stops_commits_and_a_relist_finds_what_was_deleted);
+async fn a_silent_watch_stops_commits_and_a_relist_finds_what_was_deleted(setup: Setup) {
+    let world = setup.without_controllers().without_kubelet().with_proxy().start().await;
     add_pool(&world, "full", 1).await;
     world.apply(intruder("occupant", "full-node-0")).await;
     world.apply(gang_in("full", "heir", 1)).await;
@@ -80,9 +98,9 @@ async fn a_silent_watch_stops_commits_and_a_relist_finds_what_was_deleted() {
     assert!(world.metrics().await.sum("muster_cache_age_seconds", &[("resource", "pods")]) < 20.0);
 }
 
-#[tokio::test]
-async fn a_list_makes_up_for_dropped_events_and_silence_alone_stops_nothing() {
-    let world = World::setup().without_controllers().without_kubelet().with_proxy().start().await;
+both_ways!(a_list_makes_up_for_dropped_events_and_silence_alone_stops_nothing);
+async fn a_list_makes_up_for_dropped_events_and_silence_alone_stops_nothing(setup: Setup) {
+    let world = setup.without_controllers().without_kubelet().with_proxy().start().await;
     add_pool(&world, "full", 1).await;
     world.apply(intruder("occupant", "full-node-0")).await;
     world.apply(gang_in("full", "heir", 1)).await;
@@ -102,9 +120,9 @@ async fn a_list_makes_up_for_dropped_events_and_silence_alone_stops_nothing() {
     assert_eq!(proxy.count(requests("list", "priorityclasses")), 0, "bookmarks vouch for a quiet watch");
 }
 
-#[tokio::test]
-async fn a_start_waits_for_the_api_server_and_after_a_kill_for_its_own_requests() {
-    let setup = World::setup().without_controllers().without_kubelet().without_scheduler().with_proxy();
+both_ways!(a_start_waits_for_the_api_server_and_after_a_kill_for_its_own_requests);
+async fn a_start_waits_for_the_api_server_and_after_a_kill_for_its_own_requests(setup: Setup) {
+    let setup = setup.without_controllers().without_kubelet().without_scheduler().with_proxy();
     let mut world = setup.serve_args(&["--wait-for-api-server"]).start().await;
     assert!(world.stop_muster().await.success());
     let down = world.proxy().fail(requests("*", "*"), 503);

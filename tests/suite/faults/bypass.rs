@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::*;
 
-#[tokio::test]
-async fn while_muster_is_down_no_member_starts_alone_and_other_pods_flow() {
-    let mut world = World::setup().without_controllers().without_kubelet().start().await;
+both_ways!(while_muster_is_down_no_member_starts_alone_and_other_pods_flow);
+async fn while_muster_is_down_no_member_starts_alone_and_other_pods_flow(setup: Setup) {
+    let mut world = setup.without_controllers().without_kubelet().start().await;
     let _default = world.start_default_scheduler().await;
     add_pool(&world, "main", 1).await;
     world.kill_muster();

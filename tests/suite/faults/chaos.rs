@@ -73,10 +73,10 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
-#[tokio::test]
-async fn chaos_leaves_no_gang_partial_or_stuck_and_no_node_overfilled() {
+both_ways!(chaos_leaves_no_gang_partial_or_stuck_and_no_node_overfilled);
+async fn chaos_leaves_no_gang_partial_or_stuck_and_no_node_overfilled(setup: Setup) {
     let (total, seed) = (setting("MUSTER_CHAOS_GANGS", 60) as usize, setting("MUSTER_CHAOS_SEED", 1));
-    let world = World::setup().without_controllers().without_kubelet().with_proxy().start().await;
+    let world = setup.without_controllers().without_kubelet().with_proxy().start().await;
     world.add_nodes("node", NODES, node().gpus(GPUS)).await;
     let (random, live, began) = (StdRng::seed_from_u64(seed), BTreeMap::new(), Instant::now());
     let mut run = Run { world, random, total, submitted: 0, live, released: 0, longest_partial: Duration::ZERO };

@@ -6,20 +6,9 @@ use muster::sandbox::binaries::Choice;
 
 use super::*;
 
-#[tokio::test]
-async fn a_commit_cut_short_is_finished_or_released() {
-    let world = World::setup().without_controllers().with_proxy().start().await;
-    tokio::join!(
-        passing_errors_are_retried(&world),
-        a_binding_whose_answer_is_lost_counts_once(&world),
-        a_member_whose_node_is_taken_goes_elsewhere(&world),
-        a_member_whose_node_is_deleted_goes_elsewhere(&world),
-        a_gang_that_loses_a_node_and_has_no_other_is_released(&world),
-        a_binding_that_never_passes_releases_the_gang_at_its_deadline(&world),
-    );
-}
-
-async fn passing_errors_are_retried(world: &World) {
+both_ways!(passing_errors_are_retried);
+async fn passing_errors_are_retried(setup: Setup) {
+    let world = &setup.without_controllers().with_proxy().start().await;
     add_pool(world, "flaky", 3).await;
     let faults = [("flaky-0", 429), ("flaky-1", 503), ("flaky-2", 500)]
         .map(|(pod, status)| world.proxy().fail(bindings(pod).times(2), status));
@@ -28,7 +17,9 @@ async fn passing_errors_are_retried(world: &World) {
     assert_eq!(faults.map(|fault| fault.hits()), [2, 2, 2]);
 }
 
-async fn a_binding_whose_answer_is_lost_counts_once(world: &World) {
+both_ways!(a_binding_whose_answer_is_lost_counts_once);
+async fn a_binding_whose_answer_is_lost_counts_once(setup: Setup) {
+    let world = &setup.without_controllers().with_proxy().start().await;
     add_pool(world, "unsure", 2).await;
     let fault = world.proxy().fail_reply(bindings("unsure-"), 504);
     world.apply(gang_in("unsure", "unsure", 2)).await;
@@ -42,7 +33,9 @@ fn target(world: &World, pod: &str) -> String {
     world.proxy().seen(bindings(pod)).pop().unwrap().body["target"]["name"].as_str().unwrap().to_owned()
 }
 
-async fn a_member_whose_node_is_taken_goes_elsewhere(world: &World) {
+both_ways!(a_member_whose_node_is_taken_goes_elsewhere);
+async fn a_member_whose_node_is_taken_goes_elsewhere(setup: Setup) {
+    let world = &setup.without_controllers().with_proxy().start().await;
     add_pool(world, "taken", 3).await;
     let fault = half_bind(world, world.proxy(), &gang_in("taken", "taken", 2)).await;
     let planned = target(world, "taken-1");
@@ -53,7 +46,9 @@ async fn a_member_whose_node_is_taken_goes_elsewhere(world: &World) {
     assert_ne!(node_of(&world.get("Pod", "taken-1").await), Some(planned.as_str()));
 }
 
-async fn a_member_whose_node_is_deleted_goes_elsewhere(world: &World) {
+both_ways!(a_member_whose_node_is_deleted_goes_elsewhere);
+async fn a_member_whose_node_is_deleted_goes_elsewhere(setup: Setup) {
+    let world = &setup.without_controllers().with_proxy().start().await;
     add_pool(world, "shrunk", 3).await;
     let fault = half_bind(world, world.proxy(), &gang_in("shrunk", "shrunk", 2)).await;
     let planned = target(world, "shrunk-1");
@@ -64,7 +59,9 @@ async fn a_member_whose_node_is_deleted_goes_elsewhere(world: &World) {
     assert_ne!(node_of(&world.get("Pod", "shrunk-1").await), Some(planned.as_str()));
 }
 
-async fn a_gang_that_loses_a_node_and_has_no_other_is_released(world: &World) {
+both_ways!(a_gang_that_loses_a_node_and_has_no_other_is_released);
+async fn a_gang_that_loses_a_node_and_has_no_other_is_released(setup: Setup) {
+    let world = &setup.without_controllers().with_proxy().start().await;
     add_pool(world, "robbed", 2).await;
     let gang = gang_in("robbed", "robbed", 2).spec(json!({"maxScheduleTime": "15s"}));
     let fault = half_bind(world, world.proxy(), &gang).await;
@@ -76,7 +73,9 @@ async fn a_gang_that_loses_a_node_and_has_no_other_is_released(world: &World) {
     assert!(world.exists("Pod", "robbed-1").await && world.exists("Pod", "robber").await);
 }
 
-async fn a_binding_that_never_passes_releases_the_gang_at_its_deadline(world: &World) {
+both_ways!(a_binding_that_never_passes_releases_the_gang_at_its_deadline);
+async fn a_binding_that_never_passes_releases_the_gang_at_its_deadline(setup: Setup) {
+    let world = &setup.without_controllers().with_proxy().start().await;
     add_pool(world, "late", 2).await;
     let gang = gang_in("late", "late", 2).spec(json!({"maxScheduleTime": "5s"}));
     world.kubelet().keep_terminating("late-0");
@@ -117,14 +116,14 @@ fn policy(api_version: &str) -> Value {
     ])
 }
 
-#[tokio::test]
-async fn a_refused_gang_makes_way_and_only_rehearses_until_it_would_pass() {
+both_ways!(a_refused_gang_makes_way_and_only_makes_dry_runs_until_it_would_pass);
+async fn a_refused_gang_makes_way_and_only_makes_dry_runs_until_it_would_pass(setup: Setup) {
     // Admission policies are a beta, and off, before Kubernetes 1.30.
     let beta = Choice::from_env().unwrap().kubernetes_version.starts_with("1.29.");
     let version = if beta { "admissionregistration.k8s.io/v1beta1" } else { "admissionregistration.k8s.io/v1" };
     let switches =
         ["--feature-gates=ValidatingAdmissionPolicy=true".into(), format!("--runtime-config={version}=true")];
-    let setup = World::setup().cluster(move |it| it.api_server_args.extend(switches.into_iter().filter(|_| beta)));
+    let setup = setup.cluster(move |it| it.api_server_args.extend(switches.into_iter().filter(|_| beta)));
     let world = setup.with_proxy().start().await;
     world.apply(policy(version)).await;
     let probe = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "refused-1-probe"}, "target": {"name": "x"}});
@@ -154,8 +153,8 @@ async fn a_refused_gang_makes_way_and_only_rehearses_until_it_would_pass() {
     for member in ["waiting-0", "waiting-1"] {
         world.delete("Pod", member).await;
     }
-    let rehearsals = || world.proxy().count(requests("create", "pods/binding").when(|seen| seen.dry_run));
-    world.eventually("the gang rehearses", async || rehearsals() > 0).await;
+    let dry_runs = || world.proxy().count(requests("create", "pods/binding").when(|seen| seen.dry_run));
+    world.eventually("the gang makes a dry run", async || dry_runs() > 0).await;
     let group = until_reason(&world, "refused", "BindRefused").await;
     assert!(condition(&group, "Scheduled")["message"].as_str().unwrap().contains("not this one"), "{group}");
     let untouched = async || world.proxy().count(bindings("refused-")) == real;

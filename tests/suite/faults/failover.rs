@@ -24,7 +24,8 @@ impl Replica {
 
     async fn start_with(world: &World, args: &[String]) -> Self {
         let proxy = Proxy::start(&world.cluster, world.cluster.client());
-        let muster = Muster::start(&world.cluster, Path::new(MUSTER), proxy.kubeconfig(), args).await.unwrap();
+        let args = [args, &world.binding_args()].concat();
+        let muster = Muster::start(&world.cluster, Path::new(MUSTER), proxy.kubeconfig(), &args).await.unwrap();
         Self { scheduler: None, muster, proxy }
     }
 
@@ -53,8 +54,8 @@ impl Drop for Replica {
     }
 }
 
-async fn bare_world() -> World {
-    World::setup().without_muster().without_scheduler().without_controllers().without_kubelet().start().await
+async fn bare_world(setup: Setup) -> World {
+    setup.without_muster().without_scheduler().without_controllers().without_kubelet().start().await
 }
 
 async fn time_a_gang(world: &World, name: &str, after: &str) {
@@ -64,9 +65,9 @@ async fn time_a_gang(world: &World, name: &str, after: &str) {
     println!("a gang was bound {:.1?} after {after}", began.elapsed());
 }
 
-#[tokio::test]
-async fn service_moves_between_replicas_and_the_half_bound_gang_comes_first() {
-    let world = bare_world().await;
+both_ways!(service_moves_between_replicas_and_the_half_bound_gang_comes_first);
+async fn service_moves_between_replicas_and_the_half_bound_gang_comes_first(setup: Setup) {
+    let world = bare_world(setup).await;
     add_pool(&world, "main", 8).await;
     let (mut first, mut second) = (Replica::start(&world).await, Replica::start(&world).await);
     second.start_scheduler(&world).await;
@@ -97,9 +98,9 @@ async fn service_moves_between_replicas_and_the_half_bound_gang_comes_first() {
     assert_eq!(second.proxy.count(bindings("half-")), 1);
 }
 
-#[tokio::test]
-async fn a_leader_that_cannot_renew_stops_binding_before_its_lease_ends() {
-    let world = bare_world().await;
+both_ways!(a_leader_that_cannot_renew_stops_binding_before_its_lease_ends);
+async fn a_leader_that_cannot_renew_stops_binding_before_its_lease_ends(setup: Setup) {
+    let world = bare_world(setup).await;
     add_pool(&world, "main", 2).await;
     let (mut cut_off, standby) = (Replica::start(&world).await, Replica::start(&world).await);
     cut_off.start_scheduler(&world).await;
@@ -123,18 +124,21 @@ async fn a_leader_that_cannot_renew_stops_binding_before_its_lease_ends() {
     assert!(cut_off.leads(&world).await);
 }
 
-#[tokio::test]
-async fn a_standby_gates_a_backlog_and_a_paused_leader_wakes_without_binding() {
-    let world = bare_world().await;
-    add_pool(&world, "main", 2).await;
-    let mut leader = Replica::start(&world).await;
-    leader.start_scheduler(&world).await;
-    let port = Port::claim().unwrap();
+/// A leader with a kube-scheduler, and a standby that serves the webhooks on this port and gates every backlog.
+async fn leader_and_standby(world: &World, port: &Port) -> (Replica, Replica) {
+    add_pool(world, "main", 2).await;
+    let mut leader = Replica::start(world).await;
+    leader.start_scheduler(world).await;
     let address = port.address();
     let flags =
         [format!("--webhook-listen={address}"), format!("--webhook-url=https://{address}"), "--ungated-gangs=0".into()];
-    let standby = Replica::start_with(&world, &flags).await;
+    (leader, Replica::start_with(world, &flags).await)
+}
 
+both_ways!(a_standby_gates_a_backlog);
+async fn a_standby_gates_a_backlog(setup: Setup) {
+    let (world, port) = (bare_world(setup).await, Port::claim().unwrap());
+    let _replicas = leader_and_standby(&world, &port).await;
     let member = gang("huge", 2).gpus_each(8).annotation_only().member(0).json().to_string();
     let is_gated = async || {
         let request = http::Request::post("/api/v1/namespaces/default/pods?dryRun=All");
@@ -142,7 +146,12 @@ async fn a_standby_gates_a_backlog_and_a_paused_leader_wakes_without_binding() {
         created.unwrap().contains(GATE)
     };
     world.eventually("the standby gates a gang that cannot fit", is_gated).await;
+}
 
+both_ways!(a_paused_leader_wakes_without_binding);
+async fn a_paused_leader_wakes_without_binding(setup: Setup) {
+    let (world, port) = (bare_world(setup).await, Port::claim().unwrap());
+    let (mut leader, standby) = leader_and_standby(&world, &port).await;
     let gang = gang_in("main", "half", 2).spec(json!({"maxScheduleTime": "10m"}));
     let throttled = half_bind(&world, &leader.proxy, &gang).await;
     let scheduling = |seen: &Seen| seen.is_write() && (seen.resource.starts_with("pod") || seen.resource == "events");

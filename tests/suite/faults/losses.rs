@@ -6,20 +6,14 @@ use super::*;
 
 const MOMENT: Duration = Duration::from_secs(2);
 
-#[tokio::test]
-async fn a_gang_that_loses_a_member_keeps_its_place_or_is_released() {
-    let world = World::setup().without_controllers().start().await;
+async fn start(setup: Setup) -> World {
+    let world = setup.without_controllers().start().await;
     let urgent = json!({
         "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"},
         "value": 1000, "preemptionPolicy": "Never",
     });
     world.apply(urgent).await;
-    tokio::join!(
-        the_place_is_kept_for_the_replacement(&world),
-        a_place_that_nobody_claims_is_given_up(&world),
-        a_gang_below_its_minimum_is_unknown_and_first_in_line(&world),
-        a_group_that_opts_in_is_released_whole(&world),
-    );
+    world
 }
 
 /// Runs the gang on a pool of its name and size, with a more urgent gang of one, `NAME-rival`, waiting for it.
@@ -40,7 +34,9 @@ async fn lose_node_of(world: &World, pod: &str) {
     world.force_delete("Pod", pod).await;
 }
 
-async fn the_place_is_kept_for_the_replacement(world: &World) {
+both_ways!(the_place_is_kept_for_the_replacement);
+async fn the_place_is_kept_for_the_replacement(setup: Setup) {
+    let world = &start(setup).await;
     let gang = run_with_rival(world, "kept", 2, json!({})).await;
     world.force_delete("Pod", "kept-1").await;
     world.consistently(MOMENT, "the rival waits", async || world.bound("kept-rival").await == 0).await;
@@ -49,14 +45,18 @@ async fn the_place_is_kept_for_the_replacement(world: &World) {
     assert_eq!(world.bound("kept-rival").await, 0);
 }
 
-async fn a_place_that_nobody_claims_is_given_up(world: &World) {
+both_ways!(a_place_that_nobody_claims_is_given_up);
+async fn a_place_that_nobody_claims_is_given_up(setup: Setup) {
+    let world = &start(setup).await;
     run_with_rival(world, "left", 2, json!({})).await;
     world.force_delete("Pod", "left-1").await;
     until_bound(world, "left-rival", 1).await;
     assert_eq!(world.running("left").await, 1);
 }
 
-async fn a_gang_below_its_minimum_is_unknown_and_first_in_line(world: &World) {
+both_ways!(a_gang_below_its_minimum_is_unknown_and_first_in_line);
+async fn a_gang_below_its_minimum_is_unknown_and_first_in_line(setup: Setup) {
+    let world = &start(setup).await;
     let gang = run_with_rival(world, "short", 3, json!({})).await;
     lose_node_of(world, "short-2").await;
     world.apply(gang.member(3)).await;
@@ -70,7 +70,9 @@ async fn a_gang_below_its_minimum_is_unknown_and_first_in_line(world: &World) {
     assert_eq!(world.bound("short-rival").await, 0);
 }
 
-async fn a_group_that_opts_in_is_released_whole(world: &World) {
+both_ways!(a_group_that_opts_in_is_released_whole);
+async fn a_group_that_opts_in_is_released_whole(setup: Setup) {
+    let world = &start(setup).await;
     let gang = run_with_rival(world, "brittle", 3, json!({"onMemberLoss": "Release"})).await;
     lose_node_of(world, "brittle-2").await;
     world.apply(gang.member(3)).await;

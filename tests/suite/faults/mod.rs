@@ -1,6 +1,6 @@
 //! The promises through crashes, failover and a faulty API server.
 //!
-//! Cases that share a cluster each have a pool of one-GPU nodes of their own.
+//! Gangs run on pools of one-GPU nodes, so that a test can say which of its gangs compete.
 
 mod api_server;
 mod bypass;

@@ -5,32 +5,31 @@ use muster::api::names::MANAGED;
 use super::*;
 use crate::gangs::steps::*;
 
-#[tokio::test]
-async fn only_groups_that_are_ours_to_schedule_are_written_to() {
-    let with_crds = |options: &mut muster::sandbox::Options| {
-        options.crds.extend([COSCHEDULING, VOLCANO].map(|api| serde_json::from_value(crd(api)).unwrap()));
-    };
-    let mut world = World::setup().without_controllers().with_proxy().cluster(with_crds).start().await;
+async fn start() -> World {
+    let world = with_their_crds().with_proxy().start().await;
     world.add_node("node", node().gpus(16)).await;
-    podless_groups_and_those_of_other_schedulers_are_left_alone(&world).await;
-    a_group_stays_ours_after_its_last_pod(&world).await;
-    another_writer_of_the_status_is_not_fought(&world).await;
-    adoption_advances_podless_groups_but_not_ended_ones(&mut world).await;
+    world
 }
 
 const PODLESS: Group = Group(VOLCANO, "podless");
 const THEIRS: Group = Group(VOLCANO, "theirs");
 
+fn their_pods() -> Vec<Value> {
+    members("theirs", 2, |pod| pod.annotation(VOLCANO_ANNOTATION, "theirs").scheduler("volcano"))
+}
+
 fn writes_to(world: &World, group: Group) -> usize {
     world.proxy().count(requests("write", "*").named(group.1))
 }
 
-async fn podless_groups_and_those_of_other_schedulers_are_left_alone(world: &World) {
+#[tokio::test]
+async fn podless_groups_and_those_of_other_schedulers_are_left_alone() {
+    let world = &start().await;
     let (mixed, labelled) = (Group(COSCHEDULING, "mixed"), Group(VOLCANO, "labelled"));
-    world.apply(members("theirs", 2, |pod| pod.annotation(VOLCANO_ANNOTATION, "theirs").scheduler("volcano"))).await;
+    world.apply(their_pods()).await;
     world.apply(members("other", 1, |pod| pod.label(COSCHEDULING_LABEL, "mixed").scheduler("coscheduling"))).await;
     world.apply(members("mixed", 1, |pod| pod.label(COSCHEDULING_LABEL, "mixed"))).await;
-    is_parked(world, "mixed-0").await;
+    is_unschedulable(world, "mixed-0").await;
     world.apply([PODLESS, THEIRS, mixed].map(|group| group.manifest(json!({"minMember": 2}))).to_vec()).await;
     is_told(world, "mixed-0", "1 more under another scheduler").await;
 
@@ -43,7 +42,9 @@ async fn podless_groups_and_those_of_other_schedulers_are_left_alone(world: &Wor
     assert!(world.events("Pod", "theirs-0").await.is_empty());
 }
 
-async fn a_group_stays_ours_after_its_last_pod(world: &World) {
+#[tokio::test]
+async fn a_group_stays_ours_after_its_last_pod() {
+    let world = &start().await;
     let group = Group(COSCHEDULING, "gone");
     world.apply(group.manifest(json!({"minMember": 1}))).await;
     world.apply(members("gone", 1, |pod| pod.label(COSCHEDULING_LABEL, "gone"))).await;
@@ -52,7 +53,9 @@ async fn a_group_stays_ours_after_its_last_pod(world: &World) {
     assert_eq!(group.reaches(world, "Pending").await["running"], 0);
 }
 
-async fn another_writer_of_the_status_is_not_fought(world: &World) {
+#[tokio::test]
+async fn another_writer_of_the_status_is_not_fought() {
+    let world = &start().await;
     let group = Group(COSCHEDULING, "contested");
     world.apply(group.manifest(json!({"minMember": 2}))).await;
     let mut pods = members("contested", 2, |pod| pod.label(COSCHEDULING_LABEL, "contested"));
@@ -67,7 +70,11 @@ async fn another_writer_of_the_status_is_not_fought(world: &World) {
     world.consistently(MOMENT, "the other writer's phase stays", kept).await;
 }
 
-async fn adoption_advances_podless_groups_but_not_ended_ones(world: &mut World) {
+#[tokio::test]
+async fn adoption_advances_podless_groups_but_not_ended_ones() {
+    let world = &mut start().await;
+    world.apply(their_pods()).await;
+    world.apply([PODLESS, THEIRS].map(|group| group.manifest(json!({"minMember": 2}))).to_vec()).await;
     let ended = Group(VOLCANO, "ended");
     let mut manifest = ended.manifest(json!({"minMember": 2}));
     manifest["status"] = json!({"phase": "Completed", "succeeded": 2});

@@ -3,16 +3,6 @@
 use super::*;
 use crate::gangs::steps::*;
 
-#[tokio::test]
-async fn other_projects_gangs_start_whole() {
-    let world = &World::start().await;
-    forms_without_a_crd_need_none(world).await;
-    a_form_that_is_not_read_is_reported_and_not_started(world).await;
-    a_crd_may_come_late_and_go_again(world).await;
-    each_pod_group_has_its_status_in_its_own_words(world).await;
-    volcano_roles_are_part_of_the_quorum(world).await;
-}
-
 /// Checks that two members stay unbound on one GPU, and bind once there is another.
 async fn pair_waits_then_starts(world: &World, name: &str) {
     world.add_node(&format!("{name}-first"), node().gpus(1)).await;
@@ -25,7 +15,9 @@ async fn pair_waits_then_starts(world: &World, name: &str) {
     world.eventually("both members are bound", async || bound_of(world, name).await == 2).await;
 }
 
-async fn forms_without_a_crd_need_none(world: &World) {
+#[tokio::test]
+async fn forms_without_a_crd_need_none() {
+    let world = &World::start().await;
     let labelled = |pod: PodBuilder| {
         pod.label("pod-group.scheduling.sigs.k8s.io/name", "labels")
             .label("pod-group.scheduling.sigs.k8s.io/min-available", "2")
@@ -47,18 +39,24 @@ async fn forms_without_a_crd_need_none(world: &World) {
     pair_waits_then_starts(world, "sized").await;
 }
 
-async fn a_form_that_is_not_read_is_reported_and_not_started(world: &World) {
+#[tokio::test]
+async fn a_form_that_is_not_read_is_reported_and_not_started() {
+    let world = &World::start().await;
+    world.add_node("node", node()).await;
     let keys = ["kueue.x-k8s.io/pod-group-name", "pod-group-name", "yunikorn.apache.org/task-group-name"];
     for (index, key) in keys.into_iter().enumerate() {
         let name = format!("unread-{index}");
         world.apply(pod(&name).label("app", "unread").annotation(key, "g")).await;
-        is_parked(world, &name).await;
+        is_unschedulable(world, &name).await;
         is_told(world, &name, &format!("{key} declares a gang in a form that Muster does not read")).await;
     }
     assert_eq!(bound_of(world, "unread").await, 0);
 }
 
-async fn a_crd_may_come_late_and_go_again(world: &World) {
+#[tokio::test]
+async fn a_crd_may_come_late_and_go_again() {
+    let world = &World::start().await;
+    world.add_node("node", node()).await;
     let declare = |pod: PodBuilder| pod.label(COSCHEDULING_LABEL, "late");
     let missing = "PodGroup default/late (scheduling.x-k8s.io) does not exist";
     world.apply(members("late", 2, declare)).await;
@@ -74,7 +72,9 @@ async fn a_crd_may_come_late_and_go_again(world: &World) {
     starts(world, "own", 2).await;
 }
 
-async fn each_pod_group_has_its_status_in_its_own_words(world: &World) {
+#[tokio::test]
+async fn each_pod_group_has_its_status_in_its_own_words() {
+    let world = &World::start().await;
     world.apply([COSCHEDULING, EARLY_COSCHEDULING, VOLCANO].map(crd).to_vec()).await;
     for (group, key, [waiting, bound, done]) in [
         (Group(COSCHEDULING, "plugins"), COSCHEDULING_LABEL, ["Pending", "Scheduling", "Finished"]),
@@ -82,7 +82,7 @@ async fn each_pod_group_has_its_status_in_its_own_words(world: &World) {
         (Group(VOLCANO, "volcano"), VOLCANO_ANNOTATION, ["Inqueue", "Running", "Completed"]),
     ] {
         let name = group.1;
-        clear(world).await;
+        world.clear().await;
         world.kubelet().keep_pending(name);
         world.apply(group.manifest(json!({"minMember": 2}))).await;
         let declare =
@@ -103,7 +103,10 @@ async fn each_pod_group_has_its_status_in_its_own_words(world: &World) {
     }
 }
 
-async fn volcano_roles_are_part_of_the_quorum(world: &World) {
+#[tokio::test]
+async fn volcano_roles_are_part_of_the_quorum() {
+    let world = &with_their_crds().start().await;
+    world.add_nodes("node", 2, node().gpus(1)).await;
     let group = Group(VOLCANO, "roles");
     let in_role =
         |pod: PodBuilder, role| pod.annotation(VOLCANO_ANNOTATION, "roles").annotation("volcano.sh/task-spec", role);

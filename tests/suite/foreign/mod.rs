@@ -31,6 +31,12 @@ fn crd(api_version: &str) -> Value {
     })
 }
 
+/// The CRDs of coscheduling and Volcano are there from the start.
+fn with_their_crds() -> Setup {
+    let crds = [COSCHEDULING, VOLCANO].map(|api| serde_json::from_value(crd(api)).unwrap());
+    World::setup().without_controllers().cluster(|options| options.crds.extend(crds))
+}
+
 /// One of their PodGroups, in `default`. The harness knows kinds by name alone, and these all share one.
 #[derive(Clone, Copy)]
 struct Group(&'static str, &'static str);

@@ -5,16 +5,8 @@ use std::collections::BTreeSet;
 use super::steps::*;
 use crate::harness::*;
 
-#[tokio::test]
-async fn a_gang_starts_whole_or_not_at_all() {
-    both_ways(World::setup().without_controllers(), async |world| {
-        two_gangs_of_five_on_seven_cpus_end_as_five_and_zero(world).await;
-        a_gang_short_of_one_cpu_waits_and_blocks_nobody(world).await;
-        interleaved_gangs_do_not_split_the_freed_nodes(world).await;
-        members_are_planned_against_their_siblings(world).await;
-        each_member_is_planned_with_its_own_constraints(world).await;
-    })
-    .await;
+fn setup() -> Setup {
+    World::setup().without_controllers()
 }
 
 /// Waits until one of the two gangs is whole, checks that the other has nothing, and returns them in that order.
@@ -25,8 +17,8 @@ async fn winner_and_loser<'a>(world: &World, [one, other]: [&'a str; 2], size: u
     order
 }
 
+both_ways!(two_gangs_of_five_on_seven_cpus_end_as_five_and_zero, setup());
 async fn two_gangs_of_five_on_seven_cpus_end_as_five_and_zero(world: &World) {
-    clear(world).await;
     world.add_node("node", node().cpu(7)).await;
     tokio::join!(world.apply(gang("red", 5).cpu_each(1)), world.apply(gang("blue", 5).cpu_each(1)));
     let [winner, loser] = winner_and_loser(world, ["red", "blue"], 5).await;
@@ -37,8 +29,8 @@ async fn two_gangs_of_five_on_seven_cpus_end_as_five_and_zero(world: &World) {
     starts(world, loser, 5).await;
 }
 
+both_ways!(a_gang_short_of_one_cpu_waits_and_blocks_nobody, setup());
 async fn a_gang_short_of_one_cpu_waits_and_blocks_nobody(world: &World) {
-    clear(world).await;
     world.add_nodes("node", 2, node().cpu(4)).await;
     world.apply(gang("nine", 9).cpu_each(1)).await;
     waits(world, "nine", "InsufficientResources", "8 of 9 members fit; short 1 cpu").await;
@@ -52,8 +44,8 @@ async fn a_gang_short_of_one_cpu_waits_and_blocks_nobody(world: &World) {
     starts(world, "nine", 9).await;
 }
 
+both_ways!(interleaved_gangs_do_not_split_the_freed_nodes, setup());
 async fn interleaved_gangs_do_not_split_the_freed_nodes(world: &World) {
-    clear(world).await;
     for name in world.add_nodes("node", 2, node().gpus(1)).await {
         world.apply(pod(&format!("on-{name}")).gpus(1).on_node(&name)).await;
     }
@@ -63,20 +55,21 @@ async fn interleaved_gangs_do_not_split_the_freed_nodes(world: &World) {
     for member in [p.member(0), q.member(0), p.member(1), q.member(1)] {
         world.apply(member).await;
     }
-    is_parked(world, "q-1").await;
+    is_unschedulable(world, "q-1").await;
     for name in ["on-node-0", "on-node-1"] {
         world.delete("Pod", name).await;
     }
     winner_and_loser(world, ["p", "q"], 2).await;
 }
 
+both_ways!(members_are_planned_against_their_siblings, setup());
 async fn members_are_planned_against_their_siblings(world: &World) {
     let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "apart"}}});
     let repelled = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}});
     let ports = json!([{"containerPort": 29500, "hostPort": 29500}]);
     let same_port = json!({"containers": [{"name": "main", "image": "none", "ports": ports}]});
     for (spec, cause) in [(repelled, "pod anti-affinity"), (same_port, "host port")] {
-        clear(world).await;
+        world.clear().await;
         world.add_nodes("node", 2, node().gpus(8)).await;
         world.apply(gang("apart", 3).each(|pod| pod.label("app", "apart").spec(spec)).gpus_each(1)).await;
         waits(world, "apart", "PlacementConflict", cause).await;
@@ -88,8 +81,8 @@ async fn members_are_planned_against_their_siblings(world: &World) {
     }
 }
 
+both_ways!(each_member_is_planned_with_its_own_constraints, setup());
 async fn each_member_is_planned_with_its_own_constraints(world: &World) {
-    clear(world).await;
     world.add_nodes("gpu", 2, node().gpus(8).label("pool", "gpu")).await;
     let train = gang("train", 3);
     let member = |index, pool: &str| train.member(index).spec(json!({"nodeSelector": {"pool": pool}}));

@@ -5,25 +5,6 @@ use muster::api::names::{GROUP, IMPLICIT, MAX_RUNTIME, MIN_MEMBER};
 use super::steps::*;
 use crate::harness::*;
 
-#[tokio::test]
-async fn workloads_run_as_gangs_from_annotations_alone() {
-    both_ways(World::setup(), async |world| {
-        each_kind_starts_whole_and_takes_its_group_away(world).await;
-        overlapping_runs_of_a_cron_job_are_separate_gangs(world).await;
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn a_group_made_from_annotations_follows_them() {
-    let world = &World::start().await;
-    a_workload_that_can_never_gather_is_told_why(world).await;
-    a_changed_annotation_changes_the_group(world).await;
-    a_written_pod_group_wins_and_stays(world).await;
-    an_ownerless_group_goes_with_its_last_pod(world).await;
-    the_examples_run(world).await;
-}
-
 fn on_template(kind: &str, name: &str, replicas: usize, quorum: usize) -> Value {
     let member = pod(name).gpus(1).annotation(GROUP, name).annotation(MIN_MEMBER, &quorum.to_string());
     workload(kind, name, replicas, member)
@@ -35,8 +16,8 @@ fn on_workload(kind: &str, name: &str, replicas: usize, quorum: usize) -> Value 
     workload
 }
 
+both_ways!(each_kind_starts_whole_and_takes_its_group_away, World::setup());
 async fn each_kind_starts_whole_and_takes_its_group_away(world: &World) {
-    clear(world).await;
     world.add_node("small", node().gpus(2)).await;
     let mut workloads = Vec::new();
     for kind in ["Job", "StatefulSet", "Deployment"] {
@@ -66,8 +47,8 @@ async fn each_kind_starts_whole_and_takes_its_group_away(world: &World) {
     world.eventually("every group is gone", async || world.list("PodGroup").await.is_empty()).await;
 }
 
+both_ways!(overlapping_runs_of_a_cron_job_are_separate_gangs, World::setup());
 async fn overlapping_runs_of_a_cron_job_are_separate_gangs(world: &World) {
-    clear(world).await;
     world.add_node("node", node().gpus(3)).await;
     let job = json!({"spec": on_template("Job", "nightly", 2, 2)["spec"]});
     let spec = json!({"schedule": "0 0 * * *", "suspend": true, "jobTemplate": job});
@@ -91,7 +72,9 @@ async fn overlapping_runs_of_a_cron_job_are_separate_gangs(world: &World) {
     world.wait_for_phase("PodGroup", &second, "Running").await;
 }
 
-async fn a_workload_that_can_never_gather_is_told_why(world: &World) {
+#[tokio::test]
+async fn a_workload_that_can_never_gather_is_told_why() {
+    let world = &World::start().await;
     world.add_node("node", node().gpus(8)).await;
     let mut ordered = on_template("StatefulSet", "ordered", 3, 3);
     ordered["spec"]["podManagementPolicy"] = "OrderedReady".into();
@@ -111,8 +94,9 @@ async fn a_workload_that_can_never_gather_is_told_why(world: &World) {
     world.wait_for_phase("PodGroup", "narrow", "Running").await;
 }
 
-async fn a_changed_annotation_changes_the_group(world: &World) {
-    clear(world).await;
+#[tokio::test]
+async fn a_changed_annotation_changes_the_group() {
+    let world = &World::start().await;
     world.add_node("node", node().gpus(2)).await;
     world.apply(on_workload("Deployment", "serve", 3, 3)).await;
     waits(world, "serve", "InsufficientResources", "2 of 3").await;
@@ -128,8 +112,9 @@ async fn a_changed_annotation_changes_the_group(world: &World) {
     world.wait_for("PodGroup", "serve", "is made again", is_new).await;
 }
 
-async fn a_written_pod_group_wins_and_stays(world: &World) {
-    clear(world).await;
+#[tokio::test]
+async fn a_written_pod_group_wins_and_stays() {
+    let world = &World::start().await;
     world.add_node("node", node().gpus(8)).await;
     world.apply(vec![gang("mine", 3).pod_group(), on_template("Job", "mine", 2, 2)]).await;
     waits(world, "mine", "WorkloadCannotGather", "2 of 3 members exist").await;
@@ -138,8 +123,9 @@ async fn a_written_pod_group_wins_and_stays(world: &World) {
     assert_eq!(group["metadata"]["generation"], 1);
 }
 
-async fn an_ownerless_group_goes_with_its_last_pod(world: &World) {
-    clear(world).await;
+#[tokio::test]
+async fn an_ownerless_group_goes_with_its_last_pod() {
+    let world = &World::start().await;
     world.add_node("node", node()).await;
     world.apply(gang("bare", 2).annotation_only()).await;
     world.wait_for_phase("PodGroup", "bare", "Running").await;
@@ -149,7 +135,10 @@ async fn an_ownerless_group_goes_with_its_last_pod(world: &World) {
     world.wait_until_gone("PodGroup", "bare").await;
 }
 
-async fn the_examples_run(world: &World) {
+#[tokio::test]
+async fn the_examples_run() {
+    let world = &World::start().await;
+    world.add_node("node", node()).await;
     world.apply(include_str!("../../../manifests/examples/podgroup.yaml")).await;
     world.apply(include_str!("../../../manifests/examples/annotated-job.yaml")).await;
     for (name, members) in [("ring", 3), ("sweep", 4)] {

@@ -3,33 +3,17 @@
 use super::steps::*;
 use crate::harness::*;
 
-#[tokio::test]
-async fn a_gang_starts_as_soon_as_it_can_on_a_quiet_cluster() {
-    both_ways(World::setup().without_controllers(), async |world| {
-        a_late_member_wakes_the_first(world).await;
-        an_edit_to_the_pod_group_wakes_its_members(world).await;
-        an_expired_hold_wakes_those_that_it_kept_out(world).await;
-        members_wait_for_a_pod_group_in_their_own_namespace(world).await;
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn the_quorum_follows_members_and_edits() {
-    both_ways(World::setup().without_controllers().with_proxy(), async |world| {
-        an_early_success_disturbs_nothing(world).await;
-        a_raised_quorum_holds_before_the_watch_has_shown_it(world).await;
-    })
-    .await;
+fn setup() -> Setup {
+    World::setup().without_controllers()
 }
 
 /// The tainted node makes kube-scheduler's own plugins share in each refusal, which changes what wakes the pod.
 async fn two_free_nodes_and_a_tainted_one(world: &World) {
-    clear(world).await;
     world.add_nodes("free", 2, node().gpus(1)).await;
     world.add_node("tainted", node().gpus(1).taint("kept", "yes", "NoSchedule")).await;
 }
 
+both_ways!(a_late_member_wakes_the_first, setup());
 async fn a_late_member_wakes_the_first(world: &World) {
     two_free_nodes_and_a_tainted_one(world).await;
     let pair = gang("pair", 2).gpus_each(1);
@@ -39,6 +23,7 @@ async fn a_late_member_wakes_the_first(world: &World) {
     starts(world, "pair", 2).await;
 }
 
+both_ways!(an_edit_to_the_pod_group_wakes_its_members, setup());
 async fn an_edit_to_the_pod_group_wakes_its_members(world: &World) {
     two_free_nodes_and_a_tainted_one(world).await;
     world.apply(gang("pair", 2).gpus_each(1).min_member(3)).await;
@@ -47,6 +32,7 @@ async fn an_edit_to_the_pod_group_wakes_its_members(world: &World) {
     starts(world, "pair", 2).await;
 }
 
+both_ways!(an_expired_hold_wakes_those_that_it_kept_out, setup());
 async fn an_expired_hold_wakes_those_that_it_kept_out(world: &World) {
     two_free_nodes_and_a_tainted_one(world).await;
     let stuck = gang("stuck", 2).gpus_each(1).each(never_ready).spec(json!({"maxScheduleTime": "4s"}));
@@ -63,6 +49,7 @@ async fn an_expired_hold_wakes_those_that_it_kept_out(world: &World) {
     assert_eq!((world.phase("PodGroup", "stuck").await.as_str(), world.bound("stuck").await), ("Pending", 0));
 }
 
+both_ways!(members_wait_for_a_pod_group_in_their_own_namespace, setup());
 async fn members_wait_for_a_pod_group_in_their_own_namespace(world: &World) {
     two_free_nodes_and_a_tainted_one(world).await;
     world.add_namespace("other").await;
@@ -77,8 +64,8 @@ async fn members_wait_for_a_pod_group_in_their_own_namespace(world: &World) {
     starts(world, "g", 2).await;
 }
 
+both_ways!(an_early_success_disturbs_nothing, setup().with_proxy());
 async fn an_early_success_disturbs_nothing(world: &World) {
-    clear(world).await;
     world.add_nodes("node", 2, node().gpus(1)).await;
     world.apply(gang("pair", 2).gpus_each(1)).await;
     world.wait_for_phase("PodGroup", "pair", "Running").await;
@@ -92,8 +79,8 @@ async fn an_early_success_disturbs_nothing(world: &World) {
     assert_eq!(world.proxy().count(requests("delete", "pods")), 0);
 }
 
+both_ways!(a_raised_quorum_holds_before_the_watch_has_shown_it, setup().with_proxy());
 async fn a_raised_quorum_holds_before_the_watch_has_shown_it(world: &World) {
-    clear(world).await;
     world.add_nodes("node", 3, node().gpus(1)).await;
     let grow = gang("grow", 2).gpus_each(1);
     world.apply(&grow).await;

@@ -1,6 +1,4 @@
 //! Gangs from end to end, under the real kube-scheduler.
-//!
-//! Starting a cluster costs more than most cases, so one test runs several, each from an empty cluster.
 
 mod admission;
 mod annotated;

@@ -6,19 +6,13 @@ use muster::sandbox::{Muster, loopback};
 use super::steps::*;
 use crate::harness::*;
 
-#[tokio::test]
-async fn operators_see_readiness_metrics_and_logs() {
-    let setup = World::setup().without_controllers().with_proxy().without_muster().without_scheduler();
-    let mut world = setup.start().await;
-    nothing_is_ready_or_decided_until_the_caches_are_full(&world).await;
-    world.start_muster(&["--log-format", "json"]).await;
-    world.start_scheduler().await;
-    the_metrics_follow_the_gangs(&world).await;
-    every_metric_is_documented_and_none_names_a_gang(&world).await;
-    each_log_line_is_json_with_fields(&world);
+fn setup() -> Setup {
+    World::setup().without_controllers().with_proxy().serve_args(&["--log-format", "json"])
 }
 
-async fn nothing_is_ready_or_decided_until_the_caches_are_full(world: &World) {
+#[tokio::test]
+async fn nothing_is_ready_or_decided_until_the_caches_are_full() {
+    let world = &setup().without_muster().without_scheduler().start().await;
     let listing = world.proxy().hold(requests("list", "pods"));
     let mut muster = Muster::spawn(&world.cluster, MUSTER.as_ref(), world.muster_kubeconfig(), &[]).unwrap();
     world.eventually("pods are being listed", async || listing.hits() > 0).await;
@@ -38,14 +32,32 @@ async fn reads(world: &World, name: &str, labels: &[(&str, &str)], holds: impl F
     world.eventually(&what, async || world.metrics().await.get(name, labels).is_some_and(&holds)).await;
 }
 
-async fn the_metrics_follow_the_gangs(world: &World) {
-    const GPU: (&str, &str) = ("resource", "nvidia.com/gpu");
+/// `alpha` runs, after one failed write of its status, and `bravo` waits.
+async fn one_gang_runs_and_one_waits(world: &World) {
     world.add_nodes("node", 2, node().gpus(2)).await;
     let _failing = world.proxy().fail(requests("patch", "podgroups/status").times(1), 500);
     world.apply(gang("alpha", 2).gpus_each(1)).await;
     world.wait_for_phase("PodGroup", "alpha", "Running").await;
     world.apply(gang("bravo", 5).gpus_each(1).cpu_each("500m")).await;
     waits(world, "bravo", "InsufficientResources", "2 of 5").await;
+}
+
+fn never_starting() -> GangBuilder {
+    gang("charlie", 2).gpus_each(1).each(never_ready).spec(json!({"maxScheduleTime": "2s"}))
+}
+
+/// Gives Muster a running gang, a waiting one and an expired attempt to report.
+async fn gangs_run_wait_and_expire(world: &World) {
+    one_gang_runs_and_one_waits(world).await;
+    world.apply(never_starting()).await;
+    reads(world, "muster_attempts_total", &[("outcome", "expired")], |count| count >= 1.0).await;
+}
+
+#[tokio::test]
+async fn the_metrics_follow_the_gangs() {
+    let world = &setup().start().await;
+    const GPU: (&str, &str) = ("resource", "nvidia.com/gpu");
+    one_gang_runs_and_one_waits(world).await;
     let metrics = world.metrics().await;
     for (name, labels, value) in [
         ("muster_leader", &[][..], 1.0),
@@ -70,10 +82,14 @@ async fn the_metrics_follow_the_gangs(world: &World) {
     assert!(metrics.sum("muster_extender_request_duration_seconds_count", &[("verb", "filter")]) > 0.0);
     reads(world, "muster_oldest_waiting_gang_age_seconds", &[], |age| age >= 1.0).await;
 
-    world.apply(gang("charlie", 2).gpus_each(1).each(never_ready).spec(json!({"maxScheduleTime": "2s"}))).await;
+    world.apply(never_starting()).await;
     reads(world, "muster_held_resources", &[GPU], |held| held == 2.0).await;
     reads(world, "muster_attempts_total", &[("outcome", "expired")], |count| count >= 1.0).await;
+}
 
+#[tokio::test]
+async fn the_cache_age_grows_while_a_watch_is_silent() {
+    let world = &setup().start().await;
     let silence = world.proxy().hold_events("nodes");
     reads(world, "muster_cache_age_seconds", &[("resource", "nodes")], |age| age >= 2.0).await;
     silence.lift();
@@ -81,7 +97,10 @@ async fn the_metrics_follow_the_gangs(world: &World) {
     reads(world, "muster_cache_age_seconds", &[("resource", "nodes")], |age| age < 2.0).await;
 }
 
-async fn every_metric_is_documented_and_none_names_a_gang(world: &World) {
+#[tokio::test]
+async fn every_metric_is_documented_and_none_names_a_gang() {
+    let world = &setup().start().await;
+    gangs_run_wait_and_expire(world).await;
     let served = world.metrics().await.0;
     let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/metrics.md")).unwrap();
     for (name, _) in served.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')) {
@@ -90,7 +109,10 @@ async fn every_metric_is_documented_and_none_names_a_gang(world: &World) {
     assert!(["alpha", "bravo", "charlie"].iter().all(|name| !served.contains(name)), "{served}");
 }
 
-fn each_log_line_is_json_with_fields(world: &World) {
+#[tokio::test]
+async fn each_log_line_is_json_with_fields() {
+    let world = &setup().start().await;
+    gangs_run_wait_and_expire(world).await;
     let log = world.muster().process.log();
     let lines: Vec<Value> =
         log.lines().map(|line| line.parse().unwrap_or_else(|_| panic!("not JSON: {line}"))).collect();

@@ -22,9 +22,13 @@ async fn a_waiting_gang_and_its_pods_give_the_same_cause() {
     world.add_node("tainted", node().gpus(1).taint("kept", "yes", "NoSchedule")).await;
     world.apply(pair.member(1)).await;
     all_say(world, "NodesTainted", "1 of 2 members fit").await;
+}
 
+#[tokio::test]
+async fn a_queued_gang_and_its_pods_give_the_same_cause() {
+    let world = &World::setup().without_controllers().start().await;
+    let pair = gang("pair", 2).gpus_each(1);
     // No node passes kube-scheduler's own filters, so Muster is never asked about these pods.
-    clear(world).await;
     world.add_nodes("node", 2, node().gpus(1)).await;
     world.apply(gang("running", 2).gpus_each(1)).await;
     starts(world, "running", 2).await;

@@ -5,26 +5,21 @@ use std::time::Duration;
 use super::steps::*;
 use crate::harness::*;
 
-#[tokio::test]
-async fn the_default_timeout_and_sampling_do_not_stop_a_gang() {
-    let defaults = |config: &mut Value| {
+/// kube-scheduler keeps its default timeout for extenders, and its default sampling of nodes.
+fn scheduler_defaults() -> Setup {
+    World::setup().without_controllers().without_kubelet().with_proxy().scheduler_config(|config| {
         config["percentageOfNodesToScore"] = Value::Null;
         config["extenders"][0].as_object_mut().unwrap().remove("httpTimeout").unwrap();
-    };
-    both_ways_with(World::setup().without_controllers().without_kubelet().with_proxy(), defaults, async |world| {
-        slow_replies_and_late_members_outlast_the_call(world).await;
-        a_large_gang_starts_from_samples(world).await;
     })
-    .await;
 }
 
+both_ways!(slow_replies_and_late_members_outlast_the_call, scheduler_defaults());
 async fn slow_replies_and_late_members_outlast_the_call(world: &World) {
     const OVER_THE_TIMEOUT: Duration = Duration::from_secs(6);
-    clear(world).await;
     world.add_nodes("node", 4, node().gpus(1)).await;
     let late = gang("late", 2).gpus_each(1).spec(json!({"maxScheduleTime": "10m"}));
     world.apply(vec![late.pod_group(), late.member(0).json()]).await;
-    is_parked(world, "late-0").await;
+    is_unschedulable(world, "late-0").await;
 
     // With the watch behind too, nothing tells Muster that the Bindings went through.
     let slow = world.proxy().delay_reply(requests("create", "pods/binding"), OVER_THE_TIMEOUT);
@@ -44,8 +39,8 @@ async fn slow_replies_and_late_members_outlast_the_call(world: &World) {
     assert_eq!(world.proxy().count(requests("delete", "pods")), 0);
 }
 
+both_ways!(a_large_gang_starts_from_samples, scheduler_defaults());
 async fn a_large_gang_starts_from_samples(world: &World) {
-    clear(world).await;
     world.add_nodes("node", 300, node().gpus(1)).await;
     let large = gang("large", 200).gpus_each(1);
     world.create(&large).await;
@@ -58,7 +53,7 @@ async fn a_large_gang_starts_from_samples(world: &World) {
 async fn pods_pack_and_gangs_start_with_nodes_sent_by_name_or_whole() {
     let world = World::setup().without_controllers().without_scheduler().start().await;
     for by_name in [true, false] {
-        clear(&world).await;
+        world.clear().await;
         let mut config = world.muster().scheduler_config().await.unwrap();
         assert_eq!(config["extenders"][0]["nodeCacheCapable"], true);
         config["extenders"][0]["nodeCacheCapable"] = by_name.into();
@@ -75,18 +70,8 @@ async fn pods_pack_and_gangs_start_with_nodes_sent_by_name_or_whole() {
     }
 }
 
-#[tokio::test]
-async fn volumes_and_preemption_never_serve_one_member_alone() {
-    both_ways(World::setup(), async |world| {
-        nothing_is_evicted_for_a_gang_that_cannot_fit(world).await;
-        a_single_pod_evicts_others_but_not_part_of_a_gang(world).await;
-        no_member_binds_until_every_volume_exists(world).await;
-    })
-    .await;
-}
-
+both_ways!(nothing_is_evicted_for_a_gang_that_cannot_fit, World::setup());
 async fn nothing_is_evicted_for_a_gang_that_cannot_fit(world: &World) {
-    clear(world).await;
     world.apply(priority_class("high", 1000)).await;
     world.add_nodes("node", 2, node().gpus(1)).await;
     world.apply(workload("Deployment", "low", 2, pod("low").gpus(1))).await;
@@ -102,14 +87,14 @@ async fn nothing_is_evicted_for_a_gang_that_cannot_fit(world: &World) {
     assert!(pods_of(world, "low").await.iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_null()));
 }
 
+both_ways!(a_single_pod_evicts_others_but_not_part_of_a_gang, World::setup());
 async fn a_single_pod_evicts_others_but_not_part_of_a_gang(world: &World) {
-    clear(world).await;
+    world.apply(vec![priority_class("middle", 10), priority_class("high", 1000)]).await;
     world.add_nodes("node", 2, node().gpus(1)).await;
     world.apply(gang("pair", 2).gpus_each(1)).await;
     world.wait_for_phase("PodGroup", "pair", "Running").await;
     world.add_node("spare", node().gpus(1)).await;
     // Left to itself, kube-scheduler would rather evict a member, whose priority is lower still.
-    world.apply(priority_class("middle", 10)).await;
     world.apply(pod("plain").gpus(1).priority_class("middle")).await;
     lands(world, "plain").await;
 
@@ -137,15 +122,15 @@ async fn provision(world: &World, claim: &str) -> String {
     text(&chosen(&stored)).to_owned()
 }
 
+both_ways!(no_member_binds_until_every_volume_exists, World::setup());
 async fn no_member_binds_until_every_volume_exists(world: &World) {
-    clear(world).await;
     world.add_nodes("node", 3, node().gpus(1)).await;
     let class = json!({
         "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "late"},
         "provisioner": "example.com/nobody", "volumeBindingMode": "WaitForFirstConsumer",
     });
     world.apply(class).await;
-    let claims = [world.cluster.unique("quick"), world.cluster.unique("stuck")];
+    let claims = ["quick", "stuck"];
     let pair = gang("pair", 2).gpus_each(1).spec(json!({"maxScheduleTime": "6s"}));
     world.apply(pair.pod_group()).await;
     for (index, name) in claims.iter().enumerate() {
@@ -155,10 +140,10 @@ async fn no_member_binds_until_every_volume_exists(world: &World) {
             json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec});
         world.apply(vec![claim, with_claim(pair.member(index), name).json()]).await;
     }
-    let first = provision(world, &claims[0]).await;
+    let first = provision(world, claims[0]).await;
     waits(world, "pair", "ScheduleTimeout", "kube-scheduler alone checks volumes").await;
     assert_eq!(world.bound("pair").await, 0);
 
-    let second = provision(world, &claims[1]).await;
+    let second = provision(world, claims[1]).await;
     assert_eq!([lands(world, "pair-0").await, lands(world, "pair-1").await], [first, second]);
 }

@@ -23,15 +23,8 @@ async fn reaches(world: &World, phase: &str, counts: [usize; 4]) -> Value {
 }
 
 #[tokio::test]
-async fn the_status_follows_the_pods_through_every_phase_and_is_then_left_alone() {
-    let mut world = World::setup().without_controllers().with_proxy().start().await;
-    a_gang_passes_through_all_eight_phases(&world).await;
-    each_transition_has_one_event(&world).await;
-    nothing_is_written_while_nothing_changes(&mut world).await;
-    a_new_member_reopens_a_finished_group(&world).await;
-}
-
-async fn a_gang_passes_through_all_eight_phases(world: &World) {
+async fn a_gang_passes_through_all_eight_phases_with_an_event_for_each() {
+    let world = &World::setup().without_controllers().with_proxy().start().await;
     world.add_nodes("node", 2, node().gpus(1)).await;
     let pair = gang("pair", 2).gpus_each(1).spec(json!({"maxScheduleTime": "10m"}));
     world.apply(vec![pair.member(0).json(), pair.pod_group()]).await;
@@ -80,9 +73,7 @@ async fn a_gang_passes_through_all_eight_phases(world: &World) {
     let finished = reaches(world, "Finished", [2, 0, 2, 1]).await;
     assert_eq!(finished["status"]["successes"], json!([{"count": 2}]));
     assert_eq!((&finished["spec"], &finished["metadata"]["generation"]), (&pair.pod_group()["spec"], &json!(1)));
-}
 
-async fn each_transition_has_one_event(world: &World) {
     let has_last = async || world.events("PodGroup", "pair").await.iter().any(|event| event["reason"] == "Finished");
     world.eventually("the last event is written", has_last).await;
     let events = world.events("PodGroup", "pair").await;
@@ -101,7 +92,29 @@ async fn each_transition_has_one_event(world: &World) {
     assert!(kinds("Unknown").contains(&"Warning"));
 }
 
-async fn nothing_is_written_while_nothing_changes(world: &mut World) {
+/// The gang `pair` has finished on the nodes `node` and `spare`, after `pair-2` took the place of a failed `pair-1`.
+async fn start_with_a_finished_gang() -> World {
+    let world = World::setup().without_controllers().with_proxy().start().await;
+    for name in ["node", "spare"] {
+        world.add_node(name, node().gpus(1)).await;
+    }
+    let pair = gang("pair", 2).gpus_each(1).spec(json!({"maxScheduleTime": "10m"}));
+    world.apply(&pair).await;
+    reaches(&world, "Running", [2, 2, 0, 0]).await;
+    world.kubelet().fail("pair-1", 1).await.unwrap();
+    reaches(&world, "Failed", [1, 1, 0, 1]).await;
+    world.apply(pair.member(2)).await;
+    reaches(&world, "Running", [2, 2, 0, 1]).await;
+    for name in ["pair-0", "pair-2"] {
+        world.kubelet().succeed(name).await.unwrap();
+    }
+    reaches(&world, "Finished", [2, 0, 2, 1]).await;
+    world
+}
+
+#[tokio::test]
+async fn nothing_is_written_while_nothing_changes() {
+    let world = &mut start_with_a_finished_gang().await;
     world.apply(gang("large", 3).gpus_each(1)).await;
     world.wait_for("PodGroup", "large", "is in the queue", |it| it["status"]["queuePosition"] == 1).await;
     waits(world, "large", "InsufficientResources", "2 of 3").await;
@@ -121,7 +134,16 @@ async fn nothing_is_written_while_nothing_changes(world: &mut World) {
     assert_eq!(world.list("PodGroup").await, before);
 }
 
-async fn a_new_member_reopens_a_finished_group(world: &World) {
+#[tokio::test]
+async fn a_new_member_reopens_a_finished_group() {
+    let world = &mut start_with_a_finished_gang().await;
+    // Only the status is left to say that the group has finished.
+    for name in ["pair-0", "pair-1", "pair-2"] {
+        world.delete("Pod", name).await;
+    }
+    world.stop_muster().await;
+    world.restart_muster().await;
+
     let pair = gang("pair", 2).gpus_each(1);
     world.apply(pair.member(3)).await;
     let reopened = reaches(world, "Pending", [0, 0, 0, 0]).await;
@@ -144,15 +166,8 @@ async fn a_new_member_reopens_a_finished_group(world: &World) {
 }
 
 #[tokio::test]
-async fn each_field_of_the_spec_has_its_effect() {
+async fn min_role_member_puts_a_role_in_the_quorum() {
     let world = &World::setup().without_controllers().start().await;
-    min_role_member_puts_a_role_in_the_quorum(world).await;
-    min_resources_is_a_total_for_the_group(world).await;
-    priority_class_name_orders_the_queue(world).await;
-    on_member_loss_decides_the_fate_of_survivors(world).await;
-}
-
-async fn min_role_member_puts_a_role_in_the_quorum(world: &World) {
     world.add_node("node", node().gpus(2)).await;
     let train = gang("train", 2).gpus_each(1).spec(json!({"minRoleMember": {"master": 1}}));
     world.apply(&train).await;
@@ -163,8 +178,9 @@ async fn min_role_member_puts_a_role_in_the_quorum(world: &World) {
     starts(world, "train", 2).await;
 }
 
-async fn min_resources_is_a_total_for_the_group(world: &World) {
-    clear(world).await;
+#[tokio::test]
+async fn min_resources_is_a_total_for_the_group() {
+    let world = &World::setup().without_controllers().start().await;
     world.add_node("node", node().cpu(4)).await;
     world.apply(gang("pair", 2).cpu_each(1).spec(json!({"minResources": {"cpu": 6}}))).await;
     waits(world, "pair", "MinResourcesUnavailable", "minResources asks for 6 cpu and 4 is free").await;
@@ -173,8 +189,9 @@ async fn min_resources_is_a_total_for_the_group(world: &World) {
     starts(world, "pair", 2).await;
 }
 
-async fn priority_class_name_orders_the_queue(world: &World) {
-    clear(world).await;
+#[tokio::test]
+async fn priority_class_name_orders_the_queue() {
+    let world = &World::setup().without_controllers().start().await;
     world.apply(gang("older", 2).gpus_each(1)).await;
     world.apply(gang("newer", 2).gpus_each(1).spec(json!({"priorityClassName": "high"}))).await;
     waits(world, "newer", "PriorityClassNotFound", "\"high\" does not exist").await;
@@ -187,8 +204,9 @@ async fn priority_class_name_orders_the_queue(world: &World) {
     assert_eq!(world.bound("older").await, 0);
 }
 
-async fn on_member_loss_decides_the_fate_of_survivors(world: &World) {
-    clear(world).await;
+#[tokio::test]
+async fn on_member_loss_decides_the_fate_of_survivors() {
+    let world = &World::setup().without_controllers().start().await;
     world.add_node("node", node()).await;
     for (name, policy) in [("patient", "Wait"), ("strict", "Release")] {
         world.apply(gang(name, 2).spec(json!({"onMemberLoss": policy}))).await;

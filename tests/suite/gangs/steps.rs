@@ -7,54 +7,6 @@ use crate::harness::*;
 /// How long something must not happen, once everything that could cause it has been seen.
 pub const MOMENT: Duration = Duration::from_millis(700);
 
-/// Runs `cases` with direct binding and then without, on one cluster.
-pub async fn both_ways(setup: Setup, cases: impl AsyncFn(&World)) {
-    both_ways_with(setup, |_| {}, cases).await;
-}
-
-/// The same, with a change to kube-scheduler's configuration.
-pub async fn both_ways_with(setup: Setup, tune: fn(&mut Value), cases: impl AsyncFn(&World)) {
-    let mut world = setup.without_scheduler().start().await;
-    for direct in [true, false] {
-        eprintln!("direct binding: {direct}");
-        if !direct {
-            clear(&world).await;
-            assert!(world.stop_muster().await.success());
-            world.start_muster(&["--no-direct-binding"]).await;
-        }
-        let mut config = world.muster().scheduler_config().await.unwrap();
-        tune(&mut config);
-        let _scheduler = world.cluster.start_scheduler(config).await.unwrap();
-        cases(&world).await;
-    }
-    let metrics = world.metrics().await;
-    let calls = metrics.sum("muster_extender_request_duration_seconds_count", &[("verb", "bind")]);
-    assert!(calls > 0.0, "kube-scheduler proved nothing without direct binding");
-}
-
-/// Removes the nodes, and the workloads, pods, PodGroups and events of `default`. Returns once Muster has seen that.
-pub async fn clear(world: &World) {
-    let collections = [
-        "/apis/batch/v1/namespaces/default/jobs",
-        "/apis/apps/v1/namespaces/default/deployments",
-        "/apis/apps/v1/namespaces/default/replicasets",
-        "/apis/apps/v1/namespaces/default/statefulsets",
-        "/api/v1/namespaces/default/pods",
-        "/apis/batch.scheduler.tencent.com/v1/namespaces/default/podgroups",
-        "/api/v1/nodes",
-        "/api/v1/namespaces/default/events",
-    ];
-    let sweep = async || {
-        for path in collections {
-            let request = http::Request::delete(format!("{path}?gracePeriodSeconds=0&propagationPolicy=Background"));
-            world.cluster.client().request_text(request.body(Vec::new()).unwrap()).await.unwrap();
-        }
-        let metrics = world.metrics().await;
-        ["pods", "nodes"].iter().all(|kind| metrics.sum("muster_tracked_objects", &[("kind", kind)]) == 0.0)
-    };
-    world.eventually("the cluster is empty", sweep).await;
-}
-
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -79,7 +31,7 @@ pub async fn is_told(world: &World, pod: &str, words: &str) {
 }
 
 /// Waits until kube-scheduler has tried the pod and set it aside.
-pub async fn is_parked(world: &World, pod: &str) {
+pub async fn is_unschedulable(world: &World, pod: &str) {
     world
         .wait_for("Pod", pod, "is unschedulable", |pod| condition(pod, "PodScheduled")["reason"] == "Unschedulable")
         .await;
@@ -90,7 +42,7 @@ pub async fn stays_unbound(world: &World, group: &str) {
     let members = world.members(group).await;
     assert!(!members.is_empty(), "{group} has no members");
     for pod in &members {
-        is_parked(world, &format!("{}/{}", text(&pod["metadata"]["namespace"]), name_of(pod))).await;
+        is_unschedulable(world, &format!("{}/{}", text(&pod["metadata"]["namespace"]), name_of(pod))).await;
     }
     world.consistently(MOMENT, &format!("{group} is unbound"), async || world.bound(group).await == 0).await;
 }

@@ -6,16 +6,24 @@ use tokio::net::TcpStream;
 use super::steps::*;
 use crate::harness::*;
 
-#[tokio::test]
-async fn the_verbs_keep_to_the_contract_and_name_what_is_wrong_with_a_request() {
-    let setup = World::setup().without_controllers().without_scheduler().serve_args(&["--no-direct-binding"]);
-    let world = &setup.start().await;
-    bind_is_a_barrier_that_forgets_a_caller_who_hangs_up(world).await;
-    ordinary_pods_are_kept_out_of_held_room(world).await;
-    preempt_answers_by_uid_for_both_shapes(world).await;
-    a_request_of_many_megabytes_is_answered_in_kind(world).await;
-    a_malformed_request_gets_an_error_that_names_the_cause(world).await;
-    an_oversized_request_is_refused_before_it_is_sent(world).await;
+async fn start() -> World {
+    World::setup().without_controllers().without_scheduler().without_direct_binding().start().await
+}
+
+/// The node `held` is held for the gang `pair`, the node `free` is free, and two ordinary pods wait.
+async fn start_with_held_room() -> World {
+    let world = start().await;
+    world.add_node("held", node().gpus(2)).await;
+    world.apply(gang("pair", 2).gpus_each(1).spec(json!({"maxScheduleTime": "10m"}))).await;
+    world.wait_for_phase("PodGroup", "pair", "PreScheduling").await;
+    world.add_node("free", node().gpus(1)).await;
+    world.apply(vec![pod("rival").gpus(1).json(), pod("harmless").cpu(1).json()]).await;
+    let seen = async || {
+        let metrics = world.metrics().await;
+        ["nodes", "pods"].map(|kind| metrics.sum("muster_tracked_objects", &[("kind", kind)])) == [2.0, 4.0]
+    };
+    world.eventually("Muster has seen the nodes and the pods", seen).await;
+    world
 }
 
 async fn filter(world: &World, name: &str, nodes: &[&str]) -> Value {
@@ -32,7 +40,9 @@ async fn bind(world: &World, name: &str, node: &str) -> String {
     text(&world.extender("/bind", args).await.1["Error"]).to_owned()
 }
 
-async fn bind_is_a_barrier_that_forgets_a_caller_who_hangs_up(world: &World) {
+#[tokio::test]
+async fn bind_is_a_barrier_that_forgets_a_caller_who_hangs_up() {
+    let world = &start().await;
     world.add_nodes("node", 2, node().gpus(1)).await;
     world.apply(gang("pair", 2).gpus_each(1).spec(json!({"maxScheduleTime": "10m"}))).await;
     world.wait_for_phase("PodGroup", "pair", "PreScheduling").await;
@@ -63,20 +73,18 @@ async fn bind_is_a_barrier_that_forgets_a_caller_who_hangs_up(world: &World) {
     assert!(bind(world, "pair-1", &first).await.contains(&second));
 }
 
-async fn ordinary_pods_are_kept_out_of_held_room(world: &World) {
-    clear(world).await;
-    world.add_node("held", node().gpus(2)).await;
-    world.apply(gang("pair", 2).gpus_each(1).spec(json!({"maxScheduleTime": "10m"}))).await;
-    world.wait_for_phase("PodGroup", "pair", "PreScheduling").await;
-    world.add_node("free", node().gpus(1)).await;
-    world.apply(vec![pod("rival").gpus(1).json(), pod("harmless").cpu(1).json()]).await;
+#[tokio::test]
+async fn ordinary_pods_are_kept_out_of_held_room() {
+    let world = &start_with_held_room().await;
     let reply = filter(world, "rival", &["held", "free"]).await;
     assert_eq!(reply["NodeNames"], json!(["free"]));
     assert!(text(&reply["FailedAndUnresolvableNodes"]["held"]).contains("room is held for a gang"), "{reply}");
     assert_eq!(filter(world, "harmless", &["held", "free"]).await["NodeNames"], json!(["held", "free"]));
 }
 
-async fn preempt_answers_by_uid_for_both_shapes(world: &World) {
+#[tokio::test]
+async fn preempt_answers_by_uid_for_both_shapes() {
+    let world = &start_with_held_room().await;
     let victim = world.apply(pod("victim").gpus(1).on_node("free")).await.remove(0);
     let by_uid = json!({"free": {"Pods": [{"UID": victim["metadata"]["uid"]}], "NumPDBViolations": 1}});
     let whole = json!({"free": {"Pods": [victim], "NumPDBViolations": 1}, "held": {"Pods": [], "NumPDBViolations": 0}});
@@ -88,7 +96,9 @@ async fn preempt_answers_by_uid_for_both_shapes(world: &World) {
     }
 }
 
-async fn a_request_of_many_megabytes_is_answered_in_kind(world: &World) {
+#[tokio::test]
+async fn a_request_of_many_megabytes_is_answered_in_kind() {
+    let world = &start_with_held_room().await;
     let image =
         |index| json!({"names": [format!("images.example/team/image-{index}@sha256:{:0128}", 0)], "sizeBytes": 1});
     let mut whole = node().manifest("");
@@ -105,7 +115,9 @@ async fn a_request_of_many_megabytes_is_answered_in_kind(world: &World) {
     assert_eq!(world.extender("/prioritize", &args).await.1[999]["Host"], "n999");
 }
 
-async fn a_malformed_request_gets_an_error_that_names_the_cause(world: &World) {
+#[tokio::test]
+async fn a_malformed_request_gets_an_error_that_names_the_cause() {
+    let world = &start_with_held_room().await;
     let pod = r#""Pod":{"metadata":{"uid":"u"}}"#;
     let quantity = r#"{"Pod":{"metadata":{},"spec":{"containers":[{"resources":{"requests":{"cpu":"lots"}}}]}}}"#;
     for (path, body, status, cause) in [
@@ -130,7 +142,9 @@ async fn a_malformed_request_gets_an_error_that_names_the_cause(world: &World) {
     assert_ne!(text(&world.extender("/bind", json!({"PodUID": "unknown", "Node": "free"})).await.1["Error"]), "");
 }
 
-async fn an_oversized_request_is_refused_before_it_is_sent(world: &World) {
+#[tokio::test]
+async fn an_oversized_request_is_refused_before_it_is_sent() {
+    let world = &start_with_held_room().await;
     let reply = exchange(world, "POST /filter", (256 << 20) + 1).await;
     assert!(reply.starts_with("HTTP/1.1 413") && reply.contains("over 256 MiB; set nodeCacheCapable: true"), "{reply}");
     assert_eq!(filter(world, "harmless", &["free"]).await["NodeNames"], json!(["free"]));

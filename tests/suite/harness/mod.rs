@@ -1,4 +1,4 @@
-//! What the tests share. Each test starts a [`World`] of its own; helpers panic with a reason instead of returning one.
+//! What the tests share. Each test has a [`World`] to itself; helpers panic with a reason instead of returning one.
 //!
 //! ```text
 //! let world = World::start().await;
@@ -7,22 +7,30 @@
 //! world.eventually("both members run", async || world.running("train").await == 2).await;
 //! ```
 
+mod both_ways;
 mod builders;
 mod leftovers;
+mod loan;
 mod metrics;
 mod objects;
+mod pool;
 #[cfg(feature = "outside-tools")]
 mod programs;
 mod proxy;
 mod requests;
+mod sweep;
 mod waiting;
 mod world;
 
+pub(crate) use both_ways::both_ways;
+pub use both_ways::{run_directly, run_through_the_scheduler};
 pub use builders::{GangBuilder, PodBuilder, gang, pod};
 pub use leftovers::Footprint;
+pub use loan::{Loan, connect};
 pub use metrics::Metrics;
 pub use muster::sandbox::{Manifest, SimNode, node};
 pub use objects::{condition, name_of, node_of, phase_of};
+pub use pool::Pool;
 #[cfg(feature = "outside-tools")]
 pub use programs::installed;
 pub use proxy::{Fault, Proxy};

@@ -75,6 +75,30 @@ impl World {
         must(self.cluster.objects().delete(kind, name, &DeleteParams::background().grace_period(0)).await);
     }
 
+    /// Removes the nodes, and the workloads, pods, PodGroups and events of `default`, and waits for Muster to see it.
+    pub async fn clear(&self) {
+        let collections = [
+            "/apis/batch/v1/namespaces/default/jobs",
+            "/apis/apps/v1/namespaces/default/deployments",
+            "/apis/apps/v1/namespaces/default/replicasets",
+            "/apis/apps/v1/namespaces/default/statefulsets",
+            "/api/v1/namespaces/default/pods",
+            "/apis/batch.scheduler.tencent.com/v1/namespaces/default/podgroups",
+            "/api/v1/nodes",
+            "/api/v1/namespaces/default/events",
+        ];
+        let sweep = async || {
+            for path in collections {
+                let request =
+                    http::Request::delete(format!("{path}?gracePeriodSeconds=0&propagationPolicy=Background"));
+                self.cluster.client().request_text(request.body(Vec::new()).unwrap()).await.unwrap();
+            }
+            let metrics = self.metrics().await;
+            ["pods", "nodes"].iter().all(|kind| metrics.sum("muster_tracked_objects", &[("kind", kind)]) == 0.0)
+        };
+        self.eventually("the cluster is empty", sweep).await;
+    }
+
     /// `status.phase`, or an empty string.
     pub async fn phase(&self, kind: &str, name: &str) -> String {
         phase_of(&self.get(kind, name).await).to_owned()

@@ -3,14 +3,15 @@
 use std::path::Path;
 use std::process::{ExitStatus, Output};
 
+use futures::{StreamExt, stream};
 use http::Method;
 use muster::sandbox::binaries::Choice;
-use muster::sandbox::{
-    Binaries, Cluster, Kubelet, Muster, Options, Process, SimNode, loopback, plain_scheduler_config,
-};
+use muster::sandbox::{Binaries, Kubelet, Muster, Options, Process, SimNode, loopback, plain_scheduler_config};
 use serde_json::Value;
 
-use super::{MUSTER, Metrics, Proxy, must};
+use super::{Loan, MUSTER, Metrics, Pool, Proxy, must};
+
+const NODES_IN_FLIGHT: usize = 16;
 
 type Edit<T> = Box<dyn FnOnce(&mut T)>;
 
@@ -19,6 +20,7 @@ type Edit<T> = Box<dyn FnOnce(&mut T)>;
 pub struct Setup {
     without_muster: bool,
     without_scheduler: bool,
+    without_direct_binding: bool,
     with_proxy: bool,
     serve_args: Vec<String>,
     cluster_edits: Vec<Edit<Options>>,
@@ -51,12 +53,19 @@ impl Setup {
         self.cluster(|options| options.crds.clear())
     }
 
+    /// Every Muster that the world starts has kube-scheduler judge each pod.
+    pub fn without_direct_binding(mut self) -> Self {
+        self.without_direct_binding = true;
+        self
+    }
+
     /// Muster reaches the API server through [`World::proxy`]. The test and kube-scheduler still go direct.
     pub fn with_proxy(mut self) -> Self {
         self.with_proxy = true;
         self
     }
 
+    /// Only tests with equal options share a control plane.
     pub fn cluster(mut self, edit: impl FnOnce(&mut Options) + 'static) -> Self {
         self.cluster_edits.push(Box::new(edit));
         self
@@ -77,9 +86,10 @@ impl Setup {
     pub async fn start(self) -> World {
         let mut options = Options::new(must(Binaries::find(must(Choice::from_env())).await));
         self.cluster_edits.into_iter().for_each(|edit| edit(&mut options));
-        let cluster = must(Cluster::start(options).await);
+        let cluster = Pool::shared().lend(options).await;
         let proxy = self.with_proxy.then(|| Proxy::start(&cluster, cluster.client()));
-        let mut world = World { scheduler: None, muster: None, proxy, scheduler_edits: self.scheduler_edits, cluster };
+        let (scheduler_edits, direct_binding) = (self.scheduler_edits, !self.without_direct_binding);
+        let mut world = World { scheduler: None, muster: None, proxy, scheduler_edits, direct_binding, cluster };
         if !self.without_muster {
             world.start_muster(&self.serve_args.iter().map(String::as_str).collect::<Vec<_>>()).await;
         }
@@ -90,13 +100,17 @@ impl Setup {
     }
 }
 
-/// It starts with no nodes. Dropping it stops everything; a failing test prints the ends of the logs first.
+/// A new Muster and kube-scheduler on an empty control plane, which has no nodes and may have served other tests.
+///
+/// Dropping it stops the two and gives the control plane back. A failing test prints the ends of the logs first.
 pub struct World {
+    // Fields drop in this order, so nothing still writes to the control plane when it goes back.
     scheduler: Option<Process>,
     muster: Option<Muster>,
     proxy: Option<Proxy>,
     scheduler_edits: Vec<Edit<Value>>,
-    pub cluster: Cluster,
+    direct_binding: bool,
+    pub cluster: Loan,
 }
 
 impl World {
@@ -111,11 +125,13 @@ impl World {
 
     /// Nodes named `PREFIX-0` upward.
     pub async fn add_nodes(&self, prefix: &str, count: usize, shape: SimNode) -> Vec<String> {
-        must(self.cluster.add_nodes(prefix, count, &shape).await)
+        let names: Vec<String> = (0..count).map(|index| format!("{prefix}-{index}")).collect();
+        stream::iter(&names).for_each_concurrent(NODES_IN_FLIGHT, |name| self.add_node(name, shape.clone())).await;
+        names
     }
 
     pub async fn add_node(&self, name: &str, shape: SimNode) {
-        must(self.cluster.add_node(name, &shape).await);
+        self.create(shape.manifest(name)).await;
     }
 
     /// Deletes a node, and waits until Muster has seen that.
@@ -158,9 +174,14 @@ impl World {
     /// Starts Muster, on new ports, in a world that was set up without it. Follow with [`Self::start_scheduler`].
     pub async fn start_muster(&mut self, args: &[&str]) {
         self.muster = None;
-        let args: Vec<String> = args.iter().map(|arg| arg.to_string()).collect();
+        let args: Vec<String> = args.iter().map(|arg| arg.to_string()).chain(self.binding_args()).collect();
         let muster = Muster::start(&self.cluster, Path::new(MUSTER), self.muster_kubeconfig(), &args).await;
         self.muster = Some(must(muster));
+    }
+
+    /// What a Muster that the test starts by itself needs in order to bind the way that the world's does.
+    pub fn binding_args(&self) -> Vec<String> {
+        if self.direct_binding { Vec::new() } else { vec!["--no-direct-binding".to_owned()] }
     }
 
     /// The proxy's kubeconfig if there is a proxy, else the admin's.

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use muster::sandbox::Process;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use super::pod::{Network, launch_muster};
@@ -62,14 +63,24 @@ async fn is_answered(address: &str, dir: &Path, identity: Option<&Path>) -> bool
     kube::Client::try_from(config).unwrap().send(request).await.is_ok()
 }
 
-#[tokio::test]
-async fn a_clusters_own_scheduler_calls_muster_over_mutual_tls_and_nobody_else_can() {
+/// Muster and the cluster's own kube-scheduler, as the worked configuration has them, with one node.
+struct Attached {
+    _scheduler: Process,
+    muster: Process,
+    network: Network,
+    /// kube-scheduler's configuration.
+    config: Value,
+    /// Where the certificates are.
+    dir: PathBuf,
+    world: World,
+}
+
+async fn attach() -> Attached {
     let world = World::setup().without_muster().without_scheduler().without_controllers().start().await;
     helm(&world, &["install", "muster", CHART, "--create-namespace", "--set", "attached.user=muster"]).await;
     assert_eq!(world.list("Deployment").await, Vec::<Value>::new());
-    let (dir, strangers) = (world.cluster.dir().join("attached"), world.cluster.dir().join("strangers"));
+    let dir = world.cluster.dir().join("attached");
     issue(&dir);
-    issue(&strangers);
     kubeconfig(&world, "muster", dir.join("kubeconfig"));
 
     let (mut network, container) = (Network::default(), &worked("muster.yaml", &dir)["spec"]["containers"][0]);
@@ -84,6 +95,12 @@ async fn a_clusters_own_scheduler_calls_muster_over_mutual_tls_and_nobody_else_c
     let _scheduler = world.cluster.start_scheduler(&config).await.unwrap();
 
     world.add_nodes("node", 1, node().gpus(1)).await;
+    Attached { _scheduler, muster, network, config, dir, world }
+}
+
+#[tokio::test]
+async fn a_clusters_own_scheduler_calls_muster_over_mutual_tls() {
+    let Attached { world, muster, config, dir, .. } = &attach().await;
     world.apply(gang("train", 2).gpus_each(1).each(|pod| pod.scheduler("default-scheduler"))).await;
     world.apply(pod("plain").scheduler("default-scheduler")).await;
     world.wait_for_phase("Pod", "plain", "Running").await;
@@ -93,24 +110,34 @@ async fn a_clusters_own_scheduler_calls_muster_over_mutual_tls_and_nobody_else_c
     world.wait_for_phase("PodGroup", "train", "Running").await;
     fs::write(dir.join("config.json"), config.to_string()).unwrap();
     let file = format!("--scheduler-config={}", dir.join("config.json").display());
-    diagnose(&world, &[&file, "--muster-user=muster"]).await.is_clean();
+    diagnose(world, &[&file, "--muster-user=muster"]).await.is_clean();
     assert!(!muster.log().contains("forbidden"), "{}", muster.log());
+}
 
+#[tokio::test]
+async fn pods_wait_for_an_attached_muster_that_is_down() {
+    let Attached { world, muster, .. } = &mut attach().await;
     // Its return needs no scheduler, and the pods that waited for it go on.
     muster.kill();
     world.apply(pod("meanwhile").scheduler("default-scheduler")).await;
     world.wait_for("Pod", "meanwhile", "was tried", |pod| condition(pod, "PodScheduled")["status"] == "False").await;
     muster.restart().unwrap();
     world.wait_for_phase("Pod", "meanwhile", "Running").await;
+}
 
+#[tokio::test]
+async fn an_attached_muster_answers_only_its_scheduler_and_renews_its_certificates() {
+    let Attached { world, network, dir, .. } = &mut attach().await;
+    let strangers = world.cluster.dir().join("strangers");
+    issue(&strangers);
     let address = network.address(8888);
-    assert!(is_answered(&address, &dir, Some(&dir)).await);
-    assert!(!is_answered(&address, &dir, None).await && !is_answered(&address, &dir, Some(&strangers)).await);
+    assert!(is_answered(&address, dir, Some(dir)).await);
+    assert!(!is_answered(&address, dir, None).await && !is_answered(&address, dir, Some(&strangers)).await);
     assert!(
         muster::sandbox::loopback::request(http::Method::POST, &format!("http://{address}/bind"), "").await.is_err()
     );
-    issue(&dir);
-    world.eventually("renewed certificates are served", async || is_answered(&address, &dir, Some(&dir)).await).await;
+    issue(dir);
+    world.eventually("renewed certificates are served", async || is_answered(&address, dir, Some(dir)).await).await;
 }
 
 #[tokio::test]

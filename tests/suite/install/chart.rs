@@ -30,7 +30,56 @@ async fn its_pods_are_created(world: &World) {
     }
 }
 
-async fn the_reader_role_is_nobodys_and_reads_all_that_a_snapshot_needs(world: &World) {
+const OPTIONS: &str =
+    "readerRole.enabled=true,serviceMonitor.enabled=true,networkPolicy.enabled=true,extraArgs={--ungated-gangs=0}";
+
+/// A cluster with the chart installed, and no replica running yet.
+async fn install() -> World {
+    let world = World::setup().without_muster().without_scheduler().without_crds().start().await;
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    world
+        .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}}))
+        .await;
+    world.apply(foreign_crd("monitoring.coreos.com", "v1", "ServiceMonitor")).await;
+    world.apply(foreign_crd("scheduling.x-k8s.io", "v1alpha1", "PodGroup")).await;
+    helm(&world, &["install", "muster", CHART, "--set", OPTIONS]).await;
+    for crd in muster::api::crds() {
+        let established = |crd: &Value| condition(crd, "Established")["status"] == "True";
+        world.wait_for("CustomResourceDefinition", &crd.metadata.name.unwrap(), "is established", established).await;
+    }
+
+    world
+}
+
+/// Adds nodes and runs a replica, until its webhooks are in force.
+async fn serve(world: &World) -> Replica {
+    world.add_nodes("node", 2, node().gpus(16)).await;
+    let replica = Replica::start(world).await;
+    let invalid = gang("invalid", 1).spec(json!({"maxScheduleTime": "soon"})).pod_group().to_string();
+    let is_refused = async || {
+        let path = "/apis/batch.scheduler.tencent.com/v1/namespaces/default/podgroups?dryRun=All";
+        let request = http::Request::post(path).header("content-type", "application/json");
+        let answer = world.cluster.client().request_text(request.body(invalid.clone().into_bytes()).unwrap()).await;
+        answer.is_err_and(|error| error.to_string().contains("maxScheduleTime"))
+    };
+    world.eventually("the webhooks are in force", is_refused).await;
+    replica
+}
+
+#[tokio::test]
+async fn the_doctor_passes_the_chart_once_a_replica_runs() {
+    let world = &install().await;
+    its_pods_are_created(world).await;
+    diagnose(world, &["--no-probe"]).await.has("webhooks", "error", "no webhooks registered");
+    let replica = serve(world).await;
+    diagnose(world, &[]).await.is_clean();
+    replica.was_never_forbidden();
+}
+
+#[tokio::test]
+async fn the_reader_role_is_nobodys_and_reads_all_that_a_snapshot_needs() {
+    let world = &install().await;
+    let replica = serve(world).await;
     assert!(world.list("ClusterRoleBinding").await.iter().all(|it| it["roleRef"]["name"] != "muster-reader"));
     world.kubectl(&["create", "serviceaccount", "reader", "--namespace", NAMESPACE]).await;
     let subject = format!("--serviceaccount={NAMESPACE}:reader");
@@ -41,47 +90,26 @@ async fn the_reader_role_is_nobodys_and_reads_all_that_a_snapshot_needs(world: &
         output.status.success() && output.stderr.is_empty()
     };
     world.eventually("a reader's snapshot lacks nothing", is_whole).await;
+    replica.was_never_forbidden();
 }
 
 #[tokio::test]
-async fn the_chart_runs_the_main_flows_on_its_own_rights_and_leaves_nothing_behind() {
-    let world = World::setup().without_muster().without_scheduler().without_crds().start().await;
-    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-    world
-        .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}}))
-        .await;
-    world.apply(foreign_crd("monitoring.coreos.com", "v1", "ServiceMonitor")).await;
-    world.apply(foreign_crd("scheduling.x-k8s.io", "v1alpha1", "PodGroup")).await;
-    let options =
-        "readerRole.enabled=true,serviceMonitor.enabled=true,networkPolicy.enabled=true,extraArgs={--ungated-gangs=0}";
-    helm(&world, &["install", "muster", CHART, "--set", options]).await;
-    for crd in muster::api::crds() {
-        let established = |crd: &Value| condition(crd, "Established")["status"] == "True";
-        world.wait_for("CustomResourceDefinition", &crd.metadata.name.unwrap(), "is established", established).await;
-    }
-    its_pods_are_created(&world).await;
-    diagnose(&world, &["--no-probe"]).await.has("webhooks", "error", "no webhooks registered");
-
-    world.add_nodes("node", 2, node().gpus(16)).await;
-    let mut replica = Replica::start(&world).await;
-    let invalid = gang("invalid", 1).spec(json!({"maxScheduleTime": "soon"})).pod_group().to_string();
-    let is_refused = async || {
-        let path = "/apis/batch.scheduler.tencent.com/v1/namespaces/default/podgroups?dryRun=All";
-        let request = http::Request::post(path).header("content-type", "application/json");
-        let answer = world.cluster.client().request_text(request.body(invalid.clone().into_bytes()).unwrap()).await;
-        answer.is_err_and(|error| error.to_string().contains("maxScheduleTime"))
-    };
-    world.eventually("the webhooks are in force", is_refused).await;
-    diagnose(&world, &[]).await.is_clean();
-    tokio::join!(gangs_start(&world), a_broken_gang_is_released(&world), a_workload_of_each_kind_runs(&world));
-
-    the_reader_role_is_nobodys_and_reads_all_that_a_snapshot_needs(&world).await;
-
-    // An upgrade keeps what Muster has written into the chart's objects.
+async fn an_upgrade_keeps_what_muster_has_written_into_the_charts_objects() {
+    let world = &install().await;
+    let replica = serve(world).await;
     let hooks = world.get("MutatingWebhookConfiguration", "muster-webhooks").await["webhooks"].take();
-    helm(&world, &["upgrade", "muster", CHART, "--set", options, "--set", "replicas=3"]).await;
+    helm(world, &["upgrade", "muster", CHART, "--set", OPTIONS, "--set", "replicas=3"]).await;
     assert_eq!(world.get("MutatingWebhookConfiguration", "muster-webhooks").await["webhooks"], hooks);
+    replica.was_never_forbidden();
+}
 
+#[tokio::test]
+async fn an_uninstall_leaves_no_gate_finalizer_or_registration_behind() {
+    let world = install().await;
+    let mut replica = serve(&world).await;
+    for kind in muster::workloads::KINDS.map(|kind| kind.resource.kind) {
+        run(&world, kind, "lasting").await;
+    }
     let huge = gang("huge", 2).gpus_each(64);
     world.apply(huge.pod_group()).await;
     world.wait_for_phase(POD_GROUP, "huge", "Pending").await;
@@ -108,7 +136,10 @@ async fn the_chart_runs_the_main_flows_on_its_own_rights_and_leaves_nothing_behi
 
 const POD_GROUP: &str = "PodGroup.batch.scheduler.tencent.com";
 
-async fn gangs_start(world: &World) {
+#[tokio::test]
+async fn gangs_start_on_the_charts_rights() {
+    let world = &install().await;
+    let replica = serve(world).await;
     let unnamed = |pod: PodBuilder| pod.spec(json!({"schedulerName": null}));
     world.apply(gang("written", 2).gpus_each(1).each(unnamed)).await;
     world.apply(gang("declared", 2).gpus_each(1).annotation_only().job()).await;
@@ -123,6 +154,7 @@ async fn gangs_start(world: &World) {
     world.wait_for_phase("PodGroup.scheduling.x-k8s.io", "theirs", "Running").await;
     world.wait_for_phase("Pod", "ordinary", "Running").await;
     world.eventually("an event is written", async || !world.events("PodGroup", "written").await.is_empty()).await;
+    replica.was_never_forbidden();
 }
 
 /// One workload of the kind, with two pods.
@@ -141,15 +173,22 @@ fn workload(kind: &str, name: &str) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-/// Of each kind, one runs to its end and one is still running at the uninstall.
-async fn a_workload_of_each_kind_runs(world: &World) {
+/// Runs a workload of the kind. Returns its name and its PodGroup's.
+async fn run(world: &World, kind: &str, stem: &str) -> (String, String) {
+    let name = format!("{stem}-{}", kind.to_lowercase());
+    let group = format!("{}-{name}", kind.to_lowercase());
+    world.apply(workload(kind, &name)).await;
+    world.wait_for_phase(POD_GROUP, &group, "Running").await;
+    (name, group)
+}
+
+#[tokio::test]
+async fn a_workload_of_each_kind_runs_on_the_charts_rights() {
+    let world = &install().await;
+    let replica = serve(world).await;
     for kind in muster::workloads::KINDS.map(|kind| kind.resource.kind) {
-        let group = |name| format!("{}-{name}", kind.to_lowercase());
-        let [brief, lasting] = ["brief", "lasting"].map(|name| format!("{name}-{}", kind.to_lowercase()));
-        world.apply(json!([workload(kind, &brief), workload(kind, &lasting)])).await;
-        world.wait_for_phase(POD_GROUP, &group(&lasting), "Running").await;
-        world.wait_for_phase(POD_GROUP, &group(&brief), "Running").await;
-        for pod in world.members(&group(&brief)).await {
+        let (brief, group) = run(world, kind, "brief").await;
+        for pod in world.members(&group).await {
             let ends = json!({"metadata": {"annotations": {muster::sandbox::kubelet::script::RUN_FOR: "0s"}}});
             // The first to end may have the others deleted.
             world.cluster.objects().patch("Pod", name_of(&pod), ends).await.ok();
@@ -159,15 +198,20 @@ async fn a_workload_of_each_kind_runs(world: &World) {
         };
         world.wait_for(kind, &brief, "has succeeded", ended).await;
     }
+    replica.was_never_forbidden();
 }
 
-/// It looks like a commit that was cut short long ago, and whose other member never came.
-async fn a_broken_gang_is_released(world: &World) {
+/// The gang looks like a commit that was cut short long ago, and whose other member never came.
+#[tokio::test]
+async fn a_broken_gang_is_released_on_the_charts_rights() {
+    let world = &install().await;
+    let replica = serve(world).await;
     let gang = gang("broken", 2);
     let group = world.apply(gang.pod_group()).await.remove(0);
     let stamp = format!("{}/1000", group["metadata"]["uid"].as_str().unwrap());
     world.create(gang.member(0).on_node("node-0").annotation(muster::api::names::ATTEMPT, &stamp)).await;
     world.wait_until_gone("Pod", "broken-0").await;
+    replica.was_never_forbidden();
 }
 
 async fn run_the_cleanup_job(world: &World) {
@@ -183,13 +227,18 @@ async fn run_the_cleanup_job(world: &World) {
         .await;
 }
 
+const THEIR_CRD: &str = "hyperqueues.flux-framework.org";
+
+fn bare() -> Setup {
+    World::setup().without_muster().without_scheduler().without_crds().without_kubelet()
+}
+
 #[tokio::test]
-async fn neither_the_bundle_nor_the_chart_touches_another_operators_crd() {
-    let world = World::setup().without_muster().without_scheduler().without_crds().without_kubelet().start().await;
-    let name = "hyperqueues.flux-framework.org";
+async fn the_bundle_runs_and_leaves_another_operators_crd_alone() {
+    let world = bare().start().await;
     let theirs = world.apply(foreign_crd("flux-framework.org", "v1alpha1", "Hyperqueue")).await.remove(0);
     let is_untouched = async || {
-        let now = world.get("CustomResourceDefinition", name).await;
+        let now = world.get("CustomResourceDefinition", THEIR_CRD).await;
         now["spec"] == theirs["spec"] && now["metadata"]["labels"][OWN_CRD].is_null()
     };
 
@@ -204,8 +253,13 @@ async fn neither_the_bundle_nor_the_chart_touches_another_operators_crd() {
     drop(replica);
     world.kubectl(&["delete", "--wait=false", "-f", &bundle]).await;
     assert!(is_untouched().await && !world.exists("MutatingWebhookConfiguration", "muster-webhooks").await);
+}
 
+#[tokio::test]
+async fn the_chart_leaves_out_a_crd_that_another_operator_has_installed() {
+    let world = bare().without_controllers().start().await;
+    world.apply(foreign_crd("flux-framework.org", "v1alpha1", "Hyperqueue")).await;
     let args = ["template", "muster", CHART, "--dry-run=server"];
     let rendered = helm(&world, &args).await;
-    assert!(!rendered.contains(name) && rendered.contains("flapps.fedlearner.k8s.io"));
+    assert!(!rendered.contains(THEIR_CRD) && rendered.contains("flapps.fedlearner.k8s.io"));
 }

@@ -1,19 +1,17 @@
-//! `muster doctor` on installs that are wrong in one way after another.
+//! `muster doctor` on installs that are each wrong in their own way.
 
 use super::*;
 
-#[tokio::test]
-async fn the_doctor_names_each_fault_and_its_mend() {
-    let setup = World::setup().without_controllers().without_kubelet().without_scheduler();
-    let ignorable = |config: &mut Value| {
-        config["extenders"][0]["ignorable"] = true.into();
-        // Older schedulers never pass over a failed bind call, so a member starts alone only if there is none.
-        if is_before(32) {
-            config["extenders"][0]["bindVerb"] = Value::Null;
-        }
-    };
-    let mut world = setup.scheduler_config(ignorable).start().await;
+/// One node, Muster and no kube-scheduler yet.
+async fn start(setup: Setup) -> World {
+    let world = setup.without_controllers().without_kubelet().without_scheduler().start().await;
     world.add_nodes("node", 1, node().gpus(1)).await;
+    world
+}
+
+#[tokio::test]
+async fn the_doctor_names_a_missing_scheduler_a_bad_configuration_and_missing_rights() {
+    let world = start(World::setup()).await;
     let mut config = world.muster().scheduler_config().await.unwrap();
     config["extenders"][0]["ignorable"] = true.into();
     let file = world.cluster.dir().join("config.json");
@@ -27,7 +25,18 @@ async fn the_doctor_names_each_fault_and_its_mend() {
     found.has("leader", "ok", "leads");
     found.has("webhooks", "ok", "off");
     assert_eq!(world.list("Pod").await, Vec::<Value>::new());
+}
 
+#[tokio::test]
+async fn the_doctor_names_a_scheduler_that_binds_without_muster() {
+    let ignorable = |config: &mut Value| {
+        config["extenders"][0]["ignorable"] = true.into();
+        // Older schedulers never pass over a failed bind call, so a member starts alone only if there is none.
+        if is_before(32) {
+            config["extenders"][0]["bindVerb"] = Value::Null;
+        }
+    };
+    let mut world = start(World::setup().scheduler_config(ignorable)).await;
     // With `ignorable`, a gang that cannot fit starts in part as soon as Muster is away.
     world.start_scheduler().await;
     world.stop_muster().await;
@@ -38,12 +47,21 @@ async fn the_doctor_names_each_fault_and_its_mend() {
     found.has("members", "warning", "default/train-");
     found.has("leader", "error", "nobody holds the Lease default/muster");
     found.has("scheduler-config", "warning", "--scheduler-config");
+}
 
+#[tokio::test]
+async fn the_doctor_names_a_scheduler_that_gets_no_answer() {
+    let mut world = start(World::setup()).await;
+    world.stop_muster().await;
     world.start_scheduler().await;
     world.apply(pod("tried")).await;
     world.wait_for("Pod", "tried", "was tried", |pod| condition(pod, "PodScheduled")["status"] == "False").await;
     diagnose(&world, &["--timeout=3s"]).await.has("scheduler", "error", "gets no answer from Muster");
+}
 
+#[tokio::test]
+async fn the_doctor_names_an_outdated_or_missing_crd_and_its_repair() {
+    let world = start(World::setup().without_muster()).await;
     let name = "podgroups.batch.scheduler.tencent.com";
     let mut versions = world.get("CustomResourceDefinition", name).await["spec"]["versions"].take();
     let status = &mut versions[0]["schema"]["openAPIV3Schema"]["properties"]["status"]["properties"];

@@ -67,7 +67,7 @@ async fn diagnose(world: &World, args: &[&str]) -> Diagnosis {
 }
 
 impl Diagnosis {
-    /// Some finding of this check has this status, and these words in its message or its mend.
+    /// Some finding of this check has this status, and these words in its message or its repair.
     #[track_caller]
     fn has(&self, check: &str, status: &str, words: &str) {
         let is_it = |it: &Value| it["check"] == check && it["status"] == status && it.to_string().contains(words);

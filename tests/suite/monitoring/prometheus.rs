@@ -84,10 +84,7 @@ fn each_alert_fires_on_its_trouble_alone() {
     promtool(&["test", "rules", FIRING], Stdio::null());
 }
 
-#[tokio::test]
-async fn every_query_is_valid_and_names_only_series_that_muster_serves() {
-    let mut world = World::setup().without_controllers().start().await;
-    let prometheus = Prometheus::scraping(&world).await;
+async fn one_gang_runs_and_one_waits(world: &World) {
     world.add_node("node", node().gpus(4)).await;
     let spec = json!({"guaranteed": {"nvidia.com/gpu": 2}, "limit": {"nvidia.com/gpu": 8}});
     let name = json!({"name": "vision"});
@@ -96,12 +93,31 @@ async fn every_query_is_valid_and_names_only_series_that_muster_serves() {
     world.apply(member("first")).await;
     world.wait_for_phase("PodGroup", "first", "Running").await;
     world.apply(member("second")).await;
+    world.wait_for("PodGroup", "second", "is in the queue", |it| it["status"]["queuePosition"] == 1).await;
+}
+
+/// A Prometheus that has scraped Muster with such gangs for a few seconds.
+async fn start_scraped() -> (Prometheus, World) {
+    let world = World::setup().without_controllers().start().await;
+    let prometheus = Prometheus::scraping(&world).await;
+    one_gang_runs_and_one_waits(&world).await;
     let seen = r#"count_over_time((muster_waiting_gangs{queue="vision"} > 0)[1m:1s]) >= 3"#;
     world.eventually("Prometheus has seen a gang wait", async || prometheus.finds(seen).await).await;
+    (prometheus, world)
+}
 
+#[tokio::test]
+async fn the_metrics_pass_promtool() {
+    let world = World::setup().without_controllers().start().await;
+    one_gang_runs_and_one_waits(&world).await;
     let scrape = world.cluster.dir().join("metrics.txt");
     fs::write(&scrape, world.metrics().await.0).unwrap();
     promtool(&["check", "metrics"], File::open(&scrape).unwrap());
+}
+
+#[tokio::test]
+async fn every_query_is_valid_and_names_only_series_that_muster_serves() {
+    let (prometheus, _world) = &start_scraped().await;
     for rule in rules() {
         prometheus.check(rule["expr"].as_str().unwrap()).await;
     }
@@ -122,7 +138,11 @@ async fn every_query_is_valid_and_names_only_series_that_muster_serves() {
         let (metric, label) = inside.split_once(", ").unwrap();
         prometheus.check(&format!(r#"{metric}{{{label}!=""}}"#)).await;
     }
+}
 
+#[tokio::test]
+async fn no_alert_is_pending_until_the_leader_is_gone() {
+    let (prometheus, world) = &mut start_scraped().await;
     let no_leader = r#"ALERTS{alertname="MusterNoLeader"}"#;
     world.eventually("no alert is pending", async || !prometheus.finds("ALERTS").await).await;
     world.kill_muster();

@@ -1,6 +1,4 @@
 //! Sharing a busy cluster, under the real kube-scheduler: reservation, backfill, topology, preemption and queues.
-//!
-//! Starting a cluster costs more than most cases, so one test runs several, each from an empty cluster.
 
 mod preemption;
 mod queues;

@@ -4,24 +4,19 @@ use muster::api::names::GROUP;
 
 use super::*;
 
-#[tokio::test]
-async fn a_higher_priority_evicts_the_fewest_and_only_when_it_then_fits() {
-    let world = World::start().await;
+async fn start(setup: Setup) -> World {
+    let world = setup.start().await;
     world.apply(priority_class("high", 100)).await;
-    one_round_makes_room_and_the_room_is_kept_while_victims_exit(&world).await;
-    a_gang_at_its_quorum_goes_whole_and_both_sides_are_told(&world).await;
-    members_above_the_quorum_go_first(&world).await;
-    a_lower_hold_is_given_up(&world).await;
-    a_gang_that_cannot_fit_leaves_no_nomination(&world).await;
-    a_disruption_budget_shields_its_pods(&world).await;
-    an_ordinary_pod_takes_a_whole_gang(&world).await;
+    world
 }
 
 fn urgent(name: &str, members: usize) -> GangBuilder {
     gpu_gang(name, members).each(|pod| pod.priority_class("high"))
 }
 
-async fn one_round_makes_room_and_the_room_is_kept_while_victims_exit(world: &World) {
+both_ways!(one_round_makes_room_and_the_room_is_kept_while_victims_exit);
+async fn one_round_makes_room_and_the_room_is_kept_while_victims_exit(setup: Setup) {
+    let world = &start(setup).await;
     world.add_nodes("node", 2, node().gpus(1)).await;
     world.apply(workload("Deployment", "filler", 2, lingering(pod("filler").gpus(1)))).await;
     world.eventually("the nodes are full", async || bound_of(world, "filler").await == 2).await;
@@ -40,8 +35,9 @@ async fn one_round_makes_room_and_the_room_is_kept_while_victims_exit(world: &Wo
     assert_eq!(world.metrics().await.get("muster_evictions_total", &[]), Some(2.0));
 }
 
-async fn a_gang_at_its_quorum_goes_whole_and_both_sides_are_told(world: &World) {
-    clear(world).await;
+both_ways!(a_gang_at_its_quorum_goes_whole_and_both_sides_are_told);
+async fn a_gang_at_its_quorum_goes_whole_and_both_sides_are_told(setup: Setup) {
+    let world = &start(setup).await;
     world.add_node("node", node().gpus(5)).await;
     let low = gpu_gang("low", 3).each(lingering);
     run(world, low.clone()).await;
@@ -58,8 +54,9 @@ async fn a_gang_at_its_quorum_goes_whole_and_both_sides_are_told(world: &World) 
     starts(world, "low", 3).await;
 }
 
-async fn members_above_the_quorum_go_first(world: &World) {
-    clear(world).await;
+both_ways!(members_above_the_quorum_go_first);
+async fn members_above_the_quorum_go_first(setup: Setup) {
+    let world = &start(setup).await;
     world.add_node("node", node().gpus(5)).await;
     run(world, gpu_gang("low", 5).min_member(2).each(lingering)).await;
     world.apply(urgent("high", 2)).await;
@@ -68,8 +65,9 @@ async fn members_above_the_quorum_go_first(world: &World) {
     assert_eq!(world.running("low").await, 3);
 }
 
-async fn a_lower_hold_is_given_up(world: &World) {
-    clear(world).await;
+both_ways!(a_lower_hold_is_given_up);
+async fn a_lower_hold_is_given_up(setup: Setup) {
+    let world = &start(setup).await;
     world.add_nodes("node", 2, node().gpus(1)).await;
     world.apply(gpu_gang("low", 2).each(never_ready).spec(json!({"maxScheduleTime": "1h"}))).await;
     waits(world, "low", "Starting", "room is held").await;
@@ -79,8 +77,9 @@ async fn a_lower_hold_is_given_up(world: &World) {
     assert_eq!(world.members("low").await.len(), 2);
 }
 
-async fn a_gang_that_cannot_fit_leaves_no_nomination(world: &World) {
-    clear(world).await;
+both_ways!(a_gang_that_cannot_fit_leaves_no_nomination);
+async fn a_gang_that_cannot_fit_leaves_no_nomination(setup: Setup) {
+    let world = &start(setup).await;
     world.add_node("node", node().gpus(1)).await;
     world.apply(lingering(pod("low").gpus(1))).await;
     lands(world, "low").await;
@@ -94,8 +93,9 @@ async fn a_gang_that_cannot_fit_leaves_no_nomination(world: &World) {
     lands(world, "next").await;
 }
 
-async fn a_disruption_budget_shields_its_pods(world: &World) {
-    clear(world).await;
+both_ways!(a_disruption_budget_shields_its_pods);
+async fn a_disruption_budget_shields_its_pods(setup: Setup) {
+    let world = &start(setup).await;
     world.add_nodes("node", 2, node().gpus(1)).await;
     run(world, gpu_gang("low", 2).each(lingering)).await;
     let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {GROUP: "low"}}});
@@ -110,11 +110,11 @@ async fn a_disruption_budget_shields_its_pods(world: &World) {
     world.patch("PodDisruptionBudget", "low", json!({"spec": {"minAvailable": 0}})).await;
     are_evicted(world, 2, "evicted for gang default/high").await;
     starts(world, "high", 1).await;
-    world.delete("PodDisruptionBudget", "low").await;
 }
 
-async fn an_ordinary_pod_takes_a_whole_gang(world: &World) {
-    clear(world).await;
+both_ways!(an_ordinary_pod_takes_a_whole_gang);
+async fn an_ordinary_pod_takes_a_whole_gang(setup: Setup) {
+    let world = &start(setup).await;
     world.add_nodes("node", 2, node().gpus(1)).await;
     run(world, gpu_gang("victim", 2).each(lingering)).await;
     world.apply(pod("alone").gpus(1).priority_class("high")).await;

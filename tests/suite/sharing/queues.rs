@@ -5,15 +5,12 @@ use muster::api::names::{KUEUE_QUEUE, MAX_RUNTIME, QUEUE, RUN_IN_GAPS};
 use super::*;
 
 const GPU: &str = "nvidia.com/gpu";
+const EXAMPLE: &str = include_str!("../../../manifests/examples/queues.yaml");
 
-#[tokio::test]
-async fn queues_limit_lend_and_reclaim_and_report_their_own_faults() {
-    let world = World::setup().with_proxy().start().await;
+async fn start(setup: Setup) -> World {
+    let world = setup.with_proxy().start().await;
     shows(&world, "default", "Ready", "Ready", "").await;
-    idle_quota_is_lent_up_to_the_limit_and_reclaimed(&world).await;
-    a_fault_is_reported_and_stops_nothing_else(&world).await;
-    workloads_and_annotations_pass_on_their_queue_and_hints(&world).await;
-    the_default_queue_can_be_limited_and_comes_back(&world).await;
+    world
 }
 
 fn queue(name: &str, spec: Value) -> Value {
@@ -41,9 +38,11 @@ async fn counts(world: &World, queue: &str, expected: Value) {
     world.wait_for("Queue", queue, &format!("counts {expected}"), has).await;
 }
 
-async fn idle_quota_is_lent_up_to_the_limit_and_reclaimed(world: &World) {
+both_ways!(idle_quota_is_lent_up_to_the_limit_and_reclaimed);
+async fn idle_quota_is_lent_up_to_the_limit_and_reclaimed(setup: Setup) {
+    let world = &start(setup).await;
     world.add_nodes("node", 2, node().gpus(8)).await;
-    world.apply(include_str!("../../../manifests/examples/queues.yaml")).await;
+    world.apply(EXAMPLE).await;
     world.patch("Queue", "vision", json!({"spec": {"limit": {GPU: 12}}})).await;
     world.apply(queued(gang("stranger", 1), "speech")).await;
     waits(world, "stranger", "NamespaceNotAdmitted", "Queue speech does not list default").await;
@@ -79,13 +78,17 @@ async fn idle_quota_is_lent_up_to_the_limit_and_reclaimed(world: &World) {
     let table = world.kubectl(&["get", "queues.muster.dev", "speech", "-o", "wide"]).await;
     assert!(["PARENT", "lab", "Ready", r#""nvidia.com/gpu":"8""#].iter().all(|it| table.contains(it)), "{table}");
 
-    clear(world).await;
+    world.clear().await;
     counts(world, "lab", json!([null, 0, 0])).await;
     world.delete("Queue", "speech").await;
     world.eventually("its series are gone", async || !world.metrics().await.0.contains("speech")).await;
 }
 
-async fn a_fault_is_reported_and_stops_nothing_else(world: &World) {
+both_ways!(a_fault_is_reported_and_stops_nothing_else);
+async fn a_fault_is_reported_and_stops_nothing_else(setup: Setup) {
+    let world = &start(setup).await;
+    world.apply(EXAMPLE).await;
+    world.delete("Queue", "speech").await;
     world.add_node("node", node()).await;
     for (name, spec, reason, words) in [
         ("bad", json!({"limit": {"cpu": "lots"}}), "InvalidSpec", "spec.limit[cpu]"),
@@ -113,7 +116,10 @@ async fn a_fault_is_reported_and_stops_nothing_else(world: &World) {
     starts(world, "lost", 1).await;
 }
 
-async fn workloads_and_annotations_pass_on_their_queue_and_hints(world: &World) {
+both_ways!(workloads_and_annotations_pass_on_their_queue_and_hints);
+async fn workloads_and_annotations_pass_on_their_queue_and_hints(setup: Setup) {
+    let world = &start(setup).await;
+    world.add_node("node", node()).await;
     world.apply(queue("closed", json!({"limit": {"pods": 0}}))).await;
     shows(world, "closed", "Ready", "Ready", "").await;
     world.apply(gang("job", 2).annotation_only().each(|pod| pod.label(QUEUE, "closed")).job()).await;
@@ -130,12 +136,20 @@ async fn workloads_and_annotations_pass_on_their_queue_and_hints(world: &World) 
     world.apply(job).await;
     let group = waits(world, "pytorchjob-all-reduce", "QuotaExceeded", "Queue closed").await;
     assert_eq!([RUN_IN_GAPS, MAX_RUNTIME].map(|hint| text(&group["metadata"]["annotations"][hint])), ["true", "1800s"]);
+}
 
+both_ways!(a_bad_hint_is_named);
+async fn a_bad_hint_is_named(setup: Setup) {
+    let world = &start(setup).await;
+    world.add_node("node", node()).await;
     world.apply(hinted(gang("vague", 1), RUN_IN_GAPS, "maybe")).await;
     waits(world, "vague", "InvalidPodGroup", "muster.dev/run-in-gaps: \"maybe\"").await;
 }
 
-async fn the_default_queue_can_be_limited_and_comes_back(world: &World) {
+both_ways!(the_default_queue_can_be_limited_and_comes_back);
+async fn the_default_queue_can_be_limited_and_comes_back(setup: Setup) {
+    let world = &start(setup).await;
+    world.add_node("node", node()).await;
     world.apply(queue("default", json!({"limit": {"cpu": 1}}))).await;
     world.wait_for("Queue", "default", "has been read", |it| condition(it, "Ready")["observedGeneration"] == 2).await;
     world.apply(gang("plain", 2).cpu_each(1)).await;

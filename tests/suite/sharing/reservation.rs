@@ -8,23 +8,22 @@ use muster::scheduling::model::Time;
 
 use super::*;
 
-#[tokio::test]
-async fn room_collects_for_the_first_gang_and_is_lent_until_it_is_needed() {
-    let world = World::setup().without_controllers().start().await;
+both_ways!(small_pods_do_not_starve_a_gang_of_their_own_priority);
+async fn small_pods_do_not_starve_a_gang_of_their_own_priority(setup: Setup) {
+    let world = &setup.without_controllers().start().await;
+    a_stream_of_small_pods_does_not_starve(world, gpu_gang("big", 4)).await;
+}
+
+both_ways!(small_pods_do_not_starve_a_higher_gang_that_never_preempts);
+async fn small_pods_do_not_starve_a_higher_gang_that_never_preempts(setup: Setup) {
+    let world = &setup.without_controllers().start().await;
     let mut polite = priority_class("polite", 100);
     polite["preemptionPolicy"] = "Never".into();
     world.apply(polite).await;
-    a_stream_of_small_pods_does_not_starve(&world, gpu_gang("big", 4).each(|pod| pod.priority_class("polite"))).await;
-    a_stream_of_small_pods_does_not_starve(&world, gpu_gang("big", 4)).await;
-    a_gang_too_big_for_now_starts_when_the_pool_has_grown(&world).await;
-    only_a_gang_that_ends_in_time_backfills_and_each_is_told_its_start(&world).await;
-    a_gang_in_the_gap_goes_only_once_it_is_in_the_way(&world, MAX_RUNTIME, "1s").await;
-    a_gang_in_the_gap_goes_only_once_it_is_in_the_way(&world, RUN_IN_GAPS, "true").await;
-    gangs_and_their_replacements_keep_to_the_tightest_domain(&world).await;
+    a_stream_of_small_pods_does_not_starve(world, gpu_gang("big", 4).each(|pod| pod.priority_class("polite"))).await;
 }
 
 async fn a_stream_of_small_pods_does_not_starve(world: &World, big: GangBuilder) {
-    clear(world).await;
     world.add_node("node", node().gpus(4)).await;
     for index in 0..4 {
         world.apply(pod(&format!("early-{index}")).gpus(1)).await;
@@ -48,8 +47,9 @@ async fn a_stream_of_small_pods_does_not_starve(world: &World, big: GangBuilder)
     world.eventually("the stream goes on", late).await;
 }
 
-async fn a_gang_too_big_for_now_starts_when_the_pool_has_grown(world: &World) {
-    clear(world).await;
+both_ways!(a_gang_too_big_for_now_starts_when_the_pool_has_grown);
+async fn a_gang_too_big_for_now_starts_when_the_pool_has_grown(setup: Setup) {
+    let world = &setup.without_controllers().start().await;
     world.apply(gpu_gang("three", 3)).await;
     for count in 1..3 {
         world.add_node(&format!("node-{count}"), node().gpus(1)).await;
@@ -74,14 +74,15 @@ fn time(group: &Value, field: &str) -> Time {
 
 /// One of two GPUs is taken for an hour, and `big` waits for both.
 async fn open_a_gap(world: &World) {
-    clear(world).await;
     world.add_nodes("node", 2, node().gpus(1)).await;
     run(world, hinted(gpu_gang("first", 1), MAX_RUNTIME, "1h")).await;
     world.apply(gpu_gang("big", 2)).await;
     waits(world, "big", "InsufficientResources", "1 of 2").await;
 }
 
-async fn only_a_gang_that_ends_in_time_backfills_and_each_is_told_its_start(world: &World) {
+both_ways!(only_a_gang_that_ends_in_time_backfills_and_each_is_told_its_start);
+async fn only_a_gang_that_ends_in_time_backfills_and_each_is_told_its_start(setup: Setup) {
+    let world = &setup.without_controllers().start().await;
     open_a_gap(world).await;
     let first = world.wait_for_phase("PodGroup", "first", "Running").await;
     let big = estimated(world, "big", "Estimated").await;
@@ -101,6 +102,18 @@ async fn only_a_gang_that_ends_in_time_backfills_and_each_is_told_its_start(worl
     assert_eq!(world.bound("long").await, 0);
 }
 
+both_ways!(a_backfilled_gang_that_overruns_goes_only_once_it_is_in_the_way);
+async fn a_backfilled_gang_that_overruns_goes_only_once_it_is_in_the_way(setup: Setup) {
+    let world = &setup.without_controllers().start().await;
+    a_gang_in_the_gap_goes_only_once_it_is_in_the_way(world, MAX_RUNTIME, "1s").await;
+}
+
+both_ways!(a_gang_that_runs_in_gaps_goes_only_once_it_is_in_the_way);
+async fn a_gang_that_runs_in_gaps_goes_only_once_it_is_in_the_way(setup: Setup) {
+    let world = &setup.without_controllers().start().await;
+    a_gang_in_the_gap_goes_only_once_it_is_in_the_way(world, RUN_IN_GAPS, "true").await;
+}
+
 async fn a_gang_in_the_gap_goes_only_once_it_is_in_the_way(world: &World, hint: &str, value: &str) {
     open_a_gap(world).await;
     run(world, hinted(gpu_gang("guest", 1), hint, value).each(lingering)).await;
@@ -114,8 +127,9 @@ async fn racks_of(world: &World, group: &str) -> BTreeSet<char> {
     world.members(group).await.iter().filter_map(|pod| node_of(pod)?.chars().next()).collect()
 }
 
-async fn gangs_and_their_replacements_keep_to_the_tightest_domain(world: &World) {
-    clear(world).await;
+both_ways!(gangs_and_their_replacements_keep_to_the_tightest_domain);
+async fn gangs_and_their_replacements_keep_to_the_tightest_domain(setup: Setup) {
+    let world = &setup.without_controllers().start().await;
     for (rack, count) in [("a", 3), ("b", 2), ("c", 1)] {
         world.add_nodes(rack, count, node().gpus(1).label("rack", rack)).await;
     }

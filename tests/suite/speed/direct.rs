@@ -82,39 +82,39 @@ async fn a_member_that_is_bound_directly_never_stays_marked_as_unschedulable() {
     let verdict = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "too late"});
     let marked = world.patch_status("Pod", "late-0", json!({"status": {"conditions": [verdict]}})).await;
     assert!(refused(&marked));
-    let mended = world.wait_for("Pod", "late-0", "is marked as scheduled", is_scheduled).await;
-    assert_eq!(condition(&mended, "PodScheduled")["message"], Value::Null);
+    let repaired = world.wait_for("Pod", "late-0", "is marked as scheduled", is_scheduled).await;
+    assert_eq!(condition(&repaired, "PodScheduled")["message"], Value::Null);
     world.eventually("every pod is scheduled", async || all_scheduled(&world).await).await;
     let bound = async || world.list("Pod").await.iter().all(|pod| node_of(pod).is_some());
     world.consistently(Duration::from_millis(300), "no member is released", bound).await;
 }
 
 #[tokio::test]
-async fn a_crowd_of_ordinary_pods_is_bound_directly_and_those_with_preferences_get_them() {
+async fn a_batch_of_ordinary_pods_is_bound_directly_and_those_with_preferences_get_them() {
     let mut world = World::setup().without_scheduler().without_controllers().without_kubelet().start().await;
     world.add_nodes("plain", 15, node().gpus(8)).await;
     world.add_nodes("liked", 5, node().cpu(8).label("liked", "yes")).await;
     world.add_nodes("a-shunned", 2, node().gpus(8).taint("leaving", "soon", "PreferNoSchedule")).await;
     let liked = json!({"matchExpressions": [{"key": "liked", "operator": "Exists"}]});
     let wish = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": liked}]});
-    let crowd = (0..100).map(|index| pod(&format!("crowd-{index}")).gpus(1).json());
+    let batch = (0..100).map(|index| pod(&format!("batch-{index}")).gpus(1).json());
     let choosy = |index| pod(&format!("choosy-{index}")).spec(json!({"affinity": {"nodeAffinity": wish}})).json();
-    world.create(crowd.chain((0..40).map(choosy)).collect::<Vec<_>>()).await;
+    world.create(batch.chain((0..40).map(choosy)).collect::<Vec<_>>()).await;
 
     world.start_scheduler().await;
     world.eventually("every pod is scheduled", async || world.list("Pod").await.iter().all(is_scheduled)).await;
-    let mut crowded = std::collections::BTreeMap::<String, usize>::new();
+    let mut per_node = std::collections::BTreeMap::<String, usize>::new();
     for pod in world.list("Pod").await {
         let (node, choosy) = (node_of(&pod).unwrap(), name_of(&pod).starts_with("choosy"));
         assert!(node.starts_with(if choosy { "liked" } else { "plain" }), "{} is on {node}", name_of(&pod));
-        *crowded.entry(node.to_owned()).or_default() += usize::from(!choosy);
+        *per_node.entry(node.to_owned()).or_default() += usize::from(!choosy);
     }
-    assert!(crowded.values().all(|pods| *pods <= 8), "{crowded:?}");
+    assert!(per_node.values().all(|pods| *pods <= 8), "{per_node:?}");
     let prioritized =
         world.metrics().await.sum("muster_extender_request_duration_seconds_count", &[("verb", "prioritize")]);
     assert_eq!(prioritized < 100.0, binds_directly(), "kube-scheduler scored {prioritized} pods");
 
-    // kube-scheduler is done with the crowd once it has placed a later pod.
+    // kube-scheduler is done with the batch once it has placed a later pod.
     world.create(pod("last")).await;
     world
         .eventually("none stays marked as unschedulable", async || world.list("Pod").await.iter().all(is_scheduled))

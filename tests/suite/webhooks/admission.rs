@@ -5,21 +5,22 @@ use muster::api::names::{GROUP, MIN_MEMBER, OWN_CRD, QUEUE};
 use super::*;
 use crate::gangs::steps::*;
 
-#[tokio::test]
-async fn the_webhooks_choose_the_scheduler_and_name_bad_fields() {
+/// The port must stay claimed for as long as the world lives.
+async fn start_with_a_node() -> (World, Port) {
     let port = Port::claim().unwrap();
-    let mut world = start(World::setup(), &port).await;
+    let world = start(World::setup(), &port).await;
     world.add_node("node", node()).await;
-    only_members_left_at_the_default_get_our_scheduler(&world).await;
-    a_workload_that_declares_a_gang_gets_it_on_its_template(&world).await;
-    a_bad_object_is_refused_by_field(&world).await;
-    the_queue_cannot_change_while_the_group_runs(&world).await;
-    only_the_scheduler_hook_fails_closed(&mut world).await;
-    cleanup_takes_the_registrations_away(&world).await;
-    an_attached_muster_sets_no_scheduler_and_skips_other_operators_kinds(&mut world, &port).await;
+    (world, port)
 }
 
-async fn only_members_left_at_the_default_get_our_scheduler(world: &World) {
+async fn run_a_pair(world: &World) {
+    world.apply(gang("pair", 2).each(defaulted)).await;
+    world.wait_for_phase("PodGroup", "pair", "Running").await;
+}
+
+#[tokio::test]
+async fn only_members_left_at_the_default_get_our_scheduler() {
+    let (world, _port) = &start_with_a_node().await;
     let plain = || defaulted(pod("p"));
     for (pod, scheduler) in [
         (plain().group("g"), SCHEDULER),
@@ -28,7 +29,7 @@ async fn only_members_left_at_the_default_get_our_scheduler(world: &World) {
         (plain().group(""), "default-scheduler"),
         (plain().label("scheduling.x-k8s.io/pod-group", "g"), "default-scheduler"),
     ] {
-        let answer = rehearse(world, pod.json()).await;
+        let answer = dry_run(world, pod.json()).await;
         assert_eq!(
             [text(&answer.object["spec"]["schedulerName"]), &answer.warnings],
             [scheduler, ""],
@@ -36,14 +37,13 @@ async fn only_members_left_at_the_default_get_our_scheduler(world: &World) {
             pod.json()
         );
     }
-    let answer = rehearse(world, pod("p").group("g").scheduler("volcano").json()).await;
+    let answer = dry_run(world, pod("p").group("g").scheduler("volcano").json()).await;
     answer.warns_of("spec.schedulerName is \"volcano\"");
     assert_eq!(answer.object["spec"]["schedulerName"], "volcano");
-    rehearse(world, pod("p").group("g").annotation(MIN_MEMBER, "two").json()).await.warns_of("\"two\" is not a whole");
-    rehearse(world, pod("p").annotation("pod-group-name", "g").json()).await.warns_of("Muster does not read");
+    dry_run(world, pod("p").group("g").annotation(MIN_MEMBER, "two").json()).await.warns_of("\"two\" is not a whole");
+    dry_run(world, pod("p").annotation("pod-group-name", "g").json()).await.warns_of("Muster does not read");
 
-    world.apply(gang("pair", 2).each(defaulted)).await;
-    world.wait_for_phase("PodGroup", "pair", "Running").await;
+    run_a_pair(world).await;
 }
 
 fn declaring(kind: &str, name: &str, quorum: &str, member: PodBuilder) -> Value {
@@ -52,7 +52,9 @@ fn declaring(kind: &str, name: &str, quorum: &str, member: PodBuilder) -> Value 
     workload
 }
 
-async fn a_workload_that_declares_a_gang_gets_it_on_its_template(world: &World) {
+#[tokio::test]
+async fn a_workload_that_declares_a_gang_gets_it_on_its_template() {
+    let (world, _port) = &start_with_a_node().await;
     for kind in ["Job", "StatefulSet", "Deployment"] {
         let name = kind.to_lowercase();
         world.apply(declaring(kind, &name, "2", defaulted(pod("p")))).await;
@@ -67,7 +69,7 @@ async fn a_workload_that_declares_a_gang_gets_it_on_its_template(world: &World) 
     assert_eq!(declared["spec"]["template"]["spec"]["schedulerName"], SCHEDULER);
 
     let elsewhere = declaring("Job", "elsewhere", "2", pod("p").scheduler("volcano"));
-    rehearse(world, elsewhere).await.warns_of("spec.template.spec.schedulerName is \"volcano\"");
+    dry_run(world, elsewhere).await.warns_of("spec.template.spec.schedulerName is \"volcano\"");
 }
 
 fn hyperqueue(size: i32) -> Value {
@@ -84,7 +86,10 @@ fn imageless(version: &str, kind: &str, roles: &str) -> Value {
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": "bad"}, "spec": spec})
 }
 
-async fn a_bad_object_is_refused_by_field(world: &World) {
+#[tokio::test]
+async fn a_bad_object_is_refused_by_field() {
+    let (world, _port) = &start_with_a_node().await;
+    run_a_pair(world).await;
     let group = |spec| gang("bad", 1).spec(spec).pod_group();
     for (object, words) in [
         (group(json!({"maxScheduleTime": "soon"})), "spec.maxScheduleTime: \"soon\" is not a duration"),
@@ -96,11 +101,11 @@ async fn a_bad_object_is_refused_by_field(world: &World) {
         (imageless("kubeflow.org/v1", "TFJob", "tfReplicaSpecs"), "containers[0].image: is required"),
         (imageless("fedlearner.k8s.io/v1alpha1", "FLApp", "flReplicaSpecs"), "containers[0].image: is required"),
     ] {
-        let answer = rehearse(world, object).await;
+        let answer = dry_run(world, object).await;
         answer.is_refused_with(words);
         answer.is_refused_with("webhooks.muster.dev\" denied the request");
     }
-    assert!(!rehearse(world, hyperqueue(2)).await.refused());
+    assert!(!dry_run(world, hyperqueue(2)).await.refused());
     let metadata = json!({"name": "bad"});
     let queue =
         json!({"apiVersion": "muster.dev/v1alpha1", "kind": "Queue", "metadata": metadata, "spec": {"weight": 0}});
@@ -112,7 +117,14 @@ async fn a_bad_object_is_refused_by_field(world: &World) {
 /// More pods than a workload may have, which the schema does not know.
 const MAX_SIZE: i32 = 1_000_000;
 
-async fn the_queue_cannot_change_while_the_group_runs(world: &World) {
+#[tokio::test]
+async fn the_queue_cannot_change_while_the_group_runs() {
+    let (world, _port) = &start_with_a_node().await;
+    run_a_pair(world).await;
+    for (kind, name) in [("Job", "job"), ("Deployment", "deployment")] {
+        world.apply(declaring(kind, name, "2", defaulted(pod("p")))).await;
+        world.wait_for_phase("PodGroup", name, "Running").await;
+    }
     let moved = json!({"metadata": {"labels": {QUEUE: "other"}}});
     world.wait_for("Job", "job", "has ready pods", |it| it["status"]["ready"] == 2).await;
     world.wait_for("Deployment", "deployment", "has ready pods", |it| it["status"]["readyReplicas"] == 2).await;
@@ -130,13 +142,15 @@ async fn the_queue_cannot_change_while_the_group_runs(world: &World) {
     world.delete("PodGroup", "pair").await;
 }
 
-async fn only_the_scheduler_hook_fails_closed(world: &mut World) {
+#[tokio::test]
+async fn only_the_scheduler_hook_fails_closed() {
+    let (world, _port) = &mut start_with_a_node().await;
     world.kill_muster();
-    rehearse(world, defaulted(pod("p").group("g")).json()).await.is_refused_with("failed calling webhook");
-    rehearse(world, declaring("Job", "j", "2", defaulted(pod("p")))).await.is_refused_with("failed calling webhook");
+    dry_run(world, defaulted(pod("p").group("g")).json()).await.is_refused_with("failed calling webhook");
+    dry_run(world, declaring("Job", "j", "2", defaulted(pod("p")))).await.is_refused_with("failed calling webhook");
     let plain_job = workload("Job", "plain", 1, defaulted(pod("p")));
     for object in [defaulted(pod("p")).json(), pod("p").group("g").json(), plain_job, hyperqueue(MAX_SIZE)] {
-        let answer = rehearse(world, object).await;
+        let answer = dry_run(world, object).await;
         assert!(!answer.refused(), "{answer:?}");
     }
     world.apply(gang("stored", 0).pod_group()).await;
@@ -146,10 +160,12 @@ async fn only_the_scheduler_hook_fails_closed(world: &mut World) {
     are_called(world).await;
     world.patch("PodGroup", "stored", json!({"metadata": {"labels": {"team": "a"}}})).await;
     world.delete("PodGroup", "stored").await;
-    world.stop_muster().await;
 }
 
-async fn cleanup_takes_the_registrations_away(world: &World) {
+#[tokio::test]
+async fn cleanup_takes_the_registrations_away() {
+    let (world, _port) = &mut start_with_a_node().await;
+    world.stop_muster().await;
     let version = "admissionregistration.k8s.io/v1";
     world.apply(json!({"apiVersion": version, "kind": MUTATING, "metadata": {"name": "someone-elses"}})).await;
     assert!(world.run_muster(&["cleanup", "--namespace", "default"]).await.status.success());
@@ -159,22 +175,25 @@ async fn cleanup_takes_the_registrations_away(world: &World) {
     let said = String::from_utf8_lossy(&output.stdout);
     assert!(said.starts_with(&format!("Deleted {MUTATING} {NAME}.\nDeleted {VALIDATING} {NAME}.\n")), "{output:?}");
     assert!(world.exists(MUTATING, "someone-elses").await);
-    let admitted = async || !rehearse(world, defaulted(pod("p").group("g")).json()).await.refused();
+    let admitted = async || !dry_run(world, defaulted(pod("p").group("g")).json()).await.refused();
     world.eventually("members can be created again", admitted).await;
 }
 
-async fn an_attached_muster_sets_no_scheduler_and_skips_other_operators_kinds(world: &mut World, port: &Port) {
+#[tokio::test]
+async fn an_attached_muster_sets_no_scheduler_and_skips_other_operators_kinds() {
+    let port = Port::claim().unwrap();
+    let world = &mut World::setup().without_muster().without_scheduler().start().await;
     let theirs = json!({"metadata": {"labels": {OWN_CRD: null}}});
     world.patch("CustomResourceDefinition", "hyperqueues.flux-framework.org", theirs).await;
     let (address, url) = (port.address().to_string(), format!("https://{}", port.address()));
     let schedulers = "muster,default-scheduler";
     world.start_muster(&["--webhook-listen", &address, "--webhook-url", &url, "--scheduler-name", schedulers]).await;
-    world.eventually("it validates", async || rehearse(world, gang("g", 0).pod_group()).await.refused()).await;
-    let answer = rehearse(world, defaulted(pod("p").group("g")).json()).await;
+    world.eventually("it validates", async || dry_run(world, gang("g", 0).pod_group()).await.refused()).await;
+    let answer = dry_run(world, defaulted(pod("p").group("g")).json()).await;
     assert_eq!([text(&answer.object["spec"]["schedulerName"]), &answer.warnings], ["default-scheduler", ""]);
     assert_eq!(world.get(MUTATING, NAME).await["webhooks"].as_array().unwrap().len(), 1);
-    assert!(!rehearse(world, hyperqueue(MAX_SIZE)).await.refused());
-    assert!(rehearse(world, imageless("kubeflow.org/v1", "TFJob", "tfReplicaSpecs")).await.refused());
+    assert!(!dry_run(world, hyperqueue(MAX_SIZE)).await.refused());
+    assert!(dry_run(world, imageless("kubeflow.org/v1", "TFJob", "tfReplicaSpecs")).await.refused());
 
     world.stop_muster().await;
     world.start_muster(&["--webhook-listen", &address, "--webhook-url", &url, "--no-workloads"]).await;

@@ -7,10 +7,13 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 use super::*;
 
+fn setup() -> Setup {
+    World::setup().without_controllers().without_kubelet().without_scheduler().without_muster().with_proxy()
+}
+
 #[tokio::test]
 async fn replicas_share_a_certificate_and_renew_it_without_a_gap() {
-    let setup = World::setup().without_controllers().without_kubelet().without_scheduler().without_muster();
-    let mut world = setup.with_proxy().start().await;
+    let mut world = setup().start().await;
     let [first, second] = [Port::claim().unwrap(), Port::claim().unwrap()];
     // The API server follows this name, and still expects the Service's own in the certificate.
     let spec = json!({"type": "ExternalName", "externalName": "localhost"});
@@ -39,7 +42,7 @@ async fn replicas_share_a_certificate_and_renew_it_without_a_gap() {
     let aging = near_its_end(&format!("{NAME}.default.svc"), &issued["data"]["ca.crt"]);
     world.patch("Secret", NAME, json!({"data": aging})).await;
     let changed_over = async || {
-        let answer = rehearse(&world, defaulted(pod("p").group("g")).json()).await;
+        let answer = dry_run(&world, defaulted(pod("p").group("g")).json()).await;
         assert!(!answer.refused(), "{answer:?}");
         standby.process.log().contains("serving a new webhook certificate")
     };
@@ -56,10 +59,15 @@ async fn replicas_share_a_certificate_and_renew_it_without_a_gap() {
         world.wait_for(kind, NAME, "trusts the new certificate", trusts).await;
     }
     are_called(&world).await;
+}
 
+#[tokio::test]
+async fn a_replica_that_may_not_read_the_secret_ends_and_says_why() {
+    let world = setup().start().await;
     let _forbidden = world.proxy().fail(requests("get", "secrets"), 403);
-    let third = Port::claim().unwrap();
-    let mut denied = Muster::spawn(&world.cluster, MUSTER.as_ref(), world.muster_kubeconfig(), &args(&third)).unwrap();
+    let port = Port::claim().unwrap();
+    let args = [format!("--webhook-listen={}", port.address()), format!("--webhook-service={NAME}:443")];
+    let mut denied = Muster::spawn(&world.cluster, MUSTER.as_ref(), world.muster_kubeconfig(), &args).unwrap();
     assert_eq!(denied.process.exit().await.unwrap().code(), Some(1));
     assert!(denied.process.log().starts_with("error: cannot register the webhooks: 403"), "{}", denied.process.log());
 }

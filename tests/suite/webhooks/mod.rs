@@ -25,9 +25,9 @@ pub async fn start(setup: Setup, port: &Port) -> World {
 
 async fn are_called(world: &World) {
     let answered = async || {
-        let member = rehearse(world, defaulted(pod("probe").group("probe")).json()).await;
+        let member = dry_run(world, defaulted(pod("probe").group("probe")).json()).await;
         member.object["spec"]["schedulerName"] == SCHEDULER
-            && rehearse(world, gang("probe", 0).pod_group()).await.refused()
+            && dry_run(world, gang("probe", 0).pod_group()).await.refused()
     };
     world.eventually("the API server calls the webhooks", answered).await;
 }
@@ -60,7 +60,7 @@ impl Answer {
 }
 
 /// A dry run of creating the object in `default`.
-async fn rehearse(world: &World, object: Value) -> Answer {
+async fn dry_run(world: &World, object: Value) -> Answer {
     let root = if object["apiVersion"] == "v1" { "api" } else { "apis" };
     let (version, kind) = (text(&object["apiVersion"]), text(&object["kind"]).to_lowercase());
     let request = http::Request::post(format!("/{root}/{version}/namespaces/default/{kind}s?dryRun=All"));

@@ -6,11 +6,11 @@ use super::*;
 use crate::harness::{node, node_of, pod, requests};
 
 #[tokio::test]
-async fn failures_are_counted_across_a_restart_and_a_permanent_one_ends_the_app_at_once() {
+async fn failures_are_counted_across_a_restart() {
     let mut world = World::start().await;
     world.add_node("node", node().gpus(2)).await;
     let policy = workers(json!({"restartPolicy": "ExitCode"}));
-    world.apply(flapp("oom", 2, merged(policy.clone(), json!({"backoffLimit": 2})))).await;
+    world.apply(flapp("oom", 2, merged(policy, json!({"backoffLimit": 2})))).await;
     world.app_reaches("oom", "Running").await;
     world.exit("oom-leader-worker-0-0", 137).await;
     world.wait_for_phase("Pod", "oom-leader-worker-0-1", "Running").await;
@@ -26,6 +26,15 @@ async fn failures_are_counted_across_a_restart_and_a_permanent_one_ends_the_app_
     );
 
     // It needs the GPUs that the first one had.
+    world.apply(flapp("next", 2, json!({}))).await;
+    world.app_reaches("next", "Running").await;
+}
+
+#[tokio::test]
+async fn a_permanent_failure_ends_the_app_at_once() {
+    let world = World::start().await;
+    world.add_node("node", node().gpus(2)).await;
+    let policy = workers(json!({"restartPolicy": "ExitCode"}));
     world.apply(flapp("bug", 2, merged(policy, json!({"cleanPodPolicy": "None"})))).await;
     world.app_reaches("bug", "Running").await;
     world.exit("bug-leader-worker-0-0", 1).await;
@@ -36,8 +45,8 @@ async fn failures_are_counted_across_a_restart_and_a_permanent_one_ends_the_app_
 }
 
 #[tokio::test]
-async fn shutdown_node_loss_eviction_and_release_send_a_workload_back_to_the_queue() {
-    let world = World::setup().with_proxy().start().await;
+async fn shutdown_node_loss_and_eviction_send_a_workload_back_to_the_queue() {
+    let world = World::start().await;
     world.add_nodes("node", 3, node().gpus(1)).await;
     let intolerant = merged(workers(json!({"restartPolicy": "Never"})), json!({"backoffLimit": 0}));
     world.apply(flapp("a", 2, intolerant)).await;
@@ -74,7 +83,12 @@ async fn shutdown_node_loss_eviction_and_release_send_a_workload_back_to_the_que
     world.app_reaches("a", "New").await;
     world.patch("Node", node, json!({"spec": {"unschedulable": false}})).await;
     runs_again(3).await;
+}
 
+#[tokio::test]
+async fn a_release_sends_a_workload_back_to_the_queue() {
+    let world = World::setup().with_proxy().start().await;
+    world.add_nodes("node", 3, node().gpus(1)).await;
     // One member cannot be bound in time, so the scheduler releases the other.
     let refusal = world.proxy().fail(requests("create", "pods/binding").named("half-worker-1"), 500);
     let policy = json!({"runPolicy": {"backoffLimit": 0, "schedulingPolicy": {"scheduleTimeoutSeconds": 3}}});
@@ -91,7 +105,7 @@ async fn shutdown_node_loss_eviction_and_release_send_a_workload_back_to_the_que
 }
 
 #[tokio::test]
-async fn a_result_outlives_its_pod_and_cleanup_frees_pods_without_muster() {
+async fn a_result_outlives_its_pod() {
     let mut world = World::setup().with_proxy().start().await;
     world.add_node("node", node().gpus(4)).await;
     for (name, size) in [("done", 1), ("half", 2)] {
@@ -114,10 +128,22 @@ async fn a_result_outlives_its_pod_and_cleanup_frees_pods_without_muster() {
     // The rest of a gang that has partly succeeded can still be placed.
     world.delete("Pod", "half-leader-worker-1-0").await;
     world.wait_for_phase("Pod", "half-leader-worker-1-1", "Running").await;
+}
+
+#[tokio::test]
+async fn cleanup_frees_pods_without_muster() {
+    let mut world = World::start().await;
+    world.add_node("node", node().gpus(4)).await;
+    for name in ["done", "left"] {
+        world.apply(flapp(name, 1, json!({}))).await;
+        world.app_reaches(name, "Running").await;
+    }
+    world.exit("done-leader-worker-0-0", 0).await;
+    world.is_left_with("done", "Pod", &[]).await;
 
     world.stop_muster().await;
-    world.delete("FLApp", "half").await;
-    world.wait_for_phase("Pod", "half-leader-worker-1-1", "Failed").await;
+    world.delete("FLApp", "left").await;
+    world.wait_for_phase("Pod", "left-leader-worker-0-0", "Failed").await;
     let gates = json!([{"name": "muster.dev/waiting"}, {"name": "example.com/other"}]);
     world.apply(pod("gated").spec(json!({"schedulingGates": gates}))).await;
     let output = world.run_muster(&["cleanup"]).await;
@@ -126,7 +152,7 @@ async fn a_result_outlives_its_pod_and_cleanup_frees_pods_without_muster() {
         "Removed the finalizer muster.dev/record-result from 1 pod.\nRemoved the scheduling gate muster.dev/waiting from 1 pod.\n"
     );
     assert_eq!(world.get("Pod", "gated").await["spec"]["schedulingGates"], json!([{"name": "example.com/other"}]));
-    world.is_left_with("half", "Pod", &[]).await;
+    world.is_left_with("left", "Pod", &[]).await;
 }
 
 #[tokio::test]

@@ -50,7 +50,12 @@ async fn a_workload_that_cannot_work_names_its_field_creates_nothing_and_harms_n
 
     world.patch("Hyperqueue", "zero", json!({"spec": {"size": 2}})).await;
     world.wait_for_phase("Hyperqueue", "zero", "Running").await;
+}
 
+#[tokio::test]
+async fn a_workload_keeps_another_scheduler_and_passes_on_its_queue_and_priority() {
+    let world = World::start().await;
+    world.add_node("node", node().gpus(4)).await;
     let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9});
     world.apply(class).await;
     let mut app = flapp("elsewhere", 1, workers(json!({"template": {"spec": {"schedulerName": "other"}}})));

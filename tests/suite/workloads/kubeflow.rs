@@ -1,4 +1,4 @@
-//! PyTorchJobs and TFJobs. Cases that ask for no GPU share a cluster and run side by side.
+//! PyTorchJobs and TFJobs. A test of both kinds runs them side by side if they ask for no GPU.
 
 use std::time::Duration;
 
@@ -89,35 +89,51 @@ async fn each_kind_starts_whole_survives_a_restart_succeeds_and_can_be_created_a
     }
 }
 
-#[tokio::test]
-async fn each_kind_fails_as_its_policies_say() {
-    let world = &World::setup().without_controllers().start().await;
+async fn start_with_a_node() -> World {
+    let world = World::setup().without_controllers().start().await;
     world.add_node("node", node()).await;
-    let start = async |kind: &str, case: &str, restart: &str, policy: Value| {
-        let (name, replica) = (name_for(kind, case), json!({"restartPolicy": restart}));
-        world.apply(training(kind, &name, json!({"Master": replica, "Worker": replica}), run_policy(policy))).await;
-        world.has_active(kind, &name, 1).await;
-        world.job_is(kind, &name, "Running").await;
-        (format!("{name}-worker-0"), name)
-    };
-    let fails = async |kind: &str, name: &str, why: &str| {
-        let job = world.job_is(kind, name, "Failed").await;
-        assert!(condition(&job, "Failed")["message"].as_str().unwrap().contains(why), "{}", job["status"]);
-        assert!(job["status"]["completionTime"].is_string() && condition(&job, "Running")["status"] != "True");
-        job["status"]["replicaStatuses"]["Worker"]["failed"].clone()
-    };
-    let never = async |kind| {
-        let (worker, name) = start(kind, "never", "Never", json!({"backoffLimit": 0})).await;
+    world
+}
+
+/// Runs a job of a master and a worker. Returns the names of the worker and of the job.
+async fn run(world: &World, kind: &str, case: &str, restart: &str, policy: Value) -> (String, String) {
+    let (name, replica) = (name_for(kind, case), json!({"restartPolicy": restart}));
+    world.apply(training(kind, &name, json!({"Master": replica, "Worker": replica}), run_policy(policy))).await;
+    world.has_active(kind, &name, 1).await;
+    world.job_is(kind, &name, "Running").await;
+    (format!("{name}-worker-0"), name)
+}
+
+/// Waits until the job fails for this reason, and returns its count of failed workers.
+async fn fails(world: &World, kind: &str, name: &str, why: &str) -> Value {
+    let job = world.job_is(kind, name, "Failed").await;
+    assert!(condition(&job, "Failed")["message"].as_str().unwrap().contains(why), "{}", job["status"]);
+    assert!(job["status"]["completionTime"].is_string() && condition(&job, "Running")["status"] != "True");
+    job["status"]["replicaStatuses"]["Worker"]["failed"].clone()
+}
+
+#[tokio::test]
+async fn with_no_restarts_a_disruption_is_survived_and_a_failure_is_not() {
+    let world = &start_with_a_node().await;
+    let case = async |kind| {
+        let (worker, name) = run(world, kind, "never", "Never", json!({"backoffLimit": 0})).await;
         world.kubelet().shut_down(&worker).await.unwrap();
         world.runs_again(&worker, 1).await;
         world.delete("Pod", &worker).await;
         world.runs_again(&worker, 2).await;
         world.exit(&worker, 137).await;
-        assert_eq!(fails(kind, &name, "exited with code 137").await, 1);
+        assert_eq!(fails(world, kind, &name, "exited with code 137").await, 1);
         assert_eq!(world.made_for(&name, "Pod").await.len(), 2);
     };
-    let retried = async |kind| {
-        let (worker, name) = start(kind, "oom", "ExitCode", json!({"backoffLimit": 2, "cleanPodPolicy": "All"})).await;
+    join_all(TRAINING_KINDS.map(case)).await;
+}
+
+#[tokio::test]
+async fn a_retryable_exit_code_is_retried_up_to_the_backoff_limit() {
+    let world = &start_with_a_node().await;
+    let case = async |kind| {
+        let (worker, name) =
+            run(world, kind, "oom", "ExitCode", json!({"backoffLimit": 2, "cleanPodPolicy": "All"})).await;
         world.kubelet().keep_pending(&worker);
         world.exit(&worker, 137).await;
         world.job_is(kind, &name, "Restarting").await;
@@ -126,42 +142,57 @@ async fn each_kind_fails_as_its_policies_say() {
             world.runs_again(&worker, attempt).await;
             world.exit(&worker, 137).await;
         }
-        assert_eq!(fails(kind, &name, "above the limit of 2").await, 3);
+        assert_eq!(fails(world, kind, &name, "above the limit of 2").await, 3);
         world.is_left_with(&name, "Pod", &[]).await;
         world.is_left_with(&name, "Service", &[]).await;
     };
-    let permanent = async |kind| {
-        let (worker, name) = start(kind, "bug", "ExitCode", json!({"cleanPodPolicy": "Running"})).await;
+    join_all(TRAINING_KINDS.map(case)).await;
+}
+
+#[tokio::test]
+async fn a_permanent_exit_code_fails_the_job_at_once() {
+    let world = &start_with_a_node().await;
+    let case = async |kind| {
+        let (worker, name) = run(world, kind, "bug", "ExitCode", json!({"cleanPodPolicy": "Running"})).await;
         world.exit(&worker, 1).await;
-        assert_eq!(fails(kind, &name, "codes 1 to 127 are not retried").await, 1);
+        assert_eq!(fails(world, kind, &name, "codes 1 to 127 are not retried").await, 1);
         world.is_left_with(&name, "Pod", &[&worker]).await;
         world.is_left_with(&name, "Service", &[&worker]).await;
     };
-    let in_place = async |kind, restart: &str| {
-        let (worker, name) = start(kind, &restart.to_lowercase(), restart, json!({"backoffLimit": 2})).await;
-        let main = if kind == "TFJob" { "tensorflow" } else { "pytorch" };
-        for _ in 0..2 {
-            world.kubelet().exit_container(&worker, main, 1).await.unwrap();
+    join_all(TRAINING_KINDS.map(case)).await;
+}
+
+#[tokio::test]
+async fn restarts_in_place_count_towards_the_backoff_limit() {
+    let world = &start_with_a_node().await;
+    let case = async |kind| {
+        for restart in ["OnFailure", "Always"] {
+            let (worker, name) = run(world, kind, &restart.to_lowercase(), restart, json!({"backoffLimit": 2})).await;
+            let main = if kind == "TFJob" { "tensorflow" } else { "pytorch" };
+            for _ in 0..2 {
+                world.kubelet().exit_container(&worker, main, 1).await.unwrap();
+            }
+            fails(world, kind, &name, "restarts have come to 2").await;
         }
-        fails(kind, &name, "restarts have come to 2").await;
     };
-    let late = async |kind| {
+    join_all(TRAINING_KINDS.map(case)).await;
+}
+
+#[tokio::test]
+async fn a_job_fails_at_its_deadline() {
+    let world = &start_with_a_node().await;
+    let case = async |kind| {
         let (name, policy) = (name_for(kind, "late"), json!({"activeDeadlineSeconds": 2, "cleanPodPolicy": "All"}));
         world.apply(training(kind, &name, json!({"Worker": {}}), run_policy(policy))).await;
-        fails(kind, &name, "within 2 seconds").await;
+        fails(world, kind, &name, "within 2 seconds").await;
         world.is_left_with(&name, "Pod", &[]).await;
     };
-    join_all(TRAINING_KINDS.map(async |kind| {
-        tokio::join!(never(kind), retried(kind), permanent(kind), late(kind));
-        tokio::join!(in_place(kind, "OnFailure"), in_place(kind, "Always"));
-    }))
-    .await;
+    join_all(TRAINING_KINDS.map(case)).await;
 }
 
 #[tokio::test]
 async fn each_kind_does_what_a_queueing_controller_needs_of_it() {
-    let world = &World::setup().without_controllers().start().await;
-    world.add_node("node", node()).await;
+    let world = &start_with_a_node().await;
     let case = async |kind: &'static str| {
         let (name, remote) = (&name_for(kind, "job"), &name_for(kind, "remote"));
         let (group, types) = (&group_of(kind, name), json!({"Worker": {"replicas": 2}}));
@@ -213,7 +244,7 @@ async fn each_kind_does_what_a_queueing_controller_needs_of_it() {
 }
 
 #[tokio::test]
-async fn an_elastic_job_starts_at_its_minimum_and_scales_and_no_worker_starts_without_its_master() {
+async fn an_elastic_job_starts_at_its_minimum_and_scales() {
     let world = World::setup().without_controllers().start().await;
     world.add_node("node-0", node().gpus(1)).await;
     let metric = json!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}}});
@@ -256,7 +287,12 @@ async fn an_elastic_job_starts_at_its_minimum_and_scales_and_no_worker_starts_wi
     world.says("PyTorchJob", "e", "Running", "PyTorchJobSuspended").await;
     let job = world.job_is("PyTorchJob", "e", "Invalid").await;
     assert!(job["status"]["replicaStatuses"]["Worker"]["active"].is_null(), "{}", job["status"]);
+}
 
+#[tokio::test]
+async fn no_worker_starts_without_its_master() {
+    let world = &World::setup().without_controllers().start().await;
+    world.add_nodes("node", 2, node().gpus(2)).await;
     // There is room for four workers, and no node for the master.
     let types = json!({"Master": {"gpus": 3}, "Worker": {"replicas": 5, "gpus": 1}});
     world.apply(training("PyTorchJob", "m", types, run_policy(json!({"schedulingPolicy": {"minAvailable": 2}})))).await;
@@ -267,7 +303,7 @@ async fn an_elastic_job_starts_at_its_minimum_and_scales_and_no_worker_starts_wi
 }
 
 #[tokio::test]
-async fn a_tfjob_succeeds_with_its_chiefs_main_container_and_the_examples_run() {
+async fn a_tfjob_succeeds_with_its_chiefs_main_container() {
     let world = &World::setup().without_controllers().start().await;
     world.add_node("node", node().cpu(8)).await;
     let main = json!({"name": "tensorflow", "image": "trainer"});
@@ -289,12 +325,21 @@ async fn a_tfjob_succeeds_with_its_chiefs_main_container_and_the_examples_run() 
         world.consistently(Duration::from_millis(500), "nothing more goes or comes", stays).await;
     }))
     .await;
+}
 
+#[tokio::test]
+async fn an_invalid_job_runs_once_it_is_repaired() {
+    let world = &start_with_a_node().await;
     world.apply(training("TFJob", "bad", json!({"Chief": {}, "Master": {}}), json!({}))).await;
     world.job_is("TFJob", "bad", "Invalid").await;
     world.patch("TFJob", "bad", json!({"spec": {"tfReplicaSpecs": {"Master": null}}})).await;
     assert!(condition(&world.job_is("TFJob", "bad", "Running").await, "Invalid").is_null());
+}
 
+#[tokio::test]
+async fn the_examples_run() {
+    let world = &World::setup().without_controllers().start().await;
+    world.add_node("node", node().cpu(8)).await;
     world.apply(include_str!("../../../manifests/examples/pytorchjob.yaml")).await;
     world.apply(include_str!("../../../manifests/examples/tfjob.yaml")).await;
     world.job_is("PyTorchJob", "all-reduce", "Succeeded").await;
@@ -302,7 +347,7 @@ async fn a_tfjob_succeeds_with_its_chiefs_main_container_and_the_examples_run() 
 }
 
 #[tokio::test]
-async fn a_preempted_job_goes_back_to_the_queue_and_a_job_short_of_quota_names_it() {
+async fn a_preempted_job_goes_back_to_the_queue() {
     let world = World::start().await;
     world.add_nodes("node", 2, node().gpus(1)).await;
     let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9});
@@ -311,7 +356,7 @@ async fn a_preempted_job_goes_back_to_the_queue_and_a_job_short_of_quota_names_i
     world.apply(training("TFJob", "low", types.clone(), intolerant)).await;
     world.has_active("TFJob", "low", 2).await;
 
-    let mut urgent = training("PyTorchJob", "high", types.clone(), json!({}));
+    let mut urgent = training("PyTorchJob", "high", types, json!({}));
     urgent["metadata"]["labels"] = json!({"muster.dev/priority-class": "high"});
     world.apply(urgent).await;
     world.has_active("PyTorchJob", "high", 2).await;
@@ -321,13 +366,22 @@ async fn a_preempted_job_goes_back_to_the_queue_and_a_job_short_of_quota_names_i
         world.exit(pod, 0).await;
     }
     assert_eq!(world.has_active("TFJob", "low", 2).await["status"]["replicaStatuses"]["Worker"], json!({"active": 2}));
+}
+
+#[tokio::test]
+async fn a_job_short_of_quota_names_it() {
+    let world = World::start().await;
+    world.add_nodes("node", 2, node().gpus(1)).await;
+    let types = json!({"Worker": {"replicas": 2, "gpus": 1}});
+    world.apply(training("TFJob", "first", types.clone(), json!({}))).await;
+    world.has_active("TFJob", "first", 2).await;
 
     world.apply(workload("v1", "ResourceQuota", "gpus", json!({"hard": {"requests.nvidia.com/gpu": 3}}))).await;
     world.wait_for("ResourceQuota", "gpus", "is counted", |quota| quota["status"]["used"].is_object()).await;
     world.apply(training("TFJob", "next", types, json!({}))).await;
     assert!(world.says("TFJob", "next", "Scheduled", "QuotaExceeded").await.contains("ResourceQuota gpus"));
     assert!(world.made_for("next", "Pod").await.is_empty());
-    for pod in ["low-worker-1", "low-worker-0"] {
+    for pod in ["first-worker-1", "first-worker-0"] {
         world.exit(pod, 0).await;
     }
     world.has_active("TFJob", "next", 2).await;

@@ -101,11 +101,19 @@ async fn hyperqueues_start_whole_share_a_namespace_and_end_with_their_servers() 
 }
 
 #[tokio::test]
-async fn the_examples_run_and_deadlines_fire_on_a_quiet_cluster_and_across_a_restart() {
-    let mut world = World::start().await;
+async fn the_examples_run() {
+    let world = World::start().await;
     world.add_node("node", node().cpu(4).gpus(3)).await;
     world.apply(include_str!("../../../manifests/examples/flapp.yaml")).await;
     world.apply(include_str!("../../../manifests/examples/hyperqueue.yaml")).await;
+    world.wait_for_phase("Hyperqueue", "two-nodes", "Running").await;
+    world.app_reaches("click-model", "Complete").await;
+}
+
+#[tokio::test]
+async fn deadlines_fire_on_a_quiet_cluster() {
+    let world = World::start().await;
+    world.add_node("node", node().cpu(4).gpus(3)).await;
     world.apply(flapp("slow", 1, json!({"activeDeadlineSeconds": 3}))).await;
     world.apply(hyperqueue("stuck", 9, json!({"deadlineSeconds": 3}))).await;
 
@@ -113,9 +121,15 @@ async fn the_examples_run_and_deadlines_fire_on_a_quiet_cluster_and_across_a_res
         world.says(kind, name, "Failed", "DeadlineExceeded").await;
         world.is_left_with(name, "Pod", &[]).await;
     }
-    world.wait_for_phase("Hyperqueue", "two-nodes", "Running").await;
-    world.app_reaches("click-model", "Complete").await;
+}
 
+#[tokio::test]
+async fn a_deadline_and_a_time_to_live_fire_across_a_restart() {
+    let mut world = World::start().await;
+    world.add_node("node", node().cpu(4).gpus(3)).await;
+    world.apply(flapp("slow", 1, json!({"activeDeadlineSeconds": 1}))).await;
+    world.says("FLApp", "slow", "Failed", "DeadlineExceeded").await;
+    world.is_left_with("slow", "Pod", &[]).await;
     world.apply(flapp("long", 1, json!({"activeDeadlineSeconds": 3600}))).await;
     world.patch("FLApp", "slow", json!({"spec": {"ttlSecondsAfterFinished": 3600}})).await;
     world.app_reaches("long", "Running").await;

@@ -55,13 +55,18 @@ fn tls_flags(dir: &Path) -> Vec<String> {
     [("cert", cert.pem()), ("key", key.serialize_pem()), ("ca", authority.pem())].map(flag).into()
 }
 
+/// A leader and a follower on two clusters, each running its side of the app.
+async fn paired(name: &str) -> (Party, Party) {
+    let (leader, follower) = tokio::join!(Party::start(2, &[]), Party::start(2, &[]));
+    follower.submit(name, "Follower", &leader).await;
+    leader.submit(name, "Leader", &follower).await;
+    tokio::join!(leader.world.app_reaches(name, "Running"), follower.world.app_reaches(name, "Running"));
+    (leader, follower)
+}
+
 #[tokio::test]
-async fn two_musters_pair_finish_together_and_pass_on_a_failure_and_a_deletion() {
-    let (leader, mut follower) = tokio::join!(Party::start(6, &[]), Party::start(6, &[]));
-    for name in ["good", "bad", "gone"] {
-        follower.submit(name, "Follower", &leader).await;
-        leader.submit(name, "Leader", &follower).await;
-    }
+async fn two_musters_pair_and_finish_together() {
+    let (leader, mut follower) = paired("good").await;
     for (party, ours, theirs) in [(&leader, "leader", "follower"), (&follower, "follower", "leader")] {
         let app = party.world.app_reaches("good", "Running").await;
         let pair = |index| (format!("good-{ours}-worker-{index}"), format!("good-{theirs}-worker-{index}"));
@@ -80,13 +85,20 @@ async fn two_musters_pair_finish_together_and_pass_on_a_failure_and_a_deletion()
         leader.world.is_left_with("good", kind, &[]).await;
     }
     assert!(leader.world.events("FLApp", "good").await.iter().all(|event| event["reason"] != "PeerUnreachable"));
+}
 
-    follower.world.app_reaches("bad", "Running").await;
+#[tokio::test]
+async fn a_failure_is_passed_on_to_the_peer() {
+    let (leader, follower) = paired("bad").await;
     follower.world.exit("bad-follower-worker-1-0", 1).await;
     follower.world.app_reaches("bad", "Failed").await;
     assert_eq!(leader.world.app_reaches("bad", "Failed").await["status"]["shutDownBy"], "Follower");
     leader.world.is_left_with("bad", "Pod", &[]).await;
+}
 
+#[tokio::test]
+async fn a_deletion_is_passed_on_to_the_peer() {
+    let (leader, follower) = paired("gone").await;
     leader.world.delete("FLApp", "gone").await;
     follower.world.says("FLApp", "gone", "Failed", "ShutDownByPeer").await;
 }
@@ -106,7 +118,13 @@ async fn two_apps_admitted_in_opposite_order_both_finish_over_mutual_tls() {
     let both = async |name| tokio::join!(leader.finish(name), follower.finish(name));
     tokio::join!(both("x"), both("y"));
     follower.world.has_event("FLApp", "y", "PairingTimeout", "gives up its gang").await;
+}
 
+#[tokio::test]
+async fn only_a_caller_with_a_certificate_is_served() {
+    let dir = tempfile::tempdir().unwrap();
+    let flags = tls_flags(dir.path());
+    let leader = Party::start(2, &flags.iter().map(String::as_str).collect::<Vec<_>>()).await;
     // A caller that trusts the server is served with a certificate of the same authority, and not without one.
     let pem = |name: &str| std::fs::read(dir.path().join(name)).unwrap();
     let ping = async |identity: Option<tonic::transport::Identity>| -> anyhow::Result<()> {
@@ -126,19 +144,32 @@ async fn two_apps_admitted_in_opposite_order_both_finish_over_mutual_tls() {
     assert_eq!(call(leader.port.address(), "Ping", &[]).await, None);
 }
 
-#[tokio::test]
-async fn a_leader_speaks_the_wire_format_with_several_followers_in_its_own_namespaces() {
-    const INTERNAL: u8 = 13;
-    const FAILED_PRECONDITION: u8 = 9;
-    let mut party = Party::start(2, &["--pairing-namespaces=default,second", "--pairing-retries=1"]).await;
-    let (address, followers) = (party.port.address(), [Peer::start().await, Peer::start().await]);
-    let ask = async |rpc, message: Vec<u8>| call(address, rpc, &message).await.unwrap();
+/// A leader that serves two namespaces, two followers that the test plays, and the spec of an app for the three.
+async fn leader_of_two() -> (Party, [Peer; 2], Value) {
+    let party = Party::start(2, &["--pairing-namespaces=default,second", "--pairing-retries=1"]).await;
+    for namespace in ["second", "unserved"] {
+        party.world.add_namespace(namespace).await;
+    }
+    let followers = [Peer::start().await, Peer::start().await];
     let peers = json!({
         "Follower0": {"peerURL": followers[0].address.to_string(), "authority": "zero.test", "extraHeaders": {"X-Host": "inner"}},
         "Follower1": {"peerURL": followers[1].address.to_string()},
     });
     let spec =
         merged(json!({"peerSpecs": peers, "ingressSpec": {"secretName": "tls"}}), workers(json!({"pair": true})));
+    (party, followers, spec)
+}
+
+/// The first follower's `ShutDown` of an app.
+fn shut_down(app: &str) -> Vec<u8> {
+    [field(1, app), field(2, "Follower0")].concat()
+}
+
+#[tokio::test]
+async fn a_leader_speaks_the_wire_format_with_several_followers() {
+    let (mut party, followers, spec) = leader_of_two().await;
+    let address = party.port.address();
+    let ask = async |rpc, message: Vec<u8>| call(address, rpc, &message).await.unwrap();
     party.world.apply(flapp("a", 2, spec.clone())).await;
     party.world.app_reaches("a", "Bootstrapped").await;
     party.world.has_event("FLApp", "a", "SecretNotFound", "Secret tls").await;
@@ -164,23 +195,8 @@ async fn a_leader_speaks_the_wire_format_with_several_followers_in_its_own_names
     let (head, _) = followers[0].calls("Pair").remove(0);
     assert_eq!((head.uri.host(), head.headers["x-host"].to_str().ok()), (Some("zero.test"), Some("inner")));
 
-    let verifies = |ingress: &Value| ingress["metadata"]["annotations"].to_string().matches("/auth-tls-").count();
-    world.patch("Ingress", "a-leader", json!({"metadata": {"annotations": {"example.com/theirs": "kept"}}})).await;
-    for (secret, annotations) in [("ca", 2), ("", 0)] {
-        world.patch("FLApp", "a", json!({"spec": {"ingressSpec": {"clientAuthSecretName": secret}}})).await;
-        let ingress = world.wait_for("Ingress", "a-leader", "follows the spec", |it| verifies(it) == annotations).await;
-        assert_eq!(ingress["metadata"]["annotations"]["example.com/theirs"], "kept");
-    }
-
-    let shut_down = |app: &str| [field(1, app), field(2, "Follower0")].concat();
-    for name in ["second/twin", "default/twin", "unserved/hidden", "unserved/a"] {
-        world.add_namespace(name.split_once('/').unwrap().0).await;
-        world.apply(flapp(name, 2, spec.clone())).await;
-    }
-    assert_eq!(ask("ShutDown", shut_down("twin")).await.0, FAILED_PRECONDITION);
-    assert_eq!(ask("ShutDown", shut_down("hidden")).await.0, INTERNAL);
-    world.says("FLApp", "unserved/hidden", "Paired", "PairingOff").await;
-
+    // An app of the same name in a namespace that is not served leaves no doubt about which is meant.
+    world.apply(flapp("unserved/a", 2, spec.clone())).await;
     assert_eq!(ask("ShutDown", shut_down("a")).await, (0, vec![]));
     world.app_reaches("a", "Failed").await;
     world.has_event("FLApp", "a", "PeerUnreachable", "ShutDown to Follower1 after 2 tries").await;
@@ -191,6 +207,35 @@ async fn a_leader_speaks_the_wire_format_with_several_followers_in_its_own_names
     world.apply(flapp("second/a", 2, spec)).await;
     assert_eq!(ask("ShutDown", shut_down("a")).await, (0, vec![]));
     world.says("FLApp", "second/a", "Failed", "ShutDownByPeer").await;
+}
+
+#[tokio::test]
+async fn the_ingress_follows_the_spec_and_keeps_the_annotations_of_others() {
+    let (Party { world, .. }, _followers, spec) = &leader_of_two().await;
+    world.apply(flapp("a", 2, spec.clone())).await;
+    world.app_reaches("a", "Bootstrapped").await;
+    world.wait_for("Ingress", "a-leader", "exists", |_| true).await;
+    let verifies = |ingress: &Value| ingress["metadata"]["annotations"].to_string().matches("/auth-tls-").count();
+    world.patch("Ingress", "a-leader", json!({"metadata": {"annotations": {"example.com/theirs": "kept"}}})).await;
+    for (secret, annotations) in [("ca", 2), ("", 0)] {
+        world.patch("FLApp", "a", json!({"spec": {"ingressSpec": {"clientAuthSecretName": secret}}})).await;
+        let ingress = world.wait_for("Ingress", "a-leader", "follows the spec", |it| verifies(it) == annotations).await;
+        assert_eq!(ingress["metadata"]["annotations"]["example.com/theirs"], "kept");
+    }
+}
+
+#[tokio::test]
+async fn a_call_reaches_no_app_whose_name_is_ambiguous_or_whose_namespace_is_not_served() {
+    const INTERNAL: u8 = 13;
+    const FAILED_PRECONDITION: u8 = 9;
+    let (Party { world, port }, _followers, spec) = &leader_of_two().await;
+    let ask = async |rpc, message: Vec<u8>| call(port.address(), rpc, &message).await.unwrap();
+    for name in ["second/twin", "default/twin", "unserved/hidden"] {
+        world.apply(flapp(name, 2, spec.clone())).await;
+    }
+    world.says("FLApp", "unserved/hidden", "Paired", "PairingOff").await;
+    assert_eq!(ask("ShutDown", shut_down("twin")).await.0, FAILED_PRECONDITION);
+    assert_eq!(ask("ShutDown", shut_down("hidden")).await.0, INTERNAL);
 }
 
 #[test]

@@ -34,7 +34,7 @@ async fn two_workloads_never_hold_half_a_quota_each() {
 }
 
 #[tokio::test]
-async fn pods_are_sized_as_admitted_and_a_partly_refused_set_is_taken_back() {
+async fn pods_are_sized_as_admitted() {
     let world = World::setup().with_proxy().start().await;
     world.add_node("node", node().cpu(4).gpus(3)).await;
     let limits = json!({"limits": [{"type": "Container", "defaultRequest": {"cpu": 1}}]});
@@ -47,8 +47,12 @@ async fn pods_are_sized_as_admitted_and_a_partly_refused_set_is_taken_back() {
     assert!(world.says("FLApp", "big", "Scheduled", "QuotaExceeded").await.contains("needs 6 of requests.cpu"));
     world.delete("ResourceQuota", "cpu").await;
     world.holds_back("FLApp", "big", 2).await;
-    world.delete("FLApp", "big").await;
+}
 
+#[tokio::test]
+async fn a_partly_refused_set_of_pods_is_taken_back() {
+    let world = World::setup().with_proxy().start().await;
+    world.add_node("node", node().cpu(4).gpus(3)).await;
     let last_pod = requests("create", "pods").named("picky-worker-0-1").when(|seen| !seen.dry_run);
     let refusal = world.proxy().fail(last_pod, 403);
     world.apply(hyperqueue("picky", 3, json!({}))).await;
