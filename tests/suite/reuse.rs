@@ -35,17 +35,17 @@ async fn a_control_plane_is_lent_again_with_nothing_left_in_it() {
         pod("team/kept").on_node("node").merge(kept).json(),
         workload("Deployment", "replaced", 3, pod("replaced")),
     ];
-    first.objects().apply(&objects).await.unwrap();
+    let stored = first.objects().apply(&objects).await.unwrap();
     std::fs::write(first.dir().join("file"), "").unwrap();
     let lent = identity(&first);
     drop(first);
 
     let second = borrow(&pool).await;
     assert_eq!(identity(&second), lent);
-    for object in &objects {
+    for object in &stored {
         let kind = object["kind"].as_str().unwrap();
         let left = second.objects().list(kind, "").await.unwrap();
-        assert!(left.iter().all(|it| name_of(it) != name_of(object)), "{kind}: {left:?}");
+        assert!(left.iter().all(|it| it["metadata"]["uid"] != object["metadata"]["uid"]), "{kind}: {left:?}");
     }
     assert_eq!(second.objects().list("Pod", "").await.unwrap(), [Value::Null; 0]);
     assert_eq!(std::fs::read_dir(second.dir()).unwrap().count(), 0);

@@ -1,6 +1,5 @@
 //! Emptying a control plane of what the last test left, of whatever kind.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -11,7 +10,7 @@ use kube::core::Request;
 use kube::discovery::{Discovery, verbs};
 use kube::{Api, Client, Resource};
 use muster::sandbox::Cluster;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::{connect, pod};
@@ -32,12 +31,12 @@ const NOT_BUILT_IN: &str = "!kubernetes.io/bootstrapping,!apiserver.kubernetes.i
 
 /// The UID, generation and labels of each CRD. The garbage collector takes 30 s to notice a change, so none is undone.
 #[derive(PartialEq)]
-pub(super) struct Crds(BTreeMap<Option<String>, (Option<i64>, BTreeMap<String, String>)>);
+pub(super) struct Crds(Vec<Value>);
 
 impl Crds {
     pub async fn read(client: Client) -> anyhow::Result<Self> {
         let crds = Api::<CustomResourceDefinition>::all(client).list_metadata(&ListParams::default()).await?;
-        let entry = |it: ObjectMeta| (it.uid, (it.generation, it.labels.unwrap_or_default()));
+        let entry = |it: ObjectMeta| json!([it.uid, it.generation, it.labels]);
         Ok(Self(crds.into_iter().map(|crd| entry(crd.metadata)).collect()))
     }
 }
