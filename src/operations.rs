@@ -36,7 +36,7 @@ async fn readyz(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
 async fn metrics(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
     let reading = match replica.role() {
         Role::Leading(term) => {
-            let (snapshot, now) = term.core.with(|core, now| (core.metrics_snapshot(), now));
+            let (snapshot, now) = term.core.with(|core, now| (core.views().metrics_snapshot(), now));
             Reading { leading: true, snapshot, now, cache_ages: term.freshness.ages() }
         }
         _ => Reading::default(),

@@ -87,7 +87,7 @@ impl Size {
                 index.checked_rem(self.queues).map_or(json!({}), |queue| json!({QUEUE: format!("queue-{queue}")}));
             scene.handle([scene::members(&name, 8, GPUS_PER_NODE), vec![scene::group(&name, 8, labels)]].concat());
         }
-        let waiting: usize = scene.core.queue_views().values().map(|queue| queue.waiting).sum();
+        let waiting: usize = scene.core.views().queue_views().values().map(|queue| queue.waiting).sum();
         assert_eq!(waiting, self.waiting, "every gang of the backlog waits");
         scene
     }

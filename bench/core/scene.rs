@@ -43,7 +43,11 @@ impl Scene {
     /// Panics unless the last one took its holds, so that a refusal is never timed as a plan.
     pub fn next_gang(&mut self, size: usize) -> Vec<Event> {
         if let Some((removal, key)) = self.last_gang.take() {
-            assert_eq!(self.core.view(&key).map(|view| view.phase), Some(Phase::PreScheduling), "{key} has no place");
+            assert_eq!(
+                self.core.views().gang(&key).map(|view| view.phase),
+                Some(Phase::PreScheduling),
+                "{key} has no place"
+            );
             self.handle(removal);
             self.core.take_changed();
         }

@@ -72,8 +72,9 @@ impl ViewCache {
         if let Some((_, detail)) = cached.get(&key) {
             return Some(detail.clone());
         }
-        let (gang, mut members, now) =
-            leader_state.core.with(|core, now| Some((core.gang_summary(&key)?, core.member_summaries(&key), now)))?;
+        let (gang, mut members, now) = leader_state
+            .core
+            .with(|core, now| Some((core.views().gang_summary(&key)?, core.views().member_summaries(&key), now)))?;
         members.sort_by_cached_key(|member| natural(&member.name));
         let detail = Arc::new(GangDetail { now, gang, members, history: leader_state.journal.of(&key) });
         cached.insert(key, (began + FRESH, detail.clone()));
@@ -83,13 +84,13 @@ impl ViewCache {
 
 impl ClusterView {
     pub fn take(core: &CoreHandle) -> Self {
-        let mut cluster = core.with(|core, _| core.overview());
+        let mut cluster = core.with(|core, _| core.views().overview());
         let copy = |keys: Vec<GangKey>| {
             let mut gangs = Vec::with_capacity(keys.len());
             for batch in keys.chunks(BATCH) {
                 // The lock is not fair, so whoever waits for it needs a moment to take it.
                 std::thread::sleep(Duration::from_micros(50));
-                core.with(|core, _| gangs.extend(batch.iter().filter_map(|key| core.gang_summary(key))));
+                core.with(|core, _| gangs.extend(batch.iter().filter_map(|key| core.views().gang_summary(key))));
             }
             gangs
         };

@@ -139,7 +139,7 @@ pub(super) fn drain(core: &Core, names: &[String], now: Time) -> anyhow::Result<
         let mut info = node(core, name).context("--drain")?.clone();
         info.taints.push(Taint { key: CORDON.into(), value: "".into(), effect: "NoSchedule".into() });
         events.push(Event::Node(info.name.clone(), Some(info)));
-        let residents = core.known_pods().filter(|pod| pod.node.as_deref() == Some(name));
+        let residents = core.views().known_pods().filter(|pod| pod.node.as_deref() == Some(name));
         drained.extend(residents.filter(|pod| pod.is_live() && !is_daemon(pod)).cloned());
     }
     drained.sort_by(|one: &PodInfo, other| one.id.cmp(&other.id));

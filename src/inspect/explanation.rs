@@ -128,7 +128,7 @@ fn gang_of(subject: &Subject, snapshot: &Snapshot, replay: &Replay, pods: &[&Pod
     if subject.kind == "PodGroup" {
         return Some(key(kinds::of(&subject.object)?.group(), &subject.name));
     }
-    pods.iter().find_map(|pod| replay.core().gang_of(&pod.id.uid).cloned()).or_else(|| {
+    pods.iter().find_map(|pod| replay.core().views().gang_of(&pod.id.uid).cloned()).or_else(|| {
         let mut groups = snapshot.all(POD_GROUP).filter(|group| group.namespace == subject.namespace);
         let owned = groups.find(|group| is_owned_by(&group.value(), subject.kind, &subject.name))?;
         Some(key(names::POD_GROUP_API, &owned.name))
@@ -166,8 +166,9 @@ impl Inquiry<'_> {
     fn gang(&self, answer: &mut Explanation, key: &GangKey, gang: &GangStatus) {
         answer.set_verdict(true, &gang.reason, &gang.message);
         let core = self.replay.core();
-        let waiting: Vec<&PodInfo> = core.live_members(key).into_iter().filter(|pod| pod.node.is_none()).collect();
-        if !gang.recorded && key.api == names::POD_GROUP_API && core.group_of(key).is_some() {
+        let waiting: Vec<&PodInfo> =
+            core.views().live_members(key).into_iter().filter(|pod| pod.node.is_none()).collect();
+        if !gang.recorded && key.api == names::POD_GROUP_API && core.views().group_of(key).is_some() {
             answer.notes.push("Muster has not written its status; `muster doctor` checks that it runs".to_owned());
         }
         if gang.reason == UNREPORTED
@@ -178,9 +179,11 @@ impl Inquiry<'_> {
         if !self.snapshot.is_replayable() {
             return;
         }
-        let Some(reason) = core.view(key).and_then(|view| view.reason).filter(|_| !self.replay.has_started(key)) else {
+        let Some(reason) =
+            core.views().gang(key).and_then(|view| view.reason).filter(|_| !self.replay.has_started(key))
+        else {
             answer.notes.push("room and quota would let it start as the cluster is now".to_owned());
-            let members = core.live_members(key);
+            let members = core.views().live_members(key);
             let mut unmodelled = members.iter().filter(|pod| pod.shape.unmodelled.is_some());
             if let Some(message) = unmodelled.find_map(|pod| self.scheduler_message(pod)) {
                 answer.notes.push(format!("kube-scheduler says: {message}"));
@@ -193,8 +196,10 @@ impl Inquiry<'_> {
         } else if reason.code() != gang.reason {
             answer.notes.push(format!("as the cluster is now, the reason would be {}: {reason}", reason.code()));
         }
-        let unknown =
-            core.estimate(key).filter(|it| !matches!(it, Estimate::At(_)) && gang.estimated_start_time.is_none());
+        let unknown = core
+            .views()
+            .estimate(key)
+            .filter(|it| !matches!(it, Estimate::At(_)) && gang.estimated_start_time.is_none());
         answer.no_estimate = unknown.map(|why| why.to_string());
         self.obstacles(answer, Some(key), &waiting, &reason);
         answer.remedies = remedies(self.scenario, self.replay, key);
@@ -205,7 +210,7 @@ impl Inquiry<'_> {
         let (core, name) = (self.replay.core(), &pod.id.name);
         let is_ours = self.scenario.settings.schedulers.contains(&pod.shape.scheduler);
         let scheduler_message = self.scheduler_message(pod);
-        match core.place_alone(pod) {
+        match core.views().place_alone(pod) {
             _ if !is_ours => {
                 let scheduler = &pod.shape.scheduler;
                 answer.set_verdict(

@@ -71,7 +71,7 @@ impl<'a> PodGroupIndex<'a> {
     pub fn gang_status(&self, replay: &Replay, key: &GangKey) -> Option<GangStatus> {
         let core = replay.core();
         let own = key.api == names::POD_GROUP_API;
-        let view = core.view(key).filter(|view| view.ours > 0 || own && view.group.is_some())?;
+        let view = core.views().gang(key).filter(|view| view.ours > 0 || own && view.group.is_some())?;
         let object = self.groups.get(&(key.api, &*key.namespace, &*key.name)).map_or(Value::Null, |it| it.value());
         let (status, record) = (&object["status"], conditions::find(&object["status"], SCHEDULED));
         // Volcano's status has the message under another condition.
@@ -92,7 +92,7 @@ impl<'a> PodGroupIndex<'a> {
             _ => (false, UNREPORTED, "its PodGroup gives no reason".to_owned()),
         };
         let recorded = record["reason"].is_string();
-        let (members, group) = (core.live_members(key), core.group_of(key));
+        let (members, group) = (core.views().live_members(key), core.views().group_of(key));
         let mut total = Resources::default();
         for pod in &members {
             total.add(&pod.shape.requests, 1);

@@ -76,7 +76,7 @@ pub fn holders(
     let mut by_owner: BTreeMap<(&str, &str, &str), Vec<&Allocation>> = BTreeMap::new();
     for allocation in ledger.allocations().filter(|it| it.pod.shape.requests.get(&resource) > 0).filter(in_the_way) {
         let pod = &allocation.pod;
-        let (kind, name) = match (core.gang_of(&pod.id.uid), pod.controller()) {
+        let (kind, name) = match (core.views().gang_of(&pod.id.uid), pod.controller()) {
             (Some(key), _) if Some(key) == own => continue,
             (Some(key), _) => ("PodGroup", &key.name),
             (None, Some(owner)) => (&*owner.kind, &owner.name),
@@ -113,7 +113,7 @@ pub fn holders(
 
 /// The reservation, if it is on nodes that pods of these shapes could use.
 pub fn reservation(replay: &Replay, shapes: &[&Shape]) -> Option<Reserved> {
-    let (gang, at) = replay.core().reservation()?;
+    let (gang, at) = replay.core().views().reservation()?;
     let nodes =
         replay.core().ledger().nodes().filter(|(_, node, info)| !node.reserved.is_empty() && suits(shapes, info));
     let mut nodes: Vec<String> = nodes.map(|(_, node, _)| node.name.to_string()).collect();

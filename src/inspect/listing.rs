@@ -53,7 +53,8 @@ impl Listing {
     /// The gangs of one namespace, or of all.
     pub fn of(snapshot: &Snapshot, namespace: Option<&str>) -> anyhow::Result<Self> {
         let (replay, groups) = (Scenario::of(snapshot)?.play(), PodGroupIndex::of(snapshot));
-        let keys = replay.core().known_gangs().filter(|key| namespace.is_none_or(|name| *key.namespace == *name));
+        let keys =
+            replay.core().views().known_gangs().filter(|key| namespace.is_none_or(|name| *key.namespace == *name));
         let gangs = keys.filter_map(|key| groups.gang_status(&replay, key)).filter(|gang| !gang.ended);
         let mut gangs: Vec<GangStatus> = gangs.collect();
         gangs.sort_by_cached_key(|gang| {

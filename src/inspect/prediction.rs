@@ -127,7 +127,7 @@ fn eviction(before: &Replay, pod: &PodInfo, why: &str) -> Eviction {
         namespace: pod.id.namespace.to_string(),
         pod: pod.id.name.to_string(),
         node: pod.node.as_deref().unwrap_or_default().to_owned(),
-        pod_group: before.core().gang_of(&pod.id.uid).map(|key| key.name.to_string()),
+        pod_group: before.core().views().gang_of(&pod.id.uid).map(|key| key.name.to_string()),
         message: why.to_owned(),
     }
 }
@@ -149,7 +149,7 @@ impl Report<'_> {
         for pod in drained {
             let why = if pod.controller().is_some() { "drained" } else { "drained, and nothing creates it again" };
             self.all.evictions.push(eviction(before, pod, why));
-            match (before.core().gang_of(&pod.id.uid), pod.controller()) {
+            match (before.core().views().gang_of(&pod.id.uid), pod.controller()) {
                 (Some(key), _) => self.gang(key),
                 (None, Some(owner)) if controllers.insert(&owner.uid) => {
                     let again = new_pods(&self.scenario.steps[0]).filter(|it| it.controller() == Some(owner));
@@ -169,7 +169,7 @@ impl Report<'_> {
         for event in events {
             match event {
                 Event::Group(group) => self.gang(&group.key),
-                Event::Pod(pod) => match core.gang_of(&pod.id.uid) {
+                Event::Pod(pod) => match core.views().gang_of(&pod.id.uid) {
                     Some(key) => self.gang(key),
                     None => ungrouped.push(&**pod),
                 },
@@ -206,7 +206,7 @@ impl Report<'_> {
         let left = pods.iter().find(|pod| self.after.node_of(&pod.id.uid).is_none());
         outcome.starts = left.is_none();
         if let Some(pod) = left {
-            let (reason, message) = match self.after.core().place_alone(pod) {
+            let (reason, message) = match self.after.core().views().place_alone(pod) {
                 Err(reason) => (reason.code(), reason.to_string()),
                 Ok(_) => ("SchedulingGated", "it has a scheduling gate".to_owned()),
             };
@@ -218,15 +218,15 @@ impl Report<'_> {
 
     fn others(&mut self, before: &Replay) {
         let waiting =
-            before.core().known_gangs().filter(|key| !before.has_started(key) && !self.reported.contains(key));
-        let start = |replay: &Replay, key| replay.core().view(key)?.estimate?.time();
+            before.core().views().known_gangs().filter(|key| !before.has_started(key) && !self.reported.contains(key));
+        let start = |replay: &Replay, key| replay.core().views().gang(key)?.estimate?.time();
         let changed = waiting.filter(|key| match (start(before, key), start(self.after, key)) {
             _ if self.after.has_started(key) => true,
             (Some(old), Some(new)) => (new - old).abs() > SHIFT,
-            (old, new) => old.is_some() != new.is_some() && self.after.core().view(key).is_some(),
+            (old, new) => old.is_some() != new.is_some() && self.after.core().views().gang(key).is_some(),
         });
         let mut changed: Vec<&GangKey> = changed.collect();
-        changed.sort_by_key(|key| (before.core().view(key).and_then(|view| view.position), *key));
+        changed.sort_by_key(|key| (before.core().views().gang(key).and_then(|view| view.position), *key));
         self.all.others = changed.into_iter().map(|key| Outcome::of(self.after, key)).collect();
     }
 }
@@ -239,16 +239,16 @@ impl Outcome {
     fn of(replay: &Replay, key: &GangKey) -> Self {
         let core = replay.core();
         let mut outcome = Self::named("PodGroup", &key.namespace, &key.name);
-        outcome.place(replay, &core.live_members(key));
+        outcome.place(replay, &core.views().live_members(key));
         outcome.starts = replay.has_started(key);
         outcome.evicts = replay.evicted_for(key);
-        if let Some(view) = core.view(key).filter(|_| !outcome.starts) {
+        if let Some(view) = core.views().gang(key).filter(|_| !outcome.starts) {
             if let Some(reason) = view.reason {
                 outcome.reason = Some(reason.code().to_owned());
                 outcome.message = Some(reason.to_string());
             }
             outcome.queue_position = view.position;
-            match view.estimate.or_else(|| view.position.and_then(|_| core.estimate(key))) {
+            match view.estimate.or_else(|| view.position.and_then(|_| core.views().estimate(key))) {
                 Some(Estimate::At(time)) => outcome.estimated_start_time = Some(time),
                 unknown => outcome.no_estimate = unknown.map(|why| why.to_string()),
             }

@@ -42,8 +42,9 @@ struct Search<'a> {
 /// `replay` is of `scenario`. Those that evict nobody come first.
 pub fn remedies(scenario: &Scenario, replay: &Replay, key: &GangKey) -> Vec<Remedy> {
     let core = replay.core();
-    let waiting: Vec<&PodInfo> = core.live_members(key).into_iter().filter(|pod| pod.node.is_none()).collect();
-    let (Some(group), Some(reason)) = (core.group_of(key), core.view(key).and_then(|view| view.reason)) else {
+    let waiting: Vec<&PodInfo> = core.views().live_members(key).into_iter().filter(|pod| pod.node.is_none()).collect();
+    let (Some(group), Some(reason)) = (core.views().group_of(key), core.views().gang(key).and_then(|view| view.reason))
+    else {
         return Vec::new();
     };
     let Ok(spec) = &group.spec else { return Vec::new() };
@@ -175,7 +176,7 @@ impl Search<'_> {
         };
         let Some(model) = core.ledger().nodes().map(|(_, _, info)| info).max_by_key(|node| merit(node)) else { return };
         // Gangs ahead of it take new nodes first. The usual answer is small, and a try costs a node for each pod.
-        let all = core.known_pods().filter(|pod| pod.node.is_none() && pod.is_live()).count();
+        let all = core.views().known_pods().filter(|pod| pod.node.is_none() && pod.is_live()).count();
         let added = |count| self.starts(|_| {}, capacity::copies_of(core, model, 0..count));
         let own = self.waiting.len();
         if let Some((count, evicts)) = least(own, added).or_else(|| (all > own).then(|| least(all, added))?) {
@@ -263,7 +264,8 @@ impl Search<'_> {
 
     /// A gang that will have ended in time may use reserved room. A minute is left for making the change.
     fn shorter_run(&mut self) {
-        let Some((_, Some(at))) = self.replay.core().reservation().filter(|(gang, _)| **gang != self.group.key) else {
+        let Some((_, Some(at))) = self.replay.core().views().reservation().filter(|(gang, _)| **gang != self.group.key)
+        else {
             return;
         };
         let minutes = (at - self.scenario.now).num_minutes() - 1;
@@ -279,7 +281,7 @@ impl Search<'_> {
         let (mut step, mut changes, mut latest) = (Vec::new(), Vec::new(), None::<Replay>);
         for _ in 0..TRIES {
             let core = latest.as_ref().unwrap_or(self.replay).core();
-            let Some(Reason::Quota(excess)) = core.view(key).and_then(|view| view.reason) else { break };
+            let Some(Reason::Quota(excess)) = core.views().gang(key).and_then(|view| view.reason) else { break };
             let Some(queue) = core.ledger().queues().get(&excess.queue) else { break };
             let (mut spec, needed) = (queue.spec.clone(), excess.used + excess.asked);
             spec.limit.insert(excess.resource.clone(), needed);

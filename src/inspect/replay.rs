@@ -71,11 +71,11 @@ impl Replay {
 
     /// Whether the gang's quorum is bound.
     pub fn has_started(&self, key: &GangKey) -> bool {
-        self.core().view(key).is_some_and(|view| view.quorum && view.bound > 0)
+        self.core().views().gang(key).is_some_and(|view| view.quorum && view.bound > 0)
     }
 
     pub fn node_of(&self, uid: &Uid) -> Option<&Text> {
-        self.core().known_pod(uid)?.node.as_ref()
+        self.core().views().known_pod(uid)?.node.as_ref()
     }
 
     /// How many pods were evicted for this gang.
@@ -91,7 +91,7 @@ impl Replay {
             self.cluster.settle();
             for change in self.cluster.take_changes() {
                 if let PodChange::Evicted { pod, why } = change {
-                    self.evicted.extend(self.cluster.core().known_pod(&pod.uid).map(|pod| (pod.clone(), why)));
+                    self.evicted.extend(self.cluster.core().views().known_pod(&pod.uid).map(|pod| (pod.clone(), why)));
                     events.push(Event::PodGone(pod.uid));
                 }
             }
@@ -112,8 +112,9 @@ impl Replay {
     fn bind_ungrouped(&mut self, step: &[Event]) {
         for event in step {
             let Event::Pod(pod) = event else { continue };
-            let waiting = self.core().known_pod(&pod.id.uid).filter(|pod| pod.node.is_none() && !pod.gated_by_others);
-            if let Some((pod, Ok(node))) = waiting.map(|pod| (pod.clone(), self.core().place_alone(pod))) {
+            let waiting =
+                self.core().views().known_pod(&pod.id.uid).filter(|pod| pod.node.is_none() && !pod.gated_by_others);
+            if let Some((pod, Ok(node))) = waiting.map(|pod| (pod.clone(), self.core().views().place_alone(pod))) {
                 self.submit(vec![Event::Pod(Box::new(PodInfo { node: Some(node), ..pod }))]);
             }
         }

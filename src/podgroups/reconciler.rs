@@ -87,7 +87,8 @@ impl Reconciler {
                     false
                 }
             };
-            let (changed, binding, now) = self.core.with(|core, now| (core.take_changed(), core.is_committing(), now));
+            let (changed, binding, now) =
+                self.core.with(|core, now| (core.take_changed(), core.views().is_committing(), now));
             let throttled = std::iter::from_fn(|| self.throttled.pop(now));
             for key in changed.into_iter().chain(throttled) {
                 self.due.ensure(key, now + SETTLE);
@@ -139,7 +140,7 @@ impl Reconciler {
         if self.writing.contains(&key) {
             return self.due.ensure(key, now + SETTLE);
         }
-        let Some(view) = self.core.with(|core, _| core.view(&key)) else {
+        let Some(view) = self.core.with(|core, _| core.views().gang(&key)) else {
             self.throttle.forget(&key);
             self.ownership.forget(&key);
             self.journal.forget(&key);

@@ -27,7 +27,7 @@ fn view(change: impl FnOnce(&mut GangView)) -> GangView {
     let group = group(&Value::Null);
     let (key, mut core) = (group.key.clone(), Core::new(Settings::default()));
     core.handle([Event::Group(group.into()), Event::Synced], at(0));
-    let mut view = core.view(&key).unwrap();
+    let mut view = core.views().gang(&key).unwrap();
     change(&mut view);
     view
 }

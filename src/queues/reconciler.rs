@@ -46,7 +46,7 @@ async fn keep_default(api: &Api, cache: &QueueCache) {
 
 async fn keep_status(api: &Api, core: &CoreHandle, cache: &QueueCache) {
     loop {
-        let (views, now) = core.with(|core, now| (core.queue_views(), now));
+        let (views, now) = core.with(|core, now| (core.views().queue_views(), now));
         let patches = views.into_iter().filter_map(|(name, view)| {
             let live = cache.get(&name)?;
             let status = status::patch(&view, live.generation, &live.status, now)?;

@@ -50,7 +50,7 @@ impl Recorder {
                 }
                 let written = Instant::now();
                 sleep(SPACING).await;
-                while written.elapsed() < SPACING_WHILE_BINDING && core.with(|core, _| core.is_committing()) {
+                while written.elapsed() < SPACING_WHILE_BINDING && core.with(|core, _| core.views().is_committing()) {
                     sleep(SPACING).await;
                 }
             }

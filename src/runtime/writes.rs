@@ -120,7 +120,8 @@ impl Writer {
                 let patch = json!({ "metadata": { "uid": &*pod.uid.0, "annotations": annotations } });
                 self.api.merge("wake", &pod_path(pod), &patch).await?;
             }
-            Effect::Nominate { pod, node: Some(_) } if !self.core.with(|core, _| core.awaits(&pod.uid)) => {}
+            Effect::Nominate { pod, node: Some(_) }
+                if !self.core.with(|core, _| core.views().awaits_filter(&pod.uid)) => {}
             Effect::Nominate { pod, node } => {
                 let status = json!({ "nominatedNodeName": node.as_deref() });
                 let patch = json!({ "metadata": { "uid": &*pod.uid.0 }, "status": status });
@@ -139,7 +140,7 @@ impl Writer {
             }
             Effect::Notice { gang, code, message } => {
                 info!(%gang, code, detail = message, "preemption");
-                if let Some((uid, _)) = self.core.with(|core, _| core.view(gang)?.group) {
+                if let Some((uid, _)) = self.core.with(|core, _| core.views().gang(gang)?.group) {
                     self.recorder.about_group(gang, &uid, Level::Warning, code, message.clone());
                 }
             }
@@ -223,7 +224,7 @@ impl Writer {
         if decode::pod_body(live).is_some_and(|live| !live.is_live()) {
             return Ok(());
         }
-        let queue = self.core.with(|core, _| core.queue_label_of_pod(&pod.uid));
+        let queue = self.core.with(|core, _| core.views().queue_label_of_pod(&pod.uid));
         self.api.delete("release", &pod_path(pod), &json!({ "preconditions": { "uid": &*pod.uid.0 } })).await?;
         if cause == Cause::Preempted {
             self.metrics.eviction(&queue);

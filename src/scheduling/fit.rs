@@ -1,9 +1,239 @@
-//! Whether a pod fits a node.
+//! Whether a pod fits a node: kube-scheduler's filters, each written once.
+//!
+//! Planning, the checks before a bind, the forecast and explanations differ only in the [`Space`] that they pass.
+//!
+//! | A rule about | Goes in |
+//! |---|---|
+//! | the node itself, whatever runs there | [`node_failure`] |
+//! | something that pods use up on a node | [`SPACE_RULES`] |
+//! | other pods, across nodes | the planner's `peers` |
 
-pub use super::ledger::copies;
-use super::model::{NodeInfo, Shape};
+use std::borrow::Cow;
+use std::fmt;
+
+use super::model::{Amount, CORDON, HostPort, NodeInfo, Resources, Shape, Text};
+
+/// Why one node does not take one pod.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FilterFailure {
+    Short(Text),
+    Tainted,
+    Cordoned,
+    Unselected,
+    Port,
+    AntiAffinity,
+    Affinity,
+    Spread,
+    NotOffered,
+    Reserved,
+}
+
+impl fmt::Display for FilterFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Short(resource) => return write!(f, "short of {resource}"),
+            Self::Tainted => "tainted",
+            Self::Cordoned => "cordoned",
+            Self::Unselected => "outside the node selector or affinity",
+            Self::Port => "using the host port",
+            Self::AntiAffinity => "ruled out by pod anti-affinity",
+            Self::Affinity => "ruled out by pod affinity",
+            Self::Spread => "ruled out by topology spread",
+            Self::NotOffered => "refused by kube-scheduler",
+            Self::Reserved => "reserved",
+        })
+    }
+}
+
+/// The first rule by which the node refuses the pod, however much is free on it.
+pub fn node_failure(shape: &Shape, node: &NodeInfo) -> Option<FilterFailure> {
+    if !shape.selects(node) {
+        return Some(FilterFailure::Unselected);
+    }
+    let taint = shape.untolerated(node)?;
+    Some(if *taint.key == *CORDON { FilterFailure::Cordoned } else { FilterFailure::Tainted })
+}
+
+impl Shape {
+    /// Whether the node would take this pod if it were empty and large enough.
+    pub fn admitted_by(&self, node: &NodeInfo) -> bool {
+        node_failure(self, node).is_none()
+    }
+}
 
 /// Whether the node would take the pod if nothing else were on it.
 pub fn fits_when_empty(shape: &Shape, node: &NodeInfo) -> bool {
-    shape.admitted_by(node) && copies(&shape.requests, &node.allocatable) > 0
+    shape.admitted_by(node) && Space::of(&node.allocatable).fits(shape)
+}
+
+/// How many times `request` goes into `supply`.
+pub fn copies(request: &Resources, supply: &Resources) -> usize {
+    Space::of(supply).copies_of(request)
+}
+
+/// More pods than any node takes, and few enough that sums over nodes do not overflow.
+const UNLIMITED: usize = u32::MAX as usize;
+
+/// A rule about something that pods use up.
+struct SpaceRule {
+    /// How many pods of the shape the rule lets in, counting no further than the last argument.
+    room: fn(&Space, &Shape, usize) -> usize,
+    /// Why it lets in none.
+    failure: fn(&Space, &Shape) -> FilterFailure,
+}
+
+/// In the order in which failures are reported.
+const SPACE_RULES: [SpaceRule; 2] = [
+    SpaceRule { room: |space, shape, most| space.copies(&shape.requests, most), failure: short_resource },
+    SpaceRule { room: room_by_ports, failure: |_, _| FilterFailure::Port },
+];
+
+/// Names a missing device before anything else that the node is short of, since that is what users look for.
+fn short_resource(space: &Space, shape: &Shape) -> FilterFailure {
+    let mut requests = shape.requests.device().into_iter().chain(shape.requests.iter());
+    let short = requests.find(|(name, amount)| space.free(name) < *amount);
+    FilterFailure::Short(short.map(|(name, _)| name.clone()).unwrap_or_default())
+}
+
+fn room_by_ports(space: &Space, shape: &Shape, most: usize) -> usize {
+    if shape.ports.is_empty() {
+        return most;
+    }
+    let mut taken = space.ports.iter().chain(space.taken().flat_map(|footprint| &footprint.ports));
+    let clashes = taken.any(|other| shape.ports.iter().any(|port| port.clashes(other)));
+    if clashes { 0 } else { most.min(1) }
+}
+
+/// What some pods use up on one node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Footprint {
+    pub resources: Resources,
+    pub ports: Vec<HostPort>,
+}
+
+impl Footprint {
+    pub fn is_empty(&self) -> bool {
+        self.resources.is_empty() && self.ports.is_empty()
+    }
+
+    pub fn add(&mut self, shape: &Shape) {
+        self.resources.add(&shape.requests, 1);
+        self.ports.extend_from_slice(&shape.ports);
+    }
+
+    pub fn remove(&mut self, shape: &Shape) {
+        self.resources.add(&shape.requests, -1);
+        remove_ports(&mut self.ports, shape);
+    }
+}
+
+/// Removes one entry for each of the shape's host ports.
+pub fn remove_ports(ports: &mut Vec<HostPort>, shape: &Shape) {
+    for port in &shape.ports {
+        if let Some(index) = ports.iter().rposition(|known| known == port) {
+            ports.swap_remove(index);
+        }
+    }
+}
+
+/// What is left for a pod on one node, under the caller's assumptions about the other pods.
+#[derive(Clone)]
+pub struct Space<'a> {
+    free: Cow<'a, Resources>,
+    /// The host ports in use.
+    ports: Cow<'a, [HostPort]>,
+    /// Taken on top of that, by planned siblings and by a reservation. They are borrowed, so planning allocates nothing.
+    taken: [Option<&'a Footprint>; 2],
+}
+
+impl<'a> Space<'a> {
+    pub fn new(free: &'a Resources, ports: &'a [HostPort]) -> Self {
+        Self { free: Cow::Borrowed(free), ports: Cow::Borrowed(ports), taken: [None; 2] }
+    }
+
+    /// With every host port free.
+    pub fn of(free: &'a Resources) -> Self {
+        Self::new(free, &[])
+    }
+
+    /// The same space with `footprint` taken too.
+    pub fn less(mut self, footprint: &'a Footprint) -> Self {
+        match self.taken.iter_mut().find(|entry| entry.is_none()) {
+            Some(entry) => *entry = Some(footprint),
+            None => {
+                self.free.to_mut().add(&footprint.resources, -1);
+                self.ports.to_mut().extend_from_slice(&footprint.ports);
+            }
+        }
+        self
+    }
+
+    /// The same space, judged by resources alone.
+    pub fn ignoring_ports(self) -> Self {
+        Self { ports: Cow::Borrowed(&[]), ..self }
+    }
+
+    /// Assumes that a pod which is counted here has left.
+    pub fn give_back(&mut self, shape: &Shape) {
+        self.add_resources(&shape.requests, 1);
+        if !shape.ports.is_empty() {
+            remove_ports(self.ports.to_mut(), shape);
+        }
+    }
+
+    /// Adds so many copies of a request to what is free, or with a negative number takes them away.
+    pub fn add_resources(&mut self, request: &Resources, times: Amount) {
+        self.free.to_mut().add(request, times);
+    }
+
+    /// Assumes that there is enough of a resource for a request of this size.
+    pub fn assume_enough(&mut self, resource: &Text, request: Amount) {
+        let missing = (request - self.free(resource)).max(0);
+        self.free.to_mut().add_one(resource, missing);
+    }
+
+    /// How many more pods of this shape fit.
+    pub fn room_for(&self, shape: &Shape) -> usize {
+        self.room_up_to(shape, UNLIMITED)
+    }
+
+    pub fn fits(&self, shape: &Shape) -> bool {
+        self.room_up_to(shape, 1) > 0
+    }
+
+    /// How many times a request goes into the free resources, whatever else would stop the pods.
+    pub fn copies_of(&self, request: &Resources) -> usize {
+        self.copies(request, UNLIMITED)
+    }
+
+    /// The first rule by which one more pod of this shape does not fit.
+    pub fn failure(&self, shape: &Shape) -> Option<FilterFailure> {
+        SPACE_RULES.iter().find(|rule| (rule.room)(self, shape, 1) == 0).map(|rule| (rule.failure)(self, shape))
+    }
+
+    fn room_up_to(&self, shape: &Shape, most: usize) -> usize {
+        SPACE_RULES.iter().fold(most, |most, rule| (rule.room)(self, shape, most))
+    }
+
+    fn taken(&self) -> impl Iterator<Item = &'a Footprint> {
+        self.taken.into_iter().flatten()
+    }
+
+    fn free(&self, resource: &str) -> Amount {
+        self.free.get(resource) - self.taken().map(|footprint| footprint.resources.get(resource)).sum::<Amount>()
+    }
+
+    fn copies(&self, request: &Resources, mut most: usize) -> usize {
+        for (name, amount) in request.iter() {
+            let free = self.free(name);
+            if free < amount {
+                return 0;
+            }
+            // Most callers ask about one pod, and a 128-bit division is slow.
+            if most > 1 {
+                most = (free / amount).min(most as Amount) as usize;
+            }
+        }
+        most
+    }
 }

@@ -1,32 +1,61 @@
-//! Every scheduling decision, with no I/O and no clock.
+//! Every scheduling decision, with no I/O and no clock. `docs/architecture.md` says what each part may touch.
+//!
+//! A module uses only those above it:
 //!
 //! ```text
-//! model    pods, nodes and groups, reduced to what decisions need
-//! ledger   who uses or holds what on each node
-//! planner  a place for each member of one gang, or what is missing
-//! queues   the tree of quotas
-//! outlook  where a blocked gang will fit, whom it would evict, and when gangs start
-//! gang     one gang's members, quorum and attempt
-//! backlog  the gangs that wait for room, and which of them are worth another try
-//! core     events and extender verbs in, effects out
+//! model       pods, nodes and groups, reduced to what decisions need
+//! fit         whether a pod fits a node
+//! queues      the tree of quotas
+//! ledger      who uses or holds what on each node
+//! planner     a place for each member of one gang, or what is missing
+//! lookahead   where a blocked gang will fit, whom it would evict, and when gangs start
+//! reason      why something waits
+//! messages    events in, effects out
+//! outbox      effects, timers and gangs to review, as the parts leave them
+//! state       the ledger, the pods and the gangs, and their only writer
+//! backlog     the gangs that wait for room, in order
+//! removal     taking bound pods off their nodes
+//! gates       scheduling gates
+//! admission   whose turn it is, the reservation, positions and estimates
+//! preemption  whom to evict
+//! fast_path   what spares kube-scheduler work
+//! binding     from a placement to bound pods
+//! views       what the core shows of itself
+//! core        puts the calls in order
 //! ```
 
+mod admission;
 mod backlog;
+mod binding;
 mod core;
+mod fast_path;
 pub mod fit;
-mod gang;
+mod gates;
 pub mod ledger;
+mod lookahead;
+mod memo;
+mod messages;
 pub mod model;
-mod outlook;
+mod outbox;
 pub mod planner;
+mod preemption;
 pub mod queues;
 mod reason;
+mod removal;
+mod settings;
+mod state;
 #[cfg(test)]
 mod tests;
 mod timers;
-mod vouchers;
+mod views;
 
-pub use self::core::*;
-pub use outlook::Estimate;
+pub use self::core::Core;
+pub use lookahead::Estimate;
+pub use messages::*;
 pub use reason::Reason;
+pub use settings::{Policy, Settings};
 pub use timers::Timers;
+pub use views::{
+    GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot, NodeSummary, Overview, QueueView, ResourceUsage,
+    Views,
+};

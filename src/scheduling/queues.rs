@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::model::{Amount, DEFAULT_QUEUE, Map, QueueConfig, Quota, Resources, Text, spell};
 
-/// Bounds every walk up the tree, and lets a path's guarantees fit in [`Standing::borrowing`].
+/// Bounds every walk up the tree, and lets a path's guarantees fit in [`Entitlement::borrowing`].
 const DEEPEST: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,9 +48,9 @@ impl fmt::Display for Excess {
     }
 }
 
-/// A queue's claim to go next. Lower is stronger.
+/// How entitled a queue is to go next. Lower goes first.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Standing {
+pub struct Entitlement {
     /// A bit per level from the root, highest first: set where its next gang would go beyond the guarantee.
     pub borrowing: u16,
     /// Per level from the root: the dominant share of the cluster that is borrowed, over the weight.
@@ -108,7 +108,7 @@ impl Queues {
         true
     }
 
-    /// Changes whenever a queue's standing may have.
+    /// Changes whenever a queue's entitlement may have.
     pub fn version(&self) -> u64 {
         self.version
     }
@@ -153,6 +153,11 @@ impl Queues {
         self.tree.get(name).into_iter().flat_map(|queue| &queue.path).map(|name| (name, &self.tree[name]))
     }
 
+    /// Whether the queue or one above it has a limit.
+    pub fn is_limited(&self, name: &str) -> bool {
+        self.lineage(name).any(|(_, queue)| !queue.spec.limit.is_empty())
+    }
+
     /// The first limit, from the root down, that `ask` would break.
     pub fn excess(&self, name: &str, ask: &Resources) -> Option<Excess> {
         self.lineage(name).find_map(|(name, queue)| {
@@ -169,16 +174,16 @@ impl Queues {
         queue.and_then(|queue| Some(queue.spec.limit.get(resource)? - queue.used.get(resource))).unwrap_or(Amount::MAX)
     }
 
-    /// The standing of a queue whose next gang asks for `ask`.
-    pub fn standing(&self, name: &str, ask: &Resources) -> Standing {
-        let mut standing = Standing::default();
+    /// The entitlement of a queue whose next gang asks for `ask`.
+    pub fn entitlement(&self, name: &str, ask: &Resources) -> Entitlement {
+        let mut entitlement = Entitlement::default();
         for (level, (_, queue)) in self.lineage(name).enumerate() {
             // Levels below the queue repeat its own bit, so that paths of different lengths compare.
             let below = u16::MAX >> level;
-            standing.borrowing = standing.borrowing & !below | if queue.covers(ask) { 0 } else { below };
-            standing.shares.push(self.share(queue));
+            entitlement.borrowing = entitlement.borrowing & !below | if queue.covers(ask) { 0 } else { below };
+            entitlement.shares.push(self.share(queue));
         }
-        standing
+        entitlement
     }
 
     /// In millionths of the cluster.
@@ -202,7 +207,7 @@ impl Queues {
         self.branches(victim, taker)[0].iter().all(|name| self.tree[name].borrows())
     }
 
-    /// Whether a gang in `taker` that asks for `ask` has a guarantee that `victim` is eating into.
+    /// Whether a gang in `taker` that asks for `ask` has a guarantee that `victim` has borrowed from.
     pub fn may_reclaim(&self, taker: &str, ask: &Resources, victim: &str) -> bool {
         self.branches(taker, victim)[0].first().is_some_and(|name| self.tree[name].covers(ask))
             && self.exposes(victim, taker)

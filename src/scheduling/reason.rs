@@ -6,8 +6,9 @@ use std::fmt;
 
 use chrono::TimeDelta;
 
+use super::fit::FilterFailure;
 use super::model::{Amount, GangKey, Text, spell};
-use super::planner::{FilterFailure, Shortfall};
+use super::planner::Shortfall;
 use super::queues::Excess;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -85,7 +85,7 @@ async fn lead(
     let wind_down = async {
         core.with(|core, _| core.wind_down());
         let drained = async {
-            while core.with(|core, _| core.has_open_commits()) {
+            while core.with(|core, _| core.views().has_open_commits()) {
                 sleep(Duration::from_millis(10)).await;
             }
         };

@@ -101,7 +101,7 @@ pub fn replay(trace: &Trace, policy: Policy, progress: &dyn Fn()) -> Replay {
         replayer.settle();
         for index in (first..submitted).filter(|index| index % stride == 0) {
             if replayer.results[index].started.is_none() {
-                replayer.results[index].estimate = replayer.cluster.core().estimate(&trace.jobs[index].key);
+                replayer.results[index].estimate = replayer.cluster.core().views().estimate(&trace.jobs[index].key);
             }
         }
         let roots = replayer.cluster.core().ledger().queues().iter().filter(|(_, queue)| queue.path.len() <= 1);
@@ -119,7 +119,7 @@ pub fn replay(trace: &Trace, policy: Policy, progress: &dyn Fn()) -> Replay {
         now = next;
     }
     for (result, job) in replayer.results.iter_mut().zip(&trace.jobs).filter(|(result, _)| result.started.is_none()) {
-        result.stuck = replayer.cluster.core().view(&job.key).and_then(|view| Some(view.reason?.to_string()));
+        result.stuck = replayer.cluster.core().views().gang(&job.key).and_then(|view| Some(view.reason?.to_string()));
     }
     Replay { policy, results: replayer.results, samples }
 }

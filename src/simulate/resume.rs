@@ -27,8 +27,8 @@ pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: Time
     let mut core = Core::new(settings.clone());
     core.handle(cluster.iter().cloned().chain([Event::Synced]), taken);
     let mut jobs = Vec::new();
-    for (key, mut members) in core.memberships() {
-        let Some(view) = core.view(key) else { continue };
+    for (key, mut members) in core.views().memberships() {
+        let Some(view) = core.views().gang(key) else { continue };
         let Some((group, _)) = view.group else { continue };
         members.sort();
         let members: Vec<PodInfo> = members.iter().filter_map(|uid| pods.remove(uid).cloned()).collect();

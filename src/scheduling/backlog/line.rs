@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
 
-use super::{Length, Rank, Urgency};
+use super::{Rank, Runtime, Urgency};
 use crate::scheduling::model::Text;
 
 #[derive(Default)]
 struct Tier {
     by_age: BTreeSet<Rank>,
     /// `None` sorts first, and serves only to look up a length.
-    by_length: BTreeSet<(Length, Option<Rank>)>,
+    by_runtime: BTreeSet<(Runtime, Option<Rank>)>,
 }
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl Line {
     pub fn insert(&mut self, rank: &Rank) {
         let tier = self.0.entry(tier_of(rank)).or_default();
         tier.by_age.insert(rank.clone());
-        tier.by_length.insert((rank.length, Some(rank.clone())));
+        tier.by_runtime.insert((rank.runtime, Some(rank.clone())));
     }
 
     /// Returns whether the line is now empty.
@@ -37,7 +37,7 @@ impl Line {
         if let Some(tier) = self.0.get_mut(&key)
             && tier.by_age.remove(rank)
         {
-            tier.by_length.remove(&(rank.length, Some(rank.clone())));
+            tier.by_runtime.remove(&(rank.runtime, Some(rank.clone())));
             if tier.by_age.is_empty() {
                 self.0.remove(&key);
             }
@@ -67,20 +67,23 @@ impl Line {
         self.0.values().filter_map(|tier| tier.by_age.first())
     }
 
-    /// The first of each tier that may start behind a reservation. With `spare` room, any may.
+    /// The first of each tier that may start behind a reservation. With `unreserved` room, any may.
     pub fn backfills(
         &self,
-        spare: bool,
+        unreserved: bool,
         window: Option<TimeDelta>,
         shortest_first: bool,
     ) -> impl Iterator<Item = &Rank> {
-        let allowed = move |rank: &&Rank| spare || rank.length.fits(window);
+        let allowed = move |rank: &&Rank| unreserved || rank.runtime.fits(window);
         self.0.values().filter_map(move |tier| {
             if !shortest_first {
                 return tier.by_age.iter().find(allowed);
             }
-            let shortest = tier.by_length.first().into_iter();
-            shortest.chain(tier.by_length.range((Length::Gaps, None)..).next()).flat_map(|(_, rank)| rank).find(allowed)
+            let shortest = tier.by_runtime.first().into_iter();
+            shortest
+                .chain(tier.by_runtime.range((Runtime::Gaps, None)..).next())
+                .flat_map(|(_, rank)| rank)
+                .find(allowed)
         })
     }
 }

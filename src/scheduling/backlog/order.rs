@@ -1,4 +1,7 @@
 //! Whose turn comes first: lost members, then guarantees, priority, fair share and age.
+//!
+//! A rule within a queue is a field of [`Rank`], worked out in [`Rank::of`]. A rule between queues is a part of
+//! [`Position`], which comes from the queue's [`Entitlement`].
 
 use std::cmp::Reverse;
 use std::rc::Rc;
@@ -6,8 +9,9 @@ use std::rc::Rc;
 use chrono::TimeDelta;
 
 use super::Backlog;
-use crate::scheduling::model::{GangKey, Map, Text, Time};
-use crate::scheduling::queues::{Queues, Standing};
+use crate::scheduling::model::{GangKey, Map, PodInfo, Text, Time};
+use crate::scheduling::queues::{Entitlement, Queues};
+use crate::scheduling::state::{ClusterState, Need};
 
 /// A gang's place within its queue. Lower goes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +23,37 @@ pub struct Rank {
     pub arrival: u64,
     pub key: GangKey,
     pub queue: Text,
-    pub length: Length,
+    pub runtime: Runtime,
+}
+
+impl Rank {
+    pub fn of(state: &ClusterState, key: &GangKey, need: &Need) -> Self {
+        let gang = state.gang(key);
+        let urgency = match state.quorum(key).release_deadline() {
+            Some(_) => Urgency::HalfBound,
+            None if gang.run.loss.is_some() => Urgency::LostMembers,
+            None => Urgency::Normal,
+        };
+        let is_free_to_evict = |pod: &PodInfo| pod.is_evictable() && state.budgets().covering(pod).next().is_none();
+        let runs_in_gaps =
+            || gang.spec().is_some_and(|spec| spec.runs_in_gaps) && need.pods.iter().all(|pod| is_free_to_evict(pod));
+        let runtime = match gang.effective.max_runtime {
+            // Members that already run did not start on condition that they leave in time.
+            _ if gang.bound() > 0 => Runtime::Unknown,
+            Some(length) => Runtime::Declared(length),
+            None if runs_in_gaps() => Runtime::Gaps,
+            None => Runtime::Unknown,
+        };
+        Self {
+            urgency,
+            priority: Reverse(state.priority_of(gang)),
+            created: gang.group.as_ref().map_or(state.now(), |group| group.created),
+            arrival: gang.run.wait.arrival,
+            key: key.clone(),
+            queue: gang.effective.queue.clone(),
+            runtime,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,14 +65,14 @@ pub enum Urgency {
 
 /// What a gang has said about how long it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Length {
+pub enum Runtime {
     Declared(TimeDelta),
     /// Nothing, but it will leave whenever reserved room is needed.
     Gaps,
     Unknown,
 }
 
-impl Length {
+impl Runtime {
     /// Whether it may use room that is reserved from `window` on, or from a time that is not known.
     pub fn fits(self, window: Option<TimeDelta>) -> bool {
         match self {
@@ -51,47 +85,50 @@ impl Length {
 
 /// A gang's place among the gangs of every queue, as their use stands. Lower goes first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place<'a> {
+pub struct Position<'a> {
     pub tier: (Urgency, u16, Reverse<i32>, Option<Rc<[u64]>>),
     rank: &'a Rank,
 }
 
-/// A [`Standing`] that is cheap to copy into each place.
+/// An [`Entitlement`] that is cheap to copy into each position.
 #[derive(Clone, Default)]
-pub struct Claim(u16, Option<Rc<[u64]>>);
+pub struct SharedEntitlement(u16, Option<Rc<[u64]>>);
 
-impl From<Standing> for Claim {
-    fn from(mut standing: Standing) -> Self {
-        // A deeper queue is not behind a shallower one merely for being deeper.
-        while standing.shares.pop_if(|share| *share == 0).is_some() {}
-        Self(standing.borrowing, Some(standing.shares.into()))
+impl From<Entitlement> for SharedEntitlement {
+    fn from(mut entitlement: Entitlement) -> Self {
+        // Trailing zeros go, or a deeper queue would sort behind a shallower one with the same shares.
+        while entitlement.shares.pop_if(|share| *share == 0).is_some() {}
+        Self(entitlement.borrowing, Some(entitlement.shares.into()))
     }
 }
 
-impl<'a> Place<'a> {
-    pub fn new(rank: &'a Rank, Claim(borrowing, shares): Claim) -> Self {
+impl<'a> Position<'a> {
+    pub fn new(rank: &'a Rank, SharedEntitlement(borrowing, shares): SharedEntitlement) -> Self {
         Self { tier: (rank.urgency, borrowing, rank.priority, shares), rank }
     }
 }
 
-/// Works out each queue's standing once.
+/// Works out each queue's entitlement once.
 pub struct Order<'a> {
     queues: &'a Queues,
     /// Absent while only one queue has waiting gangs.
     backlog: Option<&'a Backlog>,
-    claims: Map<Text, Claim>,
+    entitlements: Map<Text, SharedEntitlement>,
 }
 
 impl<'a> Order<'a> {
     pub fn new(queues: &'a Queues, backlog: Option<&'a Backlog>) -> Self {
-        Self { queues, backlog, claims: Map::default() }
+        Self { queues, backlog, entitlements: Map::default() }
     }
 
-    pub fn place<'r>(&mut self, rank: &'r Rank) -> Place<'r> {
-        let Some(backlog) = self.backlog else { return Place::new(rank, Claim::default()) };
-        let claim = self.claims.entry(rank.queue.clone()).or_insert_with(|| {
-            backlog.next_ask(&rank.queue).map(|ask| self.queues.standing(&rank.queue, ask).into()).unwrap_or_default()
+    pub fn position<'r>(&mut self, rank: &'r Rank) -> Position<'r> {
+        let Some(backlog) = self.backlog else { return Position::new(rank, SharedEntitlement::default()) };
+        let entitlement = self.entitlements.entry(rank.queue.clone()).or_insert_with(|| {
+            backlog
+                .next_ask(&rank.queue)
+                .map(|ask| self.queues.entitlement(&rank.queue, ask).into())
+                .unwrap_or_default()
         });
-        Place::new(rank, claim.clone())
+        Position::new(rank, entitlement.clone())
     }
 }

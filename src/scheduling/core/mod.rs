@@ -1,4 +1,4 @@
-//! The one owner of the ledger, the gangs and the backlog.
+//! [`Core`] puts the parts' calls in order. It has no state of its own.
 //!
 //! Call [`Core::handle`] with events and the time, or a verb such as [`Core::filter`]. Then carry out
 //! [`Core::take_effects`], and call `handle` again no later than [`Core::next_deadline`].
@@ -6,387 +6,280 @@
 //! Events only record facts and mark gangs. `settle` then makes every decision that follows from them, so the result
 //! does not depend on how events were batched.
 
-mod admission;
-mod attempt;
-mod binds;
-mod candidates;
-mod check;
-mod crowds;
-mod explain;
-mod filter;
-mod gates;
-mod groups;
-mod io;
-mod leases;
-mod membership;
-mod nominations;
-mod ordinary;
-mod overview;
-mod pace;
-mod pods;
-mod preemption;
-mod quorum;
-mod refresh;
-mod removal;
-mod reservation;
-mod review;
-mod view;
-
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+mod gangs;
+mod verbs;
 
 use chrono::TimeDelta;
 
-pub use io::*;
-pub use overview::{GangSummary, MemberSummary, NodeSummary, Overview, ResourceUsage};
-pub use view::{GangCounts, GangView, MetricsSnapshot, QueueView};
-
-use super::backlog::{Backlog, Rank};
-use super::gang::Gang;
-use super::ledger::{Ledger, NodeId};
-use super::model::{
-    DisruptionBudget, GangKey, Map, NodeInfo, Pool, PriorityClass, Set, Shape, Shared, Text, Time, Uid, Workload,
-};
-use super::planner::NoPlan;
-use super::timers::Timers;
-use super::vouchers::Vouchers;
-use crate::api::names;
-use admission::Likeness;
-use crowds::Crowd;
-use pods::Pod;
-use preemption::Bid;
-use reservation::Reservation;
-
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// The `schedulerName`s whose kube-scheduler calls this extender.
-    pub schedulers: Vec<Text>,
-    /// Bind plain pods on the strength of a filter call for one like them.
-    pub direct_binding: bool,
-    /// How many like ordinary pods must be waiting before they are bound that way.
-    pub crowd: usize,
-    /// How many nodes kube-scheduler must offer a member, beyond one for each sibling, before those are nominated.
-    pub long_offer: usize,
-    /// The most Bindings in flight at once.
-    pub bind_concurrency: usize,
-    /// How many gangs that are short of room stay ungated, for cluster autoscalers to see.
-    pub ungated_gangs: usize,
-    pub policy: Policy,
-    /// Look at every waiting gang a second after a change. Reasons, estimates and later evictions depend on it.
-    pub refresh: bool,
-}
-
-/// Who may start while an earlier gang is blocked. The server uses the default, and the simulator compares the rest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Policy {
-    /// Nobody.
-    Fifo,
-    /// Whoever fits.
-    Greedy,
-    /// Whoever leaves the reservation intact, oldest first.
-    Easy,
-    /// The same, shortest first.
-    #[default]
-    ShortestFirst,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            schedulers: vec![names::MUSTER.into()],
-            direct_binding: true,
-            crowd: 32,
-            long_offer: 300,
-            bind_concurrency: 32,
-            ungated_gangs: 5,
-            policy: Policy::default(),
-            refresh: true,
-        }
-    }
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Timer {
-    Gang(GangKey),
-    Pod(Uid),
-    /// A nomination may have lapsed.
-    Nomination(Uid),
-    /// One that was withdrawn should have gone.
-    Withdrawal(Uid),
-    /// Bring the reasons and positions of waiting gangs up to date.
-    Refresh,
-    Forecast,
-    /// The reservation's time has come, or work that it counts on is long overdue.
-    Reservation,
-    /// Look again at gangs that were kept waiting for the reservation to be worked out.
-    Stir,
-    /// Give back the memory of what is gone.
-    Sweep,
-}
-
-/// How long a deleted pod is remembered, so that a late filter call does not bring it back.
-const TOMBSTONE: TimeDelta = TimeDelta::seconds(30);
+use super::admission::Admission;
+use super::binding::{Attempts, BindQueue, Sent};
+use super::fast_path::FastPath;
+use super::gates::Gates;
+use super::ledger::Ledger;
+use super::messages::{Effect, Event};
+use super::model::{GangKey, PodInfo, Time, Uid};
+use super::outbox::{Outbox, Timer};
+use super::preemption::Preemption;
+use super::settings::Settings;
+use super::state::ClusterState;
+use super::views::Views;
 
 /// Far more than one decision needs. Should tries ever go round in a circle, the core still answers.
 const TRIES_PER_GANG: usize = 32;
 
-#[derive(Default)]
+/// The nodes and pods that one refresh may scan, so that it never keeps the lock for long.
+const REFRESH_BUDGET: usize = 100_000;
+
 pub struct Core {
-    settings: Settings,
-    now: Time,
-    synced: bool,
-    synced_at: Time,
-    stale: bool,
-    winding_down: bool,
+    state: ClusterState,
+    out: Outbox,
+    admission: Admission,
+    preemption: Preemption,
+    attempts: Attempts,
+    binds: BindQueue,
+    gates: Gates,
+    fast: FastPath,
+}
 
-    ledger: Ledger,
-    pods: Map<Uid, Box<Pod>>,
-    gangs: Map<GangKey, Box<Gang>>,
-    priority_classes: Map<Text, PriorityClass>,
-    /// By namespace and name.
-    budgets: BTreeMap<(Text, Text), DisruptionBudget>,
-    workloads: Map<Uid, Workload>,
-    /// Workloads that pods name but that do not exist.
-    missing_workloads: Set<Uid>,
-    /// Our pods and their ReplicaSets, by the workload that controls them.
-    dependents: Map<Uid, Set<Uid>>,
-    tombstones: Map<Uid, Time>,
-
-    backlog: Backlog,
-    reservation: Option<Reservation>,
-    /// Running gangs that started in reserved room.
-    backfilled: BTreeSet<GangKey>,
-    /// Failed plans, and failed searches for victims. They stand until the ledger changes.
-    failures: Map<Likeness, Box<NoPlan>>,
-    fruitless: Set<Bid>,
-    /// Nodes and pods scanned since the last refresh began.
-    effort: usize,
-    next_forecast: Time,
-    /// Where a refresh that ran out of its budget goes on.
-    refresh_cursor: Option<Rank>,
-    /// Something has changed since that refresh began, so another must follow it.
-    refresh_overtaken: bool,
-    /// Pods that bind alone and that Muster must wake when room appears.
-    sidelined: Set<Uid>,
-    /// Nodes where room may have appeared for them.
-    loosened: Set<NodeId>,
-    vouchers: Vouchers,
-    crowd: Crowd,
-    /// When filter last sent a member to its place.
-    last_steered: Time,
-    /// Until when kube-scheduler may not know of something on each node: a member that Muster bound, or a pod's claim.
-    unannounced: Map<NodeId, Time>,
-    /// When a Binding was last sent, by [`NodeId`].
-    last_sent: Vec<Time>,
-    /// When Muster last placed a pod that kube-scheduler had not asked about.
-    last_unasked: Time,
-    /// The first members that the latest filter call had nominated.
-    just_nominated: Vec<Uid>,
-    /// Attempts with volumes for which no filter call has come yet, and no nomination been made.
-    unsteered: BTreeSet<nominations::Turn>,
-    /// Pods whose Binding waits its turn. Entries that are no longer queued are skipped.
-    bind_queue: VecDeque<Uid>,
-    binds_in_flight: usize,
-
-    /// Gangs to review before the next decision.
-    dirty: BTreeSet<GangKey>,
-    /// Gangs whose view may have changed since it was last taken.
-    changed: Set<GangKey>,
-    timers: Timers<Timer>,
-    effects: Vec<Effect>,
-    serial: u64,
-    texts: Pool<Text>,
-    shapes: Pool<Shared<Shape>>,
+/// What the timers that have fired leave for after the next decision.
+#[derive(Default)]
+struct Due {
+    preemptors: Vec<Uid>,
+    refresh: bool,
+    forecast: bool,
 }
 
 impl Core {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, ..Self::default() }
+        Self {
+            out: Outbox::default(),
+            admission: Admission::new(&settings),
+            preemption: Preemption::default(),
+            attempts: Attempts::default(),
+            binds: BindQueue::new(settings.bind_concurrency),
+            gates: Gates::new(settings.ungated_gangs),
+            fast: FastPath::new(&settings),
+            state: ClusterState::new(settings.schedulers),
+        }
     }
 
     pub fn handle(&mut self, events: impl IntoIterator<Item = Event>, now: Time) {
-        self.now = self.now.max(now);
+        self.state.advance_to(now);
         for event in events {
             self.apply(event);
+            self.pass_on_changes();
         }
         self.settle();
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
-        std::mem::take(&mut self.effects)
+        self.out.take_effects()
+    }
+
+    /// The gangs whose view may have changed since the last call.
+    pub fn take_changed(&mut self) -> Vec<GangKey> {
+        if self.is_synced() { self.out.take_changed() } else { Vec::new() }
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.timers.next().filter(|_| self.synced)
+        self.out.next_deadline().filter(|_| self.is_synced())
     }
 
     pub fn is_synced(&self) -> bool {
-        self.synced
+        self.state.is_synced()
+    }
+
+    /// Lets the commits under way finish, and begins no other.
+    pub fn wind_down(&mut self) {
+        self.attempts.wind_down();
+    }
+
+    pub fn views(&self) -> Views<'_> {
+        Views::new(&self.state, &self.admission, &self.binds)
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        self.state.ledger()
+    }
+
+    /// Panics if the parts disagree with each other. The tests call it after every step.
+    pub fn check(&self) {
+        self.state.check();
+        self.admission.check(&self.state);
+        self.binds.check();
+        self.fast.check(&self.state);
     }
 
     fn apply(&mut self, event: Event) {
+        let Self { state, out, admission, .. } = self;
         match event {
-            Event::Synced => self.on_synced(),
+            Event::Synced => state.set_synced(out),
             Event::Stale(stale) => {
-                self.stale = stale;
-                self.dirty.extend(self.gangs.keys().cloned());
-                self.backlog.stirred = true;
+                state.set_stale(out, stale);
+                admission.resume();
             }
-            Event::Node(name, info) => self.on_node(&name, info),
+            Event::Node(name, info) => state.set_node(out, &name, info),
             Event::Namespace(name, labels) => {
-                self.ledger.set_namespace(name, labels);
-                self.refresh_soon();
+                state.set_namespace(name, labels);
+                admission.refresh_soon(state, out);
             }
-            Event::PriorityClass(name, value) => self.on_priority_class(name, value),
-            Event::Queue(name, spec) => self.on_queue(name, spec),
-            Event::DisruptionBudget(namespace, name, budget) => self.on_budget(namespace, name, budget),
-            Event::Pod(info) => self.on_pod(*info, true),
-            Event::PodGone(uid) => self.on_pod_gone(&uid),
+            Event::PriorityClass(name, class) => state.set_priority_class(out, name, class),
+            Event::Queue(name, spec) => state.set_queue(out, name, spec),
+            Event::DisruptionBudget(namespace, name, budget) => {
+                if state.set_budget(namespace.clone(), name, budget) {
+                    admission.rerank_namespace(out, &namespace);
+                }
+                admission.refresh_soon(state, out);
+            }
+            Event::Pod(info) => self.on_pod(*info),
+            Event::PodGone(uid) => state.remove_pod(out, &uid),
             Event::Group(group) => self.on_group(*group),
             Event::GroupGone(key, uid) => self.on_group_gone(&key, &uid),
-            Event::Workload(workload) => self.on_workload(workload),
-            Event::WorkloadGone(uid) => self.on_workload_gone(&uid),
-            Event::BindCall { call, pod, node } => self.on_bind_call(call, &pod, &node),
-            Event::HungUp { call, pod } => self.on_hung_up(call, &pod),
+            Event::Workload(workload) => state.put_workload(out, workload),
+            Event::WorkloadGone(uid) => state.remove_workload(out, &uid),
+            Event::BindCall { call, pod, node } => self.on_bind_call(call, pod, node),
+            Event::HungUp { call, pod } => state.hang_up(out, &pod, call),
             Event::Confirmed { gang, ticket, result } => self.on_confirmed(&gang, ticket, result),
-            Event::BindDone { pod, result } => self.on_bind_done(&pod, result),
+            Event::BindDone { pod, result } => self.binds.on_done(state, out, &pod, result),
         }
     }
 
-    /// The first lists arrive in any order, so membership is worked out again once all are in.
-    fn on_synced(&mut self) {
-        (self.synced, self.synced_at) = (true, self.now);
-        let uids: Vec<Uid> = self.pods.keys().cloned().collect();
-        uids.iter().for_each(|uid| self.resolve(uid));
-        uids.iter().for_each(|uid| self.report_if_unconsented(uid));
-        uids.iter().for_each(|uid| self.withdraw_stale_nomination(uid));
+    fn on_pod(&mut self, info: PodInfo) {
+        let uid = info.id.uid.clone();
+        if self.state.put_pod(&mut self.out, info) {
+            self.preemption.watch_pod(&self.state, &mut self.out, &uid);
+        }
     }
 
-    fn on_node(&mut self, name: &Text, mut info: Option<NodeInfo>) {
-        if let Some(info) = &mut info {
-            info.labels.share(&mut self.texts);
-        }
-        if let Some(node) = self.ledger.set_node(name, info) {
-            self.vouchers.revoke(node);
-            self.shake_holders(node);
-            self.sweep_soon();
+    /// The one place where parts with indexes of their own hear what the state has changed.
+    fn pass_on_changes(&mut self) {
+        for change in self.state.take_changes() {
+            self.fast.observe(&self.state, &change);
+            self.preemption.observe(&change);
         }
     }
 
     fn settle(&mut self) {
-        if !self.synced {
+        if !self.is_synced() {
             return;
         }
-        let (mut refresh, mut forecast, mut contenders) = (false, false, Vec::new());
-        while let Some(timer) = self.timers.pop(self.now) {
-            match timer {
-                Timer::Gang(key) => self.touch(&key),
-                Timer::Pod(uid) => {
-                    self.on_pod_timer(&uid);
-                    contenders.extend(
-                        self.pods.get(&uid).is_some_and(|pod| pod.is_contender() || pod.claim.is_some()).then_some(uid),
-                    );
-                }
-                Timer::Nomination(uid) | Timer::Withdrawal(uid) => self.withdraw_stale_nomination(&uid),
-                Timer::Refresh => refresh = true,
-                Timer::Forecast => forecast = true,
-                Timer::Reservation => {
-                    self.outdate_reservation();
-                    self.fruitless.clear();
-                    refresh |= self.settings.refresh;
-                }
-                Timer::Stir => self.backlog.stirred = true,
-                Timer::Sweep => self.sweep(),
-            }
+        let mut due = Due::default();
+        while let Some(timer) = self.out.pop_timer(self.state.now()) {
+            self.on_timer(timer, &mut due);
         }
         self.decide();
-        for uid in contenders {
-            self.contest(&uid);
+        for uid in due.preemptors {
+            if self.preemption.review_pod(&mut self.state, &mut self.out, &uid) {
+                self.admission.update_reservation(&mut self.state, &mut self.out);
+                self.preemption.preempt_for_pod(&mut self.state, &mut self.out, &uid);
+            }
             self.decide();
         }
-        if refresh {
+        if due.refresh {
             self.refresh();
         }
-        if forecast {
-            self.publish_estimates();
+        if due.forecast {
+            self.admission.publish_estimates(&mut self.state, &mut self.out);
         }
-        self.send_binds();
+        while self.binds.send(&mut self.state, &mut self.out, &self.fast) == Sent::UntilCalledOff {
+            self.decide();
+        }
+        self.decide();
+    }
+
+    fn on_timer(&mut self, timer: Timer, due: &mut Due) {
+        let Self { state, out, admission, .. } = self;
+        match timer {
+            Timer::Gang(key) => out.mark_dirty(&key),
+            Timer::Pod(uid) => {
+                let Some(pod) = state.find_pod(&uid) else { return };
+                if pod.unwatched_until.is_some_and(|until| until <= state.now()) {
+                    return state.remove_pod(out, &uid);
+                }
+                if let Some(until) = pod.unwatched_until {
+                    out.set_timer(Timer::Pod(uid.clone()), until);
+                }
+                let (live, removal, bound) = (pod.info.is_live(), pod.removal.is_some(), pod.info.node.is_some());
+                if self.binds.retry(state, &uid) || !live {
+                } else if removal {
+                    state.write_removal(out, &uid);
+                } else if bound {
+                    state.repair_condition(out, &uid);
+                } else if !state.retry_ungating(out, &uid) {
+                    state.look_up_owner(out, &uid);
+                }
+                if self.preemption.is_watching(state, &uid) {
+                    due.preemptors.push(uid);
+                }
+            }
+            Timer::NominationLapse(uid) | Timer::NominationCleared(uid) => state.clear_stale_nomination(out, &uid),
+            Timer::Refresh => due.refresh = true,
+            Timer::Forecast => due.forecast = true,
+            Timer::Reservation => due.refresh |= admission.on_reservation_due(state),
+            Timer::Admission => admission.resume(),
+            Timer::Sweep => self.sweep(),
+        }
     }
 
     /// Reviews every marked gang, and starts waiting ones in order, until there is nothing left to do.
     fn decide(&mut self) {
-        let mut tries = 0..TRIES_PER_GANG * self.gangs.len().max(1);
+        let mut tries = 0..TRIES_PER_GANG * self.state.gangs().len().max(1);
         loop {
-            while let Some(key) = self.dirty.pop_first() {
+            while let Some(key) = self.out.pop_dirty() {
                 self.review(&key);
             }
-            self.absorb_changes();
-            match self.next_to_try() {
+            self.pass_on_changes();
+            let Self { state, out, admission, .. } = self;
+            admission.follow_ledger(state, out);
+            match admission.next_to_try(state, out) {
                 Some(key) if tries.next().is_some() => self.try_start(&key),
                 Some(key) => {
                     if cfg!(test) {
                         panic!("{key} is tried for ever");
                     }
-                    return self.timers.ensure(Timer::Stir, self.now + TimeDelta::seconds(1));
+                    return out.ensure_timer(Timer::Admission, state.now() + TimeDelta::seconds(1));
                 }
-                None if self.loosened.is_empty() => return,
-                None => self.wake_sidelined(),
+                None if state.has_freed_capacity() => {
+                    if state.has_pods_awaiting_room() {
+                        admission.make_reservation_safe(state, out);
+                    }
+                    state.wake_for_freed_capacity(out);
+                }
+                None => return,
             }
         }
     }
 
-    fn absorb_changes(&mut self) {
-        let changes = self.ledger.take_changes();
-        if !changes.is_empty() {
-            self.failures.clear();
-            self.fruitless.clear();
-            self.backlog.absorb(&self.ledger, &changes);
-            self.age_reservation(&changes);
-            self.loosened.extend(changes.into_iter().filter_map(|(node, loosened)| loosened.then_some(node)));
-            self.refresh_soon();
+    /// Plans the waiting gangs again, for their reasons. That also starts any that a change to other pods has let in,
+    /// and lets those that can now evict do so.
+    fn refresh(&mut self) {
+        let work = |core: &Self| core.admission.work() + core.preemption.work();
+        let limit = work(self) + REFRESH_BUDGET;
+        let mut paused_at = None;
+        for rank in self.admission.begin_refresh(&self.state) {
+            if self.admission.backlog().rank_of(&rank.key) != Some(&rank) {
+                continue;
+            }
+            self.try_start(&rank.key);
+            self.decide();
+            if work(self) > limit {
+                paused_at = Some(rank);
+                break;
+            }
         }
+        self.admission.end_refresh(&self.state, &mut self.out, paused_at);
+        self.admission.update_reservation(&mut self.state, &mut self.out);
+        self.decide();
+        let turns = self.admission.publish_positions(&mut self.state, &mut self.out);
+        self.gates.lift_at_the_front(&mut self.state, &mut self.out, &turns);
     }
 
-    fn touch(&mut self, key: &GangKey) {
-        if !self.dirty.contains(key) {
-            self.dirty.insert(key.clone());
-        }
-    }
-
-    /// For a key that the caller has just seen in `gangs`.
-    fn gang_mut(&mut self, key: &GangKey) -> &mut Gang {
-        self.gangs.get_mut(key).expect("a gang outlives its members and its review")
-    }
-
-    /// For a UID that the caller has just seen in `pods` or in a gang.
-    fn pod_mut(&mut self, uid: &Uid) -> &mut Pod {
-        self.pods.get_mut(uid).expect("a pod leaves every index before it is removed")
-    }
-
-    fn next_serial(&mut self) -> u64 {
-        self.serial += 1;
-        self.serial
-    }
-
-    fn sweep_soon(&mut self) {
-        self.timers.ensure(Timer::Sweep, self.now + TOMBSTONE);
-    }
-
+    /// The caches go first, since they keep shapes alive.
     fn sweep(&mut self) {
-        let now = self.now;
-        self.tombstones.retain(|_, since| now < *since + TOMBSTONE);
-        self.unannounced.retain(|_, until| now < *until);
-        self.vouchers.sweep(now);
-        self.failures.clear();
-        self.fruitless.clear();
-        self.shapes.sweep();
-        self.texts.sweep();
-        self.ledger.shrink();
-        self.timers.shrink();
-        self.tombstones.shrink_to_fit();
-        self.pods.shrink_to(2 * self.pods.len());
-        self.gangs.shrink_to(2 * self.gangs.len());
-        if self.tombstones.len() + self.unannounced.len() + self.vouchers.count() > 0 {
-            self.sweep_soon();
-        }
+        self.fast.sweep(&mut self.out, self.state.now());
+        self.admission.sweep();
+        self.preemption.sweep();
+        self.state.sweep(&mut self.out);
+        self.out.shrink();
     }
 }

@@ -98,7 +98,7 @@ pub struct History {
     /// By controller and role.
     pub successes: BTreeMap<(Option<Uid>, Option<Text>), usize>,
     pub failures: usize,
-    /// It started in room that was reserved for another gang, on the promise of leaving in time.
+    /// It started in room that was reserved for another gang, on condition that it leaves in time.
     pub backfilled: bool,
 }
 

@@ -6,6 +6,7 @@ use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use super::{Labels, Resources, Shape, Shared, Taint, Text, Time};
+use crate::api::owners::is_owner_kind;
 
 /// An object's identity. Names are used again; UIDs are not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -117,12 +118,12 @@ impl PodInfo {
         self.priority >= 2_000_000_000
     }
 
-    /// Whether something keeps it running for good. A static pod's controller is its node.
+    /// Whether a controller keeps it running, so that it never ends. A static pod's controller is its node.
     pub fn is_long_running(&self) -> bool {
         self.is_controlled_by(&["ReplicaSet", "StatefulSet", "DaemonSet", "Node"])
     }
 
-    /// Whether kube-scheduler would rank nodes by its wishes, or spread it from its fellow replicas.
+    /// Whether kube-scheduler would rank nodes by its preferences, or spread it from the other replicas.
     pub fn has_preferences(&self) -> bool {
         self.shape.prefers || self.is_controlled_by(&["ReplicaSet", "ReplicationController", "StatefulSet"])
     }
@@ -148,10 +149,7 @@ pub struct Owner {
 impl Owner {
     /// Whether this is a kind of workload that can declare a gang for its pods.
     pub fn can_declare(&self) -> bool {
-        matches!(
-            (&*self.api_version, &*self.kind),
-            ("batch/v1", "Job") | ("apps/v1", "StatefulSet" | "ReplicaSet" | "Deployment")
-        )
+        is_owner_kind(&self.api_version, &self.kind)
     }
 }
 

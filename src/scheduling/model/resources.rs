@@ -40,7 +40,9 @@ impl Resources {
 
     pub fn add_one(&mut self, name: &Text, amount: Amount) {
         match self.0.binary_search_by(|(known, _)| known.cmp(name)) {
-            Ok(index) if self.0[index].1 == -amount => drop(self.0.remove(index)),
+            Ok(index) if self.0[index].1 == -amount => {
+                self.0.remove(index);
+            }
             Ok(index) => self.0[index].1 += amount,
             Err(_) if amount == 0 => {}
             Err(index) => self.0.insert(index, (name.clone(), amount)),

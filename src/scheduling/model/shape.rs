@@ -35,19 +35,19 @@ impl Shape {
         node.taints.iter().find(|taint| !self.tolerations.iter().any(|toleration| toleration.covers(taint)))
     }
 
-    /// Whether the node would take this pod if it were empty and large enough.
-    pub fn admitted_by(&self, node: &NodeInfo) -> bool {
-        self.untolerated(node).is_none() && self.selects(node)
-    }
-
     /// Whether its own rules refer to other pods.
     pub fn has_peers(&self) -> bool {
         !(self.affinity.is_empty() && self.anti_affinity.is_empty() && self.spread.is_empty())
     }
 
+    /// Whether the planner knows every rule by which kube-scheduler judges it.
+    pub fn is_fully_modelled(&self) -> bool {
+        self.unmodelled.is_none()
+    }
+
     /// Whether kube-scheduler's verdict on one pod of this shape carries over to the next.
     pub fn is_plain(&self) -> bool {
-        self.unmodelled.is_none() && !self.has_peers()
+        self.is_fully_modelled() && !self.has_peers()
     }
 
     /// The resource to pack by: the scarcest kind that the pod asks for.

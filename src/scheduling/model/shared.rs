@@ -75,7 +75,9 @@ impl<T: Pooled> Pool<T> {
     pub fn share(&mut self, value: &mut T) {
         match self.0.get(value) {
             Some(known) => *value = known.clone(),
-            None => drop(self.0.insert(value.clone())),
+            None => {
+                self.0.insert(value.clone());
+            }
         }
     }
 

@@ -9,8 +9,10 @@ mod shortfall;
 mod topology;
 mod trial;
 
-pub use peers::{Peers, matches_all};
-pub use shortfall::{FilterFailure, Shortfall};
+use std::sync::Arc;
+
+pub use peers::{Peers, is_one_to_a_node, matches_all};
+pub use shortfall::Shortfall;
 use trial::Trial;
 
 use super::ledger::{Ledger, NodeId};
@@ -21,7 +23,7 @@ pub struct Member<'a> {
     /// A node to stay on, if the gang can be placed that way.
     pub keep: Option<NodeId>,
     /// Nodes that kube-scheduler would not offer it.
-    pub avoid: Option<&'a Set<NodeId>>,
+    pub avoid: Option<Arc<Set<NodeId>>>,
 }
 
 impl<'a> From<&'a PodInfo> for Member<'a> {
@@ -38,8 +40,8 @@ pub struct Demand<'a> {
     pub need: usize,
     /// How many of each role must be among those.
     pub roles: Vec<(Text, usize)>,
-    /// It must leave the reservation alone.
-    pub spare_only: bool,
+    /// It must stay out of reserved room.
+    pub unreserved_only: bool,
     pub topology: Topology,
     /// Where members already run. Their domains are the gang's.
     pub anchors: Vec<NodeId>,
@@ -66,7 +68,11 @@ impl Demand<'_> {
     }
 
     fn room(&self, ledger: &Ledger, node: NodeId, shape: &Shape) -> usize {
-        if self.spare_only { ledger.node(node).spare_for(shape) } else { ledger.node(node).room_for(shape) }
+        if self.unreserved_only {
+            ledger.node(node).unreserved_room_for(shape)
+        } else {
+            ledger.node(node).room_for(shape)
+        }
     }
 }
 
@@ -103,7 +109,7 @@ pub fn plan(ledger: &Ledger, demand: &Demand) -> Result<Plan, Box<NoPlan>> {
         }
         _ => Err(Box::new(NoPlan {
             shortfall: Shortfall::of(&trial),
-            bottleneck: Rooms::count(&trial).bottleneck(demand),
+            bottleneck: ShapeCounts::count(&trial).bottleneck(demand),
         })),
     }
 }
@@ -123,29 +129,34 @@ fn fill(ledger: &Ledger, demand: &Demand, nodes: &[NodeId]) -> Option<Plan> {
 }
 
 /// The node for one more pod, by the packing order that [`plan`] follows, among those that `allowed` accepts.
-pub fn place_one(ledger: &Ledger, pod: &PodInfo, spare_only: bool, allowed: impl Fn(NodeId) -> bool) -> Option<NodeId> {
-    let demand = Demand { members: vec![pod.into()], need: 1, spare_only, ..Demand::default() };
+pub fn place_one(
+    ledger: &Ledger,
+    pod: &PodInfo,
+    unreserved_only: bool,
+    allowed: impl Fn(NodeId) -> bool,
+) -> Option<NodeId> {
+    let demand = Demand { members: vec![pod.into()], need: 1, unreserved_only, ..Demand::default() };
     let trial = Trial::new(ledger, &demand, None);
     ledger.candidates(&pod.shape).find(|node| allowed(*node) && trial.failure(0, *node).is_none())
 }
 
 /// For each shape in a gang, how many members have it and how many the cluster would take if they came alone.
-struct Rooms(Map<Shared<Shape>, Room>);
+struct ShapeCounts(Map<Shared<Shape>, ShapeCount>);
 
-struct Room {
+struct ShapeCount {
     members: usize,
     room: usize,
 }
 
-impl Rooms {
+impl ShapeCounts {
     fn count(trial: &Trial) -> Self {
         let Trial { ledger, demand, .. } = trial;
-        let mut rooms = Map::default();
+        let mut counts = Map::default();
         for shape in demand.members.iter().map(|member| &member.pod.shape) {
             let room = || trial.candidates(shape).map(|node| demand.room(ledger, node, shape)).sum();
-            rooms.entry(shape.clone()).or_insert_with(|| Room { members: 0, room: room() }).members += 1;
+            counts.entry(shape.clone()).or_insert_with(|| ShapeCount { members: 0, room: room() }).members += 1;
         }
-        Self(rooms)
+        Self(counts)
     }
 
     fn could_suffice(&self, need: usize) -> bool {

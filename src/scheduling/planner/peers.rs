@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::FilterFailure;
+use crate::scheduling::fit::FilterFailure;
 use crate::scheduling::ledger::Ledger;
 use crate::scheduling::model::{Map, NodeInfo, PodInfo, PodTerm, Spread, Text};
 
@@ -64,18 +64,18 @@ impl Skew {
 pub struct Peers<'a> {
     ledger: &'a Ledger,
     pod: &'a PodInfo,
-    repelled: Domains,
-    attracted: Domains,
+    excluded: Domains,
+    required: Domains,
     skews: Vec<Skew>,
 }
 
 impl<'a> Peers<'a> {
     pub fn new(ledger: &'a Ledger, pod: &'a PodInfo) -> Self {
         let skews = pod.shape.spread.iter().map(|_| Skew::default()).collect();
-        let mut peers = Self { ledger, pod, repelled: Domains::default(), attracted: Domains::default(), skews };
+        let mut peers = Self { ledger, pod, excluded: Domains::default(), required: Domains::default(), skews };
         for (term, nodes) in ledger.anti_affinity_terms().iter().filter(|(term, _)| ledger.term_matches(term, pod)) {
             for info in nodes.keys().filter_map(|id| ledger.node(*id).info.as_ref()) {
-                peers.repelled.add(&term.topology_key, info, 1);
+                peers.excluded.add(&term.topology_key, info, 1);
             }
         }
         if !pod.shape.spread.is_empty() {
@@ -94,20 +94,20 @@ impl<'a> Peers<'a> {
     /// Takes account of a sibling that is placed (1) or withdrawn (-1).
     pub fn count_sibling(&mut self, other: &PodInfo, node: &NodeInfo, change: i64) {
         for term in other.shape.anti_affinity.iter().filter(|term| self.ledger.term_matches(term, self.pod)) {
-            self.repelled.add(&term.topology_key, node, change);
+            self.excluded.add(&term.topology_key, node, change);
         }
         self.count_by_own_rules(other, node, change);
     }
 
-    pub fn repels(&self, node: &NodeInfo) -> bool {
-        self.repelled.0.keys().any(|key| self.repelled.covers(key, node))
+    pub fn anti_affinity_excludes(&self, node: &NodeInfo) -> bool {
+        self.excluded.0.keys().any(|key| self.excluded.covers(key, node))
     }
 
     pub fn failure(&self, node: &NodeInfo) -> Option<FilterFailure> {
         let mut spread = self.pod.shape.spread.iter().zip(&self.skews);
-        if self.repels(node) {
+        if self.anti_affinity_excludes(node) {
             Some(FilterFailure::AntiAffinity)
-        } else if !self.attracts(node) {
+        } else if !self.affinity_allows(node) {
             Some(FilterFailure::Affinity)
         } else if !spread.all(|(rule, skew)| skew.allows(rule, self.pod, node)) {
             Some(FilterFailure::Spread)
@@ -116,11 +116,11 @@ impl<'a> Peers<'a> {
         }
     }
 
-    fn attracts(&self, node: &NodeInfo) -> bool {
+    fn affinity_allows(&self, node: &NodeInfo) -> bool {
         let terms = &self.pod.shape.affinity;
         // The first of a set of pods that attract each other may go wherever the topology labels exist.
-        terms.iter().all(|term| self.attracted.covers(&term.topology_key, node))
-            || self.attracted.is_empty()
+        terms.iter().all(|term| self.required.covers(&term.topology_key, node))
+            || self.required.is_empty()
                 && terms.iter().all(|term| node.labels.get(&term.topology_key).is_some())
                 && matches_all(self.ledger, terms, self.pod)
     }
@@ -128,10 +128,10 @@ impl<'a> Peers<'a> {
     fn count_by_own_rules(&mut self, other: &PodInfo, node: &NodeInfo, change: i64) {
         let pod = self.pod;
         for term in pod.shape.anti_affinity.iter().filter(|term| self.ledger.term_matches(term, other)) {
-            self.repelled.add(&term.topology_key, node, change);
+            self.excluded.add(&term.topology_key, node, change);
         }
         if matches_all(self.ledger, &pod.shape.affinity, other) {
-            pod.shape.affinity.iter().for_each(|term| self.attracted.add(&term.topology_key, node, change));
+            pod.shape.affinity.iter().for_each(|term| self.required.add(&term.topology_key, node, change));
         }
         if !pod.shape.spread.is_empty() && other.id.namespace == pod.id.namespace && !other.terminating {
             // kube-scheduler counts no pod for an empty selector.
@@ -154,6 +154,11 @@ impl<'a> Peers<'a> {
             }
         }
     }
+}
+
+/// Whether no node takes two pods like this one, by their host ports or their anti-affinity.
+pub fn is_one_to_a_node(ledger: &Ledger, pod: &PodInfo) -> bool {
+    !pod.shape.ports.is_empty() || pod.shape.anti_affinity.iter().any(|term| ledger.term_matches(term, pod))
 }
 
 /// Affinity is met only by a pod that matches every term.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::Rooms;
+use super::ShapeCounts;
 use super::peers::matches_all;
 use super::trial::Trial;
 use crate::scheduling::ledger::NodeId;
@@ -39,13 +39,13 @@ pub fn complete(trial: &mut Trial) -> bool {
     }
     // One pass is exact for identical members that do not affect each other beyond their own node.
     if (trial.classes.len() > 1 || trial.interdependent)
-        && let rooms = Rooms::count(trial)
-        && rooms.could_suffice(trial.demand.need)
+        && let counts = ShapeCounts::count(trial)
+        && counts.could_suffice(trial.demand.need)
     {
         let mut tightest_first = largest_first.clone();
         tightest_first.sort_by_key(|class| {
             let member = trial.classes[*class].sample;
-            (Reverse(member.avoid.map(Set::len)), rooms.0[&member.pod.shape].room)
+            (Reverse(member.avoid.as_ref().map(|nodes| nodes.len())), counts.0[&member.pod.shape].room)
         });
         let smallest_first: Vec<usize> = largest_first.iter().rev().copied().collect();
         let orders = [&tightest_first, &smallest_first];
@@ -112,7 +112,7 @@ fn fill(trial: &mut Trial, class: usize, mut nodes: impl Iterator<Item = NodeId>
     }
 }
 
-/// Repeats a pass while it gains ground, since under spread or affinity one placement can open another.
+/// Repeats a pass while it places more members, since under spread or affinity one placement can open another.
 fn until_stuck(trial: &mut Trial, pass: impl Fn(&mut Trial)) {
     loop {
         let before = trial.steps.len();

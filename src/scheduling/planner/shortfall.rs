@@ -5,40 +5,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::trial::Trial;
-use crate::scheduling::ledger::{NodeId, Tenure, copies, copies_beside};
-use crate::scheduling::model::{Amount, GangKey, PodRef, Resources, Shape, Text, spell};
-
-/// Why one node does not take one member.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum FilterFailure {
-    Short(Text),
-    Tainted,
-    Cordoned,
-    Unselected,
-    Port,
-    AntiAffinity,
-    Affinity,
-    Spread,
-    NotOffered,
-    Reserved,
-}
-
-impl fmt::Display for FilterFailure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Short(resource) => return write!(f, "short of {resource}"),
-            Self::Tainted => "tainted",
-            Self::Cordoned => "cordoned",
-            Self::Unselected => "outside the node selector or affinity",
-            Self::Port => "using the host port",
-            Self::AntiAffinity => "ruled out by pod anti-affinity",
-            Self::Affinity => "ruled out by pod affinity",
-            Self::Spread => "ruled out by topology spread",
-            Self::NotOffered => "refused by kube-scheduler",
-            Self::Reserved => "reserved",
-        })
-    }
-}
+use crate::scheduling::fit::{FilterFailure, Space, copies};
+use crate::scheduling::ledger::NodeId;
+use crate::scheduling::model::{Amount, GangKey, PodRef, Shape, Text, spell};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shortfall {
@@ -53,7 +22,7 @@ pub struct Shortfall {
     /// Whether the nodes that admit the gang would be too small for it even if they were empty.
     pub too_big: bool,
     /// Whether they would be too small even once all finite work had ended.
-    pub endless: bool,
+    pub never_fits: bool,
     /// The node label that the gang must stay within one value of, when that alone stops it.
     pub domain: Option<Text>,
     /// A gang whose holds are in the way, when the rest would fit without holds.
@@ -79,26 +48,28 @@ impl Shortfall {
         let Some(class) = trial.largest_first().into_iter().find(|class| trial.wants(*class)) else { return found };
         let shape = &trial.classes[class].sample.pod.shape;
         let missing = trial.missing().min(trial.classes[class].unplaced.len());
-        // Per misfit: how many nodes, and how many members their resources would take.
+        // Per failure: how many nodes, and how many members their resources would take.
         let mut tally: BTreeMap<FilterFailure, (usize, usize)> = BTreeMap::new();
         let (mut when_empty, mut in_the_end, mut without_holds) = (0, 0, 0);
         for (id, node, info) in trial.ledger.nodes() {
             let Some(failure) = trial.failure(class, id) else { continue };
             if !matches!(failure, FilterFailure::Tainted | FilterFailure::Cordoned | FilterFailure::Unselected) {
                 when_empty += copies(&shape.requests, &info.allocatable);
-                in_the_end += copies_beside(&shape.requests, &info.allocatable, &node.long_running);
+                in_the_end += Space::of(&info.allocatable).less(&node.long_running).copies_of(&shape.requests);
             }
             let mut room = 0;
             match &failure {
                 FilterFailure::Short(resource) => without_holds += found.note_obstacles(trial, id, shape, resource),
-                FilterFailure::Reserved => room = copies(&shape.requests, &trial.free(id)),
+                FilterFailure::Reserved => room = trial.space(id).copies_of(&shape.requests),
                 _ => room = copies(&shape.requests, &node.free),
             }
-            let entry = tally.entry(failure).or_default();
-            *entry = (entry.0 + 1, entry.1 + room);
+            let (nodes, members) = tally.entry(failure).or_default();
+            *nodes += 1;
+            *members += room;
         }
         let wanted = missing + trial.steps.iter().filter(|step| step.class == class).count();
-        (found.too_big, found.endless) = (when_empty < wanted, in_the_end < wanted);
+        found.too_big = when_empty < wanted;
+        found.never_fits = in_the_end < wanted;
         found.held_by.take_if(|_| without_holds < missing);
         // Nodes kept for other work are not the cause while the gang's own nodes are merely busy.
         let is_cause = |failure: &FilterFailure| found.too_big || *failure > FilterFailure::Unselected;
@@ -118,21 +89,18 @@ impl Shortfall {
 
     /// Notes who is in the way on a full node. Returns how many members it would take without its holds.
     fn note_obstacles(&mut self, trial: &Trial, id: NodeId, shape: &Shape, resource: &str) -> usize {
-        let mut held = Resources::default();
+        let (mut space, mut has_holds) = (trial.space(id), false);
         for allocation in trial.ledger.allocations_on(id) {
             let pod = &allocation.pod;
-            if let Tenure::Held(gang) = &allocation.tenure {
-                held.add(&pod.shape.requests, 1);
+            if let Some(gang) = allocation.held_for() {
+                space.give_back(&pod.shape);
+                has_holds = true;
                 keep_least(&mut self.held_by, gang);
             } else if pod.terminating && pod.shape.requests.get(resource) > 0 {
                 keep_least(&mut self.terminating, &pod.id);
             }
         }
-        if held.is_empty() {
-            return 0;
-        }
-        held.add(&trial.free(id), 1);
-        copies(&shape.requests, &held)
+        if has_holds { space.copies_of(&shape.requests) } else { 0 }
     }
 }
 

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 
 use super::peers::Peers;
-use super::{Demand, FilterFailure, Member, Plan};
-use crate::scheduling::ledger::{Ledger, NodeId, ports_clash};
-use crate::scheduling::model::{CORDON, CPU, HostPort, MEMORY, Map, PodInfo, Resources, Set, Shape};
+use super::{Demand, Member, Plan};
+use crate::scheduling::fit::{self, FilterFailure, Footprint, Space};
+use crate::scheduling::ledger::{Ledger, NodeId};
+use crate::scheduling::model::{CPU, MEMORY, Map, PodInfo, Set, Shape};
 
 /// Members that no rule can tell apart.
 pub struct Class<'a> {
@@ -15,12 +16,6 @@ pub struct Class<'a> {
     /// Its entry in [`Demand::roles`].
     pub role: Option<usize>,
     peers: Option<Peers<'a>>,
-}
-
-#[derive(Default)]
-struct Taken {
-    resources: Resources,
-    ports: Vec<HostPort>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +36,7 @@ pub struct Trial<'a> {
     pub interdependent: bool,
     /// Members placed, per entry of [`Demand::roles`].
     filled: Vec<usize>,
-    taken: Map<NodeId, Taken>,
+    taken: Map<NodeId, Footprint>,
 }
 
 impl<'a> Trial<'a> {
@@ -63,7 +58,7 @@ impl<'a> Trial<'a> {
             let role = demand.roles.iter().position(|(role, _)| Some(role) == member.pod.role.as_ref());
             let selected = selected_by(member.pod);
             let has_peers = interdependent || selected.contains(&true);
-            let alone = member.avoid.map(|_| index);
+            let alone = member.avoid.as_ref().map(|_| index);
             let class = *known.entry((&member.pod.shape, role, selected, alone)).or_insert(classes.len());
             if class == classes.len() {
                 let peers = has_peers.then(|| Peers::new(ledger, member.pod));
@@ -119,42 +114,26 @@ impl<'a> Trial<'a> {
     /// The first reason why the node cannot take one more member of this class.
     pub fn failure(&self, class: usize, id: NodeId) -> Option<FilterFailure> {
         let Class { sample, peers, .. } = &self.classes[class];
-        let (shape, node, taken) = (&sample.pod.shape, self.ledger.node(id), self.taken.get(&id));
+        let (shape, node) = (&sample.pod.shape, self.ledger.node(id));
         let Some(info) = &node.info else { return Some(FilterFailure::Unselected) };
-        if !shape.selects(info) {
-            return Some(FilterFailure::Unselected);
-        }
-        if let Some(taint) = shape.untolerated(info) {
-            return Some(if *taint.key == *CORDON { FilterFailure::Cordoned } else { FilterFailure::Tainted });
-        }
-        let free = |name: &str| node.free.get(name) - taken.map_or(0, |taken| taken.resources.get(name));
-        if let Some((first, _)) = shape.requests.iter().find(|(name, amount)| free(name) < *amount) {
-            // A missing device is the news, even when the node is short of something else too.
-            let device = shape.requests.device().filter(|(name, amount)| free(name) < *amount);
-            return Some(FilterFailure::Short(device.map_or(first, |(name, _)| name).clone()));
-        }
-        if ports_clash(shape, &node.ports) || taken.is_some_and(|taken| ports_clash(shape, &taken.ports)) {
-            return Some(FilterFailure::Port);
-        }
-        if sample.avoid.is_some_and(|nodes| nodes.contains(&id)) {
-            return Some(FilterFailure::NotOffered);
-        }
-        let reserved = &node.reserved;
-        let intrudes = || {
-            ports_clash(shape, &reserved.ports)
-                || shape.requests.iter().any(|(name, amount)| free(name) - reserved.resources.get(name) < amount)
+        let is_avoided = || sample.avoid.as_ref().is_some_and(|nodes| nodes.contains(&id));
+        let needs_reserved_room = || {
+            self.demand.unreserved_only && !node.reserved.is_empty() && !self.space(id).less(&node.reserved).fits(shape)
         };
-        let by_peers = peers.as_ref().and_then(|peers| peers.failure(info));
-        by_peers.or((self.demand.spare_only && !reserved.is_empty() && intrudes()).then_some(FilterFailure::Reserved))
+        fit::node_failure(shape, info)
+            .or_else(|| self.space(id).failure(shape))
+            .or_else(|| is_avoided().then_some(FilterFailure::NotOffered))
+            .or_else(|| peers.as_ref()?.failure(info))
+            .or_else(|| needs_reserved_room().then_some(FilterFailure::Reserved))
     }
 
-    /// What the trial leaves free on a node.
-    pub fn free(&self, id: NodeId) -> Resources {
-        let mut free = self.ledger.node(id).free.clone();
-        if let Some(taken) = self.taken.get(&id) {
-            free.add(&taken.resources, -1);
+    /// What the trial leaves on a node.
+    pub fn space(&self, id: NodeId) -> Space<'_> {
+        let space = self.ledger.node(id).space();
+        match self.taken.get(&id) {
+            Some(taken) => space.less(taken),
+            None => space,
         }
-        free
     }
 
     /// Places the class's next member.
@@ -178,11 +157,10 @@ impl<'a> Trial<'a> {
     fn count(&mut self, step: Step, sign: i32) {
         let pod = self.demand.members[step.member].pod;
         let taken = self.taken.entry(step.node).or_default();
-        taken.resources.add(&pod.shape.requests, sign.into());
         if sign > 0 {
-            taken.ports.extend_from_slice(&pod.shape.ports);
+            taken.add(&pod.shape);
         } else {
-            taken.ports.truncate(taken.ports.len() - pod.shape.ports.len());
+            taken.remove(&pod.shape);
         }
         if let Some(role) = self.classes[step.class].role {
             self.filled[role] = self.filled[role].saturating_add_signed(sign as isize);

@@ -9,7 +9,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use super::build::*;
 use super::for_seeds;
 use super::planning::fits;
-use super::world::{Feed, Weather, World};
+use super::world::{Feed, Turbulence, World};
 use crate::scheduling::Settings;
 use crate::scheduling::model::*;
 
@@ -22,7 +22,7 @@ pub fn random_world(rng: SmallRng) -> World {
 
 fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
     let settings = Settings {
-        crowd: *[1, settings.crowd].choose(&mut rng).unwrap(),
+        min_batch: *[1, settings.min_batch].choose(&mut rng).unwrap(),
         direct_binding: rng.random_bool(0.6),
         bind_concurrency: *[1, 2, 32].choose(&mut rng).unwrap(),
         ungated_gangs: rng.random_range(0..2),
@@ -115,11 +115,11 @@ fn submit_jobs(world: &mut World) {
         let delay =
             TimeDelta::milliseconds(*[0, 10, world.rng.random_range(0..60_000)].choose(&mut world.rng).unwrap());
         // Faults find little unless they come while a gang is being bound.
-        if world.weather.lag > 0 && world.rng.random() {
-            let soon = TimeDelta::milliseconds(world.rng.random_range(0..world.weather.lag));
+        if world.turbulence.lag > 0 && world.rng.random() {
+            let soon = TimeDelta::milliseconds(world.rng.random_range(0..world.turbulence.lag));
             world.after(delay + soon, strike);
         }
-        let refused = world.weather.lag > 0 && world.rng.random_bool(0.05);
+        let refused = world.turbulence.lag > 0 && world.rng.random_bool(0.05);
         world.after(delay, move |world| {
             let name = job.name.clone();
             world.submit(job);
@@ -184,7 +184,7 @@ fn finish(world: &mut World) {
     };
     world.run_until(seconds(3600), |world| unfinished(world).is_none());
     if let Some(job) = unfinished(world) {
-        panic!("{job} fits and has not run: {:?}", world.core().view(&key(&job)));
+        panic!("{job} fits and has not run: {:?}", world.core().views().gang(&key(&job)));
     }
     world.assert_settled();
     world.assert_forgets();
@@ -206,7 +206,7 @@ fn the_promises_hold_through_faults() {
         // Nominating with no room to spare can leave a pod asleep until kube-scheduler's flush, so only this run does.
         let mut world = random_world_from(Settings { long_offer: 0, ..Settings::default() }, rng);
         let lag = *[20, 200, 2000].choose(&mut world.rng).unwrap();
-        world.weather = Weather { lag, trouble: *[0.0, 0.05, 0.3].choose(&mut world.rng).unwrap() };
+        world.turbulence = Turbulence { lag, trouble: *[0.0, 0.05, 0.3].choose(&mut world.rng).unwrap() };
         world.scheduler.flushes = true;
         world.scheduler.time_per_pod = TimeDelta::milliseconds(*[0, 100].choose(&mut world.rng).unwrap());
         submit_jobs(&mut world);
@@ -215,7 +215,7 @@ fn the_promises_hold_through_faults() {
             world.after(delay, strike);
         }
         world.run(STORM);
-        world.weather = Weather { lag: 20, trouble: 0.0 };
+        world.turbulence = Turbulence { lag: 20, trouble: 0.0 };
         world.run(60);
         finish(&mut world);
     });

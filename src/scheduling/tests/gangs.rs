@@ -15,7 +15,7 @@ fn until_held(world: &mut World, job: Job) -> Vec<String> {
     world.submit(job);
     assert!(world.run_until(seconds(1), |world| world.holds() > 0));
     let ledger = world.core().ledger();
-    ledger.allocations().filter(|it| it.is_hold()).map(|it| ledger.node(it.node).name.to_string()).collect()
+    ledger.allocations().filter(|it| it.is_gang_hold()).map(|it| ledger.node(it.node).name.to_string()).collect()
 }
 
 #[test]

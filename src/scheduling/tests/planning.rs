@@ -7,7 +7,7 @@ use rand::rngs::SmallRng;
 
 use super::build::*;
 use super::for_seeds;
-use crate::scheduling::ledger::{Allocation, Charge, End, Ledger, Tenure};
+use crate::scheduling::ledger::{Allocation, AllocationKey, Charge, End, Ledger};
 use crate::scheduling::model::*;
 use crate::scheduling::planner::{self, Demand};
 
@@ -19,7 +19,7 @@ pub fn takes(node: &NodeInfo, pod: &PodInfo, placed: &[Placed]) -> bool {
     let has_room = |(name, amount): (&Text, Amount)| {
         here().map(|shape| shape.requests.get(name)).sum::<Amount>() + amount <= node.allocatable.get(name)
     };
-    let repels = |one: &PodInfo, other: &PodInfo, there: &NodeInfo| {
+    let anti_affinity_excludes = |one: &PodInfo, other: &PodInfo, there: &NodeInfo| {
         one.shape.anti_affinity.iter().any(|term| {
             term.selector.matches(&other.labels)
                 && there.labels.get(&term.topology_key) == node.labels.get(&term.topology_key)
@@ -28,7 +28,9 @@ pub fn takes(node: &NodeInfo, pod: &PodInfo, placed: &[Placed]) -> bool {
     pod.shape.admitted_by(node)
         && pod.shape.requests.iter().all(has_room)
         && !here().flat_map(|shape| &shape.ports).any(|port| pod.shape.ports.contains(port))
-        && !placed.iter().any(|(other, there)| repels(pod, other, there) || repels(other, pod, there))
+        && !placed.iter().any(|(other, there)| {
+            anti_affinity_excludes(pod, other, there) || anti_affinity_excludes(other, pod, there)
+        })
 }
 
 /// Whether `need` of `pods` have a place beside `placed`.
@@ -77,8 +79,8 @@ fn compare(rng: &mut SmallRng, most_nodes: usize, most_members: usize, kinds: us
         if rng.random_bool(0.4) && takes(node, pod, &placed) {
             placed.push((pod, node));
             let charge = Charge { queue: None, end: End::Unknown, priority: 0 };
-            let allocation = Allocation { pod: Arc::new(pod.clone()), node: id, tenure: Tenure::Bound, charge };
-            ledger.set_allocation(&pod.id.uid, Some(allocation));
+            let allocation = Allocation { pod: Arc::new(pod.clone()), node: id, hold: None, charge };
+            ledger.set_allocation(AllocationKey::Pod(pod.id.uid.clone()), Some(allocation));
         }
     }
     let shapes: Vec<Shape> = (0..kinds).map(|_| random_shape(rng)).collect();

@@ -63,7 +63,7 @@ fn a_gang_behind_work_that_never_ends_reserves_nothing() {
     world.start(pods("service", 1, 1).kind("ReplicaSet"));
     world.start(gang("big", 4, 1));
     world.start(gang("small", 3, 1));
-    assert_eq!((world.bound("small"), world.core().reservation()), (3, None));
+    assert_eq!((world.bound("small"), world.core().views().reservation()), (3, None));
     assert_eq!(world.view("big").estimate, Some(Estimate::NeverFits));
 }
 
@@ -276,7 +276,10 @@ fn only_a_gang_that_can_be_made_to_leave_runs_in_a_gap() {
     let guest = gang("guest", 2, 1).kind("ReplicaSet").spec(|spec| spec.runs_in_gaps = true);
     let mut world = with_a_gap();
     world.start(guest.clone());
-    assert_eq!((world.bound("guest"), world.core().reservation().map(|(gang, _)| &*gang.name)), (2, Some("big")));
+    assert_eq!(
+        (world.bound("guest"), world.core().views().reservation().map(|(gang, _)| &*gang.name)),
+        (2, Some("big"))
+    );
 
     let mut world = with_a_gap();
     let budget = DisruptionBudget { selector: selecting("job", "guest"), allowed: 0 };

@@ -24,7 +24,7 @@ fn start_on_backlog(world: &mut World, job: Job) {
 
 #[test]
 fn only_a_crowd_of_plain_pods_with_no_preferences_is_bound_without_the_scheduler() {
-    let (usual, crowd) = (Settings::default, || pods("job", 60, 1));
+    let (usual, min_batch) = (Settings::default, || pods("job", 60, 1));
     let is_direct = |settings, job| {
         let mut world = world_with(settings, 10, 8);
         start_on_backlog(&mut world, job);
@@ -32,17 +32,17 @@ fn only_a_crowd_of_plain_pods_with_no_preferences_is_bound_without_the_scheduler
         assert!(world.pods_of("job").all(|pod| pod.node.is_some() && !pod.unschedulable));
         world.scheduler.bind_calls < world.bound("job")
     };
-    assert!(is_direct(usual(), crowd()));
+    assert!(is_direct(usual(), min_batch()));
     assert!(!is_direct(usual(), pods("job", 20, 1)));
-    assert!(!is_direct(Settings { direct_binding: false, ..usual() }, crowd()));
-    assert!(!is_direct(usual(), crowd().kind("ReplicaSet")));
-    assert!(!is_direct(usual(), crowd().shaped(|shape| shape.prefers = true)));
-    assert!(!is_direct(usual(), crowd().shaped(|shape| shape.unmodelled = Some("volumes".into()))));
+    assert!(!is_direct(Settings { direct_binding: false, ..usual() }, min_batch()));
+    assert!(!is_direct(usual(), min_batch().kind("ReplicaSet")));
+    assert!(!is_direct(usual(), min_batch().shaped(|shape| shape.prefers = true)));
+    assert!(!is_direct(usual(), min_batch().shaped(|shape| shape.unmodelled = Some("volumes".into()))));
 }
 
 #[test]
 fn a_crowd_is_packed_and_keeps_off_shunned_nodes_and_reserved_room() {
-    let mut world = world_with(Settings { crowd: 2, ..Settings::default() }, 4, 4);
+    let mut world = world_with(Settings { min_batch: 2, ..Settings::default() }, 4, 4);
     world.put_node(NodeInfo { prefer_no_schedule: true, ..node("n0", 4) });
     world.put_node(node("n1", 4).labelled("pool", "big"));
     world.start(gang("first", 1, 2).on("pool", "big").lasts(600));
@@ -54,7 +54,7 @@ fn a_crowd_is_packed_and_keeps_off_shunned_nodes_and_reserved_room() {
 
 #[test]
 fn a_pod_of_a_crowd_whose_node_closes_before_its_binding_is_left_to_the_scheduler() {
-    let mut world = world_with(Settings { crowd: 2, bind_concurrency: 1, ..Settings::default() }, 2, 8);
+    let mut world = world_with(Settings { min_batch: 2, bind_concurrency: 1, ..Settings::default() }, 2, 8);
     start_on_backlog(&mut world, pods("job", 8, 1));
     assert!(world.run_until(seconds(10), |world| world.scheduler.filter_calls > 0));
     let planned = world.core().ledger().allocations().next().unwrap().node;
@@ -68,7 +68,7 @@ fn a_pod_of_a_crowd_whose_node_closes_before_its_binding_is_left_to_the_schedule
 #[test]
 fn a_pod_that_waits_for_its_volume_keeps_its_room_from_a_crowd_and_is_never_bound_on_top_of_a_gang() {
     for (rival, keeps_its_room) in [(pods("rival", 4, 1), true), (gang("rival", 4, 1), false)] {
-        let mut world = world_with(Settings { crowd: 2, ..Settings::default() }, 1, 4);
+        let mut world = world_with(Settings { min_batch: 2, ..Settings::default() }, 1, 4);
         world.scheduler.volume_wait = seconds(60);
         world.start(pods("slow", 1, 1).shaped(|shape| shape.unmodelled = Some("volumes".into())));
         world.start(rival);
@@ -79,7 +79,7 @@ fn a_pod_that_waits_for_its_volume_keeps_its_room_from_a_crowd_and_is_never_boun
 
 #[test]
 fn a_crowd_keeps_off_held_room() {
-    let mut world = world_with(Settings { crowd: 2, ..Settings::default() }, 2, 4);
+    let mut world = world_with(Settings { min_batch: 2, ..Settings::default() }, 2, 4);
     world.scheduler.volume_wait = seconds(30);
     world.start(with_volumes(3));
     world.start(pods("crowd", 6, 1));

@@ -111,7 +111,7 @@ async fn short_gangs_leave_no_holds_and_no_metric_series() {
 fn every_entry_for_a_short_gang_is_gone_once_the_timers_have_run() {
     let (mut core, mut now) = (Core::new(Settings::default()), Time::default());
     core.handle([event("Node", &node().gpus(4).manifest("node")), Event::Synced], now);
-    let before = core.metrics_snapshot().tracked;
+    let before = core.views().metrics_snapshot().tracked;
 
     let mut binds = 0;
     for index in 0..300 {
@@ -150,6 +150,6 @@ fn every_entry_for_a_short_gang_is_gone_once_the_timers_have_run() {
         assert!(deadline < end, "a timer is still set for {deadline}");
         core.handle([], deadline);
     }
-    assert_eq!(core.metrics_snapshot().tracked, before);
-    assert!(!core.is_committing());
+    assert_eq!(core.views().metrics_snapshot().tracked, before);
+    assert!(!core.views().is_committing());
 }

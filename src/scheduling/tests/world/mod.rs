@@ -29,7 +29,7 @@ type Step = Box<dyn FnOnce(&mut World)>;
 
 /// How badly things go. The default is a quick and reliable cluster.
 #[derive(Clone, Copy, Default)]
-pub struct Weather {
+pub struct Turbulence {
     /// The longest that an event or a write takes beyond a millisecond, in milliseconds.
     pub lag: i64,
     /// The chance that a write fails or goes unanswered, an event comes twice, or a caller hangs up.
@@ -39,7 +39,7 @@ pub struct Weather {
 pub struct World {
     pub now: Time,
     pub rng: SmallRng,
-    pub weather: Weather,
+    pub turbulence: Turbulence,
     pub settings: Settings,
     pub store: store::Store,
     pub scheduler: scheduler::Scheduler,
@@ -56,7 +56,7 @@ impl World {
         let mut world = Self {
             now: Time::from_timestamp(1_800_000_000, 0).unwrap(),
             rng,
-            weather: Weather::default(),
+            turbulence: Turbulence::default(),
             settings,
             store: Default::default(),
             scheduler: Default::default(),
@@ -90,12 +90,12 @@ impl World {
 
     fn lag(&mut self) -> TimeDelta {
         // Mostly quick, so that the slow ones overtake and are overtaken.
-        let most = if self.rng.random_bool(0.2) { self.weather.lag } else { self.weather.lag / 20 };
+        let most = if self.rng.random_bool(0.2) { self.turbulence.lag } else { self.turbulence.lag / 20 };
         TimeDelta::milliseconds(1 + self.rng.random_range(0..=most))
     }
 
     fn unlucky(&mut self) -> bool {
-        self.rng.random_bool(self.weather.trouble)
+        self.rng.random_bool(self.turbulence.trouble)
     }
 
     fn trace(&self, what: impl FnOnce() -> String) {
@@ -142,7 +142,7 @@ impl World {
     }
 
     pub fn view(&self, job: &str) -> GangView {
-        self.core().view(&key(job)).expect("the gang exists")
+        self.core().views().gang(&key(job)).expect("the gang exists")
     }
 
     /// As `Code: message`.
@@ -167,6 +167,6 @@ impl World {
     }
 
     pub fn holds(&self) -> usize {
-        self.core().ledger().holds()
+        self.core().ledger().gang_holds()
     }
 }

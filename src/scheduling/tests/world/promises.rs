@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::World;
 use crate::api::names;
-use crate::scheduling::ledger::Tenure;
 use crate::scheduling::model::{DEFAULT_QUEUE, PodInfo, PodPhase, Resources, Text, Time, Uid};
 use crate::scheduling::tests::build::{key, seconds};
 use crate::scheduling::{Effect, Event};
@@ -66,7 +65,7 @@ impl World {
                 let bound = pods.filter(|pod| pod.node.is_some()).count();
                 let life = self.record.gangs.entry(name.clone()).or_default();
                 // Muster may learn late that the last member has gone, and count on it meanwhile.
-                life.wounded &= bound > 0 || self.weather.lag > 0;
+                life.wounded &= bound > 0 || self.turbulence.lag > 0;
                 let partial = bound > 0 && bound + controller.succeeded.len() < spec.min_member && !life.wounded;
                 life.partial_since = partial.then(|| life.partial_since.unwrap_or(self.now));
             }
@@ -90,8 +89,8 @@ impl World {
             let have = placed.count() + view.history.successes.values().sum::<usize>();
             assert!(have >= view.min_member, "{pod} is being bound while {have} of {} have a place", view.min_member);
         }
-        for allocation in core.ledger().allocations().take_while(|_| core.ledger().holds() > 0) {
-            if let Tenure::Held(key) = &allocation.tenure
+        for allocation in core.ledger().allocations().take_while(|_| core.ledger().gang_holds() > 0) {
+            if let Some(key) = allocation.held_for()
                 && let Some(controller) = self.store.jobs.get(&key.name)
                 && !self.record.gangs.get(&key.name).is_some_and(|life| life.churned)
             {
@@ -167,7 +166,7 @@ impl World {
     pub fn assert_forgets(&mut self) {
         self.store.jobs.keys().cloned().collect::<Vec<_>>().iter().for_each(|job| self.delete_job(job));
         self.run(600);
-        let mut tracked = self.core().metrics_snapshot().tracked;
+        let mut tracked = self.core().views().metrics_snapshot().tracked;
         tracked.retain(|(kind, count)| *count > 0 && !["nodes", "strings"].contains(kind));
         assert_eq!(tracked, []);
         assert_eq!(self.core().next_deadline(), None);

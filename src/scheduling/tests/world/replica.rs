@@ -86,7 +86,7 @@ impl World {
 
     fn write_status(&mut self, key: &GangKey) {
         self.replica.unwritten.remove(key);
-        let Some(view) = self.replica.core.as_ref().and_then(|core| core.view(key)) else { return };
+        let Some(view) = self.replica.core.as_ref().and_then(|core| core.views().gang(key)) else { return };
         self.trace(|| format!("  = {key} {:?} {:?}", view.phase, view.reason.as_ref().map(Reason::to_string)));
         self.digest.status(self.now, key, &view);
         let stored = Stored {
@@ -150,7 +150,7 @@ impl World {
             }
             _ if fails => return self.record.disturbed = self.record.disturbed.max(self.now),
             Effect::Wake { pod, gated: true } => return self.edit_pod(&pod.uid, |pod| pod.gated = false),
-            Effect::Wake { pod, gated: false } => return self.prod(pod.uid),
+            Effect::Wake { pod, gated: false } => return self.annotate(pod.uid),
             Effect::Nominate { pod, node } => return self.edit_pod(&pod.uid, |pod| pod.nominated = node),
             Effect::Repair { pod } => return self.edit_pod(&pod.uid, |pod| pod.unschedulable = false),
             Effect::Mark { pod, why } => return self.edit_pod(&pod.uid, |pod| pod.evicted = Some(why)),

@@ -17,7 +17,7 @@ use crate::scheduling::{CallId, Event, Verdict};
 enum State {
     /// A try is on the agenda.
     Active,
-    Asleep {
+    Unschedulable {
         by_extender: bool,
         since: Time,
     },
@@ -60,13 +60,13 @@ impl World {
             let Some(pod) = pod.filter(|pod| !pod.has_ended()) else {
                 scheduler.states.remove(&uid);
                 scheduler.cache.remove(&uid);
-                return world.retry_sleepers();
+                return world.retry_unschedulable();
             };
             scheduler.cache.insert(uid.clone(), pod.clone());
             match (&pod.node, scheduler.states.get(&uid)) {
                 (Some(node), Some(State::Assumed { node: assumed, .. })) if node != assumed => {
                     scheduler.states.remove(&uid);
-                    world.retry_sleepers();
+                    world.retry_unschedulable();
                 }
                 (Some(_), _) => drop(scheduler.states.remove(&uid)),
                 (None, None) if !pod.gated && *pod.shape.scheduler == *names::MUSTER => world.activate(&uid, 0),
@@ -76,20 +76,20 @@ impl World {
     }
 
     pub(super) fn scheduler_sees_room(&mut self) {
-        self.in_scheduler_order(Self::retry_sleepers);
+        self.in_scheduler_order(Self::retry_unschedulable);
     }
 
-    fn retry_sleepers(&mut self) {
+    fn retry_unschedulable(&mut self) {
         let eager = self.scheduler.eager;
-        let wakes = |state: &State| matches!(state, State::Asleep { by_extender, .. } if eager || !by_extender);
-        let sleepers = self.scheduler.states.iter().filter(|(_, state)| wakes(state)).map(|(uid, _)| uid.clone());
-        sleepers.collect::<Vec<_>>().iter().for_each(|uid| self.activate(uid, i64::from(!eager)));
+        let wakes = |state: &State| matches!(state, State::Unschedulable { by_extender, .. } if eager || !by_extender);
+        let unschedulable = self.scheduler.states.iter().filter(|(_, state)| wakes(state)).map(|(uid, _)| uid.clone());
+        unschedulable.collect::<Vec<_>>().iter().for_each(|uid| self.activate(uid, i64::from(!eager)));
     }
 
     /// An annotation has changed.
-    pub(super) fn prod(&mut self, uid: Uid) {
+    pub(super) fn annotate(&mut self, uid: Uid) {
         self.in_scheduler_order(move |world| {
-            if matches!(world.scheduler.states.get(&uid), Some(State::Asleep { by_extender: true, .. })) {
+            if matches!(world.scheduler.states.get(&uid), Some(State::Unschedulable { by_extender: true, .. })) {
                 world.activate(&uid, i64::from(!world.scheduler.eager));
             }
         });
@@ -159,7 +159,7 @@ impl World {
     }
 
     fn set_aside(&mut self, uid: &Uid, by_extender: bool) {
-        let state = State::Asleep { by_extender, since: self.now };
+        let state = State::Unschedulable { by_extender, since: self.now };
         self.scheduler.states.insert(uid.clone(), state.clone());
         // It writes from its cache, so this can land on a pod that is already bound.
         if !self.scheduler.cache[uid].unschedulable {
@@ -186,7 +186,7 @@ impl World {
             Some(State::Assumed { call, .. }) if bound => *call = None,
             _ => {
                 self.activate(&uid, 1);
-                self.retry_sleepers();
+                self.retry_unschedulable();
             }
         }
     }

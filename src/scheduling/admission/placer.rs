@@ -1,0 +1,163 @@
+//! Checking one gang against quota, nodes and `minResources`, and remembering the plans that failed.
+
+use crate::scheduling::backlog::Awaits;
+use crate::scheduling::ledger::{Ledger, NodeId};
+use crate::scheduling::memo::Memo;
+use crate::scheduling::model::{GangKey, Map, Resources, Set, Uid};
+use crate::scheduling::planner::{self, Demand, NoPlan};
+use crate::scheduling::queues::Excess;
+use crate::scheduling::reason::Reason;
+use crate::scheduling::state::{ClusterState, EquivalenceKey, Need, Placement};
+
+#[derive(Default)]
+pub struct Placer {
+    /// By the need, and whether it had to stay out of reserved room.
+    failed_plans: Memo<(EquivalenceKey, bool), Box<NoPlan>>,
+    work: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Scope {
+    pub unreserved_only: bool,
+    /// No hold has been taken out for this plan, so what it finds is true of the ledger that other gangs see.
+    pub is_ledger_unchanged: bool,
+}
+
+pub struct Refusal {
+    pub reason: Reason,
+    pub awaits: Awaits,
+    /// It may fit once finite work has ended.
+    pub eventually_schedulable: bool,
+}
+
+impl Refusal {
+    pub fn until_any_change(reason: Reason) -> Self {
+        Self { reason, awaits: Awaits::Change, eventually_schedulable: false }
+    }
+
+    fn for_lack_of_room(NoPlan { shortfall, bottleneck }: NoPlan, need: &Need, scope: Scope) -> Self {
+        // The shortfall describes one shape, and a gang with members to spare may do without that one.
+        let has_choice = need.pods.len() > need.count && need.pods.iter().any(|pod| pod.shape != need.pods[0].shape);
+        let awaits = match bottleneck {
+            Some((shape, room)) if scope.is_ledger_unchanged => Awaits::Room(shape, room),
+            _ => Awaits::Change,
+        };
+        let eventually_schedulable = !shortfall.never_fits || has_choice;
+        Self { reason: Reason::NoRoom(Box::new(shortfall)), awaits, eventually_schedulable }
+    }
+}
+
+impl From<Reason> for Box<Refusal> {
+    fn from(reason: Reason) -> Self {
+        Box::new(Refusal::until_any_change(reason))
+    }
+}
+
+impl From<Excess> for Box<Refusal> {
+    fn from(excess: Excess) -> Self {
+        let awaits = Awaits::Quota((excess.queue.clone(), excess.resource.clone()), excess.asked);
+        Box::new(Refusal { reason: Reason::Quota(Box::new(excess)), awaits, eventually_schedulable: false })
+    }
+}
+
+impl Placer {
+    pub fn work(&self) -> usize {
+        self.work
+    }
+
+    /// Finds a node for each member that the quorum needs, keeping members where they are `promised` if it can.
+    pub fn place(
+        &mut self,
+        state: &ClusterState,
+        key: &GangKey,
+        promised: &Map<Uid, NodeId>,
+        scope: Scope,
+    ) -> Result<Placement, Box<Refusal>> {
+        let quorum = state.quorum(key);
+        let Some(need) = quorum.need(quorum.schedulable_spec()?)? else { return Ok(Vec::new()) };
+        let (queues, queue) = (state.ledger().queues(), &state.gang(key).effective.queue);
+        let is_limited = queues.is_limited(queue);
+        if is_limited && let Some(excess) = queues.excess(queue, &need.least_requests()) {
+            return Err(excess.into());
+        }
+        let placement = self
+            .plan_or_recall(state, &need, promised, scope)
+            .map_err(|failure| Box::new(Refusal::for_lack_of_room(*failure, &need, scope)))?;
+        if is_limited && let Some(excess) = queues.excess(queue, &requests_of(state, &placement)) {
+            return Err(excess.into());
+        }
+        check_min_resources(state.ledger(), &need)?;
+        Ok(placement)
+    }
+
+    pub fn sweep(&mut self) {
+        self.failed_plans = Memo::default();
+    }
+
+    fn plan_or_recall(
+        &mut self,
+        state: &ClusterState,
+        need: &Need,
+        promised: &Map<Uid, NodeId>,
+        scope: Scope,
+    ) -> Result<Placement, Box<NoPlan>> {
+        let failed_plans = self.failed_plans.at(state.planning_version());
+        let key = need.equivalence_key(state).filter(|_| scope.is_ledger_unchanged);
+        let key = key.map(|key| (key, scope.unreserved_only));
+        if let Some(failure) = key.as_ref().and_then(|key| failed_plans.get(key)) {
+            return Err(failure.clone());
+        }
+        let planned = plan(state, need, promised, scope.unreserved_only);
+        if let Err(failure) = &planned {
+            self.work += state.ledger().size();
+            if let Some(key) = key {
+                failed_plans.insert(key, failure.clone());
+            }
+        }
+        planned
+    }
+}
+
+/// Members that kube-scheduler did not bring last time are left out, if the others are enough.
+fn plan(
+    state: &ClusterState,
+    need: &Need,
+    promised: &Map<Uid, NodeId>,
+    unreserved_only: bool,
+) -> Result<Placement, Box<NoPlan>> {
+    let demand = || Demand { unreserved_only, ..need.demand(state, promised) };
+    let plan = |demand: Demand| planner::plan(state.ledger(), &demand).map(|plan| Need::placement(&demand, &plan));
+    let no_shows = need.pods.iter().filter(|pod| state.pod(&pod.id.uid).was_no_show()).count();
+    if no_shows > 0 && need.pods.len() - no_shows >= need.count.max(1) {
+        let mut without = demand();
+        without.members.retain(|member| !state.pod(&member.pod.id.uid).was_no_show());
+        if let Ok(placement) = plan(without) {
+            return Ok(placement);
+        }
+    }
+    plan(demand())
+}
+
+fn requests_of(state: &ClusterState, placement: &Placement) -> Resources {
+    let mut total = Resources::default();
+    placement.iter().for_each(|(uid, _)| total.add(&state.pod(uid).info.shape.requests, 1));
+    total
+}
+
+fn check_min_resources(ledger: &Ledger, need: &Need) -> Result<(), Reason> {
+    if need.min_resources.is_empty() {
+        return Ok(());
+    }
+    let shapes: Set<_> = need.pods.iter().map(|pod| &pod.shape).collect();
+    for (resource, needed) in need.min_resources.iter() {
+        let mut usable = ledger.nodes().filter(|(_, _, info)| shapes.iter().any(|shape| shape.admitted_by(info)));
+        let mut free = 0;
+        while free < needed {
+            let Some((_, node, _)) = usable.next() else {
+                return Err(Reason::MinResources { resource: resource.clone(), free, needed });
+            };
+            free += node.free.get(resource).max(0);
+        }
+    }
+    Ok(())
+}

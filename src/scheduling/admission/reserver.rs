@@ -1,0 +1,297 @@
+//! The room that collects for the first blocked gang, and who may start behind it.
+//!
+//! The reservation follows from the ledger and the backlog, so it is worked out only when somebody could take that
+//! room: a later gang that fits, or an ordinary pod.
+
+use std::collections::BTreeSet;
+
+use chrono::TimeDelta;
+
+use crate::scheduling::backlog::{Backlog, Rank, Runtime};
+use crate::scheduling::fit::{Footprint, fits_when_empty};
+use crate::scheduling::ledger::{AllocationKey, Hold, HoldCause, HoldOwner, Ledger, NodeChanges, NodeId};
+use crate::scheduling::lookahead::{Interest, OVERDUE, ReservationPlan};
+use crate::scheduling::model::{GangKey, Map, Set, Time, Uid};
+use crate::scheduling::outbox::{Outbox, Timer};
+use crate::scheduling::settings::Policy;
+use crate::scheduling::state::{ClusterState, Need, Placement};
+
+/// On a larger cluster, later gangs wait up to [`PAUSE`] per node, so that a burst of events is looked at once.
+const SMALL_CLUSTER: usize = 256;
+const PAUSE: TimeDelta = TimeDelta::microseconds(10);
+
+pub struct Reserver {
+    policy: Policy,
+    /// How the ledger's reservation was arrived at. Both are set together.
+    basis: Option<Basis>,
+    /// Running gangs that started in reserved room.
+    backfilled: BTreeSet<GangKey>,
+    work: usize,
+}
+
+struct Basis {
+    rank: Rank,
+    places: Map<Uid, NodeId>,
+    interest: Interest,
+    made: Time,
+    freshness: Freshness,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Freshness {
+    Exact,
+    /// Room has been taken, or freed where it does not help. It is still safe, but may keep more than it must.
+    Cautious,
+    /// Room has come free, or the gang has changed.
+    Outdated,
+}
+
+/// What a gang may use.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// Any room, since no gang ahead of it has a reservation.
+    Free,
+    /// Reserved room too, since it will have ended in time.
+    InTime,
+    /// Reserved room if it must, since it will leave on demand.
+    Gaps,
+    Unreserved,
+    /// Under [`Policy::Fifo`].
+    None,
+}
+
+impl Reserver {
+    pub fn new(policy: Policy) -> Self {
+        Self { policy, basis: None, backfilled: BTreeSet::new(), work: 0 }
+    }
+
+    pub fn work(&self) -> usize {
+        self.work
+    }
+
+    pub fn reserves_for(&self, key: &GangKey) -> bool {
+        self.basis.as_ref().is_some_and(|basis| basis.rank.key == *key)
+    }
+
+    pub fn outdate(&mut self) {
+        if let Some(basis) = &mut self.basis {
+            basis.freshness = Freshness::Outdated;
+        }
+    }
+
+    /// Takes account of changed nodes.
+    pub fn age(&mut self, ledger: &Ledger, backlog: &mut Backlog, changes: &NodeChanges) {
+        let Some((basis, reservation)) = self.basis.as_mut().zip(ledger.reservation()) else { return };
+        let helps = |node| reservation.nodes.contains(node) || basis.interest.covers(ledger, *node);
+        if changes.iter().any(|(node, freed)| *freed && helps(node)) {
+            basis.freshness = Freshness::Outdated;
+        } else if basis.freshness == Freshness::Exact {
+            basis.freshness = Freshness::Cautious;
+            backlog.set_dirty(true);
+        }
+    }
+
+    /// Whether the reserving gang could use any of these nodes. Its reservation may move, so all such nodes count.
+    pub fn could_use(&self, state: &ClusterState, placement: &Placement) -> bool {
+        let members = self.basis.iter().flat_map(|basis| basis.places.keys());
+        let shapes: Set<_> = members.filter_map(|uid| Some(&state.find_pod(uid)?.info.shape)).collect();
+        let mut nodes = placement.iter().filter_map(|(_, node)| state.ledger().node(*node).info.as_ref());
+        nodes.any(|node| shapes.iter().any(|shape| fits_when_empty(shape, node)))
+    }
+
+    /// Where a gang's nomination or reservation puts its members.
+    pub fn promised_to(&self, state: &ClusterState, key: &GangKey) -> Map<Uid, NodeId> {
+        match (&state.gang(key).run.nomination, &self.basis) {
+            (Some(nomination), _) => nomination.places.iter().map(|(pod, node)| (pod.id.uid.clone(), *node)).collect(),
+            (None, Some(basis)) if basis.rank.key == *key => basis.places.clone(),
+            _ => Map::default(),
+        }
+    }
+
+    pub fn track_backfill(&mut self, state: &ClusterState, key: &GangKey) {
+        let gang = state.gang(key);
+        if gang.run.history.backfilled && gang.bound() > 0 {
+            self.backfilled.insert(key.clone());
+        } else {
+            self.backfilled.remove(key);
+        }
+    }
+
+    pub fn overrunners<'a>(&'a self, state: &'a ClusterState, rank: &'a Rank) -> impl Iterator<Item = &'a GangKey> {
+        self.backfilled.iter().filter(move |key| {
+            let gang = state.gang(key);
+            let Some(group) = &gang.group else { return false };
+            let started = Time::from_timestamp_millis(gang.run.history.committed).unwrap_or_default();
+            let is_out_of_time = gang.effective.max_runtime.is_none_or(|length| started + length <= state.now());
+            let is_older = gang.effective.queue == rank.queue
+                && (group.created, gang.run.wait.arrival) <= (rank.created, rank.arrival);
+            let ranks_lower = || (state.priority_of(gang), is_older) <= (rank.priority.0, false);
+            gang.attempt().is_none() && is_out_of_time && ranks_lower()
+        })
+    }
+}
+
+/// The reserver with all that it reads and writes, for the questions that may have to update the reservation first.
+pub struct Turns<'a> {
+    pub reserver: &'a mut Reserver,
+    pub backlog: &'a mut Backlog,
+    pub state: &'a mut ClusterState,
+    pub out: &'a mut Outbox,
+}
+
+impl Turns<'_> {
+    /// The first gang that could start, or if that is behind the reserving gang, the one to backfill.
+    pub fn next(&mut self) -> Option<Rank> {
+        loop {
+            let first = self.backlog.first_ready(self.state.ledger())?;
+            if !self.is_behind_blocked_gang(&first) {
+                return Some(first);
+            }
+            if self.reserver.policy == Policy::Fifo {
+                return None;
+            }
+            let freshness = self.freshness();
+            if freshness == Freshness::Exact {
+                return self.backfill();
+            }
+            let nodes = self.state.ledger().size();
+            if let Some(basis) = self.reserver.basis.as_ref().filter(|_| nodes > SMALL_CLUSTER) {
+                if freshness == Freshness::Cautious
+                    && let Some(next) = self.backfill()
+                {
+                    return Some(next);
+                }
+                let due = basis.made + PAUSE * nodes as i32;
+                if self.state.now() < due {
+                    self.out.set_timer(Timer::Admission, due);
+                    return None;
+                }
+            }
+            self.update_reservation();
+        }
+    }
+
+    pub fn access_for(&mut self, rank: &Rank) -> Access {
+        loop {
+            // Room that its victims have left is its own, whoever has since reserved it.
+            if self.state.gang(&rank.key).run.nomination.is_some() || !self.is_behind_blocked_gang(rank) {
+                return Access::Free;
+            }
+            if self.reserver.policy == Policy::Fifo {
+                return Access::None;
+            }
+            if self.freshness() != Freshness::Outdated {
+                return match rank.runtime {
+                    Runtime::Gaps => Access::Gaps,
+                    runtime if runtime.fits(self.window()) => Access::InTime,
+                    _ => Access::Unreserved,
+                };
+            }
+            self.update_reservation();
+        }
+    }
+
+    pub fn make_reservation_safe(&mut self) {
+        if self.freshness() == Freshness::Outdated {
+            self.update_reservation();
+        }
+    }
+
+    /// Reserves for the first blocked gang that the end of finite work can make room for.
+    pub fn update_reservation(&mut self) {
+        let mut never_fit = Set::default();
+        while self.freshness() != Freshness::Exact {
+            let Some(rank) = self.first_blocked() else { return self.clear_reservation() };
+            let need = self.state.quorum(&rank.key).current_need();
+            let key = need.as_ref().and_then(|need| need.equivalence_key(self.state));
+            let is_worth_planning = key.as_ref().is_none_or(|key| !never_fit.contains(key));
+            if !need.is_some_and(|need| is_worth_planning && self.reserve_for(&rank, &need)) {
+                never_fit.extend(key);
+                self.backlog.give_up_on(&rank);
+            }
+        }
+    }
+
+    pub fn clear_reservation(&mut self) {
+        self.set_reservation(None, None, Map::default());
+    }
+
+    /// Returns false if the gang would not fit even once all finite work had ended.
+    fn reserve_for(&mut self, rank: &Rank, need: &Need) -> bool {
+        let (state, now) = (&*self.state, self.state.now());
+        let overrunning = self.reserver.overrunners(state, rank).flat_map(|key| state.gang(key).bound_members());
+        let yielding: Vec<_> = overrunning.cloned().map(AllocationKey::Pod).chain(state.kept_keys(&rank.key)).collect();
+        let staying = state.gang(&rank.key).bound_members().cloned().collect();
+        let mut demand = need.demand(state, &Map::default());
+        let mut found = self.state.lookahead().plan_reservation(&demand, &yielding, &staying, now);
+        // The planner can miss a mixed gang's place. So before a time that was given slips, the old places are tried.
+        if let Some((basis, given)) = self.reserver.basis.as_ref().zip(self.reserved_time())
+            && basis.rank == *rank
+            && found.as_ref().is_none_or(|found| found.at.is_none_or(|at| at > given))
+        {
+            demand = need.demand(self.state, &basis.places);
+            found = self.state.lookahead().plan_reservation(&demand, &yielding, &staying, now);
+        }
+        self.reserver.work += self.state.ledger().size();
+        let Some(found) = found else { return false };
+        let interest = Interest::new(self.state.ledger(), &demand, &yielding, &found);
+        let ReservationPlan { at, plan, reserved } = found;
+        let places = Need::placement(&demand, &plan).into_iter().collect();
+        let basis = Basis { rank: rank.clone(), places, interest, made: now, freshness: Freshness::Exact };
+        self.set_reservation(Some(basis), at, reserved);
+        true
+    }
+
+    fn set_reservation(&mut self, basis: Option<Basis>, at: Option<Time>, footprints: Map<NodeId, Footprint>) {
+        self.out.set_timer(Timer::Reservation, at.and_then(|at| self.recheck_time(at)));
+        let rank = basis.as_ref().map(|basis| &basis.rank);
+        let is_other_turn = rank != self.reserver.basis.as_ref().map(|old| &old.rank);
+        let hold = rank.map(|rank| {
+            (Hold { owner: HoldOwner::Gang(rank.key.clone()), cause: HoldCause::Reservation, end: at }, rank.priority.0)
+        });
+        self.reserver.basis = basis;
+        if let Some(nodes) = self.state.set_reservation(hold, footprints, is_other_turn) {
+            self.backlog.update_nodes(self.state.ledger(), &nodes.into_iter().map(|node| (node, true)).collect());
+            self.backlog.set_dirty(true);
+        }
+    }
+
+    /// A reservation for `at` is looked at again then, or when work that is late stops being waited for.
+    fn recheck_time(&self, at: Time) -> Option<Time> {
+        let now = self.state.now();
+        let next_end = self.state.ledger().ending_after(&(now - OVERDUE, Uid::default()));
+        let times = [(at > now).then_some(at), next_end.map(|(end, _)| *end + OVERDUE)];
+        times.into_iter().flatten().min().map(|time| time.max(now + TimeDelta::milliseconds(1)))
+    }
+
+    /// The gang that should have the reservation.
+    fn first_blocked(&self) -> Option<Rank> {
+        let first = self.backlog.first_eventually_schedulable(self.state.ledger());
+        first.filter(|_| self.reserver.policy != Policy::Greedy)
+    }
+
+    fn is_behind_blocked_gang(&self, rank: &Rank) -> bool {
+        self.first_blocked().is_some_and(|blocked| self.backlog.precedes(self.state.ledger(), &blocked, rank))
+    }
+
+    fn backfill(&self) -> Option<Rank> {
+        self.backlog.backfill(self.state.ledger(), self.window(), self.reserver.policy == Policy::ShortestFirst)
+    }
+
+    fn freshness(&self) -> Freshness {
+        match (&self.reserver.basis, self.first_blocked()) {
+            (None, None) => Freshness::Exact,
+            (Some(basis), Some(rank)) if basis.rank == rank => basis.freshness,
+            _ => Freshness::Outdated,
+        }
+    }
+
+    fn reserved_time(&self) -> Option<Time> {
+        self.state.ledger().reservation()?.hold.end
+    }
+
+    /// How long until the reserved room is needed.
+    fn window(&self) -> Option<TimeDelta> {
+        self.reserved_time().map(|at| at - self.state.now())
+    }
+}

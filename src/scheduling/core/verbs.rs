@@ -1,0 +1,210 @@
+//! The order of calls for what kube-scheduler and the webhooks ask.
+
+use std::time::Duration;
+
+use super::Core;
+use crate::scheduling::binding::{BindCall, pinning};
+use crate::scheduling::ledger::NodeId;
+use crate::scheduling::messages::{CallId, Verdict};
+use crate::scheduling::model::{GangKey, PodInfo, Set, Text, Time, Uid};
+use crate::scheduling::reason::Reason;
+use crate::scheduling::state::{BindState, Membership};
+
+/// kube-scheduler samples only once it has found this many nodes, so a shorter list is complete.
+const SMALLEST_SAMPLE: usize = 100;
+
+/// The nodes of one filter call.
+#[derive(Clone, Copy)]
+struct Offer<'a> {
+    names: &'a [&'a str],
+    /// Whether kube-scheduler has refused every other node.
+    is_complete: bool,
+}
+
+impl<'a> Offer<'a> {
+    fn new(pod: &PodInfo, names: &'a [&'a str]) -> Self {
+        // With a nominated node, kube-scheduler first asks about that node alone.
+        let is_nominated_only = pod.nominated.as_deref().is_some_and(|node| names == [node]);
+        Self { names, is_complete: names.len() < SMALLEST_SAMPLE && !is_nominated_only }
+    }
+
+    fn only(self, node: &str) -> Option<Verdict> {
+        self.names.iter().position(|name| *name == node).map(Verdict::Only)
+    }
+}
+
+impl Core {
+    /// Until when a filter call had better wait before it is judged. Ask again after each event.
+    pub fn worth_waiting(&mut self, info: &PodInfo, now: Time) -> Option<Time> {
+        self.state.advance_to(now);
+        if !self.note_filter_call(info) {
+            return None;
+        }
+        self.settle();
+        self.fast.await_siblings(&self.state, &info.id.uid)
+    }
+
+    pub fn filter(&mut self, info: &PodInfo, offered: &[&str], now: Time) -> Verdict {
+        self.state.advance_to(now);
+        self.fast.filter_call_began();
+        if !self.note_filter_call(info) {
+            return Verdict::All;
+        }
+        let uid = &info.id.uid;
+        self.state.turn_away(&mut self.out, uid, "kube-scheduler has started over with this pod");
+        self.decide();
+        let verdict = self.judge(uid, Offer::new(info, offered));
+        let refusal = match &verdict {
+            Verdict::Refuse(reason) => Some(reason.to_string().into()),
+            _ => None,
+        };
+        self.state.note_verdict(uid, refusal);
+        self.settle();
+        verdict
+    }
+
+    /// For how long in all a filter call that has been judged may stay open, if that helps now. With `bind_waits`,
+    /// the pod's own Binding is waiting for the reply.
+    pub fn pause_for(&self, uid: &Uid, bind_waits: bool) -> Option<Duration> {
+        self.fast.pause_for(&self.state, uid, self.binds.outstanding(), bind_waits)
+    }
+
+    /// Scores from 0 to 10: the planned node gets 10, and the others up to 9 by how full the pod would leave them.
+    pub fn prioritize(&self, info: &PodInfo, nodes: &[&str]) -> Vec<u8> {
+        let ledger = self.state.ledger();
+        let planned = self.state.find_pod(&info.id.uid).and_then(|pod| pod.assigned_node());
+        let score = |id| if planned == Some(id) { 10 } else { ledger.node(id).packing_score(&info.shape) };
+        nodes.iter().map(|name| ledger.find(name).map_or(0, score)).collect()
+    }
+
+    /// Whether kube-scheduler may evict `victims` from a node for this pod.
+    pub fn may_preempt(&mut self, pod: &PodInfo, node: &str, victims: &[Uid], now: Time) -> bool {
+        self.state.advance_to(now);
+        self.preemption.vet(&self.state, pod, node, victims)
+    }
+
+    /// Whether a pod that is about to be created should get Muster's scheduling gate.
+    pub fn should_gate(&self, pod: &PodInfo) -> bool {
+        self.gates.should_gate(&self.state, self.admission.backlog(), pod)
+    }
+
+    /// The PodGroup that would have to be read for [`Self::should_gate`] to know, if there is one.
+    pub fn unseen_group(&self, pod: &PodInfo) -> Option<GangKey> {
+        self.gates.unseen_group(&self.state, self.admission.backlog(), pod)
+    }
+
+    pub(super) fn on_bind_call(&mut self, id: CallId, pod: Uid, node: Text) {
+        let call = BindCall { id, pod, node };
+        if call.answer_at_once(&mut self.state, &mut self.out) {
+            return;
+        }
+        // Events in the same batch may have changed the gang.
+        self.decide();
+        if self.state.pod(&call.pod).assignment.is_none() {
+            self.admission.make_reservation_safe(&mut self.state, &mut self.out);
+        }
+        call.open(&mut self.state, &mut self.out, &self.attempts, &mut self.binds);
+    }
+
+    /// Returns false if the pod has been deleted.
+    fn note_filter_call(&mut self, info: &PodInfo) -> bool {
+        let uid = &info.id.uid;
+        if self.state.find_pod(uid).is_none() {
+            if !self.state.put_unwatched_pod(&mut self.out, info.clone()) {
+                return false;
+            }
+            self.preemption.watch_pod(&self.state, &mut self.out, uid);
+        }
+        self.state.note_filter_call(&mut self.out, uid);
+        self.pass_on_changes();
+        true
+    }
+
+    fn judge(&mut self, uid: &Uid, offer: Offer) -> Verdict {
+        let pod = self.state.pod(uid);
+        let binding = pod.assignment.as_ref().filter(|assignment| assignment.state != BindState::Held);
+        if let Some(node) = pod.info.node.as_ref().or(binding.map(|it| &self.state.ledger().node(it.node).name)) {
+            return offer.only(node).unwrap_or_else(|| Verdict::Refuse(Reason::AlreadyPlaced(node.clone())));
+        }
+        match pod.membership.clone() {
+            Membership::Undecided(reason) => Verdict::Refuse(*reason),
+            Membership::Member(key)
+                if pod.assignment.is_some() || !self.state.quorum(&key).lets_bind_alone(&pod.info) =>
+            {
+                self.pin_member(&key, uid, offer).unwrap_or_else(|| Verdict::Refuse(self.state.gang(&key).refusal()))
+            }
+            _ => {
+                let verdict = self.place_batch(uid, offer).unwrap_or_else(|| self.judge_lone_pod(uid, offer));
+                let is_refused = matches!(verdict, Verdict::Refuse(_));
+                if is_refused {
+                    self.state.await_room(uid);
+                }
+                self.fast.note_lone_verdict(&self.state, uid, !is_refused);
+                verdict
+            }
+        }
+    }
+
+    /// Answers with the one node that a member's gang holds for it, if that or an equal one was offered.
+    fn pin_member(&mut self, key: &GangKey, uid: &Uid, offer: Offer) -> Option<Verdict> {
+        let (pod, ledger) = (self.state.pod(uid), self.state.ledger());
+        let has_evidence = pod.refused_nodes(self.state.now()).is_some();
+        if self.state.gang(key).attempt().is_none() && !has_evidence {
+            return None;
+        }
+        let is_offered = |node: &NodeId| offer.names.contains(&&*ledger.node(*node).name);
+        let planned = pod.assigned_node().filter(|node| ledger.node(*node).info.is_some() && is_offered(node));
+        let binds_directly = self.fast.binds_directly(pod);
+        // The usual call for a member that is not bound directly needs no look-up of every offered name.
+        let offered = if binds_directly || planned.is_none() { self.offered_nodes(offer) } else { Vec::new() };
+        if binds_directly {
+            self.fast.record_filter_result(&self.state, &mut self.out, uid, &offered);
+        }
+        let nodes: Set<NodeId> = planned.map_or(offered, |node| vec![node]).into_iter().collect();
+        let mut pinned = pinning::pin(&mut self.state, &mut self.out, key, uid, &nodes);
+        if pinned.is_none() && offer.is_complete && (self.state.pod(uid).assignment.is_some() || has_evidence) {
+            pinning::learn_refusals(&mut self.state, &mut self.out, key, uid, &nodes);
+            self.decide();
+            pinned = pinning::pin(&mut self.state, &mut self.out, key, uid, &nodes);
+        }
+        let verdict = offer.only(&self.state.ledger().node(pinned?).name)?;
+        self.attempts.note_pinned(&mut self.state, &mut self.out, &mut self.fast, uid);
+        self.fast.nominate_after(&mut self.state, &mut self.out, uid, offer.names.len());
+        Some(verdict)
+    }
+
+    /// Binds an ordinary pod directly together with equivalent ones, if enough of them wait.
+    fn place_batch(&mut self, uid: &Uid, offer: Offer) -> Option<Verdict> {
+        if self.attempts.is_winding_down() {
+            return None;
+        }
+        let batch = self.fast.find_batch(&self.state, uid)?;
+        let offered = self.offered_nodes(offer);
+        let Self { state, out, fast, .. } = self;
+        fast.record_filter_result(state, out, uid, &offered);
+        self.admission.make_reservation_safe(state, out);
+        let placed = fast.place_batch(state, out, batch, &offered.into_iter().collect())?;
+        for uid in placed.pods {
+            self.binds.push_back(state, uid);
+        }
+        offer.only(&state.ledger().node(placed.node).name)
+    }
+
+    fn judge_lone_pod(&mut self, uid: &Uid, offer: Offer) -> Verdict {
+        self.admission.make_reservation_safe(&mut self.state, &mut self.out);
+        let pod = self.state.lone_pod(&self.state.pod(uid).info);
+        if pod.needs_no_check() {
+            return Verdict::All;
+        }
+        let nodes: Vec<_> = offer.names.iter().map(|name| self.state.ledger().find(name)).collect();
+        match pod.closed_among(&nodes) {
+            Err(reason) => Verdict::Refuse(reason),
+            Ok(closed) if closed.is_empty() => Verdict::All,
+            Ok(closed) => Verdict::Except(closed),
+        }
+    }
+
+    fn offered_nodes(&self, offer: Offer) -> Vec<NodeId> {
+        offer.names.iter().filter_map(|name| self.state.ledger().find(name)).collect()
+    }
+}

@@ -1,0 +1,135 @@
+//! What spares kube-scheduler work. None of it is needed for a gang to start whole.
+//!
+//! | File | Saves |
+//! |---|---|
+//! | `filter_cache` | a filter and a bind call for each plain member, since one call answers for all of a shape |
+//! | `batch` | the same for ordinary pods, when many equivalent ones wait |
+//! | `nominations` | judging every node for a member with volumes |
+//! | `pacing` | judging pods that Muster is about to bind |
+//!
+//! The binder asks it whether a member is proved and whether a pod of a batch still has its place. With direct
+//! binding off both answers are no, and every pod goes through kube-scheduler.
+
+mod batch;
+mod filter_cache;
+mod nominations;
+mod pacing;
+
+use super::ledger::NodeId;
+use super::model::{GangKey, Set, Shape, Shared, Time, Uid};
+use super::outbox::Outbox;
+use super::settings::Settings;
+use super::state::{Change, ClusterState, Placement, Pod};
+use batch::Batches;
+pub use batch::{Batch, PlacedBatch};
+use filter_cache::FilterCache;
+use nominations::Nominations;
+
+pub struct FastPath {
+    direct_binding: bool,
+    cache: FilterCache,
+    batches: Batches,
+    nominations: Nominations,
+}
+
+impl FastPath {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            direct_binding: settings.direct_binding,
+            cache: FilterCache::default(),
+            batches: Batches::new(settings.direct_binding.then_some(settings.min_batch)),
+            nominations: Nominations::new(settings.long_offer),
+        }
+    }
+
+    pub fn observe(&mut self, state: &ClusterState, change: &Change) {
+        match change {
+            Change::Pod(uid) => {
+                if let Some(pod) = state.find_pod(uid) {
+                    self.batches.update(pod);
+                }
+            }
+            Change::PodGone(pod) => self.batches.forget(pod),
+            Change::NodeChanged(node) => self.cache.invalidate(*node),
+            Change::AttemptEnded { serial, gang } => self.nominations.forget(*serial, gang),
+            Change::GangGone(_) => {}
+        }
+    }
+
+    /// Whether a filter call for an equivalent pod is enough for this one.
+    pub fn binds_directly(&self, pod: &Pod) -> bool {
+        self.direct_binding && pod.info.shape.is_plain()
+    }
+
+    /// Whether kube-scheduler has lately accepted this pod's assigned node for an equivalent pod.
+    pub fn proves(&self, pod: &Pod, now: Time) -> bool {
+        self.binds_directly(pod)
+            && !pod.info.gated
+            && pod.assigned_node().is_some_and(|node| self.cache.covers(&pod.info.shape, node, now))
+    }
+
+    /// Records the nodes that kube-scheduler has offered a pod that binds directly.
+    pub fn record_filter_result(&mut self, state: &ClusterState, out: &mut Outbox, uid: &Uid, nodes: &[NodeId]) {
+        for key in self.cache.accept(&state.pod(uid).info.shape, nodes, state.now()) {
+            out.mark_dirty(&key);
+        }
+        out.sweep_soon(state.now());
+    }
+
+    /// Has the gang reviewed when more nodes are accepted for the shape.
+    pub fn await_filter_result(&mut self, shape: &Shared<Shape>, key: &GangKey) {
+        self.cache.await_more(shape, key);
+    }
+
+    /// The pod of a filter call and the equivalent ones that come next, if there are enough of them.
+    pub fn find_batch(&mut self, state: &ClusterState, uid: &Uid) -> Option<Batch> {
+        self.batches.find(state, uid)
+    }
+
+    /// Assigns as many of a batch as fit on the `offered` nodes.
+    pub fn place_batch(
+        &mut self,
+        state: &mut ClusterState,
+        out: &mut Outbox,
+        batch: Batch,
+        offered: &Set<NodeId>,
+    ) -> Option<PlacedBatch> {
+        self.batches.place(state, out, batch, offered)
+    }
+
+    /// Whether a pod was placed with a batch and may still go to that node, whatever has happened since.
+    pub fn batch_place_stands(&self, state: &ClusterState, pod: &Pod) -> bool {
+        self.batches.place_stands(state, pod) && self.proves(pod, state.now())
+    }
+
+    /// Notes whether filter has let through a pod that binds alone.
+    pub fn note_lone_verdict(&mut self, state: &ClusterState, uid: &Uid, passed: bool) {
+        self.batches.note_verdict(&state.pod(uid).info, passed, state.now());
+    }
+
+    pub fn attempt_began(&mut self, state: &ClusterState, key: &GangKey, placement: &Placement) {
+        self.nominations.attempt_began(state, key, placement);
+    }
+
+    pub fn filter_call_began(&mut self) {
+        self.nominations.filter_call_began();
+    }
+
+    /// Nominates the siblings of a member that filter has just pinned, and that was offered this many nodes.
+    pub fn nominate_after(&mut self, state: &mut ClusterState, out: &mut Outbox, uid: &Uid, offered: usize) {
+        self.nominations.nominate_after(state, out, uid, offered);
+    }
+
+    pub fn sweep(&mut self, out: &mut Outbox, now: Time) {
+        self.cache.sweep(now);
+        if !self.cache.is_empty() {
+            out.sweep_soon(now);
+        }
+    }
+
+    /// Panics if an index names a pod or an attempt that it should not.
+    pub fn check(&self, state: &ClusterState) {
+        self.batches.check(state);
+        self.nominations.check(state);
+    }
+}

@@ -1,0 +1,77 @@
+//! Scheduling gates, which keep waiting pods out of kube-scheduler's retry loop: who gets one, and whose is lifted.
+
+use super::backlog::{Backlog, Rank};
+use super::model::{Amount, DEFAULT_QUEUE, GangKey, PodInfo, Resources};
+use super::outbox::Outbox;
+use super::reason::Reason;
+use super::state::ClusterState;
+
+pub struct Gates {
+    /// How many gangs that are short of room stay ungated, because cluster autoscalers ignore gated pods.
+    ungated_gangs: usize,
+}
+
+impl Gates {
+    pub fn new(ungated_gangs: usize) -> Self {
+        Self { ungated_gangs }
+    }
+
+    pub fn lift(&self, state: &mut ClusterState, out: &mut Outbox, key: &GangKey) {
+        let gated = state.gang(key).members().keys().filter(|uid| state.pod(uid).info.gated);
+        for uid in gated.cloned().collect::<Vec<_>>() {
+            state.wake(out, &uid);
+        }
+    }
+
+    /// Shows cluster autoscalers the gangs at the front of `turns`.
+    pub fn lift_at_the_front(&self, state: &mut ClusterState, out: &mut Outbox, turns: &[Rank]) {
+        // More nodes would not help a gang that is over its quota.
+        let short_of_room = turns.iter().filter(|rank| !matches!(state.gang(&rank.key).reason, Some(Reason::Quota(_))));
+        for rank in short_of_room.take(self.ungated_gangs).collect::<Vec<_>>() {
+            self.lift(state, out, &rank.key);
+        }
+    }
+
+    /// The PodGroup that a new pod names, if there is a backlog and its quorum is known from nowhere else.
+    pub fn unseen_group(&self, state: &ClusterState, backlog: &Backlog, pod: &PodInfo) -> Option<GangKey> {
+        let declared = pod.declared.as_ref().filter(|it| it.min_member.is_none() && it.fault.is_none())?;
+        let (api, name) = declared.group.clone()?;
+        let key = GangKey { namespace: pod.id.namespace.clone(), name, api };
+        let is_gating = state.is_synced() && backlog.count() >= self.ungated_gangs;
+        (is_gating && state.group(&key).is_none()).then_some(key)
+    }
+
+    /// Whether a pod that is about to be created belongs to a gang that lacks quota, or lacks room and is not at
+    /// the front.
+    ///
+    /// Its siblings may not exist yet, so they are taken to be like it. A wrong guess costs one write per pod.
+    pub fn should_gate(&self, state: &ClusterState, backlog: &Backlog, pod: &PodInfo) -> bool {
+        let Some(declared) = pod.declared.as_ref().filter(|_| state.is_synced()) else { return false };
+        let Some((api, name)) = declared.group.clone() else { return false };
+        let gang = state.find_gang(&GangKey { namespace: pod.id.namespace.clone(), name, api });
+        if gang.is_some_and(|gang| gang.attempt().is_some() || gang.run.loss.is_some()) {
+            return false;
+        }
+        let written = gang.and_then(|gang| gang.spec()).map(|spec| spec.min_member);
+        let Some(quorum) = written.or(declared.min_member.map(|count| count as usize)) else { return false };
+        let mut lacking = quorum.saturating_sub(gang.map_or(0, |gang| gang.bound() + gang.all_successes()));
+        let queue = gang.filter(|gang| gang.spec().is_some()).map(|gang| &gang.effective.queue);
+        let queue = queue.or(declared.extras.queue.as_ref()).map_or(DEFAULT_QUEUE, |name| name);
+        let mut ask = Resources::default();
+        ask.add(&pod.shape.requests, lacking as Amount);
+        let ledger = state.ledger();
+        if ledger.queues().excess(queue, &ask).is_some() {
+            return true;
+        }
+        if backlog.count() < self.ungated_gangs {
+            return false;
+        }
+        let mut nodes = ledger.candidates(&pod.shape);
+        while lacking > 0
+            && let Some(node) = nodes.next()
+        {
+            lacking = lacking.saturating_sub(ledger.node(node).room_for(&pod.shape));
+        }
+        lacking > 0
+    }
+}

@@ -1,0 +1,427 @@
+//! Who uses or holds what on each node, with the totals and indexes that planning needs.
+
+mod allocation;
+mod node;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+
+pub use allocation::{Allocation, AllocationKey, Charge, End, Hold, HoldCause, HoldOwner, Reservation};
+pub use node::{Node, NodeId};
+
+use super::fit::{Footprint, Space, remove_ports};
+use super::model::{
+    Amount, Labels, Map, NodeInfo, PodInfo, PodTerm, Resources, Set, Shape, Text, Time, Uid, is_device,
+};
+use super::queues::Queues;
+
+/// Nodes that have changed, and for each whether capacity may have been freed there.
+pub type NodeChanges = Map<NodeId, bool>;
+
+#[derive(Default)]
+pub struct Ledger {
+    nodes: Vec<Node>,
+    ids: Map<Text, NodeId>,
+    /// Entries of `nodes` that can be used again.
+    vacant: Vec<NodeId>,
+    /// With `kept` and `reservation`, the truth. The nodes' totals and the indexes below follow from them.
+    pods: Map<Uid, Allocation>,
+    kept: Map<Uid, Allocation>,
+    reservation: Option<Reservation>,
+    /// Per resource, the nodes that have some free, in packing order: tier, then least free.
+    by_free: Map<Text, BTreeSet<PackingEntry>>,
+    /// Each anti-affinity term of an allocated pod, and how many pods have it on each node.
+    anti_affinity_terms: Map<PodTerm, Map<NodeId, u32>>,
+    namespaces: Map<Text, Labels>,
+    no_labels: Labels,
+    gang_holds: usize,
+    /// The pods whose end is known, by that time.
+    endings: BTreeSet<(Time, Uid)>,
+    /// How many evictable allocations have each priority.
+    priorities: BTreeMap<i32, u32>,
+    queues: Queues,
+    /// Since the last [`Self::take_changes`].
+    changes: NodeChanges,
+}
+
+impl Ledger {
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0 as usize]
+    }
+
+    /// The node of that name, if it exists.
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.ids.get(name).copied().filter(|id| self.node(*id).info.is_some())
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Node, &NodeInfo)> {
+        self.nodes.iter().zip(0..).filter_map(|(node, id)| Some((NodeId(id), node, node.info.as_ref()?)))
+    }
+
+    /// How many entries there are for nodes. A few of those nodes may not exist.
+    pub fn size(&self) -> usize {
+        self.ids.len()
+    }
+
+    /// The nodes with enough of the resource that the shape is packed by, fullest first.
+    pub fn candidates<'a>(&'a self, shape: &Shape) -> impl Iterator<Item = NodeId> + use<'a> {
+        let resource = shape.packed_by();
+        let least = shape.requests.get(resource);
+        self.by_free.get(resource).into_iter().flat_map(move |index| {
+            (0..4).flat_map(move |tier| index.range((tier, least, NodeId(0))..(tier + 1, 0, NodeId(0))).map(|at| at.2))
+        })
+    }
+
+    /// Where a pod is bound, assigned or nominated.
+    pub fn allocation(&self, uid: &Uid) -> Option<&Allocation> {
+        self.pods.get(uid)
+    }
+
+    pub fn get(&self, key: &AllocationKey) -> Option<&Allocation> {
+        match key {
+            AllocationKey::Pod(uid) => self.pods.get(uid),
+            AllocationKey::Kept(uid) => self.kept.get(uid),
+        }
+    }
+
+    pub fn allocations(&self) -> impl Iterator<Item = &Allocation> {
+        self.pods.values().chain(self.kept.values())
+    }
+
+    pub fn allocations_on(&self, id: NodeId) -> impl Iterator<Item = &Allocation> {
+        self.node(id).allocations.iter().filter_map(|key| self.get(key))
+    }
+
+    /// The node's space as it would be without the allocations that `is_gone` picks.
+    pub fn space_without(&self, id: NodeId, is_gone: impl Fn(&Allocation) -> bool) -> Space<'_> {
+        let mut space = self.node(id).space();
+        for allocation in self.allocations_on(id).filter(|allocation| is_gone(allocation)) {
+            space.give_back(&allocation.pod.shape);
+        }
+        space
+    }
+
+    /// How many allocations are held for gangs.
+    pub fn gang_holds(&self) -> usize {
+        self.gang_holds
+    }
+
+    /// Every hold, whatever its cause.
+    pub fn holds(&self) -> impl Iterator<Item = &Hold> {
+        let of_pods = self.allocations().filter_map(|allocation| allocation.hold.as_deref());
+        of_pods.chain(self.reservation.iter().map(|reservation| &reservation.hold))
+    }
+
+    pub fn reservation(&self) -> Option<&Reservation> {
+        self.reservation.as_ref()
+    }
+
+    /// The first pod with a known end after `cursor`.
+    pub fn ending_after(&self, cursor: &(Time, Uid)) -> Option<&(Time, Uid)> {
+        self.endings.range((Bound::Excluded(cursor), Bound::Unbounded)).next()
+    }
+
+    pub fn endings(&self) -> impl Iterator<Item = (Time, &Allocation)> {
+        self.endings.iter().map(|(at, uid)| (*at, &self.pods[uid]))
+    }
+
+    /// Whether anything evictable has a lower priority than this.
+    pub fn has_priority_below(&self, priority: i32) -> bool {
+        self.priorities.keys().next().is_some_and(|lowest| *lowest < priority)
+    }
+
+    pub fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    pub fn queues_mut(&mut self) -> &mut Queues {
+        &mut self.queues
+    }
+
+    pub fn anti_affinity_terms(&self) -> &Map<PodTerm, Map<NodeId, u32>> {
+        &self.anti_affinity_terms
+    }
+
+    pub fn has_anti_affinity(&self) -> bool {
+        !self.anti_affinity_terms.is_empty()
+    }
+
+    pub fn term_matches(&self, term: &PodTerm, pod: &PodInfo) -> bool {
+        let labels = term.namespace_selector.as_ref().and_then(|_| self.namespaces.get(&pod.id.namespace));
+        term.matches(&pod.labels, &pod.id.namespace, labels.unwrap_or(&self.no_labels))
+    }
+
+    pub fn set_namespace(&mut self, name: Text, labels: Option<Labels>) {
+        match labels {
+            Some(labels) => self.namespaces.insert(name, labels),
+            None => self.namespaces.remove(&name),
+        };
+    }
+
+    /// Adds, changes or removes a node. Returns it when that changed anything.
+    pub fn set_node(&mut self, name: &Text, info: Option<NodeInfo>) -> Option<NodeId> {
+        if self.find(name).and_then(|id| self.node(id).info.as_ref()) == info.as_ref() {
+            return None;
+        }
+        let id = self.entry(name);
+        self.edit(id, true, |ledger| {
+            let node = &mut ledger.nodes[id.0 as usize];
+            for (info, sign) in [(&node.info, -1), (&info, 1)] {
+                if let Some(info) = info {
+                    node.free.add(&info.allocatable, sign);
+                    ledger.queues.count_capacity(&info.allocatable, sign);
+                }
+            }
+            let old = std::mem::replace(&mut node.info, info);
+            node.last_labels = old.filter(|_| node.info.is_none()).map(|old| old.labels).unwrap_or_default();
+        });
+        self.vacate_if_unused(id);
+        Some(id)
+    }
+
+    /// The entry for a node's name, whether or not the node exists. It is dropped only when an allocation leaves it.
+    pub fn entry(&mut self, name: &Text) -> NodeId {
+        if let Some(id) = self.ids.get(name) {
+            return *id;
+        }
+        let id = self.vacant.pop().unwrap_or_else(|| {
+            self.nodes.push(Node::default());
+            NodeId(self.nodes.len() as u32 - 1)
+        });
+        let node = &mut self.nodes[id.0 as usize];
+        node.name = name.clone();
+        node.last_labels = Labels::default();
+        self.ids.insert(name.clone(), id);
+        id
+    }
+
+    /// Adds, replaces or removes an allocation.
+    pub fn set_allocation(&mut self, key: AllocationKey, new: Option<Allocation>) {
+        let old = self.table_mut(&key).remove(key.uid());
+        match (&old, &new) {
+            (Some(old), Some(new)) if old.node == new.node && old.pod.shape == new.pod.shape => {
+                self.update_in_place(old, new);
+            }
+            _ => {
+                for (allocation, sign) in [(&old, -1), (&new, 1)] {
+                    if let Some(allocation) = allocation {
+                        self.edit(allocation.node, sign < 0, |ledger| ledger.count(&key, allocation, sign));
+                        self.index_charge(allocation, sign);
+                    }
+                }
+            }
+        }
+        if let Some(new) = new {
+            self.insert(key, new);
+        }
+        if let Some(old) = old {
+            self.vacate_if_unused(old.node);
+        }
+    }
+
+    /// Replaces the reservation, with its footprint on each node. Returns the nodes whose part has changed.
+    ///
+    /// These are not among [`Self::take_changes`], because the reservation is itself worked out from those changes.
+    pub fn set_reservation(&mut self, new: Option<(Hold, i32)>, mut footprints: Map<NodeId, Footprint>) -> Vec<NodeId> {
+        let new =
+            new.map(|(hold, priority)| Reservation { hold, priority, nodes: footprints.keys().copied().collect() });
+        if let Some(old) = std::mem::replace(&mut self.reservation, new) {
+            for node in old.nodes {
+                footprints.entry(node).or_default();
+            }
+        }
+        let mut changed = Vec::new();
+        for (id, footprint) in footprints {
+            let reserved = &mut self.nodes[id.0 as usize].reserved;
+            if *reserved != footprint {
+                *reserved = footprint;
+                changed.push(id);
+            }
+        }
+        changed
+    }
+
+    /// Takes an allocation out for a trial. Until [`Self::restore`], the packing order and the endings are stale.
+    pub(super) fn remove_for_trial(&mut self, key: &AllocationKey) -> Option<Allocation> {
+        let allocation = self.table_mut(key).remove(key.uid())?;
+        self.count(key, &allocation, -1);
+        Some(allocation)
+    }
+
+    pub(super) fn restore(&mut self, key: AllocationKey, allocation: Allocation) {
+        self.count(&key, &allocation, 1);
+        self.insert(key, allocation);
+    }
+
+    pub fn take_changes(&mut self) -> NodeChanges {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// Undoes [`Self::take_changes`].
+    pub fn restore_changes(&mut self, changes: NodeChanges) {
+        for (node, freed) in changes {
+            *self.changes.entry(node).or_default() |= freed;
+        }
+    }
+
+    pub fn shrink(&mut self) {
+        self.pods.shrink_to(2 * self.pods.len());
+        self.kept.shrink_to(2 * self.kept.len());
+    }
+
+    fn table_mut(&mut self, key: &AllocationKey) -> &mut Map<Uid, Allocation> {
+        match key {
+            AllocationKey::Pod(_) => &mut self.pods,
+            AllocationKey::Kept(_) => &mut self.kept,
+        }
+    }
+
+    fn insert(&mut self, key: AllocationKey, allocation: Allocation) {
+        match key {
+            AllocationKey::Pod(uid) => self.pods.insert(uid, allocation),
+            AllocationKey::Kept(uid) => self.kept.insert(uid, allocation),
+        };
+    }
+
+    /// For an allocation that keeps its node and its size, so that the packing order stands.
+    fn update_in_place(&mut self, old: &Allocation, new: &Allocation) {
+        let (was, is) = (&old.pod, &new.pod);
+        if old.charge != new.charge || was.is_evictable() != is.is_evictable() {
+            for (allocation, sign) in [(old, -1), (new, 1)] {
+                self.count_charge(allocation, sign);
+                self.index_charge(allocation, sign);
+            }
+            self.changes.insert(new.node, true);
+        }
+        if !old.has_same_holder(new) || was.terminating != is.terminating || was.labels != is.labels {
+            self.count_hold(old, -1);
+            self.count_hold(new, 1);
+            self.changes.entry(new.node).or_default();
+        }
+    }
+
+    fn count(&mut self, key: &AllocationKey, allocation: &Allocation, sign: i32) {
+        let shape = &allocation.pod.shape;
+        self.count_hold(allocation, sign);
+        self.count_charge(allocation, sign);
+        let node = &mut self.nodes[allocation.node.0 as usize];
+        node.free.add(&shape.requests, (-sign).into());
+        if sign > 0 {
+            node.allocations.push(key.clone());
+            node.ports.extend_from_slice(&shape.ports);
+        } else {
+            if let Some(index) = node.allocations.iter().position(|known| known == key) {
+                node.allocations.swap_remove(index);
+            }
+            remove_ports(&mut node.ports, shape);
+        }
+        for term in &shape.anti_affinity {
+            let nodes = self.anti_affinity_terms.entry(term.clone()).or_default();
+            let count = nodes.entry(allocation.node).or_default();
+            *count = count.saturating_add_signed(sign);
+            if *count == 0 {
+                nodes.remove(&allocation.node);
+            }
+            if nodes.is_empty() {
+                self.anti_affinity_terms.remove(term);
+            }
+        }
+    }
+
+    fn count_hold(&mut self, allocation: &Allocation, sign: i32) {
+        if allocation.is_gang_hold() {
+            self.gang_holds = self.gang_holds.saturating_add_signed(sign as isize);
+            self.nodes[allocation.node.0 as usize].held.add(&allocation.pod.shape.requests, sign.into());
+        }
+    }
+
+    fn count_charge(&mut self, allocation: &Allocation, sign: i32) {
+        let requests = &allocation.pod.shape.requests;
+        if allocation.charge.end == End::Never {
+            self.nodes[allocation.node.0 as usize].long_running.resources.add(requests, sign.into());
+        }
+        if let Some(queue) = &allocation.charge.queue {
+            self.queues.count(queue, requests, sign.into());
+        }
+    }
+
+    fn index_charge(&mut self, allocation: &Allocation, sign: i32) {
+        if let Some(end) = allocation.charge.end.time() {
+            let entry = (end, allocation.pod.id.uid.clone());
+            if sign > 0 {
+                self.endings.insert(entry);
+            } else {
+                self.endings.remove(&entry);
+            }
+        }
+        if allocation.pod.is_evictable() {
+            let count = self.priorities.entry(allocation.charge.priority).or_default();
+            *count = count.saturating_add_signed(sign);
+            if *count == 0 {
+                self.priorities.remove(&allocation.charge.priority);
+            }
+        }
+    }
+
+    /// Changes a node and keeps the packing order in step.
+    fn edit(&mut self, id: NodeId, frees_capacity: bool, change: impl FnOnce(&mut Self)) {
+        self.for_packing_entries(id, |index, entry| index.remove(&entry));
+        change(self);
+        self.for_packing_entries(id, BTreeSet::insert);
+        *self.changes.entry(id).or_default() |= frees_capacity;
+    }
+
+    /// Calls `apply` with each index in `by_free` that the node belongs in, and its entry there.
+    fn for_packing_entries(&mut self, id: NodeId, apply: impl Fn(&mut BTreeSet<PackingEntry>, PackingEntry) -> bool) {
+        let node = &self.nodes[id.0 as usize];
+        let Some(info) = &node.info else { return };
+        for (name, free) in node.free.iter().filter(|(_, free)| *free > 0) {
+            let entry = (packing_tier(info, name, free), free, id);
+            match self.by_free.get_mut(name) {
+                Some(index) => apply(index, entry),
+                None => apply(self.by_free.entry(name.clone()).or_default(), entry),
+            };
+        }
+    }
+
+    fn vacate_if_unused(&mut self, id: NodeId) {
+        let node = &self.nodes[id.0 as usize];
+        if node.info.is_none() && node.allocations.is_empty() && self.ids.remove(&node.name).is_some() {
+            self.vacant.push(id);
+        }
+    }
+
+    /// Panics unless the running totals equal the sums of the entries.
+    pub fn check(&self) {
+        let mut listed = Set::default();
+        for (node, id) in self.nodes.iter().zip(0..) {
+            let mut free = node.info.as_ref().map(|info| info.allocatable.clone()).unwrap_or_default();
+            let (mut held, mut long_running) = (Resources::default(), Resources::default());
+            for key in &node.allocations {
+                let allocation = self.get(key).expect("a node lists only allocations that exist");
+                assert!(listed.insert(key) && allocation.node == NodeId(id), "{key:?} is misfiled");
+                let requests = &allocation.pod.shape.requests;
+                free.add(requests, -1);
+                held.add(requests, allocation.is_gang_hold().into());
+                long_running.add(requests, (allocation.charge.end == End::Never).into());
+            }
+            let totals = (&node.free, &node.held, &node.long_running.resources);
+            assert_eq!(totals, (&free, &held, &long_running), "totals of {}", node.name);
+            let is_reserved = self.reservation.as_ref().is_some_and(|it| it.nodes.contains(&NodeId(id)));
+            assert!(node.reserved.is_empty() || is_reserved, "{} is reserved for nobody", node.name);
+        }
+        assert_eq!(listed.len(), self.allocations().count());
+        assert_eq!(self.endings.len(), self.allocations().filter_map(|it| it.charge.end.time()).count());
+        assert_eq!(self.gang_holds, self.allocations().filter(|allocation| allocation.is_gang_hold()).count());
+    }
+}
+
+/// A node's tier, how much of the resource is free on it, and the node.
+type PackingEntry = (u8, Amount, NodeId);
+
+/// Lower tiers fill first: nodes in use before untouched ones, and nodes with devices last for other work.
+fn packing_tier(info: &NodeInfo, resource: &str, free: Amount) -> u8 {
+    let is_untouched = free == info.allocatable.get(resource);
+    let would_waste_devices = !is_device(resource) && info.allocatable.device().is_some();
+    u8::from(is_untouched) + 2 * u8::from(would_waste_devices)
+}

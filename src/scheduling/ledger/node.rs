@@ -1,0 +1,67 @@
+//! One node's running totals.
+
+use super::AllocationKey;
+use crate::scheduling::fit::{Footprint, Space};
+use crate::scheduling::model::{HostPort, Labels, NodeInfo, Resources, Shape, Text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub u32);
+
+#[derive(Debug, Default)]
+pub struct Node {
+    pub name: Text,
+    /// Absent while pods name a node that does not exist.
+    pub info: Option<NodeInfo>,
+    /// The labels that a deleted node had, while pods outlast it.
+    pub(super) last_labels: Labels,
+    /// Allocatable, less every allocation. Negative when the node is overfilled.
+    pub free: Resources,
+    /// The part of what is allocated that is only held for gangs.
+    pub held: Resources,
+    /// The part of what is allocated that belongs to long-running pods, and so never comes free.
+    pub long_running: Footprint,
+    /// This node's part of the reservation. It may exceed what is free so far.
+    pub reserved: Footprint,
+    pub(super) ports: Vec<HostPort>,
+    pub allocations: Vec<AllocationKey>,
+}
+
+impl Node {
+    /// Also of a node that has been deleted, so that its pods still tie their gang to a domain.
+    pub fn label(&self, key: &str) -> Option<&Text> {
+        self.info.as_ref().map_or(&self.last_labels, |info| &info.labels).get(key)
+    }
+
+    /// Whether it exists, and would take the pod if it were empty and large enough.
+    pub fn admits(&self, shape: &Shape) -> bool {
+        self.info.as_ref().is_some_and(|info| shape.admitted_by(info))
+    }
+
+    /// What every allocation leaves.
+    pub fn space(&self) -> Space<'_> {
+        Space::new(&self.free, &self.ports)
+    }
+
+    /// How many more pods of this shape the node takes, leaving aside rules about other pods.
+    pub fn room_for(&self, shape: &Shape) -> usize {
+        self.room_in(&self.space(), shape)
+    }
+
+    /// The same, outside the reservation.
+    pub fn unreserved_room_for(&self, shape: &Shape) -> usize {
+        self.room_in(&self.space().less(&self.reserved), shape)
+    }
+
+    /// From 0 to 9: how full the pod would leave the node, of the resource that it is packed by.
+    pub fn packing_score(&self, shape: &Shape) -> u8 {
+        let resource = shape.packed_by();
+        let capacity = self.info.as_ref().map_or(0, |info| info.allocatable.get(resource));
+        let used = (capacity - self.free.get(resource) + shape.requests.get(resource)).min(capacity);
+        (used * 9).checked_div(capacity).unwrap_or(0) as u8
+    }
+
+    fn room_in(&self, space: &Space, shape: &Shape) -> usize {
+        let room = space.room_for(shape);
+        if room > 0 && self.admits(shape) { room } else { 0 }
+    }
+}

@@ -1,0 +1,137 @@
+//! Where and when a blocked gang will fit, and so what must be kept for it.
+//!
+//! When declared ends alone make room, the gang is given the room that those ends free, and as little as can be of
+//! what is free now. Otherwise any work may be the next to end, so it is given all the free room that it can use.
+
+use super::trial_snapshot::{TrialSnapshot, lack};
+use super::{Lookahead, OVERDUE};
+use crate::scheduling::fit::{Footprint, copies};
+use crate::scheduling::ledger::{Allocation, AllocationKey, End, Ledger, NodeId};
+use crate::scheduling::model::{Amount, Map, Resources, Set, Shape, Shared, Time, Uid};
+use crate::scheduling::planner::{Demand, Plan};
+
+pub struct ReservationPlan {
+    /// Absent when it waits for work that has declared no end.
+    pub at: Option<Time>,
+    pub plan: Plan,
+    pub reserved: Map<NodeId, Footprint>,
+}
+
+/// Tells which freed room could improve a [`ReservationPlan`], so that the rest costs no pass over the nodes.
+pub struct Interest {
+    shapes: Vec<Shared<Shape>>,
+    bulk: Shared<Shape>,
+    at: Option<Time>,
+    /// Without a time, the most that any node which it waits for lacks.
+    farthest: Option<Amount>,
+    /// The nodes of allocations that leave on demand.
+    yielding: Set<NodeId>,
+}
+
+impl Interest {
+    pub fn new(ledger: &Ledger, demand: &Demand, yielding: &[AllocationKey], plan: &ReservationPlan) -> Self {
+        let (bulk, at) = (demand.bulk().0, plan.at);
+        let nodes = plan.reserved.iter().map(|(id, footprint)| (ledger.node(*id), footprint));
+        let awaited = nodes.filter(|(node, footprint)| at.is_none() && copies(&footprint.resources, &node.free) == 0);
+        let farthest = awaited.map(|(node, _)| lack(node, &bulk, node.room_for(&bulk))).max();
+        let yielding = yielding.iter().filter_map(|key| Some(ledger.get(key)?.node)).collect();
+        Self { shapes: demand.shapes().into_iter().cloned().collect(), bulk, at, farthest, yielding }
+    }
+
+    pub fn covers(&self, ledger: &Ledger, id: NodeId) -> bool {
+        // Rules between pods reach across nodes.
+        if !ledger.anti_affinity_terms().is_empty() || self.shapes.iter().any(|shape| shape.has_peers()) {
+            return true;
+        }
+        let node = ledger.node(id);
+        let ends_in_time = |it: &Allocation| it.charge.end.time().is_some_and(|end| self.at.is_none_or(|at| end <= at));
+        let space = ledger.space_without(id, ends_in_time).ignoring_ports();
+        let nearer = self.farthest.is_some_and(|farthest| lack(node, &self.bulk, 0) < farthest);
+        let mut admitted = self.shapes.iter().filter(|shape| node.admits(shape));
+        admitted.any(|shape| nearer || self.yielding.contains(&id) || space.fits(shape))
+    }
+}
+
+impl Lookahead<'_> {
+    /// `yielding` allocations leave whenever the gang needs them to, and `staying` pods are its own.
+    pub fn plan_reservation(
+        self,
+        demand: &Demand,
+        yielding: &[AllocationKey],
+        staying: &Set<Uid>,
+        now: Time,
+    ) -> Option<ReservationPlan> {
+        let mut snapshot = TrialSnapshot::new(self.ledger, demand, &Set::default());
+        yielding.iter().for_each(|key| snapshot.remove(key));
+        snapshot.nodes.reverse();
+        if let Some((at, plan)) = by_declared_ends(&mut snapshot, staying, now) {
+            let mut reserved = footprints(demand, &plan);
+            // What those ends will free is in use until then, and needs no reserving.
+            for allocation in snapshot.removed().values() {
+                if let Some(footprint) = reserved.get_mut(&allocation.node) {
+                    footprint.resources.add(&allocation.pod.shape.requests, -1);
+                }
+            }
+            for footprint in reserved.values_mut() {
+                let mut rest = Resources::default();
+                footprint.resources.iter().for_each(|(name, amount)| rest.add_one(name, amount.max(0)));
+                footprint.resources = rest;
+            }
+            return Some(ReservationPlan { at: Some(at), plan, reserved });
+        }
+        drop(snapshot);
+        let mut snapshot = TrialSnapshot::new(self.ledger, demand, &Set::default());
+        yielding.iter().for_each(|key| snapshot.remove(key));
+        let plan = by_any_end(&mut snapshot, staying)?;
+        Some(ReservationPlan { at: None, reserved: footprints(demand, &plan), plan })
+    }
+}
+
+fn by_declared_ends(snapshot: &mut TrialSnapshot, staying: &Set<Uid>, now: Time) -> Option<(Time, Plan)> {
+    let mut cursor = (now - OVERDUE, Uid::default());
+    let mut at = now;
+    let mut untried = true;
+    while let Some(next) = snapshot.ledger().ending_after(&cursor).cloned() {
+        if next.0 > at
+            && std::mem::take(&mut untried)
+            && let Some(plan) = snapshot.fit_soon()
+        {
+            return Some((at, plan));
+        }
+        if snapshot.ledger().allocation(&next.1).is_some_and(|it| snapshot.may_use(it.node))
+            && !staying.contains(&next.1)
+        {
+            snapshot.remove(&AllocationKey::Pod(next.1.clone()));
+            at = at.max(next.0);
+            untried = true;
+        }
+        cursor = next;
+    }
+    snapshot.fit().map(|plan| (at, plan))
+}
+
+fn by_any_end(snapshot: &mut TrialSnapshot, staying: &Set<Uid>) -> Option<Plan> {
+    let mut nodes: Vec<_> = snapshot.nearness().into_iter().map(|(node, nearness)| (nearness, node)).collect();
+    nodes.sort_unstable();
+    for (_, node) in nodes {
+        let ledger = snapshot.ledger();
+        let is_finite = |key: &&AllocationKey| {
+            !staying.contains(key.uid()) && ledger.get(key).is_some_and(|it| it.charge.end != End::Never)
+        };
+        for key in ledger.node(node).allocations.iter().filter(is_finite).cloned().collect::<Vec<_>>() {
+            snapshot.remove(&key);
+            if let Some(plan) = snapshot.fit_soon() {
+                return Some(plan);
+            }
+        }
+    }
+    snapshot.fit()
+}
+
+fn footprints(demand: &Demand, plan: &Plan) -> Map<NodeId, Footprint> {
+    let mut footprints: Map<NodeId, Footprint> = Map::default();
+    for (member, node) in plan {
+        footprints.entry(*node).or_default().add(&demand.members[*member].pod.shape);
+    }
+    footprints
+}

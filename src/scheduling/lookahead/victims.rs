@@ -1,0 +1,314 @@
+//! Choosing whom to evict so that a whole gang fits: the mildest kind of victim first, then the fewest pods.
+//!
+//! Units are taken in order until the gang fits, and then each that can be spared is given back. A few are compared
+//! exhaustively.
+
+use std::cmp::Reverse;
+
+use super::Lookahead;
+use super::trial_snapshot::TrialSnapshot;
+use crate::scheduling::ledger::{AllocationKey, Ledger, NodeId};
+use crate::scheduling::model::{Amount, GangKey, Map, Resources, Set, Text};
+use crate::scheduling::planner::{Demand, Plan};
+
+/// Up to this many units, every combination is tried.
+const EXHAUSTIVE: usize = 8;
+
+/// Up to this many, each is also tried alone.
+const SINGLY: usize = 256;
+
+/// Victims times nodes, beyond which a victim is spared only if the plan as it stands does not need it gone.
+const REPLANNING: usize = 200_000;
+
+/// From the mildest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum VictimKind {
+    /// Room that is only held. Nothing has to stop.
+    Hold,
+    /// A backfilled gang whose time is up.
+    Overrun,
+    /// One member above its gang's quorum.
+    Extra,
+    /// A whole gang, or an ordinary pod.
+    Whole,
+}
+
+/// Allocations that go together.
+#[derive(Clone, Debug)]
+pub struct Unit {
+    pub kind: VictimKind,
+    pub priority: i32,
+    pub gang: Option<GangKey>,
+    pub queue: Option<Text>,
+    /// Each with the disruption budgets that cover it.
+    pub allocations: Vec<(AllocationKey, Vec<usize>)>,
+    /// Those of a whole gang that are above its quorum.
+    pub extras: Vec<AllocationKey>,
+}
+
+pub struct Preemptor<'a> {
+    pub demand: &'a Demand<'a>,
+    pub priority: i32,
+    /// What must be free to it in all.
+    pub min_resources: &'a Resources,
+    /// The most that any choice of its members asks for, which a guarantee must cover for it to reclaim.
+    pub most: Resources,
+    /// Its queue and the least that it asks of it. An ordinary pod has none.
+    pub queue: Option<(Text, Resources)>,
+    /// Nodes that are reserved for a gang ahead of it.
+    pub off_limits: Set<NodeId>,
+}
+
+impl Preemptor<'_> {
+    /// Whether priority or a guarantee entitles it to the room of work with this priority, in this queue.
+    pub fn may_evict(&self, ledger: &Ledger, priority: i32, queue: Option<&Text>) -> bool {
+        let queues = ledger.queues();
+        match (&self.queue, queue) {
+            (Some((own, _)), Some(theirs)) => {
+                priority < self.priority && queues.exposes(theirs, own) || queues.may_reclaim(own, &self.most, theirs)
+            }
+            (None, Some(theirs)) => priority < self.priority && queues.exposes(theirs, ""),
+            (_, None) => priority < self.priority,
+        }
+    }
+}
+
+pub struct Eviction {
+    pub plan: Plan,
+    /// Indexes into the units.
+    pub victims: Vec<usize>,
+}
+
+struct Search<'a> {
+    snapshot: TrialSnapshot<'a>,
+    preemptor: &'a Preemptor<'a>,
+    units: &'a [Unit],
+    /// What each budget still allows.
+    allowed: Vec<usize>,
+    taken: Vec<usize>,
+    /// How many of the taken units name each allocation. An extra member is in its whole gang too.
+    named: Map<AllocationKey, u32>,
+}
+
+impl Lookahead<'_> {
+    /// `leaving` allocations are on their way out already. `allowed` is what each disruption budget allows.
+    pub fn choose_victims(
+        self,
+        preemptor: &Preemptor,
+        leaving: &[AllocationKey],
+        units: &[Unit],
+        allowed: Vec<usize>,
+    ) -> Option<Eviction> {
+        let mut snapshot = TrialSnapshot::new(self.ledger, preemptor.demand, &preemptor.off_limits);
+        leaving.iter().for_each(|key| snapshot.remove(key));
+        let mut search = Search { snapshot, preemptor, units, allowed, taken: Vec::new(), named: Map::default() };
+        let order = search.order();
+        let found = search
+            .take_until_it_fits(&order)
+            .map(|plan| search.reprieve(plan))
+            .filter(|_| search.respects_guarantees());
+        let mut best = found.map(|plan| (search.cost(), Eviction { plan, victims: search.taken.clone() }));
+        if best.as_ref().is_some_and(|(_, eviction)| eviction.victims.is_empty()) {
+            return best.map(|(_, eviction)| eviction);
+        }
+        let others: Vec<Vec<usize>> = match order.len() {
+            count @ ..=EXHAUSTIVE => (1..1u32 << count)
+                .map(|mask| (0..count).filter(|bit| mask >> bit & 1 == 1).map(|bit| order[bit]).collect())
+                .collect(),
+            ..=SINGLY => order.iter().map(|unit| vec![*unit]).collect(),
+            _ => Vec::new(),
+        };
+        for victims in others {
+            search.taken.clone().into_iter().rev().for_each(|unit| search.give_back(unit));
+            if victims.iter().all(|unit| search.take(*unit))
+                && best.as_ref().is_none_or(|(cost, _)| search.cost() < *cost)
+                && let Some(plan) = search.fit()
+                && search.respects_guarantees()
+            {
+                best = Some((search.cost(), Eviction { plan, victims }));
+            }
+        }
+        best.map(|(_, eviction)| eviction)
+    }
+}
+
+impl Search<'_> {
+    fn severity(&self, unit: usize) -> (VictimKind, i32) {
+        (self.units[unit].kind, self.units[unit].priority)
+    }
+
+    /// Whether a unit's queue is below its guarantee, once `leaving` has gone too.
+    fn cuts_into_a_guarantee(&self, unit: usize, leaving: impl Fn(&str) -> Amount) -> bool {
+        let queue = self.units[unit].queue.as_ref().and_then(|name| self.snapshot.ledger().queues().get(name));
+        queue.is_some_and(|it| it.guaranteed.iter().any(|(name, owed)| it.used.get(name) - leaving(name) < *owed))
+    }
+
+    /// The worst that is done, then whether a guarantee suffers, then how many pods stop, then how many units.
+    fn cost(&self) -> (Option<(VictimKind, i32)>, bool, usize, usize) {
+        let stopping = |key: &&AllocationKey| !self.snapshot.removed()[*key].is_gang_hold();
+        let worst = self.taken.iter().map(|unit| self.severity(*unit)).max();
+        let cuts = self.taken.iter().any(|unit| self.cuts_into_a_guarantee(*unit, |_| 0));
+        (worst, cuts, self.named.keys().filter(stopping).count(), self.taken.len())
+    }
+
+    /// The units that could help, mildest first. Those of one node stay together, so that whole nodes come free.
+    fn order(&self) -> Vec<usize> {
+        let (ledger, nearness) = (self.snapshot.ledger(), self.snapshot.nearness());
+        let allocations = |unit: usize| self.units[unit].allocations.iter().filter_map(|(key, _)| ledger.get(key));
+        let mut pods_to_stop: Map<NodeId, usize> = Map::default();
+        for unit in 0..self.units.len() {
+            let nodes: Set<NodeId> = allocations(unit).map(|allocation| allocation.node).collect();
+            nodes
+                .into_iter()
+                .for_each(|node| *pods_to_stop.entry(node).or_default() += self.units[unit].allocations.len());
+        }
+        let over_quota = !self.within_quota();
+        let resource = self.snapshot.shape.packed_by();
+        let keyed = (0..self.units.len()).filter_map(|unit| {
+            let nearest = allocations(unit)
+                .filter_map(|it| Some((nearness.get(&it.node)?, pods_to_stop[&it.node], it.node)))
+                .min();
+            let freed = |name: &str| allocations(unit).map(|it| it.pod.shape.requests.get(name)).sum::<Amount>();
+            let harm = (self.severity(unit), self.cuts_into_a_guarantee(unit, freed));
+            // Among equals, the youngest has least to lose.
+            let gain = Reverse((freed(resource), allocations(unit).map(|it| it.pod.created).max()));
+            let key = (harm, nearest.is_none(), nearest, self.units[unit].allocations.len(), gain);
+            (nearest.is_some() || over_quota).then_some((key, unit))
+        });
+        let mut keyed: Vec<_> = keyed.collect();
+        keyed.sort_unstable();
+        keyed.into_iter().map(|(_, unit)| unit).collect()
+    }
+
+    /// Returns false, with nothing changed, if a guarantee or a budget forbids it.
+    fn take(&mut self, index: usize) -> bool {
+        let unit = &self.units[index];
+        // The gang is judged without its extras. If it borrows only through them, its quorum is guaranteed, and
+        // evicting it whole would only make it reclaim its place.
+        let extras = || unit.extras.iter().filter(|key| !self.named.contains_key(*key));
+        extras().for_each(|key| self.snapshot.remove(key));
+        let may_evict = self.preemptor.may_evict(self.snapshot.ledger(), unit.priority, unit.queue.as_ref());
+        extras().for_each(|key| self.snapshot.restore(key));
+        if unit.kind != VictimKind::Overrun && !may_evict {
+            return false;
+        }
+        let mut spent: Map<usize, usize> = Map::default();
+        let fresh = unit.allocations.iter().filter(|(key, _)| !self.named.contains_key(key));
+        fresh.flat_map(|(_, budgets)| budgets).for_each(|budget| *spent.entry(*budget).or_default() += 1);
+        if spent.iter().any(|(budget, pods)| *pods > self.allowed[*budget]) {
+            return false;
+        }
+        spent.into_iter().for_each(|(budget, pods)| self.allowed[budget] -= pods);
+        self.remove(index);
+        true
+    }
+
+    fn remove(&mut self, index: usize) {
+        for (key, _) in &self.units[index].allocations {
+            *self.named.entry(key.clone()).or_default() += 1;
+            self.snapshot.remove(key);
+        }
+        self.taken.push(index);
+    }
+
+    fn give_back(&mut self, index: usize) {
+        for (key, budgets) in &self.units[index].allocations {
+            match self.named.get_mut(key) {
+                Some(count @ 2..) => *count -= 1,
+                _ => {
+                    self.named.remove(key);
+                    self.snapshot.restore(key);
+                    budgets.iter().for_each(|budget| self.allowed[*budget] += 1);
+                }
+            }
+        }
+        if let Some(position) = self.taken.iter().rposition(|taken| *taken == index) {
+            self.taken.remove(position);
+        }
+    }
+
+    /// Whether each victim could still be taken if it were the last. Otherwise it fits its queue's guarantee once the
+    /// others have gone, and would reclaim its place at once.
+    fn respects_guarantees(&mut self) -> bool {
+        self.taken.clone().into_iter().rev().all(|unit| {
+            self.give_back(unit);
+            self.take(unit)
+        })
+    }
+
+    /// Undoes [`Self::give_back`].
+    fn take_again(&mut self, index: usize) {
+        let fresh = self.units[index].allocations.iter().filter(|(key, _)| !self.named.contains_key(key));
+        fresh.flat_map(|(_, budgets)| budgets).for_each(|budget| self.allowed[*budget] -= 1);
+        self.remove(index);
+    }
+
+    fn within_quota(&self) -> bool {
+        let queues = self.snapshot.ledger().queues();
+        self.preemptor.queue.as_ref().is_none_or(|(queue, ask)| queues.excess(queue, ask).is_none())
+    }
+
+    fn allows(&self, plan: &Plan) -> bool {
+        let queues = self.snapshot.ledger().queues();
+        let ask = || self.preemptor.demand.requests(plan);
+        self.preemptor.queue.as_ref().is_none_or(|(queue, _)| queues.excess(queue, &ask()).is_none())
+            && self.has_minimum()
+    }
+
+    fn has_minimum(&self) -> bool {
+        let free =
+            |name| self.snapshot.nodes.iter().map(move |node| self.snapshot.ledger().node(*node).free.get(name).max(0));
+        self.preemptor.min_resources.iter().all(|(name, needed)| free(name).sum::<Amount>() >= needed)
+    }
+
+    fn fit(&self) -> Option<Plan> {
+        self.within_quota().then(|| self.snapshot.fit())?.filter(|plan| self.allows(plan))
+    }
+
+    fn take_until_it_fits(&mut self, order: &[usize]) -> Option<Plan> {
+        let mut plan = self.fit();
+        for &unit in order {
+            if plan.is_some() {
+                break;
+            }
+            if self.take(unit) && self.within_quota() {
+                plan = self.snapshot.fit_soon().filter(|plan| self.allows(plan));
+            }
+        }
+        plan.or_else(|| self.fit())
+    }
+
+    /// Gives back every unit that the gang fits without, the most valued first.
+    fn reprieve(&mut self, mut plan: Plan) -> Plan {
+        let mut victims = self.taken.clone();
+        victims.sort_by_key(|unit| (self.severity(*unit), self.units[*unit].allocations.len()));
+        let replans = victims.len() * (self.snapshot.nodes.len() + plan.len()) <= REPLANNING;
+        let used: Set<NodeId> = plan.iter().map(|(_, node)| *node).collect();
+        let ask = self.preemptor.demand.requests(&plan);
+        let ledger = self.snapshot.ledger();
+        let by_node =
+            ledger.anti_affinity_terms().is_empty() && self.preemptor.demand.shapes().iter().all(|it| !it.has_peers());
+        for unit in victims.into_iter().rev() {
+            let removed =
+                |(key, _): &(AllocationKey, _)| self.snapshot.removed().get(key).map(|allocation| allocation.node);
+            let in_the_way =
+                !by_node || self.units[unit].allocations.iter().filter_map(removed).any(|it| used.contains(&it));
+            self.give_back(unit);
+            let reprieved = if replans {
+                let without = self.fit();
+                let fits = without.is_some();
+                plan = without.unwrap_or(plan);
+                fits
+            } else {
+                let queues = self.snapshot.ledger().queues();
+                !in_the_way
+                    && self.has_minimum()
+                    && self.preemptor.queue.as_ref().is_none_or(|(queue, _)| queues.excess(queue, &ask).is_none())
+            };
+            if !reprieved {
+                self.take_again(unit);
+            }
+        }
+        plan
+    }
+}

@@ -1,0 +1,121 @@
+//! What the parts leave for later: effects for the caller, timers, and gangs to review.
+
+use std::collections::BTreeSet;
+
+use chrono::TimeDelta;
+
+use super::messages::Effect;
+use super::model::{GangKey, Set, Time, Uid};
+use super::timers::Timers;
+
+/// How long a write to an object has to show in the watch before it is sent again.
+pub const REWRITE: TimeDelta = TimeDelta::seconds(5);
+
+/// How often memory is given back while objects come and go.
+pub const SWEEP: TimeDelta = TimeDelta::seconds(30);
+
+/// Each has one purpose, so setting one never moves another.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Timer {
+    /// Review the gang.
+    Gang(GangKey),
+    Pod(Uid),
+    /// A member's `nominatedNodeName` may have lapsed.
+    NominationLapse(Uid),
+    /// A `nominatedNodeName` that was cleared should have gone.
+    NominationCleared(Uid),
+    /// Bring the reasons and positions of waiting gangs up to date.
+    Refresh,
+    /// Bring their estimated starts up to date.
+    Forecast,
+    /// The reservation's time has come, or work that it counts on is long overdue.
+    Reservation,
+    /// Go on with admission, which was put off.
+    Admission,
+    /// Give back the memory of what is gone.
+    Sweep,
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    effects: Vec<Effect>,
+    timers: Timers<Timer>,
+    /// Gangs to review before the next decision.
+    dirty: BTreeSet<GangKey>,
+    /// Gangs whose view may have changed since it was last taken.
+    changed: Set<GangKey>,
+    serial: u64,
+}
+
+impl Outbox {
+    pub fn emit(&mut self, effect: Effect) {
+        self.effects.push(effect);
+    }
+
+    /// Emits the effect unless an equal one has yet to be taken.
+    pub fn emit_once(&mut self, effect: Effect) {
+        if !self.effects.contains(&effect) {
+            self.emit(effect);
+        }
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Sets or moves a timer, or with `None` clears it.
+    pub fn set_timer(&mut self, timer: Timer, at: impl Into<Option<Time>>) {
+        self.timers.set(timer, at.into());
+    }
+
+    /// Sets a timer unless it is running.
+    pub fn ensure_timer(&mut self, timer: Timer, at: Time) {
+        self.timers.ensure(timer, at);
+    }
+
+    pub fn has_timer(&self, timer: &Timer) -> bool {
+        self.timers.is_set(timer)
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.next()
+    }
+
+    pub fn pop_timer(&mut self, now: Time) -> Option<Timer> {
+        self.timers.pop(now)
+    }
+
+    pub fn sweep_soon(&mut self, now: Time) {
+        self.ensure_timer(Timer::Sweep, now + SWEEP);
+    }
+
+    /// Has the gang reviewed before the next decision.
+    pub fn mark_dirty(&mut self, key: &GangKey) {
+        if !self.dirty.contains(key) {
+            self.dirty.insert(key.clone());
+        }
+    }
+
+    pub fn pop_dirty(&mut self) -> Option<GangKey> {
+        self.dirty.pop_first()
+    }
+
+    /// Tells the status writer that the gang's view may have changed.
+    pub fn mark_changed(&mut self, key: &GangKey) {
+        self.changed.insert(key.clone());
+    }
+
+    pub fn take_changed(&mut self) -> Vec<GangKey> {
+        std::mem::take(&mut self.changed).into_iter().collect()
+    }
+
+    /// A number that rises with each call, for tickets and for ordering.
+    pub fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn shrink(&mut self) {
+        self.timers.shrink();
+    }
+}

@@ -1,0 +1,113 @@
+//! What could be evicted, as units that go together: holds, extra members, whole gangs and ordinary pods.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::vetting::Vetting;
+use super::{PreemptionPolicy, Reach};
+use crate::scheduling::ledger::{Allocation, AllocationKey};
+use crate::scheduling::lookahead::{Preemptor, Unit, VictimKind};
+use crate::scheduling::model::{GangKey, Map};
+use crate::scheduling::state::ClusterState;
+
+pub struct Candidates<'a> {
+    pub state: &'a ClusterState,
+    pub vetting: &'a Vetting,
+    pub preemptor: &'a Preemptor<'a>,
+    pub policy: &'a PreemptionPolicy,
+}
+
+impl Candidates<'_> {
+    /// Everything that the preemptor might evict, in a fixed order. `own` is its gang.
+    pub fn list(&self, own: Option<&GangKey>) -> Vec<Unit> {
+        let (state, ledger) = (self.state, self.state.ledger());
+        let mut gangs: BTreeSet<&GangKey> = self.policy.overrunners.iter().collect();
+        let mut units = Vec::new();
+        let mut verdicts = Map::default();
+        for allocation in ledger.allocations().take_while(|_| self.policy.reach > Reach::Overrunners) {
+            let (priority, queue) = (allocation.charge.priority, allocation.charge.queue.as_ref());
+            if !*verdicts.entry((priority, queue)).or_insert_with(|| self.preemptor.may_evict(ledger, priority, queue))
+            {
+                continue;
+            }
+            let pod = state.find_pod(&allocation.pod.id.uid);
+            if let Some(key) = allocation.held_for().or_else(|| pod?.gang()) {
+                gangs.insert(key);
+            } else if self.evicts() && allocation.is_bound() && pod.is_some_and(|pod| pod.member_state().is_bound()) {
+                units.extend(self.unit(VictimKind::Whole, None, &[allocation]));
+            }
+        }
+        units.sort_unstable_by(|one, other| one.allocations.cmp(&other.allocations));
+        for key in gangs.into_iter().filter(|key| Some(*key) != own) {
+            let gang = state.gang(key);
+            if gang.bound() == 0 {
+                units.extend(self.holds_of(key));
+            } else if gang.attempt().is_none()
+                && !gang.has_open_bindings()
+                && !self.vetting.is_losing_members(key, None, state.now())
+            {
+                self.add_running_gang(key, &mut units);
+            }
+        }
+        units
+    }
+
+    fn evicts(&self) -> bool {
+        self.policy.reach == Reach::Running
+    }
+
+    /// Adds a unit for each member above the quorum, and one for the whole gang.
+    fn add_running_gang(&self, key: &GangKey, units: &mut Vec<Unit>) {
+        let ledger = self.state.ledger();
+        let bound = self.state.gang(key).bound_members();
+        let mut members: Vec<&Allocation> = bound.filter_map(|uid| ledger.allocation(uid)).collect();
+        // Extras are taken node by node, youngest first, so that they leave whole nodes free.
+        members.sort_unstable_by_key(|it| Reverse((it.node, it.pod.created, &it.pod.id.name)));
+        let mut extras = Vec::new();
+        if self.evicts() {
+            let shapes = self.preemptor.demand.shapes();
+            let is_useful = |it: &&Allocation| shapes.iter().any(|shape| ledger.node(it.node).admits(shape));
+            let (useful, rest): (Vec<&Allocation>, Vec<&Allocation>) = members.iter().copied().partition(is_useful);
+            for extra in self.state.quorum(key).extras(useful.into_iter().chain(rest), |it| &it.pod) {
+                extras.push(AllocationKey::Pod(extra.pod.id.uid.clone()));
+                units.extend(self.unit(VictimKind::Extra, Some(key), &[extra]));
+            }
+        }
+        let kind = if self.policy.overrunners.contains(key) { VictimKind::Overrun } else { VictimKind::Whole };
+        if (kind == VictimKind::Overrun || self.evicts())
+            && let Some(whole) = self.unit(kind, Some(key), &members)
+        {
+            units.push(Unit { extras, ..whole });
+        }
+    }
+
+    /// Absent if there are no members, or one must never be evicted.
+    fn unit(&self, kind: VictimKind, gang: Option<&GangKey>, members: &[&Allocation]) -> Option<Unit> {
+        let priority = members.iter().map(|member| member.charge.priority).max()?;
+        let entry = |it: &&Allocation| {
+            (AllocationKey::Pod(it.pod.id.uid.clone()), self.state.budgets().covering(&it.pod).collect())
+        };
+        members.iter().all(|member| member.pod.is_evictable()).then(|| Unit {
+            kind,
+            priority,
+            gang: gang.cloned(),
+            queue: members[0].charge.queue.clone(),
+            allocations: members.iter().map(entry).collect(),
+            extras: Vec::new(),
+        })
+    }
+
+    /// The holds of a gang that has sent no Binding, whatever their cause.
+    fn holds_of(&self, key: &GangKey) -> Option<Unit> {
+        if self.state.gang(key).is_committing() {
+            return None;
+        }
+        let assigned = self.state.attempt_members(key).map(|(uid, _)| AllocationKey::Pod(uid.clone()));
+        let entries = assigned.chain(self.state.kept_keys(key));
+        let (entries, holds): (Vec<_>, Vec<_>) =
+            entries.filter_map(|entry| self.state.ledger().get(&entry).map(|hold| (entry, hold))).unzip();
+        let unit = self.unit(VictimKind::Hold, Some(key), &holds)?;
+        // Giving up a hold disrupts nothing, so no budget applies.
+        Some(Unit { allocations: entries.into_iter().map(|entry| (entry, Vec::new())).collect(), ..unit })
+    }
+}

@@ -1,0 +1,80 @@
+//! Taking bound pods off their nodes: the members of a commit that was cut short, and the victims of an eviction.
+//!
+//! A whole gang is evicted in two steps. Every member is marked, and only when the watch shows all the marks is any
+//! deleted. Whichever process finds a marked member finishes the job, so a crash cannot leave part of the gang running.
+
+use super::messages::Cause;
+use super::model::{GangKey, Text, Uid};
+use super::outbox::Outbox;
+use super::reason::Reason;
+use super::state::{ClusterState, RemovalStep};
+
+/// For a gang that has just been found unable to go on: releases its bound members if their time is up.
+pub fn release_if_overdue(state: &mut ClusterState, out: &mut Outbox, key: &GangKey) {
+    let (gang, now) = (state.gang(key), state.now());
+    if state.is_stale() {
+        return;
+    }
+    if state.quorum(key).release_deadline().is_some_and(|deadline| deadline <= now) {
+        let why = gang.reason.as_ref().map(Reason::to_string).unwrap_or_default();
+        state.backoff_mut(key).fail(now);
+        release_provisional(state, out, key, &why);
+    } else if gang.spec().is_some_and(|spec| spec.release_when_broken)
+        && gang.run.loss.as_ref().is_some_and(|loss| loss.grace_ends <= now)
+    {
+        let survivors = gang.bound_members().cloned().collect();
+        let why = format!("gang {key} lost members that could not be replaced");
+        remove_all(state, out, survivors, RemovalStep::Alone(Cause::Released), &why.into());
+    }
+}
+
+/// Releases the members that were bound by an attempt which has not reached the quorum.
+pub fn release_provisional(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, why: &str) {
+    let quorum = state.quorum(key);
+    if !quorum.is_met() {
+        let members = quorum.provisional_members().map(|pod| pod.id.uid.clone()).collect();
+        let why = format!("gang {key} could not start whole: {why}");
+        remove_all(state, out, members, RemovalStep::Alone(Cause::Released), &why.into());
+    }
+}
+
+pub fn evict_pod(state: &mut ClusterState, out: &mut Outbox, uid: &Uid, why: &Text) {
+    if state.pod(uid).removal.is_none() {
+        state.set_removal(out, uid, RemovalStep::Alone(Cause::Preempted), why.clone());
+    }
+}
+
+/// Marks every bound member. [`advance_eviction`] does the rest.
+pub fn evict_gang(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, why: &Text) {
+    state.set_evicting(key, Some(why.clone()));
+    let members = state.gang(key).bound_members().cloned().collect();
+    remove_all(state, out, members, RemovalStep::Mark, why);
+}
+
+/// Moves a gang's eviction on. Returns why it is being evicted, until every member has been deleted.
+pub fn advance_eviction(state: &mut ClusterState, out: &mut Outbox, key: &GangKey) -> Option<Text> {
+    let why = state.gang(key).evicting.clone()?;
+    evict_gang(state, out, key, &why);
+    let gang = state.gang(key);
+    if gang.has_open_bindings() {
+        return Some(why);
+    }
+    let live = gang.members().keys().map(|uid| state.pod(uid)).filter(|pod| pod.info.is_live());
+    let going: Vec<_> = live.filter_map(|pod| Some((&pod.info, pod.removal.as_ref()?.step))).collect();
+    if going.is_empty() {
+        state.set_evicting(key, None);
+        return None;
+    }
+    let marking = going.iter().filter(|(_, step)| *step == RemovalStep::Mark);
+    if marking.clone().all(|(pod, _)| pod.evicted.is_some()) {
+        let marked = marking.map(|(pod, _)| pod.id.uid.clone()).collect();
+        remove_all(state, out, marked, RemovalStep::Delete, &why);
+    }
+    Some(why)
+}
+
+fn remove_all(state: &mut ClusterState, out: &mut Outbox, pods: Vec<Uid>, step: RemovalStep, why: &Text) {
+    for uid in pods {
+        state.set_removal(out, &uid, step, why.clone());
+    }
+}

@@ -1,0 +1,52 @@
+//! What the operator chooses about the core.
+
+use super::model::Text;
+use crate::api::names;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The `schedulerName`s whose kube-scheduler calls this extender.
+    pub schedulers: Vec<Text>,
+    /// Bind plain pods on the strength of a filter call for an equivalent pod.
+    pub direct_binding: bool,
+    /// How many equivalent ordinary pods must be waiting before they are bound that way.
+    pub min_batch: usize,
+    /// How many nodes kube-scheduler must offer a member, beyond one for each sibling, before those are nominated.
+    pub long_offer: usize,
+    /// The most Bindings in flight at once.
+    pub bind_concurrency: usize,
+    /// How many gangs that are short of room stay ungated, for cluster autoscalers to see.
+    pub ungated_gangs: usize,
+    pub policy: Policy,
+    /// Look at every waiting gang a second after a change. Reasons, estimates and later evictions depend on it.
+    pub refresh: bool,
+}
+
+/// Who may start while an earlier gang is blocked. The server uses the default, and the simulator compares the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Policy {
+    /// Nobody.
+    Fifo,
+    /// Whoever fits.
+    Greedy,
+    /// Whoever leaves the reservation intact, oldest first.
+    Easy,
+    /// The same, shortest first.
+    #[default]
+    ShortestFirst,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            schedulers: vec![names::MUSTER.into()],
+            direct_binding: true,
+            min_batch: 32,
+            long_offer: 300,
+            bind_concurrency: 32,
+            ungated_gangs: 5,
+            policy: Policy::default(),
+            refresh: true,
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! What the core knows of one gang. [`Gang::phase`] follows from it:
+//!
+//! ```text
+//!            admitted                  commit               quorum bound             quorum runs
+//! Pending ─────────────► PreScheduling ─────► Scheduling ───────────────► Scheduled ───────────► Running
+//!  ▲ ▲                        │                    │                                              │ │ │
+//!  │ └── expired, abandoned ──┘                    │             members lost and not replaced    │ │ │
+//!  ├──── cut short: its members are released ──────┘   Unknown ◄──────────────────────────────────┘ │ │
+//!  │                                                   Failed ◄──── a member failed, below quorum ──┘ │
+//!  └──── new members, from any of these three ──────── Finished ◄── quorum succeeded, none runs ──────┘
+//! ```
+
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+
+use super::attempt::{Attempt, Stage};
+use super::implicit::ImplicitGroup;
+use crate::scheduling::ledger::NodeId;
+use crate::scheduling::lookahead::{Estimate, OVERDUE};
+use crate::scheduling::model::{
+    DEFAULT_QUEUE, GangSpec, GroupInfo, History, Map, Phase, PodInfo, PriorityClass, Set, Text, Time, Uid,
+};
+use crate::scheduling::reason::Reason;
+
+/// How long a lost member's place is kept for its replacement.
+const REPLACEMENT_GRACE: TimeDelta = TimeDelta::seconds(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemberState {
+    /// Muster may place it.
+    Pending,
+    /// Unbound, behind someone else's scheduling gate.
+    Gated,
+    /// Unbound, under another scheduler.
+    OtherScheduler,
+    /// Its Binding was sent and the outcome is not known.
+    Binding,
+    Bound,
+    Running,
+    /// Succeeded, failed, terminating or being released.
+    Ended,
+}
+
+impl MemberState {
+    pub fn is_bound(self) -> bool {
+        matches!(self, Self::Bound | Self::Running)
+    }
+}
+
+/// Other parts get it by shared reference only. [`super::ClusterState`] is its one writer.
+#[derive(Default)]
+pub struct Gang {
+    /// The truth. `pending` and `counts` index it.
+    members: Map<Uid, MemberState>,
+    pending: Set<Uid>,
+    counts: [usize; 7],
+    /// When the first and the last of the pending members appeared.
+    pub arrivals: Option<(Time, Time)>,
+    pub group: Option<GroupInfo>,
+    pub implicit: ImplicitGroup,
+    pub effective: EffectiveSpec,
+    /// Why it is being evicted whole, until the last member has been deleted.
+    pub evicting: Option<Text>,
+    /// Why it waits.
+    pub reason: Option<Reason>,
+    /// Belongs to one PodGroup's UID, and starts afresh with the next.
+    pub run: Run,
+}
+
+/// What the members are charged by. It stays as it is while the PodGroup is invalid or gone.
+#[derive(Clone, PartialEq)]
+pub struct EffectiveSpec {
+    pub group: Uid,
+    pub queue: Text,
+    pub max_runtime: Option<TimeDelta>,
+    pub priority: Option<PriorityClass>,
+}
+
+impl Default for EffectiveSpec {
+    fn default() -> Self {
+        Self { group: Uid::default(), queue: DEFAULT_QUEUE.into(), max_runtime: None, priority: None }
+    }
+}
+
+#[derive(Default)]
+pub struct Run {
+    /// Whether `history` has been merged with the members that exist. Until then, nothing is counted.
+    pub restored: bool,
+    pub history: History,
+    /// The latest attempt that any bound member is stamped with.
+    pub newest_stamp: i64,
+    /// A member has failed since the quorum last stood.
+    pub member_failed: bool,
+    pub attempt: Option<Attempt>,
+    pub backoff: Backoff,
+    pub wait: Wait,
+    pub loss: Option<Loss>,
+    pub nomination: Option<Nomination>,
+}
+
+/// What failed attempts mean for the next one.
+#[derive(Default)]
+pub struct Backoff {
+    /// Failed attempts in a row.
+    pub failures: u32,
+    /// No attempt begins before this.
+    pub until: Option<Time>,
+    /// A Binding was refused, so the next attempt must pass dry runs first.
+    pub needs_dry_run: bool,
+}
+
+impl Backoff {
+    /// Waits 2 s after the first failure, doubling up to 64 s.
+    pub fn fail(&mut self, now: Time) {
+        self.until = Some(now + TimeDelta::seconds(2 << self.failures.min(5)));
+        self.failures += 1;
+    }
+
+    pub fn is_active(&self, now: Time) -> bool {
+        self.until.is_some_and(|until| now < until)
+    }
+}
+
+/// The gang's present wait for room.
+#[derive(Default)]
+pub struct Wait {
+    /// Breaks ties between PodGroups that were created in the same second.
+    pub arrival: u64,
+    /// When it first had enough members to be placed.
+    pub ready_since: Option<Time>,
+    pub position: Option<u32>,
+    pub estimate: Option<Estimate>,
+    /// Rounds of eviction that it has caused.
+    pub preemptions: u32,
+    /// Why it was evicted, until it is back in the queue.
+    pub evicted: Option<Text>,
+}
+
+/// A gang that reached its quorum and has fallen below it.
+pub struct Loss {
+    /// When the lost members' places stop being held.
+    pub grace_ends: Time,
+    /// The lost members, as they were while bound.
+    pub members: Vec<Arc<PodInfo>>,
+}
+
+impl Loss {
+    pub(super) fn new(now: Time) -> Self {
+        Self { grace_ends: now + REPLACEMENT_GRACE, members: Vec::new() }
+    }
+}
+
+/// Where a gang will go once its victims have exited.
+pub struct Nomination {
+    pub places: Vec<(Arc<PodInfo>, NodeId)>,
+    pub victims: Vec<Uid>,
+    /// The victims, in words.
+    pub description: Text,
+    /// When the last of their grace periods ends.
+    pub expected: Time,
+}
+
+impl Nomination {
+    /// When victims that are still there are no longer waited for.
+    pub fn deadline(&self) -> Time {
+        self.expected + OVERDUE
+    }
+}
+
+impl Gang {
+    /// Adds, changes or removes a member. Returns its earlier state.
+    pub(super) fn set_member(&mut self, uid: &Uid, state: Option<MemberState>) -> Option<MemberState> {
+        if self.members.get(uid) == state.as_ref() {
+            return state;
+        }
+        let old = match state {
+            Some(state) => self.members.insert(uid.clone(), state),
+            None => self.members.remove(uid),
+        };
+        if let Some(old) = old {
+            self.counts[old as usize] -= 1;
+        }
+        if let Some(new) = state {
+            self.counts[new as usize] += 1;
+        }
+        if state == Some(MemberState::Pending) {
+            self.pending.insert(uid.clone());
+        } else {
+            self.pending.remove(uid);
+        }
+        old
+    }
+
+    /// Has the attempt under way, if there is one, check its plan before it sends anything more.
+    pub(super) fn require_replan(&mut self) {
+        if let Some(attempt) = &mut self.run.attempt {
+            attempt.needs_replan = true;
+        }
+    }
+
+    pub fn members(&self) -> &Map<Uid, MemberState> {
+        &self.members
+    }
+
+    pub fn pending(&self) -> &Set<Uid> {
+        &self.pending
+    }
+
+    pub fn bound_members(&self) -> impl Iterator<Item = &Uid> {
+        self.members.iter().filter(|(_, state)| state.is_bound()).map(|(uid, _)| uid)
+    }
+
+    pub fn live_members(&self) -> impl Iterator<Item = &Uid> {
+        self.members.iter().filter(|(_, state)| **state != MemberState::Ended).map(|(uid, _)| uid)
+    }
+
+    pub fn count(&self, state: MemberState) -> usize {
+        self.counts[state as usize]
+    }
+
+    pub fn bound(&self) -> usize {
+        self.count(MemberState::Bound) + self.count(MemberState::Running)
+    }
+
+    /// Whether the outcome of some member's Binding is not known.
+    pub fn has_open_bindings(&self) -> bool {
+        self.count(MemberState::Binding) > 0
+    }
+
+    /// Whether its Bindings have begun and not all been settled.
+    pub fn is_committing(&self) -> bool {
+        self.has_open_bindings() || self.attempt().is_some_and(|attempt| attempt.stage == Stage::Binding)
+    }
+
+    pub fn attempt(&self) -> Option<&Attempt> {
+        self.run.attempt.as_ref()
+    }
+
+    /// Absent while the PodGroup is missing or invalid.
+    pub fn spec(&self) -> Option<&GangSpec> {
+        self.group.as_ref()?.spec.as_ref().ok()
+    }
+
+    /// The reason to give a member that filter or bind turns down.
+    pub fn refusal(&self) -> Reason {
+        self.reason.clone().unwrap_or(Reason::CacheStale)
+    }
+
+    /// Successes under the controllers and in the roles that `counts` accepts.
+    pub fn successes(&self, counts: impl Fn(&Option<Uid>, &Option<Text>) -> bool) -> usize {
+        let all = self.run.history.successes.iter();
+        all.filter(|((controller, role), _)| counts(controller, role)).map(|(_, count)| count).sum()
+    }
+
+    pub fn all_successes(&self) -> usize {
+        self.successes(|_, _| true)
+    }
+
+    /// The attempt that bound a pod, if it was one of this PodGroup's.
+    pub fn stamp_of(&self, pod: &PodInfo) -> Option<i64> {
+        let group = self.group.as_ref()?;
+        pod.stamp.as_ref().filter(|stamp| stamp.group == group.uid).map(|stamp| stamp.attempt)
+    }
+
+    /// Whether an ended member belongs to this PodGroup's current run.
+    pub fn is_current(&self, pod: &PodInfo) -> bool {
+        let closed = self.run.history.closed;
+        match &pod.stamp {
+            Some(_) => self.stamp_of(pod).is_some_and(|attempt| attempt > closed),
+            None => pod.created.timestamp_millis() > closed,
+        }
+    }
+
+    /// Whether the pod was bound by an attempt that has not reached the quorum.
+    pub fn is_provisional(&self, pod: &PodInfo) -> bool {
+        self.stamp_of(pod).is_some_and(|attempt| attempt > self.run.history.committed)
+    }
+
+    /// `queued` says whether it is in the backlog.
+    pub fn phase(&self, quorum: bool, queued: bool, now: Time) -> Phase {
+        let Some(group) = &self.group else { return Phase::Pending };
+        let run = &self.run;
+        if let Some(outcome) = group.outcome {
+            return outcome;
+        }
+        if quorum {
+            let min_member = self.spec().map_or(0, |spec| spec.min_member);
+            return match self.bound() + self.count(MemberState::Binding) + self.pending.len() {
+                0 => Phase::Finished,
+                _ if self.count(MemberState::Running) + self.all_successes() >= min_member => Phase::Running,
+                _ => Phase::Scheduled,
+            };
+        }
+        let half_bound = self.bound() > 0 && run.newest_stamp > run.history.committed && run.loss.is_none();
+        match (&run.attempt, &run.loss) {
+            (Some(attempt), _) if attempt.stage == Stage::Binding => Phase::Scheduling,
+            _ if half_bound => Phase::Scheduling,
+            (Some(_), _) => Phase::PreScheduling,
+            _ if run.member_failed && self.pending.is_empty() => Phase::Failed,
+            (_, Some(loss)) if queued || now >= loss.grace_ends => Phase::Unknown,
+            _ => Phase::Pending,
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Where a pod that binds alone may go: an ordinary pod, or a member whose gang's quorum stands.
+//!
+//! kube-scheduler chooses its node. Muster only closes nodes for what kube-scheduler does not know: holds, the
+//! reservation, quota, a required topology, and pods that were bound directly a moment ago.
+
+use super::{ClusterState, Gang};
+use crate::scheduling::ledger::{Allocation, NodeId, Reservation};
+use crate::scheduling::model::{GangKey, PodInfo, Set, Text, Uid};
+use crate::scheduling::planner::{self, Peers};
+use crate::scheduling::reason::Reason;
+
+#[derive(Clone, Copy)]
+pub struct LonePod<'a> {
+    state: &'a ClusterState,
+    pod: &'a PodInfo,
+}
+
+/// Where a member of a gang with a required topology must stay.
+pub struct Domain {
+    pub label: Text,
+    /// Absent until the gang has a node.
+    pub value: Option<Text>,
+}
+
+impl Domain {
+    pub fn reason(self) -> Reason {
+        Reason::OutsideDomain { label: self.label, value: self.value }
+    }
+}
+
+impl<'a> LonePod<'a> {
+    pub(super) fn new(state: &'a ClusterState, pod: &'a PodInfo) -> Self {
+        Self { state, pod }
+    }
+
+    /// Whether Muster has nothing to add to kube-scheduler's verdict, on any node.
+    pub fn needs_no_check(self) -> bool {
+        self.gang().is_none() && self.kube_scheduler_knows_all()
+    }
+
+    /// The indexes of the `nodes` that are closed to the pod, or when all are, why. `None` is an unknown node.
+    pub fn closed_among(self, nodes: &[Option<NodeId>]) -> Result<Vec<usize>, Reason> {
+        let (ledger, pod) = (&self.state.ledger, self.pod);
+        let (is_critical, domain) = (pod.is_system_critical(), self.domain());
+        if !is_critical {
+            self.check_quota()?;
+        }
+        let has_anti_affinity = !pod.shape.anti_affinity.is_empty() || ledger.has_anti_affinity();
+        // A nominated pod is in the ledger, where its own anti-affinity would rule it out.
+        let needs_peers = has_anti_affinity && !self.kube_scheduler_knows_all() && self.allocation().is_none();
+        let peers = needs_peers.then(|| Peers::new(ledger, pod));
+        let is_closed = |id: NodeId| {
+            let is_ruled_out =
+                |peers: &Peers| ledger.node(id).info.as_ref().is_some_and(|it| peers.anti_affinity_excludes(it));
+            let is_taken = || !self.fits_beside_holds(id, &[]) || peers.as_ref().is_some_and(is_ruled_out);
+            !self.is_within(id, &domain) || !is_critical && is_taken()
+        };
+        let closed: Vec<usize> =
+            (0..nodes.len()).filter(|index| nodes[*index].map_or(domain.is_some(), is_closed)).collect();
+        if closed.len() < nodes.len() || nodes.is_empty() {
+            return Ok(closed);
+        }
+        let inside: Vec<NodeId> = nodes.iter().flatten().copied().filter(|id| self.is_within(*id, &domain)).collect();
+        let any_is_reserved = inside.iter().any(|id| !ledger.node(*id).reserved.is_empty());
+        Err(match (domain, self.reservation()) {
+            (Some(domain), _) if inside.is_empty() => domain.reason(),
+            (_, Some(reservation)) if any_is_reserved => Reason::RoomReserved(reservation.gang().clone()),
+            _ => Reason::RoomHeld,
+        })
+    }
+
+    /// The reservation that the pod must stay out of, unless it outranks that.
+    pub fn reservation(self) -> Option<&'a Reservation> {
+        let reservation = self.state.ledger.reservation();
+        reservation.filter(|reservation| self.pod.priority <= reservation.priority && !self.pod.is_system_critical())
+    }
+
+    pub fn domain(self) -> Option<Domain> {
+        let (key, gang) = self.gang()?;
+        let label = gang.spec()?.topology.required.as_ref()?;
+        // When no member is bound, the first that is assigned chooses for the rest.
+        let in_attempt = self.state.attempt_members(key).map(|(_, pod)| pod);
+        let members = in_attempt.chain(gang.members().keys().map(|uid| self.state.pod(uid)));
+        let mut nodes = self.state.quorum(key).anchors().chain(members.filter_map(|pod| pod.assigned_node()));
+        let value = nodes.find_map(|node| self.state.ledger.node(node).label(label)).cloned();
+        Some(Domain { label: label.clone(), value })
+    }
+
+    pub fn is_within(self, node: NodeId, domain: &Option<Domain>) -> bool {
+        domain.as_ref().is_none_or(|Domain { label, value }| {
+            let found = self.state.ledger.node(node).label(label);
+            found.is_some_and(|found| value.as_ref().is_none_or(|value| value == found))
+        })
+    }
+
+    /// The node that the planner would choose within the pod's domain, among those that `allowed` accepts.
+    pub fn best_node(self, unreserved_only: bool, allowed: impl Fn(NodeId) -> bool) -> Option<NodeId> {
+        let domain = self.domain();
+        let allowed = |node| allowed(node) && self.is_within(node, &domain);
+        planner::place_one(&self.state.ledger, self.pod, unreserved_only, allowed)
+    }
+
+    /// Whether the pod fits on a node once `victims` have left. A node with nothing held is left to kube-scheduler.
+    pub fn fits_beside_holds(self, id: NodeId, victims: &[Uid]) -> bool {
+        let (state, pod) = (self.state, self.pod);
+        let node = state.ledger.node(id);
+        // A pod that is nominated there is in the gang's way, so keeping it out would stop them both.
+        let is_nominated_here = || self.allocation().is_some_and(|own| own.node == id);
+        let is_reserved = !node.reserved.is_empty() && self.reservation().is_some() && !is_nominated_here();
+        if node.held.is_empty() && !state.unannounced.includes(id, state.now) && !is_reserved {
+            return true;
+        }
+        // kube-scheduler weighs its own nominations. Muster's count against pods that do not outrank them.
+        let must_respect = |other: &PodInfo| {
+            other.id != pod.id && other.priority >= pod.priority && state.pod(&other.id.uid).nomination.is_some()
+        };
+        let space = state.ledger.space_without(id, |other| {
+            other.is_nominated() && !must_respect(&other.pod) || victims.contains(&other.pod.id.uid)
+        });
+        if is_reserved { space.less(&node.reserved) } else { space }.fits(&pod.shape)
+    }
+
+    /// Whether the pod would be let onto some node.
+    pub(super) fn fits_somewhere(self) -> bool {
+        self.check_quota().is_ok() && self.best_node(self.reservation().is_some(), |_| true).is_some()
+    }
+
+    /// Whether capacity that was freed on these nodes is worth another try.
+    pub(super) fn is_helped_by(self, freed: &Set<NodeId>) -> bool {
+        let (ledger, shape) = (&self.state.ledger, &self.pod.shape);
+        let unreserved_only = self.reservation().is_some();
+        let has_room = |id: &NodeId| match ledger.node(*id) {
+            node if unreserved_only => node.unreserved_room_for(shape) > 0,
+            node => node.room_for(shape) > 0,
+        };
+        let Some((_, gang)) = self.gang() else {
+            return self.allocation().is_some_and(|own| freed.contains(&own.node)) || freed.iter().any(has_room);
+        };
+        // Quota that is freed on one node can be used on another, and a gang whose last member leaves a node may go to
+        // another domain.
+        let any_node_counts = ledger.queues().is_limited(&gang.effective.queue)
+            || gang.spec().is_some_and(|spec| spec.topology.required.is_some());
+        (any_node_counts || freed.iter().any(has_room)) && self.fits_somewhere()
+    }
+
+    fn gang(self) -> Option<(&'a GangKey, &'a Gang)> {
+        let key = self.state.find_pod(&self.pod.id.uid)?.gang()?;
+        Some((key, self.state.gang(key)))
+    }
+
+    fn allocation(self) -> Option<&'a Allocation> {
+        self.state.ledger.allocation(&self.pod.id.uid)
+    }
+
+    fn kube_scheduler_knows_all(self) -> bool {
+        let ledger = &self.state.ledger;
+        ledger.gang_holds() == 0 && self.state.unannounced.is_empty() && ledger.reservation().is_none()
+    }
+
+    /// A member that binds alone still counts against its gang's queue.
+    fn check_quota(self) -> Result<(), Reason> {
+        let Some((_, gang)) = self.gang() else { return Ok(()) };
+        match self.state.ledger.queues().excess(&gang.effective.queue, &self.pod.shape.requests) {
+            Some(excess) => Err(Reason::Quota(Box::new(excess))),
+            None => Ok(()),
+        }
+    }
+}

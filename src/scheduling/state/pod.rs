@@ -1,0 +1,237 @@
+//! What the core knows of one pod.
+//!
+//! ```text
+//!                     plan               commit          send             answer         watch
+//! (no assignment) ─────────► Held ─────────────► Queued ──────► InFlight ────────► Acked ──────► (bound)
+//!        │                    ▲                   ▲  ▲             │
+//!        │ bind call, for a   │ called off,       │  │ timer       │ busy, or outcome unknown
+//!        │ pod that binds     │ in an attempt     │  └── BackingOff ◄┘
+//!        │ alone              └───────────────────┤
+//!        ├──► Confirming ─── PodGroup read ──────►│   a member
+//!        └───────────────────────────────────────►┘   an ordinary pod
+//! ```
+//!
+//! A pod loses its assignment when it is bound, deleted or called off. While a Binding may still be applied, the
+//! assignment stays whatever else happens.
+
+use std::sync::Arc;
+
+use super::gang::MemberState;
+use crate::scheduling::ledger::NodeId;
+use crate::scheduling::messages::{CallId, Cause};
+use crate::scheduling::model::{GangKey, PodInfo, PodPhase, Set, Stamp, Text, Time};
+use crate::scheduling::reason::Reason;
+
+/// Other parts get it by shared reference only. [`super::ClusterState`] is its one writer.
+pub struct Pod {
+    pub info: Arc<PodInfo>,
+    pub membership: Membership,
+    /// The node that Muster has given it. It lasts until the watch shows the pod bound.
+    pub assignment: Option<Assignment>,
+    /// The open bind call, which is always for the assigned node.
+    pub call: Option<CallId>,
+    /// Its scheduler calls this extender.
+    pub ours: bool,
+    pub first_seen: Time,
+    /// When to forget it, if only a filter call has shown it and the watch has not.
+    pub unwatched_until: Option<Time>,
+    /// When filter last judged it, or Muster placed it without a call.
+    pub last_tried: Option<Time>,
+    /// It is among kube-scheduler's unschedulable pods, and will not be tried again unless it is woken.
+    pub unschedulable: bool,
+    /// What the last filter reply said, if that refused it.
+    pub last_refusal: Option<Text>,
+    /// A request to lift its gate is on its way.
+    pub ungating: bool,
+    /// Muster is deleting it.
+    pub removal: Option<Removal>,
+    /// Where Muster has evicted a gang for this ordinary pod.
+    pub nomination: Option<PodNomination>,
+    pub evidence: Option<Box<Evidence>>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Membership {
+    Ordinary,
+    Member(GangKey),
+    /// It may be a member, so it cannot be placed at all.
+    Undecided(Box<Reason>),
+}
+
+#[derive(Clone)]
+pub struct Assignment {
+    pub node: NodeId,
+    pub state: BindState,
+    /// Filter has answered with this node, so kube-scheduler has assumed the pod there.
+    pub assumed: bool,
+    /// Its affinity is to siblings, which kube-scheduler sees only once they are bound, so it binds after them.
+    pub follows_siblings: bool,
+    /// Muster has asked for its `nominatedNodeName` to be set, which it does once.
+    pub nominated: bool,
+    /// How many Bindings have been sent.
+    pub sends: u32,
+    /// What the latest of them stamps the pod with.
+    pub stamp: Option<Box<Stamp>>,
+    /// A Binding went unanswered, and could still be applied until this time.
+    pub unknown_until: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BindState {
+    /// Part of an attempt that has not yet committed.
+    Held,
+    /// A member that binds alone, waiting for the live PodGroup with this ticket.
+    Confirming(u64),
+    Queued,
+    InFlight(Request),
+    /// Between two requests.
+    BackingOff,
+    /// The API server has said that it is bound.
+    Acked,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Request {
+    Binding,
+    /// A read of the pod, to learn the outcome of a Binding that went unanswered.
+    Verification,
+}
+
+impl Assignment {
+    pub fn new(node: NodeId, state: BindState) -> Self {
+        Self {
+            node,
+            state,
+            assumed: false,
+            follows_siblings: false,
+            nominated: false,
+            sends: 0,
+            stamp: None,
+            unknown_until: None,
+        }
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        matches!(self.state, BindState::InFlight(_))
+    }
+
+    /// Whether the pod may be bound, or may yet become so, without another decision.
+    pub fn has_unknown_outcome(&self) -> bool {
+        self.is_in_flight() || self.unknown_until.is_some() && self.state != BindState::Acked
+    }
+
+    /// Whether the room must stay taken whatever else happens, because the pod may be on the node.
+    pub fn is_committed(&self) -> bool {
+        self.has_unknown_outcome() || self.state == BindState::Acked
+    }
+
+    /// Whether the room is held and kube-scheduler has yet to be told of it.
+    pub fn awaits_filter(&self) -> bool {
+        self.state == BindState::Held && !self.assumed
+    }
+}
+
+#[derive(Clone)]
+pub struct Removal {
+    pub step: RemovalStep,
+    pub why: Text,
+    pub since: Time,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum RemovalStep {
+    /// It is marked and deleted in one go.
+    Alone(Cause),
+    /// With its whole gang: first this, then `Delete`.
+    Mark,
+    Delete,
+}
+
+pub struct PodNomination {
+    pub node: Text,
+    /// When to see whether its victims are still leaving.
+    pub until: Time,
+}
+
+/// What kube-scheduler has shown about a member beyond what the planner models.
+#[derive(Default)]
+pub struct Evidence {
+    /// The node that it was last sent to, where a volume may since have been made for it.
+    pub last_node: Option<NodeId>,
+    /// Nodes that had room but were not offered, and until when that is believed.
+    pub refused: Option<(Arc<Set<NodeId>>, Time)>,
+    /// It had a place in an attempt that expired, and kube-scheduler never brought it.
+    pub no_show: bool,
+}
+
+impl Pod {
+    pub(super) fn new(info: PodInfo, ours: bool, now: Time, unwatched_until: Option<Time>) -> Self {
+        Self {
+            membership: Membership::Ordinary,
+            assignment: None,
+            call: None,
+            ours,
+            first_seen: now,
+            unwatched_until,
+            last_tried: None,
+            unschedulable: info.unschedulable,
+            last_refusal: None,
+            ungating: false,
+            removal: None,
+            nomination: None,
+            evidence: None,
+            info: Arc::new(info),
+        }
+    }
+
+    pub fn gang(&self) -> Option<&GangKey> {
+        match &self.membership {
+            Membership::Member(key) => Some(key),
+            _ => None,
+        }
+    }
+
+    pub fn is_ordinary(&self) -> bool {
+        matches!(self.membership, Membership::Ordinary)
+    }
+
+    pub fn bind_state(&self) -> Option<BindState> {
+        self.assignment.as_ref().map(|assignment| assignment.state)
+    }
+
+    pub fn assigned_node(&self) -> Option<NodeId> {
+        self.assignment.as_ref().map(|assignment| assignment.node)
+    }
+
+    /// Whether it has an assignment that passes `test`.
+    pub fn is_assigned_and(&self, test: impl FnOnce(&Assignment) -> bool) -> bool {
+        self.assignment.as_ref().is_some_and(test)
+    }
+
+    pub fn refused_nodes(&self, now: Time) -> Option<&Arc<Set<NodeId>>> {
+        self.evidence.as_ref()?.refused.as_ref().filter(|(_, until)| now < *until).map(|(nodes, _)| nodes)
+    }
+
+    pub fn was_no_show(&self) -> bool {
+        self.evidence.as_ref().is_some_and(|evidence| evidence.no_show)
+    }
+
+    pub fn member_state(&self) -> MemberState {
+        let is_bound = self.info.node.is_some() || self.bind_state() == Some(BindState::Acked);
+        if !self.info.is_live() || self.removal.is_some() {
+            MemberState::Ended
+        } else if is_bound && self.info.phase == PodPhase::Running {
+            MemberState::Running
+        } else if is_bound {
+            MemberState::Bound
+        } else if self.is_assigned_and(Assignment::has_unknown_outcome) {
+            MemberState::Binding
+        } else if !self.ours {
+            MemberState::OtherScheduler
+        } else if self.info.gated_by_others {
+            MemberState::Gated
+        } else {
+            MemberState::Pending
+        }
+    }
+}

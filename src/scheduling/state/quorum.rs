@@ -1,0 +1,222 @@
+//! What counts toward a gang's quorum, and which members are still needed for it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::{ClusterState, Gang, MemberState, Need};
+use crate::scheduling::ledger::NodeId;
+use crate::scheduling::model::{GangKey, GangSpec, Map, PodInfo, QueueConfig, Resources, Text, Time, Topology, Uid};
+use crate::scheduling::reason::Reason;
+
+/// Questions about one gang.
+#[derive(Clone, Copy)]
+pub struct Quorum<'a> {
+    state: &'a ClusterState,
+    key: &'a GangKey,
+    gang: &'a Gang,
+}
+
+impl<'a> Quorum<'a> {
+    pub fn new(state: &'a ClusterState, key: &'a GangKey, gang: &'a Gang) -> Self {
+        Self { state, key, gang }
+    }
+
+    /// The spec that the gang can be scheduled by, or why there is none.
+    pub fn schedulable_spec(self) -> Result<&'a GangSpec, Reason> {
+        let group = self.gang.group.as_ref().ok_or_else(|| Reason::GroupMissing(self.key.clone()))?;
+        let spec = group.spec.as_ref().map_err(|fault| Reason::InvalidGroup(fault.clone()))?;
+        if group.outcome.is_some() {
+            return Err(Reason::WorkloadEnded);
+        }
+        if let Some(class) = spec.priority_class.as_ref().filter(|it| !self.state.priority_classes.contains_key(*it)) {
+            return Err(Reason::PriorityClassMissing(class.clone()));
+        }
+        self.check_queue(spec).map(|()| spec)
+    }
+
+    pub fn is_met(self) -> bool {
+        self.is_met_counting(|_| true)
+    }
+
+    /// Whether the quorum stands for this member's controller, so that the member needs no sibling to bind.
+    pub fn lets_bind_alone(self, pod: &PodInfo) -> bool {
+        self.schedulable_spec().is_ok() && self.stands_for(&pod.controller_uid())
+    }
+
+    /// The pending members that cannot bind alone, or why there are too few of them. `Ok(None)` when none waits.
+    pub fn need(self, spec: &GangSpec) -> Result<Option<Need>, Reason> {
+        let gang = self.gang;
+        let have = gang.bound() + gang.pending().len() + gang.all_successes();
+        if have < spec.min_member {
+            return Err(self.too_few(have, spec.min_member, None));
+        }
+        let mut by_controller: Map<Option<Uid>, Vec<&Arc<PodInfo>>> = Map::default();
+        for pod in gang.pending().iter().map(|uid| self.info(uid)) {
+            by_controller.entry(pod.controller_uid()).or_default().push(pod);
+        }
+        by_controller.retain(|controller, _| !self.stands_for(controller));
+        if by_controller.is_empty() && self.is_met() {
+            return Ok(None);
+        }
+        // A success counts only toward its own controller's pods, so the controllers with most successes go first.
+        let mut levels: BTreeSet<usize> = by_controller.keys().map(|controller| self.credit(controller)).collect();
+        loop {
+            let level = levels.pop_last().unwrap_or_else(|| gang.all_successes());
+            let need = self.need_at(spec, &by_controller, level);
+            if need.is_ok() || levels.is_empty() {
+                return need;
+            }
+        }
+    }
+
+    /// The same for a gang whose spec is valid and that has enough members.
+    pub fn current_need(self) -> Option<Need> {
+        self.need(self.gang.spec()?).ok()?
+    }
+
+    /// The nodes of the bound members, when topology makes them matter.
+    pub fn anchors(self) -> impl Iterator<Item = NodeId> + use<'a> {
+        let has_topology = self.gang.spec().is_some_and(|spec| spec.topology != Topology::default());
+        let bound = self.gang.bound_members().take_while(move |_| has_topology);
+        bound.filter_map(move |uid| Some(self.state.ledger.allocation(uid)?.node))
+    }
+
+    /// As many of `members`, in order, as the gang can lose and keep its quorum and its roles.
+    pub fn extras<T>(self, members: impl Iterator<Item = T>, pod: impl Fn(&T) -> &PodInfo) -> Vec<T> {
+        let Some(spec) = self.gang.spec() else { return Vec::new() };
+        let mut spare = (self.gang.bound() + self.gang.all_successes()).saturating_sub(spec.min_member);
+        if spare == 0 {
+            return Vec::new();
+        }
+        let spare_in = |(role, least): &'a (Text, usize)| (role, self.bound_in_role(role).saturating_sub(*least));
+        let mut spare_by_role: Map<&Text, usize> = spec.min_roles.iter().map(spare_in).collect();
+        let mut extras = Vec::new();
+        for member in members {
+            match pod(&member).role.as_ref().and_then(|role| spare_by_role.get_mut(role)) {
+                Some(0) => continue,
+                Some(in_role) => *in_role -= 1,
+                None => {}
+            }
+            extras.push(member);
+            spare -= 1;
+            if spare == 0 {
+                break;
+            }
+        }
+        extras
+    }
+
+    /// The members that were bound by an attempt which has not reached the quorum.
+    pub fn provisional_members(self) -> impl Iterator<Item = &'a PodInfo> {
+        let gang = self.gang;
+        let has_any = gang.run.newest_stamp > gang.run.history.committed;
+        let bound = gang.bound_members().take_while(move |_| has_any);
+        bound.map(move |uid| &**self.info(uid)).filter(|pod| gang.is_provisional(pod))
+    }
+
+    /// When the provisional members are released, if there are any.
+    pub fn release_deadline(self) -> Option<Time> {
+        let began = self.provisional_members().filter_map(|pod| self.gang.stamp_of(pod)).min()?;
+        Some(Time::from_timestamp_millis(began)? + self.gang.spec()?.max_schedule_time)
+    }
+
+    fn info(self, uid: &Uid) -> &'a Arc<PodInfo> {
+        &self.state.pod(uid).info
+    }
+
+    /// Whether the gang's queue exists, works, and takes gangs from its namespace.
+    fn check_queue(self, spec: &GangSpec) -> Result<(), Reason> {
+        let (name, queues) = (self.state.queue_named_by(spec), self.state.ledger.queues());
+        let queue = queues.get(&name).ok_or_else(|| Reason::QueueMissing(name.clone()))?;
+        if let Some(fault) = &queue.fault {
+            return Err(Reason::InvalidQueue { queue: name, fault: fault.message.clone() });
+        }
+        let namespace = &self.key.namespace;
+        let excludes = |spec: &QueueConfig| spec.namespaces.as_ref().is_some_and(|list| !list.contains(namespace));
+        match queues.lineage(&name).find(|(_, queue)| excludes(&queue.spec)) {
+            Some((queue, _)) => Err(Reason::NotAdmitted { queue: queue.clone(), namespace: namespace.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    fn credit(self, controller: &Option<Uid>) -> usize {
+        self.gang.successes(|other, _| other == controller)
+    }
+
+    fn stands_for(self, controller: &Option<Uid>) -> bool {
+        self.is_met_counting(|other| other == controller)
+    }
+
+    /// `counts` picks the controllers whose successes count.
+    fn is_met_counting(self, counts: impl Fn(&Option<Uid>) -> bool) -> bool {
+        self.gang.spec().is_some_and(|spec| {
+            self.gang.bound() + self.gang.successes(|controller, _| counts(controller)) >= spec.min_member
+                && self.lacking_roles(spec, &counts).is_empty()
+        })
+    }
+
+    fn bound_in_role(self, role: &Text) -> usize {
+        self.gang.bound_members().filter(|uid| self.info(uid).role.as_ref() == Some(role)).count()
+    }
+
+    /// How many members each role lacks, given the bound ones and the successes of the controllers that count.
+    fn lacking_roles(self, spec: &GangSpec, counts: impl Fn(&Option<Uid>) -> bool) -> Vec<(Text, usize)> {
+        let lacking = spec.min_roles.iter().map(|(role, least)| {
+            let succeeded = self.gang.successes(|controller, of| counts(controller) && of.as_ref() == Some(role));
+            (role.clone(), least.saturating_sub(self.bound_in_role(role) + succeeded))
+        });
+        lacking.filter(|(_, lacking)| *lacking > 0).collect()
+    }
+
+    /// The need among the pods of the controllers that have at least `level` successes.
+    fn need_at(
+        self,
+        spec: &GangSpec,
+        by_controller: &Map<Option<Uid>, Vec<&Arc<PodInfo>>>,
+        level: usize,
+    ) -> Result<Option<Need>, Reason> {
+        let gang = self.gang;
+        let chosen = by_controller.iter().filter(|(controller, _)| self.credit(controller) >= level);
+        let mut pods: Vec<Arc<PodInfo>> = chosen.flat_map(|(_, pods)| pods.iter().copied().cloned()).collect();
+        let count = spec.min_member.saturating_sub(gang.bound() + level);
+        if pods.len() < count {
+            return Err(self.too_few(gang.bound() + level + pods.len(), spec.min_member, None));
+        }
+        let roles = self.lacking_roles(spec, |controller| {
+            by_controller.is_empty() || by_controller.contains_key(controller) && self.credit(controller) >= level
+        });
+        let in_role = |role: &Text| pods.iter().filter(|pod| pod.role.as_ref() == Some(role)).count();
+        if let Some((role, lacking)) = roles.iter().find(|(role, lacking)| in_role(role) < *lacking) {
+            let least = spec.min_roles.iter().find(|(known, _)| known == role).map_or(0, |(_, least)| *least);
+            return Err(self.too_few(least - lacking + in_role(role), least, Some(role.clone())));
+        }
+        if count == 0 && roles.is_empty() {
+            return Ok(None);
+        }
+        // By length first, so that worker-2 comes before worker-10.
+        pods.sort_by_cached_key(|pod| (pod.created, pod.id.name.len(), pod.id.name.clone()));
+        let starts_from_nothing = gang.bound() + gang.all_successes() == 0;
+        let min_resources = if starts_from_nothing { spec.min_resources.clone() } else { Resources::default() };
+        let (topology, anchors) = (spec.topology.clone(), self.anchors().collect());
+        Ok(Some(Need { pods, count, roles, min_resources, topology, anchors }))
+    }
+
+    fn too_few(self, have: usize, needed: usize, role: Option<Text>) -> Reason {
+        let gang = self.gang;
+        if let Some(why) = &gang.run.wait.evicted {
+            return Reason::Evicted(why.clone());
+        }
+        if role.is_none()
+            && let Some(pod) = gang.pending().iter().next().map(|uid| self.info(uid))
+            && let Ok([workload, ..]) = self.state.owners.chain_of(pod).as_deref()
+            && let Some((width, setting)) = workload.width
+            && gang.pending().len() == width as usize
+            && gang.pending().iter().all(|uid| self.info(uid).controller() == pod.controller())
+        {
+            let workload = format!("{} {}", workload.id.kind, workload.id.name);
+            return Reason::CannotGather { have, needed, workload, width, setting };
+        }
+        let (gated, elsewhere) = (gang.count(MemberState::Gated), gang.count(MemberState::OtherScheduler));
+        Reason::Members { have, needed, role, gated, elsewhere }
+    }
+}

@@ -1,0 +1,147 @@
+//! Keeping kube-scheduler's view of waiting pods right: waking them, and undoing marks that no longer hold.
+
+use chrono::TimeDelta;
+
+use super::{Assignment, ClusterState, Membership};
+use crate::scheduling::ledger::NodeId;
+use crate::scheduling::messages::Effect;
+use crate::scheduling::model::{GangKey, Set, Text, Uid};
+use crate::scheduling::outbox::{Outbox, REWRITE, Timer};
+
+/// How long a member's `nominatedNodeName` stands after the last filter call for its gang.
+///
+/// It must go well before the attempt expires: the bind calls that are refused then wake the pods that it kept out.
+const NOMINATION_LIFETIME: TimeDelta = TimeDelta::seconds(2);
+
+impl ClusterState {
+    /// Has kube-scheduler try a pod that is gated or unschedulable. One that it will try anyway costs no write.
+    pub fn wake(&mut self, out: &mut Outbox, uid: &Uid) {
+        let now = self.now;
+        let pod = self.pod_mut(uid);
+        let gated = pod.info.gated;
+        let is_needed =
+            if gated { !std::mem::replace(&mut pod.ungating, true) } else { std::mem::take(&mut pod.unschedulable) };
+        if is_needed && pod.info.node.is_none() {
+            out.emit(Effect::Wake { pod: pod.info.id.clone(), gated });
+            if gated {
+                out.set_timer(Timer::Pod(uid.clone()), now + REWRITE);
+            }
+        }
+    }
+
+    /// Lifts the pod's gate again if the last request has not shown. Returns whether it did.
+    pub fn retry_ungating(&mut self, out: &mut Outbox, uid: &Uid) -> bool {
+        let pod = self.pod_mut(uid);
+        let is_due = std::mem::take(&mut pod.ungating) && pod.info.gated && pod.info.is_live();
+        if is_due {
+            self.wake(out, uid);
+        }
+        is_due
+    }
+
+    /// Records filter's answer. A refused pod becomes unschedulable.
+    pub fn note_verdict(&mut self, uid: &Uid, refusal: Option<Text>) {
+        let pod = self.pod_mut(uid);
+        pod.unschedulable = refusal.is_some();
+        pod.last_refusal = refusal;
+    }
+
+    /// Believes the pod's own condition again, since a wake can be lost in a race with kube-scheduler.
+    pub fn assume_wake_was_lost(&mut self, uid: &Uid) {
+        let pod = self.pod_mut(uid);
+        pod.unschedulable |= pod.info.unschedulable;
+    }
+
+    /// Wakes a pod that binds alone, and that filter has refused, once capacity is freed for it.
+    pub fn await_room(&mut self, uid: &Uid) {
+        self.awaiting_room.insert(uid.clone());
+    }
+
+    /// Wakes a gated or unschedulable pod that binds alone: now if it fits anywhere, and otherwise when it does.
+    pub fn wake_when_it_fits(&mut self, out: &mut Outbox, uid: &Uid) {
+        let pod = &self.pods[uid];
+        let needs_waking = pod.unschedulable || pod.info.gated && !pod.ungating;
+        if !needs_waking || pod.assignment.is_some() || pod.info.node.is_some() || self.awaiting_room.contains(uid) {
+            return;
+        }
+        if self.lone_pod(&pod.info).fits_somewhere() {
+            self.wake(out, uid);
+        } else {
+            self.await_room(uid);
+        }
+    }
+
+    /// The same for each member that a gang's quorum lets bind alone.
+    pub fn wake_extra_members(&mut self, out: &mut Outbox, key: &GangKey) {
+        let quorum = self.quorum(key);
+        let is_due = |uid: &&Uid| {
+            let pod = &self.pods[*uid];
+            !self.awaiting_room.contains(uid)
+                && (pod.unschedulable || pod.info.gated)
+                && quorum.lets_bind_alone(&pod.info)
+        };
+        for uid in self.gangs[key].pending().iter().filter(is_due).cloned().collect::<Vec<_>>() {
+            self.wake_when_it_fits(out, &uid);
+        }
+    }
+
+    pub fn has_freed_capacity(&self) -> bool {
+        !self.capacity_freed.is_empty()
+    }
+
+    pub fn has_pods_awaiting_room(&self) -> bool {
+        !self.awaiting_room.is_empty()
+    }
+
+    /// Wakes the pods that await room and that freed capacity may help.
+    pub fn wake_for_freed_capacity(&mut self, out: &mut Outbox) {
+        let freed: Set<NodeId> = std::mem::take(&mut self.capacity_freed);
+        let helped = self.awaiting_room.iter().filter(|uid| self.lone_pod(&self.pods[*uid].info).is_helped_by(&freed));
+        for uid in helped.cloned().collect::<Vec<_>>() {
+            self.awaiting_room.remove(&uid);
+            let pod = &self.pods[&uid];
+            if pod.gang().is_none_or(|key| self.quorum(key).lets_bind_alone(&pod.info)) {
+                self.wake(out, &uid);
+            }
+        }
+    }
+
+    /// Sets `PodScheduled` back to true on a bound pod that kube-scheduler reported on too late, until that shows.
+    pub fn repair_condition(&self, out: &mut Outbox, uid: &Uid) {
+        let pod = &self.pods[uid];
+        if pod.ours && pod.info.node.is_some() && pod.info.unschedulable && pod.info.is_live() {
+            out.emit(Effect::Repair { pod: pod.info.id.clone() });
+            out.set_timer(Timer::Pod(uid.clone()), self.now + REWRITE);
+        }
+    }
+
+    /// Clears a member's `nominatedNodeName` if its hold is elsewhere or it has lapsed, and again until that shows.
+    pub fn clear_stale_nomination(&self, out: &mut Outbox, uid: &Uid) {
+        let Some(pod) = self.pods.get(uid).filter(|pod| pod.ours && self.is_synced()) else { return };
+        let info = &pod.info;
+        let Some(nominated) = info.nominated.as_ref().filter(|_| info.node.is_none() && !info.has_ended()) else {
+            return;
+        };
+        let stands = match (&pod.membership, &pod.assignment) {
+            (Membership::Ordinary, _) => true,
+            (_, Some(assignment)) if self.ledger.node(assignment.node).name != *nominated => false,
+            (Membership::Member(key), Some(_)) if pod.is_assigned_and(Assignment::awaits_filter) => {
+                let lapse = self.gangs[key].attempt().map(|attempt| attempt.last_pinned + NOMINATION_LIFETIME);
+                let lapse = lapse.filter(|lapse| self.now < *lapse);
+                out.set_timer(Timer::NominationLapse(uid.clone()), lapse);
+                lapse.is_some()
+            }
+            (_, Some(_)) => true,
+            // Newer kube-schedulers nominate a pod themselves while it waits for its volume.
+            (Membership::Member(key), None) => {
+                info.is_live() && !info.unschedulable && self.quorum(key).lets_bind_alone(info)
+            }
+            (Membership::Undecided(_), None) => false,
+        };
+        let timer = Timer::NominationCleared(uid.clone());
+        if !stands && !out.has_timer(&timer) {
+            out.emit(Effect::Nominate { pod: info.id.clone(), node: None });
+            out.set_timer(timer, self.now + REWRITE);
+        }
+    }
+}

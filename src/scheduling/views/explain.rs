@@ -1,0 +1,72 @@
+//! Questions that the command line asks of a core that has replayed a snapshot. None of them changes anything.
+
+use super::Views;
+use crate::scheduling::lookahead::Estimate;
+use crate::scheduling::model::{GangKey, GroupInfo, PodInfo, Text, Uid};
+use crate::scheduling::planner::{self, Demand};
+use crate::scheduling::reason::Reason;
+use crate::scheduling::state::Membership;
+
+impl<'a> Views<'a> {
+    pub fn known_gangs(self) -> impl Iterator<Item = &'a GangKey> {
+        self.state.gangs().map(|(key, _)| key)
+    }
+
+    pub fn known_pods(self) -> impl Iterator<Item = &'a PodInfo> {
+        self.state.pods().map(|pod| &*pod.info)
+    }
+
+    pub fn known_pod(self, uid: &Uid) -> Option<&'a PodInfo> {
+        self.state.find_pod(uid).map(|pod| &*pod.info)
+    }
+
+    pub fn group_of(self, key: &GangKey) -> Option<&'a GroupInfo> {
+        self.state.group(key)
+    }
+
+    pub fn gang_of(self, uid: &Uid) -> Option<&'a GangKey> {
+        self.state.find_pod(uid)?.gang()
+    }
+
+    /// Every gang of ours that has members, with them.
+    pub fn memberships(self) -> impl Iterator<Item = (&'a GangKey, Vec<Uid>)> {
+        let with_members = self.our_gangs().filter(|(_, gang)| !gang.members().is_empty());
+        with_members.map(|(key, gang)| (key, gang.members().keys().cloned().collect()))
+    }
+
+    /// The members that have neither ended nor been deleted, in the order of their names.
+    pub fn live_members(self, key: &GangKey) -> Vec<&'a PodInfo> {
+        let uids = self.state.find_gang(key).into_iter().flat_map(|gang| gang.members().keys());
+        let mut members: Vec<_> = uids.map(|uid| &*self.state.pod(uid).info).filter(|pod| pod.is_live()).collect();
+        members.sort_by_key(|pod| (pod.id.name.len(), &pod.id.name));
+        members
+    }
+
+    /// A waiting gang's start as things stand, undamped.
+    pub fn estimate(self, key: &GangKey) -> Option<Estimate> {
+        self.admission.estimate(self.state, key)
+    }
+
+    /// A node that filter would let this pod bind to by itself, or why there is none.
+    pub fn place_alone(self, pod: &PodInfo) -> Result<Text, Reason> {
+        let alone = self.state.lone_pod(pod);
+        match self.state.find_pod(&pod.id.uid).map(|pod| &pod.membership) {
+            Some(Membership::Undecided(reason)) => return Err((**reason).clone()),
+            Some(Membership::Member(key)) if !self.state.quorum(key).lets_bind_alone(pod) => {
+                return Err(self.state.gang(key).refusal());
+            }
+            _ => alone.closed_among(&[])?,
+        };
+        let unreserved_only = self.state.schedules(pod) && alone.reservation().is_some();
+        if let Some(node) = alone.best_node(unreserved_only, |_| true) {
+            return Ok(self.ledger().node(node).name.clone());
+        }
+        let demand = Demand { members: vec![pod.into()], need: 1, ..Demand::default() };
+        Err(match (planner::plan(self.ledger(), &demand), alone.domain(), self.reservation()) {
+            (Err(failure), ..) => Reason::NoRoom(Box::new(failure.shortfall)),
+            (_, Some(domain), _) => domain.reason(),
+            (_, _, Some((gang, _))) => Reason::RoomReserved(gang.clone()),
+            _ => Reason::RoomHeld,
+        })
+    }
+}

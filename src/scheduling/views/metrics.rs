@@ -1,0 +1,62 @@
+//! The totals that a scrape reads.
+
+use std::collections::BTreeMap;
+
+use super::{Views, waits_for};
+use crate::scheduling::model::{Phase, Resources, Text, Time, Uid};
+use crate::scheduling::queues::Queue;
+
+/// The gangs that are in one queue itself.
+#[derive(Default)]
+pub struct GangCounts {
+    pub by_phase: BTreeMap<Phase, usize>,
+    pub by_reason: BTreeMap<&'static str, usize>,
+    /// When the gang that has waited longest had enough members.
+    pub oldest: Option<Time>,
+    /// What the pending members of waiting gangs ask for.
+    pub asked: Resources,
+}
+
+#[derive(Default)]
+pub struct MetricsSnapshot {
+    /// By queue. Gangs whose queue does not exist are under the empty name, so that users cannot add keys.
+    pub gangs: BTreeMap<Text, GangCounts>,
+    pub queues: BTreeMap<Text, Queue>,
+    pub partly_bound: usize,
+    pub held: Resources,
+    pub allocatable: Resources,
+    /// Entries in memory by kind, which show a leak.
+    pub tracked: Vec<(&'static str, usize)>,
+}
+
+impl Views<'_> {
+    pub fn metrics_snapshot(self) -> MetricsSnapshot {
+        let mut snapshot = MetricsSnapshot { tracked: self.state.tracked(), ..MetricsSnapshot::default() };
+        for (name, queue) in self.ledger().queues().iter() {
+            snapshot.gangs.insert(name.clone(), GangCounts::default());
+            snapshot.queues.insert(name.clone(), queue.clone());
+        }
+        for (key, gang) in self.our_gangs().take_while(|_| self.state.is_synced()) {
+            let (phase, quorum) = self.phase_and_quorum(key, gang);
+            let counts = snapshot.gangs.entry(self.state.queue_label(gang)).or_default();
+            *counts.by_phase.entry(phase).or_default() += usize::from(gang.group.is_some());
+            let has_ended = gang.group.as_ref().is_none_or(|group| group.outcome.is_some());
+            snapshot.partly_bound += usize::from(!quorum && gang.bound() > 0 && !has_ended);
+            if let Some(reason) = waits_for(gang, phase) {
+                *counts.by_reason.entry(reason.code()).or_default() += 1;
+                counts.oldest = [counts.oldest, gang.run.wait.ready_since].into_iter().flatten().min();
+                gang.pending().iter().for_each(|uid| counts.asked.add(&self.state.pod(uid).info.shape.requests, 1));
+            }
+        }
+        for (_, node, info) in self.ledger().nodes() {
+            snapshot.held.add(&node.held, 1);
+            snapshot.allocatable.add(&info.allocatable, 1);
+        }
+        snapshot
+    }
+
+    /// The queue of a pod's gang as a metric's label. It is empty unless both exist.
+    pub fn queue_label_of_pod(self, uid: &Uid) -> Text {
+        self.gang_of(uid).map(|key| self.state.queue_label(self.state.gang(key))).unwrap_or_default()
+    }
+}

@@ -1,0 +1,165 @@
+//! Copies of the core's state for the dashboard. Nothing here decides or plans, so each call is short.
+
+use super::{GangView, Views};
+use crate::api::names::POD_GROUP_API;
+use crate::scheduling::ledger::Node;
+use crate::scheduling::model::{
+    Amount, CPU, GangKey, MEMORY, NodeInfo, PodPhase, Resources, Shape, Shared, Text, Time, is_device,
+};
+use crate::scheduling::queues::Queue;
+use crate::scheduling::state::MemberState;
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+/// Device plugins can give every node names of their own.
+const MOST_DEVICES: usize = 6;
+
+pub struct Overview {
+    pub stale: bool,
+    /// Devices first, then CPU and memory.
+    pub resources: Vec<Text>,
+    /// The label that [`NodeSummary::domain`] is the value of: one that gangs ask to be placed by, or else the zone.
+    pub topology: Text,
+    pub nodes: Vec<NodeSummary>,
+    pub queues: Vec<(Text, Queue)>,
+    /// The gangs that wait for room, in their turn.
+    pub line: Vec<GangKey>,
+    pub others: Vec<GangKey>,
+}
+
+pub struct NodeSummary {
+    pub name: Text,
+    pub domain: Option<Text>,
+    pub tainted: bool,
+    /// One for each of [`Overview::resources`].
+    pub usage: Vec<ResourceUsage>,
+}
+
+/// One resource of a node. The parts add up to what is allocatable.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ResourceUsage {
+    pub used: Amount,
+    pub held: Amount,
+    /// Only the part of a reservation that has already come free.
+    pub reserved: Amount,
+    pub free: Amount,
+}
+
+pub struct GangSummary {
+    pub key: GangKey,
+    pub view: GangView,
+    pub priority: i32,
+    /// The members that have not ended, and what they ask for together.
+    pub members: usize,
+    pub asks: Resources,
+    /// When it had enough members, or else when its first member or its PodGroup was made.
+    pub since: Option<Time>,
+    pub max_runtime: Option<chrono::TimeDelta>,
+    /// When the last of its bound members is due to end, if all have said.
+    pub ends: Option<Time>,
+    pub has_reservation: bool,
+}
+
+pub struct MemberSummary {
+    pub name: Text,
+    pub role: Option<Text>,
+    pub state: &'static str,
+    /// Where it is bound, or where its place is held.
+    pub node: Option<Text>,
+    pub shape: Shared<Shape>,
+}
+
+impl ResourceUsage {
+    fn of(node: &Node, info: &NodeInfo, resource: &str) -> Self {
+        let total = info.allocatable.get(resource).max(0);
+        let open = node.free.get(resource).clamp(0, total);
+        let held = node.held.get(resource).clamp(0, total - open);
+        let reserved = node.reserved.resources.get(resource).clamp(0, open);
+        Self { used: total - open - held, held, reserved, free: open - reserved }
+    }
+
+    pub fn total(self) -> Amount {
+        self.used + self.held + self.reserved + self.free
+    }
+}
+
+impl Views<'_> {
+    pub fn overview(self) -> Overview {
+        let queues = self.ledger().queues();
+        let mut devices: Vec<_> = queues.capacity().iter().filter(|(name, _)| is_device(name)).collect();
+        devices.sort_by_key(|(name, amount)| (!name.ends_with("/gpu"), -amount));
+        let devices = devices.into_iter().take(MOST_DEVICES).map(|(name, _)| name.clone());
+        let resources: Vec<Text> = devices.chain([CPU.into(), MEMORY.into()]).collect();
+        let wanted = self.state.gangs().filter_map(|(_, gang)| Some(&gang.spec()?.topology));
+        let topology = wanted.filter_map(|it| it.required.as_ref().or(it.preferred.first())).min();
+        let topology = topology.cloned().unwrap_or_else(|| ZONE.into());
+        let nodes = self.ledger().nodes().map(|(_, node, info)| NodeSummary {
+            name: node.name.clone(),
+            domain: info.labels.get(&topology).cloned(),
+            tainted: !info.taints.is_empty(),
+            usage: resources.iter().map(|resource| ResourceUsage::of(node, info, resource)).collect(),
+        });
+        Overview {
+            stale: self.state.is_stale(),
+            nodes: nodes.collect(),
+            resources,
+            topology,
+            queues: queues.iter().map(|(name, queue)| (name.clone(), queue.clone())).collect(),
+            line: self.admission.backlog().turns(self.ledger()).into_iter().map(|rank| rank.key).collect(),
+            others: self.state.gangs().map(|(key, _)| key).filter(|key| !self.is_queued(key)).cloned().collect(),
+        }
+    }
+
+    /// Absent for a gang that is gone, or that is another scheduler's.
+    pub fn gang_summary(self, key: &GangKey) -> Option<GangSummary> {
+        let view = self.gang(key).filter(|view| view.ours > 0 || view.group.is_some() && key.api == POD_GROUP_API)?;
+        let gang = self.state.gang(key);
+        let live = || gang.live_members().map(|uid| self.state.pod(uid));
+        let mut asks = Resources::default();
+        live().for_each(|pod| asks.add(&pod.info.shape.requests, 1));
+        let end_of = |uid| self.ledger().allocation(uid)?.charge.end.time();
+        let ends = gang.bound_members().try_fold(None, |latest, uid| Some(latest.max(Some(end_of(uid)?))));
+        let made = || live().map(|pod| pod.info.created).min().or(gang.group.as_ref().map(|group| group.created));
+        Some(GangSummary {
+            key: key.clone(),
+            view,
+            priority: self.state.priority_of(gang),
+            members: gang.members().len() - gang.count(MemberState::Ended),
+            asks,
+            since: gang.run.wait.ready_since.or_else(made),
+            max_runtime: gang.effective.max_runtime,
+            ends: ends.flatten(),
+            has_reservation: self.reservation().is_some_and(|(holder, _)| holder == key),
+        })
+    }
+
+    pub fn member_summaries(self, key: &GangKey) -> Vec<MemberSummary> {
+        let members = self.state.find_gang(key).into_iter().flat_map(|gang| gang.members());
+        let summaries = members.map(|(uid, state)| {
+            let pod = self.state.pod(uid);
+            let assigned = pod.assigned_node().map(|node| self.ledger().node(node).name.clone());
+            let state = match (state, pod.info.phase) {
+                (MemberState::Pending, _) if assigned.is_some() => "Held",
+                (MemberState::Pending, _) => "Waiting",
+                (MemberState::Gated, _) => "Gated by another",
+                (MemberState::OtherScheduler, _) => "Under another scheduler",
+                (MemberState::Binding, _) => "Binding",
+                (MemberState::Bound, _) => "Bound",
+                (MemberState::Running, _) => "Running",
+                (MemberState::Ended, PodPhase::Succeeded) => "Succeeded",
+                (MemberState::Ended, PodPhase::Failed) => "Failed",
+                (MemberState::Ended, _) => "Terminating",
+            };
+            let info = &pod.info;
+            let node = info.node.clone().or(assigned);
+            MemberSummary {
+                name: info.id.name.clone(),
+                role: info.role.clone(),
+                state,
+                node,
+                shape: info.shape.clone(),
+            }
+        });
+        summaries.collect()
+    }
+}
