@@ -115,7 +115,7 @@ pub async fn predict(
     for submission in &submissions {
         report.submitted(submission);
     }
-    report.all.evictions.extend(after.evicted.iter().map(|(pod, why)| eviction(&baseline, pod, why)));
+    report.all.evictions.extend(after.evicted.iter().map(|(pod, why)| eviction(&baseline, pod, &why.message)));
     report.others(&before);
     let mut seen = BTreeSet::new();
     report.all.notes.retain(|note| seen.insert(note.clone()));

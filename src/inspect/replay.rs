@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 
 use crate::scheduling::model::{GangKey, PodInfo, Text, Time, Uid};
-use crate::scheduling::{Core, Event, Settings};
+use crate::scheduling::{Core, Disruption, Event, Settings};
 use crate::simulate::{PodChange, VirtualCluster};
 use crate::snapshot::Snapshot;
 
@@ -23,7 +23,7 @@ pub struct Scenario {
 pub struct Replay {
     cluster: VirtualCluster,
     /// What the steps have caused: each pod, and why.
-    pub evicted: Vec<(PodInfo, Text)>,
+    pub evicted: Vec<(PodInfo, Disruption)>,
 }
 
 impl Scenario {
@@ -80,8 +80,7 @@ impl Replay {
 
     /// How many pods were evicted for this gang.
     pub fn evicted_for(&self, key: &GangKey) -> usize {
-        let cause = format!("for gang {key}:");
-        self.evicted.iter().filter(|(_, why)| why.contains(&cause)).count()
+        self.evicted.iter().filter(|(_, why)| why.preemptor.as_ref() == Some(key)).count()
     }
 
     /// Evicted pods leave at once, so that what takes their room shows without the clock moving on.

@@ -68,7 +68,7 @@ pub async fn run(
 fn dedup_key(effect: &Effect) -> Option<(std::mem::Discriminant<Effect>, Text)> {
     let uid = match effect {
         Effect::Wake { pod, .. } | Effect::Nominate { pod, .. } | Effect::Repair { pod } => &pod.uid,
-        Effect::Release { pod, .. } | Effect::Mark { pod, .. } | Effect::Delete { pod } => &pod.uid,
+        Effect::Release { pod, .. } | Effect::Mark { pod, .. } | Effect::Delete { pod, .. } => &pod.uid,
         Effect::LookUp { owner, .. } => &owner.uid,
         Effect::Retire { uid, .. } => uid,
         Effect::Declare { gang, .. } => &Uid::from(gang.to_string()),
@@ -128,12 +128,12 @@ impl Writer {
                 self.api.merge("pod-status", &format!("{}/status", pod_path(pod)), &patch).await?;
             }
             Effect::Release { pod, cause, why } => {
-                self.delete(pod, *cause, &self.mark(pod, cause.code(), why).await?).await?
+                self.delete(pod, *cause, &self.mark(pod, cause.code(), &why.message).await?).await?
             }
             Effect::Mark { pod, why } => {
-                self.mark(pod, Cause::GANG_EVICTED, why).await?;
+                self.mark(pod, Cause::GANG_EVICTED, &why.message).await?;
             }
-            Effect::Delete { pod } => {
+            Effect::Delete { pod, .. } => {
                 if let Some(live) = self.api.get("release", &pod_path(pod)).await? {
                     self.delete(pod, Cause::Preempted, &live).await?;
                 }

@@ -127,16 +127,17 @@ pub enum Effect {
     Release {
         pod: PodRef,
         cause: Cause,
-        why: Text,
+        why: Disruption,
     },
     /// Mark a member as disrupted with its whole gang, so that [`PodInfo::evicted`] shows it.
     Mark {
         pod: PodRef,
-        why: Text,
+        why: Disruption,
     },
     /// Delete a member that has been marked, unless it has ended.
     Delete {
         pod: PodRef,
+        why: Disruption,
     },
     /// Record an event on a PodGroup.
     Notice {
@@ -175,6 +176,20 @@ pub enum Effect {
         outcome: Outcome,
         waited: TimeDelta,
     },
+}
+
+/// Why Muster takes a bound pod off its node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Disruption {
+    pub message: Text,
+    /// The gang that gets the room. An eviction that an earlier process began has only its message.
+    pub preemptor: Option<GangKey>,
+}
+
+impl Disruption {
+    pub fn without_preemptor(message: impl Into<Text>) -> Self {
+        Self { message: message.into(), preemptor: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

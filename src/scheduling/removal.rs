@@ -3,7 +3,7 @@
 //! A whole gang is evicted in two steps. Every member is marked, and only when the watch shows all the marks is any
 //! deleted. Whichever process finds a marked member finishes the job, so a crash cannot leave part of the gang running.
 
-use super::messages::Cause;
+use super::messages::{Cause, Disruption};
 use super::model::{GangKey, Text, Uid};
 use super::outbox::Outbox;
 use super::reason::Reason;
@@ -24,7 +24,7 @@ pub fn release_if_overdue(state: &mut ClusterState, out: &mut Outbox, key: &Gang
     {
         let survivors = gang.bound_members().cloned().collect();
         let why = format!("gang {key} lost members that could not be replaced");
-        remove_all(state, out, survivors, RemovalStep::Alone(Cause::Released), &why.into());
+        remove_all(state, out, survivors, RemovalStep::Alone(Cause::Released), &Disruption::without_preemptor(why));
     }
 }
 
@@ -34,18 +34,18 @@ pub fn release_provisional(state: &mut ClusterState, out: &mut Outbox, key: &Gan
     if !quorum.is_met() {
         let members = quorum.provisional_members().map(|pod| pod.id.uid.clone()).collect();
         let why = format!("gang {key} could not start whole: {why}");
-        remove_all(state, out, members, RemovalStep::Alone(Cause::Released), &why.into());
+        remove_all(state, out, members, RemovalStep::Alone(Cause::Released), &Disruption::without_preemptor(why));
     }
 }
 
-pub fn evict_pod(state: &mut ClusterState, out: &mut Outbox, uid: &Uid, why: &Text) {
+pub fn evict_pod(state: &mut ClusterState, out: &mut Outbox, uid: &Uid, why: &Disruption) {
     if state.pod(uid).removal.is_none() {
         state.set_removal(out, uid, RemovalStep::Alone(Cause::Preempted), why.clone());
     }
 }
 
 /// Marks every bound member. [`advance_eviction`] does the rest.
-pub fn evict_gang(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, why: &Text) {
+pub fn evict_gang(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, why: &Disruption) {
     state.set_evicting(key, Some(why.clone()));
     let members = state.gang(key).bound_members().cloned().collect();
     remove_all(state, out, members, RemovalStep::Mark, why);
@@ -57,7 +57,7 @@ pub fn advance_eviction(state: &mut ClusterState, out: &mut Outbox, key: &GangKe
     evict_gang(state, out, key, &why);
     let gang = state.gang(key);
     if gang.has_open_bindings() {
-        return Some(why);
+        return Some(why.message);
     }
     let live = gang.members().keys().map(|uid| state.pod(uid)).filter(|pod| pod.info.is_live());
     let going: Vec<_> = live.filter_map(|pod| Some((&pod.info, pod.removal.as_ref()?.step))).collect();
@@ -70,10 +70,10 @@ pub fn advance_eviction(state: &mut ClusterState, out: &mut Outbox, key: &GangKe
         let marked = marking.map(|(pod, _)| pod.id.uid.clone()).collect();
         remove_all(state, out, marked, RemovalStep::Delete, &why);
     }
-    Some(why)
+    Some(why.message)
 }
 
-fn remove_all(state: &mut ClusterState, out: &mut Outbox, pods: Vec<Uid>, step: RemovalStep, why: &Text) {
+fn remove_all(state: &mut ClusterState, out: &mut Outbox, pods: Vec<Uid>, step: RemovalStep, why: &Disruption) {
     for uid in pods {
         state.set_removal(out, &uid, step, why.clone());
     }

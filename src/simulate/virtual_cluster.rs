@@ -11,7 +11,9 @@ use crate::scheduling::ledger::NodeId;
 use crate::scheduling::model::{
     GangKey, GangSpec, GroupDraft, GroupInfo, Map, PodInfo, PodPhase, PodRef, Set, Stamp, Stored, Text, Time, Uid,
 };
-use crate::scheduling::{BindResult, CallId, Confirmation, Core, Effect, Event, Settings, Verdict, planner};
+use crate::scheduling::{
+    BindResult, CallId, Confirmation, Core, Disruption, Effect, Event, Settings, Verdict, planner,
+};
 
 /// How long a deleted pod takes to exit: Kubernetes' default grace period.
 const GRACE: TimeDelta = TimeDelta::seconds(30);
@@ -24,7 +26,7 @@ pub enum PodChange {
     /// It has been deleted, and keeps its node until it is gone.
     Evicted {
         pod: PodRef,
-        why: Text,
+        why: Disruption,
     },
     /// A terminating pod has exited.
     Gone(Box<PodInfo>),
@@ -182,12 +184,8 @@ impl VirtualCluster {
                 self.active.push_back(pod.uid);
             }
             Effect::Nominate { pod, node } => self.edit(&pod.uid, |pod| pod.nominated = node),
-            Effect::Mark { pod, why } => self.edit(&pod.uid, |pod| pod.evicted = Some(why)),
-            Effect::Release { pod, why, .. } => self.delete(pod, why),
-            Effect::Delete { pod } => {
-                let why = self.pods.get(&pod.uid).and_then(|pod| pod.evicted.clone());
-                self.delete(pod, why.unwrap_or_default());
-            }
+            Effect::Mark { pod, why } => self.edit(&pod.uid, |pod| pod.evicted = Some(why.message)),
+            Effect::Release { pod, why, .. } | Effect::Delete { pod, why } => self.delete(pod, why),
             Effect::Repair { pod } => self.edit(&pod.uid, |pod| pod.unschedulable = false),
             Effect::Declare { gang, draft, .. } => self.declare(gang, draft),
             Effect::Retire { gang, uid } => self.submit([Event::GroupGone(gang, uid)]),
@@ -221,7 +219,7 @@ impl VirtualCluster {
         self.inbox.push(Event::BindDone { pod: uid, result });
     }
 
-    fn delete(&mut self, pod: PodRef, why: Text) {
+    fn delete(&mut self, pod: PodRef, why: Disruption) {
         if self.pods.get(&pod.uid).is_some_and(PodInfo::is_live) {
             let gone_by = self.now + GRACE;
             self.edit(&pod.uid, |pod| {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::PreemptionPlan;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::lookahead::{Unit, VictimKind};
-use crate::scheduling::messages::{Effect, Outcome};
+use crate::scheduling::messages::{Disruption, Effect, Outcome};
 use crate::scheduling::model::{GangKey, PodInfo, Set, Text, Time, Uid};
 use crate::scheduling::outbox::Outbox;
 use crate::scheduling::removal;
@@ -15,6 +15,7 @@ use crate::scheduling::state::{ClusterState, Nomination};
 struct Beneficiary {
     /// Such as "gang a/b".
     name: String,
+    gang: Option<GangKey>,
     priority: i32,
     queue: Option<Text>,
 }
@@ -24,7 +25,8 @@ pub fn evict_for_gang(state: &mut ClusterState, out: &mut Outbox, key: &GangKey,
     let PreemptionPlan { places, victims, leaving } = plan;
     let gang = state.gang(key);
     let queue = Some(gang.effective.queue.clone());
-    let beneficiary = Beneficiary { name: format!("gang {key}"), priority: state.priority_of(gang), queue };
+    let beneficiary =
+        Beneficiary { name: format!("gang {key}"), gang: Some(key.clone()), priority: state.priority_of(gang), queue };
     let stopped = evict(state, out, &victims, &beneficiary);
 
     let ledger = state.ledger();
@@ -53,7 +55,7 @@ pub fn evict_for_gang(state: &mut ClusterState, out: &mut Outbox, key: &GangKey,
 }
 
 pub fn evict_for_pod(state: &mut ClusterState, out: &mut Outbox, pod: &PodInfo, plan: &PreemptionPlan, until: Time) {
-    let beneficiary = Beneficiary { name: format!("pod {}", pod.id), priority: pod.priority, queue: None };
+    let beneficiary = Beneficiary { name: format!("pod {}", pod.id), gang: None, priority: pod.priority, queue: None };
     evict(state, out, &plan.victims, &beneficiary);
     state.nominate_pod(out, &pod.id.uid, Some(plan.places[0].1), until);
 }
@@ -64,13 +66,13 @@ fn evict(state: &mut ClusterState, out: &mut Outbox, victims: &[Unit], beneficia
     // Whole gangs go first, since they include their extras.
     let (extras, rest): (Vec<&Unit>, Vec<&Unit>) = victims.iter().partition(|unit| unit.kind == VictimKind::Extra);
     for unit in rest.into_iter().chain(extras) {
-        let why: Text = beneficiary.justify(unit).into();
+        let why = Disruption { message: beneficiary.justify(unit).into(), preemptor: beneficiary.gang.clone() };
         if let Some(key) = &unit.gang {
-            out.emit(Effect::Notice { gang: key.clone(), code: "Preempted", message: why.to_string() });
+            out.emit(Effect::Notice { gang: key.clone(), code: "Preempted", message: why.message.to_string() });
             out.mark_dirty(key);
             if unit.kind == VictimKind::Hold {
                 state.drop_nomination(key);
-                state.end_attempt(out, key, Outcome::Abandoned, &why);
+                state.end_attempt(out, key, Outcome::Abandoned, &why.message);
                 continue;
             }
         }
@@ -92,7 +94,7 @@ fn evict(state: &mut ClusterState, out: &mut Outbox, victims: &[Unit], beneficia
 impl Beneficiary {
     /// What a victim is told.
     fn justify(&self, unit: &Unit) -> String {
-        let Self { name, priority, queue } = self;
+        let Self { name, priority, queue, .. } = self;
         match (unit.kind, queue, &unit.queue) {
             (VictimKind::Overrun, ..) => format!("evicted for {name}: it was running in room reserved for that gang"),
             (_, Some(own), Some(theirs)) if unit.priority >= *priority => {

@@ -18,6 +18,7 @@ use super::attempt::{Attempt, Stage};
 use super::implicit::ImplicitGroup;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::lookahead::{Estimate, OVERDUE};
+use crate::scheduling::messages::Disruption;
 use crate::scheduling::model::{
     DEFAULT_QUEUE, GangSpec, GroupInfo, History, Map, Phase, PodInfo, PriorityClass, Set, Text, Time, Uid,
 };
@@ -61,7 +62,7 @@ pub struct Gang {
     pub implicit: ImplicitGroup,
     pub effective: EffectiveSpec,
     /// Why it is being evicted whole, until the last member has been deleted.
-    pub evicting: Option<Text>,
+    pub evicting: Option<Disruption>,
     /// Why it waits.
     pub reason: Option<Reason>,
     /// Belongs to one PodGroup's UID, and starts afresh with the next.

@@ -3,6 +3,7 @@
 use super::gang::{Backoff, EffectiveSpec, Loss, Run};
 use super::{BindState, Change, ClusterState, Gang, Nomination, Wait};
 use crate::scheduling::lookahead::Estimate;
+use crate::scheduling::messages::Disruption;
 use crate::scheduling::model::{
     DEFAULT_QUEUE, GangKey, GangSpec, GroupInfo, History, Phase, PodPhase, Set, Text, Time, Uid,
 };
@@ -178,10 +179,10 @@ impl ClusterState {
     }
 
     /// Begins the eviction of a whole gang, or with `None` records that its last member has been deleted.
-    pub fn set_evicting(&mut self, key: &GangKey, why: Option<Text>) {
+    pub fn set_evicting(&mut self, key: &GangKey, why: Option<Disruption>) {
         let gang = self.gang_mut(key);
-        if why.is_some() {
-            gang.run.wait.evicted.clone_from(&why);
+        if let Some(why) = &why {
+            gang.run.wait.evicted = Some(why.message.clone());
         }
         gang.evicting = why;
     }

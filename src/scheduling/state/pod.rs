@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use super::gang::MemberState;
 use crate::scheduling::ledger::NodeId;
-use crate::scheduling::messages::{CallId, Cause};
+use crate::scheduling::messages::{CallId, Cause, Disruption};
 use crate::scheduling::model::{GangKey, PodInfo, PodPhase, Set, Stamp, Text, Time};
 use crate::scheduling::reason::Reason;
 
@@ -134,7 +134,7 @@ impl Assignment {
 #[derive(Clone)]
 pub struct Removal {
     pub step: RemovalStep,
-    pub why: Text,
+    pub why: Disruption,
     pub since: Time,
 }
 

@@ -9,8 +9,8 @@ use super::owners::read_declarations;
 use super::pod::{Evidence, Removal};
 use super::{Assignment, BindState, Change, ClusterState, MemberState, Membership, Pod, RemovalStep, charge};
 use crate::scheduling::ledger::{Allocation, AllocationKey, Hold, HoldCause, HoldOwner, NodeId};
-use crate::scheduling::messages::Effect;
-use crate::scheduling::model::{GangKey, PodInfo, PodPhase, Text, Uid, Workload};
+use crate::scheduling::messages::{Disruption, Effect};
+use crate::scheduling::model::{GangKey, PodInfo, PodPhase, Uid, Workload};
 use crate::scheduling::outbox::{Outbox, REWRITE, Timer};
 use crate::scheduling::reason::Reason;
 
@@ -116,7 +116,7 @@ impl ClusterState {
     }
 
     /// Begins a bound pod's removal, or moves it to its next step, and sends the write.
-    pub fn set_removal(&mut self, out: &mut Outbox, uid: &Uid, step: RemovalStep, why: Text) {
+    pub fn set_removal(&mut self, out: &mut Outbox, uid: &Uid, step: RemovalStep, why: Disruption) {
         let now = self.now;
         let pod = self.pod_mut(uid);
         let since = pod.removal.as_ref().map_or(now, |removal| removal.since);
@@ -134,7 +134,7 @@ impl ClusterState {
             RemovalStep::Alone(cause) => out.emit(Effect::Release { pod, cause, why }),
             RemovalStep::Mark if known.info.evicted.is_none() => out.emit(Effect::Mark { pod, why }),
             RemovalStep::Mark => {}
-            RemovalStep::Delete => out.emit(Effect::Delete { pod }),
+            RemovalStep::Delete => out.emit(Effect::Delete { pod, why }),
         }
         out.set_timer(Timer::Pod(uid.clone()), self.now + REWRITE);
     }
@@ -374,7 +374,7 @@ impl ClusterState {
             let info = &self.pods[uid].info;
             gang.run.newest_stamp = gang.run.newest_stamp.max(gang.stamp_of(info).unwrap_or(0));
             // A marked member shows that an earlier process began to evict the gang.
-            gang.evicting = gang.evicting.take().or_else(|| info.evicted.clone());
+            gang.evicting = gang.evicting.take().or_else(|| info.evicted.clone().map(Disruption::without_preemptor));
         } else if old.is_some_and(MemberState::is_bound) {
             if let Some(pod) = if_lost.filter(|pod| gang.run.history.committed > 0 && !gang.is_provisional(pod)) {
                 gang.run.loss.get_or_insert(Loss::new(self.now)).members.push(pod);

@@ -46,9 +46,9 @@ impl Digest {
             }
             Effect::Wake { pod, gated } => format!("wake {pod} {gated}"),
             Effect::Nominate { pod, node } => format!("nominate {pod} {node:?}"),
-            Effect::Release { pod, cause, why } => format!("release {pod} {} {why}", cause.code()),
-            Effect::Mark { pod, why } => format!("mark {pod} {why}"),
-            Effect::Delete { pod } => format!("delete {pod}"),
+            Effect::Release { pod, cause, why } => format!("release {pod} {} {}", cause.code(), why.message),
+            Effect::Mark { pod, why } => format!("mark {pod} {}", why.message),
+            Effect::Delete { pod, .. } => format!("delete {pod}"),
             Effect::Notice { gang, code, message } => format!("notice {gang} {code} {message}"),
             Effect::Repair { pod } => format!("repair {pod}"),
             Effect::Warn { pod, reason } => format!("warn {pod} {reason}"),

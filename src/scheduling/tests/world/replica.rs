@@ -153,8 +153,8 @@ impl World {
             Effect::Wake { pod, gated: false } => return self.annotate(pod.uid),
             Effect::Nominate { pod, node } => return self.edit_pod(&pod.uid, |pod| pod.nominated = node),
             Effect::Repair { pod } => return self.edit_pod(&pod.uid, |pod| pod.unschedulable = false),
-            Effect::Mark { pod, why } => return self.edit_pod(&pod.uid, |pod| pod.evicted = Some(why)),
-            Effect::Release { pod, .. } | Effect::Delete { pod }
+            Effect::Mark { pod, why } => return self.edit_pod(&pod.uid, |pod| pod.evicted = Some(why.message)),
+            Effect::Release { pod, .. } | Effect::Delete { pod, .. }
                 if self.store.pods.get(&pod.uid).is_some_and(|pod| !pod.has_ended()) =>
             {
                 self.note_removal(&pod.uid);
