@@ -19,11 +19,7 @@ pub const SWEEP: TimeDelta = TimeDelta::seconds(30);
 pub enum Timer {
     /// Review the gang.
     Gang(GangKey),
-    Pod(Uid),
-    /// A member's `nominatedNodeName` may have lapsed.
-    NominationLapse(Uid),
-    /// A `nominatedNodeName` that was cleared should have gone.
-    NominationCleared(Uid),
+    Pod(Uid, PodTimer),
     /// Bring the reasons and positions of waiting gangs up to date.
     Refresh,
     /// Bring their estimated starts up to date.
@@ -34,6 +30,28 @@ pub enum Timer {
     Admission,
     /// Give back the memory of what is gone.
     Sweep,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PodTimer {
+    /// Forget a pod that the watch has never shown.
+    Unwatched,
+    /// Its Binding's back-off has ended.
+    BindRetry,
+    /// Send the write for its removal again.
+    Removal,
+    /// Set its `PodScheduled` condition right again.
+    Repair,
+    /// Lift its gate again.
+    Ungate,
+    /// Read its workload, which the watch has not delivered.
+    OwnerLookUp,
+    /// See whether to evict a gang for it.
+    Preemption,
+    /// Its `nominatedNodeName` may have lapsed.
+    NominationLapse,
+    /// A `nominatedNodeName` that was cleared should have gone.
+    NominationCleared,
 }
 
 #[derive(Default)]
@@ -71,6 +89,14 @@ impl Outbox {
     /// Sets a timer unless it is running.
     pub fn ensure_timer(&mut self, timer: Timer, at: Time) {
         self.timers.ensure(timer, at);
+    }
+
+    pub fn clear_pod_timers(&mut self, uid: &Uid) {
+        while let Some(timer) = self.timers.first_key_from(&Timer::Pod(uid.clone(), PodTimer::Unwatched))
+            && matches!(timer, Timer::Pod(other, _) if other == uid)
+        {
+            self.timers.set(timer.clone(), None);
+        }
     }
 
     pub fn has_timer(&self, timer: &Timer) -> bool {
@@ -113,9 +139,5 @@ impl Outbox {
     pub fn next_serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial
-    }
-
-    pub fn shrink(&mut self) {
-        self.timers.shrink();
     }
 }

@@ -1,22 +1,21 @@
 //! Deadlines as data: at most one per key.
 
-use std::collections::BTreeSet;
-use std::hash::Hash;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::model::{Map, Time};
+use super::model::Time;
 
 pub struct Timers<K> {
     order: BTreeSet<(Time, K)>,
-    due: Map<K, Time>,
+    due: BTreeMap<K, Time>,
 }
 
 impl<K> Default for Timers<K> {
     fn default() -> Self {
-        Self { order: BTreeSet::new(), due: Map::default() }
+        Self { order: BTreeSet::new(), due: BTreeMap::new() }
     }
 }
 
-impl<K: Clone + Ord + Hash> Timers<K> {
+impl<K: Clone + Ord> Timers<K> {
     /// Sets, moves or clears a key's deadline.
     pub fn set(&mut self, key: K, at: Option<Time>) {
         if let Some(old) = self.due.remove(&key) {
@@ -50,7 +49,8 @@ impl<K: Clone + Ord + Hash> Timers<K> {
         Some(key)
     }
 
-    pub fn shrink(&mut self) {
-        self.due.shrink_to(2 * self.due.len());
+    /// The least key with a deadline that is not below `from`.
+    pub fn first_key_from(&self, from: &K) -> Option<&K> {
+        self.due.range(from..).next().map(|(key, _)| key)
     }
 }

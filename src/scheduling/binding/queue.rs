@@ -8,7 +8,7 @@ use crate::scheduling::fast_path::FastPath;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::messages::{BindResult, Effect};
 use crate::scheduling::model::{GangKey, Stamp, Text, Time, Uid};
-use crate::scheduling::outbox::{Outbox, Timer};
+use crate::scheduling::outbox::{Outbox, PodTimer, Timer};
 use crate::scheduling::state::{BindState, ClusterState, Request};
 
 /// How long after giving up on a Binding it could still be applied. The API server is told to stop sooner.
@@ -58,13 +58,11 @@ impl BindQueue {
         self.waiting.push_front(uid);
     }
 
-    /// Queues a pod again whose back-off has ended. Returns whether it was backing off.
-    pub fn retry(&mut self, state: &mut ClusterState, uid: &Uid) -> bool {
-        let is_due = state.find_pod(uid).is_some_and(|pod| pod.bind_state() == Some(BindState::BackingOff));
-        if is_due {
+    /// Queues a pod again if it is backing off.
+    pub fn retry(&mut self, state: &mut ClusterState, uid: &Uid) {
+        if state.pod(uid).bind_state() == Some(BindState::BackingOff) {
             self.push_front(state, uid.clone());
         }
-        is_due
     }
 
     /// Queues a member that binds alone if its PodGroup `was_read` and its quorum still stands.
@@ -160,7 +158,7 @@ impl BindQueue {
                 state.update_assignment(out, uid, |it| it.state = BindState::InFlight(Request::Verification));
             }
             Some(until) => {
-                out.set_timer(Timer::Pod(uid.clone()), until);
+                out.set_timer(Timer::Pod(uid.clone(), PodTimer::BindRetry), until);
                 state.update_assignment(out, uid, |it| it.state = BindState::BackingOff);
             }
             None => call_off(state, out, uid),
@@ -213,7 +211,10 @@ fn call_off(state: &mut ClusterState, out: &mut Outbox, uid: &Uid) {
 /// Waits 100 ms after the first send, doubling up to 3.2 s.
 fn back_off(state: &mut ClusterState, out: &mut Outbox, uid: &Uid, why: &Text, unknown_until: Option<Time>) {
     let sends = state.pod(uid).assignment.as_ref().map_or(0, |assignment| assignment.sends);
-    out.set_timer(Timer::Pod(uid.clone()), state.now() + TimeDelta::milliseconds(50 << sends.min(6)));
+    out.set_timer(
+        Timer::Pod(uid.clone(), PodTimer::BindRetry),
+        state.now() + TimeDelta::milliseconds(50 << sends.min(6)),
+    );
     if sends >= LONE_SENDS && state.attempt_of(uid).is_none() {
         state.reply(out, uid, Err(why.to_string()));
     }

@@ -18,7 +18,7 @@ use super::gates::Gates;
 use super::ledger::Ledger;
 use super::messages::{Effect, Event};
 use super::model::{GangKey, PodInfo, Time, Uid};
-use super::outbox::{Outbox, Timer};
+use super::outbox::{Outbox, PodTimer, Timer};
 use super::preemption::Preemption;
 use super::settings::Settings;
 use super::state::ClusterState;
@@ -191,28 +191,16 @@ impl Core {
         let Self { state, out, admission, .. } = self;
         match timer {
             Timer::Gang(key) => out.mark_dirty(&key),
-            Timer::Pod(uid) => {
-                let Some(pod) = state.find_pod(&uid) else { return };
-                if pod.unwatched_until.is_some_and(|until| until <= state.now()) {
-                    return state.remove_pod(out, &uid);
-                }
-                if let Some(until) = pod.unwatched_until {
-                    out.set_timer(Timer::Pod(uid.clone()), until);
-                }
-                let (live, removal, bound) = (pod.info.is_live(), pod.removal.is_some(), pod.info.node.is_some());
-                if self.binds.retry(state, &uid) || !live {
-                } else if removal {
-                    state.write_removal(out, &uid);
-                } else if bound {
-                    state.repair_condition(out, &uid);
-                } else if !state.retry_ungating(out, &uid) {
-                    state.look_up_owner(out, &uid);
-                }
-                if self.preemption.is_watching(state, &uid) {
-                    due.preemptors.push(uid);
-                }
+            Timer::Pod(uid, PodTimer::Unwatched) => state.remove_pod(out, &uid),
+            Timer::Pod(uid, PodTimer::BindRetry) => self.binds.retry(state, &uid),
+            Timer::Pod(uid, PodTimer::Removal) => state.write_removal(out, &uid),
+            Timer::Pod(uid, PodTimer::Repair) => state.repair_condition(out, &uid),
+            Timer::Pod(uid, PodTimer::Ungate) => state.retry_ungating(out, &uid),
+            Timer::Pod(uid, PodTimer::OwnerLookUp) => state.look_up_owner(out, &uid),
+            Timer::Pod(uid, PodTimer::Preemption) => due.preemptors.push(uid),
+            Timer::Pod(uid, PodTimer::NominationLapse | PodTimer::NominationCleared) => {
+                state.clear_stale_nomination(out, &uid);
             }
-            Timer::NominationLapse(uid) | Timer::NominationCleared(uid) => state.clear_stale_nomination(out, &uid),
             Timer::Refresh => due.refresh = true,
             Timer::Forecast => due.forecast = true,
             Timer::Reservation => due.refresh |= admission.on_reservation_due(state),
@@ -280,6 +268,5 @@ impl Core {
         self.admission.sweep();
         self.preemption.sweep();
         self.state.sweep(&mut self.out);
-        self.out.shrink();
     }
 }

@@ -20,7 +20,7 @@ use super::ledger::{Allocation, AllocationKey, NodeId};
 use super::lookahead::{OVERDUE, Preemptor, Unit, VictimKind};
 use super::memo::Memo;
 use super::model::{GangKey, Map, PodInfo, Text, Uid};
-use super::outbox::{Outbox, Timer};
+use super::outbox::{Outbox, PodTimer, Timer};
 use super::state::{Change, ClusterState, EquivalenceKey, MemberState, Need};
 use candidates::Candidates;
 pub use eviction::evict_for_gang;
@@ -161,19 +161,17 @@ impl Preemption {
     /// Arranges a look at an ordinary pod that has found no node, once kube-scheduler has had its chance to preempt.
     pub fn watch_pod(&self, state: &ClusterState, out: &mut Outbox, uid: &Uid) {
         if self.is_preemptor(state, uid) {
-            out.ensure_timer(Timer::Pod(uid.clone()), state.now() + FIRST_LOOK);
+            out.ensure_timer(Timer::Pod(uid.clone(), PodTimer::Preemption), state.now() + FIRST_LOOK);
         }
-    }
-
-    /// Whether the pod's timer is worth a call of [`Self::review_pod`].
-    pub fn is_watching(&self, state: &ClusterState, uid: &Uid) -> bool {
-        state.find_pod(uid).is_some_and(|pod| pod.nomination.is_some() || self.is_preemptor(state, uid))
     }
 
     /// Renews or ends an ordinary pod's nomination. If it has none, returns whether to [`Self::preempt_for_pod`].
     pub fn review_pod(&self, state: &mut ClusterState, out: &mut Outbox, uid: &Uid) -> bool {
+        if !state.find_pod(uid).is_some_and(|pod| pod.nomination.is_some() || self.is_preemptor(state, uid)) {
+            return false;
+        }
         let (pod, ledger, next) = (state.pod(uid), state.ledger(), state.now() + NEXT_LOOK);
-        out.set_timer(Timer::Pod(uid.clone()), next);
+        out.set_timer(Timer::Pod(uid.clone(), PodTimer::Preemption), next);
         let Some(nomination) = &pod.nomination else {
             return ledger.has_priority_below(pod.info.priority)
                 && ledger.allocation(uid).is_none()

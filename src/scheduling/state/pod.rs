@@ -33,8 +33,8 @@ pub struct Pod {
     /// Its scheduler calls this extender.
     pub ours: bool,
     pub first_seen: Time,
-    /// When to forget it, if only a filter call has shown it and the watch has not.
-    pub unwatched_until: Option<Time>,
+    /// The watch has shown it, and not only a filter call.
+    pub is_watched: bool,
     /// When filter last judged it, or Muster placed it without a call.
     pub last_tried: Option<Time>,
     /// It is among kube-scheduler's unschedulable pods, and will not be tried again unless it is woken.
@@ -165,14 +165,14 @@ pub struct Evidence {
 }
 
 impl Pod {
-    pub(super) fn new(info: PodInfo, ours: bool, now: Time, unwatched_until: Option<Time>) -> Self {
+    pub(super) fn new(info: PodInfo, ours: bool, now: Time, is_watched: bool) -> Self {
         Self {
             membership: Membership::Ordinary,
             assignment: None,
             call: None,
             ours,
             first_seen: now,
-            unwatched_until,
+            is_watched,
             last_tried: None,
             unschedulable: info.unschedulable,
             last_refusal: None,

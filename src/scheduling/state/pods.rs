@@ -11,7 +11,7 @@ use super::{Assignment, BindState, Change, ClusterState, MemberState, Membership
 use crate::scheduling::ledger::{Allocation, AllocationKey, Hold, HoldCause, HoldOwner, NodeId};
 use crate::scheduling::messages::{Disruption, Effect};
 use crate::scheduling::model::{GangKey, PodInfo, PodPhase, Uid, Workload};
-use crate::scheduling::outbox::{Outbox, REWRITE, Timer};
+use crate::scheduling::outbox::{Outbox, PodTimer, REWRITE, Timer};
 use crate::scheduling::reason::Reason;
 
 /// How long a pod that only a filter call has shown is believed in.
@@ -36,10 +36,12 @@ impl ClusterState {
         self.share_parts(&mut info);
         let Some(pod) = self.pods.get_mut(&uid) else {
             let ours = self.schedules(&info);
-            self.add_pod(out, Pod::new(info, ours, self.now, None));
+            self.add_pod(out, Pod::new(info, ours, self.now, true));
             return true;
         };
-        pod.unwatched_until = None;
+        if !std::mem::replace(&mut pod.is_watched, true) {
+            out.set_timer(Timer::Pod(uid.clone(), PodTimer::Unwatched), None);
+        }
         if info.node.is_none() && pod.bind_state() == Some(BindState::Acked) {
             // The watch is behind the Binding.
             info.stamp.clone_from(&pod.info.stamp);
@@ -58,9 +60,8 @@ impl ClusterState {
             return false;
         }
         self.share_parts(&mut info);
-        let until = self.now + UNWATCHED;
-        out.set_timer(Timer::Pod(info.id.uid.clone()), until);
-        self.add_pod(out, Pod::new(info, true, self.now, Some(until)));
+        out.set_timer(Timer::Pod(info.id.uid.clone(), PodTimer::Unwatched), self.now + UNWATCHED);
+        self.add_pod(out, Pod::new(info, true, self.now, false));
         true
     }
 
@@ -74,7 +75,7 @@ impl ClusterState {
         self.owners.unlink_pod(&info);
         self.ledger.set_allocation(AllocationKey::Pod(uid.clone()), None);
         self.awaiting_room.remove(uid);
-        out.set_timer(Timer::Pod(uid.clone()), None);
+        out.clear_pod_timers(uid);
         self.pods.remove(uid);
         self.changes.push(Change::PodGone(info));
     }
@@ -136,7 +137,7 @@ impl ClusterState {
             RemovalStep::Mark => {}
             RemovalStep::Delete => out.emit(Effect::Delete { pod, why }),
         }
-        out.set_timer(Timer::Pod(uid.clone()), self.now + REWRITE);
+        out.set_timer(Timer::Pod(uid.clone(), PodTimer::Removal), self.now + REWRITE);
     }
 
     /// Counts a victim against the disruption budgets that cover it.
@@ -154,7 +155,7 @@ impl ClusterState {
         {
             // A Job's pods all ask at once.
             out.emit_once(Effect::LookUp { namespace: pod.info.id.namespace.clone(), owner: owner.clone() });
-            out.set_timer(Timer::Pod(uid.clone()), self.now + REWRITE);
+            out.set_timer(Timer::Pod(uid.clone(), PodTimer::OwnerLookUp), self.now + REWRITE);
         }
     }
 
@@ -195,7 +196,7 @@ impl ClusterState {
             self.resolve_membership(out, uid);
         }
         if old.is_some_and(|old| old.nominated != info.nominated) {
-            out.set_timer(Timer::NominationCleared(uid.clone()), None);
+            out.set_timer(Timer::Pod(uid.clone(), PodTimer::NominationCleared), None);
         }
         self.count_ending(uid, old);
         self.sync_from(out, uid, old);
@@ -257,7 +258,7 @@ impl ClusterState {
             Ok(chain) => read_declarations(&info, chain.first().copied()),
             Err(owner) => {
                 let reason = Reason::OwnerUnread(format!("{} {}", owner.kind, owner.name).into());
-                out.set_timer(Timer::Pod(uid.clone()), self.now + WATCH_LAG);
+                out.set_timer(Timer::Pod(uid.clone(), PodTimer::OwnerLookUp), self.now + WATCH_LAG);
                 (Membership::Undecided(Box::new(reason)), None)
             }
         };

@@ -6,7 +6,7 @@ use super::{Assignment, ClusterState, Membership};
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::messages::Effect;
 use crate::scheduling::model::{GangKey, Set, Text, Uid};
-use crate::scheduling::outbox::{Outbox, REWRITE, Timer};
+use crate::scheduling::outbox::{Outbox, PodTimer, REWRITE, Timer};
 
 /// How long a member's `nominatedNodeName` stands after the last filter call for its gang.
 ///
@@ -24,19 +24,17 @@ impl ClusterState {
         if is_needed && pod.info.node.is_none() {
             out.emit(Effect::Wake { pod: pod.info.id.clone(), gated });
             if gated {
-                out.set_timer(Timer::Pod(uid.clone()), now + REWRITE);
+                out.set_timer(Timer::Pod(uid.clone(), PodTimer::Ungate), now + REWRITE);
             }
         }
     }
 
-    /// Lifts the pod's gate again if the last request has not shown. Returns whether it did.
-    pub fn retry_ungating(&mut self, out: &mut Outbox, uid: &Uid) -> bool {
+    /// Lifts the pod's gate again if the last request has not shown.
+    pub fn retry_ungating(&mut self, out: &mut Outbox, uid: &Uid) {
         let pod = self.pod_mut(uid);
-        let is_due = std::mem::take(&mut pod.ungating) && pod.info.gated && pod.info.is_live();
-        if is_due {
+        if std::mem::take(&mut pod.ungating) && pod.info.gated && pod.info.is_live() {
             self.wake(out, uid);
         }
-        is_due
     }
 
     /// Records filter's answer. A refused pod becomes unschedulable.
@@ -111,7 +109,7 @@ impl ClusterState {
         let pod = &self.pods[uid];
         if pod.ours && pod.info.node.is_some() && pod.info.unschedulable && pod.info.is_live() {
             out.emit(Effect::Repair { pod: pod.info.id.clone() });
-            out.set_timer(Timer::Pod(uid.clone()), self.now + REWRITE);
+            out.set_timer(Timer::Pod(uid.clone(), PodTimer::Repair), self.now + REWRITE);
         }
     }
 
@@ -128,7 +126,7 @@ impl ClusterState {
             (Membership::Member(key), Some(_)) if pod.is_assigned_and(Assignment::awaits_filter) => {
                 let lapse = self.gangs[key].attempt().map(|attempt| attempt.last_pinned + NOMINATION_LIFETIME);
                 let lapse = lapse.filter(|lapse| self.now < *lapse);
-                out.set_timer(Timer::NominationLapse(uid.clone()), lapse);
+                out.set_timer(Timer::Pod(uid.clone(), PodTimer::NominationLapse), lapse);
                 lapse.is_some()
             }
             (_, Some(_)) => true,
@@ -138,7 +136,7 @@ impl ClusterState {
             }
             (Membership::Undecided(_), None) => false,
         };
-        let timer = Timer::NominationCleared(uid.clone());
+        let timer = Timer::Pod(uid.clone(), PodTimer::NominationCleared);
         if !stands && !out.has_timer(&timer) {
             out.emit(Effect::Nominate { pod: info.id.clone(), node: None });
             out.set_timer(timer, self.now + REWRITE);

@@ -255,3 +255,18 @@ fn guaranteed_work_is_not_evicted_along_with_what_its_queue_has_borrowed() {
         assert_eq!((world.bound("small"), evicted(&world)), (1, victims));
     }
 }
+
+#[test]
+fn a_pod_that_filter_shows_before_the_watch_preempts_as_soon_as_any_other() {
+    let mut world = World::with_nodes(2, 4);
+    world.start(gang("low", 2, 4));
+    let urgent = pods("urgent", 1, 4).priority(10);
+    // Filter is called for it, on a node that has since been filled, before its event arrives.
+    let early = urgent.pod(0, 0, world.now);
+    world.ask_core(|core, now| core.filter(&early, &["n0"], now));
+    world.put_pod(PodInfo { unschedulable: true, ..early });
+    assert!(
+        world.run_until(seconds(3), |world| world.record.removed.len() == 2),
+        "the gang in its way was not evicted"
+    );
+}
