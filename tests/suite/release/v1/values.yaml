@@ -1,0 +1,95 @@
+# Muster's image. The tag defaults to the chart's appVersion.
+image:
+  repository: muster
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Each replica is a Muster with a kube-scheduler beside it. One of them schedules at a time.
+replicas: 2
+
+# What pods put in spec.schedulerName.
+schedulerName: muster
+
+# Where the probes, the metrics, the webhooks and the pairing listen. Use "::" if pods' first address is IPv6.
+listenAddress: 0.0.0.0
+
+# More arguments for `muster serve`, such as --adopt=volcano or --log-format=json.
+extraArgs: []
+
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+
+scheduler:
+  # The tag defaults to the cluster's version, so run `helm upgrade` after upgrading the cluster.
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: ""
+    pullPolicy: IfNotPresent
+  # Merged into the KubeSchedulerConfiguration. A list replaces the chart's.
+  config: {}
+  extraArgs: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+crds:
+  # Installs the CRDs that are absent, and upgrades those that this release installed. Uninstalling keeps them.
+  install: true
+
+workloads:
+  # Runs FLApps, Hyperqueues, PyTorchJobs and TFJobs. That takes the right to make pods and Secrets in any namespace.
+  enabled: true
+  # The kinds whose CRDs are installed if absent. Leave out any that another operator will bring later.
+  crds: [FLApp, Hyperqueue, PyTorchJob, TFJob]
+  # Kinds to run although their CRDs are another operator's. Stop that operator first.
+  takeOver: []
+
+webhooks:
+  enabled: true
+
+# FLApp pairing with other parties, behind the Service muster-pairing.
+pairing:
+  enabled: false
+  # The namespaces whose FLApps pair, or "*". The default is Muster's own.
+  namespaces: []
+  # A Secret with tls.crt, tls.key and ca.crt. With it, pairing requires mutual TLS.
+  tlsSecret: ""
+
+dashboard:
+  # The page shows names from every namespace. By default only `kubectl port-forward` to port 9091 reaches it.
+  onMetricsPort: false
+
+readerRole:
+  # The ClusterRole muster-reader, for `muster queue`, `explain`, `what-if` and `snapshot`. It is bound to nobody.
+  enabled: false
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicyPeers that may reach the metrics and the pairing. With none, nobody may.
+  metricsFrom: []
+  pairingFrom: []
+
+podDisruptionBudget:
+  enabled: true
+
+# The default is a class named muster, with the highest priority that is not the system's.
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+# The default prefers to keep the replicas on different nodes.
+affinity: {}
+
+attached:
+  # For Muster beside the cluster's own kube-scheduler: the user that it runs as. No Deployment is installed then.
+  user: ""
+
+# Renders the plain bundle: with its Namespace, and without hooks or the CRDs that other operators may own.
+bundle: false
