@@ -15,6 +15,7 @@ mod install;
 mod local_cluster;
 mod monitoring;
 mod parsers;
+mod release;
 mod sharing;
 mod simulate;
 mod speed;
