@@ -40,7 +40,8 @@ async fn record(release: &Release) {
     // With Muster stopped, the objects and the snapshot are of one moment.
     world.stop_muster().await;
     write("snapshot.json", printed(world.run_muster(&["snapshot"]).await));
-    let objects: Vec<String> = stored::dump(&world).await.into_iter().map(|it| without_keys(it).to_string()).collect();
+    let objects: Vec<String> =
+        stored::dump(&world, |_| true).await.into_iter().map(|it| without_keys(it).to_string()).collect();
     let now = stored::spell(Utc::now().trunc_subsecs(0));
     write("objects.json", format!("{{\"recordedAt\":\"{now}\",\"items\":[\n{}\n]}}\n", objects.join(",\n")));
     drop(world);

@@ -31,9 +31,9 @@ const KINDS: [&str; 14] = [
 ];
 
 /// The objects that users and Muster made, oldest first within each kind.
-pub async fn dump(world: &World) -> Vec<Value> {
+pub async fn dump(world: &World, is_wanted: impl Fn(&str) -> bool) -> Vec<Value> {
     let mut all = Vec::new();
-    for kind in KINDS {
+    for kind in KINDS.into_iter().filter(|kind| is_wanted(kind)) {
         let mut objects = world.list(kind).await;
         objects.retain(|object| !is_built_in(kind, object));
         objects.sort_by_key(|object| object["metadata"]["creationTimestamp"].to_string());

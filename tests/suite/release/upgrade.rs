@@ -171,7 +171,9 @@ impl Upgrade {
 
     /// What was so when the release stopped, and is not now.
     async fn lost(&self) -> Vec<String> {
-        facts(&self.stored).difference(&facts(&stored::dump(&self.world).await)).cloned().collect()
+        // An earlier release's CRDs do not serve the kinds that came later.
+        let now = stored::dump(&self.world, |kind| self.all(kind).next().is_some()).await;
+        facts(&self.stored).difference(&facts(&now)).cloned().collect()
     }
 }
 
@@ -184,6 +186,7 @@ const FREE: [&str; 7] =
 
 /// A line for each field that an upgrade must leave alone.
 fn facts(objects: &[Value]) -> Facts {
+    let container = |it: &Value| json!(format!("{} after {} restarts", text(&it["containerID"]), it["restartCount"]));
     let mut facts = Facts::new();
     for object in objects {
         let (kind, metadata, status) = (text(&object["kind"]), &object["metadata"], &object["status"]);
@@ -195,7 +198,7 @@ fn facts(objects: &[Value]) -> Facts {
                 "terminating": metadata["deletionTimestamp"].is_string(),
                 "node": text(&object["spec"]["nodeName"]),
                 "phase": status["phase"],
-                "containers": items(&status["containerStatuses"]).iter().map(|it| json!([it["containerID"], it["restartCount"]])).collect::<Value>(),
+                "containers": items(&status["containerStatuses"]).iter().map(container).collect::<Value>(),
             }),
             // A later release may mend a Hyperqueue's scripts.
             "ConfigMap" => json!({"metadata": metadata}),

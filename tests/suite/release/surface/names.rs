@@ -49,7 +49,7 @@ pub fn on_objects(release: &Release) -> Facts {
             ("finalizer", items(&metadata["finalizers"]).iter().map(text).collect()),
             ("gate", items(&object["spec"]["schedulingGates"]).iter().map(|gate| text(&gate["name"])).collect()),
         ] {
-            // Whether a pod had to be woken is a matter of timing, and a Job's keys depend on the version of Kubernetes.
+            // Whether a pod had to be woken is a matter of timing, and a Job's keys depend on Kubernetes' version.
             let is_steady = |name: &&str| *name != WAKE && !name.starts_with("batch.kubernetes.io/");
             facts.extend(names.into_iter().filter(is_steady).map(|name| format!("{kind} has the {sort} {name}")));
         }
