@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
-use muster::api::names::RECORD;
+use muster::api::names::{ATTEMPT, RECORD};
 use muster::sandbox::Process;
 
 use super::{Release, file_name, items, text};
@@ -63,11 +63,12 @@ fn is_built_in(kind: &str, object: &Value) -> bool {
 /// Puts a release's objects into a world that has no Muster yet. Returns them with this cluster's UIDs and times.
 ///
 /// Every time moves forward by the recording's age. Otherwise deadlines and declared run times would run out as the
-/// recording grew old. Attempt numbers began as times too, but only their order matters, so they stay.
+/// recording grew old.
 pub async fn load(world: &mut World, release: &Release) -> Vec<Value> {
     let file = release.json("objects.json");
     let age = TimeDelta::seconds((Utc::now() - time(text(&file["recordedAt"])).unwrap()).num_seconds());
-    let recorded = rewrite(&file["items"], &|string| time(string).map(|then| spell(then + age)));
+    let mut recorded = rewrite(&file["items"], &|string| time(string).map(|then| spell(then + age)));
+    recorded.as_array_mut().unwrap().iter_mut().for_each(|object| move_attempts(object, age));
 
     // On a half-loaded cluster the controllers would replace missing pods, and the kubelet would start ended ones.
     controller_manager(world).kill();
@@ -100,6 +101,19 @@ pub async fn load(world: &mut World, release: &Release) -> Vec<Value> {
     prefixes.iter().for_each(|prefix| world.kubelet().let_run(prefix));
     controller_manager(world).restart().unwrap();
     loaded
+}
+
+/// An attempt's number is when it began, in milliseconds, and a gang's declared run time counts from it.
+fn move_attempts(object: &mut Value, age: TimeDelta) {
+    for field in ["/status/committedAttempt", "/status/closedAttempt"] {
+        if let Some(attempt) = object.pointer_mut(field) {
+            *attempt = (attempt.as_i64().unwrap() + age.num_milliseconds()).into();
+        }
+    }
+    if let Some(stamp) = object.pointer_mut("/metadata/annotations").and_then(|all| all.get_mut(ATTEMPT)) {
+        let (group, attempt) = text(stamp).split_once('/').unwrap();
+        *stamp = format!("{group}/{}", attempt.parse::<i64>().unwrap() + age.num_milliseconds()).into();
+    }
 }
 
 /// The object less what the API server assigns.

@@ -109,7 +109,15 @@ impl Upgrade {
             world.list("Pod").await.len() == self.all("Pod").count()
         };
         world.consistently(Duration::from_secs(3), "no pod is added", untouched).await;
-        let in_turn = async || self.lost().await.iter().inspect(|fact| eprintln!("not yet so: {fact}")).count() == 0;
+        let mut reported = Vec::new();
+        let in_turn = async || {
+            let lost = self.lost().await;
+            if lost != reported {
+                eprintln!("not yet so: {lost:#?}");
+                reported = lost;
+            }
+            reported.is_empty()
+        };
         world.eventually("the waiting gangs have their turns and start times", in_turn).await;
     }
 
