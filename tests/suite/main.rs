@@ -15,6 +15,7 @@ mod install;
 mod local_cluster;
 mod monitoring;
 mod parsers;
+mod release;
 mod reuse;
 mod sharing;
 mod simulate;
