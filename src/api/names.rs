@@ -30,6 +30,12 @@ pub const WAKE: &str = "muster.dev/wake";
 /// Pod annotation, written by the Binding: the PodGroup's UID and the attempt that bound the pod.
 pub const ATTEMPT: &str = "muster.dev/attempt";
 
+/// Pod annotation, written by the Binding: what the pod's gang was admitted as, in JSON, or `none` outside a gang.
+pub const ADMITTED: &str = "muster.dev/admitted";
+
+/// Pod annotation: why the pod's whole gang is being evicted. It outlasts the condition, which Kubernetes resets.
+pub const EVICTED: &str = "muster.dev/evicted";
+
 /// The scheduling gate on pods whose gang lacks room.
 pub const GATE: &str = "muster.dev/waiting";
 

@@ -89,6 +89,9 @@ pub struct PodGroupStatus {
     /// The group's place among those that wait for room, from 1. Beyond the first ten it is approximate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue_position: Option<i32>,
+    /// When the group's present wait began. Among groups of equal priority, the one that has waited longest goes first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_since: Option<Time>,
     /// When the group is expected to start. Absent when that is not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimated_start_time: Option<Time>,

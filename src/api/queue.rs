@@ -51,6 +51,10 @@ pub struct QueueSpec {
     /// The namespaces whose gangs may use it. Without the field, all may; with an empty list, none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespaces: Option<Vec<String>>,
+    /// The highest priority that a gang here or below has, whatever class it names. Where it is set, a PodGroup's own
+    /// class also counts for evicting, up to this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_priority: Option<i32>,
 }
 
 /// Where the queue stands. Every figure includes the queues below it.

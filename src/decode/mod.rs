@@ -3,6 +3,7 @@
 mod constraints;
 mod declaration;
 mod hints;
+pub(crate) mod marks;
 mod meta;
 mod objects;
 mod pod;

@@ -11,9 +11,9 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::constraints::{Affinity, RawSpread, RawToleration};
-use super::declaration;
 use super::meta::{Meta, Pairs, Str, or_default};
 use super::requests::{Requirements, ResourceList, Total, pod_requests};
+use super::{declaration, marks};
 use crate::api::names;
 use crate::scheduling::Cause;
 use crate::scheduling::model::{HostPort, Labels, PodInfo, PodPhase, PodRef, Selector, Shape, Shared, Text};
@@ -188,12 +188,16 @@ impl RawPod<'_> {
         let native_group = [("spec.schedulingGroup", spec.scheduling_group), ("spec.workloadRef", spec.workload_ref)];
         let refused = |it: &Condition| &*it.r#type == "PodScheduled" && &*it.status == "False";
         let evicted = |it: &&Condition| &*it.reason == Cause::GANG_EVICTED && &*it.status == "True";
+        let is_bound = !spec.node_name.is_empty();
+        // An unbound pod with the annotation is a copy of a victim. Its Binding will blank that.
+        let why_evicted = meta.annotations.get(names::EVICTED).filter(|_| is_bound);
         PodInfo {
             id: PodRef { namespace: meta.namespace.clone(), name: meta.name.clone(), uid: meta.uid.clone().into() },
             created: meta.creation_timestamp,
             shape: Shared::new(self.shape(&labels)),
             labels,
             storage: self.storage(),
+            claims: Box::default(),
             priority: spec.priority,
             preempts: &*spec.preemption_policy != "Never",
             owners: meta.owners().collect(),
@@ -209,15 +213,12 @@ impl RawPod<'_> {
             },
             terminating: meta.deletion_timestamp.is_some(),
             gone_by: meta.deletion_timestamp,
-            evicted: status.conditions.iter().find(evicted).map(|it| Text::from(&*it.message)),
+            evicted: why_evicted.or_else(|| Some(&*status.conditions.iter().find(evicted)?.message)).map(Text::from),
             gated: gates().any(|ours| ours),
             gated_by_others: gates().any(|ours| !ours),
             unschedulable: status.conditions.iter().any(|it| refused(it) && &*it.reason != "SchedulingGated"),
-            stamp: meta
-                .annotations
-                .get(names::ATTEMPT)
-                .filter(|_| !spec.node_name.is_empty())
-                .and_then(|it| it.parse().ok()),
+            stamp: is_bound.then(|| marks::stamp(meta)).flatten(),
+            bound_ungrouped: is_bound && marks::is_ungrouped(meta),
         }
     }
 

@@ -20,6 +20,7 @@ pub fn own(status: &Value) -> Stored {
         phase: typed.phase.as_deref().and_then(Phase::named),
         position: typed.queue_position.and_then(|position| position.try_into().ok()),
         estimate: typed.estimated_start_time.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
+        waiting_since: typed.waiting_since.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
         bind_refused: conditions::find(status, SCHEDULED)["reason"] == "BindRefused",
         history: History {
             started: typed.schedule_start_time.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),

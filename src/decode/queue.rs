@@ -62,7 +62,14 @@ pub fn queue_spec(spec: &Value) -> Result<QueueConfig, String> {
         return Err(format!("spec.namespaces[{index}]: {name:?} cannot be the name of a namespace"));
     }
     let namespaces = spec.namespaces.map(|names| names.into_iter().map(Text::from).collect());
-    Ok(QueueConfig { parent: parent.map(Text::from), guaranteed, limit, weight, namespaces })
+    Ok(QueueConfig {
+        parent: parent.map(Text::from),
+        guaranteed,
+        limit,
+        weight,
+        namespaces,
+        max_priority: spec.max_priority,
+    })
 }
 
 fn quota(field: &str, written: Option<BTreeMap<String, WrittenQuantity>>) -> Result<Quota, String> {
@@ -87,7 +94,7 @@ mod tests {
     fn every_field_is_read_and_a_limit_keeps_its_zero() {
         let spec = json!({
             "parent": "lab", "guaranteed": {"cpu": 1.5}, "limit": {"cpu": "2", "nvidia.com/gpu": 0},
-            "weight": 3, "namespaces": ["vision"],
+            "weight": 3, "namespaces": ["vision"], "maxPriority": 100,
         });
         let expected = QueueConfig {
             parent: Some("lab".into()),
@@ -95,6 +102,7 @@ mod tests {
             limit: [("cpu".into(), 2000), ("nvidia.com/gpu".into(), 0)].into(),
             weight: 3,
             namespaces: Some(vec!["vision".into()]),
+            max_priority: Some(100),
         };
         assert_eq!(queue_spec(&spec), Ok(expected));
         assert_eq!(queue_spec(&json!({})), Ok(QueueConfig::default()));

@@ -146,7 +146,15 @@ pub(super) fn drain(core: &Core, names: &[String], now: Time) -> anyhow::Result<
     events.extend(drained.iter().map(|pod| Event::PodGone(pod.id.uid.clone())));
     for pod in drained.iter().filter(|pod| pod.controller().is_some()) {
         let id = PodRef { uid: format!("{}/again", pod.id.uid.0).into(), ..pod.id.clone() };
-        let again = PodInfo { id, created: now, node: None, phase: PodPhase::Pending, stamp: None, ..pod.clone() };
+        let again = PodInfo {
+            id,
+            created: now,
+            node: None,
+            phase: PodPhase::Pending,
+            stamp: None,
+            bound_ungrouped: false,
+            ..pod.clone()
+        };
         events.push(Event::Pod(Box::new(again)));
     }
     Ok((events, drained))

@@ -49,6 +49,7 @@ pub fn own(view: &GangView, old: &Value, now: Time) -> Value {
         count: *count as i32,
     });
     let mut status = early_coscheduling(view, old);
+    status["waitingSince"] = view.waiting_since.map(timestamp).into();
     status["queuePosition"] = view.position.into();
     status["estimatedStartTime"] = view.estimate.and_then(Estimate::time).map(timestamp).into();
     status["backfilled"] = view.history.backfilled.then_some(true).into();

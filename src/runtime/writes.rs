@@ -128,15 +128,16 @@ impl Writer {
                 self.api.merge("pod-status", &format!("{}/status", pod_path(pod)), &patch).await?;
             }
             Effect::Release { pod, cause, why } => {
-                self.delete(pod, *cause, &self.mark(pod, cause.code(), &why.message).await?).await?
+                let live = self.mark(pod, cause.code(), &why.message).await?;
+                self.delete(pod, *cause, &live).await?;
             }
             Effect::Mark { pod, why } => {
                 self.mark(pod, Cause::GANG_EVICTED, &why.message).await?;
             }
-            Effect::Delete { pod, .. } => {
-                if let Some(live) = self.api.get("release", &pod_path(pod)).await? {
-                    self.delete(pod, Cause::Preempted, &live).await?;
-                }
+            Effect::Delete { pod, why } => {
+                // Kubernetes resets the condition after two minutes, and an earlier process may have set it.
+                let live = self.set_disrupted(pod, Cause::GANG_EVICTED, &why.message).await?;
+                self.delete(pod, Cause::Preempted, &live).await?;
             }
             Effect::Notice { gang, code, message } => {
                 info!(%gang, code, detail = message, "preemption");
@@ -164,7 +165,7 @@ impl Writer {
     }
 
     async fn bind(&self, pod: &PodRef, node: &Text, stamp: Option<&Stamp>, query: &str) -> BindResult {
-        let annotations = stamp.map(|stamp| json!({ names::ATTEMPT: stamp.to_string() }));
+        let annotations = decode::marks::annotations(stamp);
         let binding = json!({
             "apiVersion": "v1",
             "kind": "Binding",
@@ -213,10 +214,22 @@ impl Writer {
     /// The condition comes first, so that a Job's `podFailurePolicy` can tell this from the pod's own failure.
     async fn mark(&self, pod: &PodRef, reason: &'static str, why: &str) -> Result<Bytes, ApiError> {
         info!(%pod, why, "releasing");
-        let condition = json!({ "type": "DisruptionTarget", "status": "True", "reason": reason, "message": why });
-        let marked = self.set_condition(pod, condition).await?;
+        let marked = self.set_disrupted(pod, reason, why).await?;
         self.recorder.about_pod(pod, reason, why.to_owned());
         Ok(marked)
+    }
+
+    /// A member of a gang that is evicted whole also gets an annotation, in the same write.
+    async fn set_disrupted(&self, pod: &PodRef, reason: &'static str, why: &str) -> Result<Bytes, ApiError> {
+        let since = timestamp(self.core.now());
+        let condition = json!({
+            "type": "DisruptionTarget", "status": "True", "reason": reason, "message": why, "lastTransitionTime": since,
+        });
+        let mut patch = json!({ "metadata": { "uid": &*pod.uid.0 }, "status": { "conditions": [condition] } });
+        if reason == Cause::GANG_EVICTED {
+            patch["metadata"]["annotations"] = json!({ names::EVICTED: why });
+        }
+        self.api.merge_by_key("pod-status", &format!("{}/status", pod_path(pod)), &patch).await
     }
 
     /// Deletes the pod, unless it was just seen to have ended by itself: a quorum may need its success.

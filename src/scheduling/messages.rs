@@ -3,8 +3,8 @@
 use chrono::TimeDelta;
 
 use super::model::{
-    DisruptionBudget, GangKey, GroupDraft, GroupInfo, Labels, NodeInfo, Owner, PodInfo, PodRef, PriorityClass,
-    QueueConfig, Stamp, Text, Uid, Workload,
+    ClaimKind, ClaimRef, ClaimState, DisruptionBudget, GangKey, GroupDraft, GroupInfo, Labels, NodeInfo, Owner,
+    PodInfo, PodRef, PriorityClass, QueueConfig, Stamp, Text, Uid, Workload,
 };
 use super::reason::Reason;
 
@@ -22,6 +22,10 @@ pub enum Event {
     Queue(Text, Option<Result<QueueConfig, Text>>),
     /// By namespace and name.
     DisruptionBudget(Text, Text, Option<DisruptionBudget>),
+    /// By namespace.
+    Claim(Text, ClaimRef, ClaimState),
+    /// Whether every claim of this kind has been reported. Until then, none of that kind is taken to be missing.
+    ClaimsListed(ClaimKind, bool),
     Pod(Box<PodInfo>),
     PodGone(Uid),
     Group(Box<GroupInfo>),

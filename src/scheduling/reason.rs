@@ -7,7 +7,7 @@ use std::fmt;
 use chrono::TimeDelta;
 
 use super::fit::FilterFailure;
-use super::model::{Amount, GangKey, Text, spell};
+use super::model::{Amount, ClaimRef, ClaimState, GangKey, Text, spell};
 use super::planner::Shortfall;
 use super::queues::Excess;
 
@@ -42,6 +42,12 @@ pub enum Reason {
         workload: String,
         width: u32,
         setting: &'static str,
+    },
+    /// Members that the quorum needs name claims that they cannot use. This is the first of them.
+    UnusableClaim {
+        pod: Text,
+        claim: ClaimRef,
+        state: ClaimState,
     },
     NoRoom(Box<Shortfall>),
     Queued {
@@ -84,13 +90,14 @@ pub enum Reason {
 
 impl Reason {
     /// Every code that a gang can wait with, so that each has a metric series from the start.
-    pub const GANG_CODES: [&str; 24] = [
+    pub const GANG_CODES: &[&str] = &[
         "PodGroupNotFound",
         "InvalidPodGroup",
         "PriorityClassNotFound",
         "WorkloadEnded",
         "WaitingForMembers",
         "WrongScheduler",
+        "ClaimUnavailable",
         "WorkloadCannotGather",
         "InsufficientResources",
         "NodesTainted",
@@ -122,6 +129,7 @@ impl Reason {
             Self::Members { elsewhere: 0, .. } => "WaitingForMembers",
             Self::Members { .. } => "WrongScheduler",
             Self::CannotGather { .. } => "WorkloadCannotGather",
+            Self::UnusableClaim { .. } => "ClaimUnavailable",
             Self::QueueMissing(_) => "QueueNotFound",
             Self::InvalidQueue { .. } => "InvalidQueue",
             Self::NotAdmitted { .. } => "NamespaceNotAdmitted",
@@ -192,6 +200,7 @@ impl fmt::Display for Reason {
                     "{have} of {needed} members exist; {workload} starts at most {width} at once because of {setting}"
                 )
             }
+            Self::UnusableClaim { pod, claim, state } => write!(f, "member {pod} names {claim}, which {state}"),
             Self::NoRoom(shortfall) => shortfall.fmt(f),
             Self::Queued { behind, shortfall } => write!(f, "behind {behind} in the queue; {shortfall}"),
             Self::MinResources { resource, free, needed } => write!(

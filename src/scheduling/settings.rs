@@ -1,5 +1,7 @@
 //! What the operator chooses about the core.
 
+use chrono::TimeDelta;
+
 use super::model::Text;
 use crate::api::names;
 
@@ -17,6 +19,8 @@ pub struct Settings {
     pub bind_concurrency: usize,
     /// How many gangs that are short of room stay ungated, for cluster autoscalers to see.
     pub ungated_gangs: usize,
+    /// The longest that one attempt holds room, whatever its PodGroup asks for.
+    pub max_schedule_time: TimeDelta,
     pub policy: Policy,
     /// Look at every waiting gang a second after a change. Reasons, estimates and later evictions depend on it.
     pub refresh: bool,
@@ -45,6 +49,8 @@ impl Default for Settings {
             long_offer: 300,
             bind_concurrency: 32,
             ungated_gangs: 5,
+            // Above the ten minutes that kube-scheduler waits for a volume.
+            max_schedule_time: TimeDelta::minutes(15),
             policy: Policy::default(),
             refresh: true,
         }

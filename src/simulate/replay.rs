@@ -210,6 +210,7 @@ impl Replayer<'_> {
         pod.terminating = false;
         pod.node = None;
         pod.stamp = None;
+        pod.bound_ungrouped = false;
         pod.gone_by = None;
         pod.evicted = None;
         let pods = &mut self.live.entry(index).or_default().pods;

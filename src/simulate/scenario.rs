@@ -126,7 +126,7 @@ fn labels(written: &BTreeMap<String, String>) -> Labels {
 }
 
 fn queue(mut spec: Map<String, Value>, taken: &mut Taken) -> Result<Event, String> {
-    const FIELDS: [&str; 5] = ["parent", "guaranteed", "limit", "weight", "namespaces"];
+    const FIELDS: [&str; 6] = ["parent", "guaranteed", "limit", "weight", "namespaces", "maxPriority"];
     let Some(Value::String(name)) = spec.remove("name") else { return Err("a queue needs a name, as text".to_owned()) };
     take(taken, "queue", &name)?;
     if let Some(field) = spec.keys().find(|field| !FIELDS.contains(&field.as_str())) {

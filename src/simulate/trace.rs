@@ -129,6 +129,8 @@ impl Job {
                 gated_by_others: false,
                 unschedulable: false,
                 stamp: None,
+                bound_ungrouped: false,
+                claims: Box::default(),
             }
         };
         Some((group, (0..*members).map(member).collect()))

@@ -190,7 +190,7 @@ fn may_send(state: &ClusterState, fast: &FastPath, uid: &Uid) -> bool {
 fn stamp_for(state: &ClusterState, uid: &Uid) -> Option<Stamp> {
     let gang = state.gang(state.pod(uid).gang()?);
     let attempt = state.attempt_of(uid).map_or(gang.run.history.committed, |(_, attempt)| attempt.id());
-    Some(Stamp { group: gang.group.as_ref()?.uid.clone(), attempt })
+    Some(Stamp { group: gang.group.as_ref()?.uid.clone(), attempt, admitted: None })
 }
 
 /// For a pod that is known to be unbound. An attempt keeps its hold and plans again; any other pod loses its node.

@@ -59,7 +59,7 @@ impl Core {
             binds: BindQueue::new(settings.bind_concurrency),
             gates: Gates::new(settings.ungated_gangs),
             fast: FastPath::new(&settings),
-            state: ClusterState::new(settings.schedulers),
+            state: ClusterState::new(&settings),
         }
     }
 
@@ -131,6 +131,8 @@ impl Core {
                 }
                 admission.refresh_soon(state, out);
             }
+            Event::Claim(namespace, claim, claim_state) => state.set_claim(out, namespace, claim, claim_state),
+            Event::ClaimsListed(kind, is_listed) => state.set_claims_listed(out, kind, is_listed),
             Event::Pod(info) => self.on_pod(*info),
             Event::PodGone(uid) => state.remove_pod(out, &uid),
             Event::Group(group) => self.on_group(*group),

@@ -82,6 +82,7 @@ pub struct Stored {
     pub phase: Option<Phase>,
     pub position: Option<u32>,
     pub estimate: Option<Time>,
+    pub waiting_since: Option<Time>,
     pub bind_refused: bool,
     pub history: History,
 }

@@ -1,6 +1,8 @@
 //! The cluster as the core sees it: small values of integers and shared strings, parsed once at the boundary.
 
+mod claims;
 mod groups;
+mod marks;
 mod objects;
 mod policy;
 mod resources;
@@ -8,7 +10,9 @@ mod selector;
 mod shape;
 mod shared;
 
+pub use claims::*;
 pub use groups::*;
+pub use marks::*;
 pub use objects::*;
 pub use policy::*;
 pub use resources::*;

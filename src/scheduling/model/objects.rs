@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
-use std::str::FromStr;
 
-use super::{Labels, Resources, Shape, Shared, Taint, Text, Time};
+use super::{Admitted, ClaimRef, Labels, Resources, Shape, Shared, Stamp, Taint, Text, Time};
 use crate::api::owners::is_owner_kind;
+
+/// The least priority of the two built-in classes, `system-cluster-critical` and `system-node-critical`.
+pub const SYSTEM_CRITICAL: i32 = 2_000_000_000;
 
 /// An object's identity. Names are used again; UIDs are not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -73,6 +75,8 @@ pub struct PodInfo {
     pub shape: Shared<Shape>,
     /// A hash of its namespace and the volumes that must be bound or attached, if it has any.
     pub storage: Option<NonZeroU32>,
+    /// The claims that must exist before it can start. Empty once it is bound.
+    pub claims: Box<[ClaimRef]>,
     pub priority: i32,
     /// Its `preemptionPolicy` is not `Never`.
     pub preempts: bool,
@@ -85,7 +89,7 @@ pub struct PodInfo {
     pub terminating: bool,
     /// When its grace period ends, once it is terminating.
     pub gone_by: Option<Time>,
-    /// Why its whole gang is being evicted, from the condition that Muster sets before it deletes any member.
+    /// Why its whole gang is being evicted, from the mark that Muster sets before it deletes any member.
     pub evicted: Option<Text>,
     /// It carries Muster's scheduling gate.
     pub gated: bool,
@@ -94,6 +98,8 @@ pub struct PodInfo {
     /// Its condition `PodScheduled` is false, and not because of a gate.
     pub unschedulable: bool,
     pub stamp: Option<Stamp>,
+    /// Muster bound it as an ordinary pod, so no label that it is given later puts it in a gang.
+    pub bound_ungrouped: bool,
 }
 
 impl PodInfo {
@@ -105,6 +111,10 @@ impl PodInfo {
         self.controller().map(|owner| owner.uid.clone())
     }
 
+    pub fn admitted(&self) -> Option<&Shared<Admitted>> {
+        self.stamp.as_ref()?.admitted.as_ref()
+    }
+
     pub fn has_ended(&self) -> bool {
         matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
     }
@@ -113,9 +123,8 @@ impl PodInfo {
         !self.has_ended() && !self.terminating
     }
 
-    /// The two built-in classes, `system-cluster-critical` and above.
     pub fn is_system_critical(&self) -> bool {
-        self.priority >= 2_000_000_000
+        self.priority >= SYSTEM_CRITICAL
     }
 
     /// Whether a controller keeps it running, so that it never ends. A static pod's controller is its node.
@@ -150,30 +159,6 @@ impl Owner {
     /// Whether this is a kind of workload that can declare a gang for its pods.
     pub fn can_declare(&self) -> bool {
         is_owner_kind(&self.api_version, &self.kind)
-    }
-}
-
-/// Which attempt of which PodGroup bound a pod. The Binding writes it, so it is there exactly when the pod is bound.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Stamp {
-    pub group: Uid,
-    /// When the attempt began, in milliseconds since 1970. It rises from one attempt to the next.
-    pub attempt: i64,
-}
-
-impl fmt::Display for Stamp {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.group.0, self.attempt)
-    }
-}
-
-impl FromStr for Stamp {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        let (group, attempt) = text.split_once('/').ok_or(())?;
-        let attempt = attempt.parse().ok().filter(|attempt| (0..1 << 46).contains(attempt)).ok_or(())?;
-        Ok(Self { group: group.into(), attempt })
     }
 }
 

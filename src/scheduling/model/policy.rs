@@ -19,11 +19,20 @@ pub struct QueueConfig {
     pub weight: u32,
     /// Absent for every namespace.
     pub namespaces: Option<Vec<Text>>,
+    /// No gang in the queue or below it has a higher priority.
+    pub max_priority: Option<i32>,
 }
 
 impl Default for QueueConfig {
     fn default() -> Self {
-        Self { parent: None, guaranteed: Quota::new(), limit: Quota::new(), weight: 1, namespaces: None }
+        Self {
+            parent: None,
+            guaranteed: Quota::new(),
+            limit: Quota::new(),
+            weight: 1,
+            namespaces: None,
+            max_priority: None,
+        }
     }
 }
 

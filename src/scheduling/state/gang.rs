@@ -33,6 +33,8 @@ pub enum MemberState {
     Pending,
     /// Unbound, behind someone else's scheduling gate.
     Gated,
+    /// Unbound, and it names a claim that it cannot use.
+    LacksClaim,
     /// Unbound, under another scheduler.
     OtherScheduler,
     /// Its Binding was sent and the outcome is not known.
@@ -55,7 +57,7 @@ pub struct Gang {
     /// The truth. `pending` and `counts` index it.
     members: Map<Uid, MemberState>,
     pending: Set<Uid>,
-    counts: [usize; 7],
+    counts: [usize; 8],
     /// When the first and the last of the pending members appeared.
     pub arrivals: Option<(Time, Time)>,
     pub group: Option<GroupInfo>,

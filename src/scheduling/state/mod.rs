@@ -18,6 +18,7 @@ mod assignments;
 mod attempt;
 mod budgets;
 mod charge;
+mod claims;
 mod gang;
 mod groups;
 mod holds;
@@ -33,6 +34,8 @@ mod waking;
 
 use std::sync::Arc;
 
+use chrono::TimeDelta;
+
 pub use assignments::{Placement, answer_for_bound_pod};
 pub use attempt::{Attempt, FIRST_RETRY, Stage};
 pub use gang::{Gang, MemberState, Nomination, Wait};
@@ -45,17 +48,20 @@ pub use unannounced::ANNOUNCEMENT;
 use super::ledger::{Ledger, NodeChanges, NodeId};
 use super::lookahead::Lookahead;
 use super::model::{
-    DisruptionBudget, GangKey, Labels, Map, NodeInfo, PodInfo, Pool, PriorityClass, QueueConfig, Set, Shape, Shared,
-    Text, Time, Uid,
+    Admitted, DisruptionBudget, GangKey, Labels, Map, NodeInfo, PodInfo, Pool, PriorityClass, QueueConfig, Set, Shape,
+    Shared, Text, Time, Uid,
 };
 use super::outbox::{Outbox, SWEEP};
+use super::settings::Settings;
 use budgets::DisruptionBudgets;
+use claims::Claims;
 use owners::Owners;
 use unannounced::Unannounced;
 
 #[derive(Default)]
 pub struct ClusterState {
     schedulers: Vec<Text>,
+    max_schedule_time: TimeDelta,
     now: Time,
     /// When every watch had delivered its first list.
     synced_at: Option<Time>,
@@ -67,6 +73,7 @@ pub struct ClusterState {
     owners: Owners,
     priority_classes: Map<Text, PriorityClass>,
     budgets: DisruptionBudgets,
+    claims: Claims,
     unannounced: Unannounced,
     /// Deleted pods, remembered for a sweep so that a late filter call does not bring one back.
     tombstones: Map<Uid, Time>,
@@ -79,6 +86,7 @@ pub struct ClusterState {
     changes: Vec<Change>,
     texts: Pool<Text>,
     shapes: Pool<Shared<Shape>>,
+    admissions: Pool<Shared<Admitted>>,
 }
 
 /// Counters that tell a cache when its results no longer stand.
@@ -101,8 +109,12 @@ pub enum Change {
 }
 
 impl ClusterState {
-    pub fn new(schedulers: Vec<Text>) -> Self {
-        Self { schedulers, ..Self::default() }
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            schedulers: settings.schedulers.clone(),
+            max_schedule_time: settings.max_schedule_time,
+            ..Self::default()
+        }
     }
 
     pub fn now(&self) -> Time {
@@ -198,6 +210,7 @@ impl ClusterState {
             ("shapes", self.shapes.count()),
             ("strings", self.texts.count()),
             ("workloads", self.owners.count()),
+            ("claims", self.claims.count()),
             ("tombstones", self.tombstones.len()),
         ]
     }
@@ -277,6 +290,8 @@ impl ClusterState {
         self.unannounced.sweep(now);
         self.shapes.sweep();
         self.texts.sweep();
+        self.admissions.sweep();
+        self.claims.shrink();
         self.ledger.shrink();
         self.tombstones.shrink_to_fit();
         self.pods.shrink_to(2 * self.pods.len());

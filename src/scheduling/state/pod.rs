@@ -32,6 +32,8 @@ pub struct Pod {
     pub call: Option<CallId>,
     /// Its scheduler calls this extender.
     pub ours: bool,
+    /// It names a claim that is missing or cannot be used.
+    pub lacks_claim: bool,
     pub first_seen: Time,
     /// The watch has shown it, and not only a filter call.
     pub is_watched: bool,
@@ -171,6 +173,7 @@ impl Pod {
             assignment: None,
             call: None,
             ours,
+            lacks_claim: false,
             first_seen: now,
             is_watched,
             last_tried: None,
@@ -230,6 +233,8 @@ impl Pod {
             MemberState::OtherScheduler
         } else if self.info.gated_by_others {
             MemberState::Gated
+        } else if self.lacks_claim {
+            MemberState::LacksClaim
         } else {
             MemberState::Pending
         }

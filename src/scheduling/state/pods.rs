@@ -10,7 +10,7 @@ use super::pod::{Evidence, Removal};
 use super::{Assignment, BindState, Change, ClusterState, MemberState, Membership, Pod, RemovalStep, charge};
 use crate::scheduling::ledger::{Allocation, AllocationKey, Hold, HoldCause, HoldOwner, NodeId};
 use crate::scheduling::messages::{Disruption, Effect};
-use crate::scheduling::model::{GangKey, PodInfo, PodPhase, Uid, Workload};
+use crate::scheduling::model::{ClaimKind, ClaimRef, ClaimState, GangKey, PodInfo, PodPhase, Text, Uid, Workload};
 use crate::scheduling::outbox::{Outbox, PodTimer, REWRITE, Timer};
 use crate::scheduling::reason::Reason;
 
@@ -73,6 +73,7 @@ impl ClusterState {
         self.drop_assignment(out, uid, "the pod was deleted");
         self.leave_gang(out, uid);
         self.owners.unlink_pod(&info);
+        self.claims.remove_user(&info);
         self.ledger.set_allocation(AllocationKey::Pod(uid.clone()), None);
         self.awaiting_room.remove(uid);
         out.clear_pod_timers(uid);
@@ -94,6 +95,18 @@ impl ClusterState {
             if self.pods.get(&uid).is_some_and(|pod| matches!(pod.membership, Membership::Undecided(_))) {
                 self.resolve_membership(out, &uid);
             }
+        }
+    }
+
+    pub fn set_claim(&mut self, out: &mut Outbox, namespace: Text, claim: ClaimRef, state: ClaimState) {
+        for uid in self.claims.set(namespace, claim, state) {
+            self.recheck_claims(out, &uid);
+        }
+    }
+
+    pub fn set_claims_listed(&mut self, out: &mut Outbox, kind: ClaimKind, is_listed: bool) {
+        for uid in self.claims.set_listed(kind, is_listed) {
+            self.recheck_claims(out, &uid);
         }
     }
 
@@ -164,11 +177,26 @@ impl ClusterState {
         self.shapes.share(&mut info.shape);
         self.texts.share(&mut info.id.namespace);
         info.labels.share(&mut self.texts);
+        if let Some(admitted) = info.stamp.as_mut().and_then(|stamp| stamp.admitted.as_mut()) {
+            self.admissions.share(admitted);
+        }
         let owners =
             info.owners.iter_mut().flat_map(|it| [&mut it.uid.0, &mut it.api_version, &mut it.kind, &mut it.name]);
         for text in owners.chain(&mut info.node).chain(&mut info.role) {
             self.texts.share(text);
         }
+    }
+
+    fn recheck_claims(&mut self, out: &mut Outbox, uid: &Uid) {
+        let lacks_claim = self.claims.unusable(&self.pods[uid].info).is_some();
+        let pod = self.pod_mut(uid);
+        if std::mem::replace(&mut pod.lacks_claim, lacks_claim) == lacks_claim {
+            return;
+        }
+        if lacks_claim && pod.bind_state() == Some(BindState::Held) {
+            self.drop_assignment(out, uid, "a claim that the pod names cannot be used");
+        }
+        self.sync(out, uid);
     }
 
     fn add_pod(&mut self, out: &mut Outbox, pod: Pod) {
@@ -182,6 +210,13 @@ impl ClusterState {
         let pod = &self.pods[uid];
         let (info, assigned) = (pod.info.clone(), pod.assigned_node());
         let is_committed = pod.is_assigned_and(Assignment::is_committed);
+        if old.map_or(&[][..], |old| &old.claims) != &*info.claims {
+            if let Some(old) = old {
+                self.claims.remove_user(old);
+            }
+            self.claims.add_user(&info);
+            self.pod_mut(uid).lacks_claim = self.claims.unusable(&info).is_some();
+        }
         self.repair_condition(out, uid);
         if let Some(node) = &info.node {
             self.answer_call_of_bound_pod(out, uid, node);

@@ -201,10 +201,23 @@ impl<'a> Quorum<'a> {
         Ok(Some(Need { pods, count, roles, min_resources, topology, anchors }))
     }
 
+    /// Names the claim of the first member that lacks one.
+    fn unusable_claim(self) -> Option<Reason> {
+        let lacking = self.gang.members().iter().filter(|(_, state)| **state == MemberState::LacksClaim);
+        let pod = lacking.map(|(uid, _)| self.info(uid)).min_by_key(|pod| (pod.id.name.len(), &pod.id.name))?;
+        let (claim, state) = self.state.claims.unusable(pod)?;
+        Some(Reason::UnusableClaim { pod: pod.id.name.clone(), claim, state })
+    }
+
     fn too_few(self, have: usize, needed: usize, role: Option<Text>) -> Reason {
         let gang = self.gang;
         if let Some(why) = &gang.run.wait.evicted {
             return Reason::Evicted(why.clone());
+        }
+        if have + gang.count(MemberState::LacksClaim) >= needed
+            && let Some(reason) = self.unusable_claim()
+        {
+            return reason;
         }
         if role.is_none()
             && let Some(pod) = gang.pending().iter().next().map(|uid| self.info(uid))

@@ -187,6 +187,8 @@ impl Job {
             gated_by_others: false,
             unschedulable: false,
             stamp: None,
+            bound_ungrouped: false,
+            claims: Box::default(),
         }
     }
 }

@@ -45,7 +45,7 @@ fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
                 guaranteed: if rng.random() { gpus(rng.random_range(1..=4)) } else { Quota::new() },
                 limit: if rng.random_bool(0.4) { gpus(rng.random_range(4..=6)) } else { Quota::new() },
                 weight: rng.random_range(1..=3),
-                namespaces: None,
+                ..QueueConfig::default()
             };
             world.put_queue(name, spec);
         }

@@ -47,6 +47,8 @@ pub struct GangView {
     pub waiting: usize,
     pub history: History,
     pub queue: Text,
+    /// When its present wait began, by which it is ordered.
+    pub waiting_since: Option<Time>,
     pub position: Option<u32>,
     /// Absent outside the queue, and for the first second or so in it.
     pub estimate: Option<Estimate>,
@@ -98,6 +100,7 @@ impl<'a> Views<'a> {
             waiting: gang.pending().len(),
             history: gang.run.history.clone(),
             queue: gang.effective.queue.clone(),
+            waiting_since: None,
             position: gang.run.wait.position,
             estimate: gang.run.wait.estimate,
             occupied_by,

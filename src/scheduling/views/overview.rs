@@ -142,6 +142,7 @@ impl Views<'_> {
                 (MemberState::Pending, _) if assigned.is_some() => "Held",
                 (MemberState::Pending, _) => "Waiting",
                 (MemberState::Gated, _) => "Gated by another",
+                (MemberState::LacksClaim, _) => "Waiting for a claim",
                 (MemberState::OtherScheduler, _) => "Under another scheduler",
                 (MemberState::Binding, _) => "Binding",
                 (MemberState::Bound, _) => "Bound",

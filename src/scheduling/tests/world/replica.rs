@@ -93,6 +93,7 @@ impl World {
             phase: Some(view.phase),
             position: view.position,
             estimate: view.estimate.and_then(Estimate::time),
+            waiting_since: view.waiting_since,
             bind_refused: matches!(view.reason, Some(Reason::BindRefused(_))),
             history: view.history,
         };
