@@ -105,7 +105,7 @@ mod tests {
     use crate::decode::pod;
 
     fn bound_with(annotations: &Value) -> crate::scheduling::model::PodInfo {
-        pod(json!({"metadata": {"annotations": annotations}, "spec": {"nodeName": "n"}}).to_string()).unwrap().1
+        pod(&json!({"metadata": {"annotations": annotations}, "spec": {"nodeName": "n"}}).to_string()).unwrap().1
     }
 
     #[test]

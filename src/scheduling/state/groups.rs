@@ -16,7 +16,10 @@ impl ClusterState {
     }
 
     /// Records a PodGroup. An earlier one of the same name must have been removed.
-    pub fn put_group(&mut self, out: &mut Outbox, group: GroupInfo) {
+    pub fn put_group(&mut self, out: &mut Outbox, mut group: GroupInfo) {
+        if let Ok(spec) = &mut group.spec {
+            spec.max_schedule_time = spec.max_schedule_time.min(self.max_schedule_time);
+        }
         let key = group.key.clone();
         let gang = self.gangs.entry(key.clone()).or_default();
         let old = gang.group.as_ref();
