@@ -46,6 +46,8 @@ pub enum PodTimer {
     Ungate,
     /// Read its workload, which the watch has not delivered.
     OwnerLookUp,
+    /// Follow an edit of its labels that came while its Binding was on its way.
+    Membership,
     /// See whether to evict a gang for it.
     Preemption,
     /// Its `nominatedNodeName` may have lapsed.

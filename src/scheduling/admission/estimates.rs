@@ -90,7 +90,7 @@ fn book(state: &ClusterState, backlog: &Backlog, forecast: &mut Forecast, rank: 
     forecast.book(&Waiting {
         pods: need.pods.iter().take(need.count.max(1)).map(|pod| &**pod).collect(),
         queue: &rank.queue,
-        length: gang.effective.max_runtime,
+        length: gang.terms.max_runtime,
         domain: need.topology.required.as_ref().map(|label| (label, anchor(label))),
     })
 }

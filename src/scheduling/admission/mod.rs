@@ -16,7 +16,7 @@ use super::backlog::{Backlog, Rank};
 use super::fit::FilterFailure;
 use super::ledger::NodeChanges;
 use super::lookahead::Estimate;
-use super::model::{GangKey, Text, Time};
+use super::model::{GangKey, Text};
 use super::outbox::Outbox;
 use super::reason::Reason;
 use super::settings::Settings;
@@ -70,11 +70,8 @@ impl Admission {
 
     /// Puts a gang that has enough members in the backlog, or gives it a new rank there.
     pub fn enqueue(&mut self, state: &mut ClusterState, key: &GangKey, need: &Need) {
+        state.join_queue(key, need);
         let rank = Rank::of(state, key, need);
-        let since = waiting_since(state, need);
-        let wait = state.wait_mut(key);
-        wait.ready_since.get_or_insert(since);
-        wait.evicted = None;
         if self.reserver.reserves_for(key) {
             self.outdate_reservation();
         }
@@ -296,11 +293,4 @@ impl Admission {
             None => Reason::NoRoom(shortfall),
         }
     }
-}
-
-/// Now, unless the members were all there when this process started: a wait that began earlier then goes on.
-fn waiting_since(state: &ClusterState, need: &Need) -> Time {
-    let is_inherited = need.pods.iter().all(|pod| state.pod(&pod.id.uid).first_seen <= state.synced_at());
-    let newest = need.pods.iter().map(|pod| pod.created).max();
-    newest.filter(|_| is_inherited).unwrap_or(state.now()).min(state.now())
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use chrono::TimeDelta;
 
-use crate::scheduling::backlog::{Backlog, Rank, Runtime};
+use crate::scheduling::backlog::{Age, Backlog, Rank, Runtime};
 use crate::scheduling::fit::{Footprint, fits_when_empty};
 use crate::scheduling::ledger::{AllocationKey, Hold, HoldCause, HoldOwner, Ledger, NodeChanges, NodeId};
 use crate::scheduling::lookahead::{Interest, OVERDUE, ReservationPlan};
@@ -120,13 +120,17 @@ impl Reserver {
     pub fn overrunners<'a>(&'a self, state: &'a ClusterState, rank: &'a Rank) -> impl Iterator<Item = &'a GangKey> {
         self.backfilled.iter().filter(move |key| {
             let gang = state.gang(key);
-            let Some(group) = &gang.group else { return false };
-            let started = Time::from_timestamp_millis(gang.run.history.committed).unwrap_or_default();
-            let is_out_of_time = gang.effective.max_runtime.is_none_or(|length| started + length <= state.now());
-            let is_older = gang.effective.queue == rank.queue
-                && (group.created, gang.run.wait.arrival) <= (rank.created, rank.arrival);
-            let ranks_lower = || (state.priority_of(gang), is_older) <= (rank.priority.0, false);
-            gang.attempt().is_none() && is_out_of_time && ranks_lower()
+            let (started, priority, waiting_since) = match (gang.admitted(), &gang.group) {
+                (Some(admitted), _) => (admitted.started, admitted.priority, admitted.waiting_since),
+                (None, Some(group)) => {
+                    let started = Time::from_timestamp_millis(gang.run.history.committed).unwrap_or_default();
+                    (started, state.priority_of(gang), group.created)
+                }
+                (None, None) => return false,
+            };
+            let is_out_of_time = gang.terms.max_runtime.is_none_or(|length| length <= state.now() - started);
+            let is_older = gang.terms.queue == rank.queue && Age::of(gang, waiting_since) <= rank.age;
+            !gang.is_committing() && is_out_of_time && (priority, is_older) <= (rank.priority.0, false)
         })
     }
 }

@@ -13,8 +13,8 @@ use std::ops::Bound;
 use chrono::TimeDelta;
 
 use line::Line;
+pub use order::{Age, Rank, Runtime, Urgency};
 use order::{Order, Position};
-pub use order::{Rank, Runtime, Urgency};
 
 use super::ledger::{Ledger, NodeChanges, NodeId};
 use super::model::{Amount, GangKey, Map, Resources, Shape, Shared, Text};

@@ -11,16 +11,14 @@ use chrono::TimeDelta;
 use super::Backlog;
 use crate::scheduling::model::{GangKey, Map, PodInfo, Text, Time};
 use crate::scheduling::queues::{Entitlement, Queues};
-use crate::scheduling::state::{ClusterState, Need};
+use crate::scheduling::state::{ClusterState, Gang, Need};
 
 /// A gang's place within its queue. Lower goes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub urgency: Urgency,
     pub priority: Reverse<i32>,
-    pub created: Time,
-    /// Creation times are whole seconds, so arrival breaks ties.
-    pub arrival: u64,
+    pub age: Age,
     pub key: GangKey,
     pub queue: Text,
     pub runtime: Runtime,
@@ -30,14 +28,16 @@ impl Rank {
     pub fn of(state: &ClusterState, key: &GangKey, need: &Need) -> Self {
         let gang = state.gang(key);
         let urgency = match state.quorum(key).release_deadline() {
+            None if gang.run.loss.is_none() => Urgency::Normal,
+            _ if !state.asks_only_for_what_it_lost(gang, need) => Urgency::Normal,
             Some(_) => Urgency::HalfBound,
-            None if gang.run.loss.is_some() => Urgency::LostMembers,
-            None => Urgency::Normal,
+            None => Urgency::LostMembers,
         };
-        let is_free_to_evict = |pod: &PodInfo| pod.is_evictable() && state.budgets().covering(pod).next().is_none();
+        let is_free_to_evict =
+            |pod: &PodInfo| gang.terms.lets_evict(pod) && state.budgets().covering(pod).next().is_none();
         let runs_in_gaps =
             || gang.spec().is_some_and(|spec| spec.runs_in_gaps) && need.pods.iter().all(|pod| is_free_to_evict(pod));
-        let runtime = match gang.effective.max_runtime {
+        let runtime = match gang.terms.max_runtime {
             // Members that already run did not start on condition that they leave in time.
             _ if gang.bound() > 0 => Runtime::Unknown,
             Some(length) => Runtime::Declared(length),
@@ -47,12 +47,26 @@ impl Rank {
         Self {
             urgency,
             priority: Reverse(state.priority_of(gang)),
-            created: gang.group.as_ref().map_or(state.now(), |group| group.created),
-            arrival: gang.run.wait.arrival,
+            age: Age::of(gang, gang.run.wait.seniority.as_ref().map_or(state.now(), |it| it.since)),
             key: key.clone(),
-            queue: gang.effective.queue.clone(),
+            queue: gang.terms.queue.clone(),
             runtime,
         }
+    }
+}
+
+/// Lower is older. The times are whole seconds, so each field breaks the ties of the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Age {
+    waiting_since: Time,
+    created: Time,
+    arrival: u64,
+}
+
+impl Age {
+    pub fn of(gang: &Gang, waiting_since: Time) -> Self {
+        let created = gang.group.as_ref().map_or(Time::MAX_UTC, |group| group.created);
+        Self { waiting_since, created, arrival: gang.run.wait.arrival }
     }
 }
 

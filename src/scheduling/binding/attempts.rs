@@ -148,7 +148,7 @@ impl Attempts {
                 attempt.retry_at = now + FIRST_RETRY / 4;
             }
             Confirmation::Read(_) if may_commit && !attempt.needs_replan => {
-                attempt.stage = Stage::Binding;
+                state.commit_attempt(key);
                 for uid in commit_order(state, fast, key) {
                     binds.push_back(state, uid);
                 }

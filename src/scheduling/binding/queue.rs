@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use crate::scheduling::fast_path::FastPath;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::messages::{BindResult, Effect};
-use crate::scheduling::model::{GangKey, Stamp, Text, Time, Uid};
+use crate::scheduling::model::{GangKey, Text, Time, Uid};
 use crate::scheduling::outbox::{Outbox, PodTimer, Timer};
 use crate::scheduling::state::{BindState, ClusterState, Request};
 
@@ -132,7 +132,7 @@ impl BindQueue {
     fn send_one(&mut self, state: &mut ClusterState, out: &mut Outbox, uid: &Uid) {
         let pod = state.pod(uid);
         let Some(assignment) = &pod.assignment else { return };
-        let (id, node, stamp) = (pod.info.id.clone(), assignment.node, stamp_for(state, uid));
+        let (id, node, stamp) = (pod.info.id.clone(), assignment.node, state.stamp_for(uid));
         if !assignment.assumed {
             state.note_direct_bind(out, node);
         }
@@ -184,13 +184,6 @@ fn may_send(state: &ClusterState, fast: &FastPath, uid: &Uid) -> bool {
     pod.call.is_some()
         && state.quorum(key).lets_bind_alone(&pod.info)
         && pod.is_assigned_and(|assignment| alone.is_within(assignment.node, &alone.domain()))
-}
-
-/// A member that binds alone joins the attempt that last reached the quorum.
-fn stamp_for(state: &ClusterState, uid: &Uid) -> Option<Stamp> {
-    let gang = state.gang(state.pod(uid).gang()?);
-    let attempt = state.attempt_of(uid).map_or(gang.run.history.committed, |(_, attempt)| attempt.id());
-    Some(Stamp { group: gang.group.as_ref()?.uid.clone(), attempt, admitted: None })
 }
 
 /// For a pod that is known to be unbound. An attempt keeps its hold and plans again; any other pod loses its node.

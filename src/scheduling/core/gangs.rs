@@ -113,7 +113,14 @@ impl Core {
     /// For a gang that cannot be scheduled at all as it stands.
     fn set_aside(&mut self, key: &GangKey, reason: Reason) {
         self.state.end_attempt(&mut self.out, key, Outcome::Abandoned, &reason.to_string());
-        self.state.forget_loss(key);
+        let has_ended = matches!(reason, Reason::Evicted(_) | Reason::WorkloadEnded);
+        if has_ended || self.state.gang(key).spec().is_none() {
+            self.state.forget_loss(key);
+        } else if self.state.quorum(key).is_met() {
+            self.state.record_quorum(key);
+        } else {
+            self.state.hold_lost_places(key);
+        }
         self.wait_outside_the_backlog(key, Some(reason));
         // A gang whose PodGroup is being made will soon be in the backlog, so it keeps its gates.
         if !self.state.gang(key).implicit.is_wanted() {
@@ -147,20 +154,24 @@ impl Core {
             return admission.dequeue(state, out, key);
         }
         let reason = match state.quorum(key).need(spec) {
-            Ok(None) => None,
+            Ok(None) => {
+                state.wait_mut(key).seniority = None;
+                None
+            }
             _ if gang.run.backoff.is_active(state.now()) => gang.reason.clone(),
             Ok(Some(need)) => return admission.enqueue(state, key, &need),
             Err(reason) => Some(reason),
         };
         self.wait_outside_the_backlog(key, reason);
-        removal::release_if_overdue(&mut self.state, &mut self.out, key);
     }
 
     fn wait_outside_the_backlog(&mut self, key: &GangKey, reason: Option<Reason>) {
         self.admission.dequeue(&mut self.state, &mut self.out, key);
         self.state.set_reason(key, reason);
-        if self.state.gang(key).pending().is_empty() {
-            self.state.wait_mut(key).ready_since = None;
+        self.state.stay_out_of_queue(key);
+        // A Binding whose outcome is not known may yet complete the quorum.
+        if !self.state.gang(key).has_open_bindings() {
+            removal::release_if_overdue(&mut self.state, &mut self.out, key);
         }
     }
 

@@ -199,6 +199,7 @@ impl Core {
             Timer::Pod(uid, PodTimer::Repair) => state.repair_condition(out, &uid),
             Timer::Pod(uid, PodTimer::Ungate) => state.retry_ungating(out, &uid),
             Timer::Pod(uid, PodTimer::OwnerLookUp) => state.look_up_owner(out, &uid),
+            Timer::Pod(uid, PodTimer::Membership) => state.resolve_membership(out, &uid),
             Timer::Pod(uid, PodTimer::Preemption) => due.preemptors.push(uid),
             Timer::Pod(uid, PodTimer::NominationLapse | PodTimer::NominationCleared) => {
                 state.clear_stale_nomination(out, &uid);

@@ -3,6 +3,8 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use chrono::TimeDelta;
+
 use super::NodeId;
 use crate::scheduling::model::{GangKey, PodInfo, Set, Text, Time, Uid};
 
@@ -122,8 +124,8 @@ pub struct Charge {
     /// Ordinary pods are in no queue.
     pub queue: Option<Text>,
     pub end: End,
-    /// The lower of the pod's priority and its group's.
     pub priority: i32,
+    pub is_evictable: bool,
 }
 
 /// When a pod will leave its node.
@@ -135,6 +137,10 @@ pub enum End {
 }
 
 impl End {
+    pub fn after(start: Time, length: TimeDelta) -> Self {
+        start.checked_add_signed(length).map_or(Self::Unknown, Self::At)
+    }
+
     pub fn time(self) -> Option<Time> {
         match self {
             Self::At(time) => Some(time),

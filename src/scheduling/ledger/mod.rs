@@ -286,7 +286,7 @@ impl Ledger {
     /// For an allocation that keeps its node and its size, so that the packing order stands.
     fn update_in_place(&mut self, old: &Allocation, new: &Allocation) {
         let (was, is) = (&old.pod, &new.pod);
-        if old.charge != new.charge || was.is_evictable() != is.is_evictable() {
+        if old.charge != new.charge {
             for (allocation, sign) in [(old, -1), (new, 1)] {
                 self.count_charge(allocation, sign);
                 self.index_charge(allocation, sign);
@@ -354,7 +354,7 @@ impl Ledger {
                 self.endings.remove(&entry);
             }
         }
-        if allocation.pod.is_evictable() {
+        if allocation.charge.is_evictable {
             let count = self.priorities.entry(allocation.charge.priority).or_default();
             *count = count.saturating_add_signed(sign);
             if *count == 0 {

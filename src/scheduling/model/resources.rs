@@ -49,6 +49,18 @@ impl Resources {
         }
     }
 
+    /// Whether it has at least as much of everything.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.iter().all(|(name, amount)| amount <= self.get(name))
+    }
+
+    /// Makes it cover `other`.
+    pub fn raise_to(&mut self, other: &Self) {
+        for (name, amount) in other.iter() {
+            self.add_one(name, (amount - self.get(name)).max(0));
+        }
+    }
+
     /// The first device that has an amount, such as `nvidia.com/gpu`.
     pub fn device(&self) -> Option<(&Text, Amount)> {
         self.iter().find(|(name, _)| is_device(name))

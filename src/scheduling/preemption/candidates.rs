@@ -42,10 +42,7 @@ impl Candidates<'_> {
             let gang = state.gang(key);
             if gang.bound() == 0 {
                 units.extend(self.holds_of(key));
-            } else if gang.attempt().is_none()
-                && !gang.has_open_bindings()
-                && !self.vetting.is_losing_members(key, None, state.now())
-            {
+            } else if !gang.is_committing() && !self.vetting.is_losing_members(key, None, state.now()) {
                 self.add_running_gang(key, &mut units);
             }
         }
@@ -87,7 +84,7 @@ impl Candidates<'_> {
         let entry = |it: &&Allocation| {
             (AllocationKey::Pod(it.pod.id.uid.clone()), self.state.budgets().covering(&it.pod).collect())
         };
-        members.iter().all(|member| member.pod.is_evictable()).then(|| Unit {
+        members.iter().all(|member| member.charge.is_evictable).then(|| Unit {
             kind,
             priority,
             gang: gang.cloned(),

@@ -24,7 +24,7 @@ struct Beneficiary {
 pub fn evict_for_gang(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, plan: PreemptionPlan) -> Option<Text> {
     let PreemptionPlan { places, victims, leaving } = plan;
     let gang = state.gang(key);
-    let queue = Some(gang.effective.queue.clone());
+    let queue = Some(gang.terms.queue.clone());
     let beneficiary =
         Beneficiary { name: format!("gang {key}"), gang: Some(key.clone()), priority: state.priority_of(gang), queue };
     let stopped = evict(state, out, &victims, &beneficiary);

@@ -64,6 +64,7 @@ impl Vetting {
         for victim in victims.iter().filter_map(|uid| state.find_pod(uid)) {
             match victim.gang() {
                 Some(_) if victim.assignment.is_some() => return false,
+                Some(key) if is_shielded(state, key, &victim.info, pod) => return false,
                 Some(key) if victim.member_state().is_bound() => by_gang.entry(key).or_default().push(&victim.info),
                 _ => {}
             }
@@ -75,11 +76,17 @@ impl Vetting {
     }
 }
 
+/// Whether the gang's own class, which kube-scheduler does not see, ranks the member with the pod or above it.
+fn is_shielded(state: &ClusterState, key: &GangKey, member: &PodInfo, pod: &PodInfo) -> bool {
+    let priority = state.gang(key).terms.eviction_priority(member);
+    priority > member.priority && priority >= pod.priority
+}
+
 /// Whether the victims are all of the gang's bound members, or only members above its quorum.
 fn can_lose(state: &ClusterState, key: &GangKey, victims: &[&PodInfo]) -> bool {
     let gang = state.gang(key);
     let are_extras = || state.quorum(key).extras(victims.iter(), |pod| pod).len() == victims.len();
-    state.ledger().queues().exposes(&gang.effective.queue, "")
+    state.ledger().queues().exposes(&gang.terms.queue, "")
         && gang.attempt().is_none()
         && (gang.spec().is_none() || victims.len() >= gang.bound() || are_extras())
 }

@@ -91,6 +91,7 @@ impl ClusterState {
             run.backoff.needs_dry_run = false;
             run.wait.preemptions = 0;
             run.wait.ready_since = None;
+            run.wait.seniority = None;
         }
         self.changes.push(Change::AttemptEnded { serial: attempt.serial(), gang: key.clone() });
         for uid in attempt.members() {

@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-use crate::scheduling::model::{Set, Text, Time, Uid};
+use crate::scheduling::model::{Admitted, Set, Shared, Text, Time, Uid};
 
 /// The first wait before members that kube-scheduler has not brought are woken again. It doubles each time.
 pub const FIRST_RETRY: TimeDelta = TimeDelta::seconds(2);
@@ -17,6 +17,8 @@ pub struct Attempt {
     pub(super) members: Set<Uid>,
     /// The most members that it has had.
     pub(super) size: usize,
+    /// What its Bindings record. It is fixed by the commit.
+    pub(super) admitted: Option<Shared<Admitted>>,
     pub stage: Stage,
     /// The plan may no longer hold. Nothing more is sent until it has been checked.
     pub needs_replan: bool,
@@ -49,6 +51,7 @@ impl Attempt {
             unreserved_only,
             members: Set::default(),
             size: 0,
+            admitted: None,
             stage: Stage::Gathering,
             needs_replan: false,
             refusal: None,

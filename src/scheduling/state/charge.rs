@@ -9,15 +9,22 @@ use crate::scheduling::model::{PodInfo, Time};
 /// The grace period assumed for a pod whose deletion the watch has not shown yet.
 const USUAL_GRACE: TimeDelta = TimeDelta::seconds(30);
 
-/// For a pod that is bound, assigned or nominated.
+/// For a pod that is bound, assigned or nominated. Its marks count, and its gang's terms where it has none.
 pub fn of_pod(pod: &Pod, gang: Option<&Gang>) -> Charge {
     let gang = gang.filter(|_| pod.ours);
     let mut charge = without_end(&pod.info, gang);
-    if let Some(gang) = gang
-        && let Some(length) = gang.effective.max_runtime
+    if let Some(admitted) = pod.admitted().filter(|_| gang.is_some()) {
+        charge.queue = Some(admitted.queue.clone());
+        charge.end = match admitted.max_runtime {
+            _ if admitted.long_running && pod.info.is_long_running() && !admitted.backfilled => End::Never,
+            Some(length) => End::after(admitted.started, length),
+            None => End::Unknown,
+        };
+    } else if let Some(gang) = gang
+        && let Some(length) = gang.terms.max_runtime
         && charge.end != End::Never
     {
-        charge.end = End::At(start_of(&pod.info, gang) + length);
+        charge.end = End::after(start_of(&pod.info, gang), length);
     }
     let released = pod.removal.as_ref().map(|removal| removal.since + USUAL_GRACE);
     if let Some(gone_by) = pod.info.gone_by.or(released) {
@@ -28,17 +35,21 @@ pub fn of_pod(pod: &Pod, gang: Option<&Gang>) -> Charge {
 
 /// For room whose pod has not started, so that no declared run time is counting.
 pub fn without_end(pod: &PodInfo, gang: Option<&Gang>) -> Charge {
-    let class = gang.and_then(|gang| gang.effective.priority);
+    let terms = gang.map(|gang| &gang.terms);
     let is_backfilled = gang.is_some_and(|gang| gang.run.history.backfilled);
     Charge {
-        queue: gang.map(|gang| gang.effective.queue.clone()),
+        queue: terms.filter(|terms| terms.is_welcome).map(|terms| terms.queue.clone()),
         end: if pod.is_long_running() && !is_backfilled { End::Never } else { End::Unknown },
-        priority: class.map_or(pod.priority, |class| class.value.min(pod.priority)),
+        priority: terms.map_or(pod.priority, |terms| terms.eviction_priority(pod)),
+        is_evictable: terms.map_or(pod.is_evictable(), |terms| terms.lets_evict(pod)),
     }
 }
 
-/// When a member's declared run time begins: with the attempt that bound it, or that is about to.
+/// When the declared run time of a member without marks begins: with the attempt that bound it, or that is about to.
 fn start_of(pod: &PodInfo, gang: &Gang) -> Time {
+    if let Some(admitted) = gang.admitted().filter(|_| pod.node.is_none()) {
+        return admitted.started;
+    }
     let under_way = gang.attempt().filter(|attempt| attempt.members().contains(&pod.id.uid)).map(|it| it.id());
     let joining = pod.node.is_none().then_some(gang.run.history.committed);
     let attempt = gang.stamp_of(pod).or(under_way).or(joining);

@@ -16,11 +16,13 @@ use chrono::TimeDelta;
 
 use super::attempt::{Attempt, Stage};
 use super::implicit::ImplicitGroup;
+use super::terms::{Tenure, Terms};
+use super::turn::Seniority;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::lookahead::{Estimate, OVERDUE};
 use crate::scheduling::messages::Disruption;
 use crate::scheduling::model::{
-    DEFAULT_QUEUE, GangSpec, GroupInfo, History, Map, Phase, PodInfo, PriorityClass, Set, Text, Time, Uid,
+    Admitted, GangSpec, GroupInfo, History, Map, Phase, PodInfo, Set, Shared, Text, Time, Uid,
 };
 use crate::scheduling::reason::Reason;
 
@@ -62,28 +64,14 @@ pub struct Gang {
     pub arrivals: Option<(Time, Time)>,
     pub group: Option<GroupInfo>,
     pub implicit: ImplicitGroup,
-    pub effective: EffectiveSpec,
+    pub terms: Terms,
+    pub(super) tenure: Tenure,
     /// Why it is being evicted whole, until the last member has been deleted.
     pub evicting: Option<Disruption>,
     /// Why it waits.
     pub reason: Option<Reason>,
     /// Belongs to one PodGroup's UID, and starts afresh with the next.
     pub run: Run,
-}
-
-/// What the members are charged by. It stays as it is while the PodGroup is invalid or gone.
-#[derive(Clone, PartialEq)]
-pub struct EffectiveSpec {
-    pub group: Uid,
-    pub queue: Text,
-    pub max_runtime: Option<TimeDelta>,
-    pub priority: Option<PriorityClass>,
-}
-
-impl Default for EffectiveSpec {
-    fn default() -> Self {
-        Self { group: Uid::default(), queue: DEFAULT_QUEUE.into(), max_runtime: None, priority: None }
-    }
 }
 
 #[derive(Default)]
@@ -130,6 +118,7 @@ impl Backoff {
 pub struct Wait {
     /// Breaks ties between PodGroups that were created in the same second.
     pub arrival: u64,
+    pub seniority: Option<Seniority>,
     /// When it first had enough members to be placed.
     pub ready_since: Option<Time>,
     pub position: Option<u32>,
@@ -240,6 +229,11 @@ impl Gang {
         self.run.attempt.as_ref()
     }
 
+    /// What its bound members were admitted as, if they have marks.
+    pub fn admitted(&self) -> Option<&Shared<Admitted>> {
+        self.tenure.admitted().filter(|_| self.bound() > 0)
+    }
+
     /// Absent while the PodGroup is missing or invalid.
     pub fn spec(&self) -> Option<&GangSpec> {
         self.group.as_ref()?.spec.as_ref().ok()
@@ -277,7 +271,11 @@ impl Gang {
 
     /// Whether the pod was bound by an attempt that has not reached the quorum.
     pub fn is_provisional(&self, pod: &PodInfo) -> bool {
-        self.stamp_of(pod).is_some_and(|attempt| attempt > self.run.history.committed)
+        match self.stamp_of(pod) {
+            Some(attempt) => attempt > self.run.history.committed,
+            // The PodGroup that it was bound for has gone.
+            None => self.tenure.is_partial() && pod.admitted().is_some(),
+        }
     }
 
     /// `queued` says whether it is in the backlog.

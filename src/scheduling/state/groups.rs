@@ -1,12 +1,11 @@
 //! PodGroups coming, changing and going, and the run that each gang is in.
 
-use super::gang::{Backoff, EffectiveSpec, Loss, Run};
+use super::gang::{Backoff, Loss, Run};
+use super::turn::Seniority;
 use super::{BindState, Change, ClusterState, Gang, Nomination, Wait};
 use crate::scheduling::lookahead::Estimate;
 use crate::scheduling::messages::Disruption;
-use crate::scheduling::model::{
-    DEFAULT_QUEUE, GangKey, GangSpec, GroupInfo, History, Phase, PodPhase, Set, Text, Time, Uid,
-};
+use crate::scheduling::model::{GangKey, GroupInfo, History, Phase, PodPhase, Set, Text, Time, Uid};
 use crate::scheduling::outbox::Outbox;
 use crate::scheduling::reason::Reason;
 
@@ -72,7 +71,9 @@ impl ClusterState {
             out.emit(request);
         }
         self.restore_run(out, key);
-        self.update_effective_spec(out, key);
+        self.forget_lapsed_age(key);
+        self.update_tenure(key);
+        self.update_terms(out, key);
     }
 
     /// Forgets a gang that has neither a PodGroup nor members.
@@ -89,13 +90,16 @@ impl ClusterState {
         // Gangs of the same second keep their stored order, ahead of any that arrive later.
         let arrival = u64::from(u32::MAX) + out.next_serial();
         let Some(gang) = self.gangs.get_mut(key).filter(|gang| !gang.run.restored) else { return };
-        let Some(stored) = gang.group.as_ref().map(|group| group.stored.clone()) else { return };
+        let Some((stored, created)) = gang.group.as_ref().map(|it| (it.stored.clone(), it.created)) else { return };
+        // A release that stored no age ordered its queue by creation.
+        let since = stored.waiting_since.or(stored.position.map(|_| created));
         gang.run = Run {
             restored: true,
             history: stored.history,
             backoff: Backoff { needs_dry_run: stored.bind_refused, ..Backoff::default() },
             wait: Wait {
                 arrival: stored.position.map_or(arrival, u64::from),
+                seniority: since.map(|since| Seniority::restored(since.max(created), self.now)),
                 position: stored.position,
                 estimate: stored.estimate.map(Estimate::At),
                 ..Wait::default()
@@ -159,7 +163,9 @@ impl ClusterState {
 
     /// The quorum stands, so no bound member is provisional any more, and no lost one is waited for.
     pub fn record_quorum(&mut self, key: &GangKey) {
-        let run = &mut self.gang_mut(key).run;
+        let gang = self.gang_mut(key);
+        gang.tenure.note_quorum();
+        let run = &mut gang.run;
         run.history.committed = run.history.committed.max(run.newest_stamp).max(1);
         run.member_failed = false;
         self.forget_loss(key);
@@ -183,6 +189,9 @@ impl ClusterState {
 
     /// Begins the eviction of a whole gang, or with `None` records that its last member has been deleted.
     pub fn set_evicting(&mut self, key: &GangKey, why: Option<Disruption>) {
+        if why.is_some() && self.gang(key).run.wait.evicted.is_none() {
+            self.restore_age(key);
+        }
         let gang = self.gang_mut(key);
         if let Some(why) = &why {
             gang.run.wait.evicted = Some(why.message.clone());
@@ -208,6 +217,7 @@ impl ClusterState {
         };
         let others = [
             gang.implicit.retry_at(),
+            run.wait.seniority.as_ref().and_then(|seniority| seniority.lapses),
             run.loss.as_ref().map(|loss| loss.grace_ends),
             run.nomination.as_ref().map(Nomination::deadline),
         ];
@@ -217,45 +227,9 @@ impl ClusterState {
         by_stage.into_iter().chain(others).flatten().chain(evidence).filter(|at| *at > self.now).min()
     }
 
-    /// The gang's priority in its queue: its class's, or else the highest of its members'.
-    pub fn priority_of(&self, gang: &Gang) -> i32 {
-        let of_members = || gang.live_members().map(|uid| self.pods[uid].info.priority).max();
-        gang.effective.priority.map(|class| class.value).or_else(of_members).unwrap_or(0)
-    }
-
     /// The gang's queue as a metric's label. It is empty unless the queue exists, so that users cannot add series.
     pub fn queue_label(&self, gang: &Gang) -> Text {
-        let queue = &gang.effective.queue;
+        let queue = &gang.terms.queue;
         self.ledger.queues().get(queue).map(|_| queue.clone()).unwrap_or_default()
-    }
-
-    pub(super) fn queue_named_by(&self, spec: &GangSpec) -> Text {
-        let counts = |name: &&Text| !spec.queue_is_optional || self.ledger.queues().get(name).is_some();
-        spec.queue.as_ref().filter(counts).cloned().unwrap_or_else(|| DEFAULT_QUEUE.into())
-    }
-
-    /// Passes a change in the PodGroup on to its members' charges.
-    fn update_effective_spec(&mut self, out: &mut Outbox, key: &GangKey) {
-        let gang = &self.gangs[key];
-        let Some((spec, group)) = gang.spec().zip(gang.group.as_ref()) else { return };
-        let mut effective = EffectiveSpec {
-            group: group.uid.clone(),
-            queue: self.queue_named_by(spec),
-            max_runtime: spec.max_runtime,
-            priority: spec.priority_class.as_ref().and_then(|name| self.priority_classes.get(name)).copied(),
-        };
-        // An edit must not move a running gang out from under its queue's limit, or extend the run time that it was
-        // backfilled on.
-        if gang.bound() > 0 && effective.group == gang.effective.group {
-            effective.queue = gang.effective.queue.clone();
-            if gang.run.history.backfilled {
-                effective.max_runtime = effective.max_runtime.min(gang.effective.max_runtime);
-            }
-        }
-        if effective != gang.effective {
-            let members: Vec<Uid> = gang.members().keys().cloned().collect();
-            self.gang_mut(key).effective = effective;
-            members.iter().for_each(|uid| self.sync(out, uid));
-        }
     }
 }

@@ -5,7 +5,7 @@
 
 use super::{ClusterState, Gang};
 use crate::scheduling::ledger::{Allocation, NodeId, Reservation};
-use crate::scheduling::model::{GangKey, PodInfo, Set, Text, Uid};
+use crate::scheduling::model::{GangKey, PodInfo, SYSTEM_CRITICAL, Set, Text, Uid};
 use crate::scheduling::planner::{self, Peers};
 use crate::scheduling::reason::Reason;
 
@@ -41,10 +41,8 @@ impl<'a> LonePod<'a> {
     /// The indexes of the `nodes` that are closed to the pod, or when all are, why. `None` is an unknown node.
     pub fn closed_among(self, nodes: &[Option<NodeId>]) -> Result<Vec<usize>, Reason> {
         let (ledger, pod) = (&self.state.ledger, self.pod);
-        let (is_critical, domain) = (pod.is_system_critical(), self.domain());
-        if !is_critical {
-            self.check_quota()?;
-        }
+        let (is_critical, domain) = (self.priority() >= SYSTEM_CRITICAL, self.domain());
+        self.check_quota()?;
         let has_anti_affinity = !pod.shape.anti_affinity.is_empty() || ledger.has_anti_affinity();
         // A nominated pod is in the ledger, where its own anti-affinity would rule it out.
         let needs_peers = has_anti_affinity && !self.kube_scheduler_knows_all() && self.allocation().is_none();
@@ -72,7 +70,7 @@ impl<'a> LonePod<'a> {
     /// The reservation that the pod must stay out of, unless it outranks that.
     pub fn reservation(self) -> Option<&'a Reservation> {
         let reservation = self.state.ledger.reservation();
-        reservation.filter(|reservation| self.pod.priority <= reservation.priority && !self.pod.is_system_critical())
+        reservation.filter(|reservation| self.priority() <= reservation.priority.min(SYSTEM_CRITICAL - 1))
     }
 
     pub fn domain(self) -> Option<Domain> {
@@ -138,7 +136,7 @@ impl<'a> LonePod<'a> {
         };
         // Quota that is freed on one node can be used on another, and a gang whose last member leaves a node may go to
         // another domain.
-        let any_node_counts = ledger.queues().is_limited(&gang.effective.queue)
+        let any_node_counts = ledger.queues().is_limited(&gang.terms.queue)
             || gang.spec().is_some_and(|spec| spec.topology.required.is_some());
         (any_node_counts || freed.iter().any(has_room)) && self.fits_somewhere()
     }
@@ -146,6 +144,11 @@ impl<'a> LonePod<'a> {
     fn gang(self) -> Option<(&'a GangKey, &'a Gang)> {
         let key = self.state.find_pod(&self.pod.id.uid)?.gang()?;
         Some((key, self.state.gang(key)))
+    }
+
+    /// A member's is capped by its queue.
+    fn priority(self) -> i32 {
+        self.gang().map_or(self.pod.priority, |(_, gang)| gang.terms.capped(self.pod.priority))
     }
 
     fn allocation(self) -> Option<&'a Allocation> {
@@ -160,7 +163,7 @@ impl<'a> LonePod<'a> {
     /// A member that binds alone still counts against its gang's queue.
     fn check_quota(self) -> Result<(), Reason> {
         let Some((_, gang)) = self.gang() else { return Ok(()) };
-        match self.state.ledger.queues().excess(&gang.effective.queue, &self.pod.shape.requests) {
+        match self.state.ledger.queues().excess(&gang.terms.queue, &self.pod.shape.requests) {
             Some(excess) => Err(Reason::Quota(Box::new(excess))),
             None => Ok(()),
         }

@@ -9,6 +9,8 @@
 //! | pods, as watches and filter calls show them | `pods` |
 //! | assignments, attempts and bind calls | `assignments` |
 //! | PodGroups and their runs | `groups` |
+//! | a gang's queue, run time and priority, and the marks that fix them | `terms` |
+//! | a gang's age in the queue | `turn` |
 //! | room that is held for later | `holds` |
 //! | what kube-scheduler is told about waiting pods | `waking` |
 //!
@@ -29,6 +31,8 @@ mod owners;
 mod pod;
 mod pods;
 mod quorum;
+mod terms;
+mod turn;
 mod unannounced;
 mod waking;
 

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use super::gang::MemberState;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::messages::{CallId, Cause, Disruption};
-use crate::scheduling::model::{GangKey, PodInfo, PodPhase, Set, Stamp, Text, Time};
+use crate::scheduling::model::{Admitted, GangKey, PodInfo, PodPhase, Set, Shared, Stamp, Text, Time};
 use crate::scheduling::reason::Reason;
 
 /// Other parts get it by shared reference only. [`super::ClusterState`] is its one writer.
@@ -192,6 +192,23 @@ impl Pod {
             Membership::Member(key) => Some(key),
             _ => None,
         }
+    }
+
+    /// The marks that it has, or will have if a Binding that was sent is applied.
+    pub fn admitted(&self) -> Option<&Shared<Admitted>> {
+        let sent = || self.assignment.as_ref().filter(|it| it.is_committed())?.stamp.as_ref()?.admitted.as_ref();
+        self.info.admitted().or_else(sent)
+    }
+
+    /// The gang that its Binding put it in, or none, whatever its labels say by now.
+    pub(super) fn membership_by_marks(&self) -> Option<Membership> {
+        let info = &self.info;
+        if !self.ours || info.node.is_none() {
+            return None;
+        }
+        let key = |it: &Admitted| GangKey { namespace: info.id.namespace.clone(), name: it.name.clone(), api: it.api };
+        let member = info.admitted().map(|admitted| Membership::Member(key(admitted)));
+        member.or(info.bound_ungrouped.then_some(Membership::Ordinary))
     }
 
     pub fn is_ordinary(&self) -> bool {

@@ -42,9 +42,10 @@ impl ClusterState {
         if !std::mem::replace(&mut pod.is_watched, true) {
             out.set_timer(Timer::Pod(uid.clone(), PodTimer::Unwatched), None);
         }
-        if info.node.is_none() && pod.bind_state() == Some(BindState::Acked) {
-            // The watch is behind the Binding.
+        // No edit changes what the Binding recorded, and the watch may be behind that Binding.
+        if pod.info.node.is_some() || info.node.is_none() && pod.bind_state() == Some(BindState::Acked) {
             info.stamp.clone_from(&pod.info.stamp);
+            info.bound_ungrouped = pod.info.bound_ungrouped;
         }
         let old = std::mem::replace(&mut pod.info, Arc::new(info));
         let changed = *old != *pod.info;
@@ -224,7 +225,8 @@ impl ClusterState {
         } else if !info.is_live() && !is_committed {
             self.drop_assignment(out, uid, "the pod is being deleted");
         }
-        if old.is_none_or(|old| old.declared != info.declared || old.owners != info.owners) {
+        let has_new_marks = |old: &PodInfo| old.node.is_none() && self.is_marked_otherwise(uid);
+        if old.is_none_or(|old| old.declared != info.declared || old.owners != info.owners || has_new_marks(old)) {
             if let Some(old) = old {
                 self.owners.unlink_pod(old);
             }
@@ -282,7 +284,7 @@ impl ClusterState {
     }
 
     /// Works out a pod's gang again, and moves the pod there.
-    pub(super) fn resolve_membership(&mut self, out: &mut Outbox, uid: &Uid) {
+    pub fn resolve_membership(&mut self, out: &mut Outbox, uid: &Uid) {
         let pod = &self.pods[uid];
         let (info, ours) = (pod.info.clone(), pod.ours);
         if ours {
@@ -296,6 +298,15 @@ impl ClusterState {
                 out.set_timer(Timer::Pod(uid.clone(), PodTimer::OwnerLookUp), self.now + WATCH_LAG);
                 (Membership::Undecided(Box::new(reason)), None)
             }
+        };
+        let pod = &self.pods[uid];
+        let (membership, draft) = match pod.membership_by_marks() {
+            Some(fixed) if fixed != membership => (fixed, None),
+            None if pod.membership != membership && pod.is_assigned_and(Assignment::is_committed) => {
+                // Its Binding may be applied, with the marks that it has now.
+                return out.set_timer(Timer::Pod(uid.clone(), PodTimer::Membership), self.now + WATCH_LAG);
+            }
+            _ => (membership, draft),
         };
         if self.pods[uid].membership != membership {
             self.change_membership(out, uid, membership.clone());
@@ -313,11 +324,13 @@ impl ClusterState {
         }
     }
 
+    fn is_marked_otherwise(&self, uid: &Uid) -> bool {
+        let pod = &self.pods[uid];
+        pod.membership_by_marks().is_some_and(|fixed| fixed != pod.membership)
+    }
+
     fn change_membership(&mut self, out: &mut Outbox, uid: &Uid, membership: Membership) {
-        if !self.pods[uid].is_assigned_and(Assignment::is_committed) {
-            self.drop_assignment(out, uid, "the pod's gang has changed");
-        }
-        self.leave_attempt(uid);
+        self.drop_assignment(out, uid, "the pod's gang has changed");
         self.leave_gang(out, uid);
         self.awaiting_room.remove(uid);
         self.pod_mut(uid).membership = membership;
@@ -408,6 +421,7 @@ impl ClusterState {
         }
         if new.is_some_and(MemberState::is_bound) {
             let info = &self.pods[uid].info;
+            gang.tenure.note_bound(info);
             gang.run.newest_stamp = gang.run.newest_stamp.max(gang.stamp_of(info).unwrap_or(0));
             // A marked member shows that an earlier process began to evict the gang.
             gang.evicting = gang.evicting.take().or_else(|| info.evicted.clone().map(Disruption::without_preemptor));

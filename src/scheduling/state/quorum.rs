@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{ClusterState, Gang, MemberState, Need};
 use crate::scheduling::ledger::NodeId;
-use crate::scheduling::model::{GangKey, GangSpec, Map, PodInfo, QueueConfig, Resources, Text, Time, Topology, Uid};
+use crate::scheduling::model::{GangKey, GangSpec, Map, PodInfo, Resources, Text, Time, Topology, Uid};
 use crate::scheduling::reason::Reason;
 
 /// Questions about one gang.
@@ -109,15 +109,17 @@ impl<'a> Quorum<'a> {
     /// The members that were bound by an attempt which has not reached the quorum.
     pub fn provisional_members(self) -> impl Iterator<Item = &'a PodInfo> {
         let gang = self.gang;
-        let has_any = gang.run.newest_stamp > gang.run.history.committed;
+        let has_any = gang.run.newest_stamp > gang.run.history.committed || gang.tenure.is_partial();
         let bound = gang.bound_members().take_while(move |_| has_any);
         bound.map(move |uid| &**self.info(uid)).filter(|pod| gang.is_provisional(pod))
     }
 
     /// When the provisional members are released, if there are any.
     pub fn release_deadline(self) -> Option<Time> {
-        let began = self.provisional_members().filter_map(|pod| self.gang.stamp_of(pod)).min()?;
-        Some(Time::from_timestamp_millis(began)? + self.gang.spec()?.max_schedule_time)
+        let began = self.provisional_members().filter_map(|pod| Some(pod.stamp.as_ref()?.attempt)).min()?;
+        // With neither a spec nor marks, nothing says how many members would have been enough.
+        let is_quorum_known = self.gang.spec().is_some() || self.gang.admitted().is_some();
+        Some(Time::from_timestamp_millis(began).filter(|_| is_quorum_known)? + self.gang.terms.max_schedule_time)
     }
 
     fn info(self, uid: &Uid) -> &'a Arc<PodInfo> {
@@ -132,9 +134,8 @@ impl<'a> Quorum<'a> {
             return Err(Reason::InvalidQueue { queue: name, fault: fault.message.clone() });
         }
         let namespace = &self.key.namespace;
-        let excludes = |spec: &QueueConfig| spec.namespaces.as_ref().is_some_and(|list| !list.contains(namespace));
-        match queues.lineage(&name).find(|(_, queue)| excludes(&queue.spec)) {
-            Some((queue, _)) => Err(Reason::NotAdmitted { queue: queue.clone(), namespace: namespace.clone() }),
+        match self.state.queue_excluding(&name, namespace) {
+            Some(queue) => Err(Reason::NotAdmitted { queue: queue.clone(), namespace: namespace.clone() }),
             None => Ok(()),
         }
     }

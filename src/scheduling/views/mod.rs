@@ -99,8 +99,8 @@ impl<'a> Views<'a> {
             running: gang.count(MemberState::Running),
             waiting: gang.pending().len(),
             history: gang.run.history.clone(),
-            queue: gang.effective.queue.clone(),
-            waiting_since: None,
+            queue: gang.terms.queue.clone(),
+            waiting_since: gang.run.wait.seniority.as_ref().map(|seniority| seniority.since),
             position: gang.run.wait.position,
             estimate: gang.run.wait.estimate,
             occupied_by,
@@ -118,7 +118,7 @@ impl<'a> Views<'a> {
         for (key, gang) in self.our_gangs().filter(|(_, gang)| gang.group.is_some()) {
             let (phase, _) = self.phase_and_quorum(key, gang);
             let running = matches!(phase, Phase::Scheduled | Phase::Running);
-            let own = &gang.effective.queue;
+            let own = &gang.terms.queue;
             let above = queues.lineage(own).map(|(name, _)| name).filter(|name| *name != own);
             for name in above.chain([own]) {
                 let Some(view) = views.get_mut(name) else { continue };

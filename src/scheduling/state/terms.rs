@@ -1,0 +1,252 @@
+//! The terms that a gang runs on: its queue, its run time and its priority.
+//!
+//! They follow the PodGroup until the gang binds. Each Binding records them on its pod, and from then on they follow
+//! those marks, whatever becomes of the PodGroup.
+
+use chrono::TimeDelta;
+
+use super::{ClusterState, Gang, Stage};
+use crate::scheduling::model::{
+    Admitted, DEFAULT_QUEUE, GangKey, GangSpec, PodInfo, PodPhase, PriorityClass, Resources, SYSTEM_CRITICAL, Shared,
+    Stamp, Text, Time, Uid,
+};
+use crate::scheduling::outbox::Outbox;
+
+/// What no mark fixes stays as it is while the PodGroup is invalid or gone.
+#[derive(Clone, PartialEq)]
+pub struct Terms {
+    /// They were once read from a PodGroup.
+    is_from_spec: bool,
+    pub queue: Text,
+    /// The queue takes gangs from this namespace.
+    pub(super) is_welcome: bool,
+    pub max_runtime: Option<TimeDelta>,
+    pub max_schedule_time: TimeDelta,
+    pub class: Option<PriorityClass>,
+    /// The lowest `maxPriority` of its queue and those above it.
+    pub max_priority: Option<i32>,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self {
+            is_from_spec: false,
+            queue: DEFAULT_QUEUE.into(),
+            is_welcome: true,
+            max_runtime: None,
+            max_schedule_time: GangSpec::quorum_of(1).max_schedule_time,
+            class: None,
+            max_priority: None,
+        }
+    }
+}
+
+impl Terms {
+    /// The priority by which a member evicts and is evicted. No ResourceQuota limits a PodGroup's class, so that
+    /// raises the pod's own only under a cap.
+    pub fn eviction_priority(&self, pod: &PodInfo) -> i32 {
+        let class = self.class.map(|class| class.value).filter(|it| *it < SYSTEM_CRITICAL || pod.is_system_critical());
+        let named = class.unwrap_or(pod.priority);
+        named.min(self.max_priority.unwrap_or(pod.priority))
+    }
+
+    pub fn capped(&self, priority: i32) -> i32 {
+        priority.min(self.max_priority.unwrap_or(i32::MAX))
+    }
+
+    /// No controller shields a member, since anyone may write an owner reference.
+    pub fn lets_evict(&self, member: &PodInfo) -> bool {
+        self.capped(member.priority) < SYSTEM_CRITICAL
+    }
+}
+
+/// What is known of the members that are bound. It outlives the PodGroup, and goes with the last of them.
+#[derive(Default)]
+pub struct Tenure {
+    /// The latest stamp with marks.
+    stamp: Option<Stamp>,
+    start: Start,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Start {
+    #[default]
+    Unknown,
+    /// Some members were bound, and the quorum has not stood since.
+    Partial,
+    Whole,
+}
+
+impl Tenure {
+    pub(super) fn note_bound(&mut self, pod: &PodInfo) {
+        let is_latest = |new: &&Stamp| self.stamp.as_ref().is_none_or(|old| old.attempt <= new.attempt);
+        if let Some(stamp) = pod.stamp.as_ref().filter(|stamp| stamp.admitted.is_some()).filter(is_latest) {
+            self.stamp = Some(stamp.clone());
+        }
+    }
+
+    pub(super) fn note_quorum(&mut self) {
+        self.start = Start::Whole;
+    }
+
+    pub(super) fn is_partial(&self) -> bool {
+        self.start == Start::Partial
+    }
+
+    pub(super) fn admitted(&self) -> Option<&Shared<Admitted>> {
+        self.stamp.as_ref()?.admitted.as_ref()
+    }
+}
+
+impl ClusterState {
+    /// The gang's priority in its queue: its class's, or else the highest of its members'. A system class counts only
+    /// if every member has one.
+    pub fn priority_of(&self, gang: &Gang) -> i32 {
+        let of_members = || gang.live_members().map(|uid| self.pods[uid].info.priority);
+        let are_all_critical = std::cell::LazyCell::new(|| of_members().min() >= Some(SYSTEM_CRITICAL));
+        let counts = |priority: &i32| *priority < SYSTEM_CRITICAL || *are_all_critical;
+        let class = gang.terms.class.map(|class| class.value).filter(counts);
+        gang.terms.capped(class.or_else(|| of_members().filter(counts).max()).unwrap_or(0))
+    }
+
+    /// Lets the gang's attempt send its Bindings, and fixes what they record.
+    pub fn commit_attempt(&mut self, key: &GangKey) {
+        let gang = self.gang(key);
+        let Some(attempt) = gang.attempt() else { return };
+        let admitted = Shared::new(self.admit(key, attempt.id(), attempt.members().iter()));
+        let gang = self.gang_mut(key);
+        if gang.bound() == 0 {
+            gang.tenure = Tenure { stamp: None, start: Start::Partial };
+        }
+        if let Some(attempt) = &mut gang.run.attempt {
+            attempt.stage = Stage::Binding;
+            attempt.admitted = Some(admitted);
+        }
+    }
+
+    /// What a pod's Binding records. A member that binds alone joins the attempt that last reached the quorum.
+    pub fn stamp_for(&self, uid: &Uid) -> Option<Stamp> {
+        let key = self.pod(uid).gang()?;
+        let gang = self.gang(key);
+        let group = gang.group.as_ref()?.uid.clone();
+        if let Some((_, attempt)) = self.attempt_of(uid) {
+            return Some(Stamp { group, attempt: attempt.id(), admitted: attempt.admitted.clone() });
+        }
+        let attempt = gang.run.history.committed;
+        let joined = gang.admitted().filter(|admitted| admitted.queue == gang.terms.queue).cloned();
+        let began = if attempt > 1 { attempt } else { self.now.timestamp_millis() };
+        let admitted = joined.unwrap_or_else(|| Shared::new(self.admit(key, began, [uid].into_iter())));
+        Some(Stamp { group, attempt, admitted: Some(admitted) })
+    }
+
+    /// Members that join bound ones keep to what those were promised.
+    fn admit<'a>(&'a self, key: &GangKey, began: i64, joining: impl Iterator<Item = &'a Uid>) -> Admitted {
+        let gang = self.gang(key);
+        let (mut requests, mut long_running) = (Resources::default(), false);
+        for pod in joining.chain(gang.bound_members()).map(|uid| &self.pods[uid].info) {
+            requests.add(&pod.shape.requests, 1);
+            long_running |= pod.is_long_running();
+        }
+        let began = Time::from_timestamp_millis(began).unwrap_or(self.now);
+        let waiting_since = gang.run.wait.seniority.as_ref().map_or(began, |seniority| seniority.since);
+        let earlier = gang.admitted();
+        Admitted {
+            api: key.api,
+            name: key.name.clone(),
+            queue: gang.terms.queue.clone(),
+            quorum: gang.spec().map_or(1, |spec| spec.min_member),
+            requests,
+            priority: earlier.map_or_else(|| self.priority_of(gang), |it| it.priority),
+            waiting_since: earlier.map_or(waiting_since, |it| it.waiting_since),
+            started: earlier.map_or(began, |it| it.started),
+            max_runtime: gang.terms.max_runtime,
+            backfilled: gang.run.history.backfilled,
+            long_running,
+        }
+    }
+
+    pub(super) fn queue_named_by(&self, spec: &GangSpec) -> Text {
+        let counts = |name: &&Text| !spec.queue_is_optional || self.ledger.queues().get(name).is_some();
+        spec.queue.as_ref().filter(counts).cloned().unwrap_or_else(|| DEFAULT_QUEUE.into())
+    }
+
+    /// The queue, this one or one above it, that keeps the namespace out.
+    pub(super) fn queue_excluding(&self, queue: &str, namespace: &Text) -> Option<&Text> {
+        let mut lineage = self.ledger.queues().lineage(queue);
+        lineage.find(|(_, it)| it.spec.namespaces.as_ref().is_some_and(|list| !list.contains(namespace))).map(|it| it.0)
+    }
+
+    /// Works out whether the bound members ever made a quorum, also where no PodGroup can tell.
+    pub(super) fn update_tenure(&mut self, key: &GangKey) {
+        let gang = self.gang(key);
+        if gang.bound() == 0 && !gang.is_committing() {
+            self.gang_mut(key).tenure = Tenure::default();
+            return;
+        }
+        let Some((stamp, admitted)) = gang.tenure.stamp.as_ref().zip(gang.admitted()) else { return };
+        let is_own = gang.group.as_ref().is_some_and(|group| group.uid == stamp.group);
+        let history = &gang.run.history;
+        if gang.attempt().is_some() || gang.tenure.start == Start::Whole && gang.run.newest_stamp <= history.committed {
+            return;
+        }
+        let members = || gang.members().keys().map(|uid| &self.pods[uid].info);
+        let has_stamp = |pod: &PodInfo| pod.stamp.as_ref().is_some_and(|it| it.group == stamp.group);
+        let succeeded = members().filter(|pod| pod.phase == PodPhase::Succeeded && has_stamp(pod)).count();
+        let is_whole = gang.bound() + succeeded.max(gang.all_successes()) >= admitted.quorum;
+        let is_committed = |uid| gang.stamp_of(&self.pods[uid].info).is_none_or(|it| it <= history.committed);
+        // Without the PodGroup's status, a member that the attempt left unbound is the only sign that it was cut short.
+        let was_left_out =
+            |pod: &PodInfo| pod.is_live() && pod.node.is_none() && pod.created.timestamp_millis() <= stamp.attempt;
+        if is_whole && !(is_own && gang.spec().is_some()) {
+            self.record_quorum(key);
+        } else if history.committed > 0 && gang.bound_members().any(is_committed) {
+            self.gang_mut(key).tenure.start = Start::Whole;
+        } else if gang.tenure.start == Start::Unknown && (is_own || members().any(|pod| was_left_out(pod))) {
+            self.gang_mut(key).tenure.start = Start::Partial;
+        }
+    }
+
+    /// Passes a change in the PodGroup, its queue or its class on to the members' charges.
+    pub(super) fn update_terms(&mut self, out: &mut Outbox, key: &GangKey) {
+        let gang = &self.gangs[key];
+        let old = &gang.terms;
+        let mut terms = old.clone();
+        if let Some(spec) = gang.spec() {
+            terms.is_from_spec = true;
+            terms.queue = self.queue_named_by(spec);
+            terms.max_runtime = spec.max_runtime;
+            terms.max_schedule_time = spec.max_schedule_time;
+            terms.class = spec.priority_class.as_ref().and_then(|name| self.priority_classes.get(name)).copied();
+        }
+        let is_welcome_in = |queue: &Text| self.queue_excluding(queue, &key.namespace).is_none();
+        let mut backfilled = gang.run.history.backfilled;
+        let bound_in = match gang.admitted() {
+            Some(admitted) => {
+                (terms.max_runtime, backfilled) = (admitted.max_runtime, admitted.backfilled);
+                Some(&admitted.queue)
+            }
+            None => {
+                if backfilled && old.is_from_spec && (gang.bound() > 0 || gang.attempt().is_some()) {
+                    terms.max_runtime = terms.max_runtime.min(old.max_runtime);
+                }
+                (gang.bound() > 0 && old.is_from_spec).then_some(&old.queue)
+            }
+        };
+        // New members join the bound ones in their queue, for as long as that would take them.
+        let takes_more = |queue: &&Text| self.ledger.queues().get(queue).is_some() && is_welcome_in(queue);
+        let is_usable = self.ledger.queues().get(&terms.queue).is_some() && is_welcome_in(&terms.queue);
+        if let Some(queue) = bound_in.filter(|queue| takes_more(queue) || !is_usable || gang.spec().is_none()) {
+            terms.queue = queue.clone();
+        }
+        terms.is_welcome = is_welcome_in(&terms.queue);
+        terms.max_priority = self.ledger.queues().lineage(&terms.queue).filter_map(|it| it.1.spec.max_priority).min();
+
+        let gang = self.gang_mut(key);
+        if terms != gang.terms || backfilled != gang.run.history.backfilled {
+            let members: Vec<Uid> = gang.members().keys().cloned().collect();
+            (gang.terms, gang.run.history.backfilled) = (terms, backfilled);
+            gang.require_replan();
+            members.iter().for_each(|uid| self.sync(out, uid));
+        }
+    }
+}
