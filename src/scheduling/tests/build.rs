@@ -56,6 +56,10 @@ pub fn key(name: &str) -> GangKey {
     GangKey { namespace: "test".into(), name: name.into(), api: names::POD_GROUP_API }
 }
 
+pub fn claim(name: &str) -> ClaimRef {
+    ClaimRef { kind: ClaimKind::PersistentVolumeClaim, name: name.into() }
+}
+
 pub fn gpus(count: Amount) -> Quota {
     Quota::from([(GPU.into(), count)])
 }
@@ -78,6 +82,10 @@ pub struct Job {
     pub grace: TimeDelta,
     /// Whether it replaces the pods that it loses.
     pub replaces: bool,
+    /// A PersistentVolumeClaim that its pods name.
+    pub claim: Option<Text>,
+    /// It is a Job that names the gang, and its pods do not.
+    pub is_declared_by_owner: bool,
 }
 
 pub fn gang(name: &str, members: usize, gpus_each: Amount) -> Job {
@@ -97,6 +105,8 @@ pub fn pods(name: &str, count: usize, gpus_each: Amount) -> Job {
         runtime: None,
         grace: seconds(1),
         replaces: true,
+        claim: None,
+        is_declared_by_owner: false,
     }
 }
 
@@ -144,6 +154,10 @@ impl Job {
         self.spec(|spec| spec.queue = Some(queue.into()))
     }
 
+    pub fn class(self, name: &str) -> Self {
+        self.spec(|spec| spec.priority_class = Some(name.into()))
+    }
+
     pub fn within(self, label: &str) -> Self {
         self.spec(|spec| spec.topology.required = Some(label.into()))
     }
@@ -156,16 +170,25 @@ impl Job {
         self.shaped(|shape| shape.node_selector = selecting(label, value))
     }
 
-    pub fn pod(&self, slot: usize, serial: u64, now: Time) -> PodInfo {
-        let name: Text = format!("{}-{slot}-{serial}", self.name).into();
-        let group = self.spec.as_ref().map(|_| (names::POD_GROUP_API, self.name.clone()));
-        let owner = Owner {
+    pub fn owner(&self) -> Owner {
+        let (api_version, kind) =
+            if self.is_declared_by_owner { ("batch/v1", "Job") } else { ("example.com/v1", self.kind) };
+        Owner {
             uid: self.name.clone().into(),
-            api_version: "example.com/v1".into(),
-            kind: self.kind.into(),
+            api_version: api_version.into(),
+            kind: kind.into(),
             name: self.name.clone(),
             controller: true,
-        };
+        }
+    }
+
+    pub fn declaration(&self) -> Option<Box<Declaration>> {
+        let group = Some((names::POD_GROUP_API, self.name.clone()));
+        self.spec.as_ref().map(|_| Box::new(Declaration { group, ..Declaration::default() }))
+    }
+
+    pub fn pod(&self, slot: usize, serial: u64, now: Time) -> PodInfo {
+        let name: Text = format!("{}-{slot}-{serial}", self.name).into();
         PodInfo {
             id: PodRef { namespace: "test".into(), name: name.clone(), uid: name.into() },
             created: now,
@@ -174,8 +197,8 @@ impl Job {
             storage: self.shapes[slot].unmodelled.as_ref().and(NonZeroU32::new(self.storage)),
             priority: self.priority,
             preempts: self.preempts,
-            owners: [owner].into(),
-            declared: group.map(|group| Box::new(Declaration { group: Some(group), ..Declaration::default() })),
+            owners: [self.owner()].into(),
+            declared: self.declaration().filter(|_| !self.is_declared_by_owner),
             role: Some(if slot == 0 { "master" } else { "worker" }.into()),
             node: None,
             nominated: None,
@@ -188,7 +211,7 @@ impl Job {
             unschedulable: false,
             stamp: None,
             bound_ungrouped: false,
-            claims: Box::default(),
+            claims: self.claim.iter().map(|name| claim(name)).collect(),
         }
     }
 }

@@ -14,13 +14,13 @@ use crate::scheduling::Settings;
 use crate::scheduling::model::*;
 
 /// Jobs arrive and faults happen for this many seconds.
-const STORM: i64 = 90;
+pub const STORM: i64 = 90;
 
 pub fn random_world(rng: SmallRng) -> World {
     random_world_from(Settings::default(), rng)
 }
 
-fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
+pub fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
     let settings = Settings {
         min_batch: *[1, settings.min_batch].choose(&mut rng).unwrap(),
         direct_binding: rng.random_bool(0.6),
@@ -130,7 +130,7 @@ fn submit_jobs(world: &mut World) {
     }
 }
 
-fn strike(world: &mut World) {
+pub fn strike(world: &mut World) {
     let pod = world.store.pods.keys().choose(&mut world.rng).cloned();
     let node = world.store.nodes.values().choose(&mut world.rng).cloned();
     let job = world.store.jobs.keys().choose(&mut world.rng).cloned();
@@ -175,7 +175,7 @@ fn refuse_for(world: &mut World, job: Text, time: i64) {
     });
 }
 
-fn finish(world: &mut World) {
+pub fn finish(world: &mut World) {
     let feasible = world.store.jobs.values().filter(|it| is_feasible(world, &it.job));
     let feasible: Vec<(Text, usize)> =
         feasible.map(|it| (it.job.name.clone(), it.slots.len() - it.job.withheld)).collect();

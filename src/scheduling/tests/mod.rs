@@ -1,6 +1,7 @@
 //! The core under a model of everything around it: stories with one point each, and seeded runs with faults.
 
 mod build;
+mod edits;
 mod faults;
 mod gangs;
 mod planning;
@@ -8,6 +9,7 @@ mod preemption;
 mod properties;
 mod sharing;
 mod short_cuts;
+mod tenants;
 mod world;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};

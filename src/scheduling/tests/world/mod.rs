@@ -5,11 +5,13 @@
 //! scheduler  kube-scheduler, with its own lagging cache
 //! replica    what `muster serve` does with the core's effects, and how it crashes
 //! promises   what must never happen
+//! quota      what a tenant must never gain
 //! digest     a hash of what the core said, to compare two versions of it
 //! ```
 
 mod digest;
 mod promises;
+mod quota;
 mod replica;
 mod scheduler;
 mod store;
@@ -23,6 +25,7 @@ use rand::{Rng, SeedableRng};
 use super::build::{Job, key, node, seconds};
 use crate::scheduling::model::{Amount, PodInfo, Text, Time};
 use crate::scheduling::{Core, GangView, Settings};
+pub use quota::{OTHERS_QUEUE, TENANT};
 pub use store::Feed;
 
 type Step = Box<dyn FnOnce(&mut World)>;

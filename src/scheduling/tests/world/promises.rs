@@ -1,12 +1,13 @@
 //! What must never happen. Most of it is judged from the API server's objects, not from the core's own books.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::World;
+use super::quota::Grants;
+use super::{TENANT, World};
 use crate::api::names;
-use crate::scheduling::model::{DEFAULT_QUEUE, PodInfo, PodPhase, Resources, Text, Time, Uid};
+use crate::scheduling::model::{ClaimState, PodInfo, PodPhase, PodRef, Resources, Text, Time, Uid};
 use crate::scheduling::tests::build::{key, seconds};
-use crate::scheduling::{Effect, Event};
+use crate::scheduling::{Cause, Effect, Event};
 
 /// Beyond `maxScheduleTime`: the last chance after a restart, a Binding in doubt, and the writes that release.
 const PARTIAL_SLACK: i64 = 15 + 15 + 10;
@@ -21,6 +22,9 @@ pub struct Record {
     pub started: BTreeMap<Text, Time>,
     /// The job of each pod that Muster has deleted.
     pub removed: Vec<Text>,
+    /// The jobs whose PodGroups were deleted and made again.
+    pub recreated: BTreeSet<Text>,
+    pub grants: Grants,
 }
 
 #[derive(Default)]
@@ -46,7 +50,11 @@ impl World {
 
     pub(super) fn note_removal(&mut self, uid: &Uid) {
         if let Some(pod) = self.store.pods.get(uid).filter(|pod| pod.is_live()) {
-            assert!(pod.is_evictable(), "{} must never be evicted", pod.id);
+            assert!(
+                pod.is_evictable() || pod.stamp.is_some() || pod.id.name.starts_with(TENANT),
+                "{} must never be evicted",
+                pod.id
+            );
             self.record.removed.push(pod.owners[0].name.clone());
         }
     }
@@ -59,7 +67,7 @@ impl World {
     pub(super) fn check_promises(&mut self) {
         let changed = std::mem::take(&mut self.record.pods_changed);
         for (name, controller) in &self.store.jobs {
-            let Some(spec) = &controller.job.spec else { continue };
+            let Some(spec) = controller.job.spec.as_ref().filter(|_| !name.starts_with(TENANT)) else { continue };
             if changed {
                 let pods = controller.slots.iter().flatten().map(|uid| &self.store.pods[uid]);
                 let bound = pods.filter(|pod| pod.node.is_some()).count();
@@ -79,29 +87,53 @@ impl World {
     /// All or nothing, and no waste.
     pub(super) fn check_core(&self, effects: &[Effect]) {
         let core = self.core();
+        if core.ledger().queues().get(super::OTHERS_QUEUE).is_some() {
+            self.check_turns();
+        }
+        self.check_charges();
         for effect in effects {
+            if let Effect::Mark { pod, .. } | Effect::Release { pod, cause: Cause::Preempted, .. } = effect {
+                assert!(pod.name.starts_with(TENANT) || !self.is_protected(pod), "{pod} is evicted against its budget");
+            }
             let Effect::Bind { pod, stamp: Some(_), .. } = effect else { continue };
             let Some(job) = core.ledger().allocation(&pod.uid).map(|it| &it.pod.owners[0].name) else {
                 panic!("{pod} is being bound with no room set aside");
             };
             let placed = core.ledger().allocations().filter(|it| it.pod.owners[0].name == *job && it.pod.is_live());
-            let view = self.view(job);
+            let Some(view) = core.views().gang(&key(job)) else { panic!("{pod} is being bound without its gang") };
             let have = placed.count() + view.history.successes.values().sum::<usize>();
             assert!(have >= view.min_member, "{pod} is being bound while {have} of {} have a place", view.min_member);
         }
         for allocation in core.ledger().allocations().take_while(|_| core.ledger().gang_holds() > 0) {
             if let Some(key) = allocation.held_for()
                 && let Some(controller) = self.store.jobs.get(&key.name)
+                && !key.name.starts_with(TENANT)
                 && !self.record.gangs.get(&key.name).is_some_and(|life| life.churned)
             {
                 let created = controller.job.shapes.len() - controller.job.withheld;
                 assert!(created >= self.view(&key.name).min_member, "{key} is incomplete and holds room");
+                let has_claim = controller.job.claim.as_ref().is_none_or(|claim| self.store.claims.contains(claim));
+                assert!(has_claim, "{key} lacks a claim and holds room");
             }
         }
     }
 
-    /// Nothing is promised twice, no limit is passed, and a gang stays in its domain.
+    /// Whether a budget that has never allowed any disruption covers the pod.
+    fn is_protected(&self, pod: &PodRef) -> bool {
+        let budgets = self
+            .store
+            .policy
+            .iter()
+            .filter_map(|it| if let Event::DisruptionBudget(_, _, budget) = it { budget.as_ref() } else { None });
+        let mut covering = budgets
+            .filter(|it| self.store.pods.get(&pod.uid).is_some_and(|pod| it.selector.matches(&pod.labels)))
+            .peekable();
+        covering.peek().is_some() && covering.all(|budget| budget.allowed == 0)
+    }
+
+    /// Nothing is promised twice, and a gang stays in its domain.
     pub(super) fn check_binding(&mut self, uid: &Uid) {
+        self.check_marks(uid);
         let pod = &self.store.pods[uid];
         let job = &pod.owners[0].name;
         self.record.started.entry(job.clone()).or_insert(self.now);
@@ -118,7 +150,7 @@ impl World {
         let Some(spec) = self.store.controller_of(pod).and_then(|controller| controller.job.spec.as_ref()) else {
             return;
         };
-        if let Some(label) = &spec.topology.required {
+        if let Some(label) = spec.topology.required.as_ref().filter(|_| !job.starts_with(TENANT)) {
             assert!(node.labels.get(label).is_some(), "{job} is on a node outside every domain");
             let siblings = placed().filter(|other| other.owners[0].name == *job && other.is_live());
             let mut domains = siblings.filter_map(|other| self.store.nodes.get(other.node.as_ref()?));
@@ -126,21 +158,6 @@ impl World {
                 domains.all(|other| other.labels.get(label) == node.labels.get(label)),
                 "{job} has left its domain"
             );
-        }
-        let queues: BTreeMap<&Text, _> = (self.store.policy.iter())
-            .filter_map(|event| if let Event::Queue(name, Some(Ok(spec))) = event { Some((name, spec)) } else { None })
-            .collect();
-        let lineage = |pod: &PodInfo| -> Vec<Text> {
-            let group = self.store.groups.get(&key(&pod.owners[0].name)).and_then(|group| group.spec.as_ref().ok());
-            let queue = group.map(|spec| spec.queue.clone().unwrap_or(DEFAULT_QUEUE.into()));
-            std::iter::successors(queue, |name| queues.get(name)?.parent.clone()).collect()
-        };
-        for name in lineage(pod) {
-            let Some(queue) = queues.get(&name).filter(|queue| !queue.limit.is_empty()) else { continue };
-            let used = total(&mut placed().map(|pod| &**pod).filter(|other| lineage(other).contains(&name)));
-            let within =
-                |(resource, limit): (&Text, &_)| pod.shape.requests.get(resource) == 0 || used.get(resource) <= *limit;
-            assert!(queue.limit.iter().all(within), "Queue {name} is over its limit: {used:?}");
         }
     }
 
@@ -165,6 +182,7 @@ impl World {
     /// Once everything has been deleted, nothing of it is remembered.
     pub fn assert_forgets(&mut self) {
         self.store.jobs.keys().cloned().collect::<Vec<_>>().iter().for_each(|job| self.delete_job(job));
+        self.store.claims.clone().iter().for_each(|claim| self.set_claim(claim, ClaimState::Missing));
         self.run(600);
         let mut tracked = self.core().views().metrics_snapshot().tracked;
         tracked.retain(|(kind, count)| *count > 0 && !["nodes", "strings"].contains(kind));

@@ -118,7 +118,7 @@ impl World {
         let feasible = self.store.nodes.values().filter(|node| takes(node, &pod, &placed));
         let feasible = feasible.filter(|node| pod.shape.unmodelled.is_none() || !vetoed.contains(&node.name));
         let names: Vec<Text> = feasible.map(|node| node.name.clone()).collect();
-        if names.is_empty() {
+        if names.is_empty() || pod.claims.iter().any(|claim| !self.store.claims.contains(&claim.name)) {
             return self.set_aside(&uid, false);
         }
         if self.replica.core.is_none() {

@@ -8,12 +8,13 @@ use chrono::TimeDelta;
 use super::World;
 use crate::scheduling::Event;
 use crate::scheduling::model::*;
-use crate::scheduling::tests::build::{Job, key, seconds};
+use crate::scheduling::tests::build::{Job, claim, key, seconds};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Feed {
     Pods,
     Nodes,
+    /// PodGroups, and the Jobs that declare gangs.
     Groups,
 }
 
@@ -40,8 +41,10 @@ pub struct Store {
     pub nodes: BTreeMap<Text, NodeInfo>,
     pub pods: BTreeMap<Uid, Arc<PodInfo>>,
     pub groups: BTreeMap<GangKey, GroupInfo>,
-    /// Queues, budgets and priority classes.
+    /// Every change to queues, budgets, priority classes and claims.
     pub policy: Vec<Event>,
+    pub owners: BTreeMap<Uid, Workload>,
+    pub claims: BTreeSet<Text>,
     pub jobs: BTreeMap<Text, Controller>,
     pub watches: [Watch; 3],
     /// Whether new pods pass through the gating webhook.
@@ -53,8 +56,20 @@ impl Store {
         match feed {
             Feed::Pods => self.pods.values().map(|pod| Event::Pod(Box::new((**pod).clone()))).collect(),
             Feed::Nodes => self.nodes.values().map(|it| Event::Node(it.name.clone(), Some(it.clone()))).collect(),
-            Feed::Groups => self.groups.values().map(|group| Event::Group(Box::new(group.clone()))).collect(),
+            Feed::Groups => {
+                let groups = self.groups.values().map(|group| Event::Group(Box::new(group.clone())));
+                groups.chain(self.owners.values().cloned().map(Event::Workload)).collect()
+            }
         }
+    }
+
+    pub fn queues(&self) -> BTreeMap<Text, QueueConfig> {
+        let changes = self
+            .policy
+            .iter()
+            .filter_map(|it| if let Event::Queue(name, spec) = it { Some((name, spec)) } else { None });
+        let latest: BTreeMap<_, _> = changes.collect();
+        latest.into_iter().filter_map(|(name, spec)| Some((name.clone(), spec.clone()?.ok()?))).collect()
     }
 
     pub fn controller_of(&self, pod: &PodInfo) -> Option<&Controller> {
@@ -69,7 +84,11 @@ impl World {
             None if twice => self.deliver(feed, vec![event.clone(), event]),
             None => self.deliver(feed, vec![event]),
             Some(missed) => missed.extend(
-                matches!(event, Event::PodGone(_) | Event::GroupGone(..) | Event::Node(_, None)).then_some(event),
+                matches!(
+                    event,
+                    Event::PodGone(_) | Event::GroupGone(..) | Event::WorkloadGone(_) | Event::Node(_, None)
+                )
+                .then_some(event),
             ),
         }
     }
@@ -129,12 +148,63 @@ impl World {
         self.put_policy(Event::Queue(name.into(), Some(Ok(spec))));
     }
 
+    pub fn set_claim(&mut self, name: &str, state: ClaimState) {
+        if state == ClaimState::Usable {
+            self.store.claims.insert(name.into());
+        } else {
+            self.store.claims.remove(name);
+        }
+        self.put_policy(Event::Claim("test".into(), claim(name), state));
+        self.scheduler_sees_room();
+    }
+
+    pub fn put_owner(&mut self, job: &Job) {
+        let owner =
+            Workload { id: job.owner(), controller: None, declared: job.declaration(), width: None, deadline: None };
+        self.store.owners.insert(owner.id.uid.clone(), owner.clone());
+        self.publish(Feed::Groups, Event::Workload(owner));
+    }
+
+    /// Makes the job's PodGroup, unless it has one or the job is gone.
+    pub fn create_group(&mut self, job: &Job) {
+        let is_wanted = self.store.jobs.contains_key(&job.name) && !self.store.groups.contains_key(&key(&job.name));
+        let Some(spec) = job.spec.as_ref().filter(|_| is_wanted) else { return };
+        self.trace(|| format!("group {} {spec:?}", job.name));
+        let group = GroupInfo {
+            key: key(&job.name),
+            uid: format!("group{}", self.next_serial()).into(),
+            generation: 1,
+            created: Time::from_timestamp(self.now.timestamp(), 0).unwrap(),
+            spec: Ok(spec.clone()),
+            outcome: None,
+            implicit: None,
+            stored: Stored::default(),
+        };
+        self.record.grants.note_spec(&job.name, spec.queue.as_ref(), self.now);
+        self.store.groups.insert(group.key.clone(), group.clone());
+        self.publish(Feed::Groups, Event::Group(Box::new(group)));
+    }
+
+    pub fn delete_group(&mut self, job: &str) {
+        if let Some(group) = self.store.groups.remove(&key(job)) {
+            self.trace(|| format!("group {job} is gone"));
+            self.publish(Feed::Groups, Event::GroupGone(group.key, group.uid));
+        }
+    }
+
+    pub fn edit_spec(&mut self, job: &str, change: impl FnOnce(&mut GangSpec)) {
+        self.edit_group(&key(job), |group| group.spec.iter_mut().next().map_or((), change));
+    }
+
     pub fn edit_group(&mut self, key: &GangKey, change: impl FnOnce(&mut GroupInfo)) {
         let Some(group) = self.store.groups.get_mut(key) else { return };
         let old = group.clone();
         change(group);
         group.generation += i64::from(group.spec != old.spec);
         if *group != old {
+            if let Some(spec) = group.spec.as_ref().ok().filter(|_| group.spec != old.spec) {
+                self.record.grants.note_spec(&key.name, spec.queue.as_ref(), self.now);
+            }
             let event = Event::Group(Box::new(group.clone()));
             self.publish(Feed::Groups, event);
         }
@@ -145,24 +215,18 @@ impl World {
             let gpus: Vec<_> = job.shapes.iter().map(|shape| shape.requests.device().map_or(0, |it| it.1)).collect();
             format!("submit {} {gpus:?} priority {} runs {:?} {:?}", job.name, job.priority, job.runtime, job.spec)
         });
-        if let Some(spec) = &job.spec {
-            let group = GroupInfo {
-                key: key(&job.name),
-                uid: format!("group{}", self.next_serial()).into(),
-                generation: 1,
-                created: Time::from_timestamp(self.now.timestamp(), 0).unwrap(),
-                spec: Ok(spec.clone()),
-                outcome: None,
-                implicit: None,
-                stored: Stored::default(),
-            };
-            self.store.groups.insert(group.key.clone(), group.clone());
-            self.publish(Feed::Groups, Event::Group(Box::new(group)));
-        }
         let (name, count) = (job.name.clone(), job.shapes.len() - job.withheld);
-        let controller =
-            Controller { slots: vec![None; job.shapes.len()], job, succeeded: BTreeSet::new(), refused: false };
+        let controller = Controller {
+            slots: vec![None; job.shapes.len()],
+            job: job.clone(),
+            succeeded: BTreeSet::new(),
+            refused: false,
+        };
         self.store.jobs.insert(name.clone(), controller);
+        self.create_group(&job);
+        if job.is_declared_by_owner {
+            self.put_owner(&job);
+        }
         (0..count).for_each(|slot| self.create_pod(&name, slot));
     }
 
@@ -173,8 +237,9 @@ impl World {
             self.delete_pod(&uid);
         }
         self.store.jobs.remove(name);
-        if let Some(group) = self.store.groups.remove(&key(name)) {
-            self.publish(Feed::Groups, Event::GroupGone(group.key, group.uid));
+        self.delete_group(name);
+        if let Some(owner) = self.store.owners.remove(&name.into()) {
+            self.publish(Feed::Groups, Event::WorkloadGone(owner.id.uid));
         }
     }
 
@@ -217,7 +282,10 @@ impl World {
 
     /// A Binding has been accepted.
     pub fn bind_pod(&mut self, uid: &Uid, node: Text, stamp: Option<Stamp>) {
-        self.edit_pod(uid, |pod| (pod.node, pod.stamp, pod.unschedulable) = (Some(node.clone()), stamp, false));
+        self.edit_pod(uid, |pod| {
+            (pod.bound_ungrouped, pod.claims) = (stamp.is_none(), Box::default());
+            (pod.node, pod.stamp, pod.unschedulable) = (Some(node.clone()), stamp, false);
+        });
         let runtime = self.store.controller_of(&self.store.pods[uid]).and_then(|it| it.job.runtime);
         let uid = uid.clone();
         self.after(TimeDelta::milliseconds(500), move |world| {

@@ -1,0 +1,100 @@
+//! Quota holds: nobody passes a limit, charges another team, or takes a turn that is not theirs.
+
+use std::collections::BTreeMap;
+
+use super::World;
+use crate::scheduling::model::{DEFAULT_QUEUE, PodInfo, QueueConfig, Resources, SYSTEM_CRITICAL, Text, Time, Uid};
+use crate::scheduling::tests::build::GPU;
+use crate::scheduling::{Event, GangSummary};
+
+/// Jobs whose names begin with this edit their own objects, and are promised nothing.
+pub const TENANT: &str = "tenant";
+
+/// It admits none of the simulation's jobs.
+pub const OTHERS_QUEUE: &str = "others";
+
+/// What the API server has seen each job be given.
+#[derive(Default)]
+pub struct Grants {
+    submitted: BTreeMap<Text, Time>,
+    /// The queues that its PodGroups have named.
+    named: BTreeMap<Text, Vec<Text>>,
+    /// The most that it was admitted with.
+    most: BTreeMap<Text, Resources>,
+}
+
+impl Grants {
+    pub fn note_spec(&mut self, job: &Text, queue: Option<&Text>, now: Time) {
+        self.submitted.entry(job.clone()).or_insert(now);
+        self.named.entry(job.clone()).or_default().push(queue.cloned().unwrap_or(DEFAULT_QUEUE.into()));
+    }
+}
+
+impl World {
+    /// The marks of a pod that has just been bound are true, and its queues are within their limits.
+    pub(super) fn check_marks(&mut self, uid: &Uid) {
+        let pod = &self.store.pods[uid];
+        let (job, grants) = (&pod.owners[0].name, &mut self.record.grants);
+        let Some(admitted) = pod.admitted() else { return assert!(pod.bound_ungrouped, "{} has no marks", pod.id) };
+        assert!(*admitted.queue != *OTHERS_QUEUE, "{} was admitted to another team's queue", pod.id);
+        assert!(grants.named[job].contains(&admitted.queue), "{job} never named {}", admitted.queue);
+        assert!(admitted.waiting_since.timestamp() >= grants.submitted[job].timestamp(), "{job} is older than itself");
+        assert!(admitted.priority < SYSTEM_CRITICAL || pod.is_system_critical(), "{job} has a system class");
+        grants.most.entry(job.clone()).or_default().raise_to(&admitted.requests);
+
+        // A queue that is deleted keeps its limit for the Bindings that are on their way.
+        let queues: BTreeMap<&Text, &QueueConfig> = (self.store.policy.iter())
+            .filter_map(|event| if let Event::Queue(name, Some(Ok(spec))) = event { Some((name, spec)) } else { None })
+            .collect();
+        let lineage = |pod: &PodInfo| -> Vec<Text> {
+            let queue = pod.admitted().map(|admitted| admitted.queue.clone());
+            std::iter::successors(queue, |name| queues.get(name)?.parent.clone()).collect()
+        };
+        for name in lineage(pod) {
+            let Some(queue) = queues.get(&name).filter(|queue| !queue.limit.is_empty()) else { continue };
+            let mut used = Resources::default();
+            let charged = self.store.pods.values().filter(|it| !it.has_ended() && lineage(it).contains(&name));
+            charged.for_each(|pod| used.add(&pod.shape.requests, 1));
+            let within =
+                |(resource, limit): (&Text, &_)| pod.shape.requests.get(resource) == 0 || used.get(resource) <= *limit;
+            assert!(queue.limit.iter().all(within), "Queue {name} is over its limit: {used:?}");
+        }
+    }
+
+    /// The core charges every bound pod as the API server's copy is marked.
+    pub(super) fn check_charges(&self) {
+        for allocation in self.core().ledger().allocations() {
+            let (pod, charge) = (&allocation.pod, &allocation.charge);
+            assert!(charge.queue.as_deref() != Some(OTHERS_QUEUE), "another team is charged for {}", pod.id);
+            let Some(stored) = self.store.pods.get(&pod.id.uid).filter(|_| allocation.is_bound()) else { continue };
+            let Some(admitted) = stored.admitted() else { continue };
+            assert_eq!(charge.queue.as_ref(), Some(&admitted.queue), "{} has changed its queue", pod.id);
+            assert!(charge.is_evictable || pod.is_system_critical(), "{} has shielded itself", pod.id);
+            if let Some(length) = admitted.max_runtime.filter(|_| !admitted.long_running && !pod.terminating) {
+                // A pod that Muster is removing ends by its grace period instead.
+                let is_leaving = charge.end.time().is_some_and(|end| (end - self.now).num_seconds() <= 30);
+                let promised = Some(admitted.started + length);
+                assert!(is_leaving || charge.end.time() == promised, "{} has changed its run time", pod.id);
+            }
+        }
+    }
+
+    /// Within a queue, only a gang that asks for what it has lost goes before a higher priority or a longer wait.
+    pub(super) fn check_turns(&self) {
+        let views = self.core().views();
+        let line = views.overview().line;
+        let line: Vec<GangSummary> = line.iter().filter_map(|key| views.gang_summary(key)).collect();
+        let standing = |gang: &GangSummary| (-gang.priority, gang.view.waiting_since);
+        for (index, gang) in line.iter().enumerate() {
+            let (name, view) = (&gang.key.name, &gang.view);
+            let cap = self.core().ledger().queues().lineage(&view.queue).filter_map(|it| it.1.spec.max_priority).min();
+            assert!(gang.priority <= cap.unwrap_or(SYSTEM_CRITICAL - 1), "{name} has priority {}", gang.priority);
+            let is_passed = |it: &&GangSummary| it.view.queue == view.queue && standing(it) < standing(gang);
+            let Some(passed) = line[index..].iter().find(is_passed) else { continue };
+            let granted = self.record.grants.most.get(name).map_or(0, |most| most.get(GPU));
+            let has_extras = gang.members > view.min_member;
+            let is_owed = view.bound > 0 && (has_extras || gang.asks.get(GPU) <= granted);
+            assert!(is_owed, "{name} has passed {}, asking for {:?}", passed.key, gang.asks);
+        }
+    }
+}
