@@ -46,9 +46,13 @@ impl World {
         let queues: BTreeMap<&Text, &QueueConfig> = (self.store.policy.iter())
             .filter_map(|event| if let Event::Queue(name, Some(Ok(spec))) = event { Some((name, spec)) } else { None })
             .collect();
+        // While a queue is away, nothing says which parent its running pods count against.
+        let was_deleted =
+            |name: &Text| self.store.policy.iter().any(|it| matches!(it, Event::Queue(queue, None) if queue == name));
         let lineage = |pod: &PodInfo| -> Vec<Text> {
             let queue = pod.admitted().map(|admitted| admitted.queue.clone());
-            std::iter::successors(queue, |name| queues.get(name)?.parent.clone()).collect()
+            let parent = |name: &Text| queues.get(name).filter(|_| !was_deleted(name))?.parent.clone();
+            std::iter::successors(queue, parent).collect()
         };
         for name in lineage(pod) {
             let Some(queue) = queues.get(&name).filter(|queue| !queue.limit.is_empty()) else { continue };
