@@ -311,7 +311,11 @@ impl ClusterState {
         for (uid, pod) in &self.pods {
             let name = &pod.info.id;
             if let Some(key) = pod.gang() {
-                assert_eq!(self.gangs[key].members().get(uid), Some(&pod.member_state()), "{name} is misfiled");
+                assert_eq!(
+                    self.gangs[key].members().get(uid),
+                    Some(&pod.member_state()),
+                    "{name} has another state in its gang"
+                );
             }
             assert!(pod.call.is_none() || pod.assignment.is_some(), "{name} has an open call and no assignment");
             if let Some(assignment) = &pod.assignment {
@@ -321,7 +325,10 @@ impl ClusterState {
             }
         }
         for (key, gang) in &self.gangs {
-            assert!(gang.members().keys().all(|uid| self.pods[uid].gang() == Some(key)), "{key} has a stranger");
+            assert!(
+                gang.members().keys().all(|uid| self.pods[uid].gang() == Some(key)),
+                "{key} lists a pod of another gang"
+            );
             for (_, pod) in self.attempt_members(key) {
                 assert!(pod.assignment.is_some(), "{key} has a member in its attempt that has no node");
                 assert!(!pod.member_state().is_bound(), "{key} holds for a bound pod");

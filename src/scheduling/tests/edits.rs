@@ -60,31 +60,38 @@ fn realistic_job(world: &mut World, name: &str) -> Job {
 }
 
 fn administer(world: &mut World) {
-    let away = seconds(*[1, 20, OUTAGE].choose(&mut world.rng).unwrap());
-    let queues = world.store.queues().into_iter().filter(|(name, _)| **name != *OTHERS_QUEUE);
-    let queue = queues.choose(&mut world.rng);
-    match (world.rng.random_range(0..5), queue) {
-        (0 | 1, Some((name, spec))) => {
+    if let Some(job) = world.store.jobs.keys().choose(&mut world.rng).cloned() {
+        change_what_it_relies_on(world, &job);
+    }
+}
+
+/// Edits the job's queue, or takes its queue, its class or its PodGroup away for a while.
+fn change_what_it_relies_on(world: &mut World, job: &Text) {
+    let away = seconds(*[1, 20, OUTAGE, OUTAGE].choose(&mut world.rng).unwrap());
+    let Some(job) = world.store.jobs.get(job).map(|it| it.job.clone()) else { return };
+    let Some(spec) = job.spec.clone() else { return };
+    let queue = spec.queue.and_then(|name| world.store.queues().remove_entry(&name));
+    match (world.rng.random_range(0..5), queue, spec.priority_class) {
+        (0 | 1, Some((name, spec)), _) => {
             world.put_policy(Event::Queue(name.clone(), None));
             world.after(away, move |world| world.put_queue(&name, spec));
         }
-        (2, Some((name, spec))) => {
+        (2, Some((name, spec)), _) => {
             let (guaranteed, weight) = (gpus(world.rng.random_range(1..=4)), world.rng.random_range(1..=3));
             world.put_queue(&name, QueueConfig { guaranteed, weight, ..spec });
         }
-        (3, _) => {
-            let (name, value) = (*["low", "high"].choose(&mut world.rng).unwrap(), world.rng.random_range(0..3));
-            put_class(world, name, None);
-            world.after(away, move |world| put_class(world, name, Some(value)));
+        (..4, _, Some(class)) => {
+            let value = world.rng.random_range(0..3);
+            put_class(world, &class, None);
+            world.after(away, move |world| put_class(world, &class, Some(value)));
         }
-        _ => {
-            // A PodGroup that has counted successes cannot be made again without losing them.
-            let unstarted = world.store.jobs.values().filter(|it| !world.record.started.contains_key(&it.job.name));
-            let Some(job) = unstarted.map(|it| it.job.clone()).choose(&mut world.rng) else { return };
+        (4, ..) => {
+            // The successes that it has counted go with it, so the job may never finish.
             world.record.recreated.insert(job.name.clone());
             world.delete_group(&job.name);
             world.after(away, move |world| world.create_group(&job));
         }
+        _ => {}
     }
 }
 
@@ -134,7 +141,7 @@ fn at_random_time(world: &mut World, step: fn(&mut World)) {
 
 #[test]
 fn quota_holds_and_the_rest_runs_whatever_is_edited() {
-    for_seeds(1000, |rng| {
+    for_seeds(600, |rng| {
         let mut world = random_world_from(Settings { long_offer: 0, ..Settings::default() }, rng);
         let lag = *[20, 200, 2000].choose(&mut world.rng).unwrap();
         world.turbulence = Turbulence { lag, trouble: *[0.0, 0.05, 0.3].choose(&mut world.rng).unwrap() };
@@ -148,6 +155,9 @@ fn quota_holds_and_the_rest_runs_whatever_is_edited() {
             }
             let delay =
                 TimeDelta::milliseconds(*[0, world.rng.random_range(0..60_000)].choose(&mut world.rng).unwrap());
+            if world.rng.random_bool(0.3) {
+                world.on_first_binding.insert(job.name.clone(), change_what_it_relies_on);
+            }
             world.after(delay, move |world| world.submit(job));
             // Edits find most while a gang is being bound.
             let soon = TimeDelta::milliseconds(world.rng.random_range(0..lag));

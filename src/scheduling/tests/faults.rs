@@ -191,7 +191,7 @@ pub fn finish(world: &mut World) {
 }
 
 #[test]
-fn on_a_calm_cluster_everything_that_fits_runs_and_no_pod_is_left_asleep() {
+fn on_a_calm_cluster_everything_that_fits_runs_and_no_pod_is_left_unschedulable() {
     for_seeds(500, |rng| {
         let mut world = random_world(rng);
         submit_jobs(&mut world);
@@ -203,7 +203,7 @@ fn on_a_calm_cluster_everything_that_fits_runs_and_no_pod_is_left_asleep() {
 #[test]
 fn the_promises_hold_through_faults() {
     for_seeds(2000, |rng| {
-        // Nominating with no room to spare can leave a pod asleep until kube-scheduler's flush, so only this run does.
+        // Nominating with no room to spare can leave a pod unschedulable until kube-scheduler's flush, so only this run does.
         let mut world = random_world_from(Settings { long_offer: 0, ..Settings::default() }, rng);
         let lag = *[20, 200, 2000].choose(&mut world.rng).unwrap();
         world.turbulence = Turbulence { lag, trouble: *[0.0, 0.05, 0.3].choose(&mut world.rng).unwrap() };

@@ -2,13 +2,13 @@
 
 mod build;
 mod edits;
+mod fast_path;
 mod faults;
 mod gangs;
 mod planning;
 mod preemption;
 mod properties;
 mod sharing;
-mod short_cuts;
 mod tenants;
 mod world;
 

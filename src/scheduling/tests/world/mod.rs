@@ -48,6 +48,8 @@ pub struct World {
     pub scheduler: scheduler::Scheduler,
     pub replica: replica::Replica,
     pub record: promises::Record,
+    /// What to do to a job as soon as its first pod is bound.
+    pub on_first_binding: BTreeMap<Text, fn(&mut World, &Text)>,
     digest: digest::Digest,
     agenda: BTreeMap<(Time, u64), Step>,
     serial: u64,
@@ -65,6 +67,7 @@ impl World {
             scheduler: Default::default(),
             replica: Default::default(),
             record: Default::default(),
+            on_first_binding: BTreeMap::new(),
             digest: Default::default(),
             agenda: BTreeMap::new(),
             serial: 0,

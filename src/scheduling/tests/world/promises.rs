@@ -17,7 +17,7 @@ pub struct Record {
     /// The end of the latest fault, from which stated times run.
     pub disturbed: Time,
     pub pods_changed: bool,
-    gangs: BTreeMap<Text, Life>,
+    gangs: BTreeMap<Text, GangRecord>,
     /// When each job first had a pod bound.
     pub started: BTreeMap<Text, Time>,
     /// The job of each pod that Muster has deleted.
@@ -28,9 +28,9 @@ pub struct Record {
 }
 
 #[derive(Default)]
-struct Life {
+struct GangRecord {
     /// It has lost a member through no act of Muster's, and so may run below its quorum.
-    wounded: bool,
+    has_lost_member: bool,
     partial_since: Option<Time>,
     /// Muster may have met a pod's replacement before hearing that the pod is gone.
     churned: bool,
@@ -43,8 +43,8 @@ fn is_ours(pod: &PodInfo) -> bool {
 impl World {
     pub fn note_loss(&mut self, uid: &Uid) {
         if let Some(pod) = self.store.pods.get(uid) {
-            let life = self.record.gangs.entry(pod.owners[0].name.clone()).or_default();
-            (life.wounded, life.churned) = (life.wounded || pod.node.is_some(), true);
+            let gang = self.record.gangs.entry(pod.owners[0].name.clone()).or_default();
+            (gang.has_lost_member, gang.churned) = (gang.has_lost_member || pod.node.is_some(), true);
         }
     }
 
@@ -60,7 +60,7 @@ impl World {
     }
 
     pub(super) fn is_partial(&self, job: &str) -> bool {
-        self.record.gangs.get(job).is_some_and(|life| life.partial_since.is_some())
+        self.record.gangs.get(job).is_some_and(|gang| gang.partial_since.is_some())
     }
 
     /// No lasting partial gang.
@@ -71,13 +71,14 @@ impl World {
             if changed {
                 let pods = controller.slots.iter().flatten().map(|uid| &self.store.pods[uid]);
                 let bound = pods.filter(|pod| pod.node.is_some()).count();
-                let life = self.record.gangs.entry(name.clone()).or_default();
+                let gang = self.record.gangs.entry(name.clone()).or_default();
                 // Muster may learn late that the last member has gone, and count on it meanwhile.
-                life.wounded &= bound > 0 || self.turbulence.lag > 0;
-                let partial = bound > 0 && bound + controller.succeeded.len() < spec.min_member && !life.wounded;
-                life.partial_since = partial.then(|| life.partial_since.unwrap_or(self.now));
+                gang.has_lost_member &= bound > 0 || self.turbulence.lag > 0;
+                let partial =
+                    bound > 0 && bound + controller.succeeded.len() < spec.min_member && !gang.has_lost_member;
+                gang.partial_since = partial.then(|| gang.partial_since.unwrap_or(self.now));
             }
-            if let Some(since) = self.record.gangs.get(name).and_then(|life| life.partial_since) {
+            if let Some(since) = self.record.gangs.get(name).and_then(|gang| gang.partial_since) {
                 let limit = since.max(self.record.disturbed) + spec.max_schedule_time + seconds(PARTIAL_SLACK);
                 assert!(self.now <= limit, "{name} has been partly bound for {} s", (self.now - since).num_seconds());
             }
@@ -108,7 +109,7 @@ impl World {
             if let Some(key) = allocation.held_for()
                 && let Some(controller) = self.store.jobs.get(&key.name)
                 && !key.name.starts_with(TENANT)
-                && !self.record.gangs.get(&key.name).is_some_and(|life| life.churned)
+                && !self.record.gangs.get(&key.name).is_some_and(|gang| gang.churned)
             {
                 let created = controller.job.shapes.len() - controller.job.withheld;
                 assert!(created >= self.view(&key.name).min_member, "{key} is incomplete and holds room");

@@ -200,6 +200,10 @@ impl World {
             Some(_) => {
                 self.bind_pod(&pod.uid, node.clone(), stamp);
                 self.check_binding(&pod.uid);
+                let job = self.store.pods[&pod.uid].owners[0].name.clone();
+                if let Some(step) = self.on_first_binding.remove(&job) {
+                    step(self, &job);
+                }
                 BindResult::Bound(node)
             }
         }

@@ -1,4 +1,4 @@
-//! kube-scheduler as an extender meets it: a lagging cache, assumed pods, back-off, and pods that sleep until woken.
+//! kube-scheduler as an extender meets it: a lagging cache, assumed pods, back-off, and an unschedulable queue.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -34,7 +34,7 @@ pub struct Scheduler {
     busy_until: Time,
     /// As from 1.34: any event retries the pods that the extender refused, and a wake has no back-off.
     pub eager: bool,
-    /// Retry after five minutes asleep. Off, a wake that Muster forgets is never made good.
+    /// Retry after five minutes in the unschedulable queue. Off, a wake that Muster forgets is never made good.
     pub flushes: bool,
     /// Nodes that it never offers to pods with something unmodelled.
     pub vetoed: Vec<Text>,

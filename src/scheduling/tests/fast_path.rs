@@ -1,4 +1,4 @@
-//! Sparing kube-scheduler work: crowds of ordinary pods, and nominations.
+//! Sparing kube-scheduler work: batches of ordinary pods, and nominations.
 
 use chrono::TimeDelta;
 
@@ -23,7 +23,7 @@ fn start_on_backlog(world: &mut World, job: Job) {
 }
 
 #[test]
-fn only_a_crowd_of_plain_pods_with_no_preferences_is_bound_without_the_scheduler() {
+fn only_a_batch_of_plain_pods_with_no_preferences_is_bound_without_the_scheduler() {
     let (usual, min_batch) = (Settings::default, || pods("job", 60, 1));
     let is_direct = |settings, job| {
         let mut world = world_with(settings, 10, 8);
@@ -41,7 +41,7 @@ fn only_a_crowd_of_plain_pods_with_no_preferences_is_bound_without_the_scheduler
 }
 
 #[test]
-fn a_crowd_is_packed_and_keeps_off_shunned_nodes_and_reserved_room() {
+fn a_batch_is_packed_and_keeps_off_prefer_no_schedule_nodes_and_reserved_room() {
     let mut world = world_with(Settings { min_batch: 2, ..Settings::default() }, 4, 4);
     world.put_node(NodeInfo { prefer_no_schedule: true, ..node("n0", 4) });
     world.put_node(node("n1", 4).labelled("pool", "big"));
@@ -53,7 +53,7 @@ fn a_crowd_is_packed_and_keeps_off_shunned_nodes_and_reserved_room() {
 }
 
 #[test]
-fn a_pod_of_a_crowd_whose_node_closes_before_its_binding_is_left_to_the_scheduler() {
+fn a_pod_of_a_batch_whose_node_closes_before_its_binding_is_left_to_the_scheduler() {
     let mut world = world_with(Settings { min_batch: 2, bind_concurrency: 1, ..Settings::default() }, 2, 8);
     start_on_backlog(&mut world, pods("job", 8, 1));
     assert!(world.run_until(seconds(10), |world| world.scheduler.filter_calls > 0));
@@ -66,7 +66,7 @@ fn a_pod_of_a_crowd_whose_node_closes_before_its_binding_is_left_to_the_schedule
 }
 
 #[test]
-fn a_pod_that_waits_for_its_volume_keeps_its_room_from_a_crowd_and_is_never_bound_on_top_of_a_gang() {
+fn a_pod_that_waits_for_its_volume_keeps_its_room_from_a_batch_and_is_never_bound_on_top_of_a_gang() {
     for (rival, keeps_its_room) in [(pods("rival", 4, 1), true), (gang("rival", 4, 1), false)] {
         let mut world = world_with(Settings { min_batch: 2, ..Settings::default() }, 1, 4);
         world.scheduler.volume_wait = seconds(60);
@@ -78,12 +78,12 @@ fn a_pod_that_waits_for_its_volume_keeps_its_room_from_a_crowd_and_is_never_boun
 }
 
 #[test]
-fn a_crowd_keeps_off_held_room() {
+fn a_batch_keeps_off_held_room() {
     let mut world = world_with(Settings { min_batch: 2, ..Settings::default() }, 2, 4);
     world.scheduler.volume_wait = seconds(30);
     world.start(with_volumes(3));
-    world.start(pods("crowd", 6, 1));
-    assert_eq!((world.holds(), world.bound("crowd")), (3, 5));
+    world.start(pods("batch", 6, 1));
+    assert_eq!((world.holds(), world.bound("batch")), (3, 5));
     world.run(30);
     assert_eq!(world.bound("job"), 3);
 }
