@@ -48,7 +48,7 @@ enum Command {
     Crds(crds::Args),
     /// Take Muster's finalizers and scheduling gates off pods, after it has been stopped for good
     Cleanup(cleanup::Args),
-    /// Check an install, and say how to mend what is wrong
+    /// Check an install, and say how to fix what is wrong
     Doctor(doctor::Args),
     /// Replay a job log, a scenario or a snapshot in virtual time, and compare scheduling policies
     Simulate(simulate::Args),

@@ -79,10 +79,18 @@ fn early_coscheduling(view: &GangView, old: &Value) -> Value {
     status
 }
 
+/// In another project's status, only the phase tells a later process that the bound members once made a quorum.
+fn foreign_phase(view: &GangView) -> Phase {
+    match view.phase {
+        Phase::Pending | Phase::PreScheduling | Phase::Scheduling if view.has_lost_members => Phase::Unknown,
+        phase => phase,
+    }
+}
+
 /// In scheduler-plugins' words, Scheduling is a quorum that is bound and not yet running.
 fn coscheduling(view: &GangView, old: &Value) -> Value {
     let mut status = counts(view, old);
-    status["phase"] = match view.phase {
+    status["phase"] = match foreign_phase(view) {
         Phase::Pending | Phase::PreScheduling | Phase::Scheduling => "Pending",
         Phase::Scheduled => "Scheduling",
         other => other.name(),
@@ -94,7 +102,7 @@ fn coscheduling(view: &GangView, old: &Value) -> Value {
 /// Operators create a Volcano group's pods only once it is Inqueue, and Muster needs the pods to decide anything.
 fn volcano(view: &GangView, old: &Value, now: Time) -> Value {
     let (scheduled, reason, message) = verdict(view);
-    let phase = match view.phase {
+    let phase = match foreign_phase(view) {
         Phase::Pending if matches!(view.reason, Some(Reason::InvalidGroup(_))) => "Pending",
         Phase::Pending | Phase::PreScheduling | Phase::Scheduling => "Inqueue",
         Phase::Scheduled | Phase::Running => "Running",

@@ -53,6 +53,16 @@ fn each_dialect_has_its_own_words_for_the_phases() {
 }
 
 #[test]
+fn a_foreign_status_remembers_the_quorum_while_a_lost_member_is_replaced() {
+    for phase in [Phase::Pending, Phase::PreScheduling, Phase::Scheduling] {
+        let view = view(|view| (view.phase, view.bound, view.has_lost_members) = (phase, 1, true));
+        for dialect in [&DIALECTS[1], &DIALECTS[3]] {
+            assert_eq!(status::render(dialect, &view, &Value::Null, at(0))["phase"], "Unknown");
+        }
+    }
+}
+
+#[test]
 fn what_pods_cannot_tell_is_read_back_from_the_status() {
     let successes = [((Some("job".into()), Some("worker".into())), 2), ((None, None), 1)].into();
     let history = History { started: Some(at(60)), committed: 9, closed: 7, successes, failures: 1, backfilled: true };

@@ -55,7 +55,7 @@ impl Gates {
         let written = gang.and_then(|gang| gang.spec()).map(|spec| spec.min_member);
         let Some(quorum) = written.or(declared.min_member.map(|count| count as usize)) else { return false };
         let mut lacking = quorum.saturating_sub(gang.map_or(0, |gang| gang.bound() + gang.all_successes()));
-        let queue = gang.filter(|gang| gang.spec().is_some()).map(|gang| &gang.terms.queue);
+        let queue = gang.filter(|gang| gang.spec().is_some()).map(|gang| &gang.effective.queue);
         let queue = queue.or(declared.extras.queue.as_ref()).map_or(DEFAULT_QUEUE, |name| name);
         let mut ask = Resources::default();
         ask.add(&pod.shape.requests, lacking as Amount);

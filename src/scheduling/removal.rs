@@ -23,7 +23,6 @@ pub fn release_if_overdue(state: &mut ClusterState, out: &mut Outbox, key: &Gang
         && gang.run.loss.as_ref().is_some_and(|loss| loss.grace_ends <= now)
     {
         let survivors = gang.bound_members().cloned().collect();
-        state.restore_age(key);
         let why = format!("gang {key} lost members that could not be replaced");
         remove_all(state, out, survivors, RemovalStep::Alone(Cause::Released), &Disruption::without_preemptor(why));
     }

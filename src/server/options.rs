@@ -32,7 +32,7 @@ pub struct Options {
     /// The schedulerName of each kube-scheduler profile that calls this extender
     #[arg(long, default_value = MUSTER, value_delimiter = ',', value_name = "NAME")]
     pub scheduler_name: Vec<String>,
-    /// Have kube-scheduler judge every pod itself, also plain ones that a filter call for a like pod vouches for
+    /// Have kube-scheduler judge every pod itself, also plain ones whose node it has just accepted for an identical pod
     #[arg(long, env = "MUSTER_NO_DIRECT_BINDING")]
     no_direct_binding: bool,
     /// Never set status.nominatedNodeName, which speeds up members with volumes on a large cluster

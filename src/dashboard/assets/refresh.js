@@ -15,7 +15,7 @@ function show(name) {
 }
 
 /** Makes the children of `old` equal to those of `fresh`. @param {Element} old @param {Element} fresh */
-function mend(old, fresh) {
+function patch(old, fresh) {
   const [have, want] = [[...old.childNodes], [...fresh.childNodes]];
   have.slice(want.length).forEach((node) => node.remove());
   want.forEach((node, index) => {
@@ -25,7 +25,7 @@ function mend(old, fresh) {
     } else if (mine.isEqualNode(node)) {
       return;
     } else if (mine instanceof Element && mine.cloneNode().isEqualNode(node.cloneNode())) {
-      mend(mine, node);
+      patch(mine, node);
     } else {
       mine.replaceWith(node);
     }
@@ -40,7 +40,7 @@ async function refresh() {
   if (paused) return;
   const focused = document.activeElement;
   const [link, section] = [focused.getAttribute("href"), focused.closest("section")?.id];
-  mend(main, fresh);
+  patch(main, fresh);
   document.title = page.title;
   // A gang that has moved in the queue, or has left it to run, keeps the focus.
   if (link && !focused.isConnected) {

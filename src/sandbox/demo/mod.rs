@@ -68,7 +68,7 @@ impl Demo {
                 && scene.jobs.iter().all(|job| job.running < WORKERS && job.pod_refusal.is_some())
         };
         let scene = self.settle("the jobs split the GPUs between them", deadlocked).await?;
-        self.say(&scene.picture())?;
+        self.say(&scene.render())?;
         let refusal = scene.jobs[0].pod_refusal.as_deref().unwrap_or_default();
         self.say(&format!("   kube-scheduler says: {}\n", refusal.split(". ").next().unwrap_or(refusal)))?;
         self.say("   Deadlock. Every GPU is taken, neither job is whole, and each waits for the other's GPUs.")?;
@@ -94,7 +94,7 @@ impl Demo {
         };
         let scene = self.settle("one job runs whole while the other holds nothing", one_whole).await?;
         let (first, second) = if scene.jobs[0].running == WORKERS { (0, 1) } else { (1, 0) };
-        self.say(&scene.picture())?;
+        self.say(&scene.render())?;
         self.say(&format!(
             "   {} started whole. {} holds nothing, and its PodGroup says why:",
             JOBS[first], JOBS[second]
@@ -109,7 +109,7 @@ impl Demo {
         self.wait("the second job starts", |scene| scene.jobs[second].running == WORKERS).await?;
         let delay = finished.elapsed();
         let reported = |scene: &Scene| scene.jobs[first].phase == "Finished" && scene.jobs[second].phase == "Running";
-        self.say(&self.wait("the PodGroups are Finished and Running", reported).await?.picture())?;
+        self.say(&self.wait("the PodGroups are Finished and Running", reported).await?.render())?;
         self.say(&format!("   {} was running whole {:.1} s later.\n", JOBS[second], delay.as_secs_f32()))
     }
 
@@ -128,7 +128,7 @@ impl Demo {
                 return Ok(scene);
             }
             if Instant::now() > deadline {
-                bail!("waited {STEP_LIMIT:?} until {what}, but the cluster shows\n{}", scene.picture());
+                bail!("waited {STEP_LIMIT:?} until {what}, but the cluster shows\n{}", scene.render());
             }
             sleep(Duration::from_millis(50)).await;
         }
@@ -139,7 +139,7 @@ impl Demo {
         self.wait(what, &holds).await?;
         sleep(SETTLE).await;
         let scene = Scene::observe(self.cluster.objects()).await?;
-        ensure!(holds(&scene), "it did not last that {what}; the cluster shows\n{}", scene.picture());
+        ensure!(holds(&scene), "it did not last that {what}; the cluster shows\n{}", scene.render());
         Ok(scene)
     }
 

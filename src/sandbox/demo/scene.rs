@@ -63,21 +63,21 @@ impl Scene {
         Ok(scene)
     }
 
-    pub fn picture(&self) -> String {
-        let mut picture = String::new();
+    pub fn render(&self) -> String {
+        let mut text = String::new();
         for (node, used) in &self.gpus {
             let free = "[ ]".repeat(GPUS_PER_NODE.saturating_sub(used.len()));
             let used: String = used.iter().map(|mark| format!("[{mark}]")).collect();
-            picture += &format!("   {node}  {used}{free}\n");
+            text += &format!("   {node}  {used}{free}\n");
         }
-        picture.push('\n');
+        text.push('\n');
         for ((job, name), mark) in self.jobs.iter().zip(JOBS).zip(MARKS) {
             let (count, state) =
                 if job.succeeded > 0 { (job.succeeded, "succeeded") } else { (job.running, "running") };
             let group = if job.phase.is_empty() { String::new() } else { format!(", PodGroup {}", job.phase) };
-            picture += &format!("   {mark} = {name}: {count} of {WORKERS} workers {state}{group}\n");
+            text += &format!("   {mark} = {name}: {count} of {WORKERS} workers {state}{group}\n");
         }
-        picture
+        text
     }
 }
 

@@ -31,7 +31,7 @@ impl Estimator {
         let (estimates, work) = play_forward(state, backlog, None);
         let now = state.now();
         self.not_before = now + PAUSE * work as i32;
-        // A time that has come and gone is put right, though nothing else has changed.
+        // An estimate that has passed must be replaced, even if no event comes.
         let first = estimates.iter().filter_map(|(_, estimate)| estimate.time()).min();
         out.set_timer(Timer::Forecast, first.map(|first| first + SLACK * 2));
         for (key, new) in estimates {
@@ -90,7 +90,7 @@ fn book(state: &ClusterState, backlog: &Backlog, forecast: &mut Forecast, rank: 
     forecast.book(&Waiting {
         pods: need.pods.iter().take(need.count.max(1)).map(|pod| &**pod).collect(),
         queue: &rank.queue,
-        length: gang.terms.max_runtime,
+        length: gang.effective.max_runtime,
         domain: need.topology.required.as_ref().map(|label| (label, anchor(label))),
     })
 }

@@ -157,7 +157,13 @@ impl Admission {
         let gang = state.gang(key);
         let unreserved_only = gang.bound() == 0 && gang.attempt().is_some_and(|it| it.is_unreserved_only());
         let scope = placer::Scope { unreserved_only, is_ledger_unchanged: false };
-        self.placer.place(state, key, &self.reserver.promised_to(state, key), scope).map_err(|refusal| refusal.reason)
+        let promised = self.reserver.promised_to(state, key);
+        let placement = self.placer.place(state, key, &promised, scope).map_err(|refusal| refusal.reason)?;
+        // A gang that has grown since its turn came needs another turn.
+        if self.backlog.count() > 0 && !state.stays_within_admission(key, &placement) {
+            return Err(Reason::RoomHeld);
+        }
+        Ok(placement)
     }
 
     /// Sets a blocked gang aside with its reason. `victims` are those that are leaving for it, in words.
@@ -169,6 +175,9 @@ impl Admission {
         victims: Option<Text>,
     ) {
         let Blocked { rank, refusal, unreserved_only, .. } = blocked;
+        if !refusal.eventually_schedulable && victims.is_none() {
+            state.note_hopeless_wait(&rank.key);
+        }
         let Refusal { reason, awaits, eventually_schedulable } =
             victims.map_or(refusal, |victims| Refusal::until_any_change(Reason::Evicting(victims)));
         self.backlog.mark_unschedulable(state.ledger(), &rank, awaits, unreserved_only, eventually_schedulable);

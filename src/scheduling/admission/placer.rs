@@ -75,7 +75,7 @@ impl Placer {
     ) -> Result<Placement, Box<Refusal>> {
         let quorum = state.quorum(key);
         let Some(need) = quorum.need(quorum.schedulable_spec()?)? else { return Ok(Vec::new()) };
-        let (queues, queue) = (state.ledger().queues(), &state.gang(key).terms.queue);
+        let (queues, queue) = (state.ledger().queues(), &state.gang(key).effective.queue);
         let is_limited = queues.is_limited(queue);
         if is_limited && let Some(excess) = queues.excess(queue, &need.least_requests()) {
             return Err(excess.into());

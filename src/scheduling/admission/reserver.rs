@@ -128,9 +128,10 @@ impl Reserver {
                 }
                 (None, None) => return false,
             };
-            let is_out_of_time = gang.terms.max_runtime.is_none_or(|length| length <= state.now() - started);
-            let is_older = gang.terms.queue == rank.queue && Age::of(gang, waiting_since) <= rank.age;
-            !gang.is_committing() && is_out_of_time && (priority, is_older) <= (rank.priority.0, false)
+            let is_out_of_time = gang.effective.max_runtime.is_none_or(|length| length <= state.now() - started);
+            let is_older = gang.effective.queue == rank.queue && Age::of(gang, waiting_since) <= rank.age;
+            let ranks_lower = priority < rank.priority.0 || priority == rank.priority.0 && !is_older;
+            !gang.is_committing() && is_out_of_time && ranks_lower
         })
     }
 }

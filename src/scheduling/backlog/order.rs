@@ -34,10 +34,10 @@ impl Rank {
             None => Urgency::LostMembers,
         };
         let is_free_to_evict =
-            |pod: &PodInfo| gang.terms.lets_evict(pod) && state.budgets().covering(pod).next().is_none();
+            |pod: &PodInfo| gang.effective.lets_evict(pod) && state.budgets().covering(pod).next().is_none();
         let runs_in_gaps =
             || gang.spec().is_some_and(|spec| spec.runs_in_gaps) && need.pods.iter().all(|pod| is_free_to_evict(pod));
-        let runtime = match gang.terms.max_runtime {
+        let runtime = match gang.effective.max_runtime {
             // Members that already run did not start on condition that they leave in time.
             _ if gang.bound() > 0 => Runtime::Unknown,
             Some(length) => Runtime::Declared(length),
@@ -49,7 +49,7 @@ impl Rank {
             priority: Reverse(state.priority_of(gang)),
             age: Age::of(gang, gang.run.wait.seniority.as_ref().map_or(state.now(), |it| it.since)),
             key: key.clone(),
-            queue: gang.terms.queue.clone(),
+            queue: gang.effective.queue.clone(),
             runtime,
         }
     }

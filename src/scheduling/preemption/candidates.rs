@@ -80,15 +80,19 @@ impl Candidates<'_> {
 
     /// Absent if there are no members, or one must never be evicted.
     fn unit(&self, kind: VictimKind, gang: Option<&GangKey>, members: &[&Allocation]) -> Option<Unit> {
-        let priority = members.iter().map(|member| member.charge.priority).max()?;
+        // A pod of another scheduler that is labelled into a gang neither shields the gang nor speaks for it.
+        let is_ours = |it: &&&Allocation| self.state.find_pod(&it.pod.id.uid).is_none_or(|pod| pod.ours);
+        let has_ours = members.iter().any(|it| is_ours(&it));
+        let charges = || members.iter().filter(|it| !has_ours || is_ours(it)).map(|it| &it.charge);
+        let priority = charges().map(|charge| charge.priority).max()?;
         let entry = |it: &&Allocation| {
             (AllocationKey::Pod(it.pod.id.uid.clone()), self.state.budgets().covering(&it.pod).collect())
         };
-        members.iter().all(|member| member.charge.is_evictable).then(|| Unit {
+        charges().all(|charge| charge.is_evictable).then(|| Unit {
             kind,
             priority,
             gang: gang.cloned(),
-            queue: members[0].charge.queue.clone(),
+            queue: charges().find_map(|charge| charge.queue.clone()),
             allocations: members.iter().map(entry).collect(),
             extras: Vec::new(),
         })

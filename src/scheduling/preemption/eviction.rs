@@ -24,7 +24,7 @@ struct Beneficiary {
 pub fn evict_for_gang(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, plan: PreemptionPlan) -> Option<Text> {
     let PreemptionPlan { places, victims, leaving } = plan;
     let gang = state.gang(key);
-    let queue = Some(gang.terms.queue.clone());
+    let queue = Some(gang.effective.queue.clone());
     let beneficiary =
         Beneficiary { name: format!("gang {key}"), gang: Some(key.clone()), priority: state.priority_of(gang), queue };
     let stopped = evict(state, out, &victims, &beneficiary);
@@ -84,7 +84,10 @@ fn evict(state: &mut ClusterState, out: &mut Outbox, victims: &[Unit], beneficia
             }
         }
         match &unit.gang {
-            Some(key) if unit.kind != VictimKind::Extra => removal::evict_gang(state, out, key, &why),
+            Some(key) if unit.kind != VictimKind::Extra => {
+                state.restore_age(key);
+                removal::evict_gang(state, out, key, &why);
+            }
             _ => pods().for_each(|uid| removal::evict_pod(state, out, uid, &why)),
         }
     }

@@ -132,14 +132,14 @@ impl Preemption {
             Precedence::Behind => (BTreeSet::new(), true),
         };
         let (gang, ledger) = (state.gang(key), state.ledger());
-        let queue = &gang.terms.queue;
+        let queue = &gang.effective.queue;
         let has_guarantee = ledger.queues().lineage(queue).any(|(_, queue)| !queue.guaranteed.is_empty());
         if overrunners.is_empty() && !has_guarantee && !ledger.has_priority_below(rank) {
             return None;
         }
         let need = state.quorum(key).current_need()?;
-        let class = gang.terms.class;
-        let priority = need.pods.iter().map(|pod| gang.terms.eviction_priority(pod)).min()?.min(rank);
+        let class = gang.effective.class;
+        let priority = need.pods.iter().map(|pod| gang.effective.eviction_priority(pod)).min()?.min(rank);
         // Only kube-scheduler can tell whether a gang with volumes fits, so its first round is its last.
         let rounds = if need.pods.iter().all(|pod| pod.shape.is_fully_modelled()) { ROUNDS } else { 1 };
         let (had, backoff) = (gang.run.wait.preemptions, &gang.run.backoff);
@@ -221,7 +221,7 @@ impl Preemption {
         policy: PreemptionPolicy,
     ) -> Option<PreemptionPlan> {
         let version = state.preemption_version();
-        let queue = key.map(|key| state.gang(key).terms.queue.clone());
+        let queue = key.map(|key| state.gang(key).effective.queue.clone());
         let memo_key = need.equivalence_key(state).filter(|_| need.min_resources.is_empty());
         let memo_key = memo_key.map(|need| (need, policy.clone(), queue.clone()));
         if memo_key.as_ref().is_some_and(|key| self.failed.at(version).contains_key(key)) {

@@ -78,7 +78,7 @@ impl Vetting {
 
 /// Whether the gang's own class, which kube-scheduler does not see, ranks the member with the pod or above it.
 fn is_shielded(state: &ClusterState, key: &GangKey, member: &PodInfo, pod: &PodInfo) -> bool {
-    let priority = state.gang(key).terms.eviction_priority(member);
+    let priority = state.gang(key).effective.eviction_priority(member);
     priority > member.priority && priority >= pod.priority
 }
 
@@ -86,7 +86,7 @@ fn is_shielded(state: &ClusterState, key: &GangKey, member: &PodInfo, pod: &PodI
 fn can_lose(state: &ClusterState, key: &GangKey, victims: &[&PodInfo]) -> bool {
     let gang = state.gang(key);
     let are_extras = || state.quorum(key).extras(victims.iter(), |pod| pod).len() == victims.len();
-    state.ledger().queues().exposes(&gang.terms.queue, "")
+    state.ledger().queues().exposes(&gang.effective.queue, "")
         && gang.attempt().is_none()
         && (gang.spec().is_none() || victims.len() >= gang.bound() || are_extras())
 }

@@ -49,12 +49,12 @@ impl ClusterState {
         deadline: Time,
         unreserved_only: bool,
     ) {
-        let now = self.now;
+        let (now, ask) = (self.now, self.admitted_ask(key, placement));
         let run = &mut self.gang_mut(key).run;
         let earlier = run.newest_stamp.max(run.history.committed).max(run.history.closed);
         let id = now.timestamp_millis().max(earlier + 1);
         run.history.started = Some(now);
-        run.attempt = Some(Attempt::new(id, out.next_serial(), now, deadline, unreserved_only));
+        run.attempt = Some(Attempt::new(id, out.next_serial(), now, deadline, unreserved_only, ask));
         self.assign_members(out, key, placement);
     }
 
@@ -133,7 +133,7 @@ impl ClusterState {
     pub fn assign_as_called(&mut self, out: &mut Outbox, uid: &Uid, node: NodeId, state: BindState) {
         self.assign(out, uid, Assignment { assumed: true, ..Assignment::new(node, state) });
         if self.pods[uid].info.is_system_critical() {
-            // It was let in whatever is held there.
+            // A system-critical pod ignores holds, so their owners must plan again.
             self.replan_holders_of(out, node);
         }
     }

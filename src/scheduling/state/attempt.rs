@@ -2,6 +2,7 @@
 
 use chrono::TimeDelta;
 
+use super::turn::Ask;
 use crate::scheduling::model::{Admitted, Set, Shared, Text, Time, Uid};
 
 /// The first wait before members that kube-scheduler has not brought are woken again. It doubles each time.
@@ -17,6 +18,8 @@ pub struct Attempt {
     pub(super) members: Set<Uid>,
     /// The most members that it has had.
     pub(super) size: usize,
+    /// The room that the gang's turn was for.
+    pub(super) ask: Ask,
     /// What its Bindings record. It is fixed by the commit.
     pub(super) admitted: Option<Shared<Admitted>>,
     pub stage: Stage,
@@ -43,7 +46,7 @@ pub enum Stage {
 }
 
 impl Attempt {
-    pub(super) fn new(id: i64, serial: u64, now: Time, deadline: Time, unreserved_only: bool) -> Self {
+    pub(super) fn new(id: i64, serial: u64, now: Time, deadline: Time, unreserved_only: bool, ask: Ask) -> Self {
         Self {
             id,
             serial,
@@ -51,6 +54,7 @@ impl Attempt {
             unreserved_only,
             members: Set::default(),
             size: 0,
+            ask,
             admitted: None,
             stage: Stage::Gathering,
             needs_replan: false,

@@ -9,7 +9,7 @@ use crate::scheduling::model::{PodInfo, Time};
 /// The grace period assumed for a pod whose deletion the watch has not shown yet.
 const USUAL_GRACE: TimeDelta = TimeDelta::seconds(30);
 
-/// For a pod that is bound, assigned or nominated. Its marks count, and its gang's terms where it has none.
+/// For a pod that is bound, assigned or nominated. Its marks count, and its gang's effective spec where it has none.
 pub fn of_pod(pod: &Pod, gang: Option<&Gang>) -> Charge {
     let gang = gang.filter(|_| pod.ours);
     let mut charge = without_end(&pod.info, gang);
@@ -21,7 +21,7 @@ pub fn of_pod(pod: &Pod, gang: Option<&Gang>) -> Charge {
             None => End::Unknown,
         };
     } else if let Some(gang) = gang
-        && let Some(length) = gang.terms.max_runtime
+        && let Some(length) = gang.effective.max_runtime
         && charge.end != End::Never
     {
         charge.end = End::after(start_of(&pod.info, gang), length);
@@ -35,13 +35,13 @@ pub fn of_pod(pod: &Pod, gang: Option<&Gang>) -> Charge {
 
 /// For room whose pod has not started, so that no declared run time is counting.
 pub fn without_end(pod: &PodInfo, gang: Option<&Gang>) -> Charge {
-    let terms = gang.map(|gang| &gang.terms);
+    let effective = gang.map(|gang| &gang.effective);
     let is_backfilled = gang.is_some_and(|gang| gang.run.history.backfilled);
     Charge {
-        queue: terms.filter(|terms| terms.is_welcome).map(|terms| terms.queue.clone()),
+        queue: effective.filter(|effective| effective.is_admitted).map(|effective| effective.queue.clone()),
         end: if pod.is_long_running() && !is_backfilled { End::Never } else { End::Unknown },
-        priority: terms.map_or(pod.priority, |terms| terms.eviction_priority(pod)),
-        is_evictable: terms.map_or(pod.is_evictable(), |terms| terms.lets_evict(pod)),
+        priority: effective.map_or(pod.priority, |effective| effective.eviction_priority(pod)),
+        is_evictable: effective.map_or(pod.is_evictable(), |effective| effective.lets_evict(pod)),
     }
 }
 

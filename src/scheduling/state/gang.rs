@@ -1,22 +1,12 @@
-//! What the core knows of one gang. [`Gang::phase`] follows from it:
-//!
-//! ```text
-//!            admitted                  commit               quorum bound             quorum runs
-//! Pending ─────────────► PreScheduling ─────► Scheduling ───────────────► Scheduled ───────────► Running
-//!  ▲ ▲                        │                    │                                              │ │ │
-//!  │ └── expired, abandoned ──┘                    │             members lost and not replaced    │ │ │
-//!  ├──── cut short: its members are released ──────┘   Unknown ◄──────────────────────────────────┘ │ │
-//!  │                                                   Failed ◄──── a member failed, below quorum ──┘ │
-//!  └──── new members, from any of these three ──────── Finished ◄── quorum succeeded, none runs ──────┘
-//! ```
+//! What the core knows of one gang. [`Gang::phase`] follows from it, as drawn in `docs/architecture.md`.
 
 use std::sync::Arc;
 
 use chrono::TimeDelta;
 
 use super::attempt::{Attempt, Stage};
+use super::effective::{EffectiveSpec, Tenure};
 use super::implicit::ImplicitGroup;
-use super::terms::{Tenure, Terms};
 use super::turn::Seniority;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::lookahead::{Estimate, OVERDUE};
@@ -64,7 +54,7 @@ pub struct Gang {
     pub arrivals: Option<(Time, Time)>,
     pub group: Option<GroupInfo>,
     pub implicit: ImplicitGroup,
-    pub terms: Terms,
+    pub effective: EffectiveSpec,
     pub(super) tenure: Tenure,
     /// Why it is being evicted whole, until the last member has been deleted.
     pub evicting: Option<Disruption>,

@@ -73,7 +73,7 @@ impl ClusterState {
         self.restore_run(out, key);
         self.forget_lapsed_age(key);
         self.update_tenure(key);
-        self.update_terms(out, key);
+        self.update_effective_spec(out, key);
     }
 
     /// Forgets a gang that has neither a PodGroup nor members.
@@ -189,9 +189,6 @@ impl ClusterState {
 
     /// Begins the eviction of a whole gang, or with `None` records that its last member has been deleted.
     pub fn set_evicting(&mut self, key: &GangKey, why: Option<Disruption>) {
-        if why.is_some() && self.gang(key).run.wait.evicted.is_none() {
-            self.restore_age(key);
-        }
         let gang = self.gang_mut(key);
         if let Some(why) = &why {
             gang.run.wait.evicted = Some(why.message.clone());
@@ -229,7 +226,7 @@ impl ClusterState {
 
     /// The gang's queue as a metric's label. It is empty unless the queue exists, so that users cannot add series.
     pub fn queue_label(&self, gang: &Gang) -> Text {
-        let queue = &gang.terms.queue;
+        let queue = &gang.effective.queue;
         self.ledger.queues().get(queue).map(|_| queue.clone()).unwrap_or_default()
     }
 }

@@ -136,7 +136,7 @@ impl<'a> LonePod<'a> {
         };
         // Quota that is freed on one node can be used on another, and a gang whose last member leaves a node may go to
         // another domain.
-        let any_node_counts = ledger.queues().is_limited(&gang.terms.queue)
+        let any_node_counts = ledger.queues().is_limited(&gang.effective.queue)
             || gang.spec().is_some_and(|spec| spec.topology.required.is_some());
         (any_node_counts || freed.iter().any(has_room)) && self.fits_somewhere()
     }
@@ -148,7 +148,7 @@ impl<'a> LonePod<'a> {
 
     /// A member's is capped by its queue.
     fn priority(self) -> i32 {
-        self.gang().map_or(self.pod.priority, |(_, gang)| gang.terms.capped(self.pod.priority))
+        self.gang().map_or(self.pod.priority, |(_, gang)| gang.effective.capped(self.pod.priority))
     }
 
     fn allocation(self) -> Option<&'a Allocation> {
@@ -163,7 +163,7 @@ impl<'a> LonePod<'a> {
     /// A member that binds alone still counts against its gang's queue.
     fn check_quota(self) -> Result<(), Reason> {
         let Some((_, gang)) = self.gang() else { return Ok(()) };
-        match self.state.ledger.queues().excess(&gang.terms.queue, &self.pod.shape.requests) {
+        match self.state.ledger.queues().excess(&gang.effective.queue, &self.pod.shape.requests) {
             Some(excess) => Err(Reason::Quota(Box::new(excess))),
             None => Ok(()),
         }

@@ -9,7 +9,7 @@
 //! | pods, as watches and filter calls show them | `pods` |
 //! | assignments, attempts and bind calls | `assignments` |
 //! | PodGroups and their runs | `groups` |
-//! | a gang's queue, run time and priority, and the marks that fix them | `terms` |
+//! | a gang's queue, run time and priority, and the marks that fix them | `effective` |
 //! | a gang's age in the queue | `turn` |
 //! | room that is held for later | `holds` |
 //! | what kube-scheduler is told about waiting pods | `waking` |
@@ -21,6 +21,7 @@ mod attempt;
 mod budgets;
 mod charge;
 mod claims;
+mod effective;
 mod gang;
 mod groups;
 mod holds;
@@ -31,7 +32,6 @@ mod owners;
 mod pod;
 mod pods;
 mod quorum;
-mod terms;
 mod turn;
 mod unannounced;
 mod waking;

@@ -1,15 +1,4 @@
-//! What the core knows of one pod.
-//!
-//! ```text
-//!                     plan               commit          send             answer         watch
-//! (no assignment) ─────────► Held ─────────────► Queued ──────► InFlight ────────► Acked ──────► (bound)
-//!        │                    ▲                   ▲  ▲             │
-//!        │ bind call, for a   │ called off,       │  │ timer       │ busy, or outcome unknown
-//!        │ pod that binds     │ in an attempt     │  └── BackingOff ◄┘
-//!        │ alone              └───────────────────┤
-//!        ├──► Confirming ─── PodGroup read ──────►│   a member
-//!        └───────────────────────────────────────►┘   an ordinary pod
-//! ```
+//! What the core knows of one pod. `docs/architecture.md` draws the states of its assignment.
 //!
 //! A pod loses its assignment when it is bound, deleted or called off. While a Binding may still be applied, the
 //! assignment stays whatever else happens.

@@ -33,9 +33,13 @@ impl ClusterState {
     /// Records a pod from the watch. Returns whether that changed anything.
     pub fn put_pod(&mut self, out: &mut Outbox, mut info: PodInfo) -> bool {
         let uid = info.id.uid.clone();
+        let ours = self.schedules(&info) || self.pods.get(&uid).is_some_and(|pod| pod.ours);
+        if !ours {
+            // No Binding of Muster's has replaced what its author wrote.
+            (info.stamp, info.bound_ungrouped) = (None, false);
+        }
         self.share_parts(&mut info);
         let Some(pod) = self.pods.get_mut(&uid) else {
-            let ours = self.schedules(&info);
             self.add_pod(out, Pod::new(info, ours, self.now, true));
             return true;
         };

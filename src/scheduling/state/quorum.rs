@@ -119,7 +119,7 @@ impl<'a> Quorum<'a> {
         let began = self.provisional_members().filter_map(|pod| Some(pod.stamp.as_ref()?.attempt)).min()?;
         // With neither a spec nor marks, nothing says how many members would have been enough.
         let is_quorum_known = self.gang.spec().is_some() || self.gang.admitted().is_some();
-        Some(Time::from_timestamp_millis(began).filter(|_| is_quorum_known)? + self.gang.terms.max_schedule_time)
+        Some(Time::from_timestamp_millis(began).filter(|_| is_quorum_known)? + self.gang.effective.max_schedule_time)
     }
 
     fn info(self, uid: &Uid) -> &'a Arc<PodInfo> {

@@ -10,7 +10,8 @@ use crate::scheduling::outbox::{Outbox, PodTimer, REWRITE, Timer};
 
 /// How long a member's `nominatedNodeName` stands after the last filter call for its gang.
 ///
-/// It must go well before the attempt expires: the bind calls that are refused then wake the pods that it kept out.
+/// It is cleared well before the attempt expires. The expiry refuses bind calls, which makes kube-scheduler retry the
+/// pods that the nomination kept off the node, and by then that node must look free.
 const NOMINATION_LIFETIME: TimeDelta = TimeDelta::seconds(2);
 
 impl ClusterState {

@@ -169,10 +169,13 @@ pub fn strike(world: &mut World) {
 
 /// An admission policy refuses the Binding of the job's last pod.
 fn refuse_for(world: &mut World, job: Text, time: i64) {
-    world.store.jobs.get_mut(&job).into_iter().for_each(|it| it.refused = true);
-    world.after(seconds(time), move |world| {
-        world.store.jobs.get_mut(&job).into_iter().for_each(|it| it.refused = false)
-    });
+    let set = move |world: &mut World, refused| {
+        if let Some(controller) = world.store.jobs.get_mut(&job) {
+            controller.refused = refused;
+        }
+    };
+    set(world, true);
+    world.after(seconds(time), move |world| set(world, false));
 }
 
 pub fn finish(world: &mut World) {

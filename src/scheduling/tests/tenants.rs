@@ -177,7 +177,8 @@ fn no_attempt_holds_room_beyond_the_operators_cap() {
 
 #[test]
 fn a_replacement_is_first_only_for_what_was_lost() {
-    let changes: [(fn(&mut Shape), bool, bool); 5] = [
+    type Change = fn(&mut Shape);
+    let changes: [(Change, bool, bool); 5] = [
         (|_| {}, false, true),
         (|_| {}, true, true),
         (|shape| shape.requests.add_one(&GPU.into(), 1), false, false),
@@ -286,4 +287,93 @@ fn a_gang_that_was_whole_runs_on_without_its_podgroup() {
     restart(&mut world);
     world.run(100);
     assert_eq!(world.bound("whole"), 2);
+}
+
+#[test]
+fn an_extra_member_that_never_fitted_is_no_sign_of_a_commit_cut_short() {
+    let mut world = World::with_nodes(1, 3);
+    world.start(Job { replaces: false, ..gang("elastic", 4, 1).quorum(3) });
+    world.run(3600);
+    world.delete_group("elastic");
+    let lost = world.pods_of("elastic").find(|pod| pod.node.is_some()).unwrap().id.uid.clone();
+    world.end_pod(&lost, PodPhase::Failed);
+    restart(&mut world);
+    world.run(100);
+    assert_eq!(world.bound("elastic"), 2);
+}
+
+/// A running pod of another scheduler that is labelled into the gang `tenant`.
+fn outsider(world: &World) -> PodInfo {
+    let job = gang("tenant", 1, 0).kind("DaemonSet").shaped(|shape| shape.scheduler = "default-scheduler".into());
+    PodInfo { node: Some("n0".into()), phase: PodPhase::Running, ..job.pod(0, 9999, world.now) }
+}
+
+#[test]
+fn a_pod_of_another_scheduler_neither_shields_a_gang_nor_rewrites_its_marks() {
+    let mut world = World::with_nodes(1, 4);
+    world.start(gang("running", 2, 1).lasts(600));
+    world.start(gang("big", 4, 1));
+    world.start(Job { replaces: false, ..gang("tenant", 2, 1).declares(60) });
+    let real = world.pods_of("tenant").next().unwrap().stamp.clone().unwrap();
+    let admitted = Admitted { backfilled: false, max_runtime: None, ..(**real.admitted.as_ref().unwrap()).clone() };
+    let stamp = Some(Stamp { attempt: real.attempt + 1, admitted: Some(Shared::new(admitted)), ..real });
+    world.put_pod(PodInfo { stamp, priority: 1000, ..outsider(&world) });
+    world.run(610);
+    assert_eq!(world.bound("big"), 4);
+}
+
+#[test]
+fn a_member_that_leaves_again_and_again_is_lost_once() {
+    let mut world = World::with_nodes(1, 4);
+    world.start(Job { withheld: 1, ..gang("tenant", 2, 1).quorum(1) });
+    world.start(gang("running", 1, 3));
+    world.start(gang("older", 1, 4));
+    world.edit_spec("tenant", |spec| spec.min_member = 3);
+    let pod = PodInfo { shape: Shared::new(shape(1)), ..outsider(&world) };
+    for declared in [pod.declared.clone(), None].into_iter().cycle().take(20) {
+        world.put_pod(PodInfo { declared, ..pod.clone() });
+        world.run(1);
+    }
+    world.store.jobs.get_mut("tenant").unwrap().job = gang("tenant", 2, 3);
+    world.edit_spec("tenant", |spec| spec.min_member = 2);
+    world.create_pod("tenant", 1);
+    world.run(3);
+    assert_eq!(line(&world), ["older", "tenant"]);
+}
+
+#[test]
+fn a_gang_that_grows_during_its_attempt_waits_for_another_turn() {
+    let mut world = World::with_nodes(1, 4);
+    world.scheduler.volume_wait = seconds(20);
+    world.start(gang("running", 1, 1).lasts(600));
+    world.start(gang("older", 1, 4));
+    let job = gang("tenant", 3, 1).quorum(1).declares(60).shaped(|shape| shape.unmodelled = Some("volumes".into()));
+    world.start(Job { withheld: 2, ..job });
+    assert_eq!(world.holds(), 1);
+    world.edit_spec("tenant", |spec| (spec.min_member, spec.max_runtime) = (3, None));
+    (1..3).for_each(|slot| world.create_pod("tenant", slot));
+    world.run(60);
+    assert_eq!((world.bound("tenant"), line(&world)), (0, vec!["older".into(), "tenant".into()]));
+}
+
+#[test]
+fn a_wait_for_what_can_never_fit_earns_nothing_for_what_can() {
+    let mut world = World::with_nodes(1, 4);
+    world.start(gang("running", 1, 4));
+    world.start(gang("tenant", 1, 10_000));
+    world.start(gang("later", 1, 4));
+    world.store.jobs.get_mut("tenant").unwrap().job = gang("tenant", 1, 4);
+    world.delete_pod(&world.member("tenant", 0));
+    world.run(3);
+    assert_eq!(line(&world), ["later", "tenant"]);
+}
+
+#[test]
+fn a_gang_that_marks_itself_as_evicted_goes_to_the_back() {
+    let mut world = World::with_nodes(1, 4);
+    world.start(gang("tenant", 2, 2));
+    world.start(gang("later", 1, 4));
+    world.edit_pod(&world.member("tenant", 0), |pod| pod.evicted = Some("by its owner".into()));
+    world.run(10);
+    assert_eq!([world.bound("tenant"), world.bound("later")], [0, 1]);
 }

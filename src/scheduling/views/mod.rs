@@ -41,6 +41,8 @@ pub struct GangView {
     /// Why it waits. Absent when nothing does.
     pub reason: Option<Reason>,
     pub quorum: bool,
+    /// It had its quorum, has fallen below it, and some members are still bound.
+    pub has_lost_members: bool,
     pub min_member: usize,
     pub bound: usize,
     pub running: usize,
@@ -94,12 +96,13 @@ impl<'a> Views<'a> {
             phase,
             reason: gang.reason.clone(),
             quorum,
+            has_lost_members: gang.run.loss.is_some() && gang.bound() > 0,
             min_member: gang.spec().map_or(0, |spec| spec.min_member),
             bound: gang.bound(),
             running: gang.count(MemberState::Running),
             waiting: gang.pending().len(),
             history: gang.run.history.clone(),
-            queue: gang.terms.queue.clone(),
+            queue: gang.effective.queue.clone(),
             waiting_since: gang.run.wait.seniority.as_ref().map(|seniority| seniority.since),
             position: gang.run.wait.position,
             estimate: gang.run.wait.estimate,
@@ -118,7 +121,7 @@ impl<'a> Views<'a> {
         for (key, gang) in self.our_gangs().filter(|(_, gang)| gang.group.is_some()) {
             let (phase, _) = self.phase_and_quorum(key, gang);
             let running = matches!(phase, Phase::Scheduled | Phase::Running);
-            let own = &gang.terms.queue;
+            let own = &gang.effective.queue;
             let above = queues.lineage(own).map(|(name, _)| name).filter(|name| *name != own);
             for name in above.chain([own]) {
                 let Some(view) = views.get_mut(name) else { continue };

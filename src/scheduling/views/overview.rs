@@ -127,7 +127,7 @@ impl Views<'_> {
             members: gang.members().len() - gang.count(MemberState::Ended),
             asks,
             since: gang.run.wait.ready_since.or_else(made),
-            max_runtime: gang.terms.max_runtime,
+            max_runtime: gang.effective.max_runtime,
             ends: ends.flatten(),
             has_reservation: self.reservation().is_some_and(|(holder, _)| holder == key),
         })

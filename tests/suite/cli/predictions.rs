@@ -43,44 +43,89 @@ async fn lands_as_told(world: &World, outcome: &Value) {
     assert_eq!(found, told, "{name}");
 }
 
-#[tokio::test]
-async fn what_if_predicts_where_each_kind_starts() {
+/// Asks where the manifest would start, applies it, and has `explain` find its gang by `subject`.
+async fn starts_where_predicted(manifest: impl Manifest, subject: &str) {
     let world = &World::start().await;
     for (name, cpus) in [("a", 7), ("b", 12), ("c", 21), ("d", 60)] {
         world.add_node(name, node().cpu(cpus)).await;
     }
     let limits = json!({"limits": [{"type": "Container", "defaultRequest": {"cpu": "300m"}}]});
     world.apply(json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "a"}, "spec": limits})).await;
-    let sized = |name: &str, resources: Value| {
-        let env = json!([{"name": "PASSWORD", "value": "hunter2"}]);
-        let containers = json!([{"name": "main", "image": "none", "env": env, "resources": resources}]);
-        gang(name, 3).each(|pod| pod.spec(json!({"containers": containers})))
-    };
-    let member = |name: &str| gang(name, 3).cpu_each(2).annotation_only().member(0);
-    let manifests = [
-        sized("bare", json!({"requests": {"cpu": 3}})).documents().unwrap(),
-        vec![sized("limited", json!({"limits": {"cpu": 4}})).annotation_only().job()],
-        vec![sized("defaulted", json!({})).annotation_only().job()],
-        vec![workload("StatefulSet", "set", 3, member("set"))],
-        vec![workload("Deployment", "deployed", 3, member("deployed"))],
-    ];
-    let examples = [
-        include_str!("../../../manifests/examples/pytorchjob.yaml"),
-        include_str!("../../../manifests/examples/tfjob.yaml"),
-        include_str!("../../../manifests/examples/hyperqueue.yaml"),
-        include_str!("../../../manifests/examples/flapp.yaml"),
-    ];
-    // Without this annotation their pods keep running, so the cluster stands still between asking and applying.
-    let examples = examples.map(|yaml| yaml.replace("sandbox.muster.dev/run-for", "unread").documents().unwrap());
-    for manifest in manifests.into_iter().chain(examples) {
-        let answer = ask(world, &manifest, "").await;
-        world.apply(&manifest).await;
-        lands_as_told(world, &answer["outcomes"][0]).await;
-    }
-    for name in ["job/limited", "sts/set", "deploy/deployed", "pytorchjob/all-reduce", "two-nodes"] {
-        let runs = async || muster(world, &format!("explain {name}")).await.out.contains("not waiting: QuorumBound");
-        world.eventually(&format!("{name} is explained by its gang"), runs).await;
-    }
+    // The fullest node has room for only part of most of these gangs.
+    world.apply(gang("present", 1).cpu_each(2)).await;
+    world.wait_for_phase("PodGroup", "present", "Running").await;
+    let manifest = manifest.documents().unwrap();
+    let answer = ask(world, &manifest, "").await;
+    world.apply(&manifest).await;
+    lands_as_told(world, &answer["outcomes"][0]).await;
+    let runs = async || muster(world, &format!("explain {subject}")).await.out.contains("not waiting: QuorumBound");
+    world.eventually(&format!("{subject} is explained by its gang"), runs).await;
+}
+
+fn sized(name: &str, resources: Value) -> GangBuilder {
+    let env = json!([{"name": "PASSWORD", "value": "hunter2"}]);
+    let containers = json!([{"name": "main", "image": "none", "env": env, "resources": resources}]);
+    gang(name, 3).each(|pod| pod.spec(json!({"containers": containers})))
+}
+
+fn replicated(kind: &str, name: &str) -> Value {
+    workload(kind, name, 3, gang(name, 3).cpu_each(2).annotation_only().member(0))
+}
+
+/// Without this annotation its pods keep running.
+fn example(yaml: &str) -> String {
+    yaml.replace("sandbox.muster.dev/run-for", "unread")
+}
+
+#[tokio::test]
+async fn what_if_predicts_where_bare_pods_start() {
+    starts_where_predicted(sized("bare", json!({"requests": {"cpu": 3}})), "bare").await;
+}
+
+#[tokio::test]
+async fn what_if_predicts_where_a_job_with_only_limits_starts() {
+    starts_where_predicted(sized("limited", json!({"limits": {"cpu": 4}})).annotation_only().job(), "job/limited")
+        .await;
+}
+
+#[tokio::test]
+async fn what_if_predicts_where_a_job_with_default_requests_starts() {
+    starts_where_predicted(sized("defaulted", json!({})).annotation_only().job(), "job/defaulted").await;
+}
+
+#[tokio::test]
+async fn what_if_predicts_where_a_statefulset_starts() {
+    starts_where_predicted(replicated("StatefulSet", "set"), "sts/set").await;
+}
+
+#[tokio::test]
+async fn what_if_predicts_where_a_deployment_starts() {
+    starts_where_predicted(replicated("Deployment", "deployed"), "deploy/deployed").await;
+}
+
+#[tokio::test]
+async fn what_if_predicts_where_a_pytorchjob_starts() {
+    starts_where_predicted(
+        example(include_str!("../../../manifests/examples/pytorchjob.yaml")),
+        "pytorchjob/all-reduce",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn what_if_predicts_where_a_tfjob_starts() {
+    starts_where_predicted(example(include_str!("../../../manifests/examples/tfjob.yaml")), "tfjob/parameter-server")
+        .await;
+}
+
+#[tokio::test]
+async fn what_if_predicts_where_a_flapp_starts() {
+    starts_where_predicted(example(include_str!("../../../manifests/examples/flapp.yaml")), "flapp/click-model").await;
+}
+
+#[tokio::test]
+async fn what_if_predicts_where_a_hyperqueue_starts() {
+    starts_where_predicted(example(include_str!("../../../manifests/examples/hyperqueue.yaml")), "two-nodes").await;
 }
 
 fn ranked(name: &str, class: &str) -> GangBuilder {

@@ -1,7 +1,7 @@
 //! Gangs that are declared in other projects' ways.
 
-mod custody;
 mod forms;
+mod ownership;
 
 use crate::harness::*;
 

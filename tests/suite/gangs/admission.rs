@@ -62,23 +62,29 @@ async fn interleaved_gangs_do_not_split_the_freed_nodes(world: &World) {
     winner_and_loser(world, ["p", "q"], 2).await;
 }
 
-both_ways!(members_are_planned_against_their_siblings, setup());
-async fn members_are_planned_against_their_siblings(world: &World) {
+both_ways!(members_with_anti_affinity_need_a_node_each, setup());
+async fn members_with_anti_affinity_need_a_node_each(world: &World) {
     let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "apart"}}});
     let repelled = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}});
+    needs_a_node_each(world, repelled, "pod anti-affinity").await;
+}
+
+both_ways!(members_with_one_host_port_need_a_node_each, setup());
+async fn members_with_one_host_port_need_a_node_each(world: &World) {
     let ports = json!([{"containerPort": 29500, "hostPort": 29500}]);
     let same_port = json!({"containers": [{"name": "main", "image": "none", "ports": ports}]});
-    for (spec, cause) in [(repelled, "pod anti-affinity"), (same_port, "host port")] {
-        world.clear().await;
-        world.add_nodes("node", 2, node().gpus(8)).await;
-        world.apply(gang("apart", 3).each(|pod| pod.label("app", "apart").spec(spec)).gpus_each(1)).await;
-        waits(world, "apart", "PlacementConflict", cause).await;
-        stays_unbound(world, "apart").await;
+    needs_a_node_each(world, same_port, "host port").await;
+}
 
-        world.add_node("third", node().gpus(8)).await;
-        starts(world, "apart", 3).await;
-        assert_eq!(world.members("apart").await.iter().filter_map(node_of).collect::<BTreeSet<_>>().len(), 3);
-    }
+async fn needs_a_node_each(world: &World, spec: Value, cause: &str) {
+    world.add_nodes("node", 2, node().gpus(8)).await;
+    world.apply(gang("apart", 3).each(|pod| pod.label("app", "apart").spec(spec)).gpus_each(1)).await;
+    waits(world, "apart", "PlacementConflict", cause).await;
+    stays_unbound(world, "apart").await;
+
+    world.add_node("third", node().gpus(8)).await;
+    starts(world, "apart", 3).await;
+    assert_eq!(world.members("apart").await.iter().filter_map(node_of).collect::<BTreeSet<_>>().len(), 3);
 }
 
 both_ways!(each_member_is_planned_with_its_own_constraints, setup());

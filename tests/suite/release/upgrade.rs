@@ -208,7 +208,7 @@ fn facts(objects: &[Value]) -> Facts {
                 "phase": status["phase"],
                 "containers": items(&status["containerStatuses"]).iter().map(container).collect::<Value>(),
             }),
-            // A later release may mend a Hyperqueue's scripts.
+            // A later release may change a Hyperqueue's scripts.
             "ConfigMap" => json!({"metadata": metadata}),
             _ => object.clone(),
         };

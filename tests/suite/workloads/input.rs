@@ -69,9 +69,10 @@ async fn a_workload_keeps_another_scheduler_and_passes_on_its_queue_and_priority
     assert_eq!(group["spec"]["priorityClassName"], "high");
 }
 
-#[tokio::test]
-async fn another_projects_crd_is_left_alone_unless_named_and_ours_may_come_late() {
-    let mut world =
+/// Muster's FLApp CRD and another project's Hyperqueue and TFJob CRDs are installed after Muster has started, and
+/// each has one object. Returns once the FLApp runs.
+async fn with_late_crds() -> World {
+    let world =
         World::setup().cluster(|options| options.crds.retain(|crd| crd.spec.names.kind == "PodGroup")).start().await;
     world.add_node("node", node().gpus(4)).await;
     let crd = |kind: &str| json!(muster::api::crds().into_iter().find(|crd| crd.spec.names.kind == kind));
@@ -82,10 +83,20 @@ async fn another_projects_crd_is_left_alone_unless_named_and_ours_may_come_late(
     world.apply(training("TFJob", "job", json!({"Worker": {"replicas": 2}}), json!({}))).await;
     world.apply(vec![hyperqueue("theirs", 2, json!({})), flapp("ours", 1, json!({}))]).await;
     world.app_reaches("ours", "Running").await;
+    world
+}
+
+#[tokio::test]
+async fn another_projects_crd_is_left_alone() {
+    let world = with_late_crds().await;
     assert!(world.made_for("theirs", "PodGroup").await.is_empty());
     assert_eq!(world.events("Hyperqueue", "theirs").await, [Value::Null; 0]);
     assert!(world.get("TFJob", "job").await["status"].is_null());
+}
 
+#[tokio::test]
+async fn another_projects_crd_is_served_once_it_is_named() {
+    let mut world = with_late_crds().await;
     world.start_muster(&["--workloads", "hyperqueue,TFJob"]).await;
     world.start_scheduler().await;
     world.says("TFJob", "job", "Running", "TFJobRunning").await;
@@ -98,7 +109,11 @@ async fn another_projects_crd_is_left_alone_unless_named_and_ours_may_come_late(
     world.is_left_with("theirs", "Pod", &[]).await;
     let stays_finished = async || world.made_for("theirs", "Pod").await.is_empty();
     world.consistently(Duration::from_secs(1), "it stays finished with no status to say so", stays_finished).await;
+}
 
+#[tokio::test]
+async fn deleting_a_crd_takes_its_workloads_pods() {
+    let world = with_late_crds().await;
     world.delete("CustomResourceDefinition", "flapps.fedlearner.k8s.io").await;
     world.is_left_with("ours", "Pod", &[]).await;
 }

@@ -50,43 +50,50 @@ impl World {
 }
 
 #[tokio::test]
-async fn each_kind_starts_whole_survives_a_restart_succeeds_and_can_be_created_again() {
+async fn a_pytorchjob_starts_whole_survives_a_restart_succeeds_and_can_be_created_again() {
+    runs_through_its_life("PyTorchJob").await;
+}
+
+#[tokio::test]
+async fn a_tfjob_starts_whole_survives_a_restart_succeeds_and_can_be_created_again() {
+    runs_through_its_life("TFJob").await;
+}
+
+async fn runs_through_its_life(kind: &str) {
     let mut world = World::start().await;
-    for kind in TRAINING_KINDS {
-        let name = &name_for(kind, "job");
-        let pod = |replica: &str| format!("{name}-{replica}");
-        let on_its_pool = json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": name}}});
-        let replica = |count: u32| json!({"replicas": count, "gpus": 1, "template": on_its_pool});
-        let job = training(kind, name, json!({"Master": replica(1), "Worker": replica(2)}), json!({}));
-        world.add_node(name, node().gpus(2)).await;
-        let written = world.apply(job.clone()).await.remove(0);
-        world.holds_back(kind, name, 3).await;
-        world.job_is(kind, name, "Created").await;
+    let name = &name_for(kind, "job");
+    let pod = |replica: &str| format!("{name}-{replica}");
+    let on_its_pool = json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": name}}});
+    let replica = |count: u32| json!({"replicas": count, "gpus": 1, "template": on_its_pool});
+    let job = training(kind, name, json!({"Master": replica(1), "Worker": replica(2)}), json!({}));
+    world.add_node(name, node().gpus(2)).await;
+    let written = world.apply(job.clone()).await.remove(0);
+    world.holds_back(kind, name, 3).await;
+    world.job_is(kind, name, "Created").await;
 
-        world.patch_status("Node", name, json!({"status": {"allocatable": {GPU: "3"}, "capacity": {GPU: "3"}}})).await;
-        world.has_active(kind, name, 2).await;
-        assert_eq!(world.job_is(kind, name, "Running").await["spec"], written["spec"], "defaults stay in memory");
-        assert_eq!(world.made_for(name, "Service").await, ["master-0", "worker-0", "worker-1"].map(pod));
-        let uids = async |world: &World| -> Vec<Value> {
-            world.members(&group_of(kind, name)).await.iter().map(|pod| pod["metadata"]["uid"].clone()).collect()
-        };
-        let first = uids(&world).await;
-        world.restart_muster().await;
-        world.exit(&pod("master-0"), 0).await;
-        world.kubectl(&["wait", "--for=condition=Succeeded", "--timeout=60s", kind, name]).await;
-        let status = &world.job_is(kind, name, "Succeeded").await["status"];
-        assert_eq!(status["replicaStatuses"]["Worker"]["succeeded"], 2);
-        assert_eq!(uids(&world).await, first, "by default every pod stays");
-        world.wait_for_phase("PodGroup", &group_of(kind, name), "Finished").await;
-        assert!(world.kubectl(&["get", kind, name]).await.contains("Succeeded"));
+    world.patch_status("Node", name, json!({"status": {"allocatable": {GPU: "3"}, "capacity": {GPU: "3"}}})).await;
+    world.has_active(kind, name, 2).await;
+    assert_eq!(world.job_is(kind, name, "Running").await["spec"], written["spec"], "defaults stay in memory");
+    assert_eq!(world.made_for(name, "Service").await, ["master-0", "worker-0", "worker-1"].map(pod));
+    let uids = async |world: &World| -> Vec<Value> {
+        world.members(&group_of(kind, name)).await.iter().map(|pod| pod["metadata"]["uid"].clone()).collect()
+    };
+    let first = uids(&world).await;
+    world.restart_muster().await;
+    world.exit(&pod("master-0"), 0).await;
+    world.kubectl(&["wait", "--for=condition=Succeeded", "--timeout=60s", kind, name]).await;
+    let status = &world.job_is(kind, name, "Succeeded").await["status"];
+    assert_eq!(status["replicaStatuses"]["Worker"]["succeeded"], 2);
+    assert_eq!(uids(&world).await, first, "by default every pod stays");
+    world.wait_for_phase("PodGroup", &group_of(kind, name), "Finished").await;
+    assert!(world.kubectl(&["get", kind, name]).await.contains("Succeeded"));
 
-        world.delete(kind, name).await;
-        world.apply(merged(job, json!({"spec": run_policy(json!({"ttlSecondsAfterFinished": 1}))}))).await;
-        world.has_active(kind, name, 2).await;
-        assert!(uids(&world).await.iter().all(|uid| !first.contains(uid)));
-        world.exit(&pod("master-0"), 0).await;
-        world.wait_until_gone(kind, name).await;
-    }
+    world.delete(kind, name).await;
+    world.apply(merged(job, json!({"spec": run_policy(json!({"ttlSecondsAfterFinished": 1}))}))).await;
+    world.has_active(kind, name, 2).await;
+    assert!(uids(&world).await.iter().all(|uid| !first.contains(uid)));
+    world.exit(&pod("master-0"), 0).await;
+    world.wait_until_gone(kind, name).await;
 }
 
 async fn start_with_a_node() -> World {

@@ -9,7 +9,7 @@ use crate::scheduling::model::{ClaimState, PodInfo, PodPhase, PodRef, Resources,
 use crate::scheduling::tests::build::{key, seconds};
 use crate::scheduling::{Cause, Effect, Event};
 
-/// Beyond `maxScheduleTime`: the last chance after a restart, a Binding in doubt, and the writes that release.
+/// Beyond `maxScheduleTime`: the last chance after a restart, a Binding whose outcome is not known, and the writes that release.
 const PARTIAL_SLACK: i64 = 15 + 15 + 10;
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ struct GangRecord {
     churned: bool,
 }
 
-fn is_ours(pod: &PodInfo) -> bool {
+pub fn is_ours(pod: &PodInfo) -> bool {
     *pod.shape.scheduler == *names::MUSTER
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::World;
+use super::promises::is_ours;
 use crate::scheduling::model::{DEFAULT_QUEUE, PodInfo, QueueConfig, Resources, SYSTEM_CRITICAL, Text, Time, Uid};
 use crate::scheduling::tests::build::GPU;
 use crate::scheduling::{Event, GangSummary};
@@ -71,7 +72,7 @@ impl World {
             let (pod, charge) = (&allocation.pod, &allocation.charge);
             assert!(charge.queue.as_deref() != Some(OTHERS_QUEUE), "another team is charged for {}", pod.id);
             let Some(stored) = self.store.pods.get(&pod.id.uid).filter(|_| allocation.is_bound()) else { continue };
-            let Some(admitted) = stored.admitted() else { continue };
+            let Some(admitted) = stored.admitted().filter(|_| is_ours(stored)) else { continue };
             assert_eq!(charge.queue.as_ref(), Some(&admitted.queue), "{} has changed its queue", pod.id);
             assert!(charge.is_evictable || pod.is_system_critical(), "{} has shielded itself", pod.id);
             if let Some(length) = admitted.max_runtime.filter(|_| !admitted.long_running && !pod.terminating) {

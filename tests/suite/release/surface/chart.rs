@@ -45,7 +45,9 @@ fn describe(path: &str, schema: &Value, default: &Value, root: &Value, facts: &m
     if !path.is_empty() {
         let types = schema["type"].as_str().into_iter().chain(items(&schema["type"]).iter().filter_map(Value::as_str));
         facts.extend(types.map(|name| format!("{path} takes {name}")));
-        facts.extend((!default.is_null()).then(|| format!("{path} is in values.yaml")));
+        if !default.is_null() {
+            facts.insert(format!("{path} is in values.yaml"));
+        }
     }
     for (name, field) in fields(&schema["properties"]) {
         describe(&format!("{path}.{name}"), field, &default[name], root, facts);

@@ -26,7 +26,9 @@ pub async fn served(world: &World) -> Facts {
         } else if let Some((name, rest)) = line.split_once('{').filter(|_| !line.starts_with('#')) {
             for (label, value) in rest.split('}').next().unwrap().split(',').filter_map(|pair| pair.split_once('=')) {
                 facts.insert(format!("{name} has the label {label}"));
-                facts.extend(CLOSED.contains(&label).then(|| format!("{name} has {label}={value}")));
+                if CLOSED.contains(&label) {
+                    facts.insert(format!("{name} has {label}={value}"));
+                }
             }
         }
     }

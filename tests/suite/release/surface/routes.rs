@@ -20,7 +20,9 @@ async fn no_released_route_is_gone() {
     for release in Release::all() {
         let (released, mut today) = (release.facts("routes.txt"), Facts::new());
         for route in &released {
-            today.extend(server.serves(route).await.then(|| route.clone()));
+            if server.serves(route).await {
+                today.insert(route.clone());
+            }
         }
         release.is_kept("routes", &released, &today);
     }

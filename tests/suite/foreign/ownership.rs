@@ -56,16 +56,16 @@ async fn a_group_stays_ours_after_its_last_pod() {
 #[tokio::test]
 async fn another_writer_of_the_status_is_not_fought() {
     let world = &start().await;
-    let group = Group(COSCHEDULING, "contested");
+    let group = Group(COSCHEDULING, "shared");
     world.apply(group.manifest(json!({"minMember": 2}))).await;
-    let mut pods = members("contested", 2, |pod| pod.label(COSCHEDULING_LABEL, "contested"));
+    let mut pods = members("shared", 2, |pod| pod.label(COSCHEDULING_LABEL, "shared"));
     world.apply(pods.remove(0)).await;
     for _ in 0..3 {
         group.reaches(world, "Pending").await;
         group.send(world, "PATCH", "/status", json!({"status": {"phase": "Scheduling"}}).to_string().into()).await;
     }
     world.apply(pods).await;
-    world.eventually("it is still scheduled", async || bound_of(world, "contested").await == 2).await;
+    world.eventually("it is still scheduled", async || bound_of(world, "shared").await == 2).await;
     let kept = async || group.status(world).await["phase"] == "Scheduling";
     world.consistently(MOMENT, "the other writer's phase stays", kept).await;
 }

@@ -1,4 +1,4 @@
-//! The terms that a gang runs on: its queue, its run time and its priority.
+//! What a gang is in effect scheduled and charged by: its queue, its run time and its priority.
 //!
 //! They follow the PodGroup until the gang binds. Each Binding records them on its pod, and from then on they follow
 //! those marks, whatever becomes of the PodGroup.
@@ -14,12 +14,12 @@ use crate::scheduling::outbox::Outbox;
 
 /// What no mark fixes stays as it is while the PodGroup is invalid or gone.
 #[derive(Clone, PartialEq)]
-pub struct Terms {
+pub struct EffectiveSpec {
     /// They were once read from a PodGroup.
     is_from_spec: bool,
     pub queue: Text,
     /// The queue takes gangs from this namespace.
-    pub(super) is_welcome: bool,
+    pub(super) is_admitted: bool,
     pub max_runtime: Option<TimeDelta>,
     pub max_schedule_time: TimeDelta,
     pub class: Option<PriorityClass>,
@@ -27,12 +27,12 @@ pub struct Terms {
     pub max_priority: Option<i32>,
 }
 
-impl Default for Terms {
+impl Default for EffectiveSpec {
     fn default() -> Self {
         Self {
             is_from_spec: false,
             queue: DEFAULT_QUEUE.into(),
-            is_welcome: true,
+            is_admitted: true,
             max_runtime: None,
             max_schedule_time: GangSpec::quorum_of(1).max_schedule_time,
             class: None,
@@ -41,7 +41,7 @@ impl Default for Terms {
     }
 }
 
-impl Terms {
+impl EffectiveSpec {
     /// The priority by which a member evicts and is evicted. No ResourceQuota limits a PodGroup's class, so that
     /// raises the pod's own only under a cap.
     pub fn eviction_priority(&self, pod: &PodInfo) -> i32 {
@@ -105,8 +105,8 @@ impl ClusterState {
         let of_members = || gang.live_members().map(|uid| self.pods[uid].info.priority);
         let are_all_critical = std::cell::LazyCell::new(|| of_members().min() >= Some(SYSTEM_CRITICAL));
         let counts = |priority: &i32| *priority < SYSTEM_CRITICAL || *are_all_critical;
-        let class = gang.terms.class.map(|class| class.value).filter(counts);
-        gang.terms.capped(class.or_else(|| of_members().filter(counts).max()).unwrap_or(0))
+        let class = gang.effective.class.map(|class| class.value).filter(counts);
+        gang.effective.capped(class.or_else(|| of_members().filter(counts).max()).unwrap_or(0))
     }
 
     /// Lets the gang's attempt send its Bindings, and fixes what they record.
@@ -133,7 +133,7 @@ impl ClusterState {
             return Some(Stamp { group, attempt: attempt.id(), admitted: attempt.admitted.clone() });
         }
         let attempt = gang.run.history.committed;
-        let joined = gang.admitted().filter(|admitted| admitted.queue == gang.terms.queue).cloned();
+        let joined = gang.admitted().filter(|admitted| admitted.queue == gang.effective.queue).cloned();
         let began = if attempt > 1 { attempt } else { self.now.timestamp_millis() };
         let admitted = joined.unwrap_or_else(|| Shared::new(self.admit(key, began, [uid].into_iter())));
         Some(Stamp { group, attempt, admitted: Some(admitted) })
@@ -153,13 +153,13 @@ impl ClusterState {
         Admitted {
             api: key.api,
             name: key.name.clone(),
-            queue: gang.terms.queue.clone(),
+            queue: gang.effective.queue.clone(),
             quorum: gang.spec().map_or(1, |spec| spec.min_member),
             requests,
             priority: earlier.map_or_else(|| self.priority_of(gang), |it| it.priority),
             waiting_since: earlier.map_or(waiting_since, |it| it.waiting_since),
             started: earlier.map_or(began, |it| it.started),
-            max_runtime: gang.terms.max_runtime,
+            max_runtime: gang.effective.max_runtime,
             backfilled: gang.run.history.backfilled,
             long_running,
         }
@@ -195,56 +195,60 @@ impl ClusterState {
         let is_whole = gang.bound() + succeeded.max(gang.all_successes()) >= admitted.quorum;
         let is_committed = |uid| gang.stamp_of(&self.pods[uid].info).is_none_or(|it| it <= history.committed);
         // Without the PodGroup's status, a member that the attempt left unbound is the only sign that it was cut short.
+        // It may also be an extra member, so it is believed only for as long as an attempt can last.
+        let is_recent = (self.now - self.max_schedule_time).timestamp_millis() <= stamp.attempt;
         let was_left_out =
             |pod: &PodInfo| pod.is_live() && pod.node.is_none() && pod.created.timestamp_millis() <= stamp.attempt;
         if is_whole && !(is_own && gang.spec().is_some()) {
             self.record_quorum(key);
         } else if history.committed > 0 && gang.bound_members().any(is_committed) {
             self.gang_mut(key).tenure.start = Start::Whole;
-        } else if gang.tenure.start == Start::Unknown && (is_own || members().any(|pod| was_left_out(pod))) {
+        } else if gang.tenure.start == Start::Unknown && (is_own || is_recent && members().any(|pod| was_left_out(pod)))
+        {
             self.gang_mut(key).tenure.start = Start::Partial;
         }
     }
 
     /// Passes a change in the PodGroup, its queue or its class on to the members' charges.
-    pub(super) fn update_terms(&mut self, out: &mut Outbox, key: &GangKey) {
+    pub(super) fn update_effective_spec(&mut self, out: &mut Outbox, key: &GangKey) {
         let gang = &self.gangs[key];
-        let old = &gang.terms;
-        let mut terms = old.clone();
+        let old = &gang.effective;
+        let mut effective = old.clone();
         if let Some(spec) = gang.spec() {
-            terms.is_from_spec = true;
-            terms.queue = self.queue_named_by(spec);
-            terms.max_runtime = spec.max_runtime;
-            terms.max_schedule_time = spec.max_schedule_time;
-            terms.class = spec.priority_class.as_ref().and_then(|name| self.priority_classes.get(name)).copied();
+            effective.is_from_spec = true;
+            effective.queue = self.queue_named_by(spec);
+            effective.max_runtime = spec.max_runtime;
+            effective.max_schedule_time = spec.max_schedule_time;
+            effective.class = spec.priority_class.as_ref().and_then(|name| self.priority_classes.get(name)).copied();
         }
-        let is_welcome_in = |queue: &Text| self.queue_excluding(queue, &key.namespace).is_none();
+        let admits = |queue: &Text| self.queue_excluding(queue, &key.namespace).is_none();
         let mut backfilled = gang.run.history.backfilled;
         let bound_in = match gang.admitted() {
             Some(admitted) => {
-                (terms.max_runtime, backfilled) = (admitted.max_runtime, admitted.backfilled);
+                (effective.max_runtime, backfilled) = (admitted.max_runtime, admitted.backfilled);
                 Some(&admitted.queue)
             }
             None => {
                 if backfilled && old.is_from_spec && (gang.bound() > 0 || gang.attempt().is_some()) {
-                    terms.max_runtime = terms.max_runtime.min(old.max_runtime);
+                    effective.max_runtime = effective.max_runtime.min(old.max_runtime);
                 }
                 (gang.bound() > 0 && old.is_from_spec).then_some(&old.queue)
             }
         };
         // New members join the bound ones in their queue, for as long as that would take them.
-        let takes_more = |queue: &&Text| self.ledger.queues().get(queue).is_some() && is_welcome_in(queue);
-        let is_usable = self.ledger.queues().get(&terms.queue).is_some() && is_welcome_in(&terms.queue);
+        let takes_more = |queue: &&Text| self.ledger.queues().get(queue).is_some() && admits(queue);
+        let is_usable = self.ledger.queues().get(&effective.queue).is_some() && admits(&effective.queue);
         if let Some(queue) = bound_in.filter(|queue| takes_more(queue) || !is_usable || gang.spec().is_none()) {
-            terms.queue = queue.clone();
+            effective.queue = queue.clone();
         }
-        terms.is_welcome = is_welcome_in(&terms.queue);
-        terms.max_priority = self.ledger.queues().lineage(&terms.queue).filter_map(|it| it.1.spec.max_priority).min();
+        effective.is_admitted = admits(&effective.queue);
+        effective.max_priority =
+            self.ledger.queues().lineage(&effective.queue).filter_map(|it| it.1.spec.max_priority).min();
 
         let gang = self.gang_mut(key);
-        if terms != gang.terms || backfilled != gang.run.history.backfilled {
+        if effective != gang.effective || backfilled != gang.run.history.backfilled {
             let members: Vec<Uid> = gang.members().keys().cloned().collect();
-            (gang.terms, gang.run.history.backfilled) = (terms, backfilled);
+            (gang.effective, gang.run.history.backfilled) = (effective, backfilled);
             gang.require_replan();
             members.iter().for_each(|uid| self.sync(out, uid));
         }
