@@ -1025,3 +1025,26 @@ metadata:
   labels:
     app.kubernetes.io/name: muster
     app.kubernetes.io/version: "0.1.0"
+
+---
+# Source: muster/templates/flowschema.yaml
+# The Leases get the API priority of the control plane's own, so that a flood of other requests cannot end a term.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: muster-leader-election
+  labels:
+    app.kubernetes.io/name: muster
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 200
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: ServiceAccount, serviceAccount: {name: muster, namespace: "muster-system"}}
+      resourceRules:
+        - apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          verbs: [get, create, update, patch]
+          namespaces: ["muster-system"]

@@ -77,6 +77,10 @@ networkPolicy:
 podDisruptionBudget:
   enabled: true
 
+flowSchema:
+  # Puts the requests for Muster's Leases in the API server's priority level leader-election.
+  enabled: true
+
 # The default is a class named muster, with the highest priority that is not the system's.
 priorityClassName: ""
 podAnnotations: {}

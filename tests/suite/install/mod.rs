@@ -3,6 +3,7 @@
 mod attached;
 mod chart;
 mod doctor;
+mod flow_schema;
 mod pod;
 mod rendering;
 
