@@ -1,27 +1,44 @@
-//! The operations port: the probes, and the scrape of the metrics.
+//! The operations port: the probes, and the scrape of the metrics. None of them waits for a busy core.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use tokio::time::Instant;
 
-use crate::observe::Reading;
+use crate::observe::{Gauges, Reading};
 use crate::runtime::{Replica, Role};
 
+/// How long a scrape waits for the core.
+const PATIENCE: Duration = Duration::from_secs(1);
+
 pub fn router(replica: Arc<Replica>) -> Router {
+    let last = Arc::new(Mutex::default());
     Router::new()
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(healthz))
         .route("/readyz", get(readyz))
-        .route("/metrics", get(metrics))
+        .route("/metrics", get(async move |replica| metrics(replica, &last).await))
         .with_state(replica)
 }
 
 /// What `/` shows when the dashboard is served elsewhere.
 pub fn index() -> Router {
     Router::new().route("/", get(async || "Muster\n\n/metrics\n/healthz\n/readyz\n"))
+}
+
+async fn healthz(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
+    let watchdog = &replica.watchdog;
+    match watchdog.is_stuck() {
+        false => (StatusCode::OK, "ok\n".to_owned()),
+        true => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("one step of the scheduler has lasted over {:?}\n", watchdog.limit),
+        ),
+    }
 }
 
 async fn readyz(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
@@ -33,11 +50,17 @@ async fn readyz(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
     }
 }
 
-async fn metrics(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
+/// `last` is what the core last gave a scrape. It stands in while the core is busy, so that no gauge drops to zero.
+async fn metrics(State(replica): State<Arc<Replica>>, last: &Mutex<Gauges>) -> impl IntoResponse + use<> {
     let reading = match replica.role() {
         Role::Leading(term) => {
-            let (snapshot, now) = term.core.with(|core, now| (core.views().metrics_snapshot(), now));
-            Reading { leading: true, snapshot, now, cache_ages: term.freshness.ages() }
+            let fresh = term.core.ask(Instant::now() + PATIENCE, |core| core.views().metrics_snapshot()).await;
+            let (mut last, is_busy) = (last.lock().expect("a panic ends the process"), fresh.is_none());
+            if let Some(fresh) = fresh {
+                *last = Arc::new(fresh);
+            }
+            let (snapshot, now) = (last.clone(), term.core.now());
+            Reading { leading: true, is_busy, snapshot, now, cache_ages: term.freshness.ages() }
         }
         _ => Reading::default(),
     };

@@ -75,8 +75,18 @@ pub fn main() -> ExitCode {
     }
 }
 
-#[tokio::main]
-async fn run(command: Command) -> anyhow::Result<ExitCode> {
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let serves = matches!(command, Command::Serve(_));
+    let result = runtime.block_on(dispatch(command));
+    if serves {
+        // A server's exit must not wait for a thread that is stuck in the core.
+        runtime.shutdown_background();
+    }
+    result
+}
+
+async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     let done = match command {
         Command::Queue(args) => queue::run(args).await,
         Command::Explain(args) => return explain::run(args).await,

@@ -18,6 +18,7 @@ use super::wire::{
     Args, BindArgs, FilterResult, HostPriority, Identified, MetaPod, NodeList, PreemptArgs, PreemptResult, Victims,
 };
 use crate::decode::{RawPod, Str};
+use crate::k8s::message::{EVENT_LIMIT, cut};
 use crate::observe::Metrics;
 use crate::runtime::Replica;
 use crate::scheduling::model::{PodInfo, Uid};
@@ -106,7 +107,10 @@ async fn filter(State(replica): Shared, body: Body) -> Answer {
             let kept = all.filter(|index| held.binary_search(index).is_err()).collect();
             (kept, held, format!("node(s) refused by Muster: {}", Reason::RoomHeld))
         }
-        Verdict::Refuse(reason) => (Vec::new(), all.collect(), format!("node(s) refused by Muster: {reason}")),
+        Verdict::Refuse(reason) => {
+            // The message is repeated for every node, and ends up in an event.
+            (Vec::new(), all.collect(), cut(&format!("node(s) refused by Muster: {reason}"), EVENT_LIMIT))
+        }
     };
     let whole = args.nodes.map(|list| list.items.unwrap_or_default());
     let result = FilterResult {

@@ -1,72 +1,30 @@
-//! Requests to the API server, each with a deadline and no hidden retry.
+//! Requests to the API server, each with a deadline.
+//!
+//! A request that is answered with `Retry-After` returns its error only once that time has passed. So no caller can come
+//! back early or use the freed slot for more, and what a server sends next rests on a decision made after the wait.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
+use http::header::RETRY_AFTER;
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use kube::client::Body;
 
-use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::{sleep, timeout};
 
-use super::COMPONENT;
-use super::connection::flatten;
+use super::{ApiError, ClientConfig, Fence};
 
 /// The API server is told to give up after this long, so a write cannot land much later than we stop waiting.
 const SERVER_TIMEOUT: &str = "timeout=5s";
 const DEADLINE: Duration = Duration::from_secs(7);
 const LIST_DEADLINE: Duration = Duration::from_secs(60);
 
-#[derive(Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("{message}")]
-    Status { code: u16, message: String },
-    /// The request may or may not have been applied.
-    #[error("{0}")]
-    NoAnswer(String),
-}
-
-impl ApiError {
-    pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Status { code, .. } => Some(*code),
-            Self::NoAnswer(_) => None,
-        }
-    }
-
-    pub fn is_not_found(&self) -> bool {
-        self.code() == Some(404)
-    }
-
-    pub fn is_conflict(&self) -> bool {
-        self.code() == Some(409)
-    }
-
-    /// Whether the same request may succeed later.
-    pub fn is_transient(&self) -> bool {
-        self.code().is_none_or(|code| matches!(code, 401 | 408 | 429 | 500..))
-    }
-
-    pub(super) fn from_body(code: u16, body: &[u8]) -> Self {
-        #[derive(Deserialize)]
-        struct Status {
-            message: String,
-        }
-        let message = serde_json::from_slice(body).map_or_else(|_| format!("HTTP {code}"), |it: Status| it.message);
-        Self::Status { code, message }
-    }
-
-    pub fn unreadable(error: serde_json::Error) -> Self {
-        Self::NoAnswer(format!("unreadable answer: {error}"))
-    }
-
-    pub(super) fn transport(error: kube::Error) -> Self {
-        Self::NoAnswer(anyhow::Error::from(error).root_cause().to_string())
-    }
-}
+/// How often a command sends a request again after `Retry-After`, as kubectl does.
+const RETRIES: u32 = 10;
 
 /// Is told of each failed request: its operation, and its HTTP status if there was an answer.
 type ErrorObserver = dyn Fn(&'static str, Option<u16>) + Send + Sync;
@@ -76,15 +34,25 @@ type ErrorObserver = dyn Fn(&'static str, Option<u16>) + Send + Sync;
 pub struct Api {
     client: kube::Client,
     on_error: Arc<ErrorObserver>,
+    retries: u32,
+    fence: Option<Fence>,
 }
 
 impl Api {
-    pub fn new(mut config: kube::Config) -> anyhow::Result<Self> {
-        // kube's own retry would repeat a POST for minutes, long after the decision behind it has lapsed.
-        config.default_retry = false;
-        config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(COMPONENT)));
-        let client = config.try_into().map_err(flatten).context("cannot use the kubeconfig")?;
-        Ok(Self { client, on_error: Arc::new(|_, _| {}) })
+    /// Its connections are driven by the runtime that this is called on.
+    pub fn new(config: ClientConfig) -> anyhow::Result<Self> {
+        let client = config.into_client().context("cannot use the kubeconfig")?;
+        Ok(Self { client, on_error: Arc::new(|_, _| {}), retries: RETRIES, fence: None })
+    }
+
+    /// For a server, which sends nothing again without deciding again.
+    pub fn without_retries(self) -> Self {
+        Self { retries: 0, ..self }
+    }
+
+    /// Once `fence` has lapsed, every write fails unsent, as a 503.
+    pub fn fenced(self, fence: Fence) -> Self {
+        Self { fence: Some(fence), ..self }
     }
 
     pub fn observing_errors(self, observer: impl Fn(&'static str, Option<u16>) + Send + Sync + 'static) -> Self {
@@ -110,7 +78,7 @@ impl Api {
 
     /// One request, with the longer deadline of a list. [`Pages`](super::Pages) reads a list of any length.
     pub async fn list(&self, path: &str) -> Result<Bytes, ApiError> {
-        self.exchange("list", Request::get(path).body(Body::empty()), LIST_DEADLINE).await
+        self.exchange("list", || Request::get(path).body(Body::empty()), LIST_DEADLINE).await
     }
 
     pub async fn post(&self, what: &'static str, path: &str, body: &Value) -> Result<Bytes, ApiError> {
@@ -146,10 +114,12 @@ impl Api {
         path: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Bytes, ApiError> {
-        let request = Request::builder().method(method).uri(with_query(path, SERVER_TIMEOUT));
-        let request = match body {
-            Some((kind, body)) => request.header("content-type", kind).body(body.to_string().into_bytes().into()),
-            None => request.body(Body::empty()),
+        let request = || {
+            let request = Request::builder().method(&method).uri(with_query(path, SERVER_TIMEOUT));
+            match body {
+                Some((kind, body)) => request.header("content-type", kind).body(body.to_string().into_bytes().into()),
+                None => request.body(Body::empty()),
+            }
         };
         self.exchange(what, request, DEADLINE).await
     }
@@ -157,13 +127,30 @@ impl Api {
     async fn exchange(
         &self,
         what: &'static str,
-        request: http::Result<Request<Body>>,
+        request: impl Fn() -> http::Result<Request<Body>>,
         deadline: Duration,
     ) -> Result<Bytes, ApiError> {
-        let exchange = async { read_body(self.open(request).await?).await };
-        let result = tokio::time::timeout(deadline, exchange).await;
-        let result = result.unwrap_or_else(|_| Err(ApiError::NoAnswer(format!("no answer within {deadline:?}"))));
-        result.inspect_err(|error| self.count(what, error))
+        let mut retries = self.retries;
+        loop {
+            let error = match timeout(deadline, async { read_body(self.open(request()).await?).await }).await {
+                Ok(Ok(body)) => return Ok(body),
+                Ok(Err(error)) => error,
+                Err(_) => ApiError::NoAnswer(format!("no answer within {deadline:?}")),
+            };
+            self.count(what, &error);
+            let Some(wait) = error.retry_after() else { return Err(error) };
+            sleep(wait).await;
+            let Some(fewer) = retries.checked_sub(1) else { return Err(error.without_retry_after()) };
+            retries = fewer;
+        }
+    }
+
+    /// Returns once the watch at `path` has an event, or has failed.
+    pub async fn until_event(&self, path: &str) {
+        match self.open(Request::get(path).body(Body::empty())).await {
+            Ok(response) => drop(response.into_body().frame().await),
+            Err(error) => sleep(error.retry_after().unwrap_or_default()).await,
+        }
     }
 
     pub(super) fn count(&self, what: &'static str, error: &ApiError) {
@@ -176,10 +163,16 @@ impl Api {
     /// Sends a request and returns a successful response with its body unread.
     pub(super) async fn open(&self, request: http::Result<Request<Body>>) -> Result<Response<Body>, ApiError> {
         let request = request.map_err(|error| ApiError::Status { code: 400, message: error.to_string() })?;
+        if request.method() != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.holds()) {
+            return Err(ApiError::Status { code: 503, message: "this Muster has stopped leading".to_owned() });
+        }
         let response = self.client.send(request).await.map_err(ApiError::transport)?;
         match response.status() {
             status if status.is_success() => Ok(response),
-            status => Err(ApiError::from_body(status.as_u16(), &read_body(response).await?)),
+            status => {
+                let retry_after = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+                Err(ApiError::from_answer(status.as_u16(), retry_after, &read_body(response).await?))
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ use chrono::{DateTime, Utc};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1;
 use serde_json::Value;
 
+use super::message::{CONDITION_LIMIT, cut};
 use super::time::timestamp;
 use crate::json::items;
 
@@ -12,6 +13,8 @@ pub trait Condition {
 
     /// Takes the transition time of `old`, if the two have the same status.
     fn inherit_time(&mut self, old: &Self);
+
+    fn message_mut(&mut self) -> Option<&mut String>;
 }
 
 /// The `status` of a condition that holds or does not.
@@ -19,8 +22,11 @@ pub fn status(holds: bool) -> &'static str {
     if holds { "True" } else { "False" }
 }
 
-/// Puts `new` in the place of the condition of its type, or else at the end.
+/// Puts `new` in the place of the condition of its type, or else at the end. A long message is cut short.
 pub fn set<C: Condition>(conditions: &mut Vec<C>, mut new: C) {
+    if let Some(message) = new.message_mut() {
+        *message = cut(message, CONDITION_LIMIT);
+    }
     match conditions.iter_mut().find(|old| old.has_type_of(&new)) {
         Some(old) => {
             new.inherit_time(old);
@@ -54,6 +60,10 @@ impl Condition for v1::Condition {
             self.last_transition_time = old.last_transition_time.clone();
         }
     }
+
+    fn message_mut(&mut self) -> Option<&mut String> {
+        Some(&mut self.message)
+    }
 }
 
 /// For lists that others write to as well, whose entries must be kept even if they are malformed.
@@ -65,6 +75,13 @@ impl Condition for Value {
     fn inherit_time(&mut self, old: &Self) {
         if self["status"] == old["status"] {
             self["lastTransitionTime"] = old["lastTransitionTime"].clone();
+        }
+    }
+
+    fn message_mut(&mut self) -> Option<&mut String> {
+        match self.get_mut("message") {
+            Some(Value::String(message)) => Some(message),
+            _ => None,
         }
     }
 }

@@ -4,6 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::message::{EVENT_LIMIT, cut};
 use super::time::timestamp;
 use super::{Api, ApiError, COMPONENT, Resource};
 
@@ -54,7 +55,7 @@ impl Event {
             },
             "type": self.level,
             "reason": self.reason,
-            "message": self.message,
+            "message": cut(&self.message, EVENT_LIMIT),
             "source": { "component": COMPONENT },
             "reportingComponent": COMPONENT,
             "firstTimestamp": at,

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use chrono::{SecondsFormat, Utc};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
 
-use super::{Api, ApiError, Resource};
+use super::{Api, ApiError, Fence, Resource};
 
 /// How long a standby must see the Lease unchanged before it takes over.
 const DURATION: Duration = Duration::from_secs(15);
@@ -30,32 +30,17 @@ const CALLED: Duration = Duration::from_secs(3);
 /// Lease annotation: the standby that kube-scheduler is calling.
 const WANTED_BY: &str = "muster.dev/wanted-by";
 
-/// A deadline that the elector sets and writers check: until then this replica may write.
-#[derive(Clone, Default)]
-pub struct Fence(Arc<Mutex<Option<Instant>>>);
-
-impl Fence {
-    /// Whether that time is still ahead. It is checked before each write, since a paused process runs no timer.
-    pub fn holds(&self) -> bool {
-        self.until().is_some_and(|until| Instant::now() < until)
-    }
-
-    fn until(&self) -> Option<Instant> {
-        *self.0.lock().expect("a panic ends the process")
-    }
-
-    fn set(&self, until: Option<Instant>) {
-        *self.0.lock().expect("a panic ends the process") = until;
-    }
-}
-
 /// Notes that kube-scheduler is calling this replica.
 #[derive(Clone, Default)]
-pub struct Demand(Fence);
+pub struct Demand(Arc<Mutex<Option<Instant>>>);
 
 impl Demand {
     pub fn note(&self) {
-        self.0.set(Some(Instant::now() + CALLED));
+        *self.0.lock().expect("a panic ends the process") = Some(Instant::now());
+    }
+
+    fn is_recent(&self) -> bool {
+        self.0.lock().expect("a panic ends the process").is_some_and(|called| called.elapsed() < CALLED)
     }
 }
 
@@ -65,7 +50,6 @@ pub struct Elector {
     name: String,
     identity: String,
     demand: Demand,
-    fence: Fence,
     /// The Lease has been within reach, so a refusal is more likely an API server that is starting than our set-up.
     reached: AtomicBool,
 }
@@ -80,30 +64,27 @@ impl Elector {
     /// No two live processes may share an `identity`. One that finds its own in the Lease resumes before it runs out.
     pub fn new(api: Api, name: String, identity: String, demand: Demand) -> Self {
         let collection = Resource::LEASE.collection(Some(api.client().default_namespace()));
-        Self { api, collection, name, identity, demand, fence: Fence::default(), reached: AtomicBool::new(false) }
-    }
-
-    pub fn fence(&self) -> Fence {
-        self.fence.clone()
+        Self { api, collection, name, identity, demand, reached: AtomicBool::new(false) }
     }
 
     fn path(&self) -> String {
         format!("{}/{}", self.collection, self.name)
     }
 
-    /// Returns once this replica leads. `standing_by` is called with the identity of any other that is seen to.
-    pub async fn acquire(&self, standing_by: impl Fn(&str)) -> anyhow::Result<()> {
+    /// Returns the fence of a new term, once this replica leads. `standing_by` is called with the identity of any other
+    /// that is seen to.
+    pub async fn acquire(&self, standing_by: impl Fn(&str)) -> anyhow::Result<Fence> {
         let mut seen = (Value::Null, Instant::now());
         let mut settled = Instant::now() + IN_FLIGHT;
         loop {
             let outcome = self.contend(&mut seen, &mut settled).await;
             let reached = self.reached.fetch_or(outcome.is_ok(), Ordering::Relaxed);
             match outcome {
-                Ok(true) => {
+                Ok(Some(fence)) => {
                     info!(identity = self.identity, "leading");
-                    return Ok(());
+                    return Ok(fence);
                 }
-                Ok(false) => standing_by(seen.0["holderIdentity"].as_str().unwrap_or_default()),
+                Ok(None) => standing_by(seen.0["holderIdentity"].as_str().unwrap_or_default()),
                 Err(error) if !reached && matches!(error.code(), Some(403 | 404)) => {
                     anyhow::bail!(
                         "cannot keep the Lease {}: {error}; grant that, or use another namespace",
@@ -119,15 +100,14 @@ impl Elector {
 
     /// `seen` is the Lease's spec and since when it has been so, by our own clock. `settled` is when the Bindings of an
     /// earlier term under this identity can no longer land, and so when a list is sure to show them.
-    async fn contend(&self, seen: &mut (Value, Instant), settled: &mut Instant) -> Result<bool, ApiError> {
+    async fn contend(&self, seen: &mut (Value, Instant), settled: &mut Instant) -> Result<Option<Fence>, ApiError> {
         let Some(lease) = self.api.get_json("lease", &self.path()).await? else {
             let Resource { api_version, kind, .. } = Resource::LEASE;
             let mut lease = json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": self.name } });
             let began = Instant::now();
             assign(&mut lease, &self.identity);
             self.api.post("lease", &self.collection, &lease).await?;
-            self.fence.set(Some(began + VALIDITY));
-            return Ok(true);
+            return Ok(Some(Fence::new(began + VALIDITY)));
         };
         if lease["spec"] != seen.0 {
             *seen = (lease["spec"].clone(), Instant::now());
@@ -141,38 +121,39 @@ impl Elector {
                 info!("the Lease is still ours; waiting out the last term's requests");
                 sleep_until(*settled).await;
             }
-            self.renew(lease).await?;
-            return Ok(true);
+            let (until, _) = self.renew(lease).await?;
+            return Ok(Some(Fence::new(until)));
         }
-        if self.demand.0.holds() && lease["metadata"]["annotations"][WANTED_BY] != *self.identity {
+        if self.demand.is_recent() && lease["metadata"]["annotations"][WANTED_BY] != *self.identity {
             let request = json!({ "metadata": { "annotations": { WANTED_BY: self.identity } } });
             self.api.merge("lease", &self.path(), &request).await?;
         }
-        Ok(false)
+        Ok(None)
     }
 
-    /// Returns the Lease as written.
-    async fn renew(&self, mut lease: Value) -> Result<Option<Value>, ApiError> {
+    /// Returns until when this replica may write, and the Lease as written.
+    async fn renew(&self, mut lease: Value) -> Result<(Instant, Option<Value>), ApiError> {
         let began = Instant::now();
         assign(&mut lease, &self.identity);
         let written = self.api.put("lease", &self.path(), &lease).await?;
-        self.fence.set(Some(began + VALIDITY));
-        Ok(serde_json::from_slice(&written).ok())
+        Ok((began + VALIDITY, serde_json::from_slice(&written).ok()))
     }
 
     /// Renews until this replica loses the Lease or is asked for it.
     /// With `may_hand_over` false, it ignores a standby's request.
-    pub async fn hold(&self, may_hand_over: bool) -> StepDown {
+    pub async fn hold(&self, fence: &Fence, may_hand_over: bool) -> StepDown {
         // A renewal that is due goes without a read before it, so that a slow API server has the most time for it.
         let mut known = None;
-        while let Some(until) = self.fence.until().filter(|_| self.fence.holds()) {
+        while let Some(until) = fence.until() {
             let due = until - (VALIDITY - RENEW);
             let step = async {
                 if known.is_none() || Instant::now() < due {
                     sleep(POLL).await;
                 }
                 if let Some(lease) = known.take().filter(|_| Instant::now() >= due) {
-                    known = self.renew(lease).await?;
+                    let (later, written) = self.renew(lease).await?;
+                    fence.extend(later);
+                    known = written;
                     return Ok(None);
                 }
                 let lease = self.api.get_json("lease", &self.path()).await?;
@@ -180,7 +161,7 @@ impl Elector {
                     return Ok(Some(StepDown::Lost));
                 };
                 let asker = lease["metadata"]["annotations"][WANTED_BY].as_str();
-                let asker = asker.filter(|_| may_hand_over && !self.demand.0.holds()).map(str::to_owned);
+                let asker = asker.filter(|_| may_hand_over && !self.demand.is_recent()).map(str::to_owned);
                 known = Some(lease);
                 Ok::<_, ApiError>(asker.map(|by| StepDown::Asked { by }))
             };
@@ -193,9 +174,13 @@ impl Elector {
         StepDown::Lost
     }
 
-    /// Gives the Lease to `successor`, or to anyone if that is empty. Call it once nothing more will be written.
+    /// Gives the Lease to `successor`, or to anyone if that is empty. Call it once the term's fence is revoked.
     pub async fn hand_over(&self, successor: &str) {
-        self.fence.set(None);
+        // A long `Retry-After` must not hold up an exit, for a Lease that runs out by itself.
+        drop(timeout(VALIDITY, self.assign_to(successor)).await);
+    }
+
+    async fn assign_to(&self, successor: &str) {
         for _ in 0..3 {
             let Ok(Some(mut lease)) = self.api.get_json("lease", &self.path()).await else { return };
             if holder(&lease) != self.identity {
@@ -206,11 +191,6 @@ impl Elector {
                 return info!(successor, "handed the Lease over");
             }
         }
-    }
-
-    /// Stops this replica's writes for good or until it leads again.
-    pub fn stand_down(&self) {
-        self.fence.set(None);
     }
 }
 

@@ -20,6 +20,7 @@ use tracing::{debug, warn};
 use super::client::with_query;
 use super::list::Position;
 use super::{Api, ApiError, Pages};
+use crate::json::items;
 
 /// The server ends each watch after this many seconds, so one that stays silent for longer is dead.
 const WATCH_SECONDS: u64 = 15;
@@ -31,7 +32,7 @@ const LONGEST_QUIET: Duration = Duration::from_secs(320);
 /// How often to look for an optional kind that is not installed.
 const ABSENT_POLL: Duration = Duration::from_secs(5);
 
-/// How long an optional kind must stay forbidden before its objects are forgotten. An API server that is starting
+/// How long a kind that Muster can do without must stay forbidden before its objects are forgotten. An API server that is starting
 /// refuses everyone until it has read its roles.
 const FORBIDDEN: Duration = Duration::from_secs(30);
 
@@ -64,12 +65,22 @@ pub trait Sink: Send + Sync {
     fn lost(&self) {}
 }
 
+/// When a kind that cannot be listed counts as having no objects.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    /// Never.
+    Always,
+    /// If it is not installed.
+    IfInstalled,
+    /// Also if Muster is not allowed to read it.
+    IfAllowed,
+}
+
 pub struct Watch<D, S> {
     pub decoder: D,
     /// It may end in a query with selectors.
     pub path: String,
-    /// A kind whose CRD may be absent, or that Muster may not be allowed to read.
-    pub optional: bool,
+    pub need: Need,
     pub api: Api,
     pub sink: S,
 }
@@ -151,11 +162,16 @@ impl<D: Decoder<S::Event>, S: Sink> Watch<D, S> {
                 }
                 continue;
             };
-            let unavailable = match error.code() {
-                Some(403) => known.is_empty() || forbidden_since.get_or_insert(began).elapsed() >= FORBIDDEN,
-                code => code == Some(404),
+            let unavailable = match (self.need, error.code()) {
+                (Need::Always, _) => false,
+                // Authorization comes before routing, so a kind that is not installed can look forbidden.
+                (Need::IfInstalled, Some(403)) => self.is_not_installed().await,
+                (Need::IfAllowed, Some(403)) => {
+                    known.is_empty() || forbidden_since.get_or_insert(began).elapsed() >= FORBIDDEN
+                }
+                (_, code) => code == Some(404),
             };
-            if self.optional && unavailable {
+            if unavailable {
                 debug!(path = self.path, %error, "kind is not available");
                 self.sink.submit(known.drain().map(|(key, _)| self.decoder.gone(key)).collect());
                 self.sink.heard();
@@ -170,9 +186,17 @@ impl<D: Decoder<S::Event>, S: Sink> Watch<D, S> {
             } else {
                 warn!(path = self.path, %error, "cannot watch; trying again");
             }
-            sleep(Duration::from_millis(100 << failures)).await;
+            sleep(Duration::from_millis(100 << failures).max(error.retry_after().unwrap_or_default())).await;
             failures = (failures + 1).min(4);
         }
+    }
+
+    /// Whether discovery, which every user may read, shows that the kind is not served.
+    async fn is_not_installed(&self) -> bool {
+        let collection = self.path.split('?').next().unwrap_or_default();
+        let (version, plural) = collection.rsplit_once('/').unwrap_or_default();
+        let served = self.api.get_json("discovery", version).await.map(Option::unwrap_or_default);
+        served.is_ok_and(|served| items(&served["resources"]).iter().all(|kind| kind["name"] != plural))
     }
 
     async fn list(&self, known: &mut Known<D::Key>, quiet: &mut Quiet) -> Result<String, ApiError> {
@@ -250,7 +274,7 @@ impl<D: Decoder<S::Event>, S: Sink> Watch<D, S> {
         }
         let marker: Marker = serde_json::from_str(line.object.get()).map_err(ApiError::unreadable)?;
         if line.r#type == "ERROR" {
-            return Err(ApiError::from_body(marker.code.unwrap_or(500), line.object.get().as_bytes()));
+            return Err(ApiError::from_answer(marker.code.unwrap_or(500), None, line.object.get().as_bytes()));
         }
         *version = marker.metadata.resource_version;
         Ok(None)

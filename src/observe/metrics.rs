@@ -1,7 +1,7 @@
 //! Prometheus metrics. Counters are kept here; gauges are read from the core at each scrape. No label names a gang.
 
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use chrono::TimeDelta;
@@ -31,11 +31,16 @@ pub struct Metrics {
     events_dropped: Counter,
 }
 
+/// What the core says of the cluster.
+pub type Gauges = Arc<MetricsSnapshot>;
+
 /// What a scrape reads from the running server.
 #[derive(Default)]
 pub struct Reading {
     pub leading: bool,
-    pub snapshot: MetricsSnapshot,
+    /// The core did not answer in time, so the snapshot is an earlier one.
+    pub is_busy: bool,
+    pub snapshot: Gauges,
     pub now: Time,
     pub cache_ages: Vec<(&'static str, Duration)>,
 }
@@ -139,7 +144,7 @@ impl Metrics {
 
     /// The OpenMetrics text.
     pub fn render(&self, reading: &Reading) -> String {
-        if reading.leading {
+        if reading.leading && !reading.is_busy {
             self.follow(&reading.snapshot);
         }
         let mut text = String::new();
@@ -166,7 +171,7 @@ fn family(registry: &mut Registry, name: &str, help: &str) -> impl Fn(Labels, f6
     }
 }
 
-fn gauges(Reading { leading, snapshot, now, cache_ages }: &Reading) -> Registry {
+fn gauges(Reading { leading, is_busy, snapshot, now, cache_ages }: &Reading) -> Registry {
     let mut registry = Registry::with_prefix("muster");
     let mut single = |name: &str, help: &str, value: f64| {
         let gauge = Gauge::<f64, AtomicU64>::default();
@@ -174,6 +179,7 @@ fn gauges(Reading { leading, snapshot, now, cache_ages }: &Reading) -> Registry 
         registry.register(name, help, gauge);
     };
     single("leader", "1 on the replica that schedules", f64::from(u8::from(*leading)));
+    single("gauges_stale", "1 if the scheduler was too busy to be read for this scrape", f64::from(u8::from(*is_busy)));
     single("partly_bound_gangs", "Gangs with some members bound and no quorum", snapshot.partly_bound as f64);
 
     // Only resources that some node has, since a pod can ask for any name.

@@ -17,11 +17,11 @@ use super::ownership::StatusOwnership;
 use super::status::{self, Change};
 use super::throttle::EventThrottle;
 use crate::decode::Dialect;
-use crate::k8s::Api;
 use crate::k8s::events::Level;
+use crate::k8s::{Api, ApiError, Backoff};
 use crate::runtime::journal::{Entry, Journal};
 use crate::runtime::{CoreHandle, GroupCache, Recorder};
-use crate::scheduling::model::{GangKey, Phase, Set, Time, Uid};
+use crate::scheduling::model::{GangKey, Map, Phase, Set, Time, Uid};
 use crate::scheduling::{GangView, Timers};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -46,9 +46,16 @@ pub struct Reconciler {
     throttle: EventThrottle,
     /// Gangs whose pods' events are being held back, and until when.
     throttled: Timers<GangKey>,
-    /// Each write gives back its key and whether it succeeded.
-    writes: JoinSet<(GangKey, bool)>,
+    writes: JoinSet<Written>,
     writing: Set<GangKey>,
+    /// The groups whose last write failed.
+    failing: Map<GangKey, Backoff>,
+}
+
+struct Written {
+    key: GangKey,
+    patch: Value,
+    result: Result<(), ApiError>,
 }
 
 impl Reconciler {
@@ -73,6 +80,7 @@ impl Reconciler {
             throttled: Timers::default(),
             writes: JoinSet::new(),
             writing: Set::default(),
+            failing: Map::default(),
         }
     }
 
@@ -128,9 +136,12 @@ impl Reconciler {
         }
     }
 
-    fn written(&mut self, (key, succeeded): (GangKey, bool)) {
+    fn written(&mut self, Written { key, patch, result }: Written) {
         self.writing.remove(&key);
-        if !succeeded {
+        if result.is_ok() {
+            self.failing.remove(&key);
+        } else {
+            self.failing.entry(key.clone()).or_default().record(&patch, &result);
             self.ownership.expect(&key, None);
             self.due.ensure(key, self.core.now() + RETRY);
         }
@@ -144,6 +155,7 @@ impl Reconciler {
             self.throttle.forget(&key);
             self.ownership.forget(&key);
             self.journal.forget(&key);
+            self.failing.remove(&key);
             return self.throttled.set(key, None);
         };
         self.record_pod_events(&key, &view, now);
@@ -183,12 +195,19 @@ impl Reconciler {
     }
 
     fn write(&mut self, key: GangKey, uid: Uid, status: Value, transition: Option<GangView>) {
+        let patch = json!({ "metadata": { "uid": &*uid.0 }, "status": status });
+        if let Some(withheld) = self.failing.get(&key).and_then(|backoff| backoff.withholds(&patch)) {
+            // A status that is refused for good waits for the gang's next change.
+            if let Some(wait) = withheld.wait {
+                self.due.ensure(key, self.core.now() + wait + SETTLE);
+            }
+            return;
+        }
         let (api, cache, recorder) = (self.api.clone(), self.cache.clone(), self.recorder.clone());
         self.writing.insert(key.clone());
         self.ownership.expect(&key, status.get("phase"));
         self.writes.spawn(async move {
             let dialect = Dialect::of(&key);
-            let patch = json!({ "metadata": { "uid": &*uid.0 }, "status": status });
             let mut result = api.merge("status", &format!("{}/status", dialect.path(&key)), &patch).await;
             if !dialect.is_own() && result.as_ref().is_err_and(|error| error.code() == Some(404)) {
                 // Some releases of those CRDs have no status subresource.
@@ -206,7 +225,7 @@ impl Reconciler {
                 Err(error) if error.code() == Some(404) => {}
                 Err(error) => warn!(gang = %key, %error, "cannot write a PodGroup's status"),
             }
-            (key, result.is_ok())
+            Written { key, patch, result: result.map(drop) }
         });
     }
 }

@@ -6,6 +6,7 @@ use crate::api::podgroup::{SCHEDULED, START_TIME_KNOWN, Successes};
 use crate::decode::{Dialect, Project};
 use crate::json::items;
 use crate::k8s::conditions::with_condition;
+use crate::k8s::message::{CONDITION_LIMIT, cut};
 use crate::k8s::time::timestamp;
 use crate::scheduling::model::{History, Phase, Text, Time};
 use crate::scheduling::{Estimate, GangView, Reason};
@@ -16,7 +17,7 @@ pub fn verdict(view: &GangView) -> (bool, &'static str, String) {
         (Some(Reason::WorkloadEnded), phase) => {
             (phase == Phase::Finished, "WorkloadEnded", Reason::WorkloadEnded.to_string())
         }
-        (Some(reason), _) if !view.quorum => (false, reason.code(), reason.to_string()),
+        (Some(reason), _) if !view.quorum => (false, reason.code(), cut(&reason.to_string(), CONDITION_LIMIT)),
         _ if view.quorum => (true, "QuorumBound", format!("the quorum of {} is bound", view.min_member)),
         _ => (false, Reason::CacheStale.code(), Reason::CacheStale.to_string()),
     }

@@ -10,9 +10,9 @@ use tracing::warn;
 
 use super::status;
 use crate::api::resources::QUEUE;
-use crate::k8s::Api;
+use crate::k8s::{Api, ApiError, Backoff};
 use crate::runtime::{CoreHandle, QueueCache};
-use crate::scheduling::model::{DEFAULT_QUEUE, Text};
+use crate::scheduling::model::{DEFAULT_QUEUE, Map, Text};
 
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -45,25 +45,33 @@ async fn keep_default(api: &Api, cache: &QueueCache) {
 }
 
 async fn keep_status(api: &Api, core: &CoreHandle, cache: &QueueCache) {
+    let mut failing = Map::<Text, Backoff>::default();
     loop {
+        failing.retain(|name, backoff| backoff.has_failed() && cache.get(name).is_some());
         let (views, now) = core.with(|core, now| (core.views().queue_views(), now));
         let patches = views.into_iter().filter_map(|(name, view)| {
             let live = cache.get(&name)?;
             let status = status::patch(&view, live.generation, &live.status, now)?;
             // A patch removes only the resources that it knows of, so it must meet the status that it was made from.
             let patch = json!({ "metadata": { "resourceVersion": live.resource_version }, "status": status });
-            Some((name, patch))
+            failing.get(&name).is_none_or(|backoff| backoff.withholds(&patch).is_none()).then_some((name, patch))
         });
         let patches: Vec<(Text, Value)> = patches.collect();
-        futures::stream::iter(patches).for_each_concurrent(CONCURRENCY, |(name, patch)| write(api, name, patch)).await;
+        let mut writes =
+            futures::stream::iter(patches).map(|(name, patch)| write(api, name, patch)).buffer_unordered(CONCURRENCY);
+        while let Some((name, patch, result)) = writes.next().await {
+            failing.entry(name).or_default().record(&patch, &result);
+        }
         sleep(PAUSE).await;
     }
 }
 
-async fn write(api: &Api, queue: Text, patch: Value) {
-    if let Err(error) = api.merge("queue", &format!("{}/status", QUEUE.object(None, &queue)), &patch).await
+async fn write(api: &Api, queue: Text, patch: Value) -> (Text, Value, Result<(), ApiError>) {
+    let result = api.merge("queue", &format!("{}/status", QUEUE.object(None, &queue)), &patch).await.map(drop);
+    if let Err(error) = &result
         && !(error.is_conflict() || error.is_not_found())
     {
         warn!(%queue, %error, "cannot write a Queue's status");
     }
+    (queue, patch, result)
 }

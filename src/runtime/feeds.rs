@@ -11,10 +11,14 @@ use super::{CoreHandle, GroupCache, QueueCache};
 use crate::api::owners::OWNER_KINDS;
 use crate::api::resources::QUEUE;
 use crate::decode::{self, DIALECTS, Dialect, RawQueue};
-use crate::k8s::watch::{Decoder, Sink, Watch};
+use crate::k8s::watch::{Decoder, Need, Sink, Watch};
 use crate::k8s::{Api, Resource};
 use crate::scheduling::Event;
 use crate::scheduling::model::{GangKey, Text, Uid};
+
+/// How long a start waits for another project's PodGroups, if they are installed and cannot be listed. Their CRD may be
+/// broken for good, and without them only their own gangs wait.
+const FOREIGN_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Runs every watch until it is dropped.
 pub async fn run(
@@ -59,17 +63,18 @@ struct Feeds {
 
 impl Feeds {
     fn required(&self, resource: Resource, decoder: impl Decoder<Event> + 'static) -> BoxFuture<'static, ()> {
-        self.watch(resource.plural, resource, false, decoder)
+        self.watch(resource.plural, resource, Need::Always, decoder)
     }
 
-    /// For a kind whose CRD may be absent.
+    /// For a kind that may not be installed. If it is, the core needs it like any other, unless it is another project's.
     fn optional(
         &self,
         name: &'static str,
         resource: Resource,
         decoder: impl Decoder<Event> + 'static,
     ) -> BoxFuture<'static, ()> {
-        self.watch(name, resource, true, decoder)
+        let is_foreign = DIALECTS.iter().any(|dialect| dialect.resource.group() == resource.group());
+        self.watch(name, resource, if is_foreign { Need::IfAllowed } else { Need::IfInstalled }, decoder)
     }
 
     /// `name` is the watch's label in `muster_cache_age_seconds`.
@@ -77,14 +82,14 @@ impl Feeds {
         &self,
         name: &'static str,
         resource: Resource,
-        optional: bool,
+        need: Need,
         decoder: impl Decoder<Event> + 'static,
     ) -> BoxFuture<'static, ()> {
         let mut states = self.freshness.states();
-        states.feeds.push(FeedState { name, optional, heard: None, lost: false });
+        states.feeds.push(FeedState { name, is_foreign: need == Need::IfAllowed, heard: None, lost: None });
         let sink =
             FeedSink { index: states.feeds.len() - 1, freshness: self.freshness.clone(), core: self.core.clone() };
-        Watch { decoder, path: resource.collection(None), optional, api: self.api.clone(), sink }.run().boxed()
+        Watch { decoder, path: resource.collection(None), need, api: self.api.clone(), sink }.run().boxed()
     }
 }
 
@@ -101,9 +106,29 @@ struct States {
 
 struct FeedState {
     name: &'static str,
-    optional: bool,
+    is_foreign: bool,
     heard: Option<Instant>,
-    lost: bool,
+    /// Since when it has been failing.
+    lost: Option<Instant>,
+}
+
+impl States {
+    /// Whether the caches are stale, and whether they have been filled.
+    fn verdict(&self) -> (bool, bool) {
+        let is_given_up =
+            |feed: &FeedState| feed.is_foreign && feed.lost.is_some_and(|at| at.elapsed() >= FOREIGN_PATIENCE);
+        let stale = self.feeds.iter().any(|feed| feed.lost.is_some() && !feed.is_foreign);
+        (stale, self.synced || self.feeds.iter().all(|feed| feed.heard.is_some() || is_given_up(feed)))
+    }
+
+    /// What the core has yet to be told, which then counts as told.
+    fn take_news(&mut self) -> Vec<Event> {
+        let (stale, synced) = self.verdict();
+        let news =
+            [(self.stale != stale).then_some(Event::Stale(stale)), (self.synced != synced).then_some(Event::Synced)];
+        (self.stale, self.synced) = (stale, synced);
+        news.into_iter().flatten().collect()
+    }
 }
 
 impl Freshness {
@@ -134,34 +159,26 @@ impl Sink for FeedSink {
     fn heard(&self) {
         self.update(|feed| {
             feed.heard = Some(Instant::now());
-            feed.lost = false;
+            feed.lost = None;
         });
     }
 
     fn lost(&self) {
-        self.update(|feed| feed.lost = true);
+        self.update(|feed| feed.lost = feed.lost.or(Some(Instant::now())));
     }
 }
 
 impl FeedSink {
-    /// The lock is held while the core is told, so that it hears of changes in order.
     fn update(&self, change: impl FnOnce(&mut FeedState)) {
-        let mut states = self.freshness.states();
-        change(&mut states.feeds[self.index]);
-        let stale = states.feeds.iter().any(|feed| feed.lost && !feed.optional);
-        // Another project's broken CRD must not keep Muster from starting.
-        let synced =
-            states.synced || states.feeds.iter().all(|feed| feed.heard.is_some() || feed.lost && feed.optional);
-        let mut events = Vec::new();
-        if states.stale != stale {
-            states.stale = stale;
-            events.push(Event::Stale(stale));
+        let has_news = {
+            let mut states = self.freshness.states();
+            change(&mut states.feeds[self.index]);
+            states.verdict() != (states.stale, states.synced)
+        };
+        // The news is taken under the core's lock, so that it arrives in order and a scrape never waits behind it.
+        if has_news {
+            self.core.submit_latest(|| self.freshness.states().take_news());
         }
-        if states.synced != synced {
-            states.synced = synced;
-            events.push(Event::Synced);
-        }
-        self.core.submit(events);
     }
 }
 

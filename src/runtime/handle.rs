@@ -1,13 +1,19 @@
 //! The core behind its one lock, with a clock and somewhere for its effects to go.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::task::{block_in_place, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::scheduling::model::{Map, PodInfo, Text, Time, Uid};
 use crate::scheduling::{CallId, Core, Effect, Event, Settings, Verdict};
+
+/// A wait for the lock that is longer than any ordinary step.
+const LONG_WAIT: Duration = Duration::from_millis(100);
 
 pub struct CoreHandle {
     state: Mutex<State>,
@@ -56,8 +62,20 @@ impl CoreHandle {
         self.epoch.0 + TimeDelta::from_std(self.epoch.1.elapsed()).unwrap_or_default()
     }
 
+    /// Behind a long step, the thread hands its other tasks to a new one, so that listeners and requests go on.
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("a panic ends the process")
+        self.state.try_lock_for(LONG_WAIT).unwrap_or_else(|| block_in_place(|| self.state.lock()))
+    }
+
+    /// Reads the core on another thread, for a caller that must not wait for it. `None` if there is no answer in time.
+    pub async fn ask<T: Send + 'static>(
+        self: &Arc<Self>,
+        deadline: Instant,
+        question: impl FnOnce(&Core) -> T + Send + 'static,
+    ) -> Option<T> {
+        let handle = self.clone();
+        let answer = spawn_blocking(move || Some(question(&handle.state.try_lock_until(deadline.into_std())?.core)));
+        timeout_at(deadline, answer).await.ok()?.ok()?
     }
 
     /// Runs `action` on the core, and passes on whatever effects it had.
@@ -92,9 +110,14 @@ impl CoreHandle {
 
     pub fn submit(&self, events: Vec<Event>) {
         if !events.is_empty() {
-            self.with(|core, now| core.handle(events, now));
-            self.stepped.notify_waiters();
+            self.submit_latest(|| events);
         }
+    }
+
+    /// Submits events that are made only once the core is free to take them.
+    pub fn submit_latest(&self, events: impl FnOnce() -> Vec<Event>) {
+        self.with(|core, now| core.handle(events(), now));
+        self.stepped.notify_waiters();
     }
 
     pub fn is_synced(&self) -> bool {

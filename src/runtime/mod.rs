@@ -7,7 +7,7 @@
 //!   group_cache, queue_cache: statuses as the API server has them, for the reconcilers
 //! ```
 //!
-//! `journal` keeps each gang's latest changes for the dashboard.
+//! `journal` keeps each gang's latest changes for the dashboard, and `watchdog` tells whether the core is stuck.
 
 pub mod feeds;
 mod group_cache;
@@ -17,6 +17,7 @@ pub mod journal;
 mod queue_cache;
 mod recorder;
 mod replica;
+mod watchdog;
 pub mod writes;
 
 pub use group_cache::GroupCache;

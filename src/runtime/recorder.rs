@@ -12,6 +12,7 @@ use tracing::debug;
 use super::CoreHandle;
 use crate::decode::Dialect;
 use crate::k8s::events::{Event, InvolvedObject, Level};
+use crate::k8s::message::{EVENT_LIMIT, cut};
 use crate::k8s::{Api, Resource};
 use crate::observe::Metrics;
 use crate::scheduling::model::{GangKey, PodRef, Uid};
@@ -69,6 +70,8 @@ impl Recorder {
     }
 
     fn send(&self, queue: &mpsc::Sender<Event>, about: InvolvedObject, level: Level, reason: &str, message: String) {
+        // Cut here too, so that a full backlog takes little memory.
+        let message = cut(&message, EVENT_LIMIT);
         let event = Event { about, level, reason: reason.to_owned(), message, at: Utc::now(), identity: None };
         if queue.try_send(event).is_err() {
             self.metrics.event_dropped();

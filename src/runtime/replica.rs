@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use super::CoreHandle;
 use super::feeds::Freshness;
 use super::journal::Journal;
+use super::watchdog::Watchdog;
 use crate::k8s::lease::Demand;
 use crate::observe::Metrics;
 
@@ -38,6 +39,7 @@ pub struct Replica {
     pub demand: Demand,
     pub role: watch::Sender<Role>,
     pub leader: watch::Sender<String>,
+    pub watchdog: Watchdog,
 }
 
 impl Replica {

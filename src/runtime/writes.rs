@@ -1,4 +1,7 @@
 //! Carrying out the core's effects. A write that fails is logged and dropped: the core asks again if it still matters.
+//!
+//! An effect that awaits an answer always gets one. Once the Lease has lapsed, the client fails a write without sending
+//! it, and that failure is the answer.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,7 +18,7 @@ use crate::api::names;
 use crate::api::owners::OwnerKind;
 use crate::decode;
 use crate::k8s::events::Level;
-use crate::k8s::lease::Fence;
+use crate::k8s::message::{CONDITION_LIMIT, cut};
 use crate::k8s::syntax::is_object_name;
 use crate::k8s::time::timestamp;
 use crate::k8s::{Api, ApiError, Resource};
@@ -23,7 +26,7 @@ use crate::observe::Metrics;
 use crate::scheduling::model::{GangKey, Owner, PodRef, Set, Stamp, Text, Uid};
 use crate::scheduling::{BindResult, Cause, Confirmation, Effect, Event};
 
-/// Requests in flight for everything but Bindings, which the core limits itself.
+/// Requests in flight for the reads that commits wait for, and again for the rest. The core limits Bindings itself.
 const CONCURRENCY: usize = 16;
 
 /// Runs until it is dropped, which also cancels every request in flight.
@@ -33,10 +36,11 @@ pub async fn run(
     metrics: Arc<Metrics>,
     core: Arc<CoreHandle>,
     recorder: Recorder,
-    fence: Fence,
 ) {
-    let writer = Arc::new(Writer { api, metrics, core, recorder, fence });
-    let (mut binds, mut others) = (JoinSet::new(), JoinSet::new());
+    let writer = Arc::new(Writer { api, metrics, core, recorder, implicit_groups: Default::default() });
+    let (mut binds, mut reads, mut others) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
+    // A commit holds room while it waits for its read, so those never queue behind wake-ups.
+    let mut waiting_reads = VecDeque::new();
     // Nominations only save time, so they wait for everything else.
     let (mut waiting, mut nominations) = (VecDeque::new(), VecDeque::new());
     // The core repeats an effect until the watch shows its result. A repeat of one that is still queued is dropped.
@@ -47,12 +51,19 @@ pub async fn run(
                 Effect::Bind { .. } => {
                     binds.spawn(writer.clone().perform(effect));
                 }
+                Effect::Confirm { .. } | Effect::Verify { .. } => waiting_reads.push_back(effect),
                 _ if dedup_key(&effect).is_some_and(|key| !queued.insert(key)) => {}
                 Effect::Nominate { node: Some(_), .. } => nominations.push_back(effect),
                 _ => waiting.push_back(effect),
             },
             Some(_) = binds.join_next() => {}
+            Some(_) = reads.join_next() => {}
             Some(_) = others.join_next() => {}
+        }
+        while reads.len() < CONCURRENCY
+            && let Some(effect) = waiting_reads.pop_front()
+        {
+            reads.spawn(writer.clone().perform(effect));
         }
         while others.len() < CONCURRENCY
             && let Some(effect) = waiting.pop_front().or_else(|| nominations.pop_front())
@@ -82,15 +93,11 @@ struct Writer {
     metrics: Arc<Metrics>,
     core: Arc<CoreHandle>,
     recorder: Recorder,
-    fence: Fence,
+    implicit_groups: groups::ImplicitGroups,
 }
 
 impl Writer {
     async fn perform(self: Arc<Self>, effect: Effect) {
-        if !self.fence.holds() {
-            // The term is about to end, and the core with it.
-            return;
-        }
         if let Err(error) = self.apply(&effect).await
             && error.code() != Some(404)
         {
@@ -150,9 +157,9 @@ impl Writer {
             }
             Effect::Warn { pod, reason } => self.recorder.about_pod(pod, reason.code(), reason.to_string()),
             Effect::Declare { gang, existing, draft } => {
-                groups::declare(&self.api, gang, existing.as_ref(), draft).await?
+                self.implicit_groups.declare(&self.api, gang, existing.as_ref(), draft).await?
             }
-            Effect::Retire { gang, uid } => groups::retire(&self.api, gang, uid).await?,
+            Effect::Retire { gang, uid } => self.implicit_groups.retire(&self.api, gang, uid).await?,
             Effect::LookUp { namespace, owner } => self.look_up(namespace, owner).await?,
             Effect::Attempted { gang, queue, outcome, waited } => {
                 info!(%gang, outcome = outcome.name(), "attempt ended");
@@ -234,6 +241,9 @@ impl Writer {
 
     async fn set_condition(&self, pod: &PodRef, mut condition: Value) -> Result<Bytes, ApiError> {
         condition["lastTransitionTime"] = timestamp(self.core.now()).into();
+        if let Value::String(message) = &mut condition["message"] {
+            *message = cut(message, CONDITION_LIMIT);
+        }
         let patch = json!({ "metadata": { "uid": &*pod.uid.0 }, "status": { "conditions": [condition] } });
         self.api.merge_by_key("pod-status", &format!("{}/status", pod_path(pod)), &patch).await
     }

@@ -3,19 +3,29 @@
 mod options;
 mod standby;
 mod term;
+#[cfg(test)]
+mod tests;
+mod threads;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use axum::extract::{Request, State};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 pub use options::Options;
+use threads::SchedulingThreads;
 
 use crate::api::resources::POD_GROUP;
 use crate::extender::{self, tls};
@@ -26,21 +36,51 @@ use crate::runtime::Replica;
 use crate::webhooks::{self, Webhooks};
 use crate::{dashboard, operations};
 
+/// How long a request for the dashboard waits for a busy core.
+const PAGE_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What leading and standing by have in common.
+struct Server<'a> {
+    options: &'a Options,
+    replica: &'a Replica,
+    threads: &'a SchedulingThreads,
+    /// The client of the scheduling threads.
+    api: Api,
+    stop: &'a CancellationToken,
+}
+
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let replica = Arc::new(Replica::default());
+    run_as(Arc::default(), options).await
+}
+
+async fn run_as(replica: Arc<Replica>, options: Options) -> anyhow::Result<()> {
+    let threads = SchedulingThreads::start()?;
     let mutual = options.tls.for_address(options.listen)?;
     let extender = listen("--listen", options.listen).await?;
     let operations_listener = listen("--metrics-listen", options.metrics_listen).await?;
     let operations_address = operations_listener.local_addr()?;
-    let page = dashboard::router(replica.clone());
+    let page = dashboard::router(replica.clone())
+        .route_layer(middleware::from_fn_with_state((replica.clone(), threads.handle().clone()), beside_the_core));
     let (front, apart) = match options.dashboard_listen {
         Some(address) => (operations::index(), Some((listen("--dashboard-listen", address).await?, page))),
         None => (page, None),
     };
     let config = options.connection.config().await?;
-    let metrics = replica.metrics.clone();
-    let api = Api::new(config.clone())?.observing_errors(move |operation, code| metrics.api_error(operation, code));
+    let connect = |runtime: &Handle| {
+        let (_entered, metrics) = (runtime.enter(), replica.metrics.clone());
+        let api = Api::new(config.clone())?.without_retries();
+        anyhow::Ok(api.observing_errors(move |operation, code| metrics.api_error(operation, code)))
+    };
+    // Each runtime has its own client, so that no renewal of the Lease uses a connection that the other one drives.
+    let api = connect(&Handle::current())?;
     let stop = CancellationToken::new();
+    let server = Server {
+        options: &options,
+        replica: &replica,
+        threads: &threads,
+        api: connect(threads.handle())?,
+        stop: &stop,
+    };
     let schedule = async {
         let start = async {
             check_cluster(&api, &config.cluster_url, options.wait_for_api_server).await?;
@@ -56,9 +96,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         let identity = format!("{}_{}", host_name(), extender.local_addr()?);
         info!(extender = %extender.local_addr()?, operations = %operations_address, "listening");
         let elector = Elector::new(api.clone(), options.lease_name.clone(), identity, replica.demand.clone());
+        let extender = threads.spawn(serve_extender(extender.into_std()?, mutual, extender::router(replica.clone())));
         tokio::select! {
-            result = term::lead_when_possible(&options, &api, &replica, &elector, &stop) => result,
-            result = serve_extender(extender, mutual, extender::router(replica.clone())) => result,
+            result = term::lead_when_possible(&server, &elector) => result,
+            result = extender => result?,
             Some(result) = async { Some(webhooks?.run().await) } => result,
         }
     };
@@ -68,6 +109,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         result = serve(operations_listener, operations::router(replica.clone()).merge(front)) => result,
         Some(result) = async { let (listener, page) = apart?; Some(serve(listener, page).await) } => result,
         result = stop_on_signal(&stop) => result,
+        () = replica.watchdog.run(threads.handle(), || replica.core()) => bail!("the watchdog stopped"),
     }
 }
 
@@ -83,7 +125,28 @@ async fn serve(listener: TcpListener, router: axum::Router) -> anyhow::Result<()
     axum::serve(listener, router).await.context("the server stopped")
 }
 
-async fn serve_extender(listener: TcpListener, tls: Option<tls::Mutual>, router: axum::Router) -> anyhow::Result<()> {
+/// Moves a request for the dashboard, which locks the core, to the scheduling threads.
+async fn beside_the_core(
+    State((replica, scheduling)): State<(Arc<Replica>, Handle)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let busy = (http::StatusCode::SERVICE_UNAVAILABLE, "the scheduler is busy\n");
+    if let Some(core) = replica.core()
+        && core.ask(Instant::now() + PAGE_PATIENCE, |_| ()).await.is_none()
+    {
+        return busy.into_response();
+    }
+    AbortOnDropHandle::new(scheduling.spawn(next.run(request))).await.unwrap_or_else(|_| busy.into_response())
+}
+
+/// The listener comes unregistered, to be polled by the runtime that serves it.
+async fn serve_extender(
+    listener: std::net::TcpListener,
+    tls: Option<tls::Mutual>,
+    router: axum::Router,
+) -> anyhow::Result<()> {
+    let listener = TcpListener::from_std(listener)?;
     match tls {
         Some(mutual) => mutual.serve(listener, router).await,
         None => serve(listener, router).await,

@@ -1,4 +1,6 @@
 //! One term of leadership. It starts from an empty core, so nothing is ever carried over but what the cluster holds.
+//!
+//! The Lease is kept here, and all of the term's work is handed to the scheduling threads.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,33 +11,31 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::{Options, standby};
-use crate::k8s::Api;
+use super::{Server, standby};
+use crate::k8s::Fence;
 use crate::k8s::lease::{Elector, StepDown};
 use crate::podgroups::Reconciler;
 use crate::runtime::feeds::{self, Freshness};
-use crate::runtime::{CoreHandle, GroupCache, LeaderState, QueueCache, Recorder, Replica, Role, writes};
+use crate::runtime::{CoreHandle, GroupCache, LeaderState, QueueCache, Recorder, Role, writes};
 use crate::{queues, workloads};
 
 /// How long commits under way get to finish when a leader stops of its own accord. A pod's default grace is 30 s.
 const DRAIN: Duration = Duration::from_secs(20);
 const FLUSH: Duration = Duration::from_secs(1);
 
-pub async fn lead_when_possible(
-    options: &Options,
-    api: &Api,
-    replica: &Replica,
-    elector: &Elector,
-    stop: &CancellationToken,
-) -> anyhow::Result<()> {
+pub async fn lead_when_possible(server: &Server<'_>, elector: &Elector) -> anyhow::Result<()> {
+    let Server { replica, threads, stop, .. } = server;
     while !stop.is_cancelled() {
-        let elected = standby::until_elected(options, api, replica, elector);
+        let elected = async {
+            replica.watchdog.until_moving().await;
+            standby::until_elected(server, elector).await
+        };
         let Some(acquired) = stop.run_until_cancelled(elected).await else { break };
-        acquired?;
-        let successor = lead(options, api, replica, elector, stop).await;
-        elector.stand_down();
+        let fence = acquired?;
+        let successor = lead(server, elector, &fence).await;
+        fence.revoke();
         if let Role::Leading(leader_state) = replica.role.send_replace(Role::Starting) {
-            leader_state.core.dismiss_callers();
+            threads.handle().spawn(async move { leader_state.core.dismiss_callers() });
         }
         match successor? {
             Some(successor) => elector.hand_over(&successor).await,
@@ -45,14 +45,10 @@ pub async fn lead_when_possible(
     Ok(())
 }
 
-/// Returns whom to give the Lease to, with an empty name for anyone. `None` if it is no longer ours to give.
-async fn lead(
-    options: &Options,
-    api: &Api,
-    replica: &Replica,
-    elector: &Elector,
-    stop: &CancellationToken,
-) -> anyhow::Result<Option<String>> {
+/// Returns whom to give the Lease to, with an empty name for anyone. `None` if it is to run out instead.
+async fn lead(server: &Server<'_>, elector: &Elector, fence: &Fence) -> anyhow::Result<Option<String>> {
+    let Server { options, replica, threads, stop, .. } = server;
+    let api = server.api.clone().fenced(fence.clone());
     let (core, effects) = CoreHandle::new(options.settings());
     let core = Arc::new(core);
     let cache = Arc::new(GroupCache::default());
@@ -61,43 +57,60 @@ async fn lead(
     let mut reconciler =
         Reconciler::new(api.clone(), core.clone(), cache.clone(), recorder.clone(), options.adopt.clone());
 
-    let mut tasks = JoinSet::new();
+    let (mut tasks, on) = (JoinSet::new(), threads.handle());
     let clock = core.clone();
-    tasks.spawn(async move { clock.keep_time().await });
+    tasks.spawn_on(async move { clock.keep_time().await }, on);
     let queues = Arc::new(QueueCache::default());
-    tasks.spawn(feeds::run(api.clone(), core.clone(), cache, queues.clone(), freshness.clone()));
-    tasks.spawn(queues::run(api.clone(), core.clone(), queues));
-    tasks.spawn(writes::run(effects, api.clone(), replica.metrics.clone(), core.clone(), recorder, elector.fence()));
-    tasks.spawn(record);
+    tasks.spawn_on(feeds::run(api.clone(), core.clone(), cache, queues.clone(), freshness.clone()), on);
+    tasks.spawn_on(queues::run(api.clone(), core.clone(), queues), on);
+    tasks.spawn_on(writes::run(effects, api.clone(), replica.metrics.clone(), core.clone(), recorder), on);
+    tasks.spawn_on(record, on);
     let journal = reconciler.journal.clone();
     replica.role.send_replace(Role::Leading(LeaderState { core: core.clone(), freshness, journal }));
 
+    let ending = CancellationToken::new();
+    let (ends, runs_workloads) = (ending.clone(), !options.no_workloads);
+    let workloads = workloads::run(api, core.clone(), options.workloads());
+    let mut reconcilers = threads.spawn(async move {
+        tokio::select! {
+            () = ends.cancelled() => {}
+            () = reconciler.run() => bail!("the status writer stopped"),
+            error = workloads, if runs_workloads => return Err(error),
+        }
+        Ok(wind_down(&core, &mut reconciler).await)
+    });
+
     let successor = tokio::select! {
-        step_down = elector.hold(true) => match step_down {
+        step_down = elector.hold(fence, true) => match step_down {
             StepDown::Lost => return Ok(None),
             StepDown::Asked { by } => by,
         },
         () = stop.cancelled() => String::new(),
-        () = reconciler.run() => bail!("the status writer stopped"),
-        error = workloads::run(api.clone(), core.clone(), options.workloads()), if !options.no_workloads => return Err(error),
+        // A standby takes over even where no liveness probe ends this process.
+        () = replica.watchdog.until_stuck() => return Ok(None),
+        ended = &mut reconcilers => return ended?.map(|_| None),
         _ = tasks.join_next() => bail!("a background task stopped"),
     };
-    let wind_down = async {
-        core.with(|core, _| core.wind_down());
-        let drained = async {
-            while core.with(|core, _| core.views().has_open_commits()) {
-                sleep(Duration::from_millis(10)).await;
-            }
-        };
-        let drained = timeout(DRAIN, drained).await.is_ok();
-        drop(timeout(FLUSH, reconciler.flush()).await);
-        drained
-    };
+    ending.cancel();
     let drained = tokio::select! {
-        _ = elector.hold(false) => false,
-        drained = wind_down => drained,
+        _ = elector.hold(fence, false) => false,
+        drained = reconcilers => drained??,
+        // The wind-down's own timers do not run while it waits for the core.
+        () = sleep(DRAIN + 2 * FLUSH) => false,
     };
-    tasks.shutdown().await;
     // With a Binding still in flight, the next leader must wait for the Lease to run out.
     Ok(drained.then_some(successor))
+}
+
+/// Returns whether every commit has ended.
+async fn wind_down(core: &CoreHandle, reconciler: &mut Reconciler) -> bool {
+    core.with(|core, _| core.wind_down());
+    let drained = async {
+        while core.with(|core, _| core.views().has_open_commits()) {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    let drained = timeout(DRAIN, drained).await.is_ok();
+    drop(timeout(FLUSH, reconciler.flush()).await);
+    drained
 }

@@ -7,13 +7,12 @@ use anyhow::{Context, bail};
 use chrono::Utc;
 use futures::FutureExt;
 use futures::future::{select_all, try_join_all};
-use http_body_util::BodyExt;
 use serde_json::Value;
 
 use super::{Gap, Object, Snapshot};
 use crate::api::resources::POD_GROUP;
 use crate::json::items;
-use crate::k8s::{Api, ApiError, Pages, Resource};
+use crate::k8s::{Api, ApiError, ClientConfig, Pages, Resource};
 
 /// A connection, and what the API server has said about itself.
 pub struct Reader {
@@ -23,7 +22,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub async fn connect(config: kube::Config) -> anyhow::Result<Self> {
+    pub async fn connect(config: ClientConfig) -> anyhow::Result<Self> {
         let server = config.cluster_url.to_string();
         let api = Api::new(config)?;
         let served = api.get_json("discovery", "/apis").await;
@@ -94,12 +93,8 @@ impl Reader {
 
     /// Returns once an object of these kinds differs from `snapshot`, a watch has failed, or `limit` has passed.
     pub async fn await_change(&self, snapshot: &Snapshot, watched: impl Fn(Resource) -> bool, limit: Duration) {
-        let first_event = async |path: &str| {
-            let request = http::Request::get(path).body(kube::client::Body::empty()).ok()?;
-            self.api.client().send(request).await.ok()?.into_body().frame().await.map(drop)
-        };
         let lists = snapshot.lists.iter().filter(|(kind, _)| watched(*kind));
-        let watches = lists.map(|(_, path)| first_event(path).map(drop).boxed_local());
+        let watches = lists.map(|(_, path)| self.api.until_event(path).boxed_local());
         select_all(watches.chain([tokio::time::sleep(limit).boxed_local()])).await;
     }
 }

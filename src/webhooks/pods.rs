@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::review::{Context, Decision, Request};
 use crate::api::names;
@@ -13,8 +13,10 @@ use crate::scheduling::model::PodInfo;
 
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
-/// Below the 3 s that the API server gives the hook.
-const READ_PATIENCE: Duration = Duration::from_secs(2);
+/// For the core and for the read of a PodGroup. With [`LAST_CALL`], it is below the 3 s that the API server gives the hook.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How much longer the core gets, after a read.
+const LAST_CALL: Duration = Duration::from_millis(250);
 
 /// The hook's condition has already picked the pods and workloads that need it.
 pub fn set_scheduler(context: &Context, request: &Request) -> Decision {
@@ -29,8 +31,9 @@ pub async fn gate(context: &Context, request: &Request<'_>, object: &str) -> Dec
     let fault = pod.declared.as_ref().and_then(|declared| declared.fault.as_deref()).map(str::to_owned);
     let elsewhere = other_scheduler(context, "spec", &pod.shape.scheduler);
     let may_gate = elsewhere.is_none() && pod.node.is_none() && !pod.gated;
+    let has_gates = pod.gated_by_others;
     let gate = json!({ "name": names::GATE });
-    let change = (may_gate && should_gate(context, &mut pod).await).then(|| match pod.gated_by_others {
+    let change = (may_gate && should_gate(context, pod).await == Some(true)).then(|| match has_gates {
         true => json!({ "op": "add", "path": "/spec/schedulingGates/-", "value": gate }),
         false => json!({ "op": "add", "path": "/spec/schedulingGates", "value": [gate] }),
     });
@@ -39,17 +42,23 @@ pub async fn gate(context: &Context, request: &Request<'_>, object: &str) -> Dec
 
 /// A pod that follows its PodGroup closely can come before the watch shows that group, and a gate cannot be added
 /// later. So the group is then read from the API server.
-async fn should_gate(context: &Context, pod: &mut PodInfo) -> bool {
-    let Some(core) = context.replica.core() else { return false };
-    if let Some(key) = core.with(|core, _| core.unseen_group(pod))
-        && let Ok(Ok(Some(group))) = timeout(READ_PATIENCE, groups::read(&context.api, "gate", &key)).await
+///
+/// `None` if the core gives no answer in time. A gate only saves work, so the pod then goes without.
+async fn should_gate(context: &Context, pod: PodInfo) -> Option<bool> {
+    let (core, deadline) = (context.replica.core()?, Instant::now() + PATIENCE);
+    let first = core.ask(deadline, move |core| (core.unseen_group(&pod).ok_or_else(|| core.should_gate(&pod)), pod));
+    let (key, mut pod) = match first.await? {
+        (Ok(key), pod) => (key, pod),
+        (Err(decided), _) => return Some(decided),
+    };
+    if let Ok(Ok(Some(group))) = timeout_at(deadline, groups::read(&context.api, "gate", &key)).await
         && let Ok(spec) = group.spec
         && let Some(declared) = &mut pod.declared
     {
         declared.min_member = u32::try_from(spec.min_member).ok();
         declared.extras.queue = spec.queue;
     }
-    core.with(|core, _| core.should_gate(pod))
+    core.ask(deadline + LAST_CALL, move |core| core.should_gate(&pod)).await
 }
 
 /// The warning for members whose pod spec, at this path, names a scheduler that does not call Muster.

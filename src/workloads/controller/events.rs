@@ -7,7 +7,6 @@ use crate::k8s::events::{Event, InvolvedObject, Level};
 use crate::workloads::adapter::Note;
 use crate::workloads::client::OPERATION;
 use crate::workloads::engine::render::{Owner, digest};
-use crate::workloads::validate::shorten;
 
 /// The event is named for what it says, so saying it again, as after a restart, adds nothing.
 pub async fn emit(context: &Context, owner: Owner<'_>, level: Level, note: &Note) {
@@ -24,7 +23,7 @@ pub async fn emit(context: &Context, owner: Owner<'_>, level: Level, note: &Note
         },
         level,
         reason: note.reason.clone(),
-        message: shorten(&note.message, 1024),
+        message: note.message.clone(),
         at: Utc::now(),
         identity: Some(identity),
     };

@@ -10,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Context;
 use super::queue::Key;
+use crate::k8s::Backoff;
 use crate::scheduling::model::PodInfo;
 use crate::workloads::adapter::{Note, Reply, Slot};
 use crate::workloads::engine::doubled;
@@ -28,6 +29,8 @@ pub struct Memo {
     pub waits_for_quota: Option<i64>,
     pub admitted: HashMap<Size, Admitted>,
     pub refusal: Option<Refusal>,
+    /// Of the writes to its status.
+    pub status_backoff: Backoff,
     pub outbox: Outbox,
     /// What to tell its peers if it turns out to have been deleted.
     pub calls_on_delete: Vec<Call>,

@@ -338,11 +338,17 @@ impl<'a> Pass<'a> {
         wanted
     }
 
-    async fn set_status(&self, status: &Value) -> Result<(), ApiError> {
+    /// A write that is held back fails as the last one did, since what follows it counts on the status being stored.
+    async fn set_status(&mut self, status: &Value) -> Result<(), ApiError> {
         if *status == self.owner.workload.status {
             return Ok(());
         }
-        self.api(self.owner.resource).set_status(self.owner.workload, status).await
+        if let Some(withheld) = self.memo.status_backoff.withholds(status) {
+            return Err(withheld.error.clone());
+        }
+        let result = self.api(self.owner.resource).set_status(self.owner.workload, status).await;
+        self.memo.status_backoff.record(status, &result);
+        result
     }
 
     /// Events for what has just been recorded.

@@ -16,7 +16,7 @@ use super::queue::Key;
 use super::{Context, State};
 use crate::api::names;
 use crate::api::resources::POD_GROUP;
-use crate::k8s::watch::{Decoder, Sink, Watch};
+use crate::k8s::watch::{Decoder, Need, Sink, Watch};
 use crate::k8s::{Resource, name_selector};
 use crate::workloads::KINDS;
 use crate::workloads::adapter::{OBJECT_KINDS, WorkloadKind};
@@ -134,7 +134,7 @@ async fn follow<O: Watched>(
 ) -> anyhow::Result<Infallible> {
     let (api, path) = (context.api.clone(), format!("{}?{query}", resource.collection(None)));
     let sink = Handler { context, on_change, of: PhantomData };
-    Watch { decoder: Json, path, optional: false, api, sink }.run().await;
+    Watch { decoder: Json, path, need: Need::Always, api, sink }.run().await;
     anyhow::bail!("the watch on {} ended", resource.plural)
 }
 

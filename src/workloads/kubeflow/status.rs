@@ -7,6 +7,7 @@ use super::{Job, ReplicaType, spec};
 use crate::api::kubeflow::{JobCondition, JobStatus, ReplicaStatus};
 use crate::api::podgroup::SCHEDULED;
 use crate::k8s::conditions;
+use crate::k8s::message::{CONDITION_LIMIT, cut};
 use crate::k8s::time::{from_api, to_api};
 use crate::workloads::adapter::{Note, Outcome, Progress, Report, Role, Slot, Workload};
 use crate::workloads::conditions::INVALID_SPEC;
@@ -157,9 +158,10 @@ fn remove(status: &mut JobStatus, type_: &str) {
 fn set(status: &mut JobStatus, type_: &str, holds: bool, note: Note, now: DateTime<Utc>) {
     let truth = conditions::status(holds);
     let same = status.conditions.iter_mut().find(|old| old.r#type == type_ && old.status == truth);
+    let message = cut(&note.message, CONDITION_LIMIT);
     let since = match same {
         Some(old) if old.reason == note.reason => {
-            old.message = note.message;
+            old.message = message;
             return;
         }
         Some(old) => old.last_transition_time.clone(),
@@ -170,7 +172,7 @@ fn set(status: &mut JobStatus, type_: &str, holds: bool, note: Note, now: DateTi
         r#type: type_.to_owned(),
         status: truth.to_owned(),
         reason: note.reason,
-        message: note.message,
+        message,
         last_update_time: Some(to_api(now)),
         last_transition_time: since.or(Some(to_api(now))),
     });
