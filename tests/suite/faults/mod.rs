@@ -8,7 +8,9 @@ mod chaos;
 mod commits;
 mod failover;
 mod losses;
+mod refusals;
 mod restart;
+mod throttling;
 
 use crate::harness::*;
 

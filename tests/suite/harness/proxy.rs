@@ -62,6 +62,8 @@ enum Effect {
     Hold,
     /// The status stands in for a request or a reply. An event is just lost.
     Fail(u16),
+    /// A 429 with this `Retry-After`.
+    Throttle(Duration),
 }
 
 /// Lasts until it is lifted or dropped, which also releases whatever it holds or delays.
@@ -115,6 +117,11 @@ impl Proxy {
     /// Answers with this status, and the API server never sees the request.
     pub fn fail(&self, pattern: Match, status: u16) -> Fault {
         self.add(pattern, Stage::Request, Effect::Fail(status))
+    }
+
+    /// Answers with 429 and `Retry-After`, as API Priority and Fairness does.
+    pub fn throttle(&self, pattern: Match, retry_after: Duration) -> Fault {
+        self.add(pattern, Stage::Request, Effect::Throttle(retry_after))
     }
 
     /// Keeps requests from the API server. One whose caller hangs up meanwhile is never sent.
@@ -202,6 +209,7 @@ async fn suffer(rules: Vec<Arc<Rule>>, since: Instant) -> Result<(), u16> {
             Effect::Delay(delay) => drop(timeout_at(since + delay, rule.lifted.cancelled()).await),
             Effect::Hold => rule.lifted.cancelled().await,
             Effect::Fail(status) => return Err(status),
+            Effect::Throttle(_) => return Err(429),
         }
     }
     Ok(())
@@ -230,7 +238,11 @@ async fn forward(shared: Arc<Shared>, request: Request) -> Result<Response, u16>
     let seen = Seen::read(&head, &body);
     shared.seen.lock().unwrap().push(seen.clone());
     let ended = shared.watches.lock().unwrap().clone();
-    suffer(shared.strike(Stage::Request, &seen), seen.at).await?;
+    let rules = shared.strike(Stage::Request, &seen);
+    if let Some(Effect::Throttle(wait)) = rules.first().map(|rule| &rule.effect) {
+        return Ok((StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, wait.as_secs().to_string())]).into_response());
+    }
+    suffer(rules, seen.at).await?;
 
     // Events are split at line ends, so they must not be compressed.
     for name in [header::HOST, header::AUTHORIZATION, header::ACCEPT_ENCODING, header::TRANSFER_ENCODING] {
