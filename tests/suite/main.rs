@@ -5,6 +5,7 @@ pub mod harness;
 mod binaries;
 mod cleanup;
 mod cli;
+mod clients;
 mod dashboard;
 mod demo;
 mod fault_proxy;
