@@ -1,5 +1,12 @@
 //! The core alone: planning, and the cost of one event as the cluster grows tenfold.
+//!
+//! With the argument `hard`, `queues` or `explain` it prints a table for the cases that are costly to decide. A second
+//! argument picks cases by name.
 
+mod explain;
+mod hard;
+#[path = "../../src/scheduling/tests/hard_cases.rs"]
+mod hard_cases;
 mod scene;
 
 use std::cell::RefCell;
@@ -7,14 +14,21 @@ use std::fmt;
 
 use divan::Bencher;
 use muster::api::names::QUEUE;
-use muster::decode;
 use muster::scheduling::{Event, Verdict};
+use muster::{api, decode, scheduling};
 use serde_json::json;
 
 use scene::{GPUS_PER_NODE, Scene};
 
 fn main() {
-    divan::main();
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let filter = arguments.get(1).map_or("", String::as_str);
+    match arguments.first().map(String::as_str) {
+        Some("hard") => hard::print_gangs(filter),
+        Some("queues") => hard::print_queues(),
+        Some("explain") => explain::print(filter),
+        _ => divan::main(),
+    }
 }
 
 /// Times `step` on what `prepare` returns. Both work on the one scene, strictly in turn.

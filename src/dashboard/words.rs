@@ -27,7 +27,7 @@ pub fn start(gang: &GangSummary, now: Time) -> Markup {
         @match estimate {
             Estimate::At(at) => (moment(at.max(now), now)),
             Estimate::NeverFits => span.faint title=(estimate) { "never fits" },
-            Estimate::Undeclared | Estimate::TooFarBack => span.faint title=(estimate) { "unknown" },
+            Estimate::Undeclared | Estimate::TooFarBack | Estimate::Unplanned => span.faint title=(estimate) { "unknown" },
         }
     }
 }

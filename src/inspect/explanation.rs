@@ -202,7 +202,13 @@ impl Inquiry<'_> {
             .filter(|it| !matches!(it, Estimate::At(_)) && gang.estimated_start_time.is_none());
         answer.no_estimate = unknown.map(|why| why.to_string());
         self.obstacles(answer, Some(key), &waiting, &reason);
-        answer.remedies = remedies(self.scenario, self.replay, key);
+        let remedies = remedies(self.scenario, self.replay, key);
+        if remedies.is_cut_short {
+            answer
+                .notes
+                .push("on a cluster this large only some changes are tried; others may start it too".to_owned());
+        }
+        answer.remedies = remedies.found;
     }
 
     /// An ordinary pod, or a member beyond its gang's quorum.

@@ -1,5 +1,6 @@
 //! The smallest changes that would start a gang now. Each is offered only after the core has started the gang with it.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -15,10 +16,25 @@ use crate::scheduling::model::{
     Amount, CORDON, GangKey, GangSpec, GroupInfo, NodeInfo, PodInfo, PriorityClass, Selector, Set, Shape, Shared,
     Taint, Text, Toleration, spell,
 };
+use crate::scheduling::planner::MANY_SHAPES;
 use crate::scheduling::{Event, Reason};
 
 /// How many sets of taints, and how many priority classes, are tried.
 const TRIES: usize = 4;
+
+/// The work of all the replays for one gang, the first included. Only the first half goes to making a number smaller.
+const BUDGET: usize = 22_000_000;
+
+/// A larger gang counts as started once it has its holds, since binding it takes a pass over the nodes for each member.
+const MOST_TO_BIND: usize = 256;
+
+#[derive(Default)]
+pub struct Remedies {
+    /// Those that evict nobody come first.
+    pub found: Vec<Remedy>,
+    /// The budget left some changes untried.
+    pub is_cut_short: bool,
+}
 
 #[derive(Debug, Serialize)]
 pub struct Remedy {
@@ -36,22 +52,32 @@ struct Search<'a> {
     spec: &'a GangSpec,
     waiting: Vec<&'a PodInfo>,
     shapes: Vec<&'a Shape>,
+    /// How many more members must fit, if the reason says.
+    lacking: Option<usize>,
     found: Vec<Remedy>,
+    work: Cell<usize>,
+    is_cut_short: Cell<bool>,
 }
 
-/// `replay` is of `scenario`. Those that evict nobody come first.
-pub fn remedies(scenario: &Scenario, replay: &Replay, key: &GangKey) -> Vec<Remedy> {
+/// `replay` is of `scenario`.
+pub fn remedies(scenario: &Scenario, replay: &Replay, key: &GangKey) -> Remedies {
     let core = replay.core();
     let waiting: Vec<&PodInfo> = core.views().live_members(key).into_iter().filter(|pod| pod.node.is_none()).collect();
     let (Some(group), Some(reason)) = (core.views().group_of(key), core.views().gang(key).and_then(|view| view.reason))
     else {
-        return Vec::new();
+        return Remedies::default();
     };
-    let Ok(spec) = &group.spec else { return Vec::new() };
+    let Ok(spec) = &group.spec else { return Remedies::default() };
     if waiting.is_empty() || replay.has_started(key) {
-        return Vec::new();
+        return Remedies::default();
     }
-    let mut search = Search { scenario, replay, group, spec, shapes: shapes_of(&waiting), waiting, found: Vec::new() };
+    let lacking = match &reason {
+        Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. } => Some(shortfall.needed - shortfall.fit),
+        _ => None,
+    };
+    let (shapes, work, is_cut_short) = (shapes_of(&waiting), Cell::new(replay.work()), Cell::new(false));
+    let mut search =
+        Search { scenario, replay, group, spec, waiting, shapes, lacking, found: Vec::new(), work, is_cut_short };
     match reason {
         Reason::Members { .. } | Reason::CannotGather { .. } => search.fewer_members(),
         Reason::Quota(_) => {
@@ -67,10 +93,14 @@ pub fn remedies(scenario: &Scenario, replay: &Replay, key: &GangKey) -> Vec<Reme
             search.more_nodes();
             search.higher_priority();
         }
+        Reason::SearchLimit { .. } => {
+            search.fewer_rules();
+            search.fewer_members();
+        }
         _ => {}
     }
     search.found.sort_by_key(|remedy| remedy.evicts > 0);
-    search.found
+    Remedies { found: search.found, is_cut_short: search.is_cut_short.get() }
 }
 
 pub fn shapes_of<'a>(pods: &[&'a PodInfo]) -> Vec<&'a Shape> {
@@ -78,26 +108,53 @@ pub fn shapes_of<'a>(pods: &[&'a PodInfo]) -> Vec<&'a Shape> {
     pods.iter().filter(|pod| seen.insert(&pod.shape)).map(|pod| &*pod.shape).collect()
 }
 
-/// The least number from 1 to `most` with which `attempt` succeeds, and what it gave. More is taken to be no worse.
-fn least<T>(most: usize, attempt: impl Fn(usize) -> Option<T>) -> Option<(usize, T)> {
-    if most == 0 {
-        return None;
-    }
-    let mut failed = 0;
-    let mut best = (most, attempt(most)?);
-    while best.0 - failed > 1 {
-        let middle = (failed + best.0) / 2;
-        match attempt(middle) {
-            Some(result) => best = (middle, result),
-            None => failed = middle,
-        }
-    }
-    Some(best)
-}
-
 impl Search<'_> {
-    /// Plays the scenario with one more step, in which members that `edit` changes are also created again.
-    fn play(&self, edit: impl Fn(&mut PodInfo), mut step: Vec<Event>) -> Replay {
+    /// The least number from 1 to `most` with which `attempt` succeeds, and what it gave. More is taken to be no worse.
+    ///
+    /// A right `guess` settles it in two attempts.
+    fn least<T>(&self, most: usize, guess: Option<usize>, attempt: impl Fn(usize) -> Option<T>) -> Option<(usize, T)> {
+        if most == 0 {
+            return None;
+        }
+        let guess = guess.filter(|guess| (1..most).contains(guess));
+        let (mut failed, mut best) = match guess.map(|guess| (guess, attempt(guess))) {
+            Some((guess, Some(result))) => (0, (guess, result)),
+            wrong => (wrong.map_or(0, |(guess, _)| guess), (most, attempt(most)?)),
+        };
+        while best.0 - failed > 1 && self.can_afford(BUDGET / 2) {
+            let next = if guess == Some(best.0) { best.0 - 1 } else { (failed + best.0) / 2 };
+            match attempt(next) {
+                Some(result) => best = (next, result),
+                None => failed = next,
+            }
+        }
+        Some(best)
+    }
+
+    /// Whether one more replay stays within `limit`.
+    fn can_afford(&self, limit: usize) -> bool {
+        let can_afford = self.work.get() + self.replay.work() <= limit;
+        self.is_cut_short.set(self.is_cut_short.get() || !can_afford);
+        can_afford
+    }
+
+    fn is_too_large_to_bind(&self) -> bool {
+        self.waiting.len() > MOST_TO_BIND
+    }
+
+    /// If the gang has started in a replay, how many pods it has evicted.
+    fn evictions(&self, replay: &Replay) -> Option<usize> {
+        let key = &self.group.key;
+        let has_started = replay.has_started(key) || self.is_too_large_to_bind() && replay.has_holds(key);
+        has_started.then(|| replay.evicted_for(key))
+    }
+
+    /// Plays the scenario with one more step, in which members that `edit` changes are also created again. Absent
+    /// once the budget is spent.
+    fn play(&self, edit: impl Fn(&mut PodInfo), mut step: Vec<Event>) -> Option<Replay> {
+        if !self.can_afford(BUDGET) {
+            return None;
+        }
         for pod in &self.waiting {
             let mut changed = (*pod).clone();
             edit(&mut changed);
@@ -106,15 +163,14 @@ impl Search<'_> {
                 step.extend([Event::Pod(Box::new(changed)), Event::PodGone(pod.id.uid.clone())]);
             }
         }
-        let mut scenario = self.scenario.clone();
-        scenario.steps.push(step);
-        scenario.play()
+        let replay = self.scenario.play_with(Some(step), self.is_too_large_to_bind().then(|| self.group.key.clone()));
+        self.work.set(self.work.get() + replay.work());
+        Some(replay)
     }
 
     /// If the gang starts, how many pods it evicts.
     fn starts(&self, edit: impl Fn(&mut PodInfo), step: Vec<Event>) -> Option<usize> {
-        let replay = self.play(edit, step);
-        replay.has_started(&self.group.key).then(|| replay.evicted_for(&self.group.key))
+        self.evictions(&self.play(edit, step)?)
     }
 
     fn with_shape(&self, edit: impl Fn(&mut Shape)) -> Option<usize> {
@@ -145,7 +201,9 @@ impl Search<'_> {
 
     fn fewer_members(&mut self) {
         let now = self.spec.min_member;
-        let Some((less, evicts)) = least(now - 1, |less| self.with_spec(|spec| spec.min_member = now - less)) else {
+        let Some((less, evicts)) =
+            self.least(now - 1, self.lacking, |less| self.with_spec(|spec| spec.min_member = now - less))
+        else {
             return;
         };
         let field = if self.group.implicit.is_some() { names::MIN_MEMBER } else { "minMember" };
@@ -159,7 +217,7 @@ impl Search<'_> {
             let most = now - less as Amount;
             self.with_shape(|shape| shape.requests.add_one(name, (most - shape.requests.get(name)).min(0)))
         };
-        if let Some((less, evicts)) = least(usize::try_from(now - 1).unwrap_or(0), capped) {
+        if let Some((less, evicts)) = self.least(usize::try_from(now - 1).unwrap_or(0), None, capped) {
             let description = format!("ask for {} {name} per member instead of {now}", now - less as Amount);
             self.offer("LowerRequests", description, Some(evicts));
         }
@@ -170,7 +228,7 @@ impl Search<'_> {
         let merit = |node: &NodeInfo| {
             let permanent = node.taints.iter().filter(|taint| !capacity::is_condition_taint(taint)).cloned().collect();
             let healthy = NodeInfo { taints: permanent, ..node.clone() };
-            let shapes = self.shapes.iter().filter(|shape| shape.admitted_by(&healthy));
+            let shapes = self.shapes.iter().take(MANY_SHAPES).filter(|shape| shape.admitted_by(&healthy));
             let room: Vec<usize> = shapes.map(|shape| copies(&shape.requests, &node.allocatable)).collect();
             (room.iter().filter(|room| **room > 0).count(), room.into_iter().min(), Reverse(node.name.clone()))
         };
@@ -179,7 +237,8 @@ impl Search<'_> {
         let all = core.views().known_pods().filter(|pod| pod.node.is_none() && pod.is_live()).count();
         let added = |count| self.starts(|_| {}, capacity::copies_of(core, model, 0..count));
         let own = self.waiting.len();
-        if let Some((count, evicts)) = least(own, added).or_else(|| (all > own).then(|| least(all, added))?) {
+        let for_all = || (all > own).then(|| self.least(all, None, added))?;
+        if let Some((count, evicts)) = self.least(own, self.lacking, added).or_else(for_all) {
             self.offer("AddNodes", format!("add {} like {}", counted(count, "node"), model.name), Some(evicts));
         }
     }
@@ -189,7 +248,10 @@ impl Search<'_> {
         for (_, _, node) in self.replay.core().ledger().nodes() {
             let is_untolerated = |taint: &&Taint| {
                 let alone = NodeInfo { taints: vec![(*taint).clone()], ..node.clone() };
-                self.shapes.iter().any(|shape| shape.selects(node) && shape.untolerated(&alone).is_some())
+                self.shapes
+                    .iter()
+                    .take(MANY_SHAPES)
+                    .any(|shape| shape.selects(node) && shape.untolerated(&alone).is_some())
             };
             let mut taints: Vec<Taint> = node.taints.iter().filter(is_untolerated).cloned().collect();
             taints.dedup_by(|one, other| one.key == other.key && one.effect == other.effect);
@@ -226,7 +288,7 @@ impl Search<'_> {
             Event::Node(node.name.clone(), Some(NodeInfo { taints, ..(*node).clone() }))
         };
         let first = |count: usize| self.starts(|_| {}, nodes[..count].iter().map(healed).collect());
-        if let Some((count, evicts)) = least(nodes.len(), first) {
+        if let Some((count, evicts)) = self.least(nodes.len(), None, first) {
             let names: Vec<String> = nodes[..count].iter().map(|node| node.name.to_string()).collect();
             let verb = if taints.iter().all(|taint| &*taint.key == CORDON) { "uncordon" } else { "bring back" };
             self.offer("RestoreNodes", format!("{verb} {}", some_of(&names)), Some(evicts));
@@ -288,9 +350,10 @@ impl Search<'_> {
             let (amount, resource) = (spell(&excess.resource, needed), &excess.resource);
             changes.push(format!("Queue {} to {amount} {resource}", excess.queue));
             step.push(Event::Queue(excess.queue.clone(), Some(Ok(spec))));
-            latest = Some(self.play(|_| {}, step.clone()));
+            let Some(replay) = self.play(|_| {}, step.clone()) else { return };
+            latest = Some(replay);
         }
-        let evicts = latest.filter(|replay| replay.has_started(key)).map(|replay| replay.evicted_for(key));
+        let evicts = latest.and_then(|replay| self.evictions(&replay));
         self.offer("RaiseQuota", format!("raise the limit of {}", changes.join(" and of ")), evicts);
     }
 

@@ -2,13 +2,16 @@
 
 use chrono::TimeDelta;
 
-use crate::scheduling::model::{GangKey, PodInfo, Text, Time, Uid};
+use crate::scheduling::model::{GangKey, Phase, PodInfo, Text, Time, Uid};
 use crate::scheduling::{Core, Disruption, Event, Settings};
 use crate::simulate::{PodChange, VirtualCluster};
 use crate::snapshot::Snapshot;
 
 /// Long enough for the core to look at every waiting gang again, and too short for anything to time out.
 const MOMENT: TimeDelta = TimeDelta::milliseconds(1100);
+
+/// The work of loading one object into a core, in the units of the ledger's meter.
+const EVENT_WORK: usize = 80;
 
 /// A cluster, and what then happens to it.
 #[derive(Clone)]
@@ -22,6 +25,7 @@ pub struct Scenario {
 
 pub struct Replay {
     cluster: VirtualCluster,
+    events: usize,
     /// What the steps have caused: each pod, and why.
     pub evicted: Vec<(PodInfo, Disruption)>,
 }
@@ -46,17 +50,25 @@ impl Scenario {
     }
 
     pub fn play(&self) -> Replay {
-        let mut replay = Replay { cluster: VirtualCluster::new(self.settings.clone(), self.now), evicted: Vec::new() };
+        self.play_with(None, None)
+    }
+
+    /// With one more step. The `ignored` gang takes its holds and is not bound.
+    pub fn play_with(&self, last: Option<Vec<Event>>, ignored: Option<GangKey>) -> Replay {
+        let steps: Vec<&Vec<Event>> = self.steps.iter().chain(&last).collect();
+        let mut cluster = VirtualCluster::new(self.settings.clone(), self.now);
+        cluster.ignore(ignored);
+        let mut replay = Replay { cluster, events: 0, evicted: Vec::new() };
         replay.submit(self.state.iter().cloned().chain([Event::Synced]).collect());
         replay.pause();
         replay.evicted.clear();
-        for step in &self.steps {
+        for &step in &steps {
             replay.submit(step.clone());
             replay.bind_ungrouped(step);
         }
-        if !self.steps.is_empty() {
+        if !steps.is_empty() {
             replay.pause();
-            for step in &self.steps {
+            for &step in &steps {
                 replay.bind_ungrouped(step);
             }
         }
@@ -74,6 +86,15 @@ impl Replay {
         self.core().views().gang(key).is_some_and(|view| view.quorum && view.bound > 0)
     }
 
+    pub fn has_holds(&self, key: &GangKey) -> bool {
+        self.core().views().gang(key).is_some_and(|view| view.phase == Phase::PreScheduling)
+    }
+
+    /// What playing it has cost, in the units of the ledger's meter.
+    pub fn work(&self) -> usize {
+        EVENT_WORK * self.events + self.core().ledger().meter().total()
+    }
+
     pub fn node_of(&self, uid: &Uid) -> Option<&Text> {
         self.core().views().known_pod(uid)?.node.as_ref()
     }
@@ -86,6 +107,7 @@ impl Replay {
     /// Evicted pods leave at once, so that what takes their room shows without the clock moving on.
     fn submit(&mut self, mut events: Vec<Event>) {
         loop {
+            self.events += events.len();
             self.cluster.submit(events.drain(..));
             self.cluster.settle();
             for change in self.cluster.take_changes() {

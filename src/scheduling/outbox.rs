@@ -28,6 +28,10 @@ pub enum Timer {
     Reservation,
     /// Go on with admission, which was put off.
     Admission,
+    /// Try a gang again whose search used up its budget.
+    SearchRetry,
+    /// A gang whose tries are costly may have its next.
+    Throttle,
     /// Give back the memory of what is gone.
     Sweep,
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::model::{Amount, DEFAULT_QUEUE, Map, QueueConfig, Quota, Resources, Text, spell};
+use super::model::{Amount, DEFAULT_QUEUE, Map, QueueConfig, Quota, Resources, Set, Text, spell};
 
 /// Bounds every walk up the tree, and lets a path's guarantees fit in [`Entitlement::borrowing`].
 const DEEPEST: usize = 16;
@@ -64,8 +64,13 @@ pub struct Queues {
     /// Use by the queue that gangs name, whether or not it exists.
     direct: Map<Text, Resources>,
     tree: Map<Text, Queue>,
+    /// Every name that some Queue gives as its parent, and the sum of the guarantees of each queue's children.
+    parents: Set<Text>,
+    promised: Map<Text, Quota>,
     capacity: Resources,
     version: u64,
+    /// The queue that was counted last, and the version since which nothing else has changed.
+    last_counted: Option<(Text, u64)>,
 }
 
 impl Default for Queues {
@@ -76,6 +81,9 @@ impl Default for Queues {
             tree: Map::default(),
             capacity: Resources::default(),
             version: 0,
+            parents: Set::default(),
+            promised: Map::default(),
+            last_counted: None,
         };
         queues.rebuild();
         queues
@@ -99,13 +107,27 @@ impl Queues {
         if self.written.get(&name) == spec.as_ref() {
             return false;
         }
+        let is_new_leaf = !self.tree.contains_key(&name) && !self.parents.contains(&name);
         match spec {
-            Some(spec) => self.written.insert(name, spec),
+            Some(spec) => self.written.insert(name.clone(), spec),
             None => self.written.remove(&name),
         };
         self.version += 1;
-        self.rebuild();
+        self.last_counted = None;
+        // Queues arrive one by one at the start, and rebuilding the tree for each would be quadratic.
+        if is_new_leaf {
+            self.add_leaf(&name);
+        } else {
+            self.rebuild();
+        }
         true
+    }
+
+    /// The one queue whose entitlement may have changed since a version, if no other's can have.
+    pub fn only_change_since(&self, version: u64) -> Option<&Text> {
+        let (name, _) = self.last_counted.as_ref().filter(|(_, since)| *since <= version)?;
+        let has_parent = self.tree.get(name).is_some_and(|queue| queue.path.len() > 1);
+        (!has_parent && !self.parents.contains(name)).then_some(name)
     }
 
     /// Changes whenever a queue's entitlement may have.
@@ -127,10 +149,14 @@ impl Queues {
 
     pub fn count_capacity(&mut self, allocatable: &Resources, times: Amount) {
         self.version += 1;
+        self.last_counted = None;
         self.capacity.add(allocatable, times);
     }
 
     pub fn count(&mut self, name: &Text, requests: &Resources, times: Amount) {
+        if self.last_counted.as_ref().is_none_or(|(last, _)| last != name) {
+            self.last_counted = Some((name.clone(), self.version));
+        }
         self.version += 1;
         let direct = self.direct.entry(name.clone()).or_default();
         direct.add(requests, times);
@@ -176,14 +202,19 @@ impl Queues {
 
     /// The entitlement of a queue whose next gang asks for `ask`.
     pub fn entitlement(&self, name: &str, ask: &Resources) -> Entitlement {
-        let mut entitlement = Entitlement::default();
+        let shares = self.lineage(name).map(|(_, queue)| self.share(queue)).collect();
+        Entitlement { borrowing: self.borrowing(name, ask), shares }
+    }
+
+    /// See [`Entitlement::borrowing`].
+    pub fn borrowing(&self, name: &str, ask: &Resources) -> u16 {
+        let mut borrowing = 0;
         for (level, (_, queue)) in self.lineage(name).enumerate() {
             // Levels below the queue repeat its own bit, so that paths of different lengths compare.
             let below = u16::MAX >> level;
-            entitlement.borrowing = entitlement.borrowing & !below | if queue.covers(ask) { 0 } else { below };
-            entitlement.shares.push(self.share(queue));
+            borrowing = borrowing & !below | if queue.covers(ask) { 0 } else { below };
         }
-        entitlement
+        borrowing
     }
 
     /// In millionths of the cluster.
@@ -220,16 +251,40 @@ impl Queues {
 
     fn rebuild(&mut self) {
         let names = self.written.keys().cloned().chain([DEFAULT_QUEUE.into()]);
-        let queues = names.map(|name: Text| {
-            let spec = self.written.get(&name).and_then(|spec| spec.clone().ok()).unwrap_or_default();
-            let (path, fault) = self.path_of(&name).map_or_else(|fault| (Vec::new(), Some(fault)), |path| (path, None));
-            (name, Queue { guaranteed: spec.guaranteed.clone(), spec, path, fault, ..Queue::default() })
-        });
-        self.tree = queues.collect();
-        self.sum_guarantees();
+        self.tree = names.map(|name: Text| (name.clone(), self.unused_queue(&name))).collect();
+        self.parents = self.tree.values().filter_map(|queue| queue.spec.parent.clone()).collect();
+        self.promised.clear();
+        let mut upward: Vec<(usize, Text)> = self.tree.iter().map(|(name, it)| (it.path.len(), name.clone())).collect();
+        upward.sort_unstable_by(|one, other| other.cmp(one));
+        for (_, name) in upward {
+            self.settle_guarantee(&name);
+            self.promise_to_parent(&name, 1);
+        }
         for (name, used) in self.direct.clone() {
             self.count_upward(&name, &used, 1);
         }
+    }
+
+    /// Adds a queue that is nobody's parent. Only its ancestors change.
+    fn add_leaf(&mut self, name: &Text) {
+        let queue = self.unused_queue(name);
+        let path = queue.path.clone();
+        self.parents.extend(queue.spec.parent.clone());
+        path.iter().for_each(|ancestor| self.promise_to_parent(ancestor, -1));
+        self.tree.insert(name.clone(), queue);
+        for name in path.iter().rev() {
+            self.settle_guarantee(name);
+            self.promise_to_parent(name, 1);
+        }
+        if let Some(used) = self.direct.get(name).cloned() {
+            self.count_upward(name, &used, 1);
+        }
+    }
+
+    fn unused_queue(&self, name: &Text) -> Queue {
+        let spec = self.written.get(name).and_then(|spec| spec.clone().ok()).unwrap_or_default();
+        let (path, fault) = self.path_of(name).map_or_else(|fault| (Vec::new(), Some(fault)), |path| (path, None));
+        Queue { guaranteed: spec.guaranteed.clone(), spec, path, fault, ..Queue::default() }
     }
 
     fn path_of(&self, name: &Text) -> Result<Vec<Text>, Fault> {
@@ -257,25 +312,27 @@ impl Queues {
         }
     }
 
-    fn sum_guarantees(&mut self) {
-        let mut upward: Vec<(usize, Text)> = self.tree.iter().map(|(name, it)| (it.path.len(), name.clone())).collect();
-        upward.sort_unstable_by(|one, other| other.cmp(one));
-        let mut below: Map<Text, Quota> = Map::default();
-        for (_, name) in upward {
-            let Some(queue) = self.tree.get_mut(&name) else { continue };
-            for (resource, promised) in below.remove(&name).unwrap_or_default() {
-                let limit = queue.spec.limit.get(&resource).copied().unwrap_or(Amount::MAX);
-                let own = *queue.guaranteed.entry(resource.clone()).or_insert(promised.min(limit));
-                if promised > own && queue.overpromised.is_none() {
-                    let [promised, own] = [promised, own].map(|amount| spell(&resource, amount));
-                    queue.overpromised =
-                        Some(format!("its children are guaranteed {promised} {resource}, and it has {own}").into());
-                }
-            }
-            if let Some(parent) = queue.path.iter().rev().nth(1) {
-                let sums = below.entry(parent.clone()).or_default();
-                queue.guaranteed.iter().for_each(|(name, amount)| *sums.entry(name.clone()).or_default() += amount);
+    /// Works out a queue's guarantee from its own spec and from what its children are promised.
+    fn settle_guarantee(&mut self, name: &Text) {
+        let Some(queue) = self.tree.get_mut(name) else { return };
+        queue.guaranteed.clone_from(&queue.spec.guaranteed);
+        queue.overpromised = None;
+        for (resource, &promised) in self.promised.get(name).into_iter().flatten() {
+            let limit = queue.spec.limit.get(resource).copied().unwrap_or(Amount::MAX);
+            let own = *queue.guaranteed.entry(resource.clone()).or_insert(promised.min(limit));
+            if promised > own && queue.overpromised.is_none() {
+                let [promised, own] = [promised, own].map(|amount| spell(resource, amount));
+                queue.overpromised =
+                    Some(format!("its children are guaranteed {promised} {resource}, and it has {own}").into());
             }
         }
+    }
+
+    /// Adds a queue's guarantee to what its parent's children are promised, or with -1 takes it away.
+    fn promise_to_parent(&mut self, name: &Text, sign: Amount) {
+        let Some(queue) = self.tree.get(name) else { return };
+        let Some(parent) = queue.path.iter().rev().nth(1) else { return };
+        let sums = self.promised.entry(parent.clone()).or_default();
+        queue.guaranteed.iter().for_each(|(name, amount)| *sums.entry(name.clone()).or_default() += amount * sign);
     }
 }

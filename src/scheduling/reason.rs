@@ -54,6 +54,10 @@ pub enum Reason {
         needed: Amount,
     },
     Quota(Box<Excess>),
+    /// A search on its behalf used up the budget, so whether it fits is not known.
+    SearchLimit {
+        members: usize,
+    },
     /// Room is kept while these leave it.
     Evicting(Text),
     /// It was evicted, and its members have not been replaced.
@@ -84,7 +88,7 @@ pub enum Reason {
 
 impl Reason {
     /// Every code that a gang can wait with, so that each has a metric series from the start.
-    pub const GANG_CODES: [&str; 24] = [
+    pub const GANG_CODES: [&str; 25] = [
         "PodGroupNotFound",
         "InvalidPodGroup",
         "PriorityClassNotFound",
@@ -109,6 +113,7 @@ impl Reason {
         "NoDomainFits",
         "Preempting",
         "Preempted",
+        "SearchLimitReached",
     ];
 
     pub fn code(&self) -> &'static str {
@@ -126,6 +131,7 @@ impl Reason {
             Self::InvalidQueue { .. } => "InvalidQueue",
             Self::NotAdmitted { .. } => "NamespaceNotAdmitted",
             Self::Quota(_) => "QuotaExceeded",
+            Self::SearchLimit { .. } => "SearchLimitReached",
             Self::Evicting(_) => "Preempting",
             Self::Evicted(_) => "Preempted",
             Self::RoomReserved(_) => "RoomReserved",
@@ -164,6 +170,10 @@ impl fmt::Display for Reason {
                 write!(f, "Queue {queue} does not list {namespace} in spec.namespaces")
             }
             Self::Quota(excess) => excess.fmt(f),
+            Self::SearchLimit { members } => write!(
+                f,
+                "the search for a place for {members} members reached its limit; will retry; fewer distinct pod specs or rules between pods make it cheaper"
+            ),
             Self::Evicting(victims) => write!(f, "room is kept while it waits for {victims} to exit"),
             Self::Evicted(why) => f.write_str(why),
             Self::RoomReserved(gang) => write!(f, "room is reserved for gang {gang}"),

@@ -46,6 +46,8 @@ pub struct VirtualCluster {
     /// The pods that kube-scheduler will try again once capacity has been freed.
     unschedulable: BTreeSet<(Time, Uid)>,
     capacity_freed: bool,
+    /// A gang whose members kube-scheduler never gets to.
+    ignored: Option<GangKey>,
     terminating: BTreeSet<(Time, Uid)>,
     changes: Vec<PodChange>,
     serial: u64,
@@ -66,6 +68,7 @@ impl VirtualCluster {
             active: VecDeque::new(),
             unschedulable: BTreeSet::new(),
             capacity_freed: false,
+            ignored: None,
             terminating: BTreeSet::new(),
             changes: Vec::new(),
             serial: 0,
@@ -78,6 +81,11 @@ impl VirtualCluster {
 
     pub fn now(&self) -> Time {
         self.now
+    }
+
+    /// The gang will get as far as its holds, which spares a cycle of kube-scheduler for each member.
+    pub fn ignore(&mut self, gang: Option<GangKey>) {
+        self.ignored = gang;
     }
 
     pub fn take_changes(&mut self) -> Vec<PodChange> {
@@ -249,6 +257,9 @@ impl VirtualCluster {
 
     /// One cycle of kube-scheduler.
     fn schedule(&mut self, uid: &Uid) {
+        if self.ignored.is_some() && self.core.views().gang_of(uid) == self.ignored.as_ref() {
+            return;
+        }
         let waits = |pod: &&PodInfo| pod.node.is_none() && pod.is_live() && !pod.gated && !pod.gated_by_others;
         let Some(pod) = self.pods.get(uid).filter(waits) else { return };
         let ledger = self.core.ledger();

@@ -9,8 +9,7 @@ use crate::scheduling::outbox::{Outbox, Timer};
 use crate::scheduling::reason::Reason;
 use crate::scheduling::state::ClusterState;
 
-/// The steps that one forecast may take, and the pause after it per step taken.
-const BUDGET: usize = 250_000;
+/// The pause after a forecast, for each step that it took.
 const PAUSE: TimeDelta = TimeDelta::microseconds(8);
 
 /// An estimate is kept until it is out by this much and by a tenth of the wait.
@@ -29,6 +28,7 @@ impl Estimator {
 
     pub fn publish(&mut self, state: &mut ClusterState, out: &mut Outbox, backlog: &Backlog) {
         let (estimates, work) = play_forward(state, backlog, None);
+        state.ledger().meter().scan(4 * work);
         let now = state.now();
         self.not_before = now + PAUSE * work as i32;
         // A time that has come and gone is put right, though nothing else has changed.
@@ -74,12 +74,13 @@ fn book(state: &ClusterState, backlog: &Backlog, forecast: &mut Forecast, rank: 
     let can_ever_start = match &gang.reason {
         Some(Reason::Quota(excess)) => excess.asked <= excess.limit,
         Some(Reason::MinResources { .. } | Reason::RoomHeld | Reason::Evicting(_)) => true,
+        Some(Reason::SearchLimit { .. }) => return Estimate::Unplanned,
         _ => backlog.is_eventually_schedulable(rank),
     };
     if !can_ever_start {
         return Estimate::NeverFits;
     }
-    if forecast.work > BUDGET {
+    if forecast.is_out_of_steps() {
         return Estimate::TooFarBack;
     }
     if !forecast.sees_an_end() {

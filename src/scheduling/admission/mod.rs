@@ -3,28 +3,34 @@
 //! Admission owns the backlog and decides on the reservation. It takes no holds for a gang and evicts nobody: it
 //! returns a [`Decision`], and the core hands that to the binder or to preemption.
 
+mod backoff;
 mod estimates;
 mod placer;
 mod refresh;
 mod reserver;
+mod step;
+mod throttle;
 
 use std::collections::BTreeSet;
 
 pub use reserver::Access;
 
-use super::backlog::{Backlog, Rank};
+use super::backlog::{Awaits, Backlog, Rank};
 use super::fit::FilterFailure;
-use super::ledger::NodeChanges;
+use super::ledger::{Budget, NodeChanges};
 use super::lookahead::Estimate;
 use super::model::{GangKey, Text, Time};
-use super::outbox::Outbox;
+use super::outbox::{Outbox, Timer};
 use super::reason::Reason;
 use super::settings::Settings;
 use super::state::{ClusterState, Need, Placement};
+use backoff::SearchBackoff;
 use estimates::Estimator;
 use placer::{Placer, Refusal};
 use refresh::Refresh;
 use reserver::{Reserver, Turns};
+use step::Step;
+use throttle::Throttle;
 
 pub struct Admission {
     backlog: Backlog,
@@ -32,6 +38,9 @@ pub struct Admission {
     reserver: Reserver,
     refresh: Refresh,
     estimator: Estimator,
+    step: Step,
+    backoff: SearchBackoff,
+    throttle: Throttle,
 }
 
 pub enum Decision {
@@ -44,6 +53,10 @@ pub enum Decision {
 pub struct Blocked {
     pub rank: Rank,
     pub access: Access,
+    /// What planning has left for the search for victims.
+    pub budget: Budget,
+    /// The meter's reading when the try began.
+    began: usize,
     refusal: Refusal,
     unreserved_only: bool,
 }
@@ -56,6 +69,9 @@ impl Admission {
             reserver: Reserver::new(settings.policy),
             refresh: Refresh::new(settings.refresh),
             estimator: Estimator::default(),
+            step: Step::default(),
+            backoff: SearchBackoff::default(),
+            throttle: Throttle::default(),
         }
     }
 
@@ -63,9 +79,13 @@ impl Admission {
         &self.backlog
     }
 
-    /// Nodes scanned so far. It only rises.
-    pub fn work(&self) -> usize {
-        self.placer.work() + self.reserver.work()
+    /// The core is about to let go of the lock, so its next call has a fresh allowance of work.
+    pub fn end_step(&mut self, state: &ClusterState) {
+        self.step = Step::begin(state.ledger());
+    }
+
+    pub fn step(&self) -> Step {
+        self.step
     }
 
     /// Puts a gang that has enough members in the backlog, or gives it a new rank there.
@@ -79,6 +99,17 @@ impl Admission {
             self.outdate_reservation();
         }
         self.backlog.insert(rank, need.least_requests());
+        self.keep_backing_off(state, key, need);
+    }
+
+    /// A review does not end a back-off, or any edit of a member would buy its gang another search.
+    fn keep_backing_off(&mut self, state: &ClusterState, key: &GangKey, need: &Need) {
+        self.backoff.follow_need(key, need);
+        if self.backoff.is_waiting(key)
+            && let Some(rank) = self.backlog.rank_of(key).cloned()
+        {
+            self.backlog.mark_unschedulable(state.ledger(), &rank, Awaits::Release, false, false);
+        }
     }
 
     /// Takes a gang out of the backlog, with its nomination and its reservation.
@@ -88,6 +119,8 @@ impl Admission {
         wait.position = None;
         wait.estimate = None;
         if self.backlog.remove(key) {
+            self.backoff.forget(key);
+            self.throttle.forget(key);
             self.drop_reservation_of(state, out, key);
             self.refresh_soon(state, out);
         }
@@ -117,23 +150,63 @@ impl Admission {
 
     /// The gang that is most entitled to a try now, if any could start.
     pub fn next_to_try(&mut self, state: &mut ClusterState, out: &mut Outbox) -> Option<GangKey> {
-        if state.is_stale() || !self.backlog.is_dirty() {
+        if state.is_stale() {
             return None;
         }
-        let next = self.turns(state, out).next();
-        self.backlog.set_dirty(next.is_some());
-        next.map(|rank| rank.key)
+        while self.backlog.is_dirty() {
+            if let Some(next) = self.turns(state, out).next() {
+                return Some(next.key);
+            }
+            if self.step.puts_off(state, out, Timer::Admission) {
+                self.backlog.pause_pass();
+                return None;
+            }
+            self.backlog.end_pass();
+        }
+        None
     }
 
-    /// Plans a gang. Absent unless it is in the backlog.
+    /// Whether gangs that could start are left for the next step.
+    pub fn has_more_to_try(&self, state: &ClusterState) -> bool {
+        !state.is_stale() && self.backlog.is_dirty()
+    }
+
+    /// Makes one gang due whose back-off has ended. Returns whether there was one.
+    pub fn release_for_retry(&mut self, state: &ClusterState, out: &mut Outbox) -> bool {
+        let Some(key) = self.backoff.next_retry(out, state.now()) else { return false };
+        self.backlog.release(&key, true);
+        true
+    }
+
+    /// Ends the wait of the throttled gangs whose turn has come.
+    pub fn release_throttled(&mut self, state: &ClusterState, out: &mut Outbox) {
+        for (key, failed_on) in self.throttle.release(out, state.now()) {
+            if !self.backoff.is_waiting(&key) {
+                self.backlog.release(&key, failed_on != version(state));
+            }
+        }
+    }
+
+    /// Plans a gang. Absent unless it is in the backlog and can be tried in this step.
     pub fn try_admit(&mut self, state: &mut ClusterState, out: &mut Outbox, key: &GangKey) -> Option<Decision> {
         let rank = self.backlog.rank_of(key)?.clone();
+        state.ledger().meter().scan(step::TRY_WORK);
         let access = self.turns(state, out).access_for(&rank);
+        if self.backoff.is_waiting(key) {
+            return None;
+        }
+        let Some(access) = access else {
+            self.backlog.make_due(state.ledger(), &rank);
+            return None;
+        };
+        self.throttle.forget(key);
+        let began = state.ledger().meter().total();
+        let budget = self.backoff.budget_for(state.ledger(), key, state.gang(key).pending().len(), state.now());
         let promised = self.reserver.promised_to(state, key);
         let mut unreserved_only = matches!(access, Access::Unreserved | Access::Gaps | Access::None);
         let placed = state.try_without_kept_room(key, |state, is_ledger_unchanged| {
             let mut place = |unreserved_only| {
-                self.placer.place(state, key, &promised, placer::Scope { unreserved_only, is_ledger_unchanged })
+                self.placer.place(state, key, &promised, placer::Scope { unreserved_only, is_ledger_unchanged, budget })
             };
             match (place(unreserved_only), access) {
                 (Err(_), Access::Gaps) => {
@@ -151,7 +224,9 @@ impl Admission {
                 state.set_backfilled(key, may_use_reserved && self.reserver.could_use(state, &placement));
                 Decision::Admit { placement, unreserved_only }
             }
-            Err(refusal) => Decision::Blocked(Box::new(Blocked { rank, access, refusal: *refusal, unreserved_only })),
+            Err(refusal) => {
+                Decision::Blocked(Box::new(Blocked { rank, access, budget, began, refusal: *refusal, unreserved_only }))
+            }
         })
     }
 
@@ -159,7 +234,8 @@ impl Admission {
     pub fn replan(&mut self, state: &ClusterState, key: &GangKey) -> Result<Placement, Reason> {
         let gang = state.gang(key);
         let unreserved_only = gang.bound() == 0 && gang.attempt().is_some_and(|it| it.is_unreserved_only());
-        let scope = placer::Scope { unreserved_only, is_ledger_unchanged: false };
+        let budget = Budget::full(state.ledger(), gang.pending().len());
+        let scope = placer::Scope { unreserved_only, is_ledger_unchanged: false, budget };
         self.placer.place(state, key, &self.reserver.promised_to(state, key), scope).map_err(|refusal| refusal.reason)
     }
 
@@ -171,22 +247,41 @@ impl Admission {
         blocked: Blocked,
         victims: Option<Text>,
     ) {
-        let Blocked { rank, refusal, unreserved_only, .. } = blocked;
-        let Refusal { reason, awaits, eventually_schedulable } =
-            victims.map_or(refusal, |victims| Refusal::until_any_change(Reason::Evicting(victims)));
-        self.backlog.mark_unschedulable(state.ledger(), &rank, awaits, unreserved_only, eventually_schedulable);
-        let reason = self.name_gang_ahead(state, &rank, reason);
+        let Blocked { rank, refusal, unreserved_only, budget, began, .. } = blocked;
+        let is_cut_short = victims.is_none() && budget.is_spent(state.ledger());
+        if is_cut_short && let Some(need) = state.quorum(&rank.key).current_need() {
+            self.turns(state, out).back_off(&rank, &need, began);
+        } else {
+            let Refusal { reason, awaits, eventually_schedulable } =
+                victims.map_or(refusal, |victims| Refusal::until_any_change(Reason::Evicting(victims)));
+            self.backlog.mark_unschedulable(state.ledger(), &rank, awaits, unreserved_only, eventually_schedulable);
+            self.throttle_if_costly(state, out, &rank, began);
+            let reason = self.name_gang_ahead(state, &rank, reason);
+            if state.set_reason(&rank.key, Some(reason)) {
+                out.mark_changed(&rank.key);
+            }
+        }
         let is_last = self.backlog.after(Some(&rank)).next().is_none();
         let wait = state.wait_mut(&rank.key);
         let is_new = wait.position.is_none();
         if is_new && is_last {
             wait.position = Some(self.backlog.count() as u32);
         }
-        if state.set_reason(&rank.key, Some(reason)) || is_new {
-            out.mark_changed(&rank.key);
-        }
         if is_new {
+            out.mark_changed(&rank.key);
             self.refresh_soon(state, out);
+        }
+    }
+
+    /// A gang that room is kept for is never throttled, since that room would stand idle.
+    fn throttle_if_costly(&mut self, state: &ClusterState, out: &mut Outbox, rank: &Rank, began: usize) {
+        let (key, work) = (&rank.key, state.ledger().meter().total() - began);
+        let has_room_kept = self.reserver.reserves_for(key) || state.gang(key).run.nomination.is_some();
+        if !has_room_kept
+            && self.backlog.awaits_change(rank)
+            && self.throttle.delays(out, key, work, version(state), state.now())
+        {
+            self.backlog.withhold(rank);
         }
     }
 
@@ -235,10 +330,12 @@ impl Admission {
         }
     }
 
-    /// The gangs that a refresh has yet to plan.
+    /// The gangs that a refresh has yet to plan, or more of them than one step gets through.
     pub fn begin_refresh(&mut self, state: &ClusterState) -> Vec<Rank> {
         let cursor = self.refresh.begin();
-        if state.is_stale() { Vec::new() } else { self.backlog.after(cursor.as_ref()).cloned().collect() }
+        let is_free = |rank: &&Rank| !self.backoff.is_waiting(&rank.key) && !self.throttle.is_waiting(&rank.key);
+        let ranks = self.backlog.after(cursor.as_ref()).take_while(|_| !state.is_stale());
+        ranks.filter(is_free).take(step::MOST_TRIES).cloned().collect()
     }
 
     /// Ends a refresh. One that was cut short after the gang `paused_at` goes on from there shortly.
@@ -248,8 +345,12 @@ impl Admission {
         }
     }
 
-    /// Gives the waiting gangs their positions, has their estimates follow, and returns them in that order.
-    pub fn publish_positions(&self, state: &mut ClusterState, out: &mut Outbox) -> Vec<Rank> {
+    /// Gives the waiting gangs their positions, has their estimates follow, and returns them in that order. Returns
+    /// none when a long refresh has done so lately.
+    pub fn publish_positions(&mut self, state: &mut ClusterState, out: &mut Outbox) -> Vec<Rank> {
+        if !self.refresh.take_numbering(state.now()) {
+            return Vec::new();
+        }
         let turns = self.backlog.turns(state.ledger());
         refresh::number(state, out, &turns);
         self.estimator.schedule(out, state.now());
@@ -270,15 +371,23 @@ impl Admission {
         self.backlog.shrink();
     }
 
-    /// Panics if a gang both waits and holds, or waits and is gone.
+    /// Panics if a gang both waits and holds, or waits and is gone, or has a reservation while it backs off.
     pub fn check(&self, state: &ClusterState) {
         for Rank { key, .. } in self.backlog.after(None) {
             assert!(state.gang(key).attempt().is_none(), "{key} waits and holds");
+            assert!(!self.backoff.is_waiting(key) || !self.reserver.reserves_for(key), "{key} backs off and reserves");
         }
     }
 
     fn turns<'a>(&'a mut self, state: &'a mut ClusterState, out: &'a mut Outbox) -> Turns<'a> {
-        Turns { reserver: &mut self.reserver, backlog: &mut self.backlog, state, out }
+        Turns {
+            reserver: &mut self.reserver,
+            backlog: &mut self.backlog,
+            backoff: &mut self.backoff,
+            step: self.step,
+            state,
+            out,
+        }
     }
 
     /// Turns a lack of room into a wait behind another gang, where there is one that the room will go to.
@@ -296,6 +405,11 @@ impl Admission {
             None => Reason::NoRoom(shortfall),
         }
     }
+}
+
+/// Changes whenever a try that failed might now succeed.
+fn version(state: &ClusterState) -> u64 {
+    state.planning_version() + state.preemption_version()
 }
 
 /// Now, unless the members were all there when this process started: a wait that began earlier then goes on.

@@ -1,19 +1,22 @@
 //! Checking one gang against quota, nodes and `minResources`, and remembering the plans that failed.
 
 use crate::scheduling::backlog::Awaits;
-use crate::scheduling::ledger::{Ledger, NodeId};
+use crate::scheduling::ledger::{Budget, NodeId};
 use crate::scheduling::memo::Memo;
-use crate::scheduling::model::{GangKey, Map, Resources, Set, Uid};
+use crate::scheduling::model::{GangKey, Map, Resources, Uid};
 use crate::scheduling::planner::{self, Demand, NoPlan};
 use crate::scheduling::queues::Excess;
 use crate::scheduling::reason::Reason;
 use crate::scheduling::state::{ClusterState, EquivalenceKey, Need, Placement};
 
+/// What each member adds to a try before any node is read, and what its hold then costs.
+const MEMBER_WORK: usize = 10;
+const HOLD_WORK: usize = 60;
+
 #[derive(Default)]
 pub struct Placer {
     /// By the need, and whether it had to stay out of reserved room.
     failed_plans: Memo<(EquivalenceKey, bool), Box<NoPlan>>,
-    work: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -21,6 +24,7 @@ pub struct Scope {
     pub unreserved_only: bool,
     /// No hold has been taken out for this plan, so what it finds is true of the ledger that other gangs see.
     pub is_ledger_unchanged: bool,
+    pub budget: Budget,
 }
 
 pub struct Refusal {
@@ -61,10 +65,6 @@ impl From<Excess> for Box<Refusal> {
 }
 
 impl Placer {
-    pub fn work(&self) -> usize {
-        self.work
-    }
-
     /// Finds a node for each member that the quorum needs, keeping members where they are `promised` if it can.
     pub fn place(
         &mut self,
@@ -75,18 +75,22 @@ impl Placer {
     ) -> Result<Placement, Box<Refusal>> {
         let quorum = state.quorum(key);
         let Some(need) = quorum.need(quorum.schedulable_spec()?)? else { return Ok(Vec::new()) };
+        state.ledger().meter().scan(MEMBER_WORK * need.pods.len());
         let (queues, queue) = (state.ledger().queues(), &state.gang(key).effective.queue);
         let is_limited = queues.is_limited(queue);
         if is_limited && let Some(excess) = queues.excess(queue, &need.least_requests()) {
             return Err(excess.into());
         }
-        let placement = self
-            .plan_or_recall(state, &need, promised, scope)
-            .map_err(|failure| Box::new(Refusal::for_lack_of_room(*failure, &need, scope)))?;
+        let placement = match self.plan_or_recall(state, &need, promised, scope) {
+            Ok(placement) => placement,
+            Err(_) if scope.budget.is_spent(state.ledger()) => return Err(need.search_limit().into()),
+            Err(failure) => return Err(Box::new(Refusal::for_lack_of_room(*failure, &need, scope))),
+        };
         if is_limited && let Some(excess) = queues.excess(queue, &requests_of(state, &placement)) {
             return Err(excess.into());
         }
-        check_min_resources(state.ledger(), &need)?;
+        check_min_resources(state, &need, scope.budget)?;
+        state.ledger().meter().scan(HOLD_WORK * placement.len());
         Ok(placement)
     }
 
@@ -107,12 +111,11 @@ impl Placer {
         if let Some(failure) = key.as_ref().and_then(|key| failed_plans.get(key)) {
             return Err(failure.clone());
         }
-        let planned = plan(state, need, promised, scope.unreserved_only);
-        if let Err(failure) = &planned {
-            self.work += state.ledger().size();
-            if let Some(key) = key {
-                failed_plans.insert(key, failure.clone());
-            }
+        let planned = plan(state, need, promised, scope);
+        if let (Some(key), Err(failure)) = (key, &planned)
+            && !scope.budget.is_spent(state.ledger())
+        {
+            failed_plans.insert(key, failure.clone());
         }
         planned
     }
@@ -123,9 +126,9 @@ fn plan(
     state: &ClusterState,
     need: &Need,
     promised: &Map<Uid, NodeId>,
-    unreserved_only: bool,
+    Scope { unreserved_only, budget, .. }: Scope,
 ) -> Result<Placement, Box<NoPlan>> {
-    let demand = || Demand { unreserved_only, ..need.demand(state, promised) };
+    let demand = || Demand { unreserved_only, ..need.demand(state, promised, budget) };
     let plan = |demand: Demand| planner::plan(state.ledger(), &demand).map(|plan| Need::placement(&demand, &plan));
     let no_shows = need.pods.iter().filter(|pod| state.pod(&pod.id.uid).was_no_show()).count();
     if no_shows > 0 && need.pods.len() - no_shows >= need.count.max(1) {
@@ -144,19 +147,22 @@ fn requests_of(state: &ClusterState, placement: &Placement) -> Resources {
     total
 }
 
-fn check_min_resources(ledger: &Ledger, need: &Need) -> Result<(), Reason> {
+fn check_min_resources(state: &ClusterState, need: &Need, budget: Budget) -> Result<(), Reason> {
     if need.min_resources.is_empty() {
         return Ok(());
     }
-    let shapes: Set<_> = need.pods.iter().map(|pod| &pod.shape).collect();
+    let (ledger, demand) = (state.ledger(), need.demand(state, &Map::default(), budget));
     for (resource, needed) in need.min_resources.iter() {
-        let mut usable = ledger.nodes().filter(|(_, _, info)| shapes.iter().any(|shape| shape.admitted_by(info)));
+        let mut usable = demand.admitting_nodes(ledger);
         let mut free = 0;
         while free < needed {
-            let Some((_, node, _)) = usable.next() else {
+            let Some(node) = usable.next() else {
+                if budget.is_spent(ledger) {
+                    return Err(need.search_limit());
+                }
                 return Err(Reason::MinResources { resource: resource.clone(), free, needed });
             };
-            free += node.free.get(resource).max(0);
+            free += ledger.node(node).free.get(resource).max(0);
         }
     }
     Ok(())

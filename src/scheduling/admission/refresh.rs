@@ -16,11 +16,13 @@ pub struct Refresh {
     cursor: Option<Rank>,
     /// Something has changed since that refresh began, so another must follow it.
     is_overtaken: bool,
+    /// When positions were last given out.
+    numbered: Time,
 }
 
 impl Refresh {
     pub fn new(enabled: bool) -> Self {
-        Self { enabled, cursor: None, is_overtaken: false }
+        Self { enabled, cursor: None, is_overtaken: false, numbered: Time::default() }
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -37,6 +39,15 @@ impl Refresh {
     /// Returns the gang to go on after.
     pub fn begin(&mut self) -> Option<Rank> {
         self.cursor.take()
+    }
+
+    /// Positions take a pass over every waiting gang, so a refresh of many steps gives them out only once a period.
+    pub fn take_numbering(&mut self, now: Time) -> bool {
+        let is_due = self.cursor.is_none() || now >= self.numbered + PERIOD;
+        if is_due {
+            self.numbered = now;
+        }
+        is_due
     }
 
     /// Returns whether another whole refresh must follow.

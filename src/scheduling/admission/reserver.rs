@@ -7,9 +7,11 @@ use std::collections::BTreeSet;
 
 use chrono::TimeDelta;
 
-use crate::scheduling::backlog::{Backlog, Rank, Runtime};
+use super::backoff::SearchBackoff;
+use super::step::Step;
+use crate::scheduling::backlog::{Awaits, Backlog, Rank, Runtime};
 use crate::scheduling::fit::{Footprint, fits_when_empty};
-use crate::scheduling::ledger::{AllocationKey, Hold, HoldCause, HoldOwner, Ledger, NodeChanges, NodeId};
+use crate::scheduling::ledger::{AllocationKey, Budget, Hold, HoldCause, HoldOwner, Ledger, NodeChanges, NodeId};
 use crate::scheduling::lookahead::{Interest, OVERDUE, ReservationPlan};
 use crate::scheduling::model::{GangKey, Map, Set, Time, Uid};
 use crate::scheduling::outbox::{Outbox, Timer};
@@ -26,7 +28,8 @@ pub struct Reserver {
     basis: Option<Basis>,
     /// Running gangs that started in reserved room.
     backfilled: BTreeSet<GangKey>,
-    work: usize,
+    /// An update was left unfinished at the end of a step.
+    is_put_off: bool,
 }
 
 struct Basis {
@@ -62,11 +65,7 @@ pub enum Access {
 
 impl Reserver {
     pub fn new(policy: Policy) -> Self {
-        Self { policy, basis: None, backfilled: BTreeSet::new(), work: 0 }
-    }
-
-    pub fn work(&self) -> usize {
-        self.work
+        Self { policy, basis: None, backfilled: BTreeSet::new(), is_put_off: false }
     }
 
     pub fn reserves_for(&self, key: &GangKey) -> bool {
@@ -135,14 +134,24 @@ impl Reserver {
 pub struct Turns<'a> {
     pub reserver: &'a mut Reserver,
     pub backlog: &'a mut Backlog,
+    pub backoff: &'a mut SearchBackoff,
+    pub step: Step,
     pub state: &'a mut ClusterState,
     pub out: &'a mut Outbox,
 }
 
 impl Turns<'_> {
     /// The first gang that could start, or if that is behind the reserving gang, the one to backfill.
+    ///
+    /// If the step is spent afterwards, there may be one though none is returned.
     pub fn next(&mut self) -> Option<Rank> {
+        if self.reserver.is_put_off {
+            self.update_reservation();
+        }
         loop {
+            if self.step.is_spent(self.state.ledger()) {
+                return None;
+            }
             let first = self.backlog.first_ready(self.state.ledger())?;
             if !self.is_behind_blocked_gang(&first) {
                 return Some(first);
@@ -171,28 +180,34 @@ impl Turns<'_> {
         }
     }
 
-    pub fn access_for(&mut self, rank: &Rank) -> Access {
+    /// Absent if the step is spent before the reservation is known.
+    pub fn access_for(&mut self, rank: &Rank) -> Option<Access> {
         loop {
             // Room that its victims have left is its own, whoever has since reserved it.
             if self.state.gang(&rank.key).run.nomination.is_some() || !self.is_behind_blocked_gang(rank) {
-                return Access::Free;
+                return Some(Access::Free);
             }
             if self.reserver.policy == Policy::Fifo {
-                return Access::None;
+                return Some(Access::None);
             }
             if self.freshness() != Freshness::Outdated {
-                return match rank.runtime {
+                return Some(match rank.runtime {
                     Runtime::Gaps => Access::Gaps,
                     runtime if runtime.fits(self.window()) => Access::InTime,
                     _ => Access::Unreserved,
-                };
+                });
             }
             self.update_reservation();
+            if self.reserver.is_put_off {
+                return None;
+            }
         }
     }
 
+    /// A pod is about to be let into room, so this cannot wait for the next step. It counts as a step of its own.
     pub fn make_reservation_safe(&mut self) {
         if self.freshness() == Freshness::Outdated {
+            self.step = Step::begin(self.state.ledger());
             self.update_reservation();
         }
     }
@@ -200,15 +215,44 @@ impl Turns<'_> {
     /// Reserves for the first blocked gang that the end of finite work can make room for.
     pub fn update_reservation(&mut self) {
         let mut never_fit = Set::default();
+        self.reserver.is_put_off = false;
         while self.freshness() != Freshness::Exact {
             let Some(rank) = self.first_blocked() else { return self.clear_reservation() };
-            let need = self.state.quorum(&rank.key).current_need();
-            let key = need.as_ref().and_then(|need| need.equivalence_key(self.state));
-            let is_worth_planning = key.as_ref().is_none_or(|key| !never_fit.contains(key));
-            if !need.is_some_and(|need| is_worth_planning && self.reserve_for(&rank, &need)) {
+            if self.step.puts_off(self.state, self.out, Timer::Admission) {
+                self.reserver.is_put_off = true;
+                return self.backlog.set_dirty(true);
+            }
+            let Some(need) = self.state.quorum(&rank.key).current_need() else {
+                self.backlog.give_up_on(&rank);
+                continue;
+            };
+            let ledger = self.state.ledger();
+            let budget = self.backoff.budget_for(ledger, &rank.key, need.pods.len(), self.state.now());
+            let began = ledger.meter().total();
+            ledger.meter().scan(10 * need.pods.len());
+            let key = need.equivalence_key(self.state);
+            if key.as_ref().is_none_or(|key| !never_fit.contains(key)) && self.reserve_for(&rank, &need, budget) {
+                continue;
+            }
+            if budget.is_spent(self.state.ledger()) {
+                self.back_off(&rank, &need, began);
+            } else {
                 never_fit.extend(key);
                 self.backlog.give_up_on(&rank);
             }
+        }
+    }
+
+    /// Sets aside a gang whose search has used up its budget, since the meter read `began`. It keeps no reservation.
+    pub fn back_off(&mut self, rank: &Rank, need: &Need, began: usize) {
+        let ledger = self.state.ledger();
+        self.backoff.fail(self.out, &rank.key, need, ledger.meter().total() - began, self.state.now());
+        self.backlog.mark_unschedulable(ledger, rank, Awaits::Release, false, false);
+        if self.state.set_reason(&rank.key, Some(need.search_limit())) {
+            self.out.mark_changed(&rank.key);
+        }
+        if self.reserver.reserves_for(&rank.key) {
+            self.clear_reservation();
         }
     }
 
@@ -216,23 +260,23 @@ impl Turns<'_> {
         self.set_reservation(None, None, Map::default());
     }
 
-    /// Returns false if the gang would not fit even once all finite work had ended.
-    fn reserve_for(&mut self, rank: &Rank, need: &Need) -> bool {
+    /// Returns false if the gang would not fit even once all finite work had ended, or if the budget ends first.
+    fn reserve_for(&mut self, rank: &Rank, need: &Need, budget: Budget) -> bool {
         let (state, now) = (&*self.state, self.state.now());
         let overrunning = self.reserver.overrunners(state, rank).flat_map(|key| state.gang(key).bound_members());
         let yielding: Vec<_> = overrunning.cloned().map(AllocationKey::Pod).chain(state.kept_keys(&rank.key)).collect();
         let staying = state.gang(&rank.key).bound_members().cloned().collect();
-        let mut demand = need.demand(state, &Map::default());
+        let mut demand = need.demand(state, &Map::default(), budget);
         let mut found = self.state.lookahead().plan_reservation(&demand, &yielding, &staying, now);
         // The planner can miss a mixed gang's place. So before a time that was given slips, the old places are tried.
         if let Some((basis, given)) = self.reserver.basis.as_ref().zip(self.reserved_time())
             && basis.rank == *rank
+            && budget.has_spare(self.state.ledger())
             && found.as_ref().is_none_or(|found| found.at.is_none_or(|at| at > given))
         {
-            demand = need.demand(self.state, &basis.places);
+            demand = need.demand(self.state, &basis.places, budget);
             found = self.state.lookahead().plan_reservation(&demand, &yielding, &staying, now);
         }
-        self.reserver.work += self.state.ledger().size();
         let Some(found) = found else { return false };
         let interest = Interest::new(self.state.ledger(), &demand, &yielding, &found);
         let ReservationPlan { at, plan, reserved } = found;

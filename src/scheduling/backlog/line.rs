@@ -1,14 +1,21 @@
 //! A set of waiting gangs that can name its best candidates without a scan.
 //!
-//! The order between queues changes with their use, so only the order within a tier is kept.
+//! The order within a tier is fixed. The order between tiers changes with their queues' use, so a line with many tiers
+//! keeps their first gangs sorted, and sorts again only those of the queues that have changed.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
 
+use super::entitlements::Entitlements;
+use super::order::Standing;
 use super::{Rank, Runtime, Urgency};
-use crate::scheduling::model::Text;
+use crate::scheduling::model::{Map, Set, Text};
+
+/// Up to this many tiers, comparing them all is cheaper than keeping them sorted.
+const FEW_TIERS: usize = 2;
 
 #[derive(Default)]
 struct Tier {
@@ -17,65 +24,117 @@ struct Tier {
     by_runtime: BTreeSet<(Runtime, Option<Rank>)>,
 }
 
-#[derive(Default)]
-pub struct Line(BTreeMap<(Text, Urgency, Reverse<i32>), Tier>);
+type TierKey = (Text, Urgency, Reverse<i32>);
 
-fn tier_of(rank: &Rank) -> (Text, Urgency, Reverse<i32>) {
+#[derive(Default)]
+pub struct Line {
+    tiers: BTreeMap<TierKey, Tier>,
+    /// How many of its gangs could ever use reserved room.
+    with_runtime: usize,
+    /// The oldest of each tier, and the shortest. Each is absent until it is asked for.
+    oldest: RefCell<Option<Box<Heads>>>,
+    shortest: RefCell<Option<Box<Heads>>>,
+}
+
+/// A tier's first gang, as it sorts among those of the other tiers.
+type Head = (Standing, Option<Runtime>, Rank);
+
+#[derive(Default)]
+struct Heads {
+    sorted: BTreeSet<Head>,
+    by_queue: Map<Text, BTreeMap<TierKey, Head>>,
+    /// Tiers whose first gang may be another.
+    stale: Set<TierKey>,
+    /// How many changes of entitlement it has followed.
+    seen: usize,
+}
+
+fn tier_of(rank: &Rank) -> TierKey {
     (rank.queue.clone(), rank.urgency, rank.priority)
+}
+
+impl Tier {
+    fn first(&self, shortest_first: bool) -> Option<&Rank> {
+        if shortest_first { self.by_runtime.first()?.1.as_ref() } else { self.by_age.first() }
+    }
 }
 
 impl Line {
     pub fn insert(&mut self, rank: &Rank) {
-        let tier = self.0.entry(tier_of(rank)).or_default();
-        tier.by_age.insert(rank.clone());
-        tier.by_runtime.insert((rank.runtime, Some(rank.clone())));
+        let tier = self.tiers.entry(tier_of(rank)).or_default();
+        if tier.by_age.insert(rank.clone()) {
+            tier.by_runtime.insert((rank.runtime, Some(rank.clone())));
+            self.with_runtime += usize::from(rank.runtime != Runtime::Unknown);
+            self.outdate_heads(rank);
+        }
     }
 
     /// Returns whether the line is now empty.
     pub fn remove(&mut self, rank: &Rank) -> bool {
         let key = tier_of(rank);
-        if let Some(tier) = self.0.get_mut(&key)
+        if let Some(tier) = self.tiers.get_mut(&key)
             && tier.by_age.remove(rank)
         {
             tier.by_runtime.remove(&(rank.runtime, Some(rank.clone())));
             if tier.by_age.is_empty() {
-                self.0.remove(&key);
+                self.tiers.remove(&key);
+            }
+            self.with_runtime -= usize::from(rank.runtime != Runtime::Unknown);
+            self.outdate_heads(rank);
+        }
+        self.tiers.is_empty()
+    }
+
+    fn outdate_heads(&mut self, rank: &Rank) {
+        for heads in [self.oldest.get_mut(), self.shortest.get_mut()] {
+            // Heads that nobody has asked for in a long time are cheaper to find again.
+            heads.take_if(|heads| self.tiers.len() <= FEW_TIERS || heads.stale.len() > self.tiers.len());
+            if let Some(heads) = heads {
+                heads.stale.insert(tier_of(rank));
             }
         }
-        self.0.is_empty()
     }
 
     pub fn append(&mut self, other: &mut Self) {
-        std::mem::take(&mut other.0).values().flat_map(|tier| &tier.by_age).for_each(|rank| self.insert(rank));
+        std::mem::take(other).tiers.values().flat_map(|tier| &tier.by_age).for_each(|rank| self.insert(rank));
     }
 
     pub fn contains(&self, rank: &Rank) -> bool {
-        self.0.get(&tier_of(rank)).is_some_and(|tier| tier.by_age.contains(rank))
+        self.tiers.get(&tier_of(rank)).is_some_and(|tier| tier.by_age.contains(rank))
     }
 
     pub fn spans_queues(&self) -> bool {
-        self.0.keys().next().map(|tier| &tier.0) != self.0.keys().next_back().map(|tier| &tier.0)
+        self.queues().next() != self.queues().next_back()
+    }
+
+    /// The queue of each tier.
+    pub fn queues(&self) -> impl DoubleEndedIterator<Item = &Text> {
+        self.tiers.keys().map(|(queue, ..)| queue)
     }
 
     pub fn first_in(&self, queue: &Text) -> Option<&Rank> {
-        let (_, tier) = self.0.range((queue.clone(), Urgency::HalfBound, Reverse(i32::MAX))..).next()?;
+        let (_, tier) = self.tiers.range((queue.clone(), Urgency::HalfBound, Reverse(i32::MAX))..).next()?;
         tier.by_age.first().filter(|rank| rank.queue == *queue)
     }
 
-    /// The oldest of each tier.
-    pub fn firsts(&self) -> impl Iterator<Item = &Rank> {
-        self.0.values().filter_map(|tier| tier.by_age.first())
+    /// The gang whose turn is first.
+    pub fn first(&self, entitlements: &Entitlements) -> Option<&Rank> {
+        self.head(entitlements, false)
     }
 
-    /// The first of each tier that may start behind a reservation. With `unreserved` room, any may.
-    pub fn backfills(
+    /// The first that may start behind a reservation. With `unreserved` room, any may.
+    pub fn backfill(
         &self,
+        entitlements: &Entitlements,
         unreserved: bool,
         window: Option<TimeDelta>,
         shortest_first: bool,
-    ) -> impl Iterator<Item = &Rank> {
-        let allowed = move |rank: &&Rank| unreserved || rank.runtime.fits(window);
-        self.0.values().filter_map(move |tier| {
+    ) -> Option<&Rank> {
+        if unreserved {
+            return self.head(entitlements, shortest_first);
+        }
+        let allowed = |rank: &&Rank| rank.runtime.fits(window);
+        let candidates = self.tiers.values().take_while(|_| self.with_runtime > 0).filter_map(|tier| {
             if !shortest_first {
                 return tier.by_age.iter().find(allowed);
             }
@@ -84,6 +143,55 @@ impl Line {
                 .chain(tier.by_runtime.range((Runtime::Gaps, None)..).next())
                 .flat_map(|(_, rank)| rank)
                 .find(allowed)
-        })
+        });
+        candidates.min_by_key(|rank| entitlements.position(rank).for_backfill(shortest_first))
+    }
+
+    fn head(&self, entitlements: &Entitlements, shortest_first: bool) -> Option<&Rank> {
+        let by_scan = || {
+            let firsts = self.tiers.values().filter_map(|tier| tier.first(shortest_first));
+            firsts.min_by_key(|rank| entitlements.position(rank).for_backfill(shortest_first))
+        };
+        if self.tiers.len() <= FEW_TIERS {
+            return by_scan();
+        }
+        let mut heads = if shortest_first { &self.shortest } else { &self.oldest }.borrow_mut();
+        heads.take_if(|heads| entitlements.changed_since(heads.seen).is_none());
+        let heads = heads.get_or_insert_with(|| {
+            let stale = self.tiers.keys().cloned().collect();
+            Box::new(Heads { stale, seen: entitlements.changes(), ..Heads::default() })
+        });
+        heads.update(&self.tiers, entitlements, shortest_first);
+        let first = heads.sorted.first().and_then(|(.., rank)| self.tiers[&tier_of(rank)].first(shortest_first));
+        debug_assert_eq!(first, by_scan());
+        first
+    }
+}
+
+impl Heads {
+    fn update(&mut self, tiers: &BTreeMap<TierKey, Tier>, entitlements: &Entitlements, shortest_first: bool) {
+        for queue in entitlements.changed_since(self.seen).unwrap_or_default() {
+            self.stale.extend(self.by_queue.get(queue).into_iter().flat_map(BTreeMap::keys).cloned());
+        }
+        self.seen = entitlements.changes();
+        for key in std::mem::take(&mut self.stale) {
+            let new = tiers.get(&key).and_then(|tier| tier.first(shortest_first)).map(|rank| {
+                let (standing, runtime, rank) = entitlements.position(rank).for_backfill(shortest_first);
+                (standing, runtime, rank.clone())
+            });
+            let of_queue = self.by_queue.entry(key.0.clone()).or_default();
+            if of_queue.get(&key) == new.as_ref() && new.is_some() {
+                continue;
+            }
+            if let Some(old) = of_queue.remove(&key) {
+                self.sorted.remove(&old);
+            }
+            if let Some(new) = new {
+                of_queue.insert(key, new.clone());
+                self.sorted.insert(new);
+            } else if of_queue.is_empty() {
+                self.by_queue.remove(&key.0);
+            }
+        }
     }
 }

@@ -3,17 +3,19 @@
 //! Most gangs wait for the cluster to have room for some number of one shape. That room is kept up to date node by
 //! node, so an event costs one step per waiting shape, however many gangs wait.
 
+mod entitlements;
 mod line;
 mod order;
+mod turns;
 
-use std::cell::RefCell;
+use std::cell::{Ref, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use chrono::TimeDelta;
 
+use entitlements::Entitlements;
 use line::Line;
-use order::{Order, Position};
 pub use order::{Rank, Runtime, Urgency};
 
 use super::ledger::{Ledger, NodeChanges, NodeId};
@@ -30,6 +32,8 @@ pub enum Awaits {
     Quota((Text, Text), Amount),
     /// Anything that makes room anywhere.
     Change,
+    /// A call of [`Backlog::release`], whatever happens until then.
+    Release,
 }
 
 /// The gangs that await room for one shape, and how much of it there is.
@@ -70,8 +74,9 @@ pub struct Backlog {
     over_quota: Map<(Text, Text), BTreeMap<Amount, Line>>,
     /// Blocked gangs that may fit once finite work has ended.
     eventually_schedulable: Line,
-    /// The first of those, and the version of the queues that it holds for. Finding it takes a step per queue.
-    first_blocked: RefCell<Option<(u64, Option<Rank>)>>,
+    entitlements: RefCell<Entitlements>,
+    /// A pass goes on over several steps, and whether room has been freed since it began to.
+    long_pass: Option<bool>,
     /// Something has happened that may let a gang start.
     dirty: bool,
 }
@@ -81,7 +86,7 @@ impl Backlog {
     pub fn insert(&mut self, rank: Rank, ask: Resources) {
         self.remove(&rank.key);
         self.ranks.insert(rank.key.clone(), rank.clone());
-        self.first_blocked.take();
+        self.entitlements.get_mut().touch(&rank.queue);
         self.all.insert(&rank);
         self.due.insert(&rank);
         self.untried.insert(&rank);
@@ -104,6 +109,7 @@ impl Backlog {
         {
             let mut lane = Lane::default();
             ledger.candidates(shape).for_each(|node| lane.recount(ledger, shape, node));
+            ledger.meter().scan(5 * lane.rooms.len());
             self.lanes.insert(shape.clone(), lane);
         }
         let Some(old) = self.entries.get(rank).map(|(old, _)| old.clone()) else { return };
@@ -118,10 +124,12 @@ impl Backlog {
             }
             _ => None,
         };
-        if line.is_none() {
+        if let Some(line) = line {
+            line.insert(rank);
+        } else if !matches!(awaits, Awaits::Release) {
             awaits = Awaits::Change;
+            self.awaiting_change.insert(rank);
         }
-        line.unwrap_or(&mut self.awaiting_change).insert(rank);
         if eventually_schedulable {
             self.eventually_schedulable.insert(rank);
         }
@@ -130,6 +138,51 @@ impl Backlog {
         }
         self.close_lane(&old);
         self.close_lane(&tried);
+    }
+
+    /// Keeps a gang that awaits any change from being tried until it is released.
+    pub fn withhold(&mut self, rank: &Rank) {
+        if let Some((awaits @ Awaits::Change, _)) = self.entries.get_mut(rank) {
+            *awaits = Awaits::Release;
+            self.awaiting_change.remove(rank);
+        }
+    }
+
+    /// Lets a gang that awaits its release be tried: in this pass if `is_due`, or else after the next change.
+    pub fn release(&mut self, key: &GangKey, is_due: bool) {
+        if let Some(rank) = self.ranks.get(key)
+            && let Some((awaits @ Awaits::Release, _)) = self.entries.get_mut(rank)
+        {
+            *awaits = Awaits::Change;
+            if is_due { &mut self.due } else { &mut self.awaiting_change }.insert(rank);
+            self.dirty |= is_due;
+        }
+    }
+
+    /// Has a gang tried in this pass, whatever it awaits.
+    pub fn make_due(&mut self, ledger: &Ledger, rank: &Rank) {
+        if !self.due.contains(rank) {
+            self.mark_unschedulable(ledger, rank, Awaits::Release, false, self.is_eventually_schedulable(rank));
+            self.release(&rank.key, true);
+        }
+    }
+
+    pub fn awaits_change(&self, rank: &Rank) -> bool {
+        matches!(self.entries.get(rank), Some((Awaits::Change, _)))
+    }
+
+    /// The pass goes on in the next step. Until it ends, the gangs that it has tried are not made due again, or on a
+    /// busy cluster it would never reach the last ones.
+    pub fn pause_pass(&mut self) {
+        self.long_pass.get_or_insert(false);
+    }
+
+    /// Nobody is left to try. Room that was freed during a long pass begins another.
+    pub fn end_pass(&mut self) {
+        self.dirty = false;
+        if self.long_pass.take() == Some(true) {
+            self.requeue_all();
+        }
     }
 
     /// Returns whether the gang was in the backlog.
@@ -169,7 +222,7 @@ impl Backlog {
             }
             lines.is_empty()
         }
-        self.first_blocked.take();
+        self.entitlements.get_mut().touch(&rank.queue);
         self.eventually_schedulable.remove(rank);
         self.untried.remove(rank);
         match awaits {
@@ -177,6 +230,7 @@ impl Backlog {
                 self.due.remove(rank);
                 self.awaiting_change.remove(rank);
             }
+            Awaits::Release => {}
             Awaits::Room(shape, room) => {
                 leave(self.lanes.get_mut(shape).map(|lane| &mut lane.gangs), room, rank);
             }
@@ -198,6 +252,7 @@ impl Backlog {
 
     /// Counts the room on changed nodes again.
     pub fn update_nodes(&mut self, ledger: &Ledger, changes: &NodeChanges) {
+        ledger.meter().scan(self.lanes.len() * changes.len());
         for (shape, lane) in &mut self.lanes {
             changes.keys().for_each(|node| lane.recount(ledger, shape, *node));
         }
@@ -208,12 +263,16 @@ impl Backlog {
 
     /// Makes the gangs that await any change due.
     fn requeue_all(&mut self) {
-        self.due.append(&mut self.awaiting_change);
+        match &mut self.long_pass {
+            Some(has_freed_room) => *has_freed_room = true,
+            None => self.due.append(&mut self.awaiting_change),
+        }
         self.dirty = true;
     }
 
     /// The lines whose gangs may fit now, and whether they may do so outside the reservation.
     fn ready<'a>(&'a self, ledger: &'a Ledger) -> impl Iterator<Item = (&'a Line, bool)> {
+        ledger.meter().scan(self.lanes.len() / 4 + self.over_quota.len());
         let by_room = self
             .lanes
             .values()
@@ -224,8 +283,19 @@ impl Backlog {
         by_room.chain(by_quota).chain([(&self.due, true)])
     }
 
-    fn order<'a>(&'a self, ledger: &'a Ledger) -> Order<'a> {
-        Order::new(ledger.queues(), self.all.spans_queues().then_some(self))
+    fn entitlements(&self, ledger: &Ledger) -> Ref<'_, Entitlements> {
+        if self.all.spans_queues() {
+            self.entitlements.borrow_mut().update(ledger.queues(), self.all.queues(), |queue| self.next_ask(queue));
+        } else {
+            self.entitlements.borrow_mut().clear();
+        }
+        self.entitlements.borrow()
+    }
+
+    /// The gang whose turn is first among those of several lines.
+    fn first_of<'a>(&self, ledger: &Ledger, lines: impl Iterator<Item = &'a Line>) -> Option<&'a Rank> {
+        let entitlements = self.entitlements(ledger);
+        lines.filter_map(|line| line.first(&entitlements)).min_by_key(|rank| entitlements.position(rank))
     }
 
     /// What the next gang of a queue asks for, leaving aside those that waiting for room will not help.
@@ -239,82 +309,46 @@ impl Backlog {
     }
 
     pub fn first_ready(&self, ledger: &Ledger) -> Option<Rank> {
-        let mut order = self.order(ledger);
-        self.ready(ledger).flat_map(|(line, _)| line.firsts()).min_by_key(|rank| order.position(rank)).cloned()
+        self.first_of(ledger, self.ready(ledger).map(|(line, _)| line)).cloned()
     }
 
     pub fn first_eventually_schedulable(&self, ledger: &Ledger) -> Option<Rank> {
-        let find = || {
-            let mut order = self.order(ledger);
-            self.eventually_schedulable.firsts().min_by_key(|rank| order.position(rank)).cloned()
-        };
-        let version = ledger.queues().version();
-        let mut first_blocked = self.first_blocked.borrow_mut();
-        first_blocked.take_if(|(known, _)| *known != version);
-        let (_, first) = first_blocked.get_or_insert_with(|| (version, find()));
-        debug_assert_eq!(*first, find());
-        first.clone()
+        self.eventually_schedulable.first(&self.entitlements(ledger)).cloned()
     }
 
     /// A gang has turned out not to fit even once finite work has ended. It is asked again at its next try.
     pub fn give_up_on(&mut self, rank: &Rank) {
-        self.first_blocked.take();
+        self.entitlements.get_mut().touch(&rank.queue);
         self.eventually_schedulable.remove(rank);
     }
 
     pub fn precedes(&self, ledger: &Ledger, one: &Rank, other: &Rank) -> bool {
-        let mut order = self.order(ledger);
-        order.position(one) < order.position(other)
+        let entitlements = self.entitlements(ledger);
+        entitlements.position(one) < entitlements.position(other)
     }
 
     /// The next gang to try behind a reservation that begins after `window`.
     pub fn backfill(&self, ledger: &Ledger, window: Option<TimeDelta>, shortest_first: bool) -> Option<Rank> {
-        let mut order = self.order(ledger);
-        let ranks =
-            self.ready(ledger).flat_map(|(line, unreserved)| line.backfills(unreserved, window, shortest_first));
-        let position = |rank: &&'_ Rank| {
-            let position = order.position(rank);
-            (position.tier, shortest_first.then_some(rank.runtime), (*rank).clone())
-        };
-        ranks.min_by_key(position).cloned()
+        let entitlements = self.entitlements(ledger);
+        let first = |(line, unreserved)| Line::backfill(line, &entitlements, unreserved, window, shortest_first);
+        let firsts = self.ready(ledger).filter_map(first);
+        firsts.min_by_key(|rank| entitlements.position(rank).for_backfill(shortest_first)).cloned()
     }
 
     /// An earlier gang that waits for the same room or less, and so will get it first.
     pub fn ahead_of(&self, ledger: &Ledger, rank: &Rank) -> Option<&GangKey> {
         let (Awaits::Room(shape, room), _) = self.entries.get(rank)? else { return None };
-        let mut order = self.order(ledger);
-        let rivals = self.lanes.get(shape)?.gangs.range(..=room).flat_map(|(_, line)| line.firsts());
-        rivals.min_by_key(|rank| order.position(rank)).filter(|first| *first != rank).map(|first| &first.key)
+        let rivals = self.lanes.get(shape)?.gangs.range(..=room).map(|(_, line)| line);
+        self.first_of(ledger, rivals).filter(|first| *first != rank).map(|first| &first.key)
     }
 
     /// Every gang in the order of their turns, each queue's share growing as its gangs are taken.
     pub fn turns(&self, ledger: &Ledger) -> Vec<Rank> {
+        ledger.meter().scan(10 * self.entries.len());
         if !self.all.spans_queues() {
             return self.entries.keys().cloned().collect();
         }
-        let mut by_queue: BTreeMap<&Text, Vec<(&Rank, &Resources)>> = BTreeMap::new();
-        self.entries
-            .iter()
-            .rev()
-            .for_each(|(rank, (_, ask))| by_queue.entry(&rank.queue).or_default().push((rank, ask)));
-        let mut queues = ledger.queues().clone();
-        let root = |queue: &Text| ledger.queues().lineage(queue).next().map(|(root, _)| root);
-        let mut lines: Vec<_> = by_queue.into_iter().map(|(queue, gangs)| (root(queue), None, gangs)).collect();
-        let mut turns = Vec::with_capacity(self.entries.len());
-        loop {
-            for (_, position, gangs) in lines.iter_mut().filter(|(_, position, _)| position.is_none()) {
-                *position =
-                    gangs.last().map(|(rank, ask)| Position::new(rank, queues.entitlement(&rank.queue, ask).into()));
-            }
-            lines.retain(|(_, position, _)| position.is_some());
-            let Some((root, _, gangs)) = lines.iter_mut().min_by(|one, other| one.1.cmp(&other.1)) else {
-                return turns;
-            };
-            let (root, Some((rank, ask))) = (*root, gangs.pop()) else { return turns };
-            queues.count(&rank.queue, ask, 1);
-            turns.push(rank.clone());
-            lines.iter_mut().filter(|line| line.0 == root).for_each(|line| line.1 = None);
-        }
+        turns::in_turn(ledger.queues(), self.entries.iter().map(|(rank, (_, ask))| (rank, ask)))
     }
 
     /// The waiting gangs by priority and age, from the start or from after `cursor`.

@@ -4,13 +4,12 @@
 //! [`Position`], which comes from the queue's [`Entitlement`].
 
 use std::cmp::Reverse;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use super::Backlog;
-use crate::scheduling::model::{GangKey, Map, PodInfo, Text, Time};
-use crate::scheduling::queues::{Entitlement, Queues};
+use crate::scheduling::model::{GangKey, PodInfo, Text, Time};
+use crate::scheduling::queues::Entitlement;
 use crate::scheduling::state::{ClusterState, Need};
 
 /// A gang's place within its queue. Lower goes first.
@@ -56,7 +55,7 @@ impl Rank {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Urgency {
     HalfBound,
     LostMembers,
@@ -86,13 +85,16 @@ impl Runtime {
 /// A gang's place among the gangs of every queue, as their use stands. Lower goes first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position<'a> {
-    pub tier: (Urgency, u16, Reverse<i32>, Option<Rc<[u64]>>),
+    standing: Standing,
     rank: &'a Rank,
 }
 
+/// What the gangs of one queue and one priority have in common: urgency, borrowing, priority and shares.
+pub type Standing = (Urgency, u16, Reverse<i32>, Option<Arc<[u64]>>);
+
 /// An [`Entitlement`] that is cheap to copy into each position.
-#[derive(Clone, Default)]
-pub struct SharedEntitlement(u16, Option<Rc<[u64]>>);
+#[derive(Clone, Default, PartialEq)]
+pub struct SharedEntitlement(u16, Option<Arc<[u64]>>);
 
 impl From<Entitlement> for SharedEntitlement {
     fn from(mut entitlement: Entitlement) -> Self {
@@ -104,31 +106,11 @@ impl From<Entitlement> for SharedEntitlement {
 
 impl<'a> Position<'a> {
     pub fn new(rank: &'a Rank, SharedEntitlement(borrowing, shares): SharedEntitlement) -> Self {
-        Self { tier: (rank.urgency, borrowing, rank.priority, shares), rank }
-    }
-}
-
-/// Works out each queue's entitlement once.
-pub struct Order<'a> {
-    queues: &'a Queues,
-    /// Absent while only one queue has waiting gangs.
-    backlog: Option<&'a Backlog>,
-    entitlements: Map<Text, SharedEntitlement>,
-}
-
-impl<'a> Order<'a> {
-    pub fn new(queues: &'a Queues, backlog: Option<&'a Backlog>) -> Self {
-        Self { queues, backlog, entitlements: Map::default() }
+        Self { standing: (rank.urgency, borrowing, rank.priority, shares), rank }
     }
 
-    pub fn position<'r>(&mut self, rank: &'r Rank) -> Position<'r> {
-        let Some(backlog) = self.backlog else { return Position::new(rank, SharedEntitlement::default()) };
-        let entitlement = self.entitlements.entry(rank.queue.clone()).or_insert_with(|| {
-            backlog
-                .next_ask(&rank.queue)
-                .map(|ask| self.queues.entitlement(&rank.queue, ask).into())
-                .unwrap_or_default()
-        });
-        Position::new(rank, entitlement.clone())
+    /// Its place among the gangs that may start behind a reservation.
+    pub fn for_backfill(self, shortest_first: bool) -> (Standing, Option<Runtime>, &'a Rank) {
+        (self.standing, shortest_first.then_some(self.rank.runtime), self.rank)
     }
 }

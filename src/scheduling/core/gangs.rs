@@ -94,7 +94,7 @@ impl Core {
     }
 
     /// Returns whom a blocked gang waits for, if room is being made for it.
-    fn make_room(&mut self, Blocked { rank, access, .. }: &Blocked) -> Option<Text> {
+    fn make_room(&mut self, Blocked { rank, access, budget, .. }: &Blocked) -> Option<Text> {
         let Self { state, out, admission, preemption, .. } = self;
         let key = &rank.key;
         if let Some(victims) = preemption.awaited_victims(state, key) {
@@ -104,7 +104,7 @@ impl Core {
             Access::Free => Precedence::First { overrunners: admission.overrunners(state, rank) },
             _ => Precedence::Behind,
         };
-        let plan = preemption.plan_for_gang(state, key, rank.priority.0, precedence)?;
+        let plan = preemption.plan_for_gang(state, key, rank.priority.0, precedence, *budget)?;
         let victims = preemption::evict_for_gang(state, out, key, plan)?;
         admission.drop_reservation_of(state, out, key);
         Some(victims)

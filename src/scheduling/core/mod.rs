@@ -27,9 +27,6 @@ use super::views::Views;
 /// Far more than one decision needs. Should tries ever go round in a circle, the core still answers.
 const TRIES_PER_GANG: usize = 32;
 
-/// The nodes and pods that one refresh may scan, so that it never keeps the lock for long.
-const REFRESH_BUDGET: usize = 100_000;
-
 pub struct Core {
     state: ClusterState,
     out: Outbox,
@@ -45,6 +42,7 @@ pub struct Core {
 #[derive(Default)]
 struct Due {
     preemptors: Vec<Uid>,
+    retry: bool,
     refresh: bool,
     forecast: bool,
 }
@@ -168,23 +166,35 @@ impl Core {
             self.on_timer(timer, &mut due);
         }
         self.decide();
+        if due.retry && !self.puts_off(Timer::SearchRetry) {
+            self.retry_search();
+        }
         for uid in due.preemptors {
+            if self.puts_off(Timer::Pod(uid.clone(), PodTimer::Preemption)) {
+                continue;
+            }
             if self.preemption.review_pod(&mut self.state, &mut self.out, &uid) {
                 self.admission.update_reservation(&mut self.state, &mut self.out);
                 self.preemption.preempt_for_pod(&mut self.state, &mut self.out, &uid);
             }
             self.decide();
         }
-        if due.refresh {
+        if due.refresh && !self.puts_off(Timer::Refresh) {
             self.refresh();
         }
-        if due.forecast {
+        if due.forecast && !self.puts_off(Timer::Forecast) {
             self.admission.publish_estimates(&mut self.state, &mut self.out);
         }
         while self.binds.send(&mut self.state, &mut self.out, &self.fast) == Sent::UntilCalledOff {
             self.decide();
         }
         self.decide();
+        self.admission.end_step(&self.state);
+    }
+
+    /// If this step has done enough, leaves what `timer` stands for to the next one and returns true.
+    fn puts_off(&mut self, timer: Timer) -> bool {
+        self.admission.step().puts_off(&self.state, &mut self.out, timer)
     }
 
     fn on_timer(&mut self, timer: Timer, due: &mut Due) {
@@ -205,11 +215,14 @@ impl Core {
             Timer::Forecast => due.forecast = true,
             Timer::Reservation => due.refresh |= admission.on_reservation_due(state),
             Timer::Admission => admission.resume(),
+            Timer::SearchRetry => due.retry = true,
+            Timer::Throttle => admission.release_throttled(state, out),
             Timer::Sweep => self.sweep(),
         }
     }
 
-    /// Reviews every marked gang, and starts waiting ones in order, until there is nothing left to do.
+    /// Reviews every marked gang, and starts waiting ones in order, until there is nothing left to do or the step is
+    /// spent.
     fn decide(&mut self) {
         let mut tries = 0..TRIES_PER_GANG * self.state.gangs().len().max(1);
         loop {
@@ -227,6 +240,8 @@ impl Core {
                     }
                     return out.ensure_timer(Timer::Admission, state.now() + TimeDelta::seconds(1));
                 }
+                // Waiting gangs have the first claim on freed room.
+                None if admission.has_more_to_try(state) => return,
                 None if state.has_freed_capacity() => {
                     if state.has_pods_awaiting_room() {
                         admission.make_reservation_safe(state, out);
@@ -238,11 +253,17 @@ impl Core {
         }
     }
 
+    /// Gives a gang whose search used up its budget another try, with the reservation that it may then be due.
+    fn retry_search(&mut self) {
+        if self.admission.release_for_retry(&self.state, &mut self.out) {
+            self.decide();
+            self.admission.update_reservation(&mut self.state, &mut self.out);
+        }
+    }
+
     /// Plans the waiting gangs again, for their reasons. That also starts any that a change to other pods has let in,
     /// and lets those that can now evict do so.
     fn refresh(&mut self) {
-        let work = |core: &Self| core.admission.work() + core.preemption.work();
-        let limit = work(self) + REFRESH_BUDGET;
         let mut paused_at = None;
         for rank in self.admission.begin_refresh(&self.state) {
             if self.admission.backlog().rank_of(&rank.key) != Some(&rank) {
@@ -250,7 +271,7 @@ impl Core {
             }
             self.try_start(&rank.key);
             self.decide();
-            if work(self) > limit {
+            if self.admission.step().is_spent(self.state.ledger()) {
                 paused_at = Some(rank);
                 break;
             }

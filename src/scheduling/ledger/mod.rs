@@ -2,12 +2,14 @@
 
 mod allocation;
 mod node;
+mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 pub use allocation::{Allocation, AllocationKey, Charge, End, Hold, HoldCause, HoldOwner, Reservation};
 pub use node::{Node, NodeId};
+pub use work::{Budget, Meter, node_check_work, peer_check_work, selector_work};
 
 use super::fit::{Footprint, Space, remove_ports};
 use super::model::{
@@ -42,6 +44,7 @@ pub struct Ledger {
     queues: Queues,
     /// Since the last [`Self::take_changes`].
     changes: NodeChanges,
+    meter: Meter,
 }
 
 impl Ledger {
@@ -66,7 +69,11 @@ impl Ledger {
     /// The nodes with enough of the resource that the shape is packed by, fullest first.
     pub fn candidates<'a>(&'a self, shape: &Shape) -> impl Iterator<Item = NodeId> + use<'a> {
         let resource = shape.packed_by();
-        let least = shape.requests.get(resource);
+        self.nodes_with_free(resource, shape.requests.get(resource))
+    }
+
+    /// The nodes with at least so much of a resource free, fullest first.
+    pub fn nodes_with_free<'a>(&'a self, resource: &str, least: Amount) -> impl Iterator<Item = NodeId> + use<'a> {
         self.by_free.get(resource).into_iter().flat_map(move |index| {
             (0..4).flat_map(move |tier| index.range((tier, least, NodeId(0))..(tier + 1, 0, NodeId(0))).map(|at| at.2))
         })
@@ -86,6 +93,15 @@ impl Ledger {
 
     pub fn allocations(&self) -> impl Iterator<Item = &Allocation> {
         self.pods.values().chain(self.kept.values())
+    }
+
+    pub fn allocation_count(&self) -> usize {
+        self.pods.len() + self.kept.len()
+    }
+
+    /// Where every search of this ledger counts its work.
+    pub fn meter(&self) -> &Meter {
+        &self.meter
     }
 
     pub fn allocations_on(&self, id: NodeId) -> impl Iterator<Item = &Allocation> {

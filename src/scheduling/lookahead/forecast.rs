@@ -12,6 +12,9 @@ use crate::scheduling::ledger::{Ledger, NodeId};
 use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Time};
 use crate::scheduling::planner::is_one_to_a_node;
 
+/// The steps that one forecast may take, beyond reading the declared ends.
+const STEPS: usize = 250_000;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Estimate {
     At(Time),
@@ -20,6 +23,8 @@ pub enum Estimate {
     /// No amount of waiting makes room for it.
     NeverFits,
     TooFarBack,
+    /// The search for its place was cut short.
+    Unplanned,
 }
 
 impl Estimate {
@@ -36,6 +41,7 @@ impl Estimate {
             Self::Undeclared => "RunTimesUnknown",
             Self::NeverFits => "NeverFits",
             Self::TooFarBack => "TooFarBack",
+            Self::Unplanned => "SearchLimitReached",
         }
     }
 }
@@ -47,6 +53,7 @@ impl fmt::Display for Estimate {
             Self::Undeclared => "work ahead of it has no muster.dev/max-runtime, or has outlived it",
             Self::NeverFits => "it would not fit even once all finite work had ended",
             Self::TooFarBack => "too many gangs are ahead of it to play the queue that far",
+            Self::Unplanned => "the search for its place was cut short",
         })
     }
 }
@@ -87,8 +94,9 @@ pub struct Forecast<'a> {
     /// Shapes of gangs with no estimate. What becomes of the nodes that they could use is not known.
     unknown_shapes: Set<Shared<Shape>>,
     unknown_nodes: Set<NodeId>,
-    /// Steps spent so far, for the caller to bound.
+    /// Steps spent so far, and where they must end.
     pub work: usize,
+    limit: usize,
 }
 
 impl<'a> Forecast<'a> {
@@ -101,6 +109,7 @@ impl<'a> Forecast<'a> {
             unknown_shapes: Set::default(),
             unknown_nodes: Set::default(),
             work: 0,
+            limit: 0,
         };
         for (end, allocation) in ledger.endings().filter(|(end, _)| *end > now - OVERDUE) {
             forecast.record(
@@ -109,7 +118,12 @@ impl<'a> Forecast<'a> {
                 (end.max(now), allocation.pod.shape.clone(), 1),
             );
         }
+        forecast.limit = forecast.work + STEPS;
         forecast
+    }
+
+    pub fn is_out_of_steps(&self) -> bool {
+        self.work > self.limit
     }
 
     /// Whether any work has a declared end. Without one, no waiting gang gets an estimate.
@@ -136,13 +150,20 @@ impl<'a> Forecast<'a> {
     /// Finds the next gang's start, and books its room from then on.
     pub fn book(&mut self, gang: &Waiting) -> Estimate {
         let mut parts: Vec<Part> = Vec::new();
+        let mut indexes = Map::default();
+        self.work += gang.pods.len();
         for pod in &gang.pods {
-            match parts.iter_mut().find(|part| *part.shape == pod.shape) {
-                Some(part) => part.members += 1,
-                None => parts.push(Part { shape: &pod.shape, members: 1, gaps: self.gaps_for(pod, gang) }),
+            let index = *indexes.entry(&pod.shape).or_insert(parts.len());
+            if index == parts.len() {
+                if self.is_out_of_steps() {
+                    return Estimate::TooFarBack;
+                }
+                parts.push(Part { shape: &pod.shape, members: 0, gaps: self.gaps_for(pod, gang) });
             }
+            parts[index].members += 1;
         }
         let limits = self.quota_gaps(gang);
+        self.work += limits.iter().map(Vec::len).sum::<usize>();
         let mut start = self.now;
         let domain = loop {
             let (mut latest, mut domain) = (start, gang.domain.and_then(|(_, value)| value));
@@ -161,6 +182,10 @@ impl<'a> Forecast<'a> {
             }
             if std::mem::replace(&mut start, latest) == latest || parts.len() + limits.len() == 1 {
                 break domain;
+            }
+            self.work += limits.iter().chain(parts.iter().map(|part| &part.gaps)).map(Vec::len).sum::<usize>();
+            if self.is_out_of_steps() {
+                return Estimate::TooFarBack;
             }
         };
         for Part { shape, mut members, mut gaps } in parts {

@@ -8,7 +8,7 @@ use super::{Lookahead, OVERDUE};
 use crate::scheduling::fit::{Footprint, copies};
 use crate::scheduling::ledger::{Allocation, AllocationKey, End, Ledger, NodeId};
 use crate::scheduling::model::{Amount, Map, Resources, Set, Shape, Shared, Time, Uid};
-use crate::scheduling::planner::{Demand, Plan};
+use crate::scheduling::planner::{Ceiling, Demand, MANY_SHAPES, Plan};
 
 pub struct ReservationPlan {
     /// Absent when it waits for work that has declared no end.
@@ -39,6 +39,9 @@ impl Interest {
     }
 
     pub fn covers(&self, ledger: &Ledger, id: NodeId) -> bool {
+        if self.shapes.len() > MANY_SHAPES {
+            return true;
+        }
         // Rules between pods reach across nodes.
         if !ledger.anti_affinity_terms().is_empty() || self.shapes.iter().any(|shape| shape.has_peers()) {
             return true;
@@ -61,6 +64,9 @@ impl Lookahead<'_> {
         staying: &Set<Uid>,
         now: Time,
     ) -> Option<ReservationPlan> {
+        if !Ceiling::allows_when_empty(self.ledger, demand) {
+            return None;
+        }
         let mut snapshot = TrialSnapshot::new(self.ledger, demand, &Set::default());
         yielding.iter().for_each(|key| snapshot.remove(key));
         snapshot.nodes.reverse();
@@ -79,6 +85,9 @@ impl Lookahead<'_> {
             }
             return Some(ReservationPlan { at: Some(at), plan, reserved });
         }
+        if snapshot.is_out_of_budget() {
+            return None;
+        }
         drop(snapshot);
         let mut snapshot = TrialSnapshot::new(self.ledger, demand, &Set::default());
         yielding.iter().for_each(|key| snapshot.remove(key));
@@ -91,7 +100,9 @@ fn by_declared_ends(snapshot: &mut TrialSnapshot, staying: &Set<Uid>, now: Time)
     let mut cursor = (now - OVERDUE, Uid::default());
     let mut at = now;
     let mut untried = true;
-    while let Some(next) = snapshot.ledger().ending_after(&cursor).cloned() {
+    while let Some(next) = snapshot.ledger().ending_after(&cursor).cloned()
+        && !snapshot.is_out_of_budget()
+    {
         if next.0 > at
             && std::mem::take(&mut untried)
             && let Some(plan) = snapshot.fit_soon()
@@ -114,6 +125,9 @@ fn by_any_end(snapshot: &mut TrialSnapshot, staying: &Set<Uid>) -> Option<Plan> 
     let mut nodes: Vec<_> = snapshot.nearness().into_iter().map(|(node, nearness)| (nearness, node)).collect();
     nodes.sort_unstable();
     for (_, node) in nodes {
+        if snapshot.is_out_of_budget() {
+            return None;
+        }
         let ledger = snapshot.ledger();
         let is_finite = |key: &&AllocationKey| {
             !staying.contains(key.uid()) && ledger.get(key).is_some_and(|it| it.charge.end != End::Never)

@@ -4,10 +4,13 @@ use std::cmp::Reverse;
 
 use crate::scheduling::ledger::{Allocation, AllocationKey, Ledger, Node, NodeId};
 use crate::scheduling::model::{Amount, Map, Set, Shape, Shared, Text};
-use crate::scheduling::planner::{self, Demand, Plan};
+use crate::scheduling::planner::{self, Ceiling, Demand, Plan};
 
 /// Failed plans after which [`TrialSnapshot::fit_soon`] begins to skip.
 const PATIENCE: u32 = 16;
+
+/// The work of taking one allocation out of the ledger and putting it back.
+pub const REMOVAL_WORK: usize = 25;
 
 pub struct TrialSnapshot<'a> {
     ledger: &'a mut Ledger,
@@ -17,10 +20,10 @@ pub struct TrialSnapshot<'a> {
     /// The room that each had for `shape` to begin with.
     rooms: Map<NodeId, usize>,
     removed: Map<AllocationKey, Allocation>,
-    /// The gang's commonest shape, the room for it now, and the room without which no plan is worth trying.
+    /// The gang's commonest shape.
     pub shape: Shared<Shape>,
-    room: usize,
-    least: usize,
+    /// Where a plan is worth trying.
+    ceiling: Ceiling,
     misses: u32,
     skip: u32,
 }
@@ -30,16 +33,23 @@ pub type Nearness = (Reverse<usize>, Option<Text>, Amount);
 
 impl<'a> TrialSnapshot<'a> {
     pub fn new(ledger: &'a mut Ledger, demand: &'a Demand<'a>, off_limits: &Set<NodeId>) -> Self {
-        let (shape, least) = demand.bulk();
-        let shapes = demand.shapes();
-        let usable = ledger
-            .nodes()
-            .filter(|(id, _, info)| !off_limits.contains(id) && shapes.iter().any(|shape| shape.admitted_by(info)));
-        let mut rooms: Vec<(NodeId, usize)> = usable.map(|(id, node, _)| (id, node.room_for(&shape))).collect();
+        let (shape, _) = demand.bulk();
+        let usable = demand.admitting_nodes(ledger).filter(|id| !off_limits.contains(id));
+        let mut rooms: Vec<(NodeId, usize)> = usable.map(|id| (id, ledger.node(id).room_for(&shape))).collect();
+        ledger.meter().scan(6 * rooms.len());
         rooms.sort_by_key(|(_, room)| Reverse(*room));
-        let (nodes, room) = (rooms.iter().map(|it| it.0).collect(), rooms.iter().map(|it| it.1).sum());
+        let nodes: Vec<NodeId> = rooms.iter().map(|(id, _)| *id).collect();
+        let ceiling = Ceiling::new(ledger, demand, &nodes);
         let rooms = rooms.into_iter().collect();
-        Self { ledger, demand, nodes, rooms, removed: Map::default(), shape, room, least, misses: 0, skip: 0 }
+        Self { ledger, demand, nodes, rooms, removed: Map::default(), shape, ceiling, misses: 0, skip: 0 }
+    }
+
+    pub fn is_out_of_budget(&self) -> bool {
+        self.demand.budget.is_spent(self.ledger)
+    }
+
+    pub fn has_spare_budget(&self) -> bool {
+        self.demand.budget.has_spare(self.ledger)
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -55,42 +65,45 @@ impl<'a> TrialSnapshot<'a> {
     }
 
     pub fn remove(&mut self, key: &AllocationKey) {
-        let Some(node) = self.ledger.get(key).map(|allocation| allocation.node) else { return };
-        self.change(node, |this| {
-            if let Some(allocation) = this.ledger.remove_for_trial(key) {
-                this.removed.insert(key.clone(), allocation);
-            }
-        });
+        if let Some(allocation) = self.ledger.remove_for_trial(key) {
+            self.ledger.meter().scan(REMOVAL_WORK);
+            self.ceiling.recount(self.ledger, allocation.node);
+            self.removed.insert(key.clone(), allocation);
+        }
     }
 
     pub fn restore(&mut self, key: &AllocationKey) {
         if let Some((key, allocation)) = self.removed.remove_entry(key) {
-            self.change(allocation.node, |this| this.ledger.restore(key, allocation));
+            let node = allocation.node;
+            self.ledger.restore(key, allocation);
+            self.ceiling.recount(self.ledger, node);
         }
     }
 
-    fn change(&mut self, node: NodeId, change: impl FnOnce(&mut Self)) {
-        let room = |this: &Self| if this.may_use(node) { this.ledger.node(node).room_for(&this.shape) } else { 0 };
-        self.room -= room(self);
-        change(self);
-        self.room += room(self);
-    }
-
     pub fn fit(&self) -> Option<Plan> {
-        (self.room >= self.least).then(|| planner::fit(self.ledger, self.demand, &self.nodes))?
+        if !self.ceiling.allows_any() || self.is_out_of_budget() {
+            return None;
+        }
+        if self.demand.topology.required.is_none() {
+            return planner::fit(self.ledger, self.demand, &self.nodes);
+        }
+        self.ledger.meter().search(self.nodes.len() / 4);
+        let nodes: Vec<NodeId> = self.nodes.iter().copied().filter(|node| self.ceiling.allows(*node)).collect();
+        planner::fit(self.ledger, self.demand, &nodes)
     }
 
     /// For a loop that removes allocations until the gang fits. After many failed plans it skips more and more calls,
     /// so end the loop with [`Self::fit`].
     pub fn fit_soon(&mut self) -> Option<Plan> {
-        if self.room < self.least {
+        if !self.ceiling.allows_any() {
             return None;
         }
         if let Some(skip) = self.skip.checked_sub(1) {
             self.skip = skip;
             return None;
         }
-        self.misses += 1;
+        // With the budget running low, each skip is eight times the last.
+        self.misses = if self.has_spare_budget() { self.misses + 1 } else { self.misses.max(PATIENCE) + 6 };
         self.skip = (1 << (self.misses.saturating_sub(PATIENCE) / 2).min(30)) - 1;
         self.fit()
     }
@@ -100,6 +113,7 @@ impl<'a> TrialSnapshot<'a> {
         let domain = |id: NodeId| {
             self.ledger.node(id).info.as_ref()?.labels.get(self.demand.topology.required.as_ref()?).cloned()
         };
+        self.ledger.meter().scan(12 * self.rooms.len());
         let mut by_domain: Map<Option<Text>, usize> = Map::default();
         self.rooms.iter().for_each(|(id, room)| *by_domain.entry(domain(*id)).or_default() += room);
         let nearness = self.rooms.iter().map(|(&id, &room)| {

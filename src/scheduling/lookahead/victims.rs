@@ -4,11 +4,12 @@
 //! exhaustively.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::Lookahead;
-use super::trial_snapshot::TrialSnapshot;
+use super::trial_snapshot::{REMOVAL_WORK, TrialSnapshot};
 use crate::scheduling::ledger::{AllocationKey, Ledger, NodeId};
-use crate::scheduling::model::{Amount, GangKey, Map, Resources, Set, Text};
+use crate::scheduling::model::{Amount, GangKey, Map, PodInfo, Resources, Selector, Set, Text};
 use crate::scheduling::planner::{Demand, Plan};
 
 /// Up to this many units, every combination is tried.
@@ -85,9 +86,34 @@ struct Search<'a> {
     units: &'a [Unit],
     /// What each budget still allows.
     allowed: Vec<usize>,
-    taken: Vec<usize>,
+    taken: Taken,
     /// How many of the taken units name each allocation. An extra member is in its whole gang too.
     named: Map<AllocationKey, u32>,
+}
+
+/// Indexes into the units, in the order in which they were taken. Any of them can be given back without a scan.
+#[derive(Default)]
+struct Taken {
+    by_serial: BTreeMap<usize, usize>,
+    serials: Map<usize, usize>,
+}
+
+impl Taken {
+    fn push(&mut self, unit: usize) {
+        let serial = self.by_serial.keys().next_back().map_or(0, |last| last + 1);
+        self.by_serial.insert(serial, unit);
+        self.serials.insert(unit, serial);
+    }
+
+    fn remove(&mut self, unit: usize) {
+        if let Some(serial) = self.serials.remove(&unit) {
+            self.by_serial.remove(&serial);
+        }
+    }
+
+    fn list(&self) -> Vec<usize> {
+        self.by_serial.values().copied().collect()
+    }
 }
 
 impl Lookahead<'_> {
@@ -101,13 +127,14 @@ impl Lookahead<'_> {
     ) -> Option<Eviction> {
         let mut snapshot = TrialSnapshot::new(self.ledger, preemptor.demand, &preemptor.off_limits);
         leaving.iter().for_each(|key| snapshot.remove(key));
-        let mut search = Search { snapshot, preemptor, units, allowed, taken: Vec::new(), named: Map::default() };
+        let mut search = Search { snapshot, preemptor, units, allowed, taken: Taken::default(), named: Map::default() };
         let order = search.order();
         let found = search
             .take_until_it_fits(&order)
             .map(|plan| search.reprieve(plan))
-            .filter(|_| search.respects_guarantees());
-        let mut best = found.map(|plan| (search.cost(), Eviction { plan, victims: search.taken.clone() }));
+            // A search that was cut short may name victims that it has no need of.
+            .filter(|_| !search.snapshot.is_out_of_budget() && search.respects_guarantees());
+        let mut best = found.map(|plan| (search.cost(), Eviction { plan, victims: search.taken.list() }));
         if best.as_ref().is_some_and(|(_, eviction)| eviction.victims.is_empty()) {
             return best.map(|(_, eviction)| eviction);
         }
@@ -119,7 +146,13 @@ impl Lookahead<'_> {
             _ => Vec::new(),
         };
         for victims in others {
-            search.taken.clone().into_iter().rev().for_each(|unit| search.give_back(unit));
+            let pods: usize =
+                victims.iter().map(|unit| units[*unit].allocations.len() + units[*unit].extras.len()).sum();
+            search.snapshot.ledger().meter().search(REMOVAL_WORK * pods);
+            if search.snapshot.is_out_of_budget() {
+                break;
+            }
+            search.taken.list().into_iter().rev().for_each(|unit| search.give_back(unit));
             if victims.iter().all(|unit| search.take(*unit))
                 && best.as_ref().is_none_or(|(cost, _)| search.cost() < *cost)
                 && let Some(plan) = search.fit()
@@ -146,9 +179,10 @@ impl Search<'_> {
     /// The worst that is done, then whether a guarantee suffers, then how many pods stop, then how many units.
     fn cost(&self) -> (Option<(VictimKind, i32)>, bool, usize, usize) {
         let stopping = |key: &&AllocationKey| !self.snapshot.removed()[*key].is_gang_hold();
-        let worst = self.taken.iter().map(|unit| self.severity(*unit)).max();
-        let cuts = self.taken.iter().any(|unit| self.cuts_into_a_guarantee(*unit, |_| 0));
-        (worst, cuts, self.named.keys().filter(stopping).count(), self.taken.len())
+        let taken = self.taken.list();
+        let worst = taken.iter().map(|unit| self.severity(*unit)).max();
+        let cuts = taken.iter().any(|unit| self.cuts_into_a_guarantee(*unit, |_| 0));
+        (worst, cuts, self.named.keys().filter(stopping).count(), taken.len())
     }
 
     /// The units that could help, mildest first. Those of one node stay together, so that whole nodes come free.
@@ -162,6 +196,7 @@ impl Search<'_> {
                 .into_iter()
                 .for_each(|node| *pods_to_stop.entry(node).or_default() += self.units[unit].allocations.len());
         }
+        ledger.meter().scan(30 * self.units.iter().map(|unit| unit.allocations.len()).sum::<usize>());
         let over_quota = !self.within_quota();
         let resource = self.snapshot.shape.packed_by();
         let keyed = (0..self.units.len()).filter_map(|unit| {
@@ -222,15 +257,13 @@ impl Search<'_> {
                 }
             }
         }
-        if let Some(position) = self.taken.iter().rposition(|taken| *taken == index) {
-            self.taken.remove(position);
-        }
+        self.taken.remove(index);
     }
 
     /// Whether each victim could still be taken if it were the last. Otherwise it fits its queue's guarantee once the
     /// others have gone, and would reclaim its place at once.
     fn respects_guarantees(&mut self) -> bool {
-        self.taken.clone().into_iter().rev().all(|unit| {
+        self.taken.list().into_iter().rev().all(|unit| {
             self.give_back(unit);
             self.take(unit)
         })
@@ -256,6 +289,8 @@ impl Search<'_> {
     }
 
     fn has_minimum(&self) -> bool {
+        let resources = self.preemptor.min_resources.iter().count();
+        self.snapshot.ledger().meter().search(resources * self.snapshot.nodes.len() / 2);
         let free =
             |name| self.snapshot.nodes.iter().map(move |node| self.snapshot.ledger().node(*node).free.get(name).max(0));
         self.preemptor.min_resources.iter().all(|(name, needed)| free(name).sum::<Amount>() >= needed)
@@ -268,7 +303,7 @@ impl Search<'_> {
     fn take_until_it_fits(&mut self, order: &[usize]) -> Option<Plan> {
         let mut plan = self.fit();
         for &unit in order {
-            if plan.is_some() {
+            if plan.is_some() || self.snapshot.is_out_of_budget() {
                 break;
             }
             if self.take(unit) && self.within_quota() {
@@ -280,35 +315,54 @@ impl Search<'_> {
 
     /// Gives back every unit that the gang fits without, the most valued first.
     fn reprieve(&mut self, mut plan: Plan) -> Plan {
-        let mut victims = self.taken.clone();
+        let mut victims = self.taken.list();
         victims.sort_by_key(|unit| (self.severity(*unit), self.units[*unit].allocations.len()));
         let replans = victims.len() * (self.snapshot.nodes.len() + plan.len()) <= REPLANNING;
-        let used: Set<NodeId> = plan.iter().map(|(_, node)| *node).collect();
-        let ask = self.preemptor.demand.requests(&plan);
-        let ledger = self.snapshot.ledger();
-        let by_node =
-            ledger.anti_affinity_terms().is_empty() && self.preemptor.demand.shapes().iter().all(|it| !it.has_peers());
-        for unit in victims.into_iter().rev() {
-            let removed =
-                |(key, _): &(AllocationKey, _)| self.snapshot.removed().get(key).map(|allocation| allocation.node);
-            let in_the_way =
-                !by_node || self.units[unit].allocations.iter().filter_map(removed).any(|it| used.contains(&it));
+        while replans
+            && self.snapshot.has_spare_budget()
+            && let Some(unit) = victims.pop()
+        {
             self.give_back(unit);
-            let reprieved = if replans {
-                let without = self.fit();
-                let fits = without.is_some();
-                plan = without.unwrap_or(plan);
-                fits
-            } else {
-                let queues = self.snapshot.ledger().queues();
-                !in_the_way
-                    && self.has_minimum()
-                    && self.preemptor.queue.as_ref().is_none_or(|(queue, _)| queues.excess(queue, &ask).is_none())
-            };
-            if !reprieved {
+            match self.fit() {
+                Some(without) => plan = without,
+                None => self.take_again(unit),
+            }
+        }
+        if !victims.is_empty() {
+            self.reprieve_bystanders(&plan, &victims);
+        }
+        plan
+    }
+
+    /// Gives back the victims that the plan as it stands does not need gone, the last first.
+    fn reprieve_bystanders(&mut self, plan: &Plan, victims: &[usize]) {
+        let demand = self.preemptor.demand;
+        let used: Set<NodeId> = plan.iter().map(|(_, node)| *node).collect();
+        let ask = demand.requests(plan);
+        let shapes = demand.shapes();
+        let terms = shapes.iter().flat_map(|shape| shape.affinity.iter().chain(&shape.anti_affinity));
+        let spread = shapes.iter().flat_map(|shape| &shape.spread).map(|rule| &rule.selector);
+        let selectors: Set<&Selector> = terms.map(|term| &term.selector).chain(spread).collect();
+        // Rules between pods reach across nodes.
+        let may_be_peer = |pod: &PodInfo| {
+            !pod.shape.anti_affinity.is_empty() || selectors.iter().any(|selector| selector.matches(&pod.labels))
+        };
+        for &unit in victims.iter().rev() {
+            let allocations = &self.units[unit].allocations;
+            self.snapshot.ledger().meter().search(allocations.len() * selectors.len());
+            let mut removed = allocations.iter().filter_map(|(key, _)| self.snapshot.removed().get(key));
+            if self.snapshot.is_out_of_budget() {
+                return;
+            }
+            if removed.any(|it| used.contains(&it.node) || may_be_peer(&it.pod)) {
+                continue;
+            }
+            self.give_back(unit);
+            let queues = self.snapshot.ledger().queues();
+            let has_quota = self.preemptor.queue.as_ref().is_none_or(|(queue, _)| queues.excess(queue, &ask).is_none());
+            if !has_quota || !self.has_minimum() {
                 self.take_again(unit);
             }
         }
-        plan
     }
 }

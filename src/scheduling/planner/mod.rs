@@ -1,9 +1,13 @@
 //! Finds a place for a gang's quorum, or says what is missing. It reads the ledger and changes nothing.
 //!
 //! The usual gang is placed by one best-fit pass, in time that depends on the gang and not on the cluster. Only when
-//! that fails, and counting does not show that nothing could succeed, are the costlier searches tried.
+//! that fails, and counting does not show that nothing could succeed, are the costlier searches tried. All of them
+//! draw on the [`Budget`] in the [`Demand`].
 
+mod ceiling;
+mod classes;
 mod peers;
+mod rotation;
 mod search;
 mod shortfall;
 mod topology;
@@ -11,12 +15,16 @@ mod trial;
 
 use std::sync::Arc;
 
+pub use ceiling::Ceiling;
 pub use peers::{Peers, is_one_to_a_node, matches_all};
 pub use shortfall::Shortfall;
 use trial::Trial;
 
-use super::ledger::{Ledger, NodeId};
-use super::model::{Map, PodInfo, Resources, Set, Shape, Shared, Text, Topology};
+use super::ledger::{Budget, Ledger, NodeId, node_check_work};
+use super::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Topology};
+
+/// Beyond this many shapes, a gang cannot afford a pass over the nodes for each.
+pub const MANY_SHAPES: usize = 16;
 
 pub struct Member<'a> {
     pub pod: &'a PodInfo,
@@ -45,6 +53,8 @@ pub struct Demand<'a> {
     pub topology: Topology,
     /// Where members already run. Their domains are the gang's.
     pub anchors: Vec<NodeId>,
+    /// Once it is spent, finding no plan shows nothing.
+    pub budget: Budget,
 }
 
 impl Demand<'_> {
@@ -56,9 +66,39 @@ impl Demand<'_> {
 
     /// The commonest shape, and how many pods of it any plan must place.
     pub fn bulk(&self) -> (Shared<Shape>, usize) {
-        let count = |shape: &Shared<Shape>| self.members.iter().filter(|member| member.pod.shape == *shape).count();
-        let shape = self.shapes().into_iter().max_by_key(|shape| count(shape)).expect("a demand has members");
-        (shape.clone(), count(shape).saturating_sub(self.members.len().saturating_sub(self.need)))
+        let mut counts: Map<&Shared<Shape>, usize> = Map::default();
+        self.members.iter().for_each(|member| *counts.entry(&member.pod.shape).or_default() += 1);
+        let shape = self.shapes().into_iter().max_by_key(|shape| counts[shape]).expect("a demand has members");
+        (shape.clone(), counts[shape].saturating_sub(self.members.len().saturating_sub(self.need)))
+    }
+
+    /// The nodes that admit some member, whatever runs there. They end where the budget does.
+    pub fn admitting_nodes<'l>(&'l self, ledger: &'l Ledger) -> impl Iterator<Item = NodeId> {
+        let mut seen = Set::default();
+        let shapes = self.shapes().into_iter().filter(|shape| seen.insert(classes::node_rules(shape)));
+        let shapes: Vec<_> = shapes.map(|shape| (shape, node_check_work(shape).div_ceil(2))).collect();
+        let nodes = ledger.nodes().take_while(|_| !self.budget.is_spent(ledger));
+        let admitting = nodes.filter(move |(_, _, info)| {
+            shapes.iter().any(|(shape, work)| {
+                ledger.meter().search(*work);
+                shape.admitted_by(info)
+            })
+        });
+        admitting.map(|(id, ..)| id)
+    }
+
+    /// The nodes that are a candidate for some member, in packing order.
+    fn candidates(&self, ledger: &Ledger) -> Vec<NodeId> {
+        let shapes = self.shapes().into_iter();
+        let mut sizes: Vec<(&str, Amount)> =
+            shapes.map(|it| (it.packed_by(), it.requests.get(it.packed_by()))).collect();
+        if sizes.len() > MANY_SHAPES {
+            sizes.sort_unstable();
+            sizes.dedup_by_key(|(resource, _)| *resource);
+        }
+        let mut seen = Set::default();
+        let nodes = sizes.into_iter().flat_map(|(resource, least)| ledger.nodes_with_free(resource, least));
+        nodes.filter(|node| seen.insert(*node)).collect()
     }
 
     pub fn requests(&self, plan: &Plan) -> Resources {
@@ -68,6 +108,7 @@ impl Demand<'_> {
     }
 
     fn room(&self, ledger: &Ledger, node: NodeId, shape: &Shape) -> usize {
+        ledger.meter().search(node_check_work(shape));
         if self.unreserved_only {
             ledger.node(node).unreserved_room_for(shape)
         } else {
@@ -86,25 +127,22 @@ pub struct NoPlan {
     pub bottleneck: Option<(Shared<Shape>, usize)>,
 }
 
+/// A failure describes nothing if the demand's budget is spent afterwards.
 pub fn plan(ledger: &Ledger, demand: &Demand) -> Result<Plan, Box<NoPlan>> {
-    let confined = demand.topology != Topology::default();
+    let mut trial = Trial::new(ledger, demand);
     let mut roomiest = Vec::new();
-    if confined {
-        let shapes = demand.shapes();
-        let mut seen = Set::default();
-        let nodes = shapes.iter().flat_map(|shape| ledger.candidates(shape)).filter(|node| seen.insert(*node));
-        match topology::place(ledger, demand, &nodes.collect::<Vec<_>>()) {
+    if demand.topology != Topology::default() {
+        match topology::place(&mut trial, &demand.candidates(ledger)) {
             Ok(plan) => return Ok(plan),
             Err(nodes) => roomiest = nodes,
         }
+        trial.restart(None);
     }
-    let mut trial = Trial::new(ledger, demand, None);
     let complete = search::complete(&mut trial);
     match &demand.topology.required {
         None if complete => Ok(trial.plan()),
         Some(label) if complete => {
-            let mut trial = Trial::new(ledger, demand, Some(&roomiest));
-            search::complete(&mut trial);
+            fill(&mut trial, &roomiest);
             Err(Box::new(NoPlan { shortfall: Shortfall::of_domain(&trial, label), bottleneck: None }))
         }
         _ => Err(Box::new(NoPlan {
@@ -116,16 +154,17 @@ pub fn plan(ledger: &Ledger, demand: &Demand) -> Result<Plan, Box<NoPlan>> {
 
 /// A plan on these nodes alone, filled in this order. It does not use the ledger's packing order.
 pub fn fit(ledger: &Ledger, demand: &Demand, nodes: &[NodeId]) -> Option<Plan> {
+    let mut trial = Trial::new(ledger, demand);
     if demand.topology == Topology::default() {
-        fill(ledger, demand, nodes)
+        fill(&mut trial, nodes)
     } else {
-        topology::place(ledger, demand, nodes).ok()
+        topology::place(&mut trial, nodes).ok()
     }
 }
 
-fn fill(ledger: &Ledger, demand: &Demand, nodes: &[NodeId]) -> Option<Plan> {
-    let mut trial = Trial::new(ledger, demand, Some(nodes));
-    search::complete(&mut trial).then(|| trial.plan())
+fn fill(trial: &mut Trial, nodes: &[NodeId]) -> Option<Plan> {
+    trial.restart(Some(nodes));
+    search::complete(trial).then(|| trial.plan())
 }
 
 /// The node for one more pod, by the packing order that [`plan`] follows, among those that `allowed` accepts.
@@ -136,7 +175,7 @@ pub fn place_one(
     allowed: impl Fn(NodeId) -> bool,
 ) -> Option<NodeId> {
     let demand = Demand { members: vec![pod.into()], need: 1, unreserved_only, ..Demand::default() };
-    let trial = Trial::new(ledger, &demand, None);
+    let trial = Trial::new(ledger, &demand);
     ledger.candidates(&pod.shape).find(|node| allowed(*node) && trial.failure(0, *node).is_none())
 }
 
@@ -151,10 +190,21 @@ struct ShapeCount {
 impl ShapeCounts {
     fn count(trial: &Trial) -> Self {
         let Trial { ledger, demand, .. } = trial;
-        let mut counts = Map::default();
-        for shape in demand.members.iter().map(|member| &member.pod.shape) {
-            let room = || trial.candidates(shape).map(|node| demand.room(ledger, node, shape)).sum();
-            counts.entry(shape.clone()).or_insert_with(|| ShapeCount { members: 0, room: room() }).members += 1;
+        let mut counts: Map<Shared<Shape>, ShapeCount> = Map::default();
+        ledger.meter().search(demand.members.len());
+        for member in &demand.members {
+            counts.entry(member.pod.shape.clone()).or_insert(ShapeCount { members: 0, room: 0 }).members += 1;
+        }
+        let has_many = counts.len() > MANY_SHAPES;
+        for (shape, count) in &mut counts {
+            for node in trial.candidates(shape) {
+                // Room that is not counted to the end is taken to be enough, which rules nothing out.
+                if has_many && (count.room >= count.members || !trial.has_spare_budget()) || trial.is_out_of_budget() {
+                    count.room = count.room.max(count.members);
+                    break;
+                }
+                count.room += demand.room(ledger, node, shape);
+            }
         }
         Self(counts)
     }

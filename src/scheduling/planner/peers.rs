@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use crate::scheduling::fit::FilterFailure;
-use crate::scheduling::ledger::Ledger;
+use crate::scheduling::ledger::{Budget, Ledger, node_check_work, peer_check_work};
 use crate::scheduling::model::{Map, NodeInfo, PodInfo, PodTerm, Spread, Text};
 
 /// Counts by label key, then by label value. No count is zero.
@@ -43,6 +43,9 @@ struct Skew {
 impl Skew {
     fn add(&mut self, domain: &Text, change: i64) {
         let old = self.counts.get(domain).copied();
+        if old.is_some() && change == 0 {
+            return;
+        }
         if let Some(old) = old
             && let Some(domains) = self.levels.remove(&old).filter(|domains| *domains > 1)
         {
@@ -67,13 +70,28 @@ pub struct Peers<'a> {
     excluded: Domains,
     required: Domains,
     skews: Vec<Skew>,
+    /// The work of matching the pod's rules against one other pod.
+    work: usize,
 }
 
 impl<'a> Peers<'a> {
     pub fn new(ledger: &'a Ledger, pod: &'a PodInfo) -> Self {
+        Self::within(ledger, pod, Budget::default())
+    }
+
+    /// The counts are incomplete if this spends the budget, so the caller must then place nothing.
+    pub(super) fn within(ledger: &'a Ledger, pod: &'a PodInfo, budget: Budget) -> Self {
         let skews = pod.shape.spread.iter().map(|_| Skew::default()).collect();
-        let mut peers = Self { ledger, pod, excluded: Domains::default(), required: Domains::default(), skews };
+        let (meter, work) = (ledger.meter(), peer_check_work(&pod.shape));
+        let mut peers = Self { ledger, pod, excluded: Domains::default(), required: Domains::default(), skews, work };
+        let eligibility_work = pod.shape.spread.len() * (2 + node_check_work(&pod.shape));
+        meter.search(ledger.anti_affinity_terms().len() + eligibility_work * ledger.size());
+        meter.search(work * ledger.allocation_count());
+        if budget.is_spent(ledger) {
+            return peers;
+        }
         for (term, nodes) in ledger.anti_affinity_terms().iter().filter(|(term, _)| ledger.term_matches(term, pod)) {
+            meter.search(2 * nodes.len());
             for info in nodes.keys().filter_map(|id| ledger.node(*id).info.as_ref()) {
                 peers.excluded.add(&term.topology_key, info, 1);
             }
@@ -97,6 +115,26 @@ impl<'a> Peers<'a> {
             self.excluded.add(&term.topology_key, node, change);
         }
         self.count_by_own_rules(other, node, change);
+        self.ledger.meter().search(1 + 3 * (self.work + other.shape.anti_affinity.len()));
+    }
+
+    /// The work of one call of [`Self::failure`].
+    pub(super) fn check_work(&self) -> usize {
+        self.work + self.excluded.0.len()
+    }
+
+    /// The index of the spread constraint with the fewest domains.
+    pub(super) fn coarsest_spread(&self) -> Option<usize> {
+        (0..self.skews.len()).min_by_key(|rule| self.skews[*rule].counts.len())
+    }
+
+    pub(super) fn spread_allows(&self, rule: usize, node: &NodeInfo) -> bool {
+        self.skews[rule].allows(&self.pod.shape.spread[rule], self.pod, node)
+    }
+
+    /// The matching pods in each eligible domain of one spread constraint.
+    pub(super) fn spread_counts(&self, rule: usize) -> impl Iterator<Item = (Text, usize)> {
+        self.skews[rule].counts.iter().map(|(domain, pods)| (domain.clone(), usize::try_from(*pods).unwrap_or(0)))
     }
 
     pub fn anti_affinity_excludes(&self, node: &NodeInfo) -> bool {
@@ -104,12 +142,11 @@ impl<'a> Peers<'a> {
     }
 
     pub fn failure(&self, node: &NodeInfo) -> Option<FilterFailure> {
-        let mut spread = self.pod.shape.spread.iter().zip(&self.skews);
         if self.anti_affinity_excludes(node) {
             Some(FilterFailure::AntiAffinity)
         } else if !self.affinity_allows(node) {
             Some(FilterFailure::Affinity)
-        } else if !spread.all(|(rule, skew)| skew.allows(rule, self.pod, node)) {
+        } else if !(0..self.skews.len()).all(|rule| self.spread_allows(rule, node)) {
             Some(FilterFailure::Spread)
         } else {
             None
@@ -133,10 +170,8 @@ impl<'a> Peers<'a> {
         if matches_all(self.ledger, &pod.shape.affinity, other) {
             pod.shape.affinity.iter().for_each(|term| self.required.add(&term.topology_key, node, change));
         }
-        if !pod.shape.spread.is_empty() && other.id.namespace == pod.id.namespace && !other.terminating {
-            // kube-scheduler counts no pod for an empty selector.
-            let counts = |rule: &Spread| !rule.selector.0.is_empty() && rule.selector.matches(&other.labels);
-            self.count_spread(node, |rule| if counts(rule) { change } else { 0 });
+        if pod.shape.spread.iter().any(|rule| counts_toward(rule, other)) && other.id.namespace == pod.id.namespace {
+            self.count_spread(node, |rule| if counts_toward(rule, other) { change } else { 0 });
         }
     }
 
@@ -154,6 +189,11 @@ impl<'a> Peers<'a> {
             }
         }
     }
+}
+
+/// Whether a spread constraint counts a pod of its own namespace. kube-scheduler counts none for an empty selector.
+pub fn counts_toward(rule: &Spread, pod: &PodInfo) -> bool {
+    !rule.selector.0.is_empty() && rule.selector.matches(&pod.labels) && !pod.terminating
 }
 
 /// Whether no node takes two pods like this one, by their host ports or their anti-affinity.

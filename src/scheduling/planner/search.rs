@@ -6,14 +6,18 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::ShapeCounts;
 use super::peers::matches_all;
+use super::rotation::Rotation;
 use super::trial::Trial;
 use crate::scheduling::ledger::NodeId;
-use crate::scheduling::model::Set;
+use crate::scheduling::model::{Set, Text};
 
 /// Node checks that one backtracking search may spend: about a millisecond's worth.
-const BUDGET: usize = 20_000;
+const CHECKS: usize = 20_000;
 
-/// Backtracking gets nowhere on more members than this within its budget.
+/// The work after which best fit leaves the remaining members to a [`Rotation`].
+const BEST_FIT_WORK: usize = 100_000;
+
+/// Backtracking gets nowhere on more members than this within its checks. It also bounds the recursion.
 const DEEPEST: usize = 64;
 
 /// Tries each way in turn. If none completes the trial, it is left with the most members that any placed.
@@ -21,6 +25,9 @@ pub fn complete(trial: &mut Trial) -> bool {
     let largest_first = trial.largest_first();
     let mut best = Vec::new();
     let mut attempt = |trial: &mut Trial, run: &dyn Fn(&mut Trial)| {
+        if trial.is_out_of_budget() {
+            return false;
+        }
         trial.rewind(0);
         run(trial);
         if trial.missing() > 0 && trial.steps.len() > best.len() {
@@ -32,13 +39,15 @@ pub fn complete(trial: &mut Trial) -> bool {
         keep(trial);
         best_fit(trial, &largest_first, None);
     };
-    if trial.demand.members.iter().any(|member| member.keep.is_some()) && attempt(trial, &keeping)
-        || attempt(trial, &|trial| best_fit(trial, &largest_first, None))
-    {
+    let has_keeps = trial.demand.members.iter().any(|member| member.keep.is_some());
+    if has_keeps && attempt(trial, &keeping) || attempt(trial, &|trial| best_fit(trial, &largest_first, None)) {
         return true;
     }
-    // One pass is exact for identical members that do not affect each other beyond their own node.
+    if trial.is_out_of_budget() || !has_keeps && is_one_pass_exact(trial) {
+        return false;
+    }
     if (trial.classes.len() > 1 || trial.interdependent)
+        && trial.has_spare_budget()
         && let counts = ShapeCounts::count(trial)
         && counts.could_suffice(trial.demand.need)
     {
@@ -49,11 +58,11 @@ pub fn complete(trial: &mut Trial) -> bool {
         });
         let smallest_first: Vec<usize> = largest_first.iter().rev().copied().collect();
         let orders = [&tightest_first, &smallest_first];
-        if orders.into_iter().any(|order| attempt(trial, &|trial| best_fit(trial, order, None)))
+        if orders.into_iter().any(|order| trial.has_spare_budget() && attempt(trial, &|it| best_fit(it, order, None)))
             || affinity_domains(trial)
                 .iter()
                 .any(|domain| attempt(trial, &|trial| best_fit(trial, &largest_first, Some(domain))))
-            || attempt(trial, &|trial| backtrack(trial, &tightest_first))
+            || !is_one_pass_exact(trial) && attempt(trial, &|trial| backtrack(trial, &tightest_first))
         {
             return true;
         }
@@ -61,6 +70,23 @@ pub fn complete(trial: &mut Trial) -> bool {
     trial.rewind(0);
     best.iter().for_each(|step| trial.push(step.class, step.node));
     false
+}
+
+/// Whether the members are identical, and at most one rule ties them together beyond their own node. No other order
+/// then places more than best fit does.
+fn is_one_pass_exact(trial: &Trial) -> bool {
+    let [class] = &trial.classes[..] else { return false };
+    let (pod, ledger) = (class.sample.pod, trial.ledger);
+    let own_terms = pod.shape.anti_affinity.iter().filter(|term| ledger.term_matches(term, pod));
+    let labels: Set<&Text> = own_terms.map(|term| &term.topology_key).collect();
+    let spans_nodes = |label: &&&Text| {
+        let mut seen = Set::default();
+        trial.is_out_of_budget()
+            || trial.nodes().into_iter().filter_map(|id| ledger.node(id).label(label)).any(|value| !seen.insert(value))
+    };
+    let spread = pod.shape.spread.len();
+    pod.shape.affinity.is_empty()
+        && (spread + labels.len() <= 1 || spread + labels.iter().filter(spans_nodes).take(2).count() <= 1)
 }
 
 /// Puts members back on the nodes that they would like to keep, where they still fit.
@@ -87,43 +113,58 @@ fn keep(trial: &mut Trial) {
 ///
 /// With a `domain`, the members that affinity ties together go only there.
 fn best_fit(trial: &mut Trial, order: &[usize], domain: Option<&[NodeId]>) {
+    let costly_from = trial.ledger.meter().total() + BEST_FIT_WORK;
+    let mut rotation = Rotation::default();
     until_stuck(trial, |trial| {
+        // How many more members may be left out before the quorum is out of reach.
+        let mut spare = trial.demand.members.len().saturating_sub(trial.demand.need);
         for &class in order {
+            if !trial.wants(class) {
+                continue;
+            }
+            let shape = &trial.classes[class].sample.pod.shape;
             match domain.filter(|_| is_tied(trial, class)) {
-                Some(domain) => fill(trial, class, domain.iter().copied()),
-                None => {
+                Some(domain) => trial.fill(class, domain.iter().copied()),
+                None if trial.ledger.meter().total() < costly_from => {
+                    trial.ledger.meter().search(trial.steps.len() / 16);
                     let mut own: Vec<NodeId> = trial.steps.iter().map(|step| step.node).collect();
                     own.dedup();
-                    let others = trial.candidates(&trial.classes[class].sample.pod.shape);
-                    fill(trial, class, own.into_iter().chain(others));
+                    trial.fill(class, own.into_iter().chain(trial.candidates(shape)));
+                }
+                None => {
+                    rotation.fill(trial, class);
+                    // Each class that finds no place costs a pass over the nodes, so a hopeless trial ends here.
+                    if trial.wants(class) && shape.affinity.is_empty() && shape.spread.is_empty() {
+                        let Some(left) = spare.checked_sub(trial.classes[class].unplaced.len()) else { return };
+                        spare = left;
+                    }
                 }
             }
         }
     });
 }
 
-fn fill(trial: &mut Trial, class: usize, mut nodes: impl Iterator<Item = NodeId>) {
-    while trial.wants(class)
-        && let Some(node) = nodes.next()
-    {
-        while trial.wants(class) && trial.failure(class, node).is_none() {
-            trial.push(class, node);
-        }
-    }
-}
-
 /// Repeats a pass while it places more members, since under spread or affinity one placement can open another.
-fn until_stuck(trial: &mut Trial, pass: impl Fn(&mut Trial)) {
+fn until_stuck<'a>(trial: &mut Trial<'a>, mut pass: impl FnMut(&mut Trial<'a>)) {
+    let opens_nodes = depends_on_order(trial);
     loop {
+        trial.ledger.meter().search(trial.classes.len());
         let before = trial.steps.len();
         pass(trial);
-        if !trial.interdependent || trial.missing() == 0 || trial.steps.len() == before {
+        if !opens_nodes || trial.missing() == 0 || trial.steps.len() == before {
             return;
         }
     }
 }
 
+/// Anti-affinity is symmetric, so only affinity and spread make the order of placing matter.
+fn depends_on_order(trial: &Trial) -> bool {
+    let mut shapes = trial.classes.iter().map(|class| &class.sample.pod.shape);
+    shapes.any(|shape| !shape.affinity.is_empty() || !shape.spread.is_empty())
+}
+
 fn is_tied(trial: &Trial, class: usize) -> bool {
+    trial.ledger.meter().search(trial.classes.len());
     let pod = trial.classes[class].sample.pod;
     !pod.shape.affinity.is_empty()
         || trial.classes.iter().any(|other| matches_all(trial.ledger, &other.sample.pod.shape.affinity, pod))
@@ -132,10 +173,15 @@ fn is_tied(trial: &Trial, class: usize) -> bool {
 /// The nodes, grouped by the topology labels that the gang's affinity names. The smallest groups come first.
 fn affinity_domains(trial: &Trial) -> Vec<Vec<NodeId>> {
     let terms = trial.classes.iter().flat_map(|class| &class.sample.pod.shape.affinity);
-    let keys: Vec<_> = terms.map(|term| &term.topology_key).collect();
+    let mut seen = Set::default();
+    let keys: Vec<_> = terms.map(|term| &term.topology_key).filter(|key| seen.insert(*key)).collect();
+    if keys.is_empty() {
+        return Vec::new();
+    }
     let mut domains: BTreeMap<Vec<_>, Vec<NodeId>> = BTreeMap::new();
-    let in_scope = trial.scope_test();
-    for (id, _, info) in trial.ledger.nodes().take_while(|_| !keys.is_empty()).filter(|(id, ..)| in_scope(*id)) {
+    for id in trial.nodes().into_iter().take_while(|_| !trial.is_out_of_budget()) {
+        trial.ledger.meter().search(4 * keys.len());
+        let Some(info) = &trial.ledger.node(id).info else { continue };
         if let Some(values) = keys.iter().map(|key| info.labels.get(key)).collect() {
             domains.entry(values).or_default().push(id);
         }
@@ -145,22 +191,20 @@ fn affinity_domains(trial: &Trial) -> Vec<Vec<NodeId>> {
     domains
 }
 
-/// Tries every placement, as far as the budget goes. It leaves the trial complete or empty.
+/// Tries every placement, as far as its checks go. It leaves the trial complete or empty.
 fn backtrack(trial: &mut Trial, order: &[usize]) {
-    if trial.missing() > DEEPEST {
+    if trial.missing() > DEEPEST || !trial.has_spare_budget() {
         return;
     }
     let ledger = trial.ledger;
     let choices = order.iter().map(|&class| {
         let shape = &trial.classes[class].sample.pod.shape;
-        (class, trial.candidates(shape).filter(|node| trial.demand.room(ledger, *node, shape) > 0).collect())
+        let nodes = trial.candidates(shape).take_while(|_| trial.has_spare_budget());
+        (class, nodes.filter(|node| trial.demand.room(ledger, *node, shape) > 0).collect())
     });
     let choices: Vec<(usize, Vec<NodeId>)> = choices.collect();
-    let ordered = trial.classes.iter().map(|class| &class.sample.pod.shape).any(|shape| {
-        // Anti-affinity is symmetric, so only these two make the order of placing matter.
-        !shape.affinity.is_empty() || !shape.spread.is_empty()
-    });
-    Backtrack { choices: &choices, ordered, seen: Set::default(), budget: BUDGET }.descend(trial, (0, 0), 0);
+    let ordered = depends_on_order(trial);
+    Backtrack { choices: &choices, ordered, seen: Set::default(), checks: CHECKS }.descend(trial, (0, 0), 0);
 }
 
 struct Backtrack<'a> {
@@ -168,7 +212,7 @@ struct Backtrack<'a> {
     ordered: bool,
     /// Fingerprints of the placements that led nowhere, whatever order they were reached in.
     seen: Set<u64>,
-    budget: usize,
+    checks: usize,
 }
 
 impl Backtrack<'_> {
@@ -179,6 +223,10 @@ impl Backtrack<'_> {
         }
         let depth = trial.steps.len();
         for (rank, (class, nodes)) in self.choices.iter().enumerate().skip(from.0) {
+            trial.ledger.meter().search(self.choices.len() / 16);
+            if !trial.has_spare_budget() {
+                return false;
+            }
             let left: usize = self.choices[rank..].iter().map(|(class, _)| trial.classes[*class].unplaced.len()).sum();
             if !self.ordered && left < trial.missing() {
                 break;
@@ -187,8 +235,10 @@ impl Backtrack<'_> {
                 continue;
             }
             for (index, &node) in nodes.iter().enumerate().skip(if rank == from.0 { from.1 } else { 0 }) {
-                let Some(budget) = self.budget.checked_sub(1) else { return false };
-                self.budget = budget;
+                let Some(checks) = self.checks.checked_sub(1).filter(|_| trial.has_spare_budget()) else {
+                    return false;
+                };
+                self.checks = checks;
                 if trial.failure(*class, node).is_some() {
                     continue;
                 }

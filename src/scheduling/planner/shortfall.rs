@@ -48,10 +48,11 @@ impl Shortfall {
         let Some(class) = trial.largest_first().into_iter().find(|class| trial.wants(*class)) else { return found };
         let shape = &trial.classes[class].sample.pod.shape;
         let missing = trial.missing().min(trial.classes[class].unplaced.len());
+        trial.ledger.meter().scan(6 * trial.ledger.size() + 2 * trial.ledger.allocation_count());
         // Per failure: how many nodes, and how many members their resources would take.
         let mut tally: BTreeMap<FilterFailure, (usize, usize)> = BTreeMap::new();
         let (mut when_empty, mut in_the_end, mut without_holds) = (0, 0, 0);
-        for (id, node, info) in trial.ledger.nodes() {
+        for (id, node, info) in trial.ledger.nodes().take_while(|_| !trial.is_out_of_budget()) {
             let Some(failure) = trial.failure(class, id) else { continue };
             if !matches!(failure, FilterFailure::Tainted | FilterFailure::Cordoned | FilterFailure::Unselected) {
                 when_empty += copies(&shape.requests, &info.allocatable);

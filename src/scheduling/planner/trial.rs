@@ -1,22 +1,14 @@
 //! A placement in the making, laid over a ledger that it never changes. Every step can be undone.
 
 use std::cmp::Reverse;
+use std::rc::Rc;
 
+use super::classes::{Class, classify};
 use super::peers::Peers;
-use super::{Demand, Member, Plan};
+use super::{Demand, Plan};
 use crate::scheduling::fit::{self, FilterFailure, Footprint, Space};
 use crate::scheduling::ledger::{Ledger, NodeId};
-use crate::scheduling::model::{CPU, MEMORY, Map, PodInfo, Set, Shape};
-
-/// Members that no rule can tell apart.
-pub struct Class<'a> {
-    pub sample: &'a Member<'a>,
-    /// The members not yet placed. The last goes next.
-    pub unplaced: Vec<usize>,
-    /// Its entry in [`Demand::roles`].
-    pub role: Option<usize>,
-    peers: Option<Peers<'a>>,
-}
+use crate::scheduling::model::{CPU, MEMORY, Map, Set, Shape};
 
 #[derive(Clone, Copy)]
 pub struct Step {
@@ -29,61 +21,87 @@ pub struct Trial<'a> {
     pub ledger: &'a Ledger,
     pub demand: &'a Demand<'a>,
     /// The nodes to use, in order. Without it, all of them in the ledger's packing order.
-    scope: Option<&'a [NodeId]>,
+    scope: Option<Rc<[NodeId]>>,
     pub classes: Vec<Class<'a>>,
+    peers: Vec<Peers<'a>>,
     pub steps: Vec<Step>,
     /// Whether placing one member can open or close other nodes for the next.
     pub interdependent: bool,
     /// Members placed, per entry of [`Demand::roles`].
     filled: Vec<usize>,
+    /// Members that the roles still lack.
+    owed: usize,
     taken: Map<NodeId, Footprint>,
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(ledger: &'a Ledger, demand: &'a Demand<'a>, scope: Option<&'a [NodeId]>) -> Self {
-        let shapes: Set<_> = demand.members.iter().map(|member| &member.pod.shape).collect();
-        let interdependent = shapes.iter().any(|shape| shape.has_peers());
-        // Replicas differ in labels such as their index, which matters only if some rule selects by them.
-        let selected_by = |pod: &PodInfo| -> Vec<bool> {
-            let own = shapes.iter().flat_map(|shape| shape.affinity.iter().chain(&shape.anti_affinity));
-            let spread = shapes.iter().flat_map(|shape| &shape.spread).map(|rule| rule.selector.matches(&pod.labels));
-            own.chain(ledger.anti_affinity_terms().keys())
-                .map(|term| ledger.term_matches(term, pod))
-                .chain(spread)
-                .collect()
-        };
-        let mut classes: Vec<Class> = Vec::new();
-        let mut known = Map::default();
-        for (index, member) in demand.members.iter().enumerate() {
-            let role = demand.roles.iter().position(|(role, _)| Some(role) == member.pod.role.as_ref());
-            let selected = selected_by(member.pod);
-            let has_peers = interdependent || selected.contains(&true);
-            let alone = member.avoid.as_ref().map(|_| index);
-            let class = *known.entry((&member.pod.shape, role, selected, alone)).or_insert(classes.len());
-            if class == classes.len() {
-                let peers = has_peers.then(|| Peers::new(ledger, member.pod));
-                classes.push(Class { sample: member, unplaced: Vec::new(), role, peers });
-            }
-            classes[class].unplaced.push(index);
+    pub fn new(ledger: &'a Ledger, demand: &'a Demand<'a>) -> Self {
+        let (classes, peers) = classify(ledger, demand);
+        Self {
+            ledger,
+            demand,
+            scope: None,
+            interdependent: classes.iter().any(|class| class.sample.pod.shape.has_peers()),
+            classes,
+            peers,
+            steps: Vec::new(),
+            filled: vec![0; demand.roles.len()],
+            owed: demand.roles.iter().map(|(_, least)| least).sum(),
+            taken: Map::default(),
         }
-        classes.iter_mut().for_each(|class| class.unplaced.reverse());
-        let filled = vec![0; demand.roles.len()];
-        Self { ledger, demand, scope, classes, steps: Vec::new(), interdependent, filled, taken: Map::default() }
+    }
+
+    /// Starts again on other nodes. That is far cheaper than a new trial, which reads every pod in the cluster.
+    pub fn restart(&mut self, scope: Option<&[NodeId]>) {
+        self.rewind(0);
+        self.scope = scope.map(Rc::from);
+        self.ledger.meter().search(self.classes.len() + self.demand.members.len() / 8);
+        self.classes.iter_mut().for_each(|class| class.unplaced.sort_unstable_by_key(|member| Reverse(*member)));
+    }
+
+    pub fn is_out_of_budget(&self) -> bool {
+        self.demand.budget.is_spent(self.ledger)
+    }
+
+    pub fn has_spare_budget(&self) -> bool {
+        self.demand.budget.has_spare(self.ledger)
+    }
+
+    pub fn peers(&self, class: usize) -> Option<&Peers<'a>> {
+        self.classes[class].peers.map(|peers| &self.peers[peers])
     }
 
     pub fn candidates(&self, shape: &Shape) -> impl Iterator<Item = NodeId> + use<'a> {
-        let packed = self.scope.is_none().then(|| self.ledger.candidates(shape));
-        self.scope.into_iter().flatten().copied().chain(packed.into_iter().flatten())
+        self.scope_or(self.ledger.candidates(shape))
+    }
+
+    /// The candidates of every shape that is packed by this resource.
+    pub fn nodes_with_free(&self, resource: &str) -> impl Iterator<Item = NodeId> + use<'a> {
+        self.scope_or(self.ledger.nodes_with_free(resource, 1))
+    }
+
+    fn scope_or<I: Iterator<Item = NodeId>>(&self, packed: I) -> impl Iterator<Item = NodeId> + use<I> {
+        let scoped = self.scope.clone().into_iter().flat_map(|nodes| (0..nodes.len()).map(move |index| nodes[index]));
+        scoped.chain(self.scope.is_none().then_some(packed).into_iter().flatten())
+    }
+
+    /// The nodes in scope, in the order of their IDs.
+    pub fn nodes(&self) -> Vec<NodeId> {
+        let mut nodes: Vec<NodeId> = self.scope_or(self.ledger.nodes().map(|(id, ..)| id)).collect();
+        self.ledger.meter().search(nodes.len());
+        nodes.sort_unstable();
+        nodes
     }
 
     pub fn scope_test(&self) -> impl Fn(NodeId) -> bool + use<> {
-        let scope: Option<Set<NodeId>> = self.scope.map(|nodes| nodes.iter().copied().collect());
+        let scope: Option<Set<NodeId>> = self.scope.as_ref().map(|nodes| nodes.iter().copied().collect());
         move |node| scope.as_ref().is_none_or(|scope| scope.contains(&node))
     }
 
     pub fn largest_first(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.classes.len()).collect();
-        order.sort_by_key(|class| {
+        self.ledger.meter().search(4 * order.len());
+        order.sort_by_cached_key(|class| {
             let requests = &self.classes[*class].sample.pod.shape.requests;
             Reverse((requests.device().map(|(_, amount)| amount), requests.get(CPU), requests.get(MEMORY)))
         });
@@ -94,26 +112,23 @@ impl<'a> Trial<'a> {
         self.steps.iter().map(|step| (step.member, step.node)).collect()
     }
 
-    /// Members that the roles still lack.
-    fn owed(&self) -> usize {
-        self.demand.roles.iter().zip(&self.filled).map(|((_, least), filled)| least.saturating_sub(*filled)).sum()
-    }
-
     /// Members still to be placed.
     pub fn missing(&self) -> usize {
-        self.demand.need.saturating_sub(self.steps.len()).max(self.owed())
+        self.demand.need.saturating_sub(self.steps.len()).max(self.owed)
     }
 
-    /// Whether one more member of this class brings the quorum nearer.
+    /// Whether one more member of this class brings the quorum nearer. Once the budget is spent none does, which ends
+    /// every search.
     pub fn wants(&self, class: usize) -> bool {
         let class = &self.classes[class];
         let fills_role = class.role.is_some_and(|role| self.filled[role] < self.demand.roles[role].1);
-        !class.unplaced.is_empty() && (fills_role || self.missing() > self.owed())
+        !class.unplaced.is_empty() && (fills_role || self.missing() > self.owed) && !self.is_out_of_budget()
     }
 
     /// The first reason why the node cannot take one more member of this class.
     pub fn failure(&self, class: usize, id: NodeId) -> Option<FilterFailure> {
-        let Class { sample, peers, .. } = &self.classes[class];
+        let Class { sample, check_work, .. } = &self.classes[class];
+        self.ledger.meter().search(*check_work);
         let (shape, node) = (&sample.pod.shape, self.ledger.node(id));
         let Some(info) = &node.info else { return Some(FilterFailure::Unselected) };
         let is_avoided = || sample.avoid.as_ref().is_some_and(|nodes| nodes.contains(&id));
@@ -123,7 +138,7 @@ impl<'a> Trial<'a> {
         fit::node_failure(shape, info)
             .or_else(|| self.space(id).failure(shape))
             .or_else(|| is_avoided().then_some(FilterFailure::NotOffered))
-            .or_else(|| peers.as_ref()?.failure(info))
+            .or_else(|| self.peers(class)?.failure(info))
             .or_else(|| needs_reserved_room().then_some(FilterFailure::Reserved))
     }
 
@@ -133,6 +148,17 @@ impl<'a> Trial<'a> {
         match self.taken.get(&id) {
             Some(taken) => space.less(taken),
             None => space,
+        }
+    }
+
+    /// Fills each node in turn with members of the class, for as long as they are wanted.
+    pub fn fill(&mut self, class: usize, mut nodes: impl Iterator<Item = NodeId>) {
+        while self.wants(class)
+            && let Some(node) = nodes.next()
+        {
+            while self.wants(class) && self.failure(class, node).is_none() {
+                self.push(class, node);
+            }
         }
     }
 
@@ -156,6 +182,7 @@ impl<'a> Trial<'a> {
 
     fn count(&mut self, step: Step, sign: i32) {
         let pod = self.demand.members[step.member].pod;
+        self.ledger.meter().search(2);
         let taken = self.taken.entry(step.node).or_default();
         if sign > 0 {
             taken.add(&pod.shape);
@@ -163,12 +190,17 @@ impl<'a> Trial<'a> {
             taken.remove(&pod.shape);
         }
         if let Some(role) = self.classes[step.class].role {
-            self.filled[role] = self.filled[role].saturating_add_signed(sign as isize);
+            let (least, filled) = (self.demand.roles[role].1, &mut self.filled[role]);
+            self.owed -= least.saturating_sub(*filled);
+            *filled = filled.saturating_add_signed(sign as isize);
+            self.owed += least.saturating_sub(*filled);
         }
+        // Nothing is placed once the budget is spent, so the counts need not follow the last steps back.
         if self.interdependent
+            && !self.is_out_of_budget()
             && let Some(info) = &self.ledger.node(step.node).info
         {
-            for peers in self.classes.iter_mut().filter_map(|class| class.peers.as_mut()) {
+            for peers in &mut self.peers {
                 peers.count_sibling(pod, info, sign.into());
             }
         }

@@ -16,11 +16,12 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use super::ledger::{Allocation, AllocationKey, NodeId};
+use super::ledger::{Allocation, AllocationKey, Budget, NodeId};
 use super::lookahead::{OVERDUE, Preemptor, Unit, VictimKind};
 use super::memo::Memo;
 use super::model::{GangKey, Map, PodInfo, Text, Uid};
 use super::outbox::{Outbox, PodTimer, Timer};
+use super::planner::Ceiling;
 use super::state::{Change, ClusterState, EquivalenceKey, MemberState, Need};
 use candidates::Candidates;
 pub use eviction::evict_for_gang;
@@ -40,7 +41,6 @@ pub struct Preemption {
     /// Rounds of eviction that each ordinary pod has caused.
     rounds: Map<Uid, u32>,
     vetting: Vetting,
-    work: usize,
 }
 
 /// Whom one preemptor may displace.
@@ -81,11 +81,6 @@ pub enum Precedence {
 }
 
 impl Preemption {
-    /// Nodes and pods scanned so far. It only rises.
-    pub fn work(&self) -> usize {
-        self.work
-    }
-
     pub fn observe(&mut self, change: &Change) {
         match change {
             Change::PodGone(pod) => {
@@ -126,6 +121,7 @@ impl Preemption {
         key: &GangKey,
         rank: i32,
         precedence: Precedence,
+        budget: Budget,
     ) -> Option<PreemptionPlan> {
         let (overrunners, avoids_reserved_nodes) = match precedence {
             Precedence::First { overrunners } => (overrunners, false),
@@ -155,7 +151,13 @@ impl Preemption {
         if overrunners.is_empty() && (reach == Reach::Overrunners || !has_targets()) {
             return None;
         }
-        self.search(state, Some(key), &need, PreemptionPolicy { priority, reach, avoids_reserved_nodes, overrunners })
+        self.search(
+            state,
+            Some(key),
+            &need,
+            PreemptionPolicy { priority, reach, avoids_reserved_nodes, overrunners },
+            budget,
+        )
     }
 
     /// Arranges a look at an ordinary pod that has found no node, once kube-scheduler has had its chance to preempt.
@@ -194,7 +196,8 @@ impl Preemption {
             overrunners: BTreeSet::new(),
         };
         let need = Need { pods: vec![info.clone()], count: 1, ..Need::default() };
-        let Some(plan) = self.search(state, None, &need, policy) else { return };
+        let budget = Budget::full(state.ledger(), 1);
+        let Some(plan) = self.search(state, None, &need, policy, budget) else { return };
         let was_vetoed = self.vetting.has_vetoed(uid);
         let needs_muster = |unit: &Unit| was_vetoed || unit.gang.is_some() && unit.kind != VictimKind::Extra;
         if plan.victims.iter().any(needs_muster) {
@@ -219,7 +222,11 @@ impl Preemption {
         key: Option<&GangKey>,
         need: &Need,
         policy: PreemptionPolicy,
+        budget: Budget,
     ) -> Option<PreemptionPlan> {
+        if budget.is_spent(state.ledger()) {
+            return None;
+        }
         let version = state.preemption_version();
         let queue = key.map(|key| state.gang(key).effective.queue.clone());
         let memo_key = need.equivalence_key(state).filter(|_| need.min_resources.is_empty());
@@ -228,8 +235,13 @@ impl Preemption {
             return None;
         }
         let ledger = state.ledger();
-        self.work += ledger.size() + state.pods().len();
-        let demand = need.demand(state, &Map::default());
+        let demand = need.demand(state, &Map::default(), budget);
+        if !Ceiling::allows_when_empty(ledger, &demand) {
+            if let Some(key) = memo_key.filter(|_| !budget.is_spent(ledger)) {
+                self.failed.at(version).insert(key, ());
+            }
+            return None;
+        }
         let reservation = ledger.reservation().filter(|_| policy.avoids_reserved_nodes);
         let preemptor = Preemptor {
             demand: &demand,
@@ -248,6 +260,7 @@ impl Preemption {
         let kept = key.into_iter().flat_map(|key| state.kept_keys(key));
         let gone: Vec<AllocationKey> = leaving.iter().cloned().map(AllocationKey::Pod).chain(kept).collect();
         let units = Candidates { state, vetting: &self.vetting, preemptor: &preemptor, policy: &policy }.list(key);
+        ledger.meter().scan(4 * ledger.allocation_count() + 15 * units.len());
         let allowed = state.budgets().allowed();
         let found = if outranks_leavers || !units.is_empty() {
             state.lookahead().choose_victims(&preemptor, &gone, &units, allowed)
@@ -255,7 +268,7 @@ impl Preemption {
             None
         };
         let Some(found) = found.filter(|found| outranks_leavers || !found.victims.is_empty()) else {
-            if let Some(key) = memo_key {
+            if let Some(key) = memo_key.filter(|_| !budget.is_spent(state.ledger())) {
                 self.failed.at(version).insert(key, ());
             }
             return None;

@@ -240,7 +240,8 @@ impl ClusterState {
     }
 
     pub fn set_queue(&mut self, out: &mut Outbox, name: Text, spec: Option<Result<QueueConfig, Text>>) {
-        if self.ledger.queues_mut().set(name, spec) {
+        // Until the first lists are in, every gang and every node is marked already.
+        if self.ledger.queues_mut().set(name, spec) && self.is_synced() {
             self.gangs.keys().for_each(|key| out.mark_dirty(key));
             self.capacity_freed.extend(self.ledger.nodes().map(|(node, ..)| node));
             self.versions.eviction += 1;

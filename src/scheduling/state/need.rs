@@ -1,11 +1,16 @@
 //! The members that a gang must place together, and what the planner and the queues are asked for them.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::{ClusterState, Placement};
-use crate::scheduling::ledger::NodeId;
+use crate::scheduling::ledger::{Budget, NodeId};
 use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Shape, Shared, Text, Topology, Uid};
 use crate::scheduling::planner::{Demand, Member, Plan};
+use crate::scheduling::reason::Reason;
+
+/// Beyond this many matches of a term against a member, a cache would save little.
+const MOST_MATCHES: usize = 10_000;
 
 #[derive(Default)]
 pub struct Need {
@@ -22,7 +27,8 @@ pub struct Need {
 
 impl Need {
     /// For the planner. A member would like to stay where it is held, or else was last sent, or else is `promised`.
-    pub fn demand(&self, state: &ClusterState, promised: &Map<Uid, NodeId>) -> Demand<'_> {
+    pub fn demand(&self, state: &ClusterState, promised: &Map<Uid, NodeId>, budget: Budget) -> Demand<'_> {
+        state.ledger.meter().scan(15 * self.pods.len());
         let members = self.pods.iter().map(|info| {
             let pod = state.pod(&info.id.uid);
             let keep = pod.assigned_node().or_else(|| pod.evidence.as_ref()?.last_node);
@@ -39,6 +45,7 @@ impl Need {
             unreserved_only: false,
             topology: self.topology.clone(),
             anchors: self.anchors.clone(),
+            budget,
         }
     }
 
@@ -72,16 +79,37 @@ impl Need {
         all.iter().map(|(name, _)| (&**name, sum(name))).collect()
     }
 
+    /// Why the gang waits when a search for this need has used up its budget.
+    pub fn search_limit(&self) -> Reason {
+        Reason::SearchLimit { members: self.count.max(self.roles.iter().map(|(_, least)| least).sum()) }
+    }
+
+    /// Changes when the gang asks for something else, and not when a member is replaced by one like it.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (self.count, &self.roles, &self.topology).hash(&mut hasher);
+        self.pods.iter().for_each(|pod| (&pod.shape, pod.priority).hash(&mut hasher));
+        hasher.finish()
+    }
+
     /// What identifies the need in a cache, if its members are all alike and no rule between pods is in play.
     pub fn equivalence_key(&self, state: &ClusterState) -> Option<EquivalenceKey> {
         let shape = &self.pods.first()?.shape;
         let are_alike = self.pods.iter().all(|pod| pod.shape == *shape && state.pod(&pod.id.uid).evidence.is_none());
         let is_plain = !shape.has_peers() && self.roles.is_empty() && self.anchors.is_empty();
-        (are_alike && is_plain && !state.ledger.has_anti_affinity()).then(|| EquivalenceKey {
+        (are_alike && is_plain && !self.may_be_repelled(state)).then(|| EquivalenceKey {
             shape: shape.clone(),
             count: self.count,
             topology: self.topology.clone(),
         })
+    }
+
+    /// Whether another pod's anti-affinity may select a member.
+    fn may_be_repelled(&self, state: &ClusterState) -> bool {
+        let terms = state.ledger.anti_affinity_terms();
+        let work = terms.len() * self.pods.len();
+        state.ledger.meter().scan(work.min(MOST_MATCHES));
+        work > MOST_MATCHES || terms.keys().any(|term| self.pods.iter().any(|pod| state.ledger.term_matches(term, pod)))
     }
 }
 

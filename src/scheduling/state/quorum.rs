@@ -88,7 +88,8 @@ impl<'a> Quorum<'a> {
         if spare == 0 {
             return Vec::new();
         }
-        let spare_in = |(role, least): &'a (Text, usize)| (role, self.bound_in_role(role).saturating_sub(*least));
+        let bound_in_role = self.bound_by_role(spec);
+        let spare_in = |(role, least): &'a (Text, usize)| (role, bound_in_role(role).saturating_sub(*least));
         let mut spare_by_role: Map<&Text, usize> = spec.min_roles.iter().map(spare_in).collect();
         let mut extras = Vec::new();
         for member in members {
@@ -155,15 +156,18 @@ impl<'a> Quorum<'a> {
         })
     }
 
-    fn bound_in_role(self, role: &Text) -> usize {
-        self.gang.bound_members().filter(|uid| self.info(uid).role.as_ref() == Some(role)).count()
+    fn bound_by_role(self, spec: &GangSpec) -> impl Fn(&Text) -> usize + use<'a> {
+        let bound = self.gang.bound_members().take_while(|_| !spec.min_roles.is_empty());
+        let counts = count_roles(bound.map(|uid| self.info(uid)));
+        move |role| counts.get(role).copied().unwrap_or(0)
     }
 
     /// How many members each role lacks, given the bound ones and the successes of the controllers that count.
     fn lacking_roles(self, spec: &GangSpec, counts: impl Fn(&Option<Uid>) -> bool) -> Vec<(Text, usize)> {
+        let bound_in_role = self.bound_by_role(spec);
         let lacking = spec.min_roles.iter().map(|(role, least)| {
             let succeeded = self.gang.successes(|controller, of| counts(controller) && of.as_ref() == Some(role));
-            (role.clone(), least.saturating_sub(self.bound_in_role(role) + succeeded))
+            (role.clone(), least.saturating_sub(bound_in_role(role) + succeeded))
         });
         lacking.filter(|(_, lacking)| *lacking > 0).collect()
     }
@@ -185,7 +189,8 @@ impl<'a> Quorum<'a> {
         let roles = self.lacking_roles(spec, |controller| {
             by_controller.is_empty() || by_controller.contains_key(controller) && self.credit(controller) >= level
         });
-        let in_role = |role: &Text| pods.iter().filter(|pod| pod.role.as_ref() == Some(role)).count();
+        let pending = count_roles(pods.iter().take_while(|_| !roles.is_empty()));
+        let in_role = |role: &Text| pending.get(role).copied().unwrap_or(0);
         if let Some((role, lacking)) = roles.iter().find(|(role, lacking)| in_role(role) < *lacking) {
             let least = spec.min_roles.iter().find(|(known, _)| known == role).map_or(0, |(_, least)| *least);
             return Err(self.too_few(least - lacking + in_role(role), least, Some(role.clone())));
@@ -219,4 +224,10 @@ impl<'a> Quorum<'a> {
         let (gated, elsewhere) = (gang.count(MemberState::Gated), gang.count(MemberState::OtherScheduler));
         Reason::Members { have, needed, role, gated, elsewhere }
     }
+}
+
+fn count_roles<'a>(pods: impl Iterator<Item = &'a Arc<PodInfo>>) -> Map<&'a Text, usize> {
+    let mut counts = Map::default();
+    pods.filter_map(|pod| pod.role.as_ref()).for_each(|role| *counts.entry(role).or_default() += 1);
+    counts
 }

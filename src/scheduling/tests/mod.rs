@@ -1,8 +1,10 @@
 //! The core under a model of everything around it: stories with one point each, and seeded runs with faults.
 
+mod bounded;
 mod build;
 mod faults;
 mod gangs;
+mod hard_cases;
 mod planning;
 mod preemption;
 mod properties;
