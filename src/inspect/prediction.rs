@@ -195,7 +195,7 @@ impl Report<'_> {
     fn gang(&mut self, key: &GangKey) {
         if self.reported.insert(key.clone()) {
             let advised = self.all.outcomes.iter().filter(|outcome| !outcome.starts).count();
-            let remedies = if advised < ADVISED { remedies(self.scenario, self.after, key) } else { Vec::new() };
+            let remedies = if advised < ADVISED { remedies(self.scenario, self.after, key).found } else { Vec::new() };
             self.all.outcomes.push(Outcome { remedies, ..Outcome::of(self.after, key) });
         }
     }

@@ -1,6 +1,7 @@
 //! Who uses or holds what on each node, with the totals and indexes that planning needs.
 
 mod allocation;
+mod label_index;
 mod node;
 mod work;
 
@@ -16,6 +17,7 @@ use super::model::{
     Amount, Labels, Map, NodeInfo, PodInfo, PodTerm, Resources, Set, Shape, Text, Time, Uid, is_device,
 };
 use super::queues::Queues;
+use label_index::LabelIndex;
 
 /// Nodes that have changed, and for each whether capacity may have been freed there.
 pub type NodeChanges = Map<NodeId, bool>;
@@ -34,6 +36,7 @@ pub struct Ledger {
     by_free: Map<Text, BTreeSet<PackingEntry>>,
     /// Each anti-affinity term of an allocated pod, and how many pods have it on each node.
     anti_affinity_terms: Map<PodTerm, Map<NodeId, u32>>,
+    by_label: LabelIndex,
     namespaces: Map<Text, Labels>,
     no_labels: Labels,
     gang_holds: usize,
@@ -214,6 +217,9 @@ impl Ledger {
     /// Adds, replaces or removes an allocation.
     pub fn set_allocation(&mut self, key: AllocationKey, new: Option<Allocation>) {
         let old = self.table_mut(&key).remove(key.uid());
+        if let Some(old) = &old {
+            self.by_label.remove(&key, &old.pod.labels);
+        }
         match (&old, &new) {
             (Some(old), Some(new)) if old.node == new.node && old.pod.shape == new.pod.shape => {
                 self.update_in_place(old, new);
@@ -281,6 +287,7 @@ impl Ledger {
     }
 
     pub fn shrink(&mut self) {
+        self.by_label = LabelIndex::default();
         self.pods.shrink_to(2 * self.pods.len());
         self.kept.shrink_to(2 * self.kept.len());
     }
@@ -293,6 +300,7 @@ impl Ledger {
     }
 
     fn insert(&mut self, key: AllocationKey, allocation: Allocation) {
+        self.by_label.add(&key, &allocation.pod.labels);
         match key {
             AllocationKey::Pod(uid) => self.pods.insert(uid, allocation),
             AllocationKey::Kept(uid) => self.kept.insert(uid, allocation),

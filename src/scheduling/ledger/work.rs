@@ -56,10 +56,10 @@ impl Budget {
         Self::of(ledger, BASE + cluster + PER_MEMBER * members)
     }
 
-    /// Enough for a gang that needs a few passes over the cluster and no search.
+    /// Enough for a gang that needs a few passes over the nodes and no search.
     pub fn reduced(ledger: &Ledger, members: usize) -> Self {
-        let cluster = PER_NODE * ledger.size() + PER_ALLOCATION / 4 * ledger.allocation_count();
-        Self::of(ledger, BASE / 10 + cluster + PER_MEMBER * members)
+        let cluster = PER_NODE * ledger.size() + PER_ALLOCATION * ledger.allocation_count();
+        Self::of(ledger, BASE / 10 + cluster / 2 + PER_MEMBER * members)
     }
 
     fn of(ledger: &Ledger, work: usize) -> Self {

@@ -12,8 +12,9 @@ use crate::scheduling::ledger::{Ledger, NodeId};
 use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Time};
 use crate::scheduling::planner::is_one_to_a_node;
 
-/// The steps that one forecast may take, beyond reading the declared ends.
+/// The steps that one forecast may take, and how many of them are left however many declared ends it has to read.
 const STEPS: usize = 250_000;
+const LEAST_STEPS: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Estimate {
@@ -118,7 +119,7 @@ impl<'a> Forecast<'a> {
                 (end.max(now), allocation.pod.shape.clone(), 1),
             );
         }
-        forecast.limit = forecast.work + STEPS;
+        forecast.limit = STEPS.max(forecast.work + LEAST_STEPS);
         forecast
     }
 
@@ -238,6 +239,8 @@ impl<'a> Forecast<'a> {
                 self.scan(&mut gaps, id, node.space().ignoring_ports(), room, track, gang.length);
             }
         }
+        // Each gap is sorted and counted.
+        self.work += 2 * gaps.len();
         gaps
     }
 

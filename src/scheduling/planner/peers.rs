@@ -86,7 +86,11 @@ impl<'a> Peers<'a> {
         let mut peers = Self { ledger, pod, excluded: Domains::default(), required: Domains::default(), skews, work };
         let eligibility_work = pod.shape.spread.len() * (2 + node_check_work(&pod.shape));
         meter.search(ledger.anti_affinity_terms().len() + eligibility_work * ledger.size());
-        meter.search(work * ledger.allocation_count());
+        let shape = &pod.shape;
+        let terms = shape.affinity.iter().chain(&shape.anti_affinity).map(|term| &term.selector);
+        let selectors = terms.chain(shape.spread.iter().map(|rule| &rule.selector));
+        let others = ledger.allocations_selected_by(selectors.take_while(|_| !budget.is_spent(ledger)));
+        meter.search(work * others.len());
         if budget.is_spent(ledger) {
             return peers;
         }
@@ -99,11 +103,9 @@ impl<'a> Peers<'a> {
         if !pod.shape.spread.is_empty() {
             ledger.nodes().for_each(|(_, _, info)| peers.count_spread(info, |_| 0));
         }
-        if pod.shape.has_peers() {
-            for other in ledger.allocations() {
-                if let Some(info) = &ledger.node(other.node).info {
-                    peers.count_by_own_rules(&other.pod, info, 1);
-                }
+        for other in others {
+            if let Some(info) = &ledger.node(other.node).info {
+                peers.count_by_own_rules(&other.pod, info, 1);
             }
         }
         peers

@@ -112,7 +112,7 @@ pub const CASES: [Case; 22] = [
     Case {
         name: "many gangs, a term each",
         outcome: "SearchLimitReached",
-        build: |nodes| many(nodes, 20, |name| tangled(name, 200)),
+        build: |nodes| many(nodes, 20, |name| tangled(name, 500)),
     },
 ];
 
@@ -143,7 +143,7 @@ fn choosy(labels: usize) -> Gang {
     gang
 }
 
-/// Each member has an anti-affinity term of its own, so each must be checked against every pod in the cluster.
+/// Each member has an anti-affinity term of its own, so each must be checked against every other.
 pub fn tangled(name: &str, members: usize) -> Gang {
     Gang::new(name, members, 1).each(|index, shape| shape.anti_affinity.push(term(&format!("other-{index}"), HOST)))
 }
@@ -168,12 +168,14 @@ fn many(nodes: usize, count: usize, gang: impl Fn(&str) -> Gang) -> Input {
 pub fn queued(nodes: usize, gangs: usize, queues: usize, parent: Option<&str>) -> Input {
     let mut input = many(nodes, gangs, |name| Gang::new(name, 4, 8));
     let name = |index: usize| Text::from(format!("queue-{index}"));
-    input.cluster.extend(parent.map(|parent| Event::Queue(parent.into(), Some(Ok(QueueConfig::default())))));
-    input.cluster.extend((0..queues).map(|index| {
-        let guaranteed = Quota::from([(GPU.into(), 16)]);
-        let (parent, weight) = (parent.map(Text::from), 1 + index as u32 % 3);
-        Event::Queue(name(index), Some(Ok(QueueConfig { parent, guaranteed, weight, ..QueueConfig::default() })))
-    }));
+    // A guarantee is less than one gang asks for, so nothing is reclaimed.
+    let queue = |name: Text, parent: Option<&str>, weight: usize| {
+        let (parent, guaranteed) = (parent.map(Text::from), Quota::from([(GPU.into(), 16)]));
+        let weight = weight as u32;
+        Event::Queue(name, Some(Ok(QueueConfig { parent, guaranteed, weight, ..QueueConfig::default() })))
+    };
+    input.cluster.extend(parent.map(|parent| queue(parent.into(), None, 1)));
+    input.cluster.extend((0..queues).map(|index| queue(name(index), parent, 1 + index % 3)));
     for (index, gang) in input.gangs.iter_mut().enumerate() {
         gang.spec.queue = index.checked_rem(queues).map(name);
     }
