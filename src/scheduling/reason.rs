@@ -60,6 +60,10 @@ pub enum Reason {
         needed: Amount,
     },
     Quota(Box<Excess>),
+    /// A search on its behalf used up the budget, so whether it fits is not known.
+    SearchLimit {
+        members: usize,
+    },
     /// Room is kept while these leave it.
     Evicting(Text),
     /// It was evicted, and its members have not been replaced.
@@ -116,6 +120,7 @@ impl Reason {
         "NoDomainFits",
         "Preempting",
         "Preempted",
+        "SearchLimitReached",
     ];
 
     pub fn code(&self) -> &'static str {
@@ -134,6 +139,7 @@ impl Reason {
             Self::InvalidQueue { .. } => "InvalidQueue",
             Self::NotAdmitted { .. } => "NamespaceNotAdmitted",
             Self::Quota(_) => "QuotaExceeded",
+            Self::SearchLimit { .. } => "SearchLimitReached",
             Self::Evicting(_) => "Preempting",
             Self::Evicted(_) => "Preempted",
             Self::RoomReserved(_) => "RoomReserved",
@@ -172,6 +178,10 @@ impl fmt::Display for Reason {
                 write!(f, "Queue {queue} does not list {namespace} in spec.namespaces")
             }
             Self::Quota(excess) => excess.fmt(f),
+            Self::SearchLimit { members } => write!(
+                f,
+                "the search for a place for {members} members reached its limit; will retry; fewer distinct pod specs or rules between pods make it cheaper"
+            ),
             Self::Evicting(victims) => write!(f, "room is kept while it waits for {victims} to exit"),
             Self::Evicted(why) => f.write_str(why),
             Self::RoomReserved(gang) => write!(f, "room is reserved for gang {gang}"),

@@ -1,16 +1,15 @@
 //! Whose turn comes first: lost members, then guarantees, priority, fair share and age.
 //!
-//! A rule within a queue is a field of [`Rank`], worked out in [`Rank::of`]. A rule between queues is a part of
-//! [`Position`], which comes from the queue's [`Entitlement`].
+//! Every rule is a field of [`Rank`], worked out in [`Rank::of`]. One that breaks the ties of priority needs no more.
+//! One that comes before fair share, and so counts between queues, is also a field of [`TierKey`] and of [`Standing`].
 
 use std::cmp::Reverse;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use super::Backlog;
-use crate::scheduling::model::{GangKey, Map, PodInfo, Text, Time};
-use crate::scheduling::queues::{Entitlement, Queues};
+use crate::scheduling::model::{GangKey, PodInfo, Text, Time};
+use crate::scheduling::queues::Entitlement;
 use crate::scheduling::state::{ClusterState, Gang, Need};
 
 /// A gang's place within its queue. Lower goes first.
@@ -70,7 +69,7 @@ impl Age {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Urgency {
     HalfBound,
     LostMembers,
@@ -100,13 +99,41 @@ impl Runtime {
 /// A gang's place among the gangs of every queue, as their use stands. Lower goes first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position<'a> {
-    pub tier: (Urgency, u16, Reverse<i32>, Option<Rc<[u64]>>),
+    standing: Standing,
     rank: &'a Rank,
 }
 
+/// The gangs that always have the same [`Standing`].
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TierKey {
+    pub queue: Text,
+    urgency: Urgency,
+    priority: Reverse<i32>,
+}
+
+impl TierKey {
+    pub fn of(rank: &Rank) -> Self {
+        Self { queue: rank.queue.clone(), urgency: rank.urgency, priority: rank.priority }
+    }
+
+    /// No tier of the queue sorts before this.
+    pub fn first_in(queue: &Text) -> Self {
+        Self { queue: queue.clone(), urgency: Urgency::HalfBound, priority: Reverse(i32::MAX) }
+    }
+}
+
+/// How a tier compares with those of every queue, rule by rule. Lower goes first.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Standing {
+    urgency: Urgency,
+    borrowing: u16,
+    priority: Reverse<i32>,
+    shares: Option<Arc<[u64]>>,
+}
+
 /// An [`Entitlement`] that is cheap to copy into each position.
-#[derive(Clone, Default)]
-pub struct SharedEntitlement(u16, Option<Rc<[u64]>>);
+#[derive(Clone, Default, PartialEq)]
+pub struct SharedEntitlement(u16, Option<Arc<[u64]>>);
 
 impl From<Entitlement> for SharedEntitlement {
     fn from(mut entitlement: Entitlement) -> Self {
@@ -118,31 +145,11 @@ impl From<Entitlement> for SharedEntitlement {
 
 impl<'a> Position<'a> {
     pub fn new(rank: &'a Rank, SharedEntitlement(borrowing, shares): SharedEntitlement) -> Self {
-        Self { tier: (rank.urgency, borrowing, rank.priority, shares), rank }
-    }
-}
-
-/// Works out each queue's entitlement once.
-pub struct Order<'a> {
-    queues: &'a Queues,
-    /// Absent while only one queue has waiting gangs.
-    backlog: Option<&'a Backlog>,
-    entitlements: Map<Text, SharedEntitlement>,
-}
-
-impl<'a> Order<'a> {
-    pub fn new(queues: &'a Queues, backlog: Option<&'a Backlog>) -> Self {
-        Self { queues, backlog, entitlements: Map::default() }
+        Self { standing: Standing { urgency: rank.urgency, borrowing, priority: rank.priority, shares }, rank }
     }
 
-    pub fn position<'r>(&mut self, rank: &'r Rank) -> Position<'r> {
-        let Some(backlog) = self.backlog else { return Position::new(rank, SharedEntitlement::default()) };
-        let entitlement = self.entitlements.entry(rank.queue.clone()).or_insert_with(|| {
-            backlog
-                .next_ask(&rank.queue)
-                .map(|ask| self.queues.entitlement(&rank.queue, ask).into())
-                .unwrap_or_default()
-        });
-        Position::new(rank, entitlement.clone())
+    /// Its place among the gangs that may start behind a reservation.
+    pub fn for_backfill(self, shortest_first: bool) -> (Standing, Option<Runtime>, &'a Rank) {
+        (self.standing, shortest_first.then_some(self.rank.runtime), self.rank)
     }
 }

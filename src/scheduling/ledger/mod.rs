@@ -1,19 +1,23 @@
 //! Who uses or holds what on each node, with the totals and indexes that planning needs.
 
 mod allocation;
+mod label_index;
 mod node;
+mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 pub use allocation::{Allocation, AllocationKey, Charge, End, Hold, HoldCause, HoldOwner, Reservation};
 pub use node::{Node, NodeId};
+pub use work::{Budget, Meter, node_check_work, peer_check_work, selector_work};
 
 use super::fit::{Footprint, Space, remove_ports};
 use super::model::{
     Amount, Labels, Map, NodeInfo, PodInfo, PodTerm, Resources, Set, Shape, Text, Time, Uid, is_device,
 };
 use super::queues::Queues;
+use label_index::LabelIndex;
 
 /// Nodes that have changed, and for each whether capacity may have been freed there.
 pub type NodeChanges = Map<NodeId, bool>;
@@ -32,6 +36,7 @@ pub struct Ledger {
     by_free: Map<Text, BTreeSet<PackingEntry>>,
     /// Each anti-affinity term of an allocated pod, and how many pods have it on each node.
     anti_affinity_terms: Map<PodTerm, Map<NodeId, u32>>,
+    by_label: LabelIndex,
     namespaces: Map<Text, Labels>,
     no_labels: Labels,
     gang_holds: usize,
@@ -42,6 +47,7 @@ pub struct Ledger {
     queues: Queues,
     /// Since the last [`Self::take_changes`].
     changes: NodeChanges,
+    meter: Meter,
 }
 
 impl Ledger {
@@ -66,7 +72,11 @@ impl Ledger {
     /// The nodes with enough of the resource that the shape is packed by, fullest first.
     pub fn candidates<'a>(&'a self, shape: &Shape) -> impl Iterator<Item = NodeId> + use<'a> {
         let resource = shape.packed_by();
-        let least = shape.requests.get(resource);
+        self.nodes_with_free(resource, shape.requests.get(resource))
+    }
+
+    /// The nodes with at least so much of a resource free, fullest first.
+    pub fn nodes_with_free<'a>(&'a self, resource: &str, least: Amount) -> impl Iterator<Item = NodeId> + use<'a> {
         self.by_free.get(resource).into_iter().flat_map(move |index| {
             (0..4).flat_map(move |tier| index.range((tier, least, NodeId(0))..(tier + 1, 0, NodeId(0))).map(|at| at.2))
         })
@@ -86,6 +96,15 @@ impl Ledger {
 
     pub fn allocations(&self) -> impl Iterator<Item = &Allocation> {
         self.pods.values().chain(self.kept.values())
+    }
+
+    pub fn allocation_count(&self) -> usize {
+        self.pods.len() + self.kept.len()
+    }
+
+    /// Where every search of this ledger counts its work.
+    pub fn meter(&self) -> &Meter {
+        &self.meter
     }
 
     pub fn allocations_on(&self, id: NodeId) -> impl Iterator<Item = &Allocation> {
@@ -198,6 +217,9 @@ impl Ledger {
     /// Adds, replaces or removes an allocation.
     pub fn set_allocation(&mut self, key: AllocationKey, new: Option<Allocation>) {
         let old = self.table_mut(&key).remove(key.uid());
+        if let Some(old) = &old {
+            self.by_label.remove(&key, &old.pod.labels);
+        }
         match (&old, &new) {
             (Some(old), Some(new)) if old.node == new.node && old.pod.shape == new.pod.shape => {
                 self.update_in_place(old, new);
@@ -265,6 +287,7 @@ impl Ledger {
     }
 
     pub fn shrink(&mut self) {
+        self.by_label = LabelIndex::default();
         self.pods.shrink_to(2 * self.pods.len());
         self.kept.shrink_to(2 * self.kept.len());
     }
@@ -277,6 +300,7 @@ impl Ledger {
     }
 
     fn insert(&mut self, key: AllocationKey, allocation: Allocation) {
+        self.by_label.add(&key, &allocation.pod.labels);
         match key {
             AllocationKey::Pod(uid) => self.pods.insert(uid, allocation),
             AllocationKey::Kept(uid) => self.kept.insert(uid, allocation),

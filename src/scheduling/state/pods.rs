@@ -195,7 +195,8 @@ impl ClusterState {
     fn recheck_claims(&mut self, out: &mut Outbox, uid: &Uid) {
         let lacks_claim = self.claims.unusable(&self.pods[uid].info).is_some();
         let pod = self.pod_mut(uid);
-        if std::mem::replace(&mut pod.lacks_claim, lacks_claim) == lacks_claim {
+        // A pod that still lacks a claim may lack another one now, which changes its gang's reason.
+        if !std::mem::replace(&mut pod.lacks_claim, lacks_claim) && !lacks_claim {
             return;
         }
         if lacks_claim && pod.bind_state() == Some(BindState::Held) {

@@ -84,7 +84,9 @@ impl<'a> Views<'a> {
         let mut occupied_by: Vec<Uid> = oldest.iter().flat_map(|pod| &pod.owners).map(|it| it.uid.clone()).collect();
         occupied_by.sort();
         let message = gang.reason.as_ref().map(Reason::to_string);
-        let waiting = gang.pending().iter().map(|uid| self.state.pod(uid)).filter(|_| message.is_some());
+        // kube-scheduler never calls filter for a pod that lacks a claim.
+        let is_waiting = |pod: &&Pod| matches!(pod.member_state(), MemberState::Pending | MemberState::LacksClaim);
+        let waiting = members().take_while(|_| message.is_some()).filter(is_waiting);
         let mut untold: Vec<PodRef> = waiting
             .filter(|pod| pod.last_refusal.as_deref() != message.as_deref())
             .map(|pod| pod.info.id.clone())
@@ -100,7 +102,7 @@ impl<'a> Views<'a> {
             min_member: gang.spec().map_or(0, |spec| spec.min_member),
             bound: gang.bound(),
             running: gang.count(MemberState::Running),
-            waiting: gang.pending().len(),
+            waiting: gang.pending().len() + gang.count(MemberState::LacksClaim),
             history: gang.run.history.clone(),
             queue: gang.effective.queue.clone(),
             waiting_since: gang.run.wait.seniority.as_ref().map(|seniority| seniority.since),
