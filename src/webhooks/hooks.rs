@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::marks;
 use super::pods::DEFAULT_SCHEDULER;
 use crate::api::names;
 use crate::api::owners::OWNER_KINDS;
@@ -16,6 +17,7 @@ pub const DOMAIN: &str = ".webhooks.muster.dev";
 pub const SCHEDULER_PATH: &str = "/scheduler";
 pub const GATE_PATH: &str = "/gate";
 pub const VALIDATE_PATH: &str = "/validate";
+pub const MARKS_PATH: &str = "/marks";
 
 pub struct Hook {
     pub name: &'static str,
@@ -71,7 +73,7 @@ pub fn mutating(schedulers: &[String]) -> Vec<Hook> {
     if attached { vec![gate] } else { vec![scheduler, workload_scheduler, gate] }
 }
 
-pub fn validating(kinds: &[&WorkloadKind]) -> Vec<Hook> {
+pub fn validating(kinds: &[&WorkloadKind], schedulers: &[String]) -> Vec<Hook> {
     let resources = kinds.iter().map(|kind| kind.resource).chain([POD_GROUP, QUEUE]);
     let own_kinds = Hook {
         name: "validation",
@@ -95,7 +97,16 @@ pub fn validating(kinds: &[&WorkloadKind]) -> Vec<Hook> {
         ),
         fails_closed: false,
     };
-    vec![own_kinds, declarations]
+    // A write to a pod's status can change its annotations too.
+    let status = Resource { plural: "pods/status", ..Resource::POD };
+    let marks = Hook {
+        name: "marks",
+        path: MARKS_PATH,
+        rules: vec![rule(Resource::POD, WRITES), rule(status, &["UPDATE"])],
+        condition: marks::condition(schedulers),
+        fails_closed: true,
+    };
+    vec![own_kinds, declarations, marks]
 }
 
 const WRITES: &[&str] = &["CREATE", "UPDATE"];

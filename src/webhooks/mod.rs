@@ -1,10 +1,12 @@
-//! Admission webhooks: Muster's scheduler and gate for pods, and validation at `kubectl apply`.
+//! Admission webhooks: Muster's scheduler and gate for pods, validation at `kubectl apply`, and a guard on the marks
+//! of bound pods.
 //!
 //! Every replica serves them, and keeps the shared certificate and the registrations in step. No leader is needed,
 //! because each write is conditional on what was read.
 
 mod certificate;
 mod hooks;
+mod marks;
 mod options;
 mod pods;
 mod registration;
@@ -123,8 +125,9 @@ impl Registrar {
         let mutating = Registration::read(api, Resource::MUTATING_WEBHOOKS, name).await?;
         let validating = Registration::read(api, Resource::VALIDATING_WEBHOOKS, name).await?;
         let certificate = certificate::obtain(api, name, &endpoint.host(), serving).await?;
-        mutating.set(api, &hooks::mutating(&self.context.workloads.schedulers), &endpoint, &certificate).await?;
-        validating.set(api, &hooks::validating(kinds), &endpoint, &certificate).await?;
+        let schedulers = &self.context.workloads.schedulers;
+        mutating.set(api, &hooks::mutating(schedulers), &endpoint, &certificate).await?;
+        validating.set(api, &hooks::validating(kinds, schedulers), &endpoint, &certificate).await?;
         Ok(certificate)
     }
 }

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::hooks::{GATE_PATH, SCHEDULER_PATH, VALIDATE_PATH};
-use super::{pods, validation};
+use super::hooks::{GATE_PATH, MARKS_PATH, SCHEDULER_PATH, VALIDATE_PATH};
+use super::{marks, pods, validation};
 use crate::k8s::Api;
 use crate::runtime::Replica;
 use crate::workloads;
@@ -66,6 +66,7 @@ enum Task {
     SetScheduler,
     Gate,
     Validate,
+    GuardMarks,
 }
 
 pub fn router(context: Arc<Context>) -> Router {
@@ -73,6 +74,7 @@ pub fn router(context: Arc<Context>) -> Router {
         .route(SCHEDULER_PATH, handler(Task::SetScheduler))
         .route(GATE_PATH, handler(Task::Gate))
         .route(VALIDATE_PATH, handler(Task::Validate))
+        .route(MARKS_PATH, handler(Task::GuardMarks))
         .layer(DefaultBodyLimit::max(BODY_LIMIT))
         .with_state(context)
 }
@@ -90,6 +92,7 @@ async fn decide(task: Task, context: &Context, request: &Request<'_>) -> Decisio
         Task::SetScheduler => pods::set_scheduler(context, request),
         Task::Gate => pods::gate(context, request, object).await,
         Task::Validate => validation::validate(context, request, object),
+        Task::GuardMarks => marks::guard(request, object),
     }
 }
 

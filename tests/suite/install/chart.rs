@@ -205,12 +205,15 @@ async fn a_workload_of_each_kind_runs_on_the_charts_rights() {
 #[tokio::test]
 async fn a_broken_gang_is_released_on_the_charts_rights() {
     let world = &install().await;
-    let replica = serve(world).await;
     let gang = gang("broken", 2);
     let group = world.apply(gang.pod_group()).await.remove(0);
     let stamp = format!("{}/1000", group["metadata"]["uid"].as_str().unwrap());
+    // The webhooks would refuse such a pod, so it comes first.
     world.create(gang.member(0).on_node("node-0").annotation(muster::api::names::ATTEMPT, &stamp)).await;
+    let replica = serve(world).await;
     world.wait_until_gone("Pod", "broken-0").await;
+    let released = async || world.events("Pod", "broken-0").await.iter().any(|it| it["reason"] == "GangReleased");
+    world.eventually("it was Muster that deleted the pod", released).await;
     replica.was_never_forbidden();
 }
 

@@ -143,7 +143,7 @@ async fn the_queue_cannot_change_while_the_group_runs() {
 }
 
 #[tokio::test]
-async fn only_the_scheduler_hook_fails_closed() {
+async fn of_new_members_only_those_that_name_no_scheduler_need_the_webhooks() {
     let (world, _port) = &mut start_with_a_node().await;
     world.kill_muster();
     dry_run(world, defaulted(pod("p").group("g")).json()).await.is_refused_with("failed calling webhook");
