@@ -125,6 +125,7 @@ fn write(page: &mut Page, listing: &Listing, scope: Option<&str>) {
     });
     section(page, Some("Running"), running.collect());
     let mut rows = Vec::new();
+    let any_cap = listing.queues.iter().any(|queue| queue.max_priority.is_some());
     for queue in &listing.queues {
         let mut resources: BTreeSet<&str> = queue.guaranteed.keys().chain(queue.limit.keys()).map(|it| &**it).collect();
         let any = resources.is_empty();
@@ -142,6 +143,7 @@ fn write(page: &mut Page, listing: &Listing, scope: Option<&str>) {
                 ("USED", Some(queue.used.get(resource).map_or("0", |amount| amount).to_owned())),
                 ("GUARANTEED", Some(cell(&queue.guaranteed))),
                 ("LIMIT", Some(cell(&queue.limit))),
+                ("MAX-PRIORITY", any_cap.then(|| queue.max_priority.map(|cap| cap.to_string()).unwrap_or_default())),
             ]
         }));
     }

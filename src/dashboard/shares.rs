@@ -38,6 +38,7 @@ pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
                             @if let Some(guaranteed) = guaranteed { " · " (amount(*guaranteed)) " guaranteed" }
                             @if let Some(limit) = limit { " · limit " (amount(*limit)) }
                             @if queue.spec.weight != 1 { " · weight " (queue.spec.weight) }
+                            @if let Some(cap) = queue.spec.max_priority { " · priority up to " (cap) }
                         }
                         @if let Some(fault) = &queue.fault {
                             p { span.badge.bad { (fault.code) } " " span.message { (fault.message) } }

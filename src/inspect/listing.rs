@@ -25,12 +25,15 @@ pub struct Listing {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct QueueUse {
     pub name: String,
     pub parent: Option<String>,
     pub used: BTreeMap<String, String>,
     pub guaranteed: BTreeMap<String, String>,
     pub limit: BTreeMap<String, String>,
+    /// Its own. That of a queue above it applies too.
+    pub max_priority: Option<i64>,
 }
 
 /// Reads no more of the cluster than the listing needs.
@@ -74,6 +77,7 @@ impl Listing {
                 used: amounts(&queue["status"]["used"]),
                 guaranteed: amounts(&queue["spec"]["guaranteed"]),
                 limit: amounts(&queue["spec"]["limit"]),
+                max_priority: queue["spec"]["maxPriority"].as_i64(),
             }
         });
         let is_blind = snapshot.gaps.iter().any(|gap| gap.resource == POD_GROUP.full_name() && gap.namespace.is_some());
