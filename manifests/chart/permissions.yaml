@@ -30,6 +30,12 @@ scheduling:
   namespace:
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
     - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [muster], verbs: [get, update, patch]}
+# Without these Muster still schedules, but a gang whose claim does not exist holds room until its attempt times out.
+claims:
+  cluster:
+    - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
+  namespace: []
 webhooks:
   cluster:
     - apiGroups: [admissionregistration.k8s.io]

@@ -1,5 +1,6 @@
 //! JSON from the API server, read straight into the core's types. Only the fields that decisions need are kept.
 
+mod claims;
 mod constraints;
 mod declaration;
 mod hints;
@@ -17,6 +18,7 @@ mod requests;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use claims::{CLAIM_KINDS, claim};
 pub(crate) use declaration::{Key, OWN_KEYS, foreign_keys};
 pub(crate) use hints::{check_hint, with_extras};
 pub(crate) use meta::Str;

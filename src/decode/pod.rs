@@ -10,6 +10,7 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::claims::{self, PodResourceClaim};
 use super::constraints::{Affinity, RawSpread, RawToleration};
 use super::meta::{Meta, Pairs, Str, or_default};
 use super::requests::{Requirements, ResourceList, Total, pod_requests};
@@ -76,6 +77,7 @@ partial_struct! {
         "overhead" => overhead: ResourceList<'a>,
         "preemptionPolicy" => preemption_policy: Str<'a>,
         "priority" => priority: i32,
+        "resourceClaims" => resource_claims: Vec<PodResourceClaim>,
         "resources" => resources: Requirements<'a>,
         "schedulerName" => scheduler_name: Text,
         "schedulingGates" => gates: Vec<Gate<'a>>,
@@ -132,6 +134,8 @@ struct Status<'a> {
     container_statuses: Vec<ContainerStatus<'a>>,
     #[serde(borrow, deserialize_with = "or_default")]
     init_container_statuses: Vec<ContainerStatus<'a>>,
+    #[serde(deserialize_with = "or_default")]
+    resource_claim_statuses: Vec<PodResourceClaim>,
 }
 
 #[derive(Default, Deserialize)]
@@ -197,7 +201,10 @@ impl RawPod<'_> {
             shape: Shared::new(self.shape(&labels)),
             labels,
             storage: self.storage(),
-            claims: Box::default(),
+            claims: match is_bound {
+                true => Box::default(),
+                false => claims::of_pod(self.remote_volumes(), &spec.resource_claims, &status.resource_claim_statuses),
+            },
             priority: spec.priority,
             preempts: &*spec.preemption_policy != "Never",
             owners: meta.owners().collect(),
@@ -283,6 +290,8 @@ impl RawPod<'_> {
             Some("volumes".into())
         } else if spec.tolerations.iter().any(RawToleration::is_unmodelled) {
             Some("spec.tolerations".into())
+        } else if !spec.resource_claims.is_empty() {
+            Some("spec.resourceClaims".into())
         } else if let Some(field) = spec.unknown.as_deref() {
             Some(format!("spec.{field}").into())
         } else if let Some(field) = spec.affinity.unknown_field() {

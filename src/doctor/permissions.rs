@@ -55,6 +55,9 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
         match name.as_str() {
             _ if denied.is_empty() => granted.push(name.as_str()),
             "workloads" => findings.push(Finding::warning(message, format!("{fix}, or serve with --no-workloads"))),
+            "claims" => {
+                findings.push(Finding::warning(format!("{message}; a gang that lacks a claim will hold room"), fix));
+            }
             _ => findings.push(Finding::error(message, fix)),
         }
     }
@@ -114,6 +117,7 @@ async fn denial(api: &Api, user: Option<&str>, action: Value) -> anyhow::Result<
 mod tests {
     use super::*;
     use crate::api::owners::OWNER_KINDS;
+    use crate::decode::CLAIM_KINDS;
 
     fn allows(rules: &[Rule], resource: Resource, verb: &str) -> bool {
         let has = |list: &[String], wanted: &str| list.iter().any(|entry| entry == wanted);
@@ -123,7 +127,7 @@ mod tests {
     }
 
     #[test]
-    fn the_chart_lets_the_server_and_readers_see_every_owner_kind() {
+    fn the_chart_lets_the_server_and_readers_see_every_kind_of_owner_and_claim() {
         let features: BTreeMap<String, Feature> = serde_saphyr::from_str(PERMISSIONS).unwrap();
         let template = include_str!("../../manifests/chart/templates/reader.yaml");
         let rules = template.split_once("rules:").unwrap().1.split_once("{{").unwrap().0;
@@ -134,6 +138,12 @@ mod tests {
                 assert!(allows(&features["scheduling"].cluster, resource, verb), "permissions.yaml: {verb} {kind}");
             }
             assert!(allows(&reader, resource, "list"), "reader.yaml: list {kind}");
+        }
+        for (kind, resource) in CLAIM_KINDS {
+            for verb in ["list", "watch"] {
+                assert!(allows(&features["claims"].cluster, resource, verb), "permissions.yaml: {verb} {kind:?}");
+            }
+            assert!(allows(&reader, resource, "list"), "reader.yaml: list {kind:?}");
         }
     }
 }

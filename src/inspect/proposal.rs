@@ -398,9 +398,16 @@ fn controlled(owner_kind: &OwnerKind, mut object: Value) -> anyhow::Result<(Vec<
         }
     }
     if kind == "StatefulSet" {
-        let claims = items(&object["spec"]["volumeClaimTemplates"]).iter().map(|claim| &claim["metadata"]["name"]);
-        let claims = claims.map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
-        pod["spec"]["volumes"] = items(&pod["spec"]["volumes"]).iter().cloned().chain(claims).collect();
+        // Its controller makes each pod's claims. Those of the first pod stand for all.
+        let mut volumes = items(&pod["spec"]["volumes"]).to_vec();
+        for template in items(&object["spec"]["volumeClaimTemplates"]) {
+            let volume = text(&template["metadata"]["name"]);
+            let claim = format!("{volume}-{name}-0");
+            volumes.push(json!({"name": volume, "persistentVolumeClaim": {"claimName": claim}}));
+            let metadata = json!({"name": claim, "namespace": object["metadata"]["namespace"]});
+            made.push(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata}));
+        }
+        pod["spec"]["volumes"] = volumes.into();
         if object["spec"]["podManagementPolicy"] != "Parallel" {
             object["spec"]["podManagementPolicy"] = "OrderedReady".into();
             // It makes its second pod only once the first runs, which the first of a gang never does alone.

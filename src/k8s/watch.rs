@@ -46,6 +46,11 @@ pub trait Decoder<E>: Send + Sync {
     fn decode(&self, json: &str) -> serde_json::Result<(Self::Key, String, E)>;
 
     fn gone(&self, key: Self::Key) -> E;
+
+    /// The event, if any, which says that every object has been reported, or that the kind cannot be read.
+    fn listed(&self, _is_listed: bool) -> Option<E> {
+        None
+    }
 }
 
 /// Where a watch's news goes.
@@ -157,6 +162,7 @@ impl<D: Decoder<S::Event>, S: Sink> Watch<D, S> {
             };
             if self.optional && unavailable {
                 debug!(path = self.path, %error, "kind is not available");
+                self.sink.submit(Vec::from_iter(self.decoder.listed(false)));
                 self.sink.submit(known.drain().map(|(key, _)| self.decoder.gone(key)).collect());
                 self.sink.heard();
                 version = None;
@@ -191,7 +197,7 @@ impl<D: Decoder<S::Event>, S: Sink> Watch<D, S> {
             self.sink.submit(events);
         }
         let gone = known.keys().filter(|key| !listed.contains_key(key));
-        self.sink.submit(gone.map(|key| self.decoder.gone(key.clone())).collect());
+        self.sink.submit(gone.map(|key| self.decoder.gone(key.clone())).chain(self.decoder.listed(true)).collect());
         if quiet.listed(differed || known.len() != listed.len()) {
             warn!(path = self.path, "a list shows changes that the watch did not; a proxy may be dropping its events");
         }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::claims::Claims;
 use super::queue_cache::LiveQueue;
 use super::{CoreHandle, GroupCache, QueueCache};
 use crate::api::owners::OWNER_KINDS;
@@ -36,6 +37,9 @@ pub async fn run(
     ];
     for owner in OWNER_KINDS {
         watches.push(feeds.required(owner.resource, Workloads(owner.resource)));
+    }
+    for (kind, resource) in decode::CLAIM_KINDS {
+        watches.push(feeds.optional(resource.plural, resource, Claims(kind)));
     }
     for dialect in &DIALECTS {
         let (resource, groups) = (dialect.resource, Groups(dialect, cache.clone()));

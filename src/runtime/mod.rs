@@ -9,6 +9,7 @@
 //!
 //! `journal` keeps each gang's latest changes for the dashboard.
 
+mod claims;
 pub mod feeds;
 mod group_cache;
 pub mod groups;

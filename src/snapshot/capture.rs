@@ -10,7 +10,7 @@ use futures::future::{select_all, try_join_all};
 use http_body_util::BodyExt;
 use serde_json::Value;
 
-use super::{Gap, Object, Snapshot};
+use super::{Gap, Object, Snapshot, kinds};
 use crate::api::resources::POD_GROUP;
 use crate::json::items;
 use crate::k8s::{Api, ApiError, Pages, Resource};
@@ -57,6 +57,7 @@ impl Reader {
         for part in parts {
             snapshot.objects.extend(part.objects);
             snapshot.gaps.extend(part.gaps);
+            snapshot.complete_claims.extend(part.complete_claims);
             snapshot.lists.extend(part.lists);
         }
         Ok(snapshot)
@@ -87,6 +88,9 @@ impl Reader {
             for item in page {
                 into.objects.push(Object::new(kind, &serde_json::from_str(item.get())?));
             }
+        }
+        if namespace.is_none() && kinds::claim_kind(kind).is_some() {
+            into.complete_claims.push(kind.full_name());
         }
         into.lists.push((kind, format!("{path}?watch=true&resourceVersion={}", pages.resource_version())));
         Ok(())

@@ -1,7 +1,7 @@
 //! The kinds that a snapshot holds, and the fields that it keeps of each.
 //!
 //! Whatever is not listed is left out, so environment values, commands, images, the names of volumes and other
-//! projects' annotations never reach a file.
+//! projects' annotations never reach a file. A pod keeps the names of its claims only while it has no node.
 
 use std::sync::LazyLock;
 
@@ -10,8 +10,10 @@ use serde_json::{Map, Value};
 use crate::api::names;
 use crate::api::owners::OWNER_KINDS;
 use crate::api::resources::{POD_GROUP, QUEUE};
-use crate::decode::{self, DIALECTS, Key};
+use crate::decode::{self, CLAIM_KINDS, DIALECTS, Key};
+use crate::json::text;
 use crate::k8s::Resource;
+use crate::scheduling::model::ClaimKind;
 
 const METADATA: &str = "metadata.name metadata.namespace metadata.uid metadata.generation metadata.creationTimestamp \
     metadata.deletionTimestamp metadata.labels metadata.ownerReferences";
@@ -25,6 +27,9 @@ const POD_FIELDS: &str = "spec.affinity spec.nodeName spec.nodeSelector spec.ove
     status.containerStatuses.name status.containerStatuses.resources status.containerStatuses.allocatedResources \
     status.initContainerStatuses.name status.initContainerStatuses.resources \
     status.initContainerStatuses.allocatedResources";
+
+const UNBOUND_POD_FIELDS: &str =
+    "spec.volumes.persistentVolumeClaim.claimName spec.resourceClaims status.resourceClaimStatuses";
 
 const OWNER_FIELDS: &str = "spec.replicas spec.parallelism spec.completions spec.podManagementPolicy spec.suspend \
     spec.activeDeadlineSeconds";
@@ -53,6 +58,7 @@ static FIELDS: LazyLock<Vec<(Resource, &str)>> = LazyLock::new(|| {
         (Resource::LIMIT_RANGE, "spec.limits"),
         (Resource::QUOTA, "spec status"),
     ];
+    kinds.extend(CLAIM_KINDS.map(|(_, resource)| (resource, "status.phase")));
     kinds.extend(OWNER_KINDS.iter().map(|owner| (owner.resource, OWNER_FIELDS)));
     kinds.extend(DIALECTS.iter().map(|dialect| (dialect.resource, "spec status")));
     kinds.push((Resource::POD, POD_FIELDS));
@@ -65,14 +71,27 @@ pub(crate) fn all() -> impl Iterator<Item = Resource> {
 
 /// The object's kind, if a snapshot holds that kind.
 pub fn of(object: &Value) -> Option<Resource> {
-    all().find(|resource| object["kind"] == resource.kind && object["apiVersion"] == resource.api_version)
+    let version = text(&object["apiVersion"]);
+    let group = version.split_once('/').map(|(group, _)| group);
+    // What is kept of a claim is the same in every version of its group.
+    let is_read = |it: &Resource| version == it.api_version || claim_kind(*it).is_some() && group == Some(it.group());
+    all().find(|resource| object["kind"] == resource.kind && is_read(resource))
+}
+
+pub(super) fn claim_kind(resource: Resource) -> Option<ClaimKind> {
+    CLAIM_KINDS.iter().find(|(_, known)| *known == resource).map(|(kind, _)| *kind)
 }
 
 /// The object with only the fields that a snapshot keeps.
 pub(super) fn strip(resource: Resource, object: &Value) -> Value {
     let fields = FIELDS.iter().find(|(known, _)| *known == resource).map_or("", |(_, fields)| fields);
-    let paths: Vec<&str> = METADATA.split_whitespace().chain(fields.split_whitespace()).collect();
+    let is_unbound_pod = resource == Resource::POD && text(&object["spec"]["nodeName"]).is_empty();
+    let lists = [METADATA, fields, if is_unbound_pod { UNBOUND_POD_FIELDS } else { "" }];
+    let paths: Vec<&str> = lists.into_iter().flat_map(str::split_whitespace).collect();
     let mut kept = keep(object, &paths);
+    if let Some(Value::Array(volumes)) = kept.pointer_mut("/spec/volumes").filter(|_| is_unbound_pod) {
+        volumes.retain(|volume| volume["persistentVolumeClaim"].is_object());
+    }
     kept["apiVersion"] = resource.api_version.into();
     kept["kind"] = resource.kind.into();
     for (key, value) in object["metadata"]["annotations"].as_object().into_iter().flatten() {

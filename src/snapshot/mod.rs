@@ -19,7 +19,7 @@ pub(crate) use capture::Reader;
 use crate::api::names;
 use crate::api::owners::OwnerKind;
 use crate::api::resources::POD_GROUP;
-use crate::decode::{self, DIALECTS};
+use crate::decode::{self, CLAIM_KINDS, DIALECTS};
 use crate::files;
 use crate::k8s::Resource;
 use crate::scheduling::model::{Set, Shape, Shared, Text, Time, Uid};
@@ -39,6 +39,8 @@ pub struct Snapshot {
     pub(crate) schedulers: Vec<String>,
     pub objects: Vec<Object>,
     pub(crate) gaps: Vec<Gap>,
+    /// The kinds of claim of which it has every object. No claim of another kind is taken to be missing.
+    complete_claims: Vec<String>,
     /// For each list that was read, the path that watches on from it.
     lists: Vec<(Resource, String)>,
 }
@@ -71,6 +73,8 @@ struct File<Item> {
     scheduler_names: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unread: Vec<Gap>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    complete_claims: Vec<String>,
     items: Vec<Item>,
 }
 
@@ -105,6 +109,9 @@ impl Object {
         }
         if OwnerKind::of(self.resource).is_some() {
             return Ok(Some(Event::Workload(decode::workload(self.resource, json)?.1)));
+        }
+        if let Some(kind) = kinds::claim_kind(self.resource) {
+            return Ok(Some(decode::claim(kind, json)?.2));
         }
         Ok(Some(match self.resource.kind {
             "Node" => decode::node(json)?.2,
@@ -151,8 +158,8 @@ impl Snapshot {
                 objects.push(Object::new(resource, &item));
             }
         }
-        let (taken, schedulers) = (file.taken_at, file.scheduler_names);
-        Ok(Self { taken, schedulers, objects, gaps: file.unread, lists: Vec::new() })
+        let (taken, schedulers, complete_claims) = (file.taken_at, file.scheduler_names, file.complete_claims);
+        Ok(Self { taken, schedulers, objects, gaps: file.unread, complete_claims, lists: Vec::new() })
     }
 
     /// The file, as JSON with an object to a line.
@@ -163,6 +170,7 @@ impl Snapshot {
             taken_at: self.taken,
             scheduler_names: self.schedulers.clone(),
             unread: self.gaps.clone(),
+            complete_claims: self.complete_claims.clone(),
             items: Vec::new(),
         };
         let head = serde_json::to_string(&empty).expect("a snapshot is plain data");
@@ -219,6 +227,8 @@ impl Snapshot {
             }
         }
         events.extend(named.into_iter().filter(|uid| !present.contains(uid)).map(Event::WorkloadGone));
+        let complete = CLAIM_KINDS.iter().filter(|(_, resource)| self.complete_claims.contains(&resource.full_name()));
+        events.extend(complete.map(|(kind, _)| Event::ClaimsListed(*kind, true)));
         Ok(events)
     }
 

@@ -1,5 +1,5 @@
 {{- $all := .Files.Get "permissions.yaml" | fromYaml }}
-{{- $cluster := $all.scheduling.cluster }}
+{{- $cluster := concat $all.scheduling.cluster $all.claims.cluster }}
 {{- $namespace := $all.scheduling.namespace }}
 {{- range $feature := list "webhooks" "workloads" }}
 {{- if (index $.Values $feature).enabled }}

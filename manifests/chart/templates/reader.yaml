@@ -5,6 +5,8 @@ kind: ClusterRole
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes, namespaces, events, limitranges, resourcequotas], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [list]}
   - apiGroups: [batch.scheduler.tencent.com, scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch]

@@ -9,7 +9,7 @@ use std::ptr::null_mut;
 use tempfile::TempDir;
 
 use super::*;
-use crate::gangs::steps::{priority_class, workload};
+use crate::gangs::steps::{priority_class, with_claim, workload};
 
 const NOW: &str = "2026-01-01T00:00:00Z";
 
@@ -39,6 +39,15 @@ fn running(name: &str, node: &str) -> Vec<Value> {
 }
 
 impl Offline {
+    /// The snapshot's maker could list every PersistentVolumeClaim.
+    fn with_all_claims(self) -> Self {
+        let path = self.0.path().join("snapshot.json");
+        let mut file: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        file["completeClaims"] = json!(["persistentvolumeclaims"]);
+        std::fs::write(path, file.to_string()).unwrap();
+        self
+    }
+
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(MUSTER);
         command.args(line.split(' ')).args(["--snapshot", "snapshot.json"]).current_dir(self.0.path());
@@ -290,4 +299,33 @@ fn it_works_as_a_kubectl_plugin_and_completes() {
     }
     under("muster", &["completion", "bash"]).says(0, &["what-if", "--add-nodes", "complete -F"]);
     offline.run("-n team queue").says(0, &["No gang waits in namespace team."]);
+}
+
+#[test]
+fn what_if_names_a_missing_claim_only_if_the_snapshot_has_them_all() {
+    let train = gang("train", 2).each(|pod| with_claim(pod, "data"));
+    cluster(vec![]).what_if(&train, "").says(0, &["would start now"]);
+    let offline = cluster(vec![]).with_all_claims();
+    offline.what_if(&train, "").says(3, &["ClaimUnavailable", "PersistentVolumeClaim data, which does not exist"]);
+
+    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}});
+    let older = json!({"apiVersion": "resource.k8s.io/v1beta1", "kind": "ResourceClaim", "metadata": {"name": "gpu"}});
+    offline.what_if([objects(&train), vec![claim, older]].concat(), "").says(0, &["would start now"]);
+    let mut set = workload("StatefulSet", "set", 2, gang("set", 2).annotation_only().member(0));
+    set["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}}]);
+    offline.what_if(set, "").says(0, &["PodGroup default/set would start now"]);
+}
+
+#[test]
+fn a_queues_max_priority_is_listed_and_can_be_tried() {
+    let capped = cluster(vec![vec![queue("free", json!({})), queue("team", json!({"maxPriority": 50}))]]);
+    capped.run("queue").says(0, &["LIMIT MAX-PRIORITY", "team - - 0 - - 50"]);
+    let queues = capped.run("queue -o json").json()["queues"].take();
+    assert_eq!([&queues[0]["maxPriority"], &queues[1]["maxPriority"]], [&Value::Null, &json!(50)]);
+
+    let urgent = gang("urgent", 1).gpus_each(4).spec(json!({"priorityClassName": "high"}));
+    let objects = [vec![priority_class("high", 100), queue("default", json!({}))], objects(urgent)].concat();
+    let full = cluster(vec![running("first", "gpu-0"), running("second", "gpu-1"), objects]);
+    assert!(!full.run("queue").out.contains("MAX-PRIORITY"));
+    full.what_if(queue("default", json!({"maxPriority": 50})), "").says(0, &["its priority, 50, is above 0"]);
 }

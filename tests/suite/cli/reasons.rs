@@ -65,6 +65,7 @@ async fn pod_podgroup_cli_and_page_give_the_same_reason_for_each_cause() {
     let causes = [
         ("InsufficientResources", gang("big", 3).gpus_each(1)),
         ("WaitingForMembers", pair("few").min_member(3)),
+        ("ClaimUnavailable", pair("unclaimed").each(|pod| with_claim(pod, "absent"))),
         ("NodesTainted", gang("tainted", 2).each(|pod| pod.request("example.com/fpga", 1))),
         ("NoMatchingNodes", pair("picky").each(|pod| pod.spec(json!({"nodeSelector": {"rack": "z"}})))),
         ("PlacementConflict", pair("apart").each(|pod| pod.label("app", "apart").spec(apart))),
@@ -112,7 +113,7 @@ async fn every_surface_says_that_a_workload_cannot_gather() {
 #[tokio::test]
 async fn every_surface_but_the_pod_says_that_a_gang_is_starting() {
     let world = &start().await;
-    // kube-scheduler stops at the missing claim, and says so on the pod.
+    // kube-scheduler stops at the missing volume, and says so on the pod.
     world.apply(gang("held", 1).each(never_ready).spec(json!({"maxScheduleTime": "1h"}))).await;
     all_but_the_pod_say(world, "held", "Starting").await;
 }

@@ -112,6 +112,24 @@ fn a_saved_pod_keeps_what_decides_its_place_and_nothing_private() {
 }
 
 #[test]
+fn a_saved_pod_without_a_node_keeps_the_names_of_its_claims_and_of_no_other_volume() {
+    let mut waiting = pod();
+    let volumes = json!([
+        {"name": "private", "persistentVolumeClaim": {"claimName": "data"}},
+        {"name": "private", "secret": {"secretName": "private"}},
+    ]);
+    let devices = json!([{"name": "gpu", "resourceClaimTemplateName": "gpu"}]);
+    json_patch::merge(&mut waiting["spec"], &json!({"nodeName": null, "volumes": volumes, "resourceClaims": devices}));
+    let mut saved = Snapshot::default();
+    saved.objects.push(Object::new(Resource::POD, &waiting));
+    let text = saved.to_json();
+    assert!(!text.contains("private"), "{text}");
+    let [Event::Pod(replayed)] = &Snapshot::parse("f", &text).unwrap().events().unwrap()[..] else { panic!("{text}") };
+    let claims: Vec<String> = replayed.claims.iter().map(ToString::to_string).collect();
+    assert_eq!(claims, ["PersistentVolumeClaim data", "ResourceClaimTemplate gpu"]);
+}
+
+#[test]
 fn later_additions_are_passed_over_and_another_format_is_named() {
     let file = "apiVersion: muster.dev/v1\nkind: Snapshot\ntakenAt: 2026-01-01T00:00:00Z\nlater: 1\nitems:\n\
         - {apiVersion: v1, kind: Node, metadata: {name: a}}\n- {apiVersion: v9, kind: Later, metadata: {name: b}}\n";

@@ -4,6 +4,7 @@ use muster::api::names::{MAX_RUNTIME, QUEUE};
 
 use super::browser::Browser;
 use super::*;
+use crate::gangs::steps::never_ready;
 
 const MARKUP: &str = "<img src=x><b id=made>&amp;</b>";
 
@@ -17,8 +18,7 @@ fn training(name: &str, members: usize) -> GangBuilder {
 
 /// kube-scheduler never passes a member whose volume is missing, so its room stays held.
 fn stuck() -> GangBuilder {
-    let volume = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]});
-    let stuck = gang("stuck", 1).each(|pod| pod.request("example.com/fpga", 1).spec(volume));
+    let stuck = gang("stuck", 1).each(|pod| never_ready(pod.request("example.com/fpga", 1)));
     stuck.spec(json!({"maxScheduleTime": "1h"}))
 }
 

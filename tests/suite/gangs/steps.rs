@@ -85,9 +85,10 @@ pub async fn bound_of(world: &World, workload: &str) -> usize {
     pods_of(world, workload).await.iter().filter_map(node_of).count()
 }
 
-/// A member for which Muster holds room, and that kube-scheduler never brings, because its claim does not exist.
+/// A member for which Muster holds room, and that kube-scheduler never brings, because nothing provides its volume.
 pub fn never_ready(member: PodBuilder) -> PodBuilder {
-    with_claim(member, "absent")
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    member.spec(json!({"volumes": [{"name": "data", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}]}))
 }
 
 pub fn with_claim(member: PodBuilder, claim: &str) -> PodBuilder {
