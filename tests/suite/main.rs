@@ -20,5 +20,6 @@ mod reuse;
 mod sharing;
 mod simulate;
 mod speed;
+mod tenants;
 mod webhooks;
 mod workloads;

@@ -9,6 +9,7 @@ mod commits;
 mod failover;
 mod losses;
 mod restart;
+mod unfinished;
 
 use crate::harness::*;
 

@@ -1,7 +1,7 @@
 //! Sharing a busy cluster, under the real kube-scheduler: reservation, backfill, topology, preemption and queues.
 
 mod preemption;
-mod queues;
+pub mod queues;
 mod reservation;
 
 use muster::sandbox::kubelet::script;
@@ -10,20 +10,20 @@ use crate::gangs::steps::*;
 use crate::harness::*;
 
 /// A gang whose members ask for one GPU each.
-fn gpu_gang(name: &str, members: usize) -> GangBuilder {
+pub fn gpu_gang(name: &str, members: usize) -> GangBuilder {
     gang(name, members).gpus_each(1)
 }
 
-fn hinted(gang: GangBuilder, key: &str, value: &str) -> GangBuilder {
+pub fn hinted(gang: GangBuilder, key: &str, value: &str) -> GangBuilder {
     gang.merge(json!({"metadata": {"annotations": {key: value}}}))
 }
 
 /// A pod that, once deleted, stays until the test removes it, so that its marks can be read.
-fn lingering(pod: PodBuilder) -> PodBuilder {
+pub fn lingering(pod: PodBuilder) -> PodBuilder {
     pod.annotation(script::TERMINATE_AFTER, "1h").spec(json!({"terminationGracePeriodSeconds": 3600}))
 }
 
-async fn run(world: &World, gang: GangBuilder) {
+pub async fn run(world: &World, gang: GangBuilder) {
     let (name, members) = (name_of(&gang.pod_group()).to_owned(), gang.pods().len());
     world.apply(gang).await;
     world.eventually(&format!("{name} runs"), async || world.running(&name).await == members).await;
@@ -36,7 +36,7 @@ async fn terminating(world: &World) -> Vec<Value> {
 }
 
 /// Waits for exactly so many victims, which must have been told these words, and lets them exit.
-async fn are_evicted(world: &World, count: usize, words: &str) -> Vec<Value> {
+pub async fn are_evicted(world: &World, count: usize, words: &str) -> Vec<Value> {
     world.eventually(&format!("{count} pods are evicted"), async || terminating(world).await.len() >= count).await;
     world.consistently(MOMENT, "no more are evicted", async || terminating(world).await.len() == count).await;
     let victims = terminating(world).await;
@@ -48,7 +48,7 @@ async fn are_evicted(world: &World, count: usize, words: &str) -> Vec<Value> {
     victims
 }
 
-async fn nobody_is_evicted(world: &World) {
+pub async fn nobody_is_evicted(world: &World) {
     // Longer than the pause before Muster looks at a waiting gang again.
     world.consistently(3 * MOMENT, "nobody is evicted", async || terminating(world).await.is_empty()).await;
 }

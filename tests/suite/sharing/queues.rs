@@ -13,11 +13,11 @@ async fn start(setup: Setup) -> World {
     world
 }
 
-fn queue(name: &str, spec: Value) -> Value {
+pub fn queue(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "muster.dev/v1alpha1", "kind": "Queue", "metadata": {"name": name}, "spec": spec})
 }
 
-fn queued(gang: GangBuilder, queue: &str) -> GangBuilder {
+pub fn queued(gang: GangBuilder, queue: &str) -> GangBuilder {
     gang.merge(json!({"metadata": {"labels": {QUEUE: queue}}}))
 }
 
