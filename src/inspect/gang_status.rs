@@ -103,7 +103,11 @@ impl<'a> PodGroupIndex<'a> {
         }
         nodes.sort();
         nodes.dedup();
-        let length = group.and_then(|group| group.spec.as_ref().ok()?.max_runtime).filter(|_| scheduled);
+        // The PodGroup may have been edited since, so it counts only for members that have no record.
+        let (start, length) = match members.iter().find_map(|pod| pod.stamp.as_ref()?.admitted.as_deref()) {
+            Some(admitted) => (Some(admitted.started), admitted.max_runtime),
+            None => (view.history.started, group.and_then(|group| group.spec.as_ref().ok()?.max_runtime)),
+        };
         let written = own && recorded;
         let (position, estimate) = match group {
             Some(group) if written => (group.stored.position, group.stored.estimate),
@@ -127,7 +131,10 @@ impl<'a> PodGroupIndex<'a> {
             creation_timestamp: group.map(|group| group.created).or(members.iter().map(|pod| pod.created).min()),
             queue_position: position.map(u64::from),
             estimated_start_time: estimate,
-            expected_end_time: view.history.started.zip(length).map(|(start, length)| start + length),
+            expected_end_time: start
+                .zip(length)
+                .filter(|_| scheduled)
+                .and_then(|(at, length)| at.checked_add_signed(length)),
             recorded,
             ended: has_ended(phase, view.bound, Some(reason)),
         })

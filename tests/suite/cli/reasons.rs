@@ -65,7 +65,6 @@ async fn pod_podgroup_cli_and_page_give_the_same_reason_for_each_cause() {
     let causes = [
         ("InsufficientResources", gang("big", 3).gpus_each(1)),
         ("WaitingForMembers", pair("few").min_member(3)),
-        ("ClaimUnavailable", pair("unclaimed").each(|pod| with_claim(pod, "absent"))),
         ("NodesTainted", gang("tainted", 2).each(|pod| pod.request("example.com/fpga", 1))),
         ("NoMatchingNodes", pair("picky").each(|pod| pod.spec(json!({"nodeSelector": {"rack": "z"}})))),
         ("PlacementConflict", pair("apart").each(|pod| pod.label("app", "apart").spec(apart))),
@@ -96,6 +95,13 @@ async fn the_pod_and_the_cli_say_that_a_pod_group_is_gone() {
     let missing = "PodGroup default/hungry (batch.scheduler.tencent.com) does not exist";
     muster(world, "explain hungry-0").await.says(3, &["PodGroupNotFound", missing]);
     is_told(world, "hungry-0", missing).await;
+}
+
+#[tokio::test]
+async fn every_surface_says_that_a_claim_is_missing() {
+    let world = &start().await;
+    world.apply(pair("unclaimed").each(|pod| with_claim(pod, "absent"))).await;
+    all_say(world, "unclaimed", "ClaimUnavailable").await;
 }
 
 #[tokio::test]

@@ -17,6 +17,14 @@ fn storage() -> [Value; 2] {
     [volume, claim]
 }
 
+fn device_claim(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+fn with_devices(gang: GangBuilder, claims: Value) -> GangBuilder {
+    gang.each(|pod| pod.spec(json!({"resourceClaims": claims})))
+}
+
 /// It needs two GPUs, and would hold them for a day.
 fn patient(name: &str) -> GangBuilder {
     gpu_gang(name, 2).spec(json!({"maxScheduleTime": "24h"}))
@@ -73,22 +81,34 @@ async fn room_is_given_up_when_a_claim_is_being_deleted() {
 }
 
 #[tokio::test]
-async fn a_gang_holds_nothing_until_its_resource_claim_and_template_exist() {
+async fn a_gang_holds_nothing_until_its_resource_claim_or_template_exists() {
     if is_before(34) {
         return;
     }
     let (world, tenant) = &start(2).await;
-    let wanted = json!([{"name": "a", "resourceClaimName": "link"}, {"name": "b", "resourceClaimTemplateName": "gpu"}]);
-    tenant.create(patient("train").each(|pod| pod.spec(json!({"resourceClaims": wanted})))).await;
-    let object = |kind, name, spec| json!({"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    waits(world, "train", "ClaimUnavailable", "ResourceClaim link, which does not exist").await;
-    tenant.create(object("ResourceClaim", "link", json!({}))).await;
-    waits(world, "train", "ClaimUnavailable", "ResourceClaimTemplate gpu, which does not exist").await;
+    tenant.create(with_devices(patient("named"), json!([{"name": "a", "resourceClaimName": "link"}]))).await;
+    tenant.create(with_devices(patient("made"), json!([{"name": "a", "resourceClaimTemplateName": "gpu"}]))).await;
+    waits(world, "named", "ClaimUnavailable", "ResourceClaim link, which does not exist").await;
+    waits(world, "made", "ClaimUnavailable", "ResourceClaimTemplate gpu, which does not exist").await;
     another_team_can_use_the_room(world).await;
 
-    // The local cluster has no controller that makes claims from a template, so this is as far as the gang gets.
-    tenant.create(object("ResourceClaimTemplate", "gpu", json!({"spec": {}}))).await;
-    waits(world, "train", "Starting", "room is held").await;
+    tenant.create(device_claim("ResourceClaim", "link", json!({}))).await;
+    starts(world, "named", 2).await;
+    // The local cluster has no controller that makes claims from a template, so this gang only takes its room.
+    world.add_node("spare", node().gpus(2)).await;
+    tenant.create(device_claim("ResourceClaimTemplate", "gpu", json!({"spec": {}}))).await;
+    waits(world, "made", "Starting", "room is held").await;
+}
+
+#[tokio::test]
+async fn the_reason_moves_on_to_the_next_claim_that_is_missing() {
+    let (world, tenant) = &start(2).await;
+    let volumes = ["data", "logs"].map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
+    tenant.create(patient("train").each(|pod| pod.spec(json!({"volumes": volumes})))).await;
+    waits(world, "train", "ClaimUnavailable", "PersistentVolumeClaim data").await;
+    let [_, claim] = storage();
+    tenant.create(claim).await;
+    waits(world, "train", "ClaimUnavailable", "PersistentVolumeClaim logs").await;
 }
 
 #[tokio::test]
