@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::claims::Claims;
 use super::queue_cache::LiveQueue;
 use super::{CoreHandle, GroupCache, QueueCache};
 use crate::api::owners::OWNER_KINDS;
@@ -18,7 +19,7 @@ use crate::scheduling::model::{GangKey, Text, Uid};
 
 /// How long a start waits for another project's PodGroups, if they are installed and cannot be listed. Their CRD may be
 /// broken for good, and without them only their own gangs wait.
-const FOREIGN_PATIENCE: Duration = Duration::from_secs(15);
+const DISPENSABLE_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Runs every watch until it is dropped.
 pub async fn run(
@@ -36,17 +37,20 @@ pub async fn run(
         feeds
             .required(Resource::PRIORITY_CLASS, Named(decode::priority_class, |name| Event::PriorityClass(name, None))),
         feeds.required(Resource::DISRUPTION_BUDGET, Budgets),
-        feeds.optional(QUEUE.plural, QUEUE, Queues(queues)),
+        feeds.watch(QUEUE.plural, QUEUE, Need::IfInstalled, Queues(queues)),
     ];
     for owner in OWNER_KINDS {
         watches.push(feeds.required(owner.resource, Workloads(owner.resource)));
+    }
+    for (kind, resource) in decode::CLAIM_KINDS {
+        watches.push(feeds.watch(resource.plural, resource, Need::IfAllowed, Claims(kind)));
     }
     for dialect in &DIALECTS {
         let (resource, groups) = (dialect.resource, Groups(dialect, cache.clone()));
         watches.push(if dialect.is_own() {
             feeds.required(resource, groups)
         } else {
-            feeds.optional(resource.group(), resource, groups)
+            feeds.watch(resource.group(), resource, Need::IfAllowed, groups)
         });
     }
     let mut tasks = tokio::task::JoinSet::from_iter(watches);
@@ -66,17 +70,6 @@ impl Feeds {
         self.watch(resource.plural, resource, Need::Always, decoder)
     }
 
-    /// For a kind that may not be installed. If it is, the core needs it like any other, unless it is another project's.
-    fn optional(
-        &self,
-        name: &'static str,
-        resource: Resource,
-        decoder: impl Decoder<Event> + 'static,
-    ) -> BoxFuture<'static, ()> {
-        let is_foreign = DIALECTS.iter().any(|dialect| dialect.resource.group() == resource.group());
-        self.watch(name, resource, if is_foreign { Need::IfAllowed } else { Need::IfInstalled }, decoder)
-    }
-
     /// `name` is the watch's label in `muster_cache_age_seconds`.
     fn watch(
         &self,
@@ -86,7 +79,7 @@ impl Feeds {
         decoder: impl Decoder<Event> + 'static,
     ) -> BoxFuture<'static, ()> {
         let mut states = self.freshness.states();
-        states.feeds.push(FeedState { name, is_foreign: need == Need::IfAllowed, heard: None, lost: None });
+        states.feeds.push(FeedState { name, is_dispensable: need == Need::IfAllowed, heard: None, lost: None });
         let sink =
             FeedSink { index: states.feeds.len() - 1, freshness: self.freshness.clone(), core: self.core.clone() };
         Watch { decoder, path: resource.collection(None), need, api: self.api.clone(), sink }.run().boxed()
@@ -106,7 +99,7 @@ struct States {
 
 struct FeedState {
     name: &'static str,
-    is_foreign: bool,
+    is_dispensable: bool,
     heard: Option<Instant>,
     /// Since when it has been failing.
     lost: Option<Instant>,
@@ -116,8 +109,8 @@ impl States {
     /// Whether the caches are stale, and whether they have been filled.
     fn verdict(&self) -> (bool, bool) {
         let is_given_up =
-            |feed: &FeedState| feed.is_foreign && feed.lost.is_some_and(|at| at.elapsed() >= FOREIGN_PATIENCE);
-        let stale = self.feeds.iter().any(|feed| feed.lost.is_some() && !feed.is_foreign);
+            |feed: &FeedState| feed.is_dispensable && feed.lost.is_some_and(|at| at.elapsed() >= DISPENSABLE_PATIENCE);
+        let stale = self.feeds.iter().any(|feed| feed.lost.is_some() && !feed.is_dispensable);
         (stale, self.synced || self.feeds.iter().all(|feed| feed.heard.is_some() || is_given_up(feed)))
     }
 

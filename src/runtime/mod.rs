@@ -9,6 +9,7 @@
 //!
 //! `journal` keeps each gang's latest changes for the dashboard, and `watchdog` tells whether the core is stuck.
 
+mod claims;
 pub mod feeds;
 mod group_cache;
 pub mod groups;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::trial::Trial;
-use crate::scheduling::fit::{FilterFailure, Space, copies};
+use crate::scheduling::fit::{FilterFailure, Space, copies, node_failure};
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::model::{Amount, GangKey, PodRef, Shape, Text, spell};
 
@@ -54,7 +54,7 @@ impl Shortfall {
         let (mut when_empty, mut in_the_end, mut without_holds) = (0, 0, 0);
         for (id, node, info) in trial.ledger.nodes().take_while(|_| !trial.is_out_of_budget()) {
             let Some(failure) = trial.failure(class, id) else { continue };
-            if !matches!(failure, FilterFailure::Tainted | FilterFailure::Cordoned | FilterFailure::Unselected) {
+            if node_failure(shape, info).as_ref() != Some(&failure) {
                 when_empty += copies(&shape.requests, &info.allocatable);
                 in_the_end += Space::of(&info.allocatable).less(&node.long_running).copies_of(&shape.requests);
             }

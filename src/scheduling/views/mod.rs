@@ -23,7 +23,7 @@ use super::lookahead::Estimate;
 use super::model::{GangKey, History, Phase, PodRef, Text, Time, Uid};
 use super::queues::Queue;
 use super::reason::Reason;
-use super::state::{Assignment, ClusterState, Gang, MemberState, Quorum};
+use super::state::{Assignment, ClusterState, Gang, MemberState, Pod, Quorum};
 use crate::api::names::POD_GROUP_API;
 
 #[derive(Clone, Copy)]

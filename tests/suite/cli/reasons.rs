@@ -98,6 +98,13 @@ async fn the_pod_and_the_cli_say_that_a_pod_group_is_gone() {
 }
 
 #[tokio::test]
+async fn every_surface_says_that_a_claim_is_missing() {
+    let world = &start().await;
+    world.apply(pair("unclaimed").each(|pod| with_claim(pod, "absent"))).await;
+    all_say(world, "unclaimed", "ClaimUnavailable").await;
+}
+
+#[tokio::test]
 async fn every_surface_says_that_a_workload_cannot_gather() {
     let world = &start().await;
     let mut job = pair("narrow").job();
@@ -112,7 +119,7 @@ async fn every_surface_says_that_a_workload_cannot_gather() {
 #[tokio::test]
 async fn every_surface_but_the_pod_says_that_a_gang_is_starting() {
     let world = &start().await;
-    // kube-scheduler stops at the missing claim, and says so on the pod.
+    // kube-scheduler stops at the missing volume, and says so on the pod.
     world.apply(gang("held", 1).each(never_ready).spec(json!({"maxScheduleTime": "1h"}))).await;
     all_but_the_pod_say(world, "held", "Starting").await;
 }

@@ -11,6 +11,7 @@ mod losses;
 mod refusals;
 mod restart;
 mod throttling;
+mod unfinished;
 
 use crate::harness::*;
 
