@@ -14,6 +14,9 @@ schedulerName: muster
 # Where the probes, the metrics, the webhooks and the pairing listen. Use "::" if pods' first address is IPv6.
 listenAddress: 0.0.0.0
 
+# The longest that one attempt to start a gang holds room, whatever its maxScheduleTime. Empty means 15m.
+maxScheduleTime: ""
+
 # More arguments for `muster serve`, such as --adopt=volcano or --log-format=json.
 extraArgs: []
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use chrono::TimeDelta;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DurationError {
     #[error("{0:?} is not a duration such as 90s, 1m30s or 1.5h")]
@@ -33,6 +35,11 @@ pub fn parse(text: &str) -> Result<Duration, DurationError> {
     }
     let nanos = i64::try_from(nanos).map_err(|_| DurationError::TooLong(text.to_owned()))?;
     Ok(Duration::from_nanos(nanos.unsigned_abs()))
+}
+
+/// The same, for adding to a time.
+pub fn parse_delta(text: &str) -> Result<TimeDelta, DurationError> {
+    Ok(TimeDelta::from_std(parse(text)?).expect("a Go duration is at most 292 years"))
 }
 
 fn term(number: &str, unit: &str) -> Option<u128> {

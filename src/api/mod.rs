@@ -4,6 +4,7 @@ pub mod duration;
 pub(crate) mod flapp;
 pub(crate) mod hyperqueue;
 pub(crate) mod kubeflow;
+pub mod limits;
 pub mod names;
 pub mod owners;
 pub(crate) mod podgroup;

@@ -9,7 +9,8 @@ const NANO: u128 = 1_000_000_000;
 
 /// A non-negative amount in billionths, the finest step that Kubernetes keeps.
 ///
-/// It saturates at 10^27 whole units, far above what any node can report, so a huge request stays one that never fits.
+/// It saturates at 10^21 whole units, far above what any node can report, so a huge request stays one that never fits.
+/// That leaves the core room to add up millions of them and scale the sum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Quantity(u128);
 
@@ -22,7 +23,7 @@ pub enum QuantityError {
 }
 
 impl Quantity {
-    const MAX: u128 = 10u128.pow(36);
+    const MAX: u128 = 10u128.pow(30);
 
     /// The most that Kubernetes can count.
     pub(crate) const LARGEST: Self = Self(i64::MAX as u128 * NANO);

@@ -15,12 +15,14 @@ mod serve;
 mod simulate;
 mod snapshot;
 mod source;
+mod terminal;
 mod what_if;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::terminal::{complain, print};
 
 /// All-or-nothing gang scheduling for the stock Kubernetes scheduler
 #[derive(Parser)]
@@ -69,7 +71,7 @@ pub fn main() -> ExitCode {
     match run(cli.command) {
         Ok(code) => code,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            complain(&format!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }
@@ -93,12 +95,4 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Sandbox(args) => sandbox::run(args).await,
     };
     done.map(|()| ExitCode::SUCCESS)
-}
-
-/// Writes a command's result. A reader that has had enough, such as `head`, is not an error.
-fn print(text: &str) -> anyhow::Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
 }

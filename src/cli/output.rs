@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
+use crate::api::limits::brief;
 use crate::human::{counted, duration, some_of};
 use crate::inspect::Remedy;
 use crate::scheduling::model::Time;
@@ -23,22 +24,28 @@ pub fn exit_code(waits: bool) -> ExitCode {
     ExitCode::from(if waits { 3 } else { 0 })
 }
 
+pub enum Rendered {
+    Data(String),
+    /// Its only escapes are its own colours.
+    Page(Page),
+}
+
 /// `write` makes the text, where the format is for people.
 pub fn render<T: Serialize>(
     answer: &T,
     format: Format,
     now: Time,
     write: impl FnOnce(&mut Page, &T),
-) -> anyhow::Result<String> {
+) -> anyhow::Result<Rendered> {
     Ok(match format {
-        Format::Json => serde_json::to_string_pretty(answer)? + "\n",
-        Format::Yaml => serde_saphyr::to_string(answer)?,
+        Format::Json => Rendered::Data(serde_json::to_string_pretty(answer)? + "\n"),
+        Format::Yaml => Rendered::Data(serde_saphyr::to_string(answer)?),
         Format::Text | Format::Wide => {
             let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
             let mut page =
                 Page { text: String::new(), colour: is_screen() && !plain, wide: format == Format::Wide, now };
             write(&mut page, answer);
-            page.text
+            Rendered::Page(page)
         }
     })
 }
@@ -60,6 +67,10 @@ fn tame(text: &str) -> String {
 }
 
 impl Page {
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     fn styled(&mut self, code: &str, text: &str) {
         let text = tame(text);
         self.text += &if self.colour { format!("\x1b[{code}m{text}\x1b[0m\n") } else { text + "\n" };
@@ -115,7 +126,7 @@ impl Page {
             self.gap();
         }
         for note in notes {
-            self.styled("2", &format!("Note: {note}"));
+            self.styled("2", &brief(format!("Note: {note}")));
         }
     }
 

@@ -8,6 +8,7 @@ use chrono::Utc;
 
 use super::output::{self, Format, Page};
 use super::source::Source;
+use super::terminal::Printable;
 use crate::human::duration;
 use crate::inspect::GangStatus;
 use crate::inspect::listing::{self, Listing};
@@ -46,13 +47,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     loop {
         let mut snapshot = match listing::capture(&reader, scope, &namespace).await {
             Err(error) if shown.is_some() => {
-                eprintln!("warning: {error:#}; trying again");
+                super::complain(&format!("warning: {error:#}; trying again"));
                 tokio::time::sleep(5 * SHORTEST).await;
                 continue;
             }
             other => other?,
         };
-        snapshot.schedulers.clone_from(&args.source.cluster.scheduler_name);
+        args.source.cluster.tell_settings(&mut snapshot);
         let listing = Listing::of(&snapshot, scope)?;
         anyhow::ensure!(!listing.is_blind, "{}", listing.notes.join("; "));
         let text = output::render(&listing, args.output, Utc::now(), |page, it| write(page, it, scope))?;
@@ -67,7 +68,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             Format::Text | Format::Wide if shown.is_some() => "\n",
             _ => "",
         };
-        if (redraws || facts != shown) && write!(std::io::stdout(), "{before}{text}").is_err() {
+        if (redraws || facts != shown) && write!(std::io::stdout(), "{before}{}", text.harmless()).is_err() {
             return Ok(());
         }
         shown = facts;

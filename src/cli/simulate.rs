@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use chrono::TimeDelta;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::api::duration;
+use crate::api::limits::SIMULATED_NODES;
 use crate::files;
 use crate::scheduling::Policy;
-use crate::simulate::{self, LARGEST, Replay, Trace, html, resume, scenario, swf, text};
+use crate::simulate::{self, Replay, Trace, html, resume, scenario, swf, text};
 use crate::snapshot::Snapshot;
 
 #[derive(clap::Args)]
@@ -18,14 +19,14 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     trace: PathBuf,
     /// How many nodes there are [default: as the file says]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=LARGEST as i64))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=SIMULATED_NODES.most as i64))]
     nodes: Option<u32>,
     /// The policies to compare with the default one, which is always replayed
     #[arg(long, value_enum, value_name = "POLICY", value_delimiter = ',', default_value = "easy,greedy,fifo")]
     policy: Vec<Choice>,
     /// For a snapshot: how long work with no muster.dev/max-runtime goes on
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration::parse)]
-    assume_runtime: std::time::Duration,
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration::parse_delta)]
+    assume_runtime: TimeDelta,
     /// Also write a report with timelines to this file
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -61,6 +62,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let others = [(Choice::Easy, Policy::Easy), (Choice::Greedy, Policy::Greedy), (Choice::Fifo, Policy::Fifo)];
     let others = others.into_iter().filter_map(|(choice, policy)| args.policy.contains(&choice).then_some(policy));
     let replays = replay_all(&trace, &[Policy::default()].into_iter().chain(others).collect::<Vec<_>>());
+    let replays = replays.map_err(|fault| anyhow!("{name}: {fault}"))?;
     let comparison = simulate::compare(&trace, &replays);
     super::print(&match args.output {
         Format::Text => text::render(&comparison),
@@ -86,16 +88,11 @@ fn read(args: &Args, name: &str) -> anyhow::Result<Trace> {
     let snapshot = Snapshot::parse(name, &text)?;
     ensure!(nodes.is_none(), "{name} is a snapshot, which has nodes of its own; leave out --nodes");
     ensure!(snapshot.is_replayable(), "{name} cannot be replayed: its maker {}", snapshot.unread().join("; "));
-    Ok(resume::trace(
-        snapshot.events()?,
-        snapshot.settings(),
-        snapshot.taken,
-        TimeDelta::from_std(args.assume_runtime)?,
-    ))
+    Ok(resume::trace(snapshot.events()?, snapshot.settings(), snapshot.taken, args.assume_runtime))
 }
 
 /// Each policy has a thread. Progress is drawn only on a terminal.
-fn replay_all(trace: &Trace, policies: &[Policy]) -> Vec<Replay> {
+fn replay_all(trace: &Trace, policies: &[Policy]) -> Result<Vec<Replay>, String> {
     let style =
         ProgressStyle::with_template("replaying {bar:40} {percent}%, {eta} left").expect("the template is valid");
     let bar = ProgressBar::new((trace.jobs.len() * policies.len()) as u64).with_style(style);

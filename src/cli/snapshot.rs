@@ -20,7 +20,7 @@ enum Format {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let snapshot = args.cluster.load().await?.snapshot;
     for gap in snapshot.unread() {
-        eprintln!("warning: {gap}");
+        super::complain(&format!("warning: {gap}"));
     }
     if !snapshot.is_replayable() {
         eprintln!("warning: this snapshot serves queue and explain, but not what-if or simulate");

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use chrono::Utc;
+use chrono::{TimeDelta, Utc};
 
+use crate::api::duration;
 use crate::k8s::Connection;
 use crate::k8s::syntax::is_object_name;
 use crate::scheduling::model::Time;
@@ -19,7 +20,10 @@ pub struct Cluster {
     namespace: Option<String>,
     /// As given to `muster serve` [default: muster, and any other whose pods Muster has handled]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    pub scheduler_name: Vec<String>,
+    scheduler_name: Vec<String>,
+    /// As given to `muster serve` [default: 15m]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse_delta)]
+    max_schedule_time: Option<TimeDelta>,
 }
 
 #[derive(clap::Args)]
@@ -52,11 +56,19 @@ impl Cluster {
         Ok((Reader::connect(config).await?, namespace))
     }
 
+    /// The server's flags are not in the API, so the user repeats them.
+    pub fn tell_settings(&self, snapshot: &mut Snapshot) {
+        if !self.scheduler_name.is_empty() {
+            snapshot.schedulers.clone_from(&self.scheduler_name);
+        }
+        snapshot.max_schedule_time = self.max_schedule_time.or(snapshot.max_schedule_time);
+    }
+
     /// All that the user may read.
     pub async fn load(&self) -> anyhow::Result<Loaded> {
         let (reader, namespace) = self.connect().await?;
         let mut snapshot = reader.capture(kinds::all(), None, &namespace).await?;
-        snapshot.schedulers.clone_from(&self.scheduler_name);
+        self.tell_settings(&mut snapshot);
         Ok(Loaded { snapshot, reader: Some(reader), namespace, now: Utc::now() })
     }
 }
@@ -65,9 +77,7 @@ impl Source {
     pub async fn load(&self) -> anyhow::Result<Loaded> {
         let Some(path) = &self.snapshot else { return self.cluster.load().await };
         let mut snapshot = Snapshot::read(path)?;
-        if !self.cluster.scheduler_name.is_empty() {
-            snapshot.schedulers.clone_from(&self.cluster.scheduler_name);
-        }
+        self.cluster.tell_settings(&mut snapshot);
         let namespace = self.cluster.namespace.clone().unwrap_or_else(|| "default".to_owned());
         Ok(Loaded { now: snapshot.taken, snapshot, reader: None, namespace })
     }

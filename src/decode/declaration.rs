@@ -4,6 +4,7 @@ use sha2::{Digest, Sha256};
 
 use super::hints::extras;
 use super::meta::Meta;
+use crate::api::limits::{MEMBERS, NAME, brief};
 use crate::api::names;
 use crate::k8s::syntax::is_object_name;
 use crate::scheduling::model::{Declaration, Text};
@@ -106,11 +107,14 @@ fn read_volcano_workload(meta: &Meta) -> Option<Result<Declaration, String>> {
 }
 
 fn finish(declared: Option<Result<Declaration, String>>, place: &str) -> Option<Box<Declaration>> {
-    let faulty = |fault| Declaration { fault: Some(format!("{place}{fault}").into()), ..Declaration::default() };
+    let faulty = |fault| Declaration { fault: Some(brief(format!("{place}{fault}")).into()), ..Declaration::default() };
     declared.map(|declared| Box::new(declared.unwrap_or_else(faulty)))
 }
 
 fn read_own(meta: &Meta) -> Result<Option<Declaration>, String> {
+    for key in [Key::Label(names::GROUP), Key::Annotation(names::GROUP)] {
+        NAME.check(names::GROUP, key.read(meta).map_or(0, str::len))?;
+    }
     let name = match (meta.labels.get(names::GROUP), meta.annotations.get(names::GROUP)) {
         (Some(label), Some(annotation)) if label != annotation => {
             return Err(format!("the label {} is {label:?} but the annotation is {annotation:?}", names::GROUP));
@@ -133,6 +137,7 @@ fn read_own(meta: &Meta) -> Result<Option<Declaration>, String> {
 
 fn read_foreign(meta: &Meta, form: &Form) -> Result<Option<Declaration>, String> {
     let Some(name) = form.name.read(meta) else { return Ok(None) };
+    NAME.check(form.name.name(), name.len())?;
     if meta.annotations.get(KOORDINATOR_GROUPS).is_some_and(|gangs| gangs.contains(',')) {
         return Err(format!("{KOORDINATOR_GROUPS} ties gangs together, which Muster does not do; make them one gang"));
     }
@@ -157,8 +162,9 @@ fn unread(meta: &Meta, native: Option<&str>) -> Option<String> {
 }
 
 fn count(key: &str, text: &str) -> Result<u32, String> {
-    let count = text.trim().parse::<i32>().ok().filter(|count| *count >= 1);
-    count.map(i32::unsigned_abs).ok_or_else(|| format!("{key}: {text:?} is not a whole number of at least 1"))
+    let count = text.trim().parse::<usize>().ok().filter(|count| *count >= 1);
+    let count = count.ok_or_else(|| format!("{key}: {text:?} is not a whole number of at least 1"))?;
+    MEMBERS.check(key, count).map(|()| count as u32)
 }
 
 pub fn role(meta: &Meta) -> Option<Text> {

@@ -1,14 +1,16 @@
 //! The queue label and the hints: checking them where they are written, and reading them into a gang's spec.
 
-use chrono::TimeDelta;
-
 use super::meta::Meta;
+use crate::api::limits::{self, HINT, NAME, TOPOLOGY_LEVELS, brief};
 use crate::api::{duration, names};
 use crate::k8s::syntax::is_label_key;
 use crate::scheduling::model::{Extras, GangSpec, Text};
 
 /// What passes from a declaration to the PodGroup made from it. Kueue's queue label travels among the hints.
 pub fn extras(meta: &Meta) -> Result<Extras, String> {
+    for key in [names::QUEUE, names::KUEUE_QUEUE] {
+        NAME.check(key, meta.labels.get(key).map_or(0, str::len))?;
+    }
     let mut extras = Extras { queue: meta.labels.get(names::QUEUE).map(Text::from), ..Extras::default() };
     for (key, text) in names::HINTS.into_iter().filter_map(|key| Some((key, meta.annotations.find(key)?))) {
         check_hint(key, text).map_err(|fault| format!("{key}: {fault}"))?;
@@ -20,13 +22,14 @@ pub fn extras(meta: &Meta) -> Result<Extras, String> {
 
 /// What is wrong with the value of one of [`names::HINTS`].
 pub fn check_hint(key: &str, text: &str) -> Result<(), String> {
-    read_hint(&mut GangSpec::quorum_of(1), key, text)
+    read_hint(&mut GangSpec::quorum_of(1), key, text).map_err(brief)
 }
 
 pub fn with_extras(mut spec: GangSpec, extras: &Extras) -> Result<GangSpec, String> {
     for (key, text) in &extras.hints {
-        read_hint(&mut spec, key, text).map_err(|fault| format!("{key}: {fault}"))?;
+        read_hint(&mut spec, key, text).map_err(|fault| brief(format!("{key}: {fault}")))?;
     }
+    NAME.check(names::QUEUE, extras.queue.as_deref().map_or(0, str::len))?;
     if extras.queue.is_some() {
         spec.queue = extras.queue.clone();
         spec.queue_is_optional = false;
@@ -35,10 +38,14 @@ pub fn with_extras(mut spec: GangSpec, extras: &Extras) -> Result<GangSpec, Stri
 }
 
 fn read_hint(spec: &mut GangSpec, key: &str, text: &str) -> Result<(), String> {
+    if key == names::PREFER_TOPOLOGY {
+        TOPOLOGY_LEVELS.admit(text.split(',').count())?;
+    }
+    HINT.admit(text.len())?;
     match (key, text.trim()) {
         (names::MAX_RUNTIME, _) => {
-            let length = duration::parse(text).map_err(|error| error.to_string())?;
-            spec.max_runtime = TimeDelta::from_std(length).ok();
+            let length = duration::parse_delta(text).map_err(|error| error.to_string())?;
+            spec.max_runtime = Some(limits::runtime(length));
         }
         // A blank hint, as a template may leave, counts as absent.
         (_, "") => {}

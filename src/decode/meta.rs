@@ -6,7 +6,11 @@ use std::marker::PhantomData;
 
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
+use crate::api::limits;
+use crate::json;
 use crate::scheduling::model::{Labels, Owner, Text, Time};
 
 /// A string that is borrowed from the input unless it has escapes.
@@ -75,6 +79,20 @@ pub fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(dese
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
+/// A part of a custom resource that stays untyped. Its schema may let it nest deeper than a parser follows.
+pub fn untyped<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+    let raw = <&RawValue>::deserialize(deserializer)?;
+    json::parse_to_depth(raw.get(), limits::NESTING.most).map_err(serde::de::Error::custom)
+}
+
+fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error> {
+    optional_time(deserializer).map(Option::unwrap_or_default)
+}
+
+fn optional_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.map(limits::time))
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta<'a> {
@@ -83,8 +101,9 @@ pub struct Meta<'a> {
     pub uid: Text,
     pub resource_version: String,
     pub generation: i64,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "time")]
     pub creation_timestamp: Time,
+    #[serde(deserialize_with = "optional_time")]
     pub deletion_timestamp: Option<Time>,
     #[serde(borrow)]
     pub labels: Pairs<'a, Str<'a>>,

@@ -3,10 +3,13 @@
 mod constraints;
 mod declaration;
 mod hints;
+#[cfg(test)]
+mod limit_tests;
 pub(crate) mod marks;
 mod meta;
 mod objects;
 mod pod;
+mod pod_limits;
 mod podgroup;
 mod podgroup_spec;
 mod podgroup_status;
@@ -20,10 +23,9 @@ mod tests;
 pub(crate) use declaration::{Key, OWN_KEYS, foreign_keys};
 pub(crate) use hints::{check_hint, with_extras};
 pub(crate) use meta::Str;
-pub(crate) use objects::{budget, priority_class, workload};
-pub use objects::{namespace, node};
-pub(crate) use pod::pod_body;
+pub use objects::{budget, namespace, node, priority_class, workload};
 pub use pod::{RawPod, pod};
+pub(crate) use pod::{check_pod_limits, pod_body};
 pub use podgroup::DIALECTS;
 pub(crate) use podgroup::{Dialect, LiveStatus, Project};
 pub use queue::queue;

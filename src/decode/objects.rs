@@ -3,9 +3,9 @@
 use serde::Deserialize;
 
 use super::constraints::LabelSelector;
-use super::declaration;
 use super::meta::{Meta, or_default};
 use super::requests::ResourceList;
+use super::{declaration, pod_limits};
 use crate::api::quantity::Quantity;
 use crate::k8s::Resource;
 use crate::scheduling::Event;
@@ -136,7 +136,7 @@ pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Resul
             name: meta.name.clone(),
             controller: true,
         },
-        controller: meta.owners().find(|owner| owner.controller),
+        controller: meta.owners().find(|owner| owner.controller).filter(|it| pod_limits::check_owner(it).is_ok()),
         declared: declaration::of_workload(&meta),
         deadline: spec
             .active_deadline_seconds

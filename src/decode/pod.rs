@@ -1,6 +1,7 @@
 //! Pods. Whatever might affect scheduling and is not modelled, a field from a newer Kubernetes included, is named in
 //! the shape, so that kube-scheduler proves such a pod itself.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::BuildHasher;
 use std::num::NonZeroU32;
@@ -13,7 +14,7 @@ use serde_json::value::RawValue;
 use super::constraints::{Affinity, RawSpread, RawToleration};
 use super::meta::{Meta, Pairs, Str, or_default};
 use super::requests::{Requirements, ResourceList, Total, pod_requests};
-use super::{declaration, marks};
+use super::{declaration, marks, pod_limits};
 use crate::api::names;
 use crate::scheduling::Cause;
 use crate::scheduling::model::{HostPort, Labels, PodInfo, PodPhase, PodRef, Selector, Shape, Shared, Text};
@@ -179,8 +180,17 @@ pub fn pod_body(body: &[u8]) -> Option<PodInfo> {
     serde_json::from_slice(body).ok().as_ref().map(RawPod::info)
 }
 
+/// For the template of a workload. What is no pod at all is left to other checks.
+pub fn check_pod_limits(json: &str) -> Result<(), String> {
+    serde_json::from_str::<RawPod>(json).map_or(Ok(()), |pod| pod_limits::check(&pod.as_written()))
+}
+
 impl RawPod<'_> {
     pub fn info(&self) -> PodInfo {
+        pod_limits::enforce(self.as_written())
+    }
+
+    fn as_written(&self) -> PodInfo {
         let Self { metadata: meta, spec, status } = self;
         let labels = meta.labels.to_labels();
         let unless_empty = |text: &Text| (!text.is_empty()).then(|| text.clone());
@@ -225,9 +235,16 @@ impl RawPod<'_> {
     fn shape(&self, labels: &Labels) -> Shape {
         let spec = &self.spec;
         let is_sidecar = |container: &Container| &*container.restart_policy == "Always";
+        let mut granted = self.granted();
+        // While a container is being resized, it counts as the larger of what it asks for and what it has.
+        let all = spec.containers.iter().chain(&spec.init_containers);
+        let own =
+            all.map(|it| granted.remove(&*it.name).unwrap_or_default().at_least(&Total::of(&it.resources.requests)));
+        let mut own: Vec<Total> = own.collect();
+        let init = own.split_off(spec.containers.len());
         let requests = pod_requests(
-            spec.containers.iter().map(|container| self.requests_of(container)),
-            spec.init_containers.iter().map(|container| (self.requests_of(container), is_sidecar(container))),
+            own.into_iter(),
+            init.into_iter().zip(spec.init_containers.iter().map(is_sidecar)),
             Total::of(&spec.resources.requests),
             &Total::of(&spec.overhead),
         );
@@ -256,12 +273,14 @@ impl RawPod<'_> {
         }
     }
 
-    /// While a container is being resized, it counts as the larger of what it asks for and what it has.
-    fn requests_of<'s>(&'s self, container: &'s Container) -> Total<'s> {
+    /// What the kubelet has given each container, by its name.
+    fn granted(&self) -> BTreeMap<&str, Total<'_>> {
         let statuses = self.status.container_statuses.iter().chain(&self.status.init_container_statuses);
-        let status = statuses.filter(|status| *status.name == *container.name);
-        let lists = status.flat_map(|it| it.resources.iter().map(|it| &it.requests).chain([&it.allocated_resources]));
-        lists.fold(Total::of(&container.resources.requests), |total, list| total.at_least(&Total::of(list)))
+        let all = statuses.map(|ContainerStatus { name, resources, allocated_resources }| {
+            let running = resources.as_ref().map(|it| Total::of(&it.requests)).unwrap_or_default();
+            (&**name, running.at_least(&Total::of(allocated_resources)))
+        });
+        all.collect()
     }
 
     /// Each volume's kind of source and its settings, but for the local ones.

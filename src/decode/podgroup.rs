@@ -4,8 +4,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::hints::{extras, with_extras};
-use super::meta::Meta;
+use super::meta::{Meta, untyped};
 use super::{podgroup_spec, podgroup_status};
+use crate::api::limits::brief;
 use crate::api::{names, resources};
 use crate::k8s::Resource;
 use crate::scheduling::model::{GangKey, GangSpec, GroupDraft, GroupInfo, Owner, Phase, Stored, Uid};
@@ -68,9 +69,9 @@ pub struct LiveStatus {
 struct Raw<'a> {
     #[serde(borrow)]
     metadata: Meta<'a>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "untyped")]
     spec: Value,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "untyped")]
     status: Value,
 }
 
@@ -107,7 +108,7 @@ impl Dialect {
             uid: meta.uid.clone().into(),
             generation: meta.generation,
             created: meta.creation_timestamp,
-            spec: spec.map_err(Into::into),
+            spec: spec.map_err(|fault| brief(fault).into()),
             outcome: match meta.annotations.get(names::OUTCOME) {
                 Some("Succeeded") => Some(Phase::Finished),
                 Some("Failed") => Some(Phase::Failed),

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use chrono::TimeDelta;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::api::duration;
+use crate::api::limits::{self, MEMBERS, NAME, ROLES};
 use crate::api::podgroup::PodGroupSpec;
 use crate::api::quantity::WrittenQuantity;
 use crate::scheduling::model::{GangSpec, Resources, Text};
@@ -75,8 +75,14 @@ fn read_spec(spec: PodGroupSpec, roles_field: &str) -> Result<GangSpec, String> 
         Some(quorum) => return Err(format!("spec.minMember: {quorum} is not at least 1")),
         None => return Err("spec.minMember: required, and at least 1".to_owned()),
     };
+    MEMBERS.check("spec.minMember", gang.min_member)?;
+    ROLES.check(format_args!("spec.{roles_field}"), spec.min_role_member.as_ref().map_or(0, BTreeMap::len))?;
+    limits::check_resources("spec.minResources", spec.min_resources.iter().flat_map(BTreeMap::keys))?;
+    NAME.check("spec.priorityClassName", spec.priority_class_name.as_ref().map_or(0, String::len))?;
     for (role, count) in spec.min_role_member.into_iter().flatten() {
+        NAME.check(format_args!("spec.{roles_field}: the name of a role"), role.len())?;
         let count = usize::try_from(count).map_err(|_| format!("spec.{roles_field}[{role}]: {count} is negative"))?;
+        MEMBERS.check(format_args!("spec.{roles_field}[{role}]"), count)?;
         gang.min_roles.push((role.into(), count));
     }
     let quantities = spec.min_resources.iter().flatten().map(|(name, written)| {
@@ -85,8 +91,8 @@ fn read_spec(spec: PodGroupSpec, roles_field: &str) -> Result<GangSpec, String> 
     gang.min_resources = Resources::from_quantities(quantities.collect::<Result<Vec<_>, _>>()?);
     gang.priority_class = spec.priority_class_name.filter(|name| !name.is_empty()).map(Text::from);
     if let Some(text) = &spec.max_schedule_time {
-        let limit = duration::parse(text).map_err(|error| format!("spec.maxScheduleTime: {error}"))?;
-        gang.max_schedule_time = TimeDelta::from_std(limit).expect("a Go duration is at most 292 years");
+        gang.max_schedule_time =
+            duration::parse_delta(text).map_err(|error| format!("spec.maxScheduleTime: {error}"))?;
     }
     gang.release_when_broken = match spec.on_member_loss.as_deref() {
         None | Some("Wait") => false,

@@ -3,10 +3,12 @@
 use chrono::Utc;
 use serde_json::Value;
 
+use crate::api::limits;
 use crate::api::podgroup::{PodGroupStatus, SCHEDULED};
 use crate::json;
 use crate::k8s::conditions;
-use crate::scheduling::model::{History, Phase, Stored, Text, Time, Uid};
+use crate::k8s::time::from_api;
+use crate::scheduling::model::{History, Phase, Stored, Text, Uid};
 
 pub fn own(status: &Value) -> Stored {
     let mut readable = status.clone();
@@ -15,15 +17,16 @@ pub fn own(status: &Value) -> Stored {
     let typed: PodGroupStatus = serde_json::from_value(readable).unwrap_or_default();
     let count = |count: i32| usize::try_from(count).unwrap_or(0);
     let stamp = |stamp: Option<i64>| stamp.unwrap_or(0).clamp(0, 1 << 46);
+    let time = |stored| limits::time(from_api(stored));
     let successes = typed.successes.into_iter().flatten();
     Stored {
         phase: typed.phase.as_deref().and_then(Phase::named),
         position: typed.queue_position.and_then(|position| position.try_into().ok()),
-        estimate: typed.estimated_start_time.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
-        waiting_since: typed.waiting_since.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
+        estimate: typed.estimated_start_time.as_ref().map(time),
+        waiting_since: typed.waiting_since.as_ref().map(time),
         bind_refused: conditions::find(status, SCHEDULED)["reason"] == "BindRefused",
         history: History {
-            started: typed.schedule_start_time.and_then(|time| Time::from_timestamp(time.0.as_second(), 0)),
+            started: typed.schedule_start_time.as_ref().map(time),
             committed: stamp(typed.committed_attempt),
             closed: stamp(typed.closed_attempt),
             successes: successes
@@ -52,7 +55,7 @@ pub fn volcano(status: &Value) -> Stored {
 fn foreign(status: &Value, after_quorum: &[&str]) -> Stored {
     let reached = status["phase"].as_str().is_some_and(|phase| after_quorum.contains(&phase));
     let history = History {
-        started: status["scheduleStartTime"].as_str().and_then(|time| time.parse().ok()),
+        started: status["scheduleStartTime"].as_str().and_then(|time| time.parse().ok()).map(limits::time),
         committed: if reached { Utc::now().timestamp_millis() } else { 0 },
         ..History::default()
     };

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::meta::Meta;
+use super::meta::{Meta, untyped};
+use crate::api::limits::{self, NAME, QUEUE_NAMESPACES, QUEUE_WEIGHT, brief};
 use crate::api::quantity::WrittenQuantity;
 use crate::api::queue::QueueSpec;
 use crate::k8s::syntax::is_object_name;
@@ -17,17 +18,21 @@ use crate::scheduling::model::{QueueConfig, Quota, Text, amount_of, spell};
 pub struct RawQueue<'a> {
     #[serde(borrow)]
     pub metadata: Meta<'a>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "untyped")]
     spec: Value,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "untyped")]
     pub status: Value,
 }
 
 impl RawQueue<'_> {
+    pub fn config(&self) -> Result<QueueConfig, String> {
+        queue_spec(&self.spec)
+    }
+
     /// As [`queue`] returns them.
     pub fn event_parts(&self) -> (Text, String, Event) {
         let Meta { name, resource_version, .. } = &self.metadata;
-        let event = Event::Queue(name.clone(), Some(queue_spec(&self.spec).map_err(Text::from)));
+        let event = Event::Queue(name.clone(), Some(self.config().map_err(Text::from)));
         (name.clone(), resource_version.clone(), event)
     }
 }
@@ -38,11 +43,17 @@ pub fn queue(json: &str) -> serde_json::Result<(Text, String, Event)> {
 }
 
 pub fn queue_spec(spec: &Value) -> Result<QueueConfig, String> {
+    read_spec(spec).map_err(brief)
+}
+
+fn read_spec(spec: &Value) -> Result<QueueConfig, String> {
     if spec.is_null() {
         return Ok(QueueConfig::default());
     }
     let spec: QueueSpec =
         serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))?;
+    NAME.check("spec.parent", spec.parent.as_ref().map_or(0, String::len))?;
+    QUEUE_NAMESPACES.check("spec.namespaces", spec.namespaces.as_ref().map_or(0, Vec::len))?;
     let parent = spec.parent.filter(|name| !name.is_empty());
     if let Some(name) = parent.as_ref().filter(|name| !is_object_name(name)) {
         return Err(format!("spec.parent: {name:?} cannot be the name of a Queue"));
@@ -58,6 +69,7 @@ pub fn queue_spec(spec: &Value) -> Result<QueueConfig, String> {
         weight @ 1.. => weight.unsigned_abs(),
         weight => return Err(format!("spec.weight: {weight} is not at least 1")),
     };
+    QUEUE_WEIGHT.check("spec.weight", weight as usize)?;
     if let Some((index, name)) = spec.namespaces.iter().flatten().enumerate().find(|(_, name)| !is_object_name(name)) {
         return Err(format!("spec.namespaces[{index}]: {name:?} cannot be the name of a namespace"));
     }
@@ -73,6 +85,7 @@ pub fn queue_spec(spec: &Value) -> Result<QueueConfig, String> {
 }
 
 fn quota(field: &str, written: Option<BTreeMap<String, WrittenQuantity>>) -> Result<Quota, String> {
+    limits::check_resources(&format!("spec.{field}"), written.iter().flat_map(BTreeMap::keys))?;
     let amount = |(name, written): (String, WrittenQuantity)| {
         // No pod asks for such a resource, so the entry would silently mean nothing.
         if let Some(plain) = ["requests.", "limits."].iter().find_map(|prefix| name.strip_prefix(prefix)) {

@@ -1,5 +1,7 @@
 //! What a pod asks for, by kube-scheduler's formula.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use super::meta::{Pairs, Str};
@@ -27,7 +29,7 @@ pub struct Requirements<'a> {
 
 /// Exact sums. kube-scheduler rounds once, at the end.
 #[derive(Clone, Default)]
-pub struct Total<'a>(Vec<(&'a str, Quantity)>);
+pub struct Total<'a>(BTreeMap<&'a str, Quantity>);
 
 impl<'a> Total<'a> {
     pub fn of(list: &'a ResourceList) -> Self {
@@ -36,10 +38,7 @@ impl<'a> Total<'a> {
 
     fn combine(mut self, other: &Self, how: fn(Quantity, Quantity) -> Quantity) -> Self {
         for (name, amount) in &other.0 {
-            match self.0.iter_mut().find(|(known, _)| known == name) {
-                Some((_, known)) => *known = how(*known, *amount),
-                None => self.0.push((name, *amount)),
-            }
+            self.0.entry(name).and_modify(|known| *known = how(*known, *amount)).or_insert(*amount);
         }
         self
     }
@@ -61,15 +60,18 @@ pub fn pod_requests<'a>(
     overhead: &Total<'a>,
 ) -> Resources {
     let (mut sidecars, mut peak) = (Total::default(), Total::default());
-    for (requests, is_sidecar) in init {
-        let running = requests.plus(&sidecars);
+    for (mut running, is_sidecar) in init {
+        // Of what it does not ask for itself, no more is in use now than once every sidecar runs.
+        for (name, amount) in &mut running.0 {
+            *amount = *amount + sidecars.0.get(name).copied().unwrap_or_default();
+        }
         peak = peak.at_least(&running);
         if is_sidecar {
-            sidecars = running;
+            sidecars = sidecars.at_least(&running);
         }
     }
     let steady = containers.fold(sidecars, |sum, requests| sum.plus(&requests));
-    pod_level.0.retain(|(name, _)| [CPU, MEMORY].contains(name) || name.starts_with("hugepages-"));
+    pod_level.0.retain(|name, _| [CPU, MEMORY].contains(name) || name.starts_with("hugepages-"));
     let total = steady.at_least(&peak).combine(&pod_level, |_, stated| stated).plus(overhead);
     let mut requests = Resources::from_quantities(total.0);
     requests.add_one(&PODS.into(), 1);

@@ -7,6 +7,8 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use crate::api::limits::FILE;
+
 /// What messages call the file.
 pub fn name_of(path: &Path) -> String {
     if path == Path::new("-") { "stdin".to_owned() } else { path.display().to_string() }
@@ -22,11 +24,13 @@ pub fn text(path: &Path) -> anyhow::Result<String> {
 /// pod's place is ASCII, so that can spoil only comments and descriptions.
 fn decode(source: impl Read) -> anyhow::Result<String> {
     let mut text = String::new();
+    let mut source = source.take(((FILE.most as u64) << 20) + 1);
     DecodeReaderBytesBuilder::new()
         .encoding(Some(encoding_rs::UTF_8))
         .bom_override(true)
-        .build(source)
+        .build(&mut source)
         .read_to_string(&mut text)?;
+    ensure!(source.limit() > 0, "it is larger than the limit of {} MiB", FILE.most);
     ensure!(
         !text.contains('\0'),
         "it has NUL bytes, so it is compressed, binary, UTF-32, or UTF-16 with no byte order mark; save it as plain UTF-8"

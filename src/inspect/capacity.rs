@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, bail};
 
+use crate::api::limits::{self, WHAT_IF_NODES};
 use crate::api::quantity::Quantity;
 use crate::human::some_of;
 use crate::scheduling::model::{
@@ -14,8 +15,7 @@ use crate::scheduling::{Core, Event};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
-/// Twice what Kubernetes supports.
-const MOST_NODES: usize = 10_000;
+const MOST_NODES: usize = WHAT_IF_NODES.most;
 
 /// The value of `--add-nodes`.
 #[derive(Clone, Debug)]
@@ -48,6 +48,7 @@ impl FromStr for NewNodes {
             let amount: Quantity = amount.trim().parse().map_err(|error| format!("{name}: {error}"))?;
             amounts.insert(name.trim(), amount_of(name.trim(), amount.min(Quantity::LARGEST)));
         }
+        limits::check_resources("the model", amounts.keys())?;
         Ok(Self { count, model: Model::Sized(amounts.into_iter().collect()) })
     }
 }
@@ -78,6 +79,7 @@ impl NewNodes {
             }
         };
         *next += self.count;
+        WHAT_IF_NODES.check("--add-nodes", *next).map_err(anyhow::Error::msg)?;
         Ok(copies_of(core, &model, *next - self.count..*next))
     }
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::replay::Replay;
+use crate::api::limits;
 use crate::api::names;
 use crate::api::podgroup::SCHEDULED;
 use crate::api::resources::POD_GROUP;
@@ -127,7 +128,7 @@ impl<'a> PodGroupIndex<'a> {
             creation_timestamp: group.map(|group| group.created).or(members.iter().map(|pod| pod.created).min()),
             queue_position: position.map(u64::from),
             estimated_start_time: estimate,
-            expected_end_time: view.history.started.zip(length).map(|(start, length)| start + length),
+            expected_end_time: view.history.started.zip(length).map(|(start, length)| limits::after(start, length)),
             recorded,
             ended: has_ended(phase, view.bound, Some(reason)),
         })

@@ -1,9 +1,10 @@
 //! The user's manifests, turned into the objects that the API server and the controllers would make of them.
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Error, anyhow, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{admission, is_owned_by};
+use crate::api::limits::{COPIES, NAME, WHAT_IF_PODS};
 use crate::api::owners::{OwnerKind, is_owner_kind};
 use crate::decode::{self, RawPod};
 use crate::files::Document;
@@ -15,9 +16,6 @@ use crate::scheduling::Event;
 use crate::scheduling::model::{Map, Time};
 use crate::snapshot::{Object, Reader, Snapshot, kinds};
 use crate::workloads;
-
-/// The most pods that Kubernetes supports in a cluster.
-const MOST_PODS: u64 = 150_000;
 
 /// Kinds that decide whether and how a pod is admitted. A dry run would not see those that are only in the files.
 const ADMITTING: [&str; 5] = ["Namespace", "PriorityClass", "RuntimeClass", "LimitRange", "ServiceAccount"];
@@ -52,6 +50,8 @@ struct PodsSoFar {
     admitted: Map<String, Value>,
     /// By namespace, the pods so far and how many of each.
     charged: Map<String, Vec<(Value, usize)>>,
+    count: usize,
+    labels: usize,
 }
 
 fn makes_pods(object: &Value) -> bool {
@@ -240,6 +240,10 @@ impl Proposal<'_> {
             pod["metadata"]["creationTimestamp"] = object["metadata"]["creationTimestamp"].clone();
             let pod = self.admit(pod, so_far).await?;
             let info = decode::pod(&pod.to_string())?.1;
+            so_far.count += names.len();
+            so_far.labels += names.len() * info.labels.iter().count();
+            WHAT_IF_PODS.check("in all the files", so_far.count).map_err(Error::msg)?;
+            COPIES.check("on all the pods", so_far.labels).map_err(Error::msg)?;
             for name in &names {
                 let mut info = info.clone();
                 info.id.name = name.as_str().into();
@@ -340,15 +344,18 @@ impl Proposal<'_> {
 fn identify(object: &mut Value, namespace: &str, index: usize, now: Time) -> anyhow::Result<String> {
     for key in ["apiVersion", "kind"] {
         ensure!(!text(&object[key]).is_empty(), "{key} is missing");
+        NAME.check(key, text(&object[key]).len()).map_err(Error::msg)?;
     }
     let kind = text(&object["kind"]).to_owned();
     let metadata = &mut object["metadata"];
+    ensure!(metadata.is_object() || metadata.is_null(), "{kind}: metadata must be a map");
     let name = match (&metadata["name"], metadata["generateName"].as_str()) {
         (Value::String(name), _) => name.clone(),
         (Value::Null, Some(stem)) => format!("{stem}{index}"),
         (Value::Null, None) => bail!("{kind}: metadata.name is missing"),
         (other, _) => bail!("{kind}: metadata.name: put {other} in quotes, since it is text"),
     };
+    NAME.check(format_args!("{kind}: metadata.name"), name.len()).map_err(Error::msg)?;
     let namespace = match &metadata["namespace"] {
         Value::Null => namespace.to_owned(),
         Value::String(own) if own.is_empty() => namespace.to_owned(),
@@ -374,7 +381,8 @@ fn controlled(owner_kind: &OwnerKind, mut object: Value) -> anyhow::Result<(Vec<
     let field = owner_kind.size_field;
     let width = count(field)?.unwrap_or(1);
     let mut pods = width.min(count("completions")?.unwrap_or(width));
-    ensure!(pods <= MOST_PODS, "spec.{field}: {pods} is more pods than a cluster holds");
+    let most = WHAT_IF_PODS.most as u64;
+    ensure!(pods <= most, "spec.{field}: {pods} is more pods than a cluster holds; the limit is {most}");
     object["spec"][field] = width.into();
     let reference = |owner: &Value| {
         let (version, kind, metadata) = (&owner["apiVersion"], &owner["kind"], &owner["metadata"]);

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::model::{Amount, DEFAULT_QUEUE, Map, QueueConfig, Quota, Resources, Text, spell};
+use crate::api::limits;
 
 /// Bounds every walk up the tree, and lets a path's guarantees fit in [`Entitlement::borrowing`].
-const DEEPEST: usize = 16;
+const DEEPEST: usize = limits::QUEUE_DEPTH.most;
+const _: () = assert!(DEEPEST <= u16::BITS as usize);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Queue {

@@ -2,6 +2,9 @@
 
 use std::net::SocketAddr;
 
+use chrono::TimeDelta;
+
+use crate::api::duration;
 use crate::api::names::MUSTER;
 use crate::extender::tls;
 use crate::k8s::Connection;
@@ -44,6 +47,9 @@ pub struct Options {
     /// How many waiting gangs are left without a scheduling gate, for cluster autoscalers to see
     #[arg(long, default_value_t = 5, value_name = "N")]
     ungated_gangs: usize,
+    /// The longest that one attempt to start a gang holds room, whatever its maxScheduleTime
+    #[arg(long, default_value = "15m", value_name = "DURATION", value_parser = duration::parse_delta)]
+    max_schedule_time: TimeDelta,
     /// Advance this project's PodGroups before they have pods. Only for a cluster where its own scheduler does not run
     #[arg(long, value_enum, value_name = "PROJECT")]
     pub adopt: Vec<Adoption>,
@@ -73,6 +79,7 @@ impl Options {
             long_offer: if self.no_nominations { usize::MAX } else { Settings::default().long_offer },
             bind_concurrency: self.bind_concurrency.into(),
             ungated_gangs: self.ungated_gangs,
+            max_schedule_time: self.max_schedule_time,
             ..Settings::default()
         }
     }

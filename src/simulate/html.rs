@@ -4,6 +4,7 @@ use super::replay::{Replay, Sample};
 use super::score::{self, Comparison};
 use super::text;
 use super::trace::Trace;
+use crate::api::limits;
 use crate::human::duration;
 use crate::scheduling::model::Time;
 
@@ -112,7 +113,7 @@ fn bars(trace: &Trace, replay: &Replay, axis: &Axis) -> String {
         );
         shapes.extend(result.lost.iter().map(|(from, until)| bar("lost", *from, Some(*until))));
         if let Some(start) = result.started {
-            shapes += &bar("run", start, job.runtime.map(|runtime| start + runtime));
+            shapes += &bar("run", start, job.runtime.map(|runtime| limits::after(start, runtime)));
         }
         let x = axis.x(job.submitted).min(WIDTH as f64 - 80.0) + 2.0;
         shapes += &format!("<text x=\"{x:.1}\" y=\"{}\">{name}</text></g>\n", 14 * index + 11);

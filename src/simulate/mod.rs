@@ -16,5 +16,5 @@ mod virtual_cluster;
 
 pub use replay::{Replay, replay};
 pub use score::compare;
-pub use trace::{LARGEST, Trace};
+pub use trace::Trace;
 pub use virtual_cluster::{PodChange, VirtualCluster};

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 
 use chrono::TimeDelta;
 
-use super::trace::{Origin, Trace};
+use super::trace::{Job, Origin, Trace};
 use super::virtual_cluster::{PodChange, VirtualCluster};
+use crate::api::limits::{self, PODS_AT_ONCE};
 use crate::scheduling::model::{Amount, Map, PodInfo, PodPhase, Time, Uid};
 use crate::scheduling::{Estimate, Event, Policy, Settings};
 
@@ -63,8 +64,8 @@ struct Replayer<'a> {
     waiting: usize,
 }
 
-/// `progress` is called for each job that ends.
-pub fn replay(trace: &Trace, policy: Policy, progress: &dyn Fn()) -> Replay {
+/// `progress` is called for each job that ends. It fails if more pods would exist at once than fit in memory.
+pub fn replay(trace: &Trace, policy: Policy, progress: &dyn Fn()) -> Result<Replay, String> {
     let mut cluster = VirtualCluster::new(Settings { policy, ..trace.settings.clone() }, trace.start);
     cluster.submit(trace.cluster.iter().cloned().chain([Event::Synced]));
 
@@ -94,10 +95,10 @@ pub fn replay(trace: &Trace, policy: Policy, progress: &dyn Fn()) -> Replay {
             replayer.cluster.submit(departures.pop_first().map(|(_, uid)| Event::PodGone(uid.clone())));
         }
         let first = submitted;
-        while trace.jobs.get(submitted).is_some_and(|job| job.submitted <= now) {
-            replayer.submit(submitted);
-            submitted += 1;
-        }
+        submitted += trace.jobs[first..].iter().take_while(|job| job.submitted <= now).count();
+        let arriving: usize = trace.jobs[first..submitted].iter().map(Job::members).sum();
+        PODS_AT_ONCE.check("what waits or runs at one time", replayer.jobs.len() + arriving)?;
+        (first..submitted).for_each(|index| replayer.submit(index));
         replayer.settle();
         for index in (first..submitted).filter(|index| index % stride == 0) {
             if replayer.results[index].started.is_none() {
@@ -121,7 +122,7 @@ pub fn replay(trace: &Trace, policy: Policy, progress: &dyn Fn()) -> Replay {
     for (result, job) in replayer.results.iter_mut().zip(&trace.jobs).filter(|(result, _)| result.started.is_none()) {
         result.stuck = replayer.cluster.core().views().gang(&job.key).and_then(|view| Some(view.reason?.to_string()));
     }
-    Replay { policy, results: replayer.results, samples }
+    Ok(Replay { policy, results: replayer.results, samples })
 }
 
 impl Replayer<'_> {
@@ -147,7 +148,7 @@ impl Replayer<'_> {
     fn start(&mut self, index: usize, at: Time) {
         // A gang that was running before the trace began may have outlived its time.
         let soonest = self.cluster.now() + TimeDelta::milliseconds(1);
-        let end = self.trace.jobs[index].runtime.map(|runtime| (at + runtime).max(soonest));
+        let end = self.trace.jobs[index].runtime.map(|runtime| limits::after(at, runtime).max(soonest));
         self.results[index].started = Some(at);
         self.live.entry(index).or_default().end = end;
         if let Some(end) = end {

@@ -3,6 +3,7 @@
 use chrono::TimeDelta;
 
 use super::trace::{Job, Origin, Trace};
+use crate::api::limits;
 use crate::scheduling::model::{GangSpec, Map, PodInfo, Time, Uid};
 use crate::scheduling::{Core, Event, Settings};
 
@@ -47,6 +48,6 @@ pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: Time
     }
     jobs.sort_by(|one, other| one.key.cmp(&other.key));
     let finite = pods.into_values().filter(|pod| !pod.is_long_running());
-    let departures = finite.map(|pod| (taken + assumed, pod.id.uid.clone())).collect();
+    let departures = finite.map(|pod| (limits::after(taken, assumed), pod.id.uid.clone())).collect();
     Trace { start: taken, settings, cluster, departures, jobs, skipped: Vec::new() }
 }

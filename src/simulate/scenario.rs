@@ -8,10 +8,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
-use super::trace::{self, EPOCH, Job, LARGEST, Origin, Trace};
+use super::trace::{self, EPOCH, Job, Origin, Trace};
 use crate::api::duration::{self, DurationError};
+use crate::api::limits::{self, COPIES, KEY, Limit, MEMBERS, NAME, REQUIREMENTS};
+use crate::api::limits::{SCENARIO_PODS, SIMULATED_GANGS, SIMULATED_NODES, SIMULATED_QUEUES};
 use crate::api::names::{self, MUSTER};
-use crate::api::quantity::WrittenQuantity;
+use crate::api::quantity::{Quantity, WrittenQuantity};
 use crate::decode::{queue_spec, with_extras};
 use crate::files;
 use crate::scheduling::model::{Extras, GangSpec, Labels, PODS, Resources, Selector, Set, Shape, Shared, Text};
@@ -69,16 +71,18 @@ pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Tra
     ensure!(!file.nodes.is_empty(), "{name} has no nodes");
     ensure!(!file.gangs.is_empty(), "{name} has no gangs");
     ensure!(nodes.is_none() || file.nodes.len() == 1, "{name} has several pools of nodes, so --nodes cannot size it");
-    let at = |line: u64| move |fault: String| anyhow!("{name}: line {line}: {fault}");
+    let at = |line: u64| move |fault: String| anyhow!("{name}: line {line}: {}", limits::brief(fault));
+    SIMULATED_QUEUES.check(name, file.queues.len()).map_err(anyhow::Error::msg)?;
+    let mut sizes = Sizes::default();
     let (mut cluster, mut jobs, mut taken) = (Vec::new(), Vec::new(), Set::default());
     for Spanned { value, referenced, .. } in file.nodes {
-        cluster.extend(value.nodes(nodes, &mut taken).map_err(at(referenced.line()))?);
+        cluster.extend(value.nodes(nodes, &mut taken, &mut sizes).map_err(at(referenced.line()))?);
     }
     for Spanned { value, referenced, .. } in file.queues {
         cluster.push(queue(value, &mut taken).map_err(at(referenced.line()))?);
     }
     for Spanned { value, referenced, .. } in file.gangs {
-        jobs.extend(value.jobs(&mut taken).map_err(at(referenced.line()))?);
+        jobs.extend(value.jobs(&mut taken, &mut sizes).map_err(at(referenced.line()))?);
     }
     jobs.sort_by_key(|job| job.submitted);
     Ok(Trace {
@@ -91,10 +95,25 @@ pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Tra
     })
 }
 
+/// What the file has asked for so far. Each is checked before anything is made.
+#[derive(Default)]
+struct Sizes {
+    nodes: usize,
+    copies: usize,
+    gangs: usize,
+    pods: usize,
+}
+
+fn grow(sum: &mut usize, more: usize, field: &str, limit: Limit) -> Result<(), String> {
+    *sum += more;
+    limit.check(format_args!("{field}, with those above"), *sum)
+}
+
 /// The names in use, by kind.
 type Taken = Set<(&'static str, String)>;
 
 fn take(taken: &mut Taken, kind: &'static str, name: &str) -> Result<(), String> {
+    NAME.check("name", name.len())?;
     taken.insert((kind, name.to_owned())).then_some(()).ok_or_else(|| format!("there is already a {kind} named {name}"))
 }
 
@@ -102,16 +121,20 @@ fn bounded(field: &str, count: usize, most: usize) -> Result<usize, String> {
     (1..=most).contains(&count).then_some(count).ok_or_else(|| format!("{field}: {count} is not from 1 to {most}"))
 }
 
-fn resources(field: &str, written: &BTreeMap<String, WrittenQuantity>) -> Result<Resources, String> {
+fn resources(
+    field: &str,
+    written: &BTreeMap<String, WrittenQuantity>,
+    cap: fn(Quantity) -> Quantity,
+) -> Result<Resources, String> {
+    limits::check_resources(field, written.keys())?;
     let quantities = written.iter().map(|(name, written)| {
-        written.parse().map(|amount| (name.as_str(), amount)).map_err(|error| format!("{field}[{name}]: {error}"))
+        written.parse().map(|amount| (name.as_str(), cap(amount))).map_err(|error| format!("{field}[{name}]: {error}"))
     });
     Ok(Resources::from_quantities(quantities.collect::<Result<Vec<_>, _>>()?))
 }
 
 fn length(field: &str, text: &str) -> Result<TimeDelta, String> {
-    let length = duration::parse(text).map_err(|error| format!("{field}: {error}"))?;
-    Ok(TimeDelta::from_std(length).expect("a Go duration is at most 292 years"))
+    duration::parse_delta(text).map_err(|error| format!("{field}: {error}"))
 }
 
 /// A length that may be zero, as it is when absent.
@@ -121,8 +144,10 @@ fn offset(field: &str, text: Option<&str>) -> Result<TimeDelta, String> {
     text.filter(|text| !is_zero(text)).map_or(Ok(TimeDelta::zero()), |text| length(field, text))
 }
 
-fn labels(written: &BTreeMap<String, String>) -> Labels {
-    written.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect()
+fn labels(field: &str, written: &BTreeMap<String, String>) -> Result<Labels, String> {
+    let longest = written.keys().chain(written.values()).map(String::len).max();
+    KEY.check(format_args!("{field}: a key or value"), longest.unwrap_or(0))?;
+    Ok(written.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect())
 }
 
 fn queue(mut spec: Map<String, Value>, taken: &mut Taken) -> Result<Event, String> {
@@ -137,16 +162,20 @@ fn queue(mut spec: Map<String, Value>, taken: &mut Taken) -> Result<Event, Strin
 }
 
 impl Pool {
-    fn nodes(&self, count: Option<usize>, taken: &mut Taken) -> Result<Vec<Event>, String> {
+    fn nodes(&self, count: Option<usize>, taken: &mut Taken, sizes: &mut Sizes) -> Result<Vec<Event>, String> {
         take(taken, "pool", &self.name)?;
-        let mut allocatable = resources("resources", &self.resources)?;
+        let mut allocatable = resources("resources", &self.resources, |amount| amount.min(Quantity::LARGEST))?;
         allocatable.add_one(&PODS.into(), if self.resources.contains_key(PODS) { 0 } else { 110 });
+        let count = bounded("count", count.or(self.count).unwrap_or(1), SIMULATED_NODES.most)?;
+        grow(&mut sizes.nodes, count, "count", SIMULATED_NODES)?;
+        grow(&mut sizes.copies, count * (self.labels.len() + self.resources.len()), "on all the nodes", COPIES)?;
+        let shared = labels("labels", &self.labels)?;
         let node = |index| {
-            let (name, mut all) = (format!("{}-{index}", self.name), self.labels.clone());
-            all.insert(HOSTNAME.to_owned(), name.clone());
-            trace::node(&name, allocatable.clone(), labels(&all))
+            let name = Text::from(format!("{}-{index}", self.name));
+            let others = shared.iter().filter(|(key, _)| **key != *HOSTNAME).cloned();
+            trace::node(&name, allocatable.clone(), others.chain([(HOSTNAME.into(), name.clone())]).collect())
         };
-        Ok((0..bounded("count", count.or(self.count).unwrap_or(1), LARGEST)?).map(node).collect())
+        Ok((0..count).map(node).collect())
     }
 }
 
@@ -156,28 +185,37 @@ impl Gang {
             [(names::REQUIRE_TOPOLOGY, &self.require_topology), (names::PREFER_TOPOLOGY, &self.prefer_topology)];
         let hints = hints.into_iter().filter_map(|(key, text)| Some((key, text.as_deref()?.into()))).collect();
         let spec = GangSpec {
-            max_runtime: self.max_runtime.as_ref().map(|text| length("maxRuntime", text)).transpose()?,
+            max_runtime: self
+                .max_runtime
+                .as_ref()
+                .map(|text| length("maxRuntime", text))
+                .transpose()?
+                .map(limits::runtime),
             runs_in_gaps: self.run_in_gaps,
             ..GangSpec::quorum_of(quorum)
         };
         with_extras(spec, &Extras { queue: self.queue.as_deref().map(Text::from), hints })
     }
 
-    fn jobs(&self, taken: &mut Taken) -> Result<Vec<Job>, String> {
-        let members = bounded("members", self.members, LARGEST)?;
+    fn jobs(&self, taken: &mut Taken, sizes: &mut Sizes) -> Result<Vec<Job>, String> {
+        let members = bounded("members", self.members, MEMBERS.most)?;
         let quorum = bounded("minMember", self.min_member.unwrap_or(members), members)?;
         let spec = self.spec(quorum)?;
-        let mut requests = resources("requests", &self.requests)?;
+        let mut requests = resources("requests", &self.requests, |amount| amount)?;
         requests.add_one(&PODS.into(), 1);
-        let node_selector = Selector::exactly(&labels(&self.node_selector));
+        REQUIREMENTS.check("nodeSelector", self.node_selector.len())?;
+        let node_selector = Selector::exactly(&labels("nodeSelector", &self.node_selector)?);
         let shape = Shared::new(Shape { scheduler: MUSTER.into(), requests, node_selector, ..Shape::default() });
         let (submit, every) = (offset("submit", self.submit.as_deref())?, offset("every", self.every.as_deref())?);
         let runtime = Some(length("runtime", &self.runtime)?);
-        let count = bounded("count", self.count.unwrap_or(1), LARGEST)?;
+        let count = bounded("count", self.count.unwrap_or(1), SIMULATED_GANGS.most)?;
+        grow(&mut sizes.gangs, count, "count", SIMULATED_GANGS)?;
+        grow(&mut sizes.pods, members * count, "members times count", SCENARIO_PODS)?;
         if every.as_seconds_f64() * count as f64 > 1e10 {
             return Err(format!("every: {count} gangs at that interval would take centuries"));
         }
         let namespace = Text::from(self.namespace.as_deref().unwrap_or("default"));
+        NAME.check("namespace", namespace.len())?;
         let job = |copy: usize| {
             let name = if count == 1 { self.name.clone() } else { format!("{}-{copy}", self.name) };
             take(taken, "gang", &name)?;

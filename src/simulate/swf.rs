@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, anyhow, ensure};
 use chrono::TimeDelta;
 
-use super::trace::{self, EPOCH, Job, LARGEST, Origin, Trace};
+use super::trace::{self, EPOCH, Job, Origin, Trace};
+use crate::api::limits::{self, NAME, SIMULATED_GANGS, SIMULATED_NODES};
 use crate::api::names::MUSTER;
 use crate::scheduling::Settings;
 use crate::scheduling::model::{CPU, GangSpec, Labels, PODS, Resources, Shape, Shared, Text};
@@ -56,13 +57,15 @@ pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Tra
     for (line, number) in text.lines().zip(1..) {
         let fields: Vec<&str> = line.split([';', '#']).next().unwrap_or_default().split_whitespace().collect();
         if !fields.is_empty() {
-            rows.push(row(&fields).map_err(|fault| anyhow!("{name}: line {number}: {fault}"))?);
+            rows.push(row(&fields).map_err(|fault| anyhow!("{name}: line {number}: {}", limits::brief(fault)))?);
+            SIMULATED_GANGS.check(format_args!("{name}: line {number}"), rows.len()).map_err(anyhow::Error::msg)?;
         }
     }
     ensure!(!rows.is_empty(), "{name} has no jobs");
     let nodes = nodes.or_else(|| header(text, "MaxProcs")).or_else(|| header(text, "MaxNodes"));
     let nodes = nodes.with_context(|| format!("{name} has no MaxProcs in its header; pass --nodes"))?;
-    ensure!(nodes <= LARGEST, "{name} is of {nodes} processors, and the most is {LARGEST}; pass --nodes");
+    let most = SIMULATED_NODES.most;
+    ensure!(nodes <= most, "{name} is of {nodes} processors, and the most is {most}; pass --nodes");
     let mut skipped = BTreeMap::new();
     rows.retain(|row| {
         let Some(cause) = row.unusable(nodes) else { return true };
@@ -79,7 +82,10 @@ pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Tra
     let span = |seconds: f64| TimeDelta::milliseconds((seconds * 1000.0).ceil() as i64);
     let job = |(index, row): (usize, &Row)| {
         let members = row.size as usize;
-        let spec = Box::new(GangSpec { max_runtime: Some(span(row.requested)), ..GangSpec::quorum_of(members) });
+        let spec = Box::new(GangSpec {
+            max_runtime: Some(limits::runtime(span(row.requested))),
+            ..GangSpec::quorum_of(members)
+        });
         Job {
             // Some logs use a number twice.
             key: trace::gang_key(&namespace, &format!("{}.{index}", row.number)),
@@ -114,6 +120,7 @@ fn row<'a>(fields: &[&'a str]) -> Result<Row<'a>, String> {
     if fields.len() < FIELDS.len() {
         return Err(format!("a job has 18 fields, separated by spaces or tabs, and this row has {}", fields.len()));
     }
+    NAME.check("field 1 (job number)", fields[0].len())?;
     let mut values = [0.0; FIELDS.len()];
     for (index, (text, meaning)) in fields.iter().zip(FIELDS).enumerate() {
         let fault = |what: &str| format!("field {} ({meaning}): {text:?} {what}", index + 1);

@@ -12,9 +12,6 @@ use crate::scheduling::{Event, Settings};
 /// When a trace with no dates begins. The core takes times near 1970 for "never".
 pub const EPOCH: Time = Time::from_timestamp_nanos(1_000_000_000_000_000_000);
 
-/// The most nodes, and the most members of one gang. It keeps a slip of the finger from filling the memory.
-pub const LARGEST: usize = 200_000;
-
 pub struct Trace {
     pub start: Time,
     pub settings: Settings,

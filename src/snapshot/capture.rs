@@ -11,8 +11,10 @@ use http_body_util::BodyExt;
 use serde_json::Value;
 
 use super::{Gap, Object, Snapshot};
+use crate::api::limits::NESTING;
 use crate::api::resources::POD_GROUP;
 use crate::json::items;
+use crate::json::parse_to_depth;
 use crate::k8s::{Api, ApiError, Pages, Resource};
 
 /// A connection, and what the API server has said about itself.
@@ -85,7 +87,7 @@ impl Reader {
         let mut pages = Pages::new(&self.api, &path);
         while let Some(page) = pages.next_page().await? {
             for item in page {
-                into.objects.push(Object::new(kind, &serde_json::from_str(item.get())?));
+                into.objects.push(Object::new(kind, &parse_to_depth(item.get(), NESTING.most)?));
             }
         }
         into.lists.push((kind, format!("{path}?watch=true&resourceVersion={}", pages.resource_version())));

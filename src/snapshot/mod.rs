@@ -10,15 +10,16 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
+use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 pub(crate) use capture::Reader;
 
-use crate::api::names;
 use crate::api::owners::OwnerKind;
 use crate::api::resources::POD_GROUP;
+use crate::api::{duration, limits, names};
 use crate::decode::{self, DIALECTS};
 use crate::files;
 use crate::k8s::Resource;
@@ -37,6 +38,8 @@ pub struct Snapshot {
     pub(crate) taken: Time,
     /// The `schedulerName`s that the user has said are Muster's.
     pub(crate) schedulers: Vec<String>,
+    /// The server's `--max-schedule-time`, if the user has said what it is.
+    pub(crate) max_schedule_time: Option<TimeDelta>,
     pub objects: Vec<Object>,
     pub(crate) gaps: Vec<Gap>,
     /// For each list that was read, the path that watches on from it.
@@ -69,6 +72,8 @@ struct File<Item> {
     taken_at: Time,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     scheduler_names: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    max_schedule_time: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unread: Vec<Gap>,
     items: Vec<Item>,
@@ -151,8 +156,10 @@ impl Snapshot {
                 objects.push(Object::new(resource, &item));
             }
         }
-        let (taken, schedulers) = (file.taken_at, file.scheduler_names);
-        Ok(Self { taken, schedulers, objects, gaps: file.unread, lists: Vec::new() })
+        let (taken, schedulers) = (limits::time(file.taken_at), file.scheduler_names);
+        let max_schedule_time = file.max_schedule_time.as_deref().map(duration::parse_delta).transpose();
+        let max_schedule_time = max_schedule_time.with_context(|| format!("{origin}: maxScheduleTime"))?;
+        Ok(Self { taken, schedulers, max_schedule_time, objects, gaps: file.unread, lists: Vec::new() })
     }
 
     /// The file, as JSON with an object to a line.
@@ -162,6 +169,7 @@ impl Snapshot {
             kind: "Snapshot".to_owned(),
             taken_at: self.taken,
             scheduler_names: self.schedulers.clone(),
+            max_schedule_time: self.max_schedule_time.and_then(|it| it.to_std().ok()).map(|it| format!("{it:?}")),
             unread: self.gaps.clone(),
             items: Vec::new(),
         };
@@ -249,6 +257,7 @@ impl Snapshot {
             // Pods that name no scheduler get the first. Where Muster serves another name, that is the one in use.
             schedulers.sort_by_key(|name| **name == *names::MUSTER);
         }
-        Settings { schedulers, ..Settings::default() }
+        let usual = Settings::default();
+        Settings { schedulers, max_schedule_time: self.max_schedule_time.unwrap_or(usual.max_schedule_time), ..usual }
     }
 }

@@ -4,9 +4,11 @@ use serde_json::Value;
 
 use super::pods::{DEFAULT_SCHEDULER, other_scheduler};
 use super::review::{Context, Decision, Request};
+use crate::api::limits::{NESTING, brief};
 use crate::api::names;
 use crate::api::owners::OwnerKind;
-use crate::decode::{self, DIALECTS};
+use crate::decode::{self, DIALECTS, RawQueue};
+use crate::json;
 use crate::k8s::Resource;
 use crate::scheduling::model::Phase;
 use crate::workloads;
@@ -23,7 +25,7 @@ pub fn validate(context: &Context, request: &Request, object: &str) -> Decision 
     }
     let check = |object: &str| match OwnerKind::named(kind) {
         Some(owner) => declarations(context, owner.resource, object),
-        None if kind == "Queue" => decode::queue_spec(&parse(object)["spec"]).map(|_| Vec::new()),
+        None if kind == "Queue" => queue(object),
         None => pod_group(object),
     };
     let finding = match check(object) {
@@ -38,11 +40,16 @@ pub fn validate(context: &Context, request: &Request, object: &str) -> Decision 
 }
 
 fn parse(json: &str) -> Value {
-    serde_json::from_str(json).unwrap_or_default()
+    json::parse_to_depth(json, NESTING.most).unwrap_or_default()
+}
+
+fn queue(object: &str) -> Finding {
+    let queue: RawQueue = serde_json::from_str(object).map_err(|error| brief(error.to_string()))?;
+    queue.config().map(|_| Vec::new())
 }
 
 fn pod_group(object: &str) -> Finding {
-    let (group, _) = DIALECTS[0].decode(object).map_err(|error| error.to_string())?;
+    let (group, _) = DIALECTS[0].decode(object).map_err(|error| brief(error.to_string()))?;
     group.spec.map(|_| Vec::new()).map_err(|fault| fault.to_string())
 }
 

@@ -5,18 +5,18 @@ use std::fmt;
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::adapter::Workload;
-use crate::api::names;
 use crate::api::quantity::WrittenQuantity;
 use crate::api::template::Resources;
-use crate::decode::check_hint;
+use crate::api::{limits, names};
+use crate::decode::{check_hint, check_pod_limits};
 use crate::json::items;
 use crate::k8s::syntax::{is_dns_label, is_object_name};
 
 /// The most pods in one workload. Its record must fit in an annotation.
-pub const MAX_PODS: i64 = 10_000;
+pub const MAX_PODS: i64 = limits::WORKLOAD_PODS.most as i64;
 
 /// Why a workload cannot work.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,6 +81,9 @@ impl Checks {
     }
 
     pub fn quantities(&mut self, field: &str, amounts: &BTreeMap<String, WrittenQuantity>) {
+        if let Err(fault) = limits::check_resources(field, amounts.keys()) {
+            return self.fail(field, &fault[field.len() + ": ".len()..]);
+        }
         for (resource, amount) in amounts {
             if let Err(error) = amount.parse() {
                 self.fail(format!("{field}.{resource}"), error);
@@ -106,6 +109,10 @@ impl Checks {
             return self.0.extend(problems);
         }
         let spec = &template["spec"];
+        let metadata = if template["metadata"].is_object() { &template["metadata"] } else { &json!({}) };
+        if let Err(fault) = check_pod_limits(&json!({"metadata": metadata, "spec": spec}).to_string()) {
+            self.fail(field, fault);
+        }
         let is_set = |value: &Value| value.as_str().is_some_and(|text| !text.is_empty());
         self.require(!items(&spec["containers"]).is_empty(), format!("{field}.spec.containers"), "needs a container");
         self.require(
@@ -171,8 +178,6 @@ pub fn metadata(workload: &Workload) -> Vec<Problem> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn fields(spec: Value) -> Vec<String> {
@@ -195,6 +200,7 @@ mod tests {
             (json!({}), "t.spec.containers"),
             (json!({"containers": [{"name": "a"}]}), "t.spec.containers[0].image"),
             (json!({"containers": [{"name": "a", "image": "i"}], "nodeName": "n"}), "t.spec.nodeName"),
+            (json!({"containers": [{"name": "a", "image": "i"}], "tolerations": vec![json!({}); 257]}), "t"),
             (with("ports", json!([{"containerPort": "http"}])), "t.spec.containers[0].ports[0].containerPort"),
             (with("resources", json!({"limits": {"cpu": "lots"}})), "t.spec.containers[0].resources.limits.cpu"),
             (with("resources", json!({"requests": {"cpu": -1}})), "t.spec.containers[0].resources.requests.cpu"),

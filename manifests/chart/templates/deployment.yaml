@@ -69,6 +69,9 @@ spec:
             - --dashboard-listen=127.0.0.1:9091
             {{- end }}
             - --scheduler-name={{ .Values.schedulerName }}
+            {{- with .Values.maxScheduleTime }}
+            - --max-schedule-time={{ . }}
+            {{- end }}
             {{- if .Values.webhooks.enabled }}
             - --webhook-listen={{ $host }}:9443
             - --webhook-service=muster-webhooks:443

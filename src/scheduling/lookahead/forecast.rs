@@ -7,6 +7,7 @@ use std::fmt;
 use chrono::TimeDelta;
 
 use super::OVERDUE;
+use crate::api::limits;
 use crate::scheduling::fit::{Space, fits_when_empty};
 use crate::scheduling::ledger::{Ledger, NodeId};
 use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Time};
@@ -177,7 +178,11 @@ impl<'a> Forecast<'a> {
                 }
                 self.record(gap.node, Some(gang.queue), (start, shape.clone(), -(count as Amount)));
                 if let Some(length) = gang.length {
-                    self.record(gap.node, Some(gang.queue), (start + length, shape.clone(), count as Amount));
+                    self.record(
+                        gap.node,
+                        Some(gang.queue),
+                        (limits::after(start, length), shape.clone(), count as Amount),
+                    );
                 }
             }
         }

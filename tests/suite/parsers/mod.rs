@@ -1,6 +1,7 @@
 //! A quick, seeded version of the fuzz targets: samples from `seeds/` with a few random edits each.
 
 mod checks;
+mod objects;
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -67,4 +68,16 @@ fn any_quantity_is_refused_or_read_exactly() {
 #[test]
 fn any_duration_is_refused_or_read_exactly() {
     mutate_and(checks::duration, "duration", 20_000);
+}
+
+#[test]
+fn no_object_upsets_the_core() {
+    const ROUNDS: u64 = 200;
+    let binds = |seed: &u64| {
+        let mut input = [0; 1024];
+        StdRng::seed_from_u64(*seed).fill(&mut input);
+        std::panic::catch_unwind(|| objects::objects(&input)).unwrap_or_else(|_| panic!("the seed was {seed}"))
+    };
+    let bound = (0..ROUNDS).filter(binds).count() as u64;
+    assert!(bound > ROUNDS / 10, "pods were bound in {bound} of {ROUNDS} runs");
 }
