@@ -74,10 +74,38 @@ fn bad_input_is_named_by_its_line() {
         (gang("runtime: soon"), &[], "line 3: runtime: \"soon\" is not a duration"),
         (gang("runtime: 1h, minMember: 2"), &[], "line 3: minMember: 2 is not from 1 to 1"),
         (gang("runtime: 1h, queu: a"), &[], "line 3"),
+        (
+            gang("runtime: 1h, count: 200000").replace("members: 1", "members: 200000"),
+            &[],
+            "line 3: members times count",
+        ),
+        (gang("runtime: 1h, count: 1000").replace("members: 1", "members: 1000"), &[], "at one time: 1000000 pods"),
+        (gang("runtime: 1h").replace("}}]", "}}, {name: m, count: 200000, resources: {}}]"), &[], "200002 nodes"),
+        (gang(&format!("runtime: 1h, queue: {}", "q".repeat(900_000))), &[], "queue: 900000 bytes"),
+        (gang(&format!("runtime: 1h, preferTopology: '{}'", ["k"; 10_000].join(","))), &[], "10000 keys"),
+        (gang("runtime: 1h, \"\\e[2J\": 1"), &[], "line 3"),
     ] {
         let output = simulate(trace, args);
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && output.stdout.is_empty() && said.contains(words), "{words}: {said}");
+        assert!(said.len() < 1000 && !said.contains('\u{1b}'), "{said:?}");
+    }
+}
+
+#[test]
+fn runs_that_outlast_the_calendar_saturate() {
+    let long = "members: 2, requests: {cpu: 1}, runtime: 2500000h, maxRuntime: 2500000h, count: 40";
+    let figures = figures(format!("{CLUSTER}- {{name: a, {long}}}\n"), &["--html", "report.html"]);
+    assert_eq!(of_each(&figures, "jobs"), json!([40, 40, 40, 40]));
+    assert_eq!((figures["makespanSeconds"].as_f64().unwrap() / (365.25 * 86_400.0)).round(), 6998.0);
+}
+
+#[test]
+fn a_name_cannot_drive_the_terminal() {
+    let trace = format!("{CLUSTER}- {{name: \"\\e[2J\\x9b\", members: 3, requests: {{cpu: 1}}, runtime: 1h}}\n");
+    for format in ["text", "json"] {
+        let shown = String::from_utf8(simulate(&trace, &["-o", format]).stdout).unwrap();
+        assert!(shown.contains(r"default/\u001b[2J\u009b"), "{shown:?}");
     }
 }
 

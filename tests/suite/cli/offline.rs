@@ -13,10 +13,10 @@ use crate::gangs::steps::{priority_class, workload};
 
 const NOW: &str = "2026-01-01T00:00:00Z";
 
-struct Offline(TempDir);
+pub(super) struct Offline(TempDir);
 
 /// Two nodes of four GPUs, and `more`.
-fn cluster(more: Vec<Vec<Value>>) -> Offline {
+pub(super) fn cluster(more: Vec<Vec<Value>>) -> Offline {
     let nodes = ["gpu-0", "gpu-1"].map(|name| node().gpus(4).label("rack", name).manifest(name));
     let mut items: Vec<Value> = nodes.into_iter().chain(more.concat()).collect();
     for (index, item) in items.iter_mut().enumerate() {
@@ -29,12 +29,12 @@ fn cluster(more: Vec<Vec<Value>>) -> Offline {
     Offline(dir)
 }
 
-fn objects(manifest: impl Manifest) -> Vec<Value> {
+pub(super) fn objects(manifest: impl Manifest) -> Vec<Value> {
     manifest.documents().unwrap()
 }
 
 /// A gang of one that has four GPUs on this node for an hour.
-fn running(name: &str, node: &str) -> Vec<Value> {
+pub(super) fn running(name: &str, node: &str) -> Vec<Value> {
     objects(hinted(gang(name, 1).gpus_each(4).each(|pod| pod.on_node(node)), "max-runtime", "1h"))
 }
 
@@ -45,16 +45,16 @@ impl Offline {
         command
     }
 
-    fn run(&self, line: &str) -> Run {
+    pub(super) fn run(&self, line: &str) -> Run {
         self.command(line).output().unwrap().into()
     }
 
-    fn what_if(&self, manifest: impl Manifest, flags: &str) -> Run {
+    pub(super) fn what_if(&self, manifest: impl Manifest, flags: &str) -> Run {
         save(self.0.path(), manifest);
         self.run(format!("what-if -f job.json {flags}").trim_end())
     }
 
-    fn what_if_file(&self, bytes: impl AsRef<[u8]>) -> Run {
+    pub(super) fn what_if_file(&self, bytes: impl AsRef<[u8]>) -> Run {
         std::fs::write(self.0.path().join("job.yaml"), bytes).unwrap();
         self.run("what-if -f job.yaml")
     }

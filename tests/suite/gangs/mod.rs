@@ -3,6 +3,7 @@
 mod admission;
 mod annotated;
 mod bad_input;
+mod limits;
 mod membership;
 mod observing;
 mod quantities;

@@ -1,6 +1,6 @@
 //! What the webhooks change and refuse, and what happens while Muster is down.
 
-use muster::api::names::{GROUP, MIN_MEMBER, OWN_CRD, QUEUE};
+use muster::api::names::{GROUP, MIN_MEMBER, OWN_CRD, PREFER_TOPOLOGY, QUEUE};
 
 use super::*;
 use crate::gangs::steps::*;
@@ -94,6 +94,11 @@ async fn a_bad_object_is_refused_by_field() {
     for (object, words) in [
         (group(json!({"maxScheduleTime": "soon"})), "spec.maxScheduleTime: \"soon\" is not a duration"),
         (group(json!({"minResources": {"cpu": "-1"}})), "spec.minResources[cpu]: \"-1\" is negative"),
+        (group(json!({"priorityClassName": "x".repeat(900_000)})), "priorityClassName: 900000 bytes, and the limit is"),
+        (
+            workload("Job", "bad", 1, pod("p").group("a").annotation(PREFER_TOPOLOGY, &["k"; 10_000].join(","))),
+            "prefer-topology: 10000 keys, and the limit is 16",
+        ),
         (declaring("Job", "bad", "two", pod("p")), "min-member: \"two\" is not a whole number"),
         (workload("Deployment", "bad", 1, pod("p").group("a").annotation(GROUP, "b")), "but the annotation is \"b\""),
         (hyperqueue(MAX_SIZE), "spec.size"),

@@ -7,7 +7,7 @@ mod written;
 use std::collections::BTreeMap;
 
 use arbitrary::Unstructured;
-use chrono::TimeDelta;
+use chrono::{Datelike, TimeDelta};
 use muster::api::owners::OWNER_KINDS;
 use muster::api::{limits, names};
 use muster::decode::{self, DIALECTS};
@@ -52,6 +52,12 @@ fn play(input: &[u8]) -> bool {
         }
         cluster.step(&mut writer);
         cluster.settle(&mut writer);
+    }
+    let views = cluster.core.views();
+    std::hint::black_box((views.overview(), views.metrics_snapshot(), views.queue_views()));
+    for key in views.known_gangs() {
+        let start = views.estimate(key).and_then(|estimate| estimate.time());
+        assert!(start.is_none_or(|start| start.year() <= 9999), "{key} starts at {start:?}");
     }
     cluster.has_bound
 }
