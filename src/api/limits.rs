@@ -117,7 +117,8 @@ mod tests {
 
     #[test]
     fn the_table_in_the_docs_has_every_limit_and_no_other() {
-        let rows = include_str!("../../docs/limits.md").lines().filter(|line| line.starts_with("| ")).skip(1);
+        let (opening, _) = include_str!("../../docs/limits.md").split_once("\n## ").unwrap();
+        let rows = opening.lines().filter(|line| line.starts_with("| ")).skip(1);
         let cells = rows.map(|row| row.split('|').map(str::trim).collect::<Vec<_>>());
         let listed: Vec<_> = cells.map(|cells| (cells[1], cells[2].replace(',', ""))).collect();
         let stated = ALL.iter().map(|(what, it)| (*what, format!("{} {}", it.most, it.unit).trim_end().to_owned()));

@@ -61,9 +61,10 @@ pub struct Page {
     pub now: Time,
 }
 
-/// Messages come from objects that others can write, and must not drive the terminal.
+/// Messages come from objects that others can write, and must neither drive the terminal nor flood it.
 fn tame(text: &str) -> String {
-    text.replace(char::is_control, " ")
+    let words = text.split(|c: char| c == ' ' || c.is_control());
+    words.map(|word| brief(word.to_owned())).collect::<Vec<_>>().join(" ")
 }
 
 impl Page {

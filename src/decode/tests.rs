@@ -164,7 +164,7 @@ fn a_declaration_that_cannot_be_followed_says_why() {
     for (object, words) in [
         (annotated(json!({GROUP: "g", MIN_MEMBER: ""})), "\"\" is not a whole number"),
         (annotated(json!({GROUP: "g", MIN_MEMBER: "0"})), "\"0\" is not a whole number of at least 1"),
-        (annotated(json!({GROUP: "g", MIN_MEMBER: "4294967296"})), "is not a whole number"),
+        (annotated(json!({GROUP: "g", MIN_MEMBER: "4294967296"})), "4294967296 members, and the limit is"),
         (annotated(json!({GROUP: "a/b"})), "cannot be the name of a PodGroup"),
         (annotated(json!({"scheduling.k8s.io/group-name": "a/b"})), "cannot be the name of a PodGroup"),
         (annotated(json!({KOORDINATOR_NAME: "g", KOORDINATOR_QUORUM: "few"})), "min-available: \"few\""),

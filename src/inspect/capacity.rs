@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, bail};
 
-use crate::api::limits::{self, WHAT_IF_NODES};
+use crate::api::limits::{self, COPIES, WHAT_IF_NODES};
 use crate::api::quantity::Quantity;
 use crate::human::some_of;
 use crate::scheduling::model::{
@@ -80,6 +80,8 @@ impl NewNodes {
         };
         *next += self.count;
         WHAT_IF_NODES.check("--add-nodes", *next).map_err(anyhow::Error::msg)?;
+        let entries = model.labels.iter().count() + model.allocatable.iter().count();
+        COPIES.check("--add-nodes", *next * entries).map_err(anyhow::Error::msg)?;
         Ok(copies_of(core, &model, *next - self.count..*next))
     }
 }

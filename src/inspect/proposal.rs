@@ -4,7 +4,7 @@ use anyhow::{Context, Error, anyhow, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{admission, is_owned_by};
-use crate::api::limits::{COPIES, NAME, WHAT_IF_PODS};
+use crate::api::limits::{self, COPIES, KEY, NAME, WHAT_IF_PODS};
 use crate::api::owners::{OwnerKind, is_owner_kind};
 use crate::decode::{self, RawPod};
 use crate::files::Document;
@@ -128,7 +128,8 @@ impl Proposal<'_> {
                 // An empty field is one that is absent.
                 fields.retain(|_, field| !field.is_null());
                 for (key, field) in fields {
-                    self.quote(field, &format!("{path}.{}", key.replace('.', "\0")), about)?;
+                    let key = limits::cut(key.replace('.', "\0"), KEY.most);
+                    self.quote(field, &format!("{path}.{key}"), about)?;
                 }
             }
             Value::Array(items) => {

@@ -1,5 +1,7 @@
 //! Files that are too large, too deep or hostile to a terminal.
 
+use muster::snapshot::Snapshot;
+
 use super::offline::{cluster, objects, running};
 use super::*;
 use crate::gangs::steps::workload;
@@ -42,5 +44,17 @@ fn a_hostile_file_ends_in_one_short_and_harmless_line() {
         let Run { code, err, .. } = offline.what_if_file(&file);
         let is_tame = err.len() < 4_000 && !err.trim_end().contains(char::is_control);
         assert!(code == 1 && is_tame && err.contains("job.yaml"), "{:?}: {code}: {err:.300}", &file[..20]);
+    }
+}
+
+#[test]
+fn a_snapshot_keeps_the_cap_on_an_attempt() {
+    let head =
+        json!({"apiVersion": "muster.dev/v1", "kind": "Snapshot", "takenAt": "2026-01-01T00:00:00Z", "items": []});
+    for (written, seconds) in [(Value::Null, 900), (json!("1m30s"), 90)] {
+        let mut file = head.clone();
+        file["maxScheduleTime"] = written;
+        let saved_again = Snapshot::parse("file", &file.to_string()).unwrap().to_json();
+        assert_eq!(Snapshot::parse("file", &saved_again).unwrap().settings().max_schedule_time.num_seconds(), seconds);
     }
 }

@@ -48,6 +48,12 @@ async fn the_dashboard_is_off_the_scraped_port_unless_asked_for() {
 }
 
 #[tokio::test]
+async fn the_cap_on_an_attempt_is_a_value() {
+    assert!(printed(render("1.34.3", "maxScheduleTime=1h30m").await).contains("--max-schedule-time=1h30m"));
+    assert!(complaint(render("1.34.3", "maxScheduleTime=soon").await).contains("maxScheduleTime"));
+}
+
+#[tokio::test]
 async fn every_listener_off_loopback_can_take_ipv6() {
     let text = printed(render("1.34.3", "listenAddress=::,pairing.enabled=true").await);
     let objects = text.documents().unwrap();

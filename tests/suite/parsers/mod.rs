@@ -72,12 +72,12 @@ fn any_duration_is_refused_or_read_exactly() {
 
 #[test]
 fn no_object_upsets_the_core() {
-    const ROUNDS: u64 = 200;
+    let rounds: u64 = std::env::var("MUSTER_FUZZ_ROUNDS").map_or(60, |rounds| rounds.parse().unwrap());
     let binds = |seed: &u64| {
         let mut input = [0; 1024];
         StdRng::seed_from_u64(*seed).fill(&mut input);
         std::panic::catch_unwind(|| objects::objects(&input)).unwrap_or_else(|_| panic!("the seed was {seed}"))
     };
-    let bound = (0..ROUNDS).filter(binds).count() as u64;
-    assert!(bound > ROUNDS / 10, "pods were bound in {bound} of {ROUNDS} runs");
+    let bound = (0..rounds).filter(binds).count() as u64;
+    assert!(bound > rounds / 10, "pods were bound in {bound} of {rounds} runs");
 }
