@@ -14,13 +14,13 @@ use crate::scheduling::Settings;
 use crate::scheduling::model::*;
 
 /// Jobs arrive and faults happen for this many seconds.
-const STORM: i64 = 90;
+pub const STORM: i64 = 90;
 
 pub fn random_world(rng: SmallRng) -> World {
     random_world_from(Settings::default(), rng)
 }
 
-fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
+pub fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
     let settings = Settings {
         min_batch: *[1, settings.min_batch].choose(&mut rng).unwrap(),
         direct_binding: rng.random_bool(0.6),
@@ -130,7 +130,7 @@ fn submit_jobs(world: &mut World) {
     }
 }
 
-fn strike(world: &mut World) {
+pub fn strike(world: &mut World) {
     let pod = world.store.pods.keys().choose(&mut world.rng).cloned();
     let node = world.store.nodes.values().choose(&mut world.rng).cloned();
     let job = world.store.jobs.keys().choose(&mut world.rng).cloned();
@@ -175,7 +175,7 @@ fn refuse_for(world: &mut World, job: Text, time: i64) {
     });
 }
 
-fn finish(world: &mut World) {
+pub fn finish(world: &mut World) {
     let feasible = world.store.jobs.values().filter(|it| is_feasible(world, &it.job));
     let feasible: Vec<(Text, usize)> =
         feasible.map(|it| (it.job.name.clone(), it.slots.len() - it.job.withheld)).collect();
@@ -191,7 +191,7 @@ fn finish(world: &mut World) {
 }
 
 #[test]
-fn on_a_calm_cluster_everything_that_fits_runs_and_no_pod_is_left_asleep() {
+fn on_a_calm_cluster_everything_that_fits_runs_and_no_pod_is_left_unschedulable() {
     for_seeds(500, |rng| {
         let mut world = random_world(rng);
         submit_jobs(&mut world);
@@ -203,7 +203,7 @@ fn on_a_calm_cluster_everything_that_fits_runs_and_no_pod_is_left_asleep() {
 #[test]
 fn the_promises_hold_through_faults() {
     for_seeds(2000, |rng| {
-        // Nominating with no room to spare can leave a pod asleep until kube-scheduler's flush, so only this run does.
+        // Nominating with no room to spare can leave a pod unschedulable until kube-scheduler's flush, so only this run does.
         let mut world = random_world_from(Settings { long_offer: 0, ..Settings::default() }, rng);
         let lag = *[20, 200, 2000].choose(&mut world.rng).unwrap();
         world.turbulence = Turbulence { lag, trouble: *[0.0, 0.05, 0.3].choose(&mut world.rng).unwrap() };

@@ -1,13 +1,15 @@
 //! The core under a model of everything around it: stories with one point each, and seeded runs with faults.
 
 mod build;
+mod edits;
+mod fast_path;
 mod faults;
 mod gangs;
 mod planning;
 mod preemption;
 mod properties;
 mod sharing;
-mod short_cuts;
+mod tenants;
 mod world;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
