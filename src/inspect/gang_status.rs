@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::replay::Replay;
+use crate::api::limits;
 use crate::api::names;
 use crate::api::podgroup::SCHEDULED;
 use crate::api::resources::POD_GROUP;
@@ -131,10 +132,7 @@ impl<'a> PodGroupIndex<'a> {
             creation_timestamp: group.map(|group| group.created).or(members.iter().map(|pod| pod.created).min()),
             queue_position: position.map(u64::from),
             estimated_start_time: estimate,
-            expected_end_time: start
-                .zip(length)
-                .filter(|_| scheduled)
-                .and_then(|(at, length)| at.checked_add_signed(length)),
+            expected_end_time: start.zip(length).filter(|_| scheduled).map(|(at, length)| limits::after(at, length)),
             recorded,
             ended: has_ended(phase, view.bound, Some(reason)),
         })

@@ -17,8 +17,8 @@ use crate::k8s::{Api, Resource};
 use crate::scheduling::Event;
 use crate::scheduling::model::{GangKey, Text, Uid};
 
-/// How long a start waits for another project's PodGroups, if they are installed and cannot be listed. Their CRD may be
-/// broken for good, and without them only their own gangs wait.
+/// How long a start waits for claims, or for another project's PodGroups, that cannot be listed. Their API may be broken
+/// for good. Without the first, every claim counts as usable; without the second, only that project's gangs wait.
 const DISPENSABLE_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Runs every watch until it is dropped.

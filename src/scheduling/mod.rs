@@ -29,9 +29,9 @@ mod backlog;
 mod binding;
 mod core;
 mod fast_path;
-pub mod fit;
+pub(crate) mod fit;
 mod gates;
-pub mod ledger;
+pub(crate) mod ledger;
 mod lookahead;
 mod memo;
 mod messages;
@@ -39,7 +39,7 @@ pub mod model;
 mod outbox;
 pub mod planner;
 mod preemption;
-pub mod queues;
+pub(crate) mod queues;
 mod reason;
 mod removal;
 mod settings;
@@ -50,12 +50,12 @@ mod timers;
 mod views;
 
 pub use self::core::Core;
-pub use lookahead::Estimate;
+pub(crate) use lookahead::Estimate;
 pub use messages::*;
 pub use reason::Reason;
 pub use settings::{Policy, Settings};
-pub use timers::Timers;
-pub use views::{
+pub(crate) use timers::Timers;
+pub(crate) use views::{
     GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot, NodeSummary, Overview, QueueView, ResourceUsage,
     Views,
 };

@@ -10,8 +10,9 @@ use futures::future::{select_all, try_join_all};
 use serde_json::Value;
 
 use super::{Gap, Object, Snapshot, kinds};
+use crate::api::limits::NESTING;
 use crate::api::resources::POD_GROUP;
-use crate::json::items;
+use crate::json::{items, parse_to_depth};
 use crate::k8s::{Api, ApiError, ClientConfig, Pages, Resource};
 
 /// A connection, and what the API server has said about itself.
@@ -85,7 +86,7 @@ impl Reader {
         let mut pages = Pages::new(&self.api, &path);
         while let Some(page) = pages.next_page().await? {
             for item in page {
-                into.objects.push(Object::new(kind, &serde_json::from_str(item.get())?));
+                into.objects.push(Object::new(kind, &parse_to_depth(item.get(), NESTING.most)?));
             }
         }
         if namespace.is_none() && kinds::claim_kind(kind).is_some() {

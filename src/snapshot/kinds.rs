@@ -8,9 +8,9 @@ use std::sync::LazyLock;
 use serde_json::{Map, Value};
 
 use crate::api::names;
-use crate::api::owners::OWNER_KINDS;
+use crate::api::owners::{OWNER_KINDS, OwnerKind};
 use crate::api::resources::{POD_GROUP, QUEUE};
-use crate::decode::{self, CLAIM_KINDS, DIALECTS, Key};
+use crate::decode::{self, CLAIM_KINDS, DIALECTS, Key, POD_FIELDS, UNBOUND_POD_FIELDS};
 use crate::json::text;
 use crate::k8s::Resource;
 use crate::scheduling::model::ClaimKind;
@@ -18,21 +18,8 @@ use crate::scheduling::model::ClaimKind;
 const METADATA: &str = "metadata.name metadata.namespace metadata.uid metadata.generation metadata.creationTimestamp \
     metadata.deletionTimestamp metadata.labels metadata.ownerReferences";
 
-const POD_FIELDS: &str = "spec.affinity spec.nodeName spec.nodeSelector spec.overhead spec.preemptionPolicy \
-    spec.priority spec.priorityClassName spec.resources spec.schedulerName spec.schedulingGates spec.schedulingGroup \
-    spec.tolerations spec.topologySpreadConstraints spec.workloadRef spec.terminationGracePeriodSeconds \
-    spec.containers.name spec.containers.ports spec.containers.resources \
-    spec.initContainers.name spec.initContainers.ports spec.initContainers.resources spec.initContainers.restartPolicy \
-    status.phase status.nominatedNodeName status.conditions \
-    status.containerStatuses.name status.containerStatuses.resources status.containerStatuses.allocatedResources \
-    status.initContainerStatuses.name status.initContainerStatuses.resources \
-    status.initContainerStatuses.allocatedResources";
-
-const UNBOUND_POD_FIELDS: &str =
-    "spec.volumes.persistentVolumeClaim.claimName spec.resourceClaims status.resourceClaimStatuses";
-
-const OWNER_FIELDS: &str = "spec.replicas spec.parallelism spec.completions spec.podManagementPolicy spec.suspend \
-    spec.activeDeadlineSeconds";
+/// Beside each kind's `size_field`.
+const OWNER_FIELDS: &str = "spec.completions spec.podManagementPolicy spec.suspend spec.activeDeadlineSeconds";
 
 /// Annotations that the decoders read beside Muster's own and those that name a gang.
 const ANNOTATIONS: [&str; 4] = [
@@ -86,7 +73,8 @@ pub(super) fn claim_kind(resource: Resource) -> Option<ClaimKind> {
 pub(super) fn strip(resource: Resource, object: &Value) -> Value {
     let fields = FIELDS.iter().find(|(known, _)| *known == resource).map_or("", |(_, fields)| fields);
     let is_unbound_pod = resource == Resource::POD && text(&object["spec"]["nodeName"]).is_empty();
-    let lists = [METADATA, fields, if is_unbound_pod { UNBOUND_POD_FIELDS } else { "" }];
+    let size = OwnerKind::of(resource).map(|owner| format!("spec.{}", owner.size_field)).unwrap_or_default();
+    let lists = [METADATA, fields, &size, if is_unbound_pod { UNBOUND_POD_FIELDS } else { "" }];
     let paths: Vec<&str> = lists.into_iter().flat_map(str::split_whitespace).collect();
     let mut kept = keep(object, &paths);
     if let Some(Value::Array(volumes)) = kept.pointer_mut("/spec/volumes").filter(|_| is_unbound_pod) {

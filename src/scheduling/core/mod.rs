@@ -88,7 +88,7 @@ impl Core {
     }
 
     /// Lets the commits under way finish, and begins no other.
-    pub fn wind_down(&mut self) {
+    pub(crate) fn wind_down(&mut self) {
         self.attempts.wind_down();
     }
 

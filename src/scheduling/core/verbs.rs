@@ -35,7 +35,7 @@ impl<'a> Offer<'a> {
 
 impl Core {
     /// Until when a filter call had better wait before it is judged. Ask again after each event.
-    pub fn worth_waiting(&mut self, info: &PodInfo, now: Time) -> Option<Time> {
+    pub(crate) fn worth_waiting(&mut self, info: &PodInfo, now: Time) -> Option<Time> {
         self.state.advance_to(now);
         if !self.note_filter_call(info) {
             return None;
@@ -65,7 +65,7 @@ impl Core {
 
     /// For how long in all a filter call that has been judged may stay open, if that helps now. With `bind_waits`,
     /// the pod's own Binding is waiting for the reply.
-    pub fn pause_for(&self, uid: &Uid, bind_waits: bool) -> Option<Duration> {
+    pub(crate) fn pause_for(&self, uid: &Uid, bind_waits: bool) -> Option<Duration> {
         self.fast.pause_for(&self.state, uid, self.binds.outstanding(), bind_waits)
     }
 
@@ -78,18 +78,18 @@ impl Core {
     }
 
     /// Whether kube-scheduler may evict `victims` from a node for this pod.
-    pub fn may_preempt(&mut self, pod: &PodInfo, node: &str, victims: &[Uid], now: Time) -> bool {
+    pub(crate) fn may_preempt(&mut self, pod: &PodInfo, node: &str, victims: &[Uid], now: Time) -> bool {
         self.state.advance_to(now);
         self.preemption.vet(&self.state, pod, node, victims)
     }
 
     /// Whether a pod that is about to be created should get Muster's scheduling gate.
-    pub fn should_gate(&self, pod: &PodInfo) -> bool {
+    pub(crate) fn should_gate(&self, pod: &PodInfo) -> bool {
         self.gates.should_gate(&self.state, self.admission.backlog(), pod)
     }
 
     /// The PodGroup that would have to be read for [`Self::should_gate`] to know, if there is one.
-    pub fn unseen_group(&self, pod: &PodInfo) -> Option<GangKey> {
+    pub(crate) fn unseen_group(&self, pod: &PodInfo) -> Option<GangKey> {
         self.gates.unseen_group(&self.state, self.admission.backlog(), pod)
     }
 

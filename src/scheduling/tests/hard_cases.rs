@@ -322,8 +322,8 @@ fn member(gang: &str, index: usize, shape: &Shared<Shape>) -> PodInfo {
         gated_by_others: false,
         unschedulable: false,
         stamp: None,
- bound_ungrouped: false,
- claims: Box::default(),
+        bound_ungrouped: false,
+        claims: Box::default(),
     }
 }
 
