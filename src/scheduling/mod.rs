@@ -57,5 +57,4 @@ pub use settings::{Policy, Settings};
 pub(crate) use timers::Timers;
 pub(crate) use views::{
     GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot, NodeSummary, Overview, QueueView, ResourceUsage,
-    Views,
 };
