@@ -647,6 +647,21 @@ rules:
     - list
     - watch
   - apiGroups:
+    - ""
+    resources:
+    - persistentvolumeclaims
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - resourceclaims
+    - resourceclaimtemplates
+    verbs:
+    - list
+    - watch
+  - apiGroups:
     - admissionregistration.k8s.io
     resourceNames:
     - muster-webhooks
