@@ -1,5 +1,7 @@
 //! Amounts of named resources, counted as kube-scheduler counts them.
 
+use std::collections::BTreeMap;
+
 use super::Text;
 use crate::api::quantity::Quantity;
 
@@ -9,6 +11,9 @@ pub const PODS: &str = "pods";
 
 /// Thousandths of a CPU, or whole units of anything else. Wide enough that no sum of requests overflows.
 pub type Amount = i128;
+
+/// Up to this many names, a scan is fastest. A bound pod may list tens of thousands.
+const FEW: usize = 32;
 
 /// Amounts by name, sorted, with no zeros.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -20,6 +25,9 @@ impl Resources {
     }
 
     pub fn get(&self, name: &str) -> Amount {
+        if self.0.len() > FEW {
+            return self.0.binary_search_by(|(known, _)| (**known).cmp(name)).map_or(0, |index| self.0[index].1);
+        }
         self.0.iter().find(|(known, _)| **known == *name).map_or(0, |(_, amount)| *amount)
     }
 
@@ -33,6 +41,11 @@ impl Resources {
 
     /// Adds `times` copies of `other`. A negative number takes them away.
     pub fn add(&mut self, other: &Self, times: Amount) {
+        if other.0.len() > FEW {
+            let mut sums: BTreeMap<Text, Amount> = self.0.drain(..).collect();
+            other.iter().for_each(|(name, amount)| *sums.entry(name.clone()).or_default() += amount * times);
+            return self.0.extend(sums.into_iter().filter(|(_, amount)| *amount != 0));
+        }
         for (name, amount) in other.iter() {
             self.add_one(name, amount * times);
         }
@@ -96,5 +109,22 @@ pub fn spell(name: &str, amount: Amount) -> String {
     match steps.into_iter().find(|(shift, _)| bytes && amount != 0 && amount % (1 << shift) == 0) {
         Some((shift, suffix)) => format!("{}{suffix}", amount >> shift),
         None => amount.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_names_add_up_as_few_do() {
+        let names: Vec<String> = (0..3 * FEW).map(|index| format!("example.com/{index}")).collect();
+        let many: Resources = names.iter().map(|name| (&**name, 2)).collect();
+        let few = Resources::from_iter([(CPU, 1000), ("example.com/7", 1)]);
+        let mut sum = few.clone();
+        sum.add(&many, 3);
+        assert_eq!([CPU, "example.com/7", "example.com/8", MEMORY].map(|name| sum.get(name)), [1000, 7, 6, 0]);
+        sum.add(&many, -3);
+        assert_eq!(sum, few);
     }
 }

@@ -4,6 +4,9 @@ use crate::scheduling::messages::Effect;
 use crate::scheduling::model::{GangKey, GroupDraft, GroupInfo, Time};
 use crate::scheduling::outbox::REWRITE;
 
+/// Should these all be deleted and take the PodGroup with them, the remaining members declare it again.
+const MOST_OWNERS: usize = 1024;
+
 #[derive(Default)]
 pub struct ImplicitGroup {
     /// What the members' annotations call for, until a PodGroup exists that matches.
@@ -35,6 +38,7 @@ impl ImplicitGroup {
             draft.owners.extend(known.owners);
             draft.owners.sort();
             draft.owners.dedup_by(|one, other| one.uid == other.uid);
+            draft.owners.truncate(MOST_OWNERS);
             if self.newest_declarer > Some(created) {
                 draft = GroupDraft { owners: draft.owners, ..known };
             }
