@@ -242,6 +242,13 @@ spec:
                   type: object
                 nullable: true
                 type: array
+              waitingSince:
+                description: >-
+                  When the group's present wait began. Among groups of equal priority, the one
+                  that has waited longest goes first.
+                format: date-time
+                nullable: true
+                type: string
             type: object
         required:
         - spec
@@ -322,6 +329,13 @@ spec:
                   that is not named is unlimited.
                 nullable: true
                 type: object
+              maxPriority:
+                description: |-
+                  The highest priority that a gang here or below has, whatever class it names. Where it is set, a PodGroup's own
+                  class also counts for evicting, up to this.
+                format: int32
+                nullable: true
+                type: integer
               namespaces:
                 description: >-
                   The namespaces whose gangs may use it. Without the field, all may; with an

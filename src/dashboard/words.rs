@@ -84,6 +84,7 @@ pub fn badge(reason: &str) -> &'static str {
         | "MinResourcesUnavailable"
         | "QuotaExceeded"
         | "NoDomainFits"
+        | "SearchLimitReached"
         | "Preempting"
         | "Preempted" => "badge warn",
         _ => "badge bad",

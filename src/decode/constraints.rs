@@ -60,8 +60,8 @@ impl Expression {
     fn test(&self) -> (Text, Test) {
         let bound = || self.values.first().and_then(|value| value.parse().ok());
         let test = match self.operator.as_str() {
-            "In" => Test::In(self.values.clone()),
-            "NotIn" => Test::NotIn(self.values.clone()),
+            "In" => Test::In(self.values.clone().into()),
+            "NotIn" => Test::NotIn(self.values.clone().into()),
             "Exists" => Test::Exists,
             "DoesNotExist" => Test::Absent,
             "Gt" => bound().map_or(Test::Never, Test::Above),
@@ -158,7 +158,7 @@ impl RawSpread<'_> {
     pub fn hard(&self, labels: &Labels) -> Option<Spread> {
         let mut selector = self.label_selector.as_ref().map_or_else(Selector::nothing, LabelSelector::selector);
         let own = self.match_label_keys.iter().filter_map(|key| Some((key.clone(), labels.get(key)?.clone())));
-        selector.0.extend(own.map(|(key, value)| (key, Test::In(vec![value]))));
+        selector.0.extend(own.map(|(key, value)| (key, Test::In(vec![value].into()))));
         (self.when_unsatisfiable == "DoNotSchedule").then(|| Spread {
             selector,
             topology_key: self.topology_key.clone(),

@@ -6,6 +6,7 @@ use super::constraints::LabelSelector;
 use super::meta::{Meta, or_default};
 use super::requests::ResourceList;
 use super::{declaration, pod_limits};
+use crate::api::limits;
 use crate::api::quantity::Quantity;
 use crate::k8s::Resource;
 use crate::scheduling::Event;
@@ -100,8 +101,10 @@ struct BudgetStatus {
 pub fn budget(json: &str) -> serde_json::Result<((Text, Text), String, Event)> {
     let Object { metadata: meta, spec, status, .. } = serde_json::from_str::<Object<BudgetSpec, BudgetStatus>>(json)?;
     let is_current = status.observed_generation >= meta.generation;
+    let selector = spec.selector.map_or_else(Selector::nothing, |selector| selector.selector());
     let budget = DisruptionBudget {
-        selector: spec.selector.map_or_else(Selector::nothing, |selector| selector.selector()),
+        // One that is too long to match against every victim protects its whole namespace.
+        selector: if selector.0.len() > limits::REQUIREMENTS.most { Selector::default() } else { selector },
         allowed: usize::try_from(status.disruptions_allowed).ok().filter(|_| is_current).unwrap_or(0),
     };
     let key = (meta.namespace.clone(), meta.name.clone());

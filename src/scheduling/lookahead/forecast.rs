@@ -9,7 +9,7 @@ use chrono::TimeDelta;
 use super::OVERDUE;
 use crate::api::limits;
 use crate::scheduling::fit::{Space, fits_when_empty};
-use crate::scheduling::ledger::{Ledger, NodeId};
+use crate::scheduling::ledger::{Ledger, NodeId, node_check_work};
 use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Time};
 use crate::scheduling::planner::is_one_to_a_node;
 
@@ -225,7 +225,7 @@ impl<'a> Forecast<'a> {
         if self.unknown_shapes.insert(shape.clone()) {
             let usable = self.ledger.nodes().filter(|(_, _, info)| fits_when_empty(shape, info));
             self.unknown_nodes.extend(usable.map(|(id, ..)| id));
-            self.work += self.ledger.size();
+            self.work += self.ledger.size() * steps_per_node(shape);
         }
     }
 
@@ -236,9 +236,10 @@ impl<'a> Forecast<'a> {
             return gaps;
         }
         let most = if is_one_to_a_node(ledger, pod) { 1 } else { gang.pods.len() };
+        let steps = steps_per_node(shape);
         for (id, node, info) in ledger.nodes() {
             let track = self.nodes.get(&id).map_or(&[][..], Vec::as_slice);
-            self.work += 1 + track.len();
+            self.work += steps + track.len();
             if !self.unknown_nodes.contains(&id) && shape.admitted_by(info) {
                 let room = |space: &Space| space.room_for(shape).min(most);
                 self.scan(&mut gaps, id, node.space().ignoring_ports(), room, track, gang.length);
@@ -327,4 +328,9 @@ fn earliest<D: Copy + Eq + std::hash::Hash>(
         *room = if closes { *room - gap.count } else { *room + gap.count };
         (*room >= members).then_some((time, domain))
     })
+}
+
+/// One, unless the shape has long rules about nodes.
+fn steps_per_node(shape: &Shape) -> usize {
+    1 + node_check_work(shape) / 8
 }

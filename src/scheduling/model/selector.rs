@@ -31,10 +31,41 @@ impl<K: Into<Text>, V: Into<Text>> FromIterator<(K, V)> for Labels {
     }
 }
 
+/// Sorted, so that a long list is no slower to match against than a short one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Values(Vec<Text>);
+
+impl Values {
+    pub fn contains(&self, value: &Text) -> bool {
+        self.0.binary_search(value).is_ok()
+    }
+}
+
+impl From<Vec<Text>> for Values {
+    fn from(mut values: Vec<Text>) -> Self {
+        values.sort_unstable();
+        Self(values)
+    }
+}
+
+impl FromIterator<Text> for Values {
+    fn from_iter<I: IntoIterator<Item = Text>>(values: I) -> Self {
+        Vec::from_iter(values).into()
+    }
+}
+
+impl std::ops::Deref for Values {
+    type Target = [Text];
+
+    fn deref(&self) -> &[Text] {
+        &self.0
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Test {
-    In(Vec<Text>),
-    NotIn(Vec<Text>),
+    In(Values),
+    NotIn(Values),
     Exists,
     Absent,
     Above(i64),
@@ -68,7 +99,7 @@ impl Selector {
     }
 
     pub fn exactly(labels: &Labels) -> Self {
-        Self(labels.iter().map(|(key, value)| (key.clone(), Test::In(vec![value.clone()]))).collect())
+        Self(labels.iter().map(|(key, value)| (key.clone(), Test::In(vec![value.clone()].into()))).collect())
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {

@@ -1,6 +1,6 @@
 //! What a pod asks of a node and of its neighbours.
 
-use super::{CPU, Labels, MEMORY, NodeInfo, PODS, Resources, Selector, Test, Text};
+use super::{CPU, Labels, MEMORY, NodeInfo, PODS, Resources, Selector, Test, Text, Values};
 
 /// The taint that stands for `spec.unschedulable`.
 pub const CORDON: &str = "node.kubernetes.io/unschedulable";
@@ -116,12 +116,17 @@ impl HostPort {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodTerm {
     pub selector: Selector,
-    pub namespaces: Vec<Text>,
+    pub namespaces: Values,
     pub namespace_selector: Option<Selector>,
     pub topology_key: Text,
 }
 
 impl PodTerm {
+    /// Whether it could match a pod in this namespace, whatever the labels of either.
+    pub fn may_reach(&self, namespace: &Text) -> bool {
+        self.namespace_selector.is_some() || self.namespaces.contains(namespace)
+    }
+
     pub fn matches(&self, labels: &Labels, namespace: &Text, namespace_labels: &Labels) -> bool {
         (self.namespaces.contains(namespace)
             || self.namespace_selector.as_ref().is_some_and(|selector| selector.matches(namespace_labels)))

@@ -21,7 +21,7 @@ pub struct Class<'a> {
 pub fn classify<'a>(ledger: &'a Ledger, demand: &'a Demand<'a>) -> (Vec<Class<'a>>, Vec<Peers<'a>>) {
     let shapes = demand.shapes();
     let interdependent = shapes.iter().any(|shape| shape.has_peers());
-    let mut selections = Selections::new(ledger, &shapes);
+    let mut selections = Selections::new(ledger, &shapes, demand.members.first().map(|it| &it.pod.id.namespace));
     let roles: Map<&Text, usize> = demand.roles.iter().enumerate().rev().map(|(at, (role, _))| (role, at)).collect();
     let (mut classes, mut all_peers) = (Vec::<Class>::new(), Vec::new());
     let (mut known_classes, mut known_peers) = (Map::default(), Map::default());
@@ -72,9 +72,11 @@ struct Selections<'a> {
 }
 
 impl<'a> Selections<'a> {
-    fn new(ledger: &'a Ledger, shapes: &[&'a Shared<Shape>]) -> Self {
+    fn new(ledger: &'a Ledger, shapes: &[&'a Shared<Shape>], namespace: Option<&Text>) -> Self {
         let own: Set<_> = shapes.iter().flat_map(|shape| shape.affinity.iter().chain(&shape.anti_affinity)).collect();
-        let terms: Vec<_> = own.into_iter().chain(ledger.anti_affinity_terms().keys()).collect();
+        ledger.meter().scan(ledger.anti_affinity_terms().len());
+        let others = ledger.anti_affinity_terms().keys().filter(|term| namespace.is_some_and(|it| term.may_reach(it)));
+        let terms: Vec<_> = own.into_iter().chain(others).collect();
         let spread: Set<_> = shapes.iter().flat_map(|shape| &shape.spread).map(|rule| &rule.selector).collect();
         let selectors = || terms.iter().map(|term| &term.selector).chain(spread.iter().copied());
         let keys = selectors().flat_map(|selector| &selector.0).map(|(key, _)| key).collect();
@@ -89,8 +91,14 @@ impl<'a> Selections<'a> {
             return None;
         }
         let labels = pod.labels.iter().filter(|(key, _)| self.keys.contains(key)).collect();
+        let is_first = self.by_labels.is_empty();
         *self.by_labels.entry(labels).or_insert_with(|| {
-            self.ledger.meter().search(self.work);
+            // Every gang has to read other pods' rules once, so those rules alone must not use up its budget.
+            if is_first {
+                self.ledger.meter().scan(self.work);
+            } else {
+                self.ledger.meter().search(self.work);
+            }
             let by_terms = self.terms.iter().map(|term| self.ledger.term_matches(term, pod));
             let by_spread = self.spread.iter().map(|selector| selector.matches(&pod.labels));
             let selected: Vec<bool> = by_terms.chain(by_spread).collect();

@@ -85,7 +85,8 @@ impl<'a> Peers<'a> {
         let (meter, work) = (ledger.meter(), peer_check_work(&pod.shape));
         let mut peers = Self { ledger, pod, excluded: Domains::default(), required: Domains::default(), skews, work };
         let eligibility_work = pod.shape.spread.len() * (2 + node_check_work(&pod.shape));
-        meter.search(ledger.anti_affinity_terms().len() + eligibility_work * ledger.size());
+        meter.scan(ledger.anti_affinity_terms().len());
+        meter.search(eligibility_work * ledger.size());
         let shape = &pod.shape;
         let terms = shape.affinity.iter().chain(&shape.anti_affinity).map(|term| &term.selector);
         let selectors = terms.chain(shape.spread.iter().map(|rule| &rule.selector));

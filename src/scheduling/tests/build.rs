@@ -43,12 +43,12 @@ pub fn shape(gpus: Amount) -> Shape {
 }
 
 pub fn selecting(key: &str, value: &str) -> Selector {
-    Selector(vec![(key.into(), Test::In(vec![value.into()]))])
+    Selector(vec![(key.into(), Test::In(vec![value.into()].into()))])
 }
 
 /// A term about the pods of one job.
 pub fn term(job: &str, topology_key: &str) -> PodTerm {
-    let (selector, namespaces) = (selecting("job", job), vec!["test".into()]);
+    let (selector, namespaces) = (selecting("job", job), vec!["test".into()].into());
     PodTerm { selector, namespaces, namespace_selector: None, topology_key: topology_key.into() }
 }
 

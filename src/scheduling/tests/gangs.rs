@@ -231,7 +231,7 @@ fn a_member_bound_behind_musters_back_is_reported() {
     let mut world = World::with_nodes(1, 1);
     world.start(gang("job", 2, 1));
     let uid = world.member("job", 0);
-    world.bind_pod(&uid, "n0".into(), None);
+    world.edit_pod(&uid, |pod| (pod.node, pod.unschedulable) = (Some("n0".into()), false));
     world.run(1);
     let notice = format!("{}: BoundWithoutMuster", uid.0);
     assert_eq!(world.replica.notices, [&*notice]);

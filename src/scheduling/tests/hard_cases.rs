@@ -216,11 +216,11 @@ fn node(index: usize, nodes: usize) -> Event {
 }
 
 fn selecting(key: &str, value: &str) -> Selector {
-    Selector(vec![(key.into(), Test::In(vec![value.into()]))])
+    Selector(vec![(key.into(), Test::In(vec![value.into()].into()))])
 }
 
 fn term(job: &str, label: &str) -> PodTerm {
-    let (selector, namespaces) = (selecting("job", job), vec![NAMESPACE.into()]);
+    let (selector, namespaces) = (selecting("job", job), vec![NAMESPACE.into()].into());
     PodTerm { selector, namespaces, namespace_selector: None, topology_key: label.into() }
 }
 

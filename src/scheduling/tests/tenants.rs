@@ -377,3 +377,19 @@ fn a_gang_that_marks_itself_as_evicted_goes_to_the_back() {
     world.run(10);
     assert_eq!([world.bound("tenant"), world.bound("later")], [0, 1]);
 }
+
+#[test]
+fn long_anti_affinity_rules_on_running_pods_use_up_nobody_elses_budget() {
+    let mut world = World::with_nodes(1, 4);
+    let values: Vec<Text> = (0..10_000).map(|index| index.to_string().into()).collect();
+    for index in 0..300 {
+        let selector = Selector(vec![(format!("key{index}").into(), Test::In(values.clone().into()))]);
+        let rule = PodTerm { selector, ..term("", HOST) };
+        let job = pods("tenant", 1, 0).shaped(|shape| shape.anti_affinity.push(rule.clone()));
+        let pod = PodInfo { node: Some("gone".into()), phase: PodPhase::Running, ..job.pod(0, index, world.now) };
+        world.store.pods.insert(pod.id.uid.clone(), pod.into());
+    }
+    restart(&mut world);
+    world.start(gang("bystander", 2, 1));
+    assert_eq!(world.bound("bystander"), 2);
+}

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use super::World;
 use super::promises::is_ours;
-use crate::scheduling::model::{DEFAULT_QUEUE, PodInfo, QueueConfig, Resources, SYSTEM_CRITICAL, Text, Time, Uid};
+use crate::scheduling::model::{
+    DEFAULT_QUEUE, GangSpec, PodInfo, QueueConfig, Resources, SYSTEM_CRITICAL, Text, Time, Uid,
+};
 use crate::scheduling::tests::build::GPU;
 use crate::scheduling::{Event, GangSummary};
 
@@ -25,9 +27,13 @@ pub struct Grants {
 }
 
 impl Grants {
-    pub fn note_spec(&mut self, job: &Text, queue: Option<&Text>, now: Time) {
+    pub fn note_spec(&mut self, job: &Text, spec: &GangSpec, now: Time) {
         self.submitted.entry(job.clone()).or_insert(now);
-        self.named.entry(job.clone()).or_default().push(queue.cloned().unwrap_or(DEFAULT_QUEUE.into()));
+        let named = self.named.entry(job.clone()).or_default();
+        named.extend(spec.queue.clone());
+        if spec.queue.is_none() || spec.queue_is_optional {
+            named.push(DEFAULT_QUEUE.into());
+        }
     }
 }
 

@@ -180,7 +180,7 @@ impl World {
             implicit: None,
             stored: Stored::default(),
         };
-        self.record.grants.note_spec(&job.name, spec.queue.as_ref(), self.now);
+        self.record.grants.note_spec(&job.name, spec, self.now);
         self.store.groups.insert(group.key.clone(), group.clone());
         self.publish(Feed::Groups, Event::Group(Box::new(group)));
     }
@@ -203,7 +203,7 @@ impl World {
         group.generation += i64::from(group.spec != old.spec);
         if *group != old {
             if let Some(spec) = group.spec.as_ref().ok().filter(|_| group.spec != old.spec) {
-                self.record.grants.note_spec(&key.name, spec.queue.as_ref(), self.now);
+                self.record.grants.note_spec(&key.name, spec, self.now);
             }
             let event = Event::Group(Box::new(group.clone()));
             self.publish(Feed::Groups, event);
