@@ -335,6 +335,12 @@ spec:
                   type: object
                 nullable: true
                 type: array
+              waitingSince:
+                description: When the group's present wait began. Among groups of
+                  equal priority, the one that has waited longest goes first.
+                format: date-time
+                nullable: true
+                type: string
             type: object
         required:
         - spec
@@ -415,6 +421,13 @@ spec:
                   resource. A resource that is not named is unlimited.
                 nullable: true
                 type: object
+              maxPriority:
+                description: |-
+                  The highest priority that a gang here or below has, whatever class it names. Where it is set, a PodGroup's own
+                  class also counts for evicting, up to this.
+                format: int32
+                nullable: true
+                type: integer
               namespaces:
                 description: The namespaces whose gangs may use it. Without the field,
                   all may; with an empty list, none.
