@@ -23,7 +23,7 @@ use crate::scheduling::{Event, Reason};
 const TRIES: usize = 4;
 
 /// The work of all the replays for one gang, the first included. Only the first half goes to making a number smaller.
-const BUDGET: usize = 22_000_000;
+const BUDGET: usize = 16_000_000;
 
 /// A larger gang counts as started once it has its holds, since binding it takes a pass over the nodes for each member.
 const MOST_TO_BIND: usize = 256;

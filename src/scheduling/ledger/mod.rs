@@ -185,10 +185,14 @@ impl Ledger {
         let id = self.entry(name);
         self.edit(id, true, |ledger| {
             let node = &mut ledger.nodes[id.0 as usize];
-            for (info, sign) in [(&node.info, -1), (&info, 1)] {
-                if let Some(info) = info {
-                    node.free.add(&info.allocatable, sign);
-                    ledger.queues.count_capacity(&info.allocatable, sign);
+            let [had, has] = [&node.info, &info].map(|info| info.as_ref().map(|info| &info.allocatable));
+            // A change of capacity has every queue's share worked out again.
+            if had != has {
+                for (allocatable, sign) in [(had, -1), (has, 1)] {
+                    if let Some(allocatable) = allocatable {
+                        node.free.add(allocatable, sign);
+                        ledger.queues.count_capacity(allocatable, sign);
+                    }
                 }
             }
             let old = std::mem::replace(&mut node.info, info);
