@@ -14,7 +14,7 @@ use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shar
 use crate::scheduling::planner::is_one_to_a_node;
 
 /// The steps that one forecast may take, and how many of them are left however many declared ends it has to read.
-const STEPS: usize = 500_000;
+const STEPS: usize = 480_000;
 const LEAST_STEPS: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
