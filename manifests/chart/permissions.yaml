@@ -30,11 +30,17 @@ scheduling:
   namespace:
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
     - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [muster], verbs: [get, update, patch]}
-# Without these Muster still schedules, but a gang whose claim does not exist holds room until its attempt times out.
+# Without these Muster still schedules, but it leaves volumes and DRA devices to kube-scheduler, and gangs can then
+# deadlock on devices until their attempts time out.
 claims:
   cluster:
-    - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
-    - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+    - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list, watch]}
+    - apiGroups: [resource.k8s.io]
+      resources: [resourceclaims, resourceclaimtemplates, deviceclasses, resourceslices]
+      verbs: [list, watch]
+    # These free the devices of an attempt that is given up. Kubernetes asks for the second from 1.36.
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
   namespace: []
 webhooks:
   cluster:

@@ -39,6 +39,9 @@ limits! {
     TOLERATIONS = 256 "tolerations", "A pod's tolerations";
     HOST_PORTS = 1_024 "host ports", "A pod's host ports";
     CLAIMS = 256 "claims", "The volume and resource claims of a pod";
+    DEVICE_REQUESTS = 256 "requests", "The requests and alternatives in all of a pod's resource claims";
+    SELECTOR = 4_096 "bytes", "A device selector that Muster evaluates itself";
+    SELECTOR_LISTS = 256 "lists", "The different lists of device selectors that it follows at one time";
     NODE_TERMS = 1_024 "terms", "A pod's required node affinity";
     POD_TERMS = 32 "terms", "A pod's required pod affinity, its anti-affinity, or its hard spread";
     REQUIREMENTS = 128 "requirements", "One selector";

@@ -92,3 +92,8 @@ pub const DIGEST: &str = "muster.dev/digest";
 
 /// Label on a Hyperqueue's pod: the headless Service that gives it a name.
 pub const HYPERQUEUE_SERVICE: &str = "muster.dev/hyperqueue-service";
+
+/// Kubernetes' own annotations on claims.
+pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub const EXTENDED_RESOURCE_CLAIM: &str = "resource.kubernetes.io/extended-resource-claim";

@@ -1,23 +1,38 @@
-//! Claims: those that a pod names, and the objects that they name.
+//! Claims: those that a pod names, and the kinds of object that say what they mean.
 
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
-use super::meta::{Meta, or_default};
+use super::meta::{Meta, Pairs};
+use super::{devices, volumes};
 use crate::k8s::Resource;
 use crate::scheduling::Event;
-use crate::scheduling::model::{ClaimKind, ClaimRef, ClaimState, Set, Text};
+use crate::scheduling::model::{ClaimKind, ClaimObject, ClaimRef, Map, Text};
 
-/// Each kind of claim, and where the API server has it.
-pub const CLAIM_KINDS: [(ClaimKind, Resource); 3] = [
+pub const RESOURCE_CLAIM: Resource = Resource::namespaced(DRA, "ResourceClaim", "resourceclaims");
+const DRA: &str = "resource.k8s.io/v1";
+const STORAGE: &str = "storage.k8s.io/v1";
+
+/// Each kind, and where the API server has it.
+pub const CLAIM_KINDS: [(ClaimKind, Resource); 9] = [
     (ClaimKind::PersistentVolumeClaim, Resource::namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims")),
-    (ClaimKind::ResourceClaim, Resource::namespaced("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")),
-    (
-        ClaimKind::ResourceClaimTemplate,
-        Resource::namespaced("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates"),
-    ),
+    (ClaimKind::PersistentVolume, Resource::cluster_scoped("v1", "PersistentVolume", "persistentvolumes")),
+    (ClaimKind::StorageClass, Resource::cluster_scoped(STORAGE, "StorageClass", "storageclasses")),
+    (ClaimKind::CsiNode, Resource::cluster_scoped(STORAGE, "CSINode", "csinodes")),
+    (ClaimKind::VolumeAttachment, Resource::cluster_scoped(STORAGE, "VolumeAttachment", "volumeattachments")),
+    (ClaimKind::ResourceClaim, RESOURCE_CLAIM),
+    (ClaimKind::ResourceClaimTemplate, Resource::namespaced(DRA, "ResourceClaimTemplate", "resourceclaimtemplates")),
+    (ClaimKind::DeviceClass, Resource::cluster_scoped(DRA, "DeviceClass", "deviceclasses")),
+    (ClaimKind::ResourceSlice, Resource::cluster_scoped(DRA, "ResourceSlice", "resourceslices")),
 ];
+
+/// The sources of a pod's volume that go through a claim.
+pub(super) const VOLUME_SOURCES: [&str; 2] = ["persistentVolumeClaim", "ephemeral"];
+
+/// An object's metadata, and what the core keeps of it.
+pub(super) type Decoded<'a> = serde_json::Result<(Meta<'a>, ClaimObject)>;
 
 /// An entry of a pod's `spec.resourceClaims` or `status.resourceClaimStatuses`.
 #[derive(Default, Deserialize)]
@@ -28,60 +43,87 @@ pub(super) struct PodResourceClaim {
     resource_claim_template_name: Option<Text>,
 }
 
+impl PodResourceClaim {
+    /// Whether its source is of a sort that is newer than Muster.
+    pub(super) fn is_unknown(&self) -> bool {
+        self.resource_claim_name.is_none() && self.resource_claim_template_name.is_none()
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct VolumeSource {
     claim_name: Text,
 }
 
-#[derive(Deserialize)]
-struct Claim<'a> {
-    #[serde(borrow)]
-    metadata: Meta<'a>,
-    #[serde(default, deserialize_with = "or_default")]
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-struct Status {
-    phase: Option<Text>,
-}
-
-/// The claims that someone must make before a pod can start, each once. `volumes` are sources with their settings.
-///
-/// A claim that Kubernetes makes for the pod is not among them: that of an ephemeral volume, or one from a template.
-/// The template is, until `made` shows that it has been used.
-pub(super) fn of_pod<'a>(
-    volumes: impl Iterator<Item = (&'a str, &'a str)>,
+/// A pod's claims, each once. A template stands for the claim that is to be made from it, until `made` names that.
+pub(super) fn of_pod(
+    pod: &str,
+    volumes: &[Pairs<&RawValue>],
     wanted: &[PodResourceClaim],
     made: &[PodResourceClaim],
 ) -> Box<[ClaimRef]> {
-    let volumes = volumes.filter(|(source, _)| *source == "persistentVolumeClaim").filter_map(|(_, settings)| {
-        Some((ClaimKind::PersistentVolumeClaim, serde_json::from_str::<VolumeSource>(settings).ok()?.claim_name))
+    let volumes = volumes.iter().filter_map(|volume| {
+        let field =
+            |name: &str| volume.0.iter().find(|(key, it)| **key == *name && it.get() != "null").map(|(_, it)| it.get());
+        if field("ephemeral").is_some() {
+            let name: Text = serde_json::from_str(field("name")?).ok()?;
+            return Some((ClaimKind::EphemeralVolume, format!("{pod}-{name}").into()));
+        }
+        let source: VolumeSource = serde_json::from_str(field("persistentVolumeClaim")?).ok()?;
+        Some((ClaimKind::PersistentVolumeClaim, source.claim_name))
     });
-    let made: Set<&Text> = made.iter().map(|entry| &entry.name).collect();
-    let devices = wanted.iter().filter_map(|entry| match &entry.resource_claim_name {
-        Some(name) => Some((ClaimKind::ResourceClaim, name.clone())),
-        None if made.contains(&entry.name) => None,
-        None => Some((ClaimKind::ResourceClaimTemplate, entry.resource_claim_template_name.clone()?)),
+    let made: Map<&Text, &PodResourceClaim> = made.iter().map(|entry| (&entry.name, entry)).collect();
+    let devices = wanted.iter().filter_map(|entry| match (&entry.resource_claim_name, made.get(&entry.name)) {
+        (Some(name), _) => Some((ClaimKind::ResourceClaim, name.clone())),
+        (None, Some(made)) => Some((ClaimKind::ResourceClaim, made.resource_claim_name.clone()?)),
+        (None, None) => Some((ClaimKind::ResourceClaimTemplate, entry.resource_claim_template_name.clone()?)),
     });
-    let named = volumes.chain(devices).filter(|(_, name)| !name.is_empty());
-    let claims: BTreeSet<ClaimRef> = named.map(|(kind, name)| ClaimRef { kind, name }).collect();
-    claims.into_iter().collect()
+    let named = volumes.chain(devices).filter(|(_, name)| !name.is_empty()).map(|(kind, name)| ClaimRef { kind, name });
+    let (templates, claims): (Vec<_>, Vec<_>) = named.partition(|it| it.kind == ClaimKind::ResourceClaimTemplate);
+    BTreeSet::from_iter(claims).into_iter().chain(templates).collect()
 }
 
-/// A claim of this kind, by namespace and name.
+/// An object of this kind, by namespace and name.
 pub fn claim(kind: ClaimKind, json: &str) -> serde_json::Result<((Text, Text), String, Event)> {
-    let Claim { metadata: meta, status } = serde_json::from_str(json)?;
-    let state = match kind {
-        // Kubernetes makes claims from a template for as long as it exists.
-        ClaimKind::ResourceClaimTemplate => ClaimState::Usable,
-        _ if meta.deletion_timestamp.is_some() => ClaimState::Terminating,
-        _ if status.phase.as_deref() == Some("Lost") => ClaimState::Lost,
-        _ => ClaimState::Usable,
-    };
+    let (meta, object) = match kind {
+        ClaimKind::PersistentVolumeClaim | ClaimKind::EphemeralVolume => volumes::claim(json),
+        ClaimKind::PersistentVolume => volumes::volume(json),
+        ClaimKind::StorageClass => volumes::class(json),
+        ClaimKind::CsiNode => volumes::attach_limits(json),
+        ClaimKind::VolumeAttachment => volumes::attachment(json),
+        ClaimKind::ResourceClaim => devices::claim(json),
+        ClaimKind::ResourceClaimTemplate => devices::template(json),
+        ClaimKind::DeviceClass => devices::class(json),
+        ClaimKind::ResourceSlice => devices::slice(json),
+    }?;
     let key = (meta.namespace.clone(), meta.name.clone());
-    Ok((key, meta.resource_version, Event::Claim(meta.namespace, ClaimRef { kind, name: meta.name }, state)))
+    Ok((key, meta.resource_version, Event::Claim(meta.namespace, ClaimRef { kind, name: meta.name }, Some(object))))
+}
+
+/// What a snapshot keeps of each kind: all that [`claim`] reads, as paths with dots that go through lists.
+pub fn claim_fields(kind: ClaimKind) -> &'static str {
+    match kind {
+        ClaimKind::PersistentVolumeClaim | ClaimKind::EphemeralVolume => {
+            "spec.accessModes spec.storageClassName spec.volumeName status.phase"
+        }
+        ClaimKind::PersistentVolume => {
+            "spec.claimRef.namespace spec.claimRef.name spec.storageClassName spec.nodeAffinity spec.csi.driver \
+             spec.csi.volumeHandle spec.nfs.readOnly spec.local.fsType spec.hostPath.type spec.awsElasticBlockStore.fsType \
+             spec.azureDisk.fsType spec.azureFile.readOnly spec.cinder.fsType spec.gcePersistentDisk.fsType \
+             spec.portworxVolume.fsType spec.vsphereVolume.fsType"
+        }
+        ClaimKind::StorageClass => "provisioner volumeBindingMode allowedTopologies",
+        ClaimKind::CsiNode => "spec.drivers.name spec.drivers.allocatable",
+        ClaimKind::VolumeAttachment => "spec.attacher spec.nodeName spec.source.persistentVolumeName",
+        ClaimKind::ResourceClaim => {
+            "spec.devices.requests spec.devices.constraints status.allocation.devices.results \
+             status.allocation.nodeSelector status.reservedFor"
+        }
+        ClaimKind::ResourceClaimTemplate => "spec.spec.devices.requests spec.spec.devices.constraints",
+        ClaimKind::DeviceClass => "spec.selectors spec.extendedResourceName",
+        ClaimKind::ResourceSlice => "spec",
+    }
 }
 
 #[cfg(test)]
@@ -96,8 +138,8 @@ mod tests {
     }
 
     #[test]
-    fn an_unbound_pod_names_the_claims_that_nobody_makes_for_it() {
-        let mut object = json!({"metadata": {}, "spec": {
+    fn a_pod_names_each_claim_once_and_a_template_until_its_claim_is_made() {
+        let mut object = json!({"metadata": {"name": "pod"}, "spec": {
             "volumes": [
                 {"name": "a", "persistentVolumeClaim": {"claimName": "data"}},
                 {"name": "b", "persistentVolumeClaim": {"claimName": "data", "readOnly": true}},
@@ -109,27 +151,23 @@ mod tests {
                 {"name": "own", "resourceClaimTemplateName": "gpu"},
             ],
         }});
-        let all = ["PersistentVolumeClaim data", "ResourceClaim link", "ResourceClaimTemplate gpu"];
-        assert_eq!(named_by(&object), all);
+        let named = ["PersistentVolumeClaim data", "PersistentVolumeClaim pod-c", "ResourceClaim link"];
+        assert_eq!(named_by(&object), [&named[..], &["ResourceClaimTemplate gpu"]].concat());
         object["status"] = json!({"resourceClaimStatuses": [{"name": "own", "resourceClaimName": "pod-own-x7"}]});
-        assert_eq!(named_by(&object), all[..2]);
-        object["spec"]["nodeName"] = "node".into();
-        assert_eq!(named_by(&object), [""; 0]);
+        assert_eq!(named_by(&object), [&named[..], &["ResourceClaim pod-own-x7"]].concat());
     }
 
     #[test]
-    fn a_claim_is_usable_unless_it_is_being_deleted_or_has_lost_its_volume() {
-        let deleted = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
-        let in_phase = |phase| json!({"metadata": {}, "status": {"phase": phase}});
-        for (kind, object, expected) in [
-            (ClaimKind::PersistentVolumeClaim, in_phase("Pending"), ClaimState::Usable),
-            (ClaimKind::PersistentVolumeClaim, in_phase("Lost"), ClaimState::Lost),
-            (ClaimKind::PersistentVolumeClaim, deleted.clone(), ClaimState::Terminating),
-            (ClaimKind::ResourceClaim, deleted.clone(), ClaimState::Terminating),
-            (ClaimKind::ResourceClaimTemplate, deleted, ClaimState::Usable),
-        ] {
-            let event = claim(kind, &object.to_string()).unwrap().2;
-            assert!(matches!(event, Event::Claim(.., state) if state == expected), "{kind:?} {object}");
-        }
+    fn a_volume_claim_says_whether_it_is_bound_lost_or_being_deleted() {
+        let read = |object: Value| match claim(ClaimKind::PersistentVolumeClaim, &object.to_string()).unwrap().2 {
+            Event::Claim(.., Some(ClaimObject::VolumeClaim(it))) => [it.is_bound, it.is_lost, it.terminating],
+            other => panic!("{other:?}"),
+        };
+        let (complete, spec) =
+            (json!({"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}), json!({"volumeName": "v"}));
+        assert_eq!(read(json!({"metadata": {}, "spec": spec})), [false; 3]);
+        assert_eq!(read(json!({"metadata": complete, "spec": spec})), [true, false, false]);
+        assert_eq!(read(json!({"metadata": {}, "status": {"phase": "Lost"}})), [false, true, false]);
+        assert_eq!(read(json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})), [false, false, true]);
     }
 }

@@ -33,7 +33,7 @@ struct Required<T> {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct NodeSelector {
+pub struct NodeSelector {
     #[serde(deserialize_with = "or_default")]
     node_selector_terms: Vec<RawNodeTerm>,
 }
@@ -54,6 +54,16 @@ struct Expression {
     operator: String,
     #[serde(deserialize_with = "or_default")]
     values: Vec<Text>,
+}
+
+impl NodeSelector {
+    pub fn terms(&self) -> Vec<NodeTerm> {
+        let terms = self.node_selector_terms.iter().map(|term| NodeTerm {
+            labels: Selector(term.match_expressions.iter().map(Expression::test).collect()),
+            name: term.match_fields.iter().map(|field| field.test().1).collect(),
+        });
+        terms.collect()
+    }
 }
 
 impl Expression {
@@ -104,11 +114,7 @@ struct RawPodTerm<'a> {
 
 impl Affinity<'_> {
     pub fn node_terms(&self) -> Option<Vec<NodeTerm>> {
-        let terms = self.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms.iter().map(|term| NodeTerm {
-            labels: Selector(term.match_expressions.iter().map(Expression::test).collect()),
-            name: term.match_fields.iter().map(|field| field.test().1).collect(),
-        });
-        Some(terms.collect())
+        Some(self.node_affinity.as_ref()?.required.as_ref()?.terms())
     }
 
     /// Affinity, then anti-affinity, for a pod in `namespace`.

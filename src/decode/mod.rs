@@ -3,6 +3,7 @@
 mod claims;
 mod constraints;
 mod declaration;
+mod devices;
 mod hints;
 #[cfg(test)]
 mod limit_tests;
@@ -20,13 +21,15 @@ mod queue;
 mod requests;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
-pub(crate) use claims::{CLAIM_KINDS, claim};
+pub use claims::{CLAIM_KINDS, claim};
+pub(crate) use claims::{RESOURCE_CLAIM, claim_fields};
 pub(crate) use declaration::{Key, OWN_KEYS, foreign_keys};
 pub(crate) use hints::{check_hint, with_extras};
 pub(crate) use meta::Str;
 pub use objects::{budget, namespace, node, priority_class, workload};
-pub(crate) use pod::{POD_FIELDS, UNBOUND_POD_FIELDS, check_pod_limits, pod_body};
+pub(crate) use pod::{POD_CLAIM_FIELDS, POD_FIELDS, check_pod_limits, pod_body};
 pub use pod::{RawPod, pod};
 pub use podgroup::DIALECTS;
 pub(crate) use podgroup::{Dialect, LiveStatus, Project};

@@ -31,9 +31,9 @@ pub(crate) const POD_FIELDS: &str = "spec.affinity spec.nodeName spec.nodeSelect
     status.initContainerStatuses.name status.initContainerStatuses.resources \
     status.initContainerStatuses.allocatedResources";
 
-/// What it also keeps of a pod that has no node.
-pub(crate) const UNBOUND_POD_FIELDS: &str =
-    "spec.volumes.persistentVolumeClaim.claimName spec.resourceClaims status.resourceClaimStatuses";
+/// What it also keeps, of the volumes that are claims and of the resource claims.
+pub(crate) const POD_CLAIM_FIELDS: &str = "spec.volumes.name spec.volumes.persistentVolumeClaim.claimName \
+    spec.volumes.ephemeral.volumeClaimTemplate.spec.storageClassName spec.resourceClaims status.resourceClaimStatuses";
 
 /// Volumes that need nothing bound, attached or counted.
 const LOCAL_VOLUMES: [&str; 9] =
@@ -226,10 +226,7 @@ impl RawPod<'_> {
             shape: Shared::new(self.shape(&labels)),
             labels,
             storage: self.storage(),
-            claims: match is_bound {
-                true => Box::default(),
-                false => claims::of_pod(self.remote_volumes(), &spec.resource_claims, &status.resource_claim_statuses),
-            },
+            claims: claims::of_pod(&meta.name, &spec.volumes, &spec.resource_claims, &status.resource_claim_statuses),
             priority: spec.priority,
             preempts: &*spec.preemption_policy != "Never",
             owners: meta.owners().collect(),
@@ -292,6 +289,7 @@ impl RawPod<'_> {
             prefers: spec.affinity.has_preferences() || spread.len() < spec.spread.len(),
             spread,
             unmodelled: self.unmodelled(),
+            ..Shape::default()
         }
     }
 
@@ -320,11 +318,11 @@ impl RawPod<'_> {
     fn unmodelled(&self) -> Option<Text> {
         let spec = &self.spec;
         let containers = spec.containers.iter().chain(&spec.init_containers);
-        if self.remote_volumes().next().is_some() {
+        if self.remote_volumes().any(|(source, _)| !claims::VOLUME_SOURCES.contains(&source)) {
             Some("volumes".into())
         } else if spec.tolerations.iter().any(RawToleration::is_unmodelled) {
             Some("spec.tolerations".into())
-        } else if !spec.resource_claims.is_empty() {
+        } else if spec.resource_claims.iter().any(PodResourceClaim::is_unknown) {
             Some("spec.resourceClaims".into())
         } else if let Some(field) = spec.unknown.as_deref() {
             Some(format!("spec.{field}").into())

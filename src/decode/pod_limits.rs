@@ -17,7 +17,9 @@ pub fn enforce(mut pod: PodInfo) -> PodInfo {
         pod.owners = pod.controller().filter(|owner| check_owner(owner).is_ok()).cloned().into_iter().collect();
     }
     pod.role = pod.role.filter(|role| role.len() <= NAME.most);
-    pod.claims = Box::default();
+    if check_claims(&pod).is_err() {
+        pod.claims = Box::default();
+    }
     if check_shape(&pod.shape).is_err() {
         pod.shape = Shared::new(as_others_see(&pod.shape));
     }
@@ -29,9 +31,13 @@ pub fn check(pod: &PodInfo) -> Result<(), String> {
     LABELS.check("metadata.labels", pod.labels.iter().count())?;
     NAME.check("the pod's role", pod.role.as_deref().map_or(0, str::len))?;
     check_owners(&pod.owners)?;
-    CLAIMS.check("spec.volumes and spec.resourceClaims", pod.claims.len())?;
-    pod.claims.iter().try_for_each(|claim| NAME.check("the name of a claim", claim.name.len()))?;
+    check_claims(pod)?;
     check_shape(&pod.shape)
+}
+
+fn check_claims(pod: &PodInfo) -> Result<(), String> {
+    CLAIMS.check("spec.volumes and spec.resourceClaims", pod.claims.len())?;
+    pod.claims.iter().try_for_each(|claim| NAME.check("the name of a claim", claim.name.len()))
 }
 
 fn check_owners(owners: &[Owner]) -> Result<(), String> {

@@ -101,7 +101,8 @@ fn a_container_that_is_being_resized_counts_as_the_larger() {
 fn what_the_planner_does_not_model_is_named() {
     for (spec, unmodelled) in [
         (json!({"volumes": [{"name": "v", "emptyDir": {}}], "hostNetwork": true}), None),
-        (json!({"volumes": [{"name": "v", "persistentVolumeClaim": {}}]}), Some("volumes")),
+        (json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}), None),
+        (json!({"volumes": [{"name": "v", "iscsi": {}}]}), Some("volumes")),
         (json!({"resourceClaims": [{"name": "gpu"}]}), Some("spec.resourceClaims")),
         (json!({"fromTheFuture": 1}), Some("spec.fromTheFuture")),
         (json!({"containers": [{"fromTheFuture": 1}]}), Some("a container's fromTheFuture")),

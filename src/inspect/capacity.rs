@@ -8,8 +8,10 @@ use anyhow::{Context, bail};
 use crate::api::limits::{self, COPIES, WHAT_IF_NODES};
 use crate::api::quantity::Quantity;
 use crate::human::some_of;
+use crate::scheduling::ledger::Node;
 use crate::scheduling::model::{
-    CORDON, NodeInfo, PODS, PodInfo, PodPhase, PodRef, Resources, Taint, Text, Time, amount_of,
+    CORDON, ClaimKind, ClaimObject, ClaimRef, Device, NodeInfo, PODS, PodInfo, PodPhase, PodRef, ResourceSlice,
+    Resources, Taint, Text, Time, amount_of,
 };
 use crate::scheduling::{Core, Event};
 
@@ -57,7 +59,7 @@ impl NewNodes {
     /// They are named `new-N`, from `next` on.
     pub(super) fn events(&self, core: &Core, next: &mut usize) -> anyhow::Result<Vec<Event>> {
         let model = match &self.model {
-            Model::Like(name) => node(core, name).context("--add-nodes")?.clone(),
+            Model::Like(name) => node(core, name).context("--add-nodes")?,
             Model::Sized(allocatable) => NodeInfo {
                 name: Text::default(),
                 uid: Default::default(),
@@ -80,21 +82,26 @@ impl NewNodes {
         };
         *next += self.count;
         WHAT_IF_NODES.check("--add-nodes", *next).map_err(anyhow::Error::msg)?;
-        let entries = model.labels.iter().count() + model.allocatable.iter().count();
+        let entries = model.labels.iter().count() + model.allocatable.iter().count() + devices_of(core, &model.name);
         COPIES.check("--add-nodes", *next * entries).map_err(anyhow::Error::msg)?;
         Ok(copies_of(core, &model, *next - self.count..*next))
     }
 }
 
-fn node<'a>(core: &'a Core, name: &str) -> anyhow::Result<&'a NodeInfo> {
+fn node(core: &Core, name: &str) -> anyhow::Result<NodeInfo> {
     let ledger = core.ledger();
-    ledger.find(name).and_then(|id| ledger.node(id).info.as_ref()).with_context(|| {
+    ledger.find(name).and_then(|id| ledger.node(id).written_info()).with_context(|| {
         let names: Vec<String> = ledger.nodes().map(|(_, node, _)| node.name.to_string()).collect();
         format!(
             "there is no node {name}; the cluster has {}",
             if names.is_empty() { "none".into() } else { some_of(&names) }
         )
     })
+}
+
+fn devices_of(core: &Core, name: &str) -> usize {
+    let devices = core.ledger().find(name).and_then(|id| core.ledger().node(id).claimable.devices.as_ref());
+    devices.map_or(0, |node| node.devices.len())
 }
 
 /// Whether Kubernetes sets the taint for a node's condition, so that a new node would not have it.
@@ -107,6 +114,9 @@ pub(super) fn copies_of(core: &Core, model: &NodeInfo, numbers: std::ops::Range<
     let ledger = core.ledger();
     let residents = ledger.find(&model.name).into_iter().flat_map(|id| ledger.allocations_on(id)).map(|it| &*it.pod);
     let daemons: Vec<&PodInfo> = residents.filter(|pod| is_daemon(pod)).collect();
+    let like = ledger.find(&model.name).map(|id| ledger.node(id));
+    let written = like.and_then(Node::written_info);
+    let model = written.as_ref().unwrap_or(model);
     let mut events = Vec::new();
     for number in numbers {
         let mut name = Text::from(format!("new-{number}"));
@@ -115,8 +125,14 @@ pub(super) fn copies_of(core: &Core, model: &NodeInfo, numbers: std::ops::Range<
         }
         for daemon in &daemons {
             let id = PodRef { uid: format!("{}/{name}", daemon.id.uid.0).into(), ..daemon.id.clone() };
-            events.push(Event::Pod(Box::new(PodInfo { id, node: Some(name.clone()), ..(*daemon).clone() })));
+            events.push(Event::Pod(Box::new(PodInfo {
+                id,
+                node: Some(name.clone()),
+                claims: Box::default(),
+                ..(*daemon).clone()
+            })));
         }
+        events.extend(like.into_iter().flat_map(|like| claimable_of(like, &name)));
         let labels = model.labels.iter().filter(|(key, _)| **key != *HOSTNAME).cloned();
         let info = NodeInfo {
             name: name.clone(),
@@ -130,6 +146,25 @@ pub(super) fn copies_of(core: &Core, model: &NodeInfo, numbers: std::ops::Range<
     events
 }
 
+/// The slices and attach limits that a node like this one would publish.
+fn claimable_of(like: &Node, name: &Text) -> Vec<Event> {
+    let mut slices: BTreeMap<&Text, ResourceSlice> = BTreeMap::new();
+    for (slice, index) in like.claimable.devices.iter().flat_map(|node| &*node.devices) {
+        let (driver, pool) = (slice.driver.clone(), name.clone());
+        let new = || ResourceSlice { driver, pool, generation: 1, pool_size: 1, devices: Vec::new() };
+        let device = Device { node: Some(name.clone()), ..slice.devices[usize::from(*index)].clone() };
+        slices.entry(&slice.driver).or_insert_with(new).devices.push(device);
+    }
+    let event = |kind, name, object| Event::Claim(Text::default(), ClaimRef { kind, name }, Some(object));
+    let slices = slices.into_iter().map(|(driver, slice)| {
+        event(ClaimKind::ResourceSlice, format!("{name}/{driver}").into(), ClaimObject::Slice(Box::new(slice)))
+    });
+    let limits = Some(like.claimable.attach_limits.clone()).filter(|limits| !limits.is_empty());
+    slices
+        .chain(limits.map(|limits| event(ClaimKind::CsiNode, name.clone(), ClaimObject::AttachLimits(limits))))
+        .collect()
+}
+
 fn is_daemon(pod: &PodInfo) -> bool {
     pod.controller().is_some_and(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"))
 }
@@ -140,7 +175,7 @@ fn is_daemon(pod: &PodInfo) -> bool {
 pub(super) fn drain(core: &Core, names: &[String], now: Time) -> anyhow::Result<(Vec<Event>, Vec<PodInfo>)> {
     let (mut events, mut drained) = (Vec::new(), Vec::new());
     for name in names.iter().collect::<std::collections::BTreeSet<_>>() {
-        let mut info = node(core, name).context("--drain")?.clone();
+        let mut info = node(core, name).context("--drain")?;
         info.taints.push(Taint { key: CORDON.into(), value: "".into(), effect: "NoSchedule".into() });
         events.push(Event::Node(info.name.clone(), Some(info)));
         let residents = core.views().known_pods().filter(|pod| pod.node.as_deref() == Some(name));

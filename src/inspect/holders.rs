@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::replay::{Replay, Scenario};
-use crate::scheduling::fit::fits_when_empty;
-use crate::scheduling::ledger::{Allocation, End, NodeId};
-use crate::scheduling::model::{Amount, GangKey, NodeInfo, Set, Shape, Text, Time, Uid, spell};
+
+use crate::scheduling::ledger::{Allocation, End, Node, NodeId};
+use crate::scheduling::model::{GangKey, Set, Shape, Text, Time, Uid, spell};
 use crate::scheduling::{Event, Reason};
 
 #[derive(Debug, Serialize)]
@@ -36,8 +36,8 @@ pub struct Reserved {
     pub expected_start_time: Option<Time>,
 }
 
-fn suits(shapes: &[&Shape], node: &NodeInfo) -> bool {
-    shapes.iter().any(|shape| fits_when_empty(shape, node))
+fn suits(shapes: &[&Shape], node: &Node) -> bool {
+    shapes.iter().any(|shape| node.room_when_empty(shape) > 0)
 }
 
 /// The largest first. `shapes` are those of the pods that wait, and `own` is their gang.
@@ -61,7 +61,7 @@ pub fn holders(
         _ => (None, None),
     };
     let Some(resource) = resource else { return Vec::new() };
-    let usable: Set<NodeId> = ledger.nodes().filter(|(_, _, info)| suits(shapes, info)).map(|(id, ..)| id).collect();
+    let usable: Set<NodeId> = ledger.nodes().filter(|(_, node, _)| suits(shapes, node)).map(|(id, ..)| id).collect();
     let in_the_way = |allocation: &&Allocation| match (queue, &allocation.charge.queue) {
         (Some(full), Some(own)) => ledger.queues().lineage(own).any(|(name, _)| name == full),
         (Some(_), None) => false,
@@ -74,18 +74,18 @@ pub fn holders(
         })
         .collect();
     let mut by_owner: BTreeMap<(&str, &str, &str), Vec<&Allocation>> = BTreeMap::new();
-    for allocation in ledger.allocations().filter(|it| it.pod.shape.requests.get(&resource) > 0).filter(in_the_way) {
+    let amount = |allocations: &[&Allocation]| ledger.taken_by(allocations).get(&resource);
+    for allocation in ledger.allocations().filter(in_the_way).filter(|it| amount(&[it]) > 0) {
         let pod = &allocation.pod;
         let (kind, name) = match (core.views().gang_of(&pod.id.uid), pod.controller()) {
             (Some(key), _) if Some(key) == own => continue,
             (Some(key), _) => ("PodGroup", &key.name),
             (None, Some(owner)) => (&*owner.kind, &owner.name),
+            (None, None) if allocation.is_leftover() => ("ResourceClaim", &pod.id.name),
             (None, None) => ("Pod", &pod.id.name),
         };
         by_owner.entry((kind, &pod.id.namespace, name)).or_default().push(allocation);
     }
-    let amount =
-        |allocations: &[&Allocation]| allocations.iter().map(|it| it.pod.shape.requests.get(&resource)).sum::<Amount>();
     let mut owners: Vec<_> = by_owner.into_iter().collect();
     owners.sort_by_cached_key(|(_, allocations)| Reverse(amount(allocations)));
     let holders = owners.into_iter().map(|((kind, namespace, name), allocations)| {
@@ -114,8 +114,7 @@ pub fn holders(
 /// The reservation, if it is on nodes that pods of these shapes could use.
 pub fn reservation(replay: &Replay, shapes: &[&Shape]) -> Option<Reserved> {
     let (gang, at) = replay.core().views().reservation()?;
-    let nodes =
-        replay.core().ledger().nodes().filter(|(_, node, info)| !node.reserved.is_empty() && suits(shapes, info));
+    let nodes = replay.core().ledger().nodes().filter(|(_, node, _)| !node.reserved.is_empty() && suits(shapes, node));
     let mut nodes: Vec<String> = nodes.map(|(_, node, _)| node.name.to_string()).collect();
     nodes.sort();
     let (namespace, name) = (gang.namespace.to_string(), gang.name.to_string());

@@ -176,7 +176,9 @@ impl Report<'_> {
                 _ => {}
             }
         }
-        if let Some(what) = new_pods(events).find_map(|pod| pod.shape.unmodelled.as_ref()) {
+        if let Some(what) =
+            new_pods(events).find_map(|pod| core.views().known_pod(&pod.id.uid)?.shape.unmodelled.as_ref())
+        {
             self.all
                 .notes
                 .push(format!("{kind} {name}: kube-scheduler alone checks {what}, which may stop or move it"));
@@ -206,7 +208,8 @@ impl Report<'_> {
         let left = pods.iter().find(|pod| self.after.node_of(&pod.id.uid).is_none());
         outcome.starts = left.is_none();
         if let Some(pod) = left {
-            let (reason, message) = match self.after.core().views().place_alone(pod) {
+            let views = self.after.core().views();
+            let (reason, message) = match views.place_alone(views.known_pod(&pod.id.uid).unwrap_or(pod)) {
                 Err(reason) => (reason.code(), reason.to_string()),
                 Ok(_) => ("SchedulingGated", "it has a scheduling gate".to_owned()),
             };

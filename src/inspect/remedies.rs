@@ -11,7 +11,8 @@ use super::capacity;
 use super::replay::{Replay, Scenario};
 use crate::api::names;
 use crate::human::{counted, some_of};
-use crate::scheduling::fit::copies;
+use crate::scheduling::claimed::Claimable;
+use crate::scheduling::fit::Space;
 use crate::scheduling::model::{
     Amount, CORDON, GangKey, GangSpec, GroupInfo, NodeInfo, PodInfo, PriorityClass, Selector, Set, Shape, Shared,
     Taint, Text, Toleration, spell,
@@ -175,7 +176,7 @@ impl Search<'_> {
 
     fn with_shape(&self, edit: impl Fn(&mut Shape)) -> Option<usize> {
         let edit = |pod: &mut PodInfo| {
-            let mut shape = (*pod.shape).clone();
+            let mut shape = pod.shape.as_written().clone();
             edit(&mut shape);
             pod.shape = Shared::new(shape);
         };
@@ -211,7 +212,7 @@ impl Search<'_> {
     }
 
     fn fewer_devices(&mut self) {
-        let devices = self.shapes.iter().filter_map(|shape| shape.requests.device());
+        let devices = self.shapes.iter().filter_map(|shape| shape.as_written().requests.device());
         let Some((name, now)) = devices.max_by_key(|(_, amount)| *amount) else { return };
         let capped = |less: usize| {
             let most = now - less as Amount;
@@ -225,14 +226,18 @@ impl Search<'_> {
 
     fn more_nodes(&mut self) {
         let core = self.replay.core();
-        let merit = |node: &NodeInfo| {
+        let merit = |claimable: &Claimable, node: &NodeInfo| {
             let permanent = node.taints.iter().filter(|taint| !capacity::is_condition_taint(taint)).cloned().collect();
             let healthy = NodeInfo { taints: permanent, ..node.clone() };
             let shapes = self.shapes.iter().take(MANY_SHAPES).filter(|shape| shape.admitted_by(&healthy));
-            let room: Vec<usize> = shapes.map(|shape| copies(&shape.requests, &node.allocatable)).collect();
+            let room: Vec<usize> =
+                shapes.map(|shape| Space::of(&node.allocatable).with_claims(claimable, &[]).room_for(shape)).collect();
             (room.iter().filter(|room| **room > 0).count(), room.into_iter().min(), Reverse(node.name.clone()))
         };
-        let Some(model) = core.ledger().nodes().map(|(_, _, info)| info).max_by_key(|node| merit(node)) else { return };
+        let Some((_, _, model)) = core.ledger().nodes().max_by_key(|(_, node, info)| merit(&node.claimable, info))
+        else {
+            return;
+        };
         // Gangs ahead of it take new nodes first. The usual answer is small, and a try costs a node for each pod.
         let all = core.views().known_pods().filter(|pod| pod.node.is_none() && pod.is_live()).count();
         let added = |count| self.starts(|_| {}, capacity::copies_of(core, model, 0..count));
@@ -283,9 +288,11 @@ impl Search<'_> {
 
     /// Nodes that are cordoned or unwell are to be brought back, not tolerated.
     fn restored(&mut self, taints: &[Taint], nodes: &[&NodeInfo]) {
+        let ledger = self.replay.core().ledger();
         let healed = |node: &&NodeInfo| {
             let taints = node.taints.iter().filter(|taint| !capacity::is_condition_taint(taint)).cloned().collect();
-            Event::Node(node.name.clone(), Some(NodeInfo { taints, ..(*node).clone() }))
+            let written = ledger.find(&node.name).and_then(|id| ledger.node(id).written_info());
+            Event::Node(node.name.clone(), written.map(|written| NodeInfo { taints, ..written }))
         };
         let first = |count: usize| self.starts(|_| {}, nodes[..count].iter().map(healed).collect());
         if let Some((count, evicts)) = self.least(nodes.len(), None, first) {

@@ -1,9 +1,9 @@
-//! The watch of one kind of claim. A kind that is not served, or that Muster may not read, keeps no gang waiting.
+//! The watch of one kind of claim, or of object behind claims. A kind that is not served, or that Muster may not read, keeps no gang waiting.
 
 use crate::decode;
 use crate::k8s::watch::Decoder;
 use crate::scheduling::Event;
-use crate::scheduling::model::{ClaimKind, ClaimRef, ClaimState, Text};
+use crate::scheduling::model::{ClaimKind, ClaimRef, Text};
 
 pub struct Claims(pub ClaimKind);
 
@@ -15,7 +15,7 @@ impl Decoder<Event> for Claims {
     }
 
     fn gone(&self, (namespace, name): Self::Key) -> Event {
-        Event::Claim(namespace, ClaimRef { kind: self.0, name }, ClaimState::Missing)
+        Event::Claim(namespace, ClaimRef { kind: self.0, name }, None)
     }
 
     fn listed(&self, is_listed: bool) -> Option<Event> {

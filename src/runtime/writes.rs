@@ -83,6 +83,7 @@ fn dedup_key(effect: &Effect) -> Option<(std::mem::Discriminant<Effect>, Text)> 
         Effect::LookUp { owner, .. } => &owner.uid,
         Effect::Retire { uid, .. } => uid,
         Effect::Declare { gang, .. } => &Uid::from(gang.to_string()),
+        Effect::Deallocate { namespace, name, version } => &Uid::from(format!("{namespace}/{name}/{version}")),
         _ => return None,
     };
     Some((std::mem::discriminant(effect), uid.0.clone()))
@@ -146,6 +147,7 @@ impl Writer {
                 let live = self.set_disrupted(pod, Cause::GANG_EVICTED, &why.message).await?;
                 self.delete(pod, Cause::Preempted, &live).await?;
             }
+            Effect::Deallocate { namespace, name, version } => self.deallocate(namespace, name, version).await?,
             Effect::Notice { gang, code, message } => {
                 info!(%gang, code, detail = message, "preemption");
                 if let Some((uid, _)) = self.core.with(|core, _| core.views().gang(gang)?.group) {
@@ -259,6 +261,18 @@ impl Writer {
         }
         let patch = json!({ "metadata": { "uid": &*pod.uid.0 }, "status": { "conditions": [condition] } });
         self.api.merge_by_key("pod-status", &format!("{}/status", pod_path(pod)), &patch).await
+    }
+
+    /// A conflict means that the claim has changed, and the watch will show how.
+    async fn deallocate(&self, namespace: &Text, name: &Text, version: &str) -> Result<(), ApiError> {
+        let status = json!({ "allocation": null, "reservedFor": null, "devices": null });
+        let patch = json!({ "metadata": { "resourceVersion": version }, "status": status });
+        let path = format!("{}/status", decode::RESOURCE_CLAIM.object(Some(namespace), name));
+        let Err(error) = self.api.merge("deallocate", &path, &patch).await else { return Ok(()) };
+        if matches!(error.code(), Some(403 | 422)) {
+            self.core.submit(vec![Event::DeallocationRefused(namespace.clone(), name.clone())]);
+        }
+        if error.code() == Some(409) { Ok(()) } else { Err(error) }
     }
 
     async fn look_up(&self, namespace: &str, owner: &Owner) -> Result<(), ApiError> {

@@ -11,15 +11,21 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::model::{Amount, CORDON, HostPort, NodeInfo, Resources, Shape, Text};
+use super::claimed::{Claimable, taken_beyond_requests};
+use super::model::{Amount, CORDON, Claimed, HostPort, NodeInfo, Resources, Shape, Shared, Text};
 
 /// Why one node does not take one pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FilterFailure {
     Short(Text),
+    Devices,
+    AttachLimit,
     Tainted,
     Cordoned,
+    VolumeElsewhere,
+    DevicesElsewhere,
     Unselected,
+    SharedClaim,
     Port,
     AntiAffinity,
     Affinity,
@@ -32,6 +38,11 @@ impl fmt::Display for FilterFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Short(resource) => return write!(f, "short of {resource}"),
+            Self::Devices => "short of devices that suit its claims",
+            Self::AttachLimit => "at the volume attach limit",
+            Self::VolumeElsewhere => "out of reach of its volumes",
+            Self::DevicesElsewhere => "out of reach of its allocated devices",
+            Self::SharedClaim => "apart from the members that share its claim",
             Self::Tainted => "tainted",
             Self::Cordoned => "cordoned",
             Self::Unselected => "outside the node selector or affinity",
@@ -50,6 +61,9 @@ pub fn node_failure(shape: &Shape, node: &NodeInfo) -> Option<FilterFailure> {
     if !shape.selects(node) {
         return Some(FilterFailure::Unselected);
     }
+    if let Some(claim) = shape.claim_terms.iter().find(|claim| !claim.terms.iter().any(|term| term.matches(node))) {
+        return Some(if claim.of_volume { FilterFailure::VolumeElsewhere } else { FilterFailure::DevicesElsewhere });
+    }
     let taint = shape.untolerated(node)?;
     Some(if *taint.key == *CORDON { FilterFailure::Cordoned } else { FilterFailure::Tainted })
 }
@@ -59,11 +73,6 @@ impl Shape {
     pub fn admitted_by(&self, node: &NodeInfo) -> bool {
         node_failure(self, node).is_none()
     }
-}
-
-/// Whether the node would take the pod if nothing else were on it.
-pub fn fits_when_empty(shape: &Shape, node: &NodeInfo) -> bool {
-    shape.admitted_by(node) && Space::of(&node.allocatable).fits(shape)
 }
 
 /// How many times `request` goes into `supply`.
@@ -83,9 +92,11 @@ struct SpaceRule {
 }
 
 /// In the order in which failures are reported.
-const SPACE_RULES: [SpaceRule; 2] = [
+const SPACE_RULES: [SpaceRule; 4] = [
     SpaceRule { room: |space, shape, most| space.copies(&shape.requests, most), failure: short_resource },
     SpaceRule { room: room_by_ports, failure: |_, _| FilterFailure::Port },
+    SpaceRule { room: room_by_volumes, failure: |_, _| FilterFailure::AttachLimit },
+    SpaceRule { room: room_by_devices, failure: |_, _| FilterFailure::Devices },
 ];
 
 /// Names a missing device before anything else that the node is short of, since that is what users look for.
@@ -104,11 +115,22 @@ fn room_by_ports(space: &Space, shape: &Shape, most: usize) -> usize {
     if clashes { 0 } else { most.min(1) }
 }
 
+fn room_by_volumes(space: &Space, shape: &Shape, most: usize) -> usize {
+    let claims = shape.claimed.as_ref().zip(space.claimable).filter(|_| most > 0);
+    claims.map_or(most, |(new, node)| node.room_by_volumes(space.claims(), new, most))
+}
+
+fn room_by_devices(space: &Space, shape: &Shape, most: usize) -> usize {
+    let claims = shape.claimed.as_ref().zip(space.claimable);
+    claims.map_or(most, |(new, node)| node.room_by_devices(space.claims(), new, most))
+}
+
 /// What some pods use up on one node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Footprint {
     pub resources: Resources,
     pub ports: Vec<HostPort>,
+    pub claims: Vec<Shared<Claimed>>,
 }
 
 impl Footprint {
@@ -119,12 +141,35 @@ impl Footprint {
     pub fn add(&mut self, shape: &Shape) {
         self.resources.add(&shape.requests, 1);
         self.ports.extend_from_slice(&shape.ports);
+        self.claims.extend(shape.claimed.clone());
     }
 
     pub fn remove(&mut self, shape: &Shape) {
         self.resources.add(&shape.requests, -1);
         remove_ports(&mut self.ports, shape);
+        remove_claims(&mut self.claims, shape);
     }
+}
+
+fn remove_claims(claims: &mut Vec<Shared<Claimed>>, shape: &Shape) {
+    if let Some(index) = claims.iter().rposition(|known| Some(known) == shape.claimed.as_ref()) {
+        claims.remove(index);
+    }
+}
+
+/// Adds a pod's claims to a node's, or with -1 takes them away, and keeps what is free there in step.
+pub fn count_claims(claims: &mut Vec<Shared<Claimed>>, free: &mut Resources, shape: &Shape, sign: i32) {
+    let Some(claimed) = &shape.claimed else { return };
+    let is_variable = claimed.devices.iter().any(|claim| claim.devices.is_variable());
+    let beyond_requests =
+        |claims: &[Shared<Claimed>]| taken_beyond_requests(claims.iter().filter(|_| is_variable).map(|it| &**it));
+    free.add(&beyond_requests(claims), 1);
+    if sign > 0 {
+        claims.push(claimed.clone());
+    } else {
+        remove_claims(claims, shape);
+    }
+    free.add(&beyond_requests(claims), -1);
 }
 
 /// Removes one entry for each of the shape's host ports.
@@ -142,13 +187,26 @@ pub struct Space<'a> {
     free: Cow<'a, Resources>,
     /// The host ports in use.
     ports: Cow<'a, [HostPort]>,
+    /// What the node offers to claims, and the claims on it. Without the first, no claim is refused.
+    claimable: Option<&'a Claimable>,
+    claims: Cow<'a, [Shared<Claimed>]>,
     /// Taken on top of that, by planned siblings and by a reservation. They are borrowed, so planning allocates nothing.
     taken: [Option<&'a Footprint>; 2],
 }
 
 impl<'a> Space<'a> {
     pub fn new(free: &'a Resources, ports: &'a [HostPort]) -> Self {
-        Self { free: Cow::Borrowed(free), ports: Cow::Borrowed(ports), taken: [None; 2] }
+        Self {
+            free: Cow::Borrowed(free),
+            ports: Cow::Borrowed(ports),
+            claimable: None,
+            claims: Cow::Borrowed(&[]),
+            taken: [None; 2],
+        }
+    }
+
+    pub fn with_claims(self, claimable: &'a Claimable, claims: &'a [Shared<Claimed>]) -> Self {
+        Self { claimable: Some(claimable), claims: Cow::Borrowed(claims), ..self }
     }
 
     /// With every host port free.
@@ -163,6 +221,7 @@ impl<'a> Space<'a> {
             None => {
                 self.free.to_mut().add(&footprint.resources, -1);
                 self.ports.to_mut().extend_from_slice(&footprint.ports);
+                self.claims.to_mut().extend_from_slice(&footprint.claims);
             }
         }
         self
@@ -175,15 +234,18 @@ impl<'a> Space<'a> {
 
     /// Assumes that a pod which is counted here has left.
     pub fn give_back(&mut self, shape: &Shape) {
-        self.add_resources(&shape.requests, 1);
+        self.release(shape, 1);
         if !shape.ports.is_empty() {
             remove_ports(self.ports.to_mut(), shape);
         }
     }
 
-    /// Adds so many copies of a request to what is free, or with a negative number takes them away.
-    pub fn add_resources(&mut self, request: &Resources, times: Amount) {
-        self.free.to_mut().add(request, times);
+    /// Assumes that so many pods have left, or with a negative number have come, leaving their ports aside.
+    pub fn release(&mut self, shape: &Shape, pods: Amount) {
+        self.free.to_mut().add(&shape.requests, pods);
+        for _ in (0..pods.abs()).take_while(|_| shape.claimed.is_some() && self.claimable.is_some()) {
+            count_claims(self.claims.to_mut(), self.free.to_mut(), shape, -pods.signum() as i32);
+        }
     }
 
     /// Assumes that there is enough of a resource for a request of this size.
@@ -213,6 +275,10 @@ impl<'a> Space<'a> {
 
     fn room_up_to(&self, shape: &Shape, most: usize) -> usize {
         SPACE_RULES.iter().fold(most, |most, rule| (rule.room)(self, shape, most))
+    }
+
+    fn claims(&self) -> impl Iterator<Item = &Claimed> + Clone {
+        self.claims.iter().chain(self.taken.iter().flatten().flat_map(|footprint| &footprint.claims)).map(|it| &**it)
     }
 
     fn taken(&self) -> impl Iterator<Item = &'a Footprint> {

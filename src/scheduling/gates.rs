@@ -1,7 +1,7 @@
 //! Scheduling gates, which keep waiting pods out of kube-scheduler's retry loop: who gets one, and whose is lifted.
 
 use super::backlog::{Backlog, Rank};
-use super::model::{Amount, DEFAULT_QUEUE, GangKey, PodInfo, Resources};
+use super::model::{Amount, DEFAULT_QUEUE, GangKey, PodInfo, Resources, Shape};
 use super::outbox::Outbox;
 use super::reason::Reason;
 use super::state::ClusterState;
@@ -57,8 +57,9 @@ impl Gates {
         let mut lacking = quorum.saturating_sub(gang.map_or(0, |gang| gang.bound() + gang.all_successes()));
         let queue = gang.filter(|gang| gang.spec().is_some()).map(|gang| &gang.effective.queue);
         let queue = queue.or(declared.extras.queue.as_ref()).map_or(DEFAULT_QUEUE, |name| name);
+        let shape = Shape { requests: state.likely_requests(pod), ..(*pod.shape).clone() };
         let mut ask = Resources::default();
-        ask.add(&pod.shape.requests, lacking as Amount);
+        ask.add(&shape.requests, lacking as Amount);
         let ledger = state.ledger();
         if ledger.queues().excess(queue, &ask).is_some() {
             return true;
@@ -66,11 +67,11 @@ impl Gates {
         if backlog.count() < self.ungated_gangs {
             return false;
         }
-        let mut nodes = ledger.candidates(&pod.shape);
+        let mut nodes = ledger.candidates(&shape);
         while lacking > 0
             && let Some(node) = nodes.next()
         {
-            lacking = lacking.saturating_sub(ledger.node(node).room_for(&pod.shape));
+            lacking = lacking.saturating_sub(ledger.node(node).room_for(&shape));
         }
         lacking > 0
     }

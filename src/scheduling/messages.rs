@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 
 use super::model::{
-    ClaimKind, ClaimRef, ClaimState, DisruptionBudget, GangKey, GroupDraft, GroupInfo, Labels, NodeInfo, Owner,
+    ClaimKind, ClaimObject, ClaimRef, DisruptionBudget, GangKey, GroupDraft, GroupInfo, Labels, NodeInfo, Owner,
     PodInfo, PodRef, PriorityClass, QueueConfig, Stamp, Text, Uid, Workload,
 };
 use super::reason::Reason;
@@ -22,8 +22,10 @@ pub enum Event {
     Queue(Text, Option<Result<QueueConfig, Text>>),
     /// By namespace and name.
     DisruptionBudget(Text, Text, Option<DisruptionBudget>),
-    /// By namespace.
-    Claim(Text, ClaimRef, ClaimState),
+    /// A claim or an object behind claims. The namespace is empty for a kind that has none.
+    Claim(Text, ClaimRef, Option<ClaimObject>),
+    /// The answer to [`Effect::Deallocate`], by namespace and name, when asking again would not help.
+    DeallocationRefused(Text, Text),
     /// Whether every claim of this kind has been reported. Until then, none of that kind is taken to be missing.
     ClaimsListed(ClaimKind, bool),
     Pod(Box<PodInfo>),
@@ -142,6 +144,12 @@ pub enum Effect {
     Delete {
         pod: PodRef,
         why: Disruption,
+    },
+    /// Free a ResourceClaim's devices, unless it has changed since this resource version.
+    Deallocate {
+        namespace: Text,
+        name: Text,
+        version: Text,
     },
     /// Record an event on a PodGroup.
     Notice {

@@ -4,9 +4,11 @@
 //!
 //! ```text
 //! model       pods, nodes and groups, reduced to what decisions need
+//! claimed     the fit rules for volume attachments and DRA devices
 //! fit         whether a pod fits a node
 //! queues      the tree of quotas
 //! ledger      who uses or holds what on each node
+//! devices     DRA devices by node, and which of them selectors match
 //! planner     a place for each member of one gang, or what is missing
 //! lookahead   where a blocked gang will fit, whom it would evict, and when gangs start
 //! reason      why something waits
@@ -27,7 +29,9 @@
 mod admission;
 mod backlog;
 mod binding;
+pub(crate) mod claimed;
 mod core;
+mod devices;
 mod fast_path;
 pub(crate) mod fit;
 mod gates;

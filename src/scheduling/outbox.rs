@@ -32,6 +32,10 @@ pub enum Timer {
     SearchRetry,
     /// A gang whose tries are costly may have its next.
     Throttle,
+    /// Match more claims' selectors against the devices, which was put off.
+    Selectors,
+    /// Ask again for the claims that are to be freed.
+    Deallocation,
     /// Give back the memory of what is gone.
     Sweep,
 }

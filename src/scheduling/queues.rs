@@ -70,6 +70,8 @@ pub struct Queues {
     parents: Set<Text>,
     promised: Map<Text, Quota>,
     capacity: Resources,
+    /// The name under which a resource is counted, by another name that a Queue may give it.
+    aliases: BTreeMap<Text, Text>,
     version: u64,
     /// The queue that was counted last, and the version since which nothing else has changed.
     last_counted: Option<(Text, u64)>,
@@ -82,6 +84,7 @@ impl Default for Queues {
             direct: Map::default(),
             tree: Map::default(),
             capacity: Resources::default(),
+            aliases: BTreeMap::new(),
             version: 0,
             parents: Set::default(),
             promised: Map::default(),
@@ -123,6 +126,18 @@ impl Queues {
             self.rebuild();
         }
         true
+    }
+
+    /// Returns whether that changed anything.
+    pub fn set_aliases(&mut self, aliases: BTreeMap<Text, Text>) -> bool {
+        let has_changed = self.aliases != aliases;
+        if has_changed {
+            self.aliases = aliases;
+            self.version += 1;
+            self.last_counted = None;
+            self.rebuild();
+        }
+        has_changed
     }
 
     /// The one queue whose entitlement may have changed since a version, if no other's can have.
@@ -284,7 +299,13 @@ impl Queues {
     }
 
     fn unused_queue(&self, name: &Text) -> Queue {
-        let spec = self.written.get(name).and_then(|spec| spec.clone().ok()).unwrap_or_default();
+        let mut spec = self.written.get(name).and_then(|spec| spec.clone().ok()).unwrap_or_default();
+        for quota in [&mut spec.guaranteed, &mut spec.limit] {
+            for (alias, name) in &self.aliases {
+                let Some(amount) = quota.remove(alias) else { continue };
+                quota.entry(name.clone()).and_modify(|known| *known = amount.min(*known)).or_insert(amount);
+            }
+        }
         let (path, fault) = self.path_of(name).map_or_else(|fault| (Vec::new(), Some(fault)), |path| (path, None));
         Queue { guaranteed: spec.guaranteed.clone(), spec, path, fault, ..Queue::default() }
     }

@@ -50,6 +50,8 @@ pub enum Reason {
         state: ClaimState,
     },
     NoRoom(Box<Shortfall>),
+    /// That gang is gathering devices which cannot be counted exactly, and this one could be given them too.
+    DevicesBusy(GangKey),
     Queued {
         behind: GangKey,
         shortfall: Box<Shortfall>,
@@ -121,6 +123,7 @@ impl Reason {
         "Preempting",
         "Preempted",
         "SearchLimitReached",
+        "DevicesBusy",
     ];
 
     pub fn code(&self) -> &'static str {
@@ -135,6 +138,7 @@ impl Reason {
             Self::Members { .. } => "WrongScheduler",
             Self::CannotGather { .. } => "WorkloadCannotGather",
             Self::UnusableClaim { .. } => "ClaimUnavailable",
+            Self::DevicesBusy(_) => "DevicesBusy",
             Self::QueueMissing(_) => "QueueNotFound",
             Self::InvalidQueue { .. } => "InvalidQueue",
             Self::NotAdmitted { .. } => "NamespaceNotAdmitted",
@@ -146,9 +150,17 @@ impl Reason {
             Self::OutsideDomain { .. } => "NoDomainFits",
             Self::NoRoom(shortfall) if shortfall.domain.is_some() => "NoDomainFits",
             Self::NoRoom(shortfall) => match shortfall.rule {
-                None | Some(FilterFailure::Short(_) | FilterFailure::Reserved) => "InsufficientResources",
+                None
+                | Some(
+                    FilterFailure::Short(_)
+                    | FilterFailure::Devices
+                    | FilterFailure::AttachLimit
+                    | FilterFailure::Reserved,
+                ) => "InsufficientResources",
                 Some(FilterFailure::Tainted | FilterFailure::Cordoned) => "NodesTainted",
-                Some(FilterFailure::Unselected) => "NoMatchingNodes",
+                Some(FilterFailure::Unselected | FilterFailure::VolumeElsewhere | FilterFailure::DevicesElsewhere) => {
+                    "NoMatchingNodes"
+                }
                 Some(_) => "PlacementConflict",
             },
             Self::Queued { .. } => "Queued",
@@ -212,6 +224,7 @@ impl fmt::Display for Reason {
             }
             Self::UnusableClaim { pod, claim, state } => write!(f, "member {pod} names {claim}, which {state}"),
             Self::NoRoom(shortfall) => shortfall.fmt(f),
+Self::DevicesBusy(gang) => write!(f, "gang {gang} is being given devices that only kube-scheduler can count; such gangs start one at a time"),
             Self::Queued { behind, shortfall } => write!(f, "behind {behind} in the queue; {shortfall}"),
             Self::MinResources { resource, free, needed } => write!(
                 f,

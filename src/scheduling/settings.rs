@@ -24,6 +24,8 @@ pub struct Settings {
     pub policy: Policy,
     /// Look at every waiting gang a second after a change. Reasons, estimates and later evictions depend on it.
     pub refresh: bool,
+    /// No cluster stands behind the core, so it takes claims to be made, allocated and freed when they would be.
+    pub simulates_claims: bool,
 }
 
 /// Who may start while an earlier gang is blocked. The server uses the default, and the simulator compares the rest.
@@ -53,6 +55,7 @@ impl Default for Settings {
             max_schedule_time: TimeDelta::minutes(15),
             policy: Policy::default(),
             refresh: true,
+            simulates_claims: false,
         }
     }
 }

@@ -56,7 +56,7 @@ pub struct VirtualCluster {
 impl VirtualCluster {
     pub fn new(settings: Settings, now: Time) -> Self {
         let schedulers = settings.schedulers.clone();
-        let core = Core::new(Settings { bind_concurrency: usize::MAX, ..settings });
+        let core = Core::new(Settings { bind_concurrency: usize::MAX, simulates_claims: true, ..settings });
         Self {
             core,
             now,
@@ -199,7 +199,11 @@ impl VirtualCluster {
             Effect::Retire { gang, uid } => self.submit([Event::GroupGone(gang, uid)]),
             Effect::LookUp { owner, .. } => self.inbox.push(Event::WorkloadGone(owner.uid)),
             Effect::Verify { .. } => unreachable!("every Binding here is answered"),
-            Effect::Reply { .. } | Effect::Notice { .. } | Effect::Warn { .. } | Effect::Attempted { .. } => {}
+            Effect::Deallocate { .. }
+            | Effect::Reply { .. }
+            | Effect::Notice { .. }
+            | Effect::Warn { .. }
+            | Effect::Attempted { .. } => {}
         }
     }
 
@@ -261,7 +265,9 @@ impl VirtualCluster {
             return;
         }
         let waits = |pod: &&PodInfo| pod.node.is_none() && pod.is_live() && !pod.gated && !pod.gated_by_others;
-        let Some(pod) = self.pods.get(uid).filter(waits) else { return };
+        // The core's copy has the shape that the pod's claims give it.
+        let Some(pod) = self.pods.get(uid).filter(waits).and(self.core.views().usable_pod(uid)) else { return };
+        let pod = &*pod;
         let ledger = self.core.ledger();
         let place = ledger.allocation(uid).map(|allocation| (allocation.node, allocation.is_nominated()));
         let is_feasible = |name: &&Text| match (place, ledger.find(name).map(|id| (id, ledger.node(id)))) {

@@ -1,16 +1,17 @@
 //! The kinds that a snapshot holds, and the fields that it keeps of each.
 //!
-//! Whatever is not listed is left out, so environment values, commands, images, the names of volumes and other
-//! projects' annotations never reach a file. A pod keeps the names of its claims only while it has no node.
+//! Whatever is not listed is left out, so environment values, commands, images, the settings of volumes and other
+//! projects' annotations never reach a file. A volume's handle is replaced by its hash.
 
 use std::sync::LazyLock;
 
 use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
 
 use crate::api::names;
 use crate::api::owners::{OWNER_KINDS, OwnerKind};
 use crate::api::resources::{POD_GROUP, QUEUE};
-use crate::decode::{self, CLAIM_KINDS, DIALECTS, Key, POD_FIELDS, UNBOUND_POD_FIELDS};
+use crate::decode::{self, CLAIM_KINDS, DIALECTS, Key, POD_CLAIM_FIELDS, POD_FIELDS};
 use crate::json::text;
 use crate::k8s::Resource;
 use crate::scheduling::model::ClaimKind;
@@ -22,12 +23,18 @@ const METADATA: &str = "metadata.name metadata.namespace metadata.uid metadata.g
 const OWNER_FIELDS: &str = "spec.completions spec.podManagementPolicy spec.suspend spec.activeDeadlineSeconds";
 
 /// Annotations that the decoders read beside Muster's own and those that name a gang.
-const ANNOTATIONS: [&str; 4] = [
+const ANNOTATIONS: [&str; 7] = [
+    names::BIND_COMPLETED,
+    names::SELECTED_NODE,
+    names::EXTENDED_RESOURCE_CLAIM,
     "gang.scheduling.koordinator.sh/min-available",
     "gang.scheduling.koordinator.sh/groups",
     "kueue.x-k8s.io/queue-name",
     "volcano.sh/task-spec",
 ];
+
+/// Starts a volume's handle once it has been hashed.
+const HASHED: &str = "sha256:";
 
 /// Without all of these, the core would give wrong answers and not merely less exact ones.
 pub(super) const ESSENTIAL: [Resource; 5] = [Resource::NODE, Resource::PRIORITY_CLASS, QUEUE, POD_GROUP, Resource::POD];
@@ -45,7 +52,7 @@ static FIELDS: LazyLock<Vec<(Resource, &str)>> = LazyLock::new(|| {
         (Resource::LIMIT_RANGE, "spec.limits"),
         (Resource::QUOTA, "spec status"),
     ];
-    kinds.extend(CLAIM_KINDS.map(|(_, resource)| (resource, "status.phase")));
+    kinds.extend(CLAIM_KINDS.map(|(kind, resource)| (resource, decode::claim_fields(kind))));
     kinds.extend(OWNER_KINDS.iter().map(|owner| (owner.resource, OWNER_FIELDS)));
     kinds.extend(DIALECTS.iter().map(|dialect| (dialect.resource, "spec status")));
     kinds.push((Resource::POD, POD_FIELDS));
@@ -60,8 +67,10 @@ pub(crate) fn all() -> impl Iterator<Item = Resource> {
 pub fn of(object: &Value) -> Option<Resource> {
     let version = text(&object["apiVersion"]);
     let group = version.split_once('/').map(|(group, _)| group);
-    // What is kept of a claim is the same in every version of its group.
-    let is_read = |it: &Resource| version == it.api_version || claim_kind(*it).is_some() && group == Some(it.group());
+    // Resource claims and their templates are read in every version of their group.
+    let is_resource_claim =
+        |it| matches!(claim_kind(it), Some(ClaimKind::ResourceClaim | ClaimKind::ResourceClaimTemplate));
+    let is_read = |it: &Resource| version == it.api_version || is_resource_claim(*it) && group == Some(it.group());
     all().find(|resource| object["kind"] == resource.kind && is_read(resource))
 }
 
@@ -72,13 +81,21 @@ pub(super) fn claim_kind(resource: Resource) -> Option<ClaimKind> {
 /// The object with only the fields that a snapshot keeps.
 pub(super) fn strip(resource: Resource, object: &Value) -> Value {
     let fields = FIELDS.iter().find(|(known, _)| *known == resource).map_or("", |(_, fields)| fields);
-    let is_unbound_pod = resource == Resource::POD && text(&object["spec"]["nodeName"]).is_empty();
+    let is_pod = resource == Resource::POD;
     let size = OwnerKind::of(resource).map(|owner| format!("spec.{}", owner.size_field)).unwrap_or_default();
-    let lists = [METADATA, fields, &size, if is_unbound_pod { UNBOUND_POD_FIELDS } else { "" }];
+    let lists = [METADATA, fields, &size, if is_pod { POD_CLAIM_FIELDS } else { "" }];
     let paths: Vec<&str> = lists.into_iter().flat_map(str::split_whitespace).collect();
     let mut kept = keep(object, &paths);
-    if let Some(Value::Array(volumes)) = kept.pointer_mut("/spec/volumes").filter(|_| is_unbound_pod) {
-        volumes.retain(|volume| volume["persistentVolumeClaim"].is_object());
+    if let Some(Value::Array(volumes)) = kept.pointer_mut("/spec/volumes").filter(|_| is_pod) {
+        volumes.retain(|volume| volume["persistentVolumeClaim"].is_object() || volume["ephemeral"].is_object());
+        // Only an ephemeral volume's claim is named after it.
+        let named = volumes.iter_mut().filter_map(Value::as_object_mut).filter(|it| !it.contains_key("ephemeral"));
+        named.for_each(|volume| drop(volume.remove("name")));
+    }
+    if let Some(Value::String(handle)) = kept.pointer_mut("/spec/csi/volumeHandle")
+        && !handle.starts_with(HASHED)
+    {
+        *handle = format!("{HASHED}{}", hex::encode(&Sha256::digest(&handle)[..16]));
     }
     kept["apiVersion"] = resource.api_version.into();
     kept["kind"] = resource.kind.into();

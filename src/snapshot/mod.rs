@@ -23,7 +23,7 @@ use crate::api::{duration, limits, names};
 use crate::decode::{self, CLAIM_KINDS, DIALECTS};
 use crate::files;
 use crate::k8s::Resource;
-use crate::scheduling::model::{Set, Shape, Shared, Text, Time, Uid};
+use crate::scheduling::model::{ClaimKind, Set, Shape, Shared, Text, Time, Uid};
 use crate::scheduling::{Event, Settings};
 
 /// The version of the file format. A later release adds fields, or another version beside this one.
@@ -243,9 +243,19 @@ impl Snapshot {
             }
         }
         events.extend(named.into_iter().filter(|uid| !present.contains(uid)).map(Event::WorkloadGone));
-        let complete = CLAIM_KINDS.iter().filter(|(_, resource)| self.complete_claims.contains(&resource.full_name()));
+        let complete = CLAIM_KINDS.iter().filter(|(_, resource)| self.has_every(*resource));
         events.extend(complete.map(|(kind, _)| Event::ClaimsListed(*kind, true)));
         Ok(events)
+    }
+
+    /// Whether a claim of this kind, or an object behind claims, does not exist unless it is here. Slices that were
+    /// written by hand or proposed in a file bring devices to a cluster that had none.
+    fn has_every(&self, kind: Resource) -> bool {
+        let is_dra = |resource: Resource| resource.group() == decode::RESOURCE_CLAIM.group();
+        let has_slices =
+            || self.objects.iter().any(|it| kinds::claim_kind(it.resource) == Some(ClaimKind::ResourceSlice));
+        self.complete_claims.contains(&kind.full_name())
+            || is_dra(kind) && self.gaps.iter().all(|gap| gap.resource != kind.full_name()) && has_slices()
     }
 
     /// The server's flags are not in the API. A scheduler counts as Muster's if Muster has bound, gated or woken one

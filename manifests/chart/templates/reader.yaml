@@ -5,8 +5,11 @@ kind: ClusterRole
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes, namespaces, events, limitranges, resourcequotas], verbs: [list]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list]}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates, deviceclasses, resourceslices]
+    verbs: [list]
   - apiGroups: [batch.scheduler.tencent.com, scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch]

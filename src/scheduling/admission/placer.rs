@@ -90,6 +90,10 @@ impl Placer {
             return Err(excess.into());
         }
         check_min_resources(state, &need, scope.budget)?;
+        if let Some(rival) = state.rival_for_devices(key, &placement) {
+            let reason = Reason::DevicesBusy(rival.clone());
+            return Err(Box::new(Refusal { reason, awaits: Awaits::Change, eventually_schedulable: true }));
+        }
         state.ledger().meter().scan(HOLD_WORK * placement.len());
         Ok(placement)
     }
@@ -142,9 +146,7 @@ fn plan(
 }
 
 fn requests_of(state: &ClusterState, placement: &Placement) -> Resources {
-    let mut total = Resources::default();
-    placement.iter().for_each(|(uid, _)| total.add(&state.pod(uid).info.shape.requests, 1));
-    total
+    state.ledger().quota_for(placement.iter().map(|(uid, node)| (&*state.pod(uid).info.shape, *node)))
 }
 
 fn check_min_resources(state: &ClusterState, need: &Need, budget: Budget) -> Result<(), Reason> {

@@ -10,7 +10,7 @@ use chrono::TimeDelta;
 use super::backoff::SearchBackoff;
 use super::step::Step;
 use crate::scheduling::backlog::{Age, Awaits, Backlog, Rank, Runtime};
-use crate::scheduling::fit::{Footprint, fits_when_empty};
+use crate::scheduling::fit::Footprint;
 use crate::scheduling::ledger::{AllocationKey, Budget, Hold, HoldCause, HoldOwner, Ledger, NodeChanges, NodeId};
 use crate::scheduling::lookahead::{Interest, OVERDUE, ReservationPlan};
 use crate::scheduling::model::{GangKey, Map, Set, Time, Uid};
@@ -94,8 +94,8 @@ impl Reserver {
     pub fn could_use(&self, state: &ClusterState, placement: &Placement) -> bool {
         let members = self.basis.iter().flat_map(|basis| basis.places.keys());
         let shapes: Set<_> = members.filter_map(|uid| Some(&state.find_pod(uid)?.info.shape)).collect();
-        let mut nodes = placement.iter().filter_map(|(_, node)| state.ledger().node(*node).info.as_ref());
-        nodes.any(|node| shapes.iter().any(|shape| fits_when_empty(shape, node)))
+        let mut nodes = placement.iter().map(|(_, node)| state.ledger().node(*node));
+        nodes.any(|node| shapes.iter().any(|shape| node.room_when_empty(shape) > 0))
     }
 
     /// Where a gang's nomination or reservation puts its members.

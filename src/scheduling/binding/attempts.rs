@@ -11,7 +11,7 @@ use crate::scheduling::model::{GangKey, Set, Time, Uid};
 use crate::scheduling::outbox::Outbox;
 use crate::scheduling::reason::Reason;
 use crate::scheduling::removal;
-use crate::scheduling::state::{Assignment, ClusterState, FIRST_RETRY, Placement, Pod, Stage};
+use crate::scheduling::state::{Assignment, Attempt, ClusterState, FIRST_RETRY, Placement, Pod, Stage};
 
 /// The least time that a half-bound gang gets to finish, when its deadline passed while Muster was away.
 const LAST_CHANCE: TimeDelta = TimeDelta::seconds(15);
@@ -107,7 +107,7 @@ impl Attempts {
             state.end_attempt(out, key, Outcome::Bound, "");
             return Progress::Waiting;
         }
-        if attempt.refusal.is_some() || attempt.deadline() <= state.now() {
+        if attempt.refusal.is_some() || attempt.deadline() <= state.now() || has_miscounted(state, key) {
             // A Binding in flight may yet complete the quorum, or add a member to release.
             if !state.attempt_members(key).any(|(_, pod)| pod.is_assigned_and(Assignment::is_in_flight)) {
                 fail(state, out, fast, key);
@@ -181,6 +181,9 @@ impl Attempts {
         }
         let mut one_found_no_node = false;
         for uid in state.attempt_uids(key) {
+            if !state.has_its_devices(state.pod(&uid)) {
+                state.turn_away(out, &uid, "its devices are not allocated on that node");
+            }
             let pod = state.pod(&uid);
             if pod.is_assigned_and(Assignment::awaits_filter) {
                 one_found_no_node |= pod.info.unschedulable && !pod.info.shape.is_fully_modelled();
@@ -199,7 +202,19 @@ impl Attempts {
 
 /// Either kube-scheduler has sent the member's bind call, or it has accepted the node for an equivalent pod.
 fn is_proved(state: &ClusterState, fast: &FastPath, pod: &Pod) -> bool {
-    pod.call.is_some() || fast.proves(pod, state.now())
+    pod.call.is_some() && state.has_its_devices(pod) || fast.proves(pod, state.now())
+}
+
+/// Whether kube-scheduler has had two more tries at a member whose devices Muster cannot count exactly, and has found
+/// none. Waiting for the deadline would only keep its siblings' devices from other gangs.
+fn has_miscounted(state: &ClusterState, key: &GangKey) -> bool {
+    let is_late =
+        |it: &Attempt| it.stage == Stage::Gathering && it.retry_interval >= SECOND_RETRY && it.retry_at <= state.now();
+    let found_none = |pod: &Pod| {
+        let is_inexact = |it: &Assignment| it.awaits_filter() && state.is_inexact_on(&pod.info.shape, it.node);
+        pod.info.unschedulable && pod.is_assigned_and(is_inexact)
+    };
+    state.gang(key).attempt().is_some_and(is_late) && state.attempt_members(key).any(|(_, pod)| found_none(pod))
 }
 
 #[derive(PartialEq)]
@@ -253,7 +268,13 @@ fn fail(state: &mut ClusterState, out: &mut Outbox, fast: &FastPath, key: &GangK
             let reason = Reason::TimedOut {
                 ready: attempt.size() - absent.len(),
                 needed: attempt.size(),
-                limit: spec.max_schedule_time,
+                limit: spec.max_schedule_time.min(
+                    gang.run
+                        .history
+                        .started
+                        .filter(|_| now < attempt.deadline())
+                        .map_or(TimeDelta::MAX, |at| TimeDelta::seconds((now - at).num_seconds())),
+                ),
                 unmodelled: state.unmodelled(absent.iter()),
             };
             absent.iter().for_each(|uid| state.evidence_mut(uid).no_show = true);

@@ -2,7 +2,7 @@
 
 use super::queue::UNKNOWN_OUTCOME;
 use super::{Attempts, BindQueue, pinning};
-use crate::scheduling::ledger::{Allocation, NodeId};
+use crate::scheduling::ledger::NodeId;
 use crate::scheduling::messages::{CallId, Effect};
 use crate::scheduling::model::{GangKey, Set, Text, Time, Uid};
 use crate::scheduling::outbox::Outbox;
@@ -61,6 +61,7 @@ impl BindCall {
             (Membership::Member(key), None) if !state.quorum(&key).lets_bind_alone(&pod.info) => {
                 Err(state.gang(&key).refusal().to_string())
             }
+            _ if state.is_losing_reserved_devices(&pod.info) => Err("its devices are being freed".to_owned()),
             _ if attempts.is_winding_down() => Err("this Muster is stopping".to_owned()),
             _ if let Err(reason) = state.lone_pod(&pod.info).closed_among(&[Some(node)]) => Err(reason.to_string()),
             _ if has_lost_its_place(state, pod, node, binds.last_sent_to(node)) => {
@@ -110,7 +111,7 @@ fn has_lost_its_place(state: &ClusterState, pod: &Pod, id: NodeId, last_sent: Ti
     let was_unseen =
         |sent: Time| pod.last_tried.unwrap_or_default() < sent.max(state.synced_at()) + UNKNOWN_OUTCOME + ANNOUNCEMENT;
     let is_full = || {
-        let mut space = ledger.space_without(id, Allocation::is_nominated);
+        let mut space = ledger.space_without(id, |other| other.is_nominated() || state.is_leftover_of(other, info));
         // A resource that the node does not list is left to kube-scheduler, which may know another source.
         for (name, amount) in info.shape.requests.iter().filter(|(name, _)| node.allocatable.get(name) <= 0) {
             space.assume_enough(name, amount);

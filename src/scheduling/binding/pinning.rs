@@ -51,7 +51,7 @@ fn choose(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, uid: &Uid, 
     if let Some(own) = pod.assigned_node().filter(|node| nodes.contains(node)) {
         return Some(own);
     }
-    if pod.info.gated_by_others || pod.lacks_claim {
+    if pod.info.gated_by_others || pod.lacks_claim() {
         return None;
     }
     let sibling = state.attempt_members(key).find(|(_, other)| can_take_over(pod, other, nodes));

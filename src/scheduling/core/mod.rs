@@ -129,8 +129,9 @@ impl Core {
                 }
                 admission.refresh_soon(state, out);
             }
-            Event::Claim(namespace, claim, claim_state) => state.set_claim(out, namespace, claim, claim_state),
-            Event::ClaimsListed(kind, is_listed) => state.set_claims_listed(out, kind, is_listed),
+            Event::Claim(namespace, claim, object) => state.set_claim(out, (namespace, claim), object),
+            Event::DeallocationRefused(namespace, name) => state.keep_allocation(namespace, name),
+            Event::ClaimsListed(kind, is_listed) => state.set_claims_listed(kind, is_listed),
             Event::Pod(info) => self.on_pod(*info),
             Event::PodGone(uid) => state.remove_pod(out, &uid),
             Event::Group(group) => self.on_group(*group),
@@ -153,6 +154,7 @@ impl Core {
 
     /// The one place where parts with indexes of their own hear what the state has changed.
     fn pass_on_changes(&mut self) {
+        self.state.follow_claims(&mut self.out);
         for change in self.state.take_changes() {
             self.fast.observe(&self.state, &change);
             self.preemption.observe(&change);
@@ -220,6 +222,8 @@ impl Core {
             Timer::Admission => admission.resume(),
             Timer::SearchRetry => due.retry = true,
             Timer::Throttle => admission.release_throttled(state, out),
+            Timer::Selectors => {}
+            Timer::Deallocation => state.retry_clearing(out),
             Timer::Sweep => self.sweep(),
         }
     }
@@ -229,8 +233,13 @@ impl Core {
     fn decide(&mut self) {
         let mut tries = 0..TRIES_PER_GANG * self.state.gangs().len().max(1);
         loop {
+            self.state.follow_claims(&mut self.out);
+            while self.state.has_unmatched_selectors() && !self.puts_off(Timer::Selectors) {
+                self.state.match_selectors(&mut self.out);
+            }
             while let Some(key) = self.out.pop_dirty() {
                 self.review(&key);
+                self.state.follow_claims(&mut self.out);
             }
             self.pass_on_changes();
             let Self { state, out, admission, .. } = self;

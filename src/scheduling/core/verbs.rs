@@ -80,7 +80,8 @@ impl Core {
     /// Whether kube-scheduler may evict `victims` from a node for this pod.
     pub(crate) fn may_preempt(&mut self, pod: &PodInfo, node: &str, victims: &[Uid], now: Time) -> bool {
         self.state.advance_to(now);
-        self.preemption.vet(&self.state, pod, node, victims)
+        let known = self.state.find_pod(&pod.id.uid).map(|known| known.info.clone());
+        self.preemption.vet(&self.state, known.as_deref().unwrap_or(pod), node, victims)
     }
 
     /// Whether a pod that is about to be created should get Muster's scheduling gate.
@@ -149,7 +150,7 @@ impl Core {
     fn pin_member(&mut self, key: &GangKey, uid: &Uid, offer: Offer) -> Option<Verdict> {
         let (pod, ledger) = (self.state.pod(uid), self.state.ledger());
         let has_evidence = pod.refused_nodes(self.state.now()).is_some();
-        if self.state.gang(key).attempt().is_none() && !has_evidence {
+        if self.state.is_losing_devices(&pod.info) || self.state.gang(key).attempt().is_none() && !has_evidence {
             return None;
         }
         let is_offered = |node: &NodeId| offer.names.contains(&&*ledger.node(*node).name);

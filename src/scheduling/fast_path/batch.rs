@@ -183,5 +183,5 @@ fn is_eligible(pod: &Pod) -> bool {
     let waits = info.node.is_none() && info.is_live() && !info.gated && !info.gated_by_others;
     let is_ordinary = pod.ours && pod.is_ordinary() && !info.is_system_critical();
     let is_nominated = info.nominated.is_some() || pod.nomination.is_some();
-    waits && is_ordinary && !is_nominated && info.shape.is_plain() && !info.has_preferences()
+    waits && is_ordinary && !is_nominated && info.shape.is_plain() && info.claims.is_empty() && !info.has_preferences()
 }

@@ -51,7 +51,7 @@ impl Nominations {
         self.forget(attempt.serial(), &key);
         let Some(spare) = offered.checked_sub(self.long_offer) else { return };
         // kube-scheduler would count the nominated siblings on one node and not those on the others, and see a skew.
-        if first.shape.is_fully_modelled() || !first.shape.spread.is_empty() {
+        if first.shape.is_fully_modelled() && !first.shape.needs_own_bind_call() || !first.shape.spread.is_empty() {
             return;
         }
         let Some(mut count) = self.nominate(state, out, &key, spare, |pod| pod.shape == first.shape) else { return };

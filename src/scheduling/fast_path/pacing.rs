@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::TimeDelta;
 
 use super::FastPath;
-use crate::scheduling::model::{Time, Uid};
+use crate::scheduling::model::{ClaimState, Time, Uid};
 use crate::scheduling::reason::Reason;
 use crate::scheduling::state::{Assignment, BindState, ClusterState, Gang, Membership, Pod, Stage};
 
@@ -32,7 +32,14 @@ impl FastPath {
             Membership::Undecided(reason) if matches!(**reason, Reason::OwnerUnread(_)) => pod.first_seen + ARRIVAL_GAP,
             Membership::Member(key) => {
                 let gang = state.gang(key);
-                let is_incomplete = matches!(gang.reason, Some(Reason::Members { .. } | Reason::GroupMissing(_)));
+                let is_incomplete = matches!(
+                    gang.reason,
+                    Some(
+                        Reason::Members { .. }
+                            | Reason::GroupMissing(_)
+                            | Reason::UnusableClaim { state: ClaimState::Unmade, .. }
+                    )
+                );
                 let (first, last) = gang.arrivals.filter(|_| is_incomplete)?;
                 (first + ARRIVAL).min(last + ARRIVAL_GAP)
             }

@@ -45,6 +45,11 @@ impl Allocation {
         self.hold.is_none()
     }
 
+    /// Whether it stands for a claim or an attachment that no pod accounts for. Any pod requests at least its slot.
+    pub fn is_leftover(&self) -> bool {
+        self.pod.shape.requests.is_empty() && self.pod.shape.claimed.is_some()
+    }
+
     /// The gang that the room is held for. kube-scheduler may not know of such a hold.
     pub fn held_for(&self) -> Option<&GangKey> {
         self.hold.as_ref()?.gang()

@@ -1,6 +1,7 @@
 //! Who uses or holds what on each node, with the totals and indexes that planning needs.
 
 mod allocation;
+mod claims;
 mod label_index;
 mod node;
 mod work;
@@ -12,11 +13,13 @@ pub use allocation::{Allocation, AllocationKey, Charge, End, Hold, HoldCause, Ho
 pub use node::{Node, NodeId};
 pub use work::{Budget, Meter, node_check_work, peer_check_work, selector_work};
 
-use super::fit::{Footprint, Space, remove_ports};
+use super::claimed::taken_beyond_requests;
+use super::fit::{Footprint, Space, count_claims, remove_ports};
 use super::model::{
     Amount, Labels, Map, NodeInfo, PodInfo, PodTerm, Resources, Set, Shape, Text, Time, Uid, is_device,
 };
 use super::queues::Queues;
+use claims::ClaimCharges;
 use label_index::LabelIndex;
 
 /// Nodes that have changed, and for each whether capacity may have been freed there.
@@ -45,6 +48,7 @@ pub struct Ledger {
     /// How many evictable allocations have each priority.
     priorities: BTreeMap<i32, u32>,
     queues: Queues,
+    claim_charges: ClaimCharges,
     /// Since the last [`Self::take_changes`].
     changes: NodeChanges,
     meter: Meter,
@@ -178,11 +182,16 @@ impl Ledger {
     }
 
     /// Adds, changes or removes a node. Returns it when that changed anything.
-    pub fn set_node(&mut self, name: &Text, info: Option<NodeInfo>) -> Option<NodeId> {
-        if self.find(name).and_then(|id| self.node(id).info.as_ref()) == info.as_ref() {
+    pub fn set_node(&mut self, name: &Text, mut info: Option<NodeInfo>) -> Option<NodeId> {
+        let id = if info.is_some() { self.entry(name) } else { self.find(name)? };
+        let node = &mut self.nodes[id.0 as usize];
+        if info.is_none() {
+            node.claimable = Default::default();
+        }
+        node.claimable.served = info.as_mut().map(|info| node.claimable.add_to(info)).unwrap_or_default();
+        if node.info == info {
             return None;
         }
-        let id = self.entry(name);
         self.edit(id, true, |ledger| {
             let node = &mut ledger.nodes[id.0 as usize];
             let [had, has] = [&node.info, &info].map(|info| info.as_ref().map(|info| &info.allocatable));
@@ -334,6 +343,7 @@ impl Ledger {
         self.count_charge(allocation, sign);
         let node = &mut self.nodes[allocation.node.0 as usize];
         node.free.add(&shape.requests, (-sign).into());
+        count_claims(&mut node.claims, &mut node.free, shape, sign);
         if sign > 0 {
             node.allocations.push(key.clone());
             node.ports.extend_from_slice(&shape.ports);
@@ -371,6 +381,7 @@ impl Ledger {
         if let Some(queue) = &allocation.charge.queue {
             self.queues.count(queue, requests, sign.into());
         }
+        self.count_claim_charges(allocation, sign);
     }
 
     fn index_charge(&mut self, allocation: &Allocation, sign: i32) {
@@ -433,6 +444,12 @@ impl Ledger {
                 held.add(requests, allocation.is_gang_hold().into());
                 long_running.add(requests, (allocation.charge.end == End::Never).into());
             }
+            free.add(
+                &taken_beyond_requests(
+                    self.allocations_on(NodeId(id)).filter_map(|it| it.pod.shape.claimed.as_deref()),
+                ),
+                -1,
+            );
             let totals = (&node.free, &node.held, &node.long_running.resources);
             assert_eq!(totals, (&free, &held, &long_running), "totals of {}", node.name);
             let is_reserved = self.reservation.as_ref().is_some_and(|it| it.nodes.contains(&NodeId(id)));

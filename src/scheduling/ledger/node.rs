@@ -1,8 +1,9 @@
 //! One node's running totals.
 
 use super::AllocationKey;
+use crate::scheduling::claimed::Claimable;
 use crate::scheduling::fit::{Footprint, Space};
-use crate::scheduling::model::{HostPort, Labels, NodeInfo, Resources, Shape, Text};
+use crate::scheduling::model::{Claimed, HostPort, Labels, NodeInfo, Resources, Shape, Shared, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub u32);
@@ -10,7 +11,7 @@ pub struct NodeId(pub u32);
 #[derive(Debug, Default)]
 pub struct Node {
     pub name: Text,
-    /// Absent while pods name a node that does not exist.
+    /// Absent while pods name a node that does not exist. Its allocatable includes its DRA devices.
     pub info: Option<NodeInfo>,
     /// The labels that a deleted node had, while pods outlast it.
     pub(super) last_labels: Labels,
@@ -23,6 +24,8 @@ pub struct Node {
     /// This node's part of the reservation. It may exceed what is free so far.
     pub reserved: Footprint,
     pub(super) ports: Vec<HostPort>,
+    pub claimable: Claimable,
+    pub(super) claims: Vec<Shared<Claimed>>,
     pub allocations: Vec<AllocationKey>,
 }
 
@@ -39,7 +42,24 @@ impl Node {
 
     /// What every allocation leaves.
     pub fn space(&self) -> Space<'_> {
-        Space::new(&self.free, &self.ports)
+        Space::new(&self.free, &self.ports).with_claims(&self.claimable, &self.claims)
+    }
+
+    /// How many pods of this shape it would take if nothing else were on it.
+    pub fn room_when_empty(&self, shape: &Shape) -> usize {
+        let space = self.info.as_ref().map(|info| Space::of(&info.allocatable).with_claims(&self.claimable, &[]));
+        space.map_or(0, |space| self.room_in(&space, shape))
+    }
+
+    /// The node as its own object describes it, without its DRA devices.
+    pub fn written_info(&self) -> Option<NodeInfo> {
+        let mut info = self.info.clone()?;
+        info.allocatable.add(&self.claimable.served, -1);
+        Some(info)
+    }
+
+    pub fn is_overfilled(&self) -> bool {
+        self.free.iter().any(|(_, free)| free < 0) || self.claimable.is_overfilled(self.claims.iter().map(|it| &**it))
     }
 
     /// How many more pods of this shape the node takes, leaving aside rules about other pods.

@@ -5,7 +5,7 @@
 use std::cell::Cell;
 
 use super::Ledger;
-use crate::scheduling::model::{Selector, Shape, Test};
+use crate::scheduling::model::{Claimed, DeviceUse, Selector, Shape, Test};
 
 /// What every decision may spend, and what it may add for each object that an easy decision also has to read.
 const BASE: usize = 300_000;
@@ -79,9 +79,23 @@ impl Budget {
 
 /// The work of checking a shape against one node, leaving aside rules about other pods.
 pub fn node_check_work(shape: &Shape) -> usize {
-    let terms = shape.node_terms.iter().flatten().map(|term| selector_work(&term.labels) + term.name.len());
+    let terms = shape.node_terms.iter().flatten().chain(shape.claim_terms.iter().flat_map(|claim| &*claim.terms));
+    let terms = terms.map(|term| selector_work(&term.labels) + term.name.len());
     let lists = shape.requests.iter().count() + shape.tolerations.len() + shape.ports.len().pow(2);
-    1 + selector_work(&shape.node_selector) + terms.sum::<usize>() + lists / 4
+    1 + selector_work(&shape.node_selector)
+        + terms.sum::<usize>()
+        + lists / 4
+        + shape.claimed.as_deref().map_or(0, claim_work)
+}
+
+/// A claim with one plain request takes one pass over a node's devices. Any other may need a search.
+fn claim_work(claimed: &Claimed) -> usize {
+    let devices = claimed.devices.iter().map(|claim| match &claim.devices {
+        DeviceUse::Requested(wanted) if wanted.constraints.is_empty() => 4 * wanted.alternatives().count(),
+        DeviceUse::Requested(wanted) => 8 * (wanted.alternatives().count() + wanted.constraints.len()),
+        DeviceUse::Allocated { .. } => 1,
+    });
+    devices.sum::<usize>() + claimed.attachments.len().div_ceil(4)
 }
 
 /// The work of matching all of a shape's rules about other pods against one pod.

@@ -8,7 +8,7 @@ use chrono::TimeDelta;
 
 use super::OVERDUE;
 use crate::api::limits;
-use crate::scheduling::fit::{Space, fits_when_empty};
+use crate::scheduling::fit::Space;
 use crate::scheduling::ledger::{Ledger, NodeId, node_check_work};
 use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Time};
 use crate::scheduling::planner::is_one_to_a_node;
@@ -223,7 +223,7 @@ impl<'a> Forecast<'a> {
 
     fn mark_unknown(&mut self, shape: &Shared<Shape>) {
         if self.unknown_shapes.insert(shape.clone()) {
-            let usable = self.ledger.nodes().filter(|(_, _, info)| fits_when_empty(shape, info));
+            let usable = self.ledger.nodes().filter(|(_, node, _)| node.room_when_empty(shape) > 0);
             self.unknown_nodes.extend(usable.map(|(id, ..)| id));
             self.work += self.ledger.size() * steps_per_node(shape);
         }
@@ -283,7 +283,7 @@ impl<'a> Forecast<'a> {
         let (mut time, mut level) = (self.now, 0);
         loop {
             while let Some((_, shape, count)) = track.first().filter(|change| change.0 <= time) {
-                space.add_resources(&shape.requests, *count);
+                space.release(shape, *count);
                 track = &track[1..];
             }
             let room = room_in(&space);

@@ -5,9 +5,10 @@
 
 use super::trial_snapshot::{TrialSnapshot, lack};
 use super::{Lookahead, OVERDUE};
+use crate::scheduling::claimed::taken_beyond_requests;
 use crate::scheduling::fit::{Footprint, copies};
 use crate::scheduling::ledger::{Allocation, AllocationKey, End, Ledger, NodeId};
-use crate::scheduling::model::{Amount, Map, Resources, Set, Shape, Shared, Time, Uid};
+use crate::scheduling::model::{Amount, DeviceUse, Map, Resources, Set, Shape, Shared, Time, Uid};
 use crate::scheduling::planner::{Ceiling, Demand, MANY_SHAPES, Plan};
 
 pub struct ReservationPlan {
@@ -71,11 +72,14 @@ impl Lookahead<'_> {
         yielding.iter().for_each(|key| snapshot.remove(key));
         snapshot.nodes.reverse();
         if let Some((at, plan)) = by_declared_ends(&mut snapshot, staying, now) {
-            let mut reserved = footprints(demand, &plan);
+            let mut reserved = footprints(snapshot.ledger(), demand, &plan);
             // What those ends will free is in use until then, and needs no reserving.
             for allocation in snapshot.removed().values() {
                 if let Some(footprint) = reserved.get_mut(&allocation.node) {
                     footprint.resources.add(&allocation.pod.shape.requests, -1);
+                    footprint
+                        .resources
+                        .add(&taken_beyond_requests(allocation.pod.shape.claimed.as_deref().into_iter()), -1);
                 }
             }
             for footprint in reserved.values_mut() {
@@ -92,7 +96,7 @@ impl Lookahead<'_> {
         let mut snapshot = TrialSnapshot::new(self.ledger, demand, &Set::default());
         yielding.iter().for_each(|key| snapshot.remove(key));
         let plan = by_any_end(&mut snapshot, staying)?;
-        Some(ReservationPlan { at: None, reserved: footprints(demand, &plan), plan })
+        Some(ReservationPlan { at: None, reserved: footprints(snapshot.ledger(), demand, &plan), plan })
     }
 }
 
@@ -142,10 +146,22 @@ fn by_any_end(snapshot: &mut TrialSnapshot, staying: &Set<Uid>) -> Option<Plan> 
     snapshot.fit()
 }
 
-fn footprints(demand: &Demand, plan: &Plan) -> Map<NodeId, Footprint> {
+/// Devices are reserved by their number, since which of them the gang will get is not known.
+fn footprints(ledger: &Ledger, demand: &Demand, plan: &Plan) -> Map<NodeId, Footprint> {
     let mut footprints: Map<NodeId, Footprint> = Map::default();
     for (member, node) in plan {
         footprints.entry(*node).or_default().add(&demand.members[*member].pod.shape);
+    }
+    for (node, footprint) in &mut footprints {
+        let (claimable, mut shared) = (&ledger.node(*node).claimable, Set::default());
+        let claims = std::mem::take(&mut footprint.claims);
+        let pending =
+            claims.iter().flat_map(|it| &it.devices).filter(|it| matches!(it.devices, DeviceUse::Requested(_)));
+        for claim in pending.filter(|claim| claim.shared.as_ref().is_none_or(|id| shared.insert(id))) {
+            let more = claimable.charge_beyond_requests(claim);
+            let local = more.iter().filter(|(name, _)| claimable.served.get(name) > 0);
+            local.for_each(|(name, amount)| footprint.resources.add_one(name, amount));
+        }
     }
     footprints
 }

@@ -283,7 +283,7 @@ impl Search<'_> {
 
     fn allows(&self, plan: &Plan) -> bool {
         let queues = self.snapshot.ledger().queues();
-        let ask = || self.preemptor.demand.requests(plan);
+        let ask = || self.preemptor.demand.requests(self.snapshot.ledger(), plan);
         self.preemptor.queue.as_ref().is_none_or(|(queue, _)| queues.excess(queue, &ask()).is_none())
             && self.has_minimum()
     }
@@ -338,7 +338,7 @@ impl Search<'_> {
     fn reprieve_bystanders(&mut self, plan: &Plan, victims: &[usize]) {
         let demand = self.preemptor.demand;
         let used: Set<NodeId> = plan.iter().map(|(_, node)| *node).collect();
-        let ask = demand.requests(plan);
+        let ask = demand.requests(self.snapshot.ledger(), plan);
         let shapes = demand.shapes();
         let terms = shapes.iter().flat_map(|shape| shape.affinity.iter().chain(&shape.anti_affinity));
         let spread = shapes.iter().flat_map(|shape| &shape.spread).map(|rule| &rule.selector);

@@ -1,6 +1,7 @@
 //! The cluster as the core sees it: small values of integers and shared strings, parsed once at the boundary.
 
 mod claims;
+mod devices;
 mod groups;
 mod marks;
 mod objects;
@@ -9,8 +10,10 @@ mod resources;
 mod selector;
 mod shape;
 mod shared;
+mod volumes;
 
 pub use claims::*;
+pub use devices::*;
 pub use groups::*;
 pub use marks::*;
 pub use objects::*;
@@ -19,6 +22,7 @@ pub use resources::*;
 pub use selector::*;
 pub use shape::*;
 pub use shared::*;
+pub use volumes::*;
 
 pub type Time = chrono::DateTime<chrono::Utc>;
 pub type Map<K, V> = rustc_hash::FxHashMap<K, V>;

@@ -75,7 +75,7 @@ pub struct PodInfo {
     pub shape: Shared<Shape>,
     /// A hash of its namespace and the volumes that must be bound or attached, if it has any.
     pub storage: Option<NonZeroU32>,
-    /// The claims that must exist before it can start. Empty once it is bound.
+    /// Its volume and resource claims. A template is here once for each claim that has yet to be made from it.
     pub claims: Box<[ClaimRef]>,
     pub priority: i32,
     /// Its `preemptionPolicy` is not `Never`.
@@ -103,6 +103,34 @@ pub struct PodInfo {
 }
 
 impl PodInfo {
+    /// A pending pod of which nothing more is known.
+    pub fn new(id: PodRef, shape: Shared<Shape>) -> Self {
+        Self {
+            id,
+            created: Time::default(),
+            labels: Labels::default(),
+            shape,
+            storage: None,
+            claims: Box::default(),
+            priority: 0,
+            preempts: true,
+            owners: Box::default(),
+            declared: None,
+            role: None,
+            node: None,
+            nominated: None,
+            phase: PodPhase::Pending,
+            terminating: false,
+            gone_by: None,
+            evicted: None,
+            gated: false,
+            gated_by_others: false,
+            unschedulable: false,
+            stamp: None,
+            bound_ungrouped: false,
+        }
+    }
+
     pub fn controller(&self) -> Option<&Owner> {
         self.owners.iter().find(|owner| owner.controller)
     }

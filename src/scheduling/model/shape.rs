@@ -1,6 +1,8 @@
 //! What a pod asks of a node and of its neighbours.
 
-use super::{CPU, Labels, MEMORY, NodeInfo, PODS, Resources, Selector, Test, Text, Values};
+use super::{
+    CPU, ClaimTerms, Claimed, Labels, MEMORY, NodeInfo, PODS, Resources, Selector, Shared, Test, Text, Uid, Values,
+};
 
 /// The taint that stands for `spec.unschedulable`.
 pub const CORDON: &str = "node.kubernetes.io/unschedulable";
@@ -23,6 +25,11 @@ pub struct Shape {
     pub prefers: bool,
     /// Something that only kube-scheduler can judge, such as "volumes".
     pub unmodelled: Option<Text>,
+    /// Where its volumes and allocated devices can be reached from.
+    pub claim_terms: Vec<ClaimTerms>,
+    pub claimed: Option<Shared<Claimed>>,
+    /// The shape that the spec alone gives, if claims have changed it.
+    pub written: Option<Shared<Shape>>,
 }
 
 impl Shape {
@@ -47,7 +54,22 @@ impl Shape {
 
     /// Whether kube-scheduler's verdict on one pod of this shape carries over to the next.
     pub fn is_plain(&self) -> bool {
-        self.is_fully_modelled() && !self.has_peers()
+        self.is_fully_modelled() && !self.has_peers() && !self.needs_own_bind_call()
+    }
+
+    /// Whether kube-scheduler must see the pod itself: to allocate or reserve its devices, or to be sure that it is the
+    /// only user of a volume.
+    pub fn needs_own_bind_call(&self) -> bool {
+        self.claimed.as_ref().is_some_and(|claimed| claimed.is_exclusive || !claimed.devices.is_empty())
+    }
+
+    pub fn shares(&self, claim: &Uid) -> bool {
+        self.claimed.iter().flat_map(|claimed| &claimed.devices).any(|it| it.shared.as_ref() == Some(claim))
+    }
+
+    /// The shape without what its claims add.
+    pub fn as_written(&self) -> &Self {
+        self.written.as_deref().unwrap_or(self)
     }
 
     /// The resource to pack by: the scarcest kind that the pod asks for.
@@ -66,7 +88,19 @@ pub struct NodeTerm {
 }
 
 impl NodeTerm {
-    fn matches(&self, node: &NodeInfo) -> bool {
+    pub fn named(node: &Text) -> Self {
+        Self { labels: Selector::default(), name: vec![Test::In(vec![node.clone()].into())] }
+    }
+
+    /// A label of which a matching node must have one of these values.
+    pub fn named_values(&self) -> Option<(&Text, &[Text])> {
+        self.labels
+            .0
+            .iter()
+            .find_map(|(key, test)| if let Test::In(values) = test { Some((key, &**values)) } else { None })
+    }
+
+    pub fn matches(&self, node: &NodeInfo) -> bool {
         let empty = self.labels.0.is_empty() && self.name.is_empty();
         !empty && self.labels.matches(&node.labels) && self.name.iter().all(|test| test.passes(Some(&node.name)))
     }
@@ -89,7 +123,7 @@ pub struct Toleration {
 }
 
 impl Toleration {
-    fn covers(&self, taint: &Taint) -> bool {
+    pub fn covers(&self, taint: &Taint) -> bool {
         [(&self.key, &taint.key), (&self.value, &taint.value), (&self.effect, &taint.effect)]
             .into_iter()
             .all(|(wanted, found)| wanted.as_ref().is_none_or(|wanted| wanted == found))

@@ -73,9 +73,15 @@ impl<T> Default for Pool<T> {
 
 impl<T: Pooled> Pool<T> {
     pub fn share(&mut self, value: &mut T) {
+        self.share_or(value, T::clone);
+    }
+
+    /// The same, where a new value is first made again by `rebuild`, which can share its parts.
+    pub fn share_or(&mut self, value: &mut T, rebuild: impl FnOnce(&T) -> T) {
         match self.0.get(value) {
             Some(known) => *value = known.clone(),
             None => {
+                *value = rebuild(value);
                 self.0.insert(value.clone());
             }
         }

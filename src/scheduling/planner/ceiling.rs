@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::Demand;
 use super::classes::node_rules;
 use super::peers::{Peers, counts_toward};
-use crate::scheduling::fit::Space;
+
 use crate::scheduling::ledger::{Ledger, Node, NodeId, node_check_work};
 use crate::scheduling::model::{Map, PodInfo, PodTerm, Resources, Set, Shape, Text, Toleration};
 
@@ -77,13 +77,9 @@ impl Ceiling {
     /// Whether the gang might fit if every node were empty.
     pub fn allows_when_empty(ledger: &Ledger, demand: &Demand) -> bool {
         let has_rules = demand.topology.required.is_some() || demand.members.iter().any(|it| it.pod.shape.has_peers());
-        let room = |node: &Node, shape: &Shape| match &node.info {
-            Some(info) if shape.admitted_by(info) => Space::of(&info.allocatable).room_for(shape),
-            _ => 0,
-        };
         !has_rules || {
             let nodes: Vec<NodeId> = ledger.nodes().map(|(id, ..)| id).collect();
-            Self::counting(ledger, demand, &nodes, room).allows_any()
+            Self::counting(ledger, demand, &nodes, Node::room_when_empty).allows_any()
         }
     }
 
@@ -198,10 +194,11 @@ fn smallest_shape(pods: &[&PodInfo]) -> Shape {
     let least = |name: &str, amount| others().map(|shape| shape.requests.get(name)).fold(amount, Ord::min);
     let requests: Resources = first.requests.iter().map(|(name, amount)| (&**name, least(name, amount))).collect();
     let ports = if others().all(|shape| shape.ports == first.ports) { first.ports.clone() } else { Vec::new() };
+    let claimed = first.claimed.clone().filter(|_| others().all(|shape| shape.claimed == first.claimed));
     if others().all(|shape| node_rules(shape) == node_rules(first)) {
-        Shape { requests, ports, ..(**first).clone() }
+        Shape { requests, ports, claimed, ..(**first).clone() }
     } else {
-        Shape { requests, ports, tolerations: vec![Toleration::default()], ..Shape::default() }
+        Shape { requests, ports, claimed, tolerations: vec![Toleration::default()], ..Shape::default() }
     }
 }
 

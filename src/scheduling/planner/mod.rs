@@ -10,6 +10,7 @@ mod peers;
 mod rotation;
 mod search;
 mod shortfall;
+mod ties;
 mod topology;
 mod trial;
 
@@ -101,10 +102,9 @@ impl Demand<'_> {
         nodes.filter(|node| seen.insert(*node)).collect()
     }
 
-    pub fn requests(&self, plan: &Plan) -> Resources {
-        let mut total = Resources::default();
-        plan.iter().for_each(|(member, _)| total.add(&self.members[*member].pod.shape.requests, 1));
-        total
+    /// What a plan asks of the gang's queue.
+    pub fn requests(&self, ledger: &Ledger, plan: &Plan) -> Resources {
+        ledger.quota_for(plan.iter().map(|(member, node)| (&*self.members[*member].pod.shape, *node)))
     }
 
     fn room(&self, ledger: &Ledger, node: NodeId, shape: &Shape) -> usize {

@@ -86,6 +86,7 @@ fn is_one_pass_exact(trial: &Trial) -> bool {
     };
     let spread = pod.shape.spread.len();
     pod.shape.affinity.is_empty()
+        && !super::ties::is_tied(&pod.shape)
         && (spread + labels.len() <= 1 || spread + labels.iter().filter(spans_nodes).take(2).count() <= 1)
 }
 

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::classes::{Class, classify};
 use super::peers::Peers;
+use super::ties::Ties;
 use super::{Demand, Plan};
 use crate::scheduling::fit::{self, FilterFailure, Footprint, Space};
 use crate::scheduling::ledger::{Ledger, NodeId};
@@ -32,6 +33,7 @@ pub struct Trial<'a> {
     /// Members that the roles still lack.
     owed: usize,
     taken: Map<NodeId, Footprint>,
+    ties: Ties,
 }
 
 impl<'a> Trial<'a> {
@@ -48,6 +50,7 @@ impl<'a> Trial<'a> {
             filled: vec![0; demand.roles.len()],
             owed: demand.roles.iter().map(|(_, least)| least).sum(),
             taken: Map::default(),
+            ties: Ties::default(),
         }
     }
 
@@ -137,6 +140,7 @@ impl<'a> Trial<'a> {
         };
         fit::node_failure(shape, info)
             .or_else(|| self.space(id).failure(shape))
+            .or_else(|| (!self.ties.allow(shape, id)).then_some(FilterFailure::SharedClaim))
             .or_else(|| is_avoided().then_some(FilterFailure::NotOffered))
             .or_else(|| self.peers(class)?.failure(info))
             .or_else(|| needs_reserved_room().then_some(FilterFailure::Reserved))
@@ -153,12 +157,26 @@ impl<'a> Trial<'a> {
 
     /// Fills each node in turn with members of the class, for as long as they are wanted.
     pub fn fill(&mut self, class: usize, mut nodes: impl Iterator<Item = NodeId>) {
+        // Members that share a claim get only one node, so it is the first that takes them all, or else the roomiest.
+        let (is_tied, depth) = (self.ties.is_first(&self.classes[class].sample.pod.shape), self.steps.len());
+        let mut roomiest = None;
         while self.wants(class)
             && let Some(node) = nodes.next()
         {
-            while self.wants(class) && self.failure(class, node).is_none() {
-                self.push(class, node);
+            self.fill_node(class, node);
+            if is_tied && self.wants(class) {
+                roomiest = roomiest.filter(|(most, _)| *most >= self.steps.len()).or(Some((self.steps.len(), node)));
+                self.rewind(depth);
             }
+        }
+        if let Some((_, node)) = roomiest {
+            self.fill_node(class, node);
+        }
+    }
+
+    fn fill_node(&mut self, class: usize, node: NodeId) {
+        while self.wants(class) && self.failure(class, node).is_none() {
+            self.push(class, node);
         }
     }
 
@@ -183,6 +201,7 @@ impl<'a> Trial<'a> {
     fn count(&mut self, step: Step, sign: i32) {
         let pod = self.demand.members[step.member].pod;
         self.ledger.meter().search(2);
+        self.ties.count(&pod.shape, step.node, sign);
         let taken = self.taken.entry(step.node).or_default();
         if sign > 0 {
             taken.add(&pod.shape);

@@ -110,9 +110,10 @@ impl Beneficiary {
 
 /// Such as "3 pods (gang a/b, pod a/c)".
 fn describe(state: &ClusterState, uids: &[Uid]) -> String {
-    let name = |uid| match state.pod(uid).gang() {
-        Some(key) => format!("gang {key}"),
-        None => format!("pod {}", state.pod(uid).info.id),
+    let name = |uid| match (state.find_pod(uid).map(|pod| (pod.gang(), &pod.info.id)), state.ledger().allocation(uid)) {
+        (Some((Some(key), _)), _) => format!("gang {key}"),
+        (Some((None, id)), _) => format!("pod {id}"),
+        (None, leftover) => leftover.iter().flat_map(|it| &it.pod.claims).map(ToString::to_string).collect(),
     };
     let mut names: Vec<String> = uids.iter().map(name).collect::<BTreeSet<_>>().into_iter().collect();
     let more = if names.len() > 3 { format!(" and {} more", names.len() - 3) } else { String::new() };

@@ -104,8 +104,11 @@ impl Preemption {
     /// The victims that a gang is waiting for, in words. A nomination that no longer stands is dropped.
     pub fn awaited_victims(&self, state: &mut ClusterState, key: &GangKey) -> Option<Text> {
         let (nomination, ledger) = (state.gang(key).run.nomination.as_ref()?, state.ledger());
-        let mut victims = nomination.victims.iter().filter_map(|uid| ledger.allocation(uid));
-        if victims.any(|victim| is_leaving(state, victim))
+        let is_victim_leaving =
+            nomination.victims.iter().filter_map(|uid| ledger.allocation(uid)).any(|it| is_leaving(state, it));
+        // A victim's devices come free only after it has gone.
+        let nearby = || nomination.places.iter().flat_map(|(_, node)| ledger.allocations_on(*node));
+        if (is_victim_leaving || nearby().any(|it| it.is_leftover() && is_leaving(state, it)))
             && nomination.places.iter().all(|(pod, node)| ledger.node(*node).admits(&pod.shape))
         {
             return Some(nomination.description.clone());
@@ -136,8 +139,7 @@ impl Preemption {
         let need = state.quorum(key).current_need()?;
         let class = gang.effective.class;
         let priority = need.pods.iter().map(|pod| gang.effective.eviction_priority(pod)).min()?.min(rank);
-        // Only kube-scheduler can tell whether a gang with volumes fits, so its first round is its last.
-        let rounds = if need.pods.iter().all(|pod| pod.shape.is_fully_modelled()) { ROUNDS } else { 1 };
+        let rounds = need.pods.iter().map(|pod| rounds_for(pod)).min()?;
         let (had, backoff) = (gang.run.wait.preemptions, &gang.run.backoff);
         let reach = if had >= rounds || had > 0 && backoff.failures > 0 || backoff.needs_dry_run {
             Reach::Overrunners
@@ -175,7 +177,8 @@ impl Preemption {
         let (pod, ledger, next) = (state.pod(uid), state.ledger(), state.now() + NEXT_LOOK);
         out.set_timer(Timer::Pod(uid.clone(), PodTimer::Preemption), next);
         let Some(nomination) = &pod.nomination else {
-            return ledger.has_priority_below(pod.info.priority)
+            return !pod.lacks_claim()
+                && ledger.has_priority_below(pod.info.priority)
                 && ledger.allocation(uid).is_none()
                 && !state.is_stale();
         };
@@ -198,8 +201,10 @@ impl Preemption {
         let need = Need { pods: vec![info.clone()], count: 1, ..Need::default() };
         let budget = Budget::full(state.ledger(), 1);
         let Some(plan) = self.search(state, None, &need, policy, budget) else { return };
-        let was_vetoed = self.vetting.has_vetoed(uid);
-        let needs_muster = |unit: &Unit| was_vetoed || unit.gang.is_some() && unit.kind != VictimKind::Extra;
+        // kube-scheduler does not preempt for devices.
+        let is_up_to_muster =
+            self.vetting.has_vetoed(uid) || info.shape.claimed.as_ref().is_some_and(|it| it.has_requests());
+        let needs_muster = |unit: &Unit| is_up_to_muster || unit.gang.is_some() && unit.kind != VictimKind::Extra;
         if plan.victims.iter().any(needs_muster) {
             eviction::evict_for_pod(state, out, &info, &plan, state.now() + NEXT_LOOK);
             *self.rounds.entry(uid.clone()).or_default() += 1;
@@ -211,8 +216,8 @@ impl Preemption {
         let pod = state.pod(uid);
         let info = &pod.info;
         let waits = info.unschedulable && info.node.is_none() && pod.assignment.is_none() && info.is_live();
-        let has_rounds_left = || self.rounds.get(uid).is_none_or(|rounds| *rounds < ROUNDS);
-        waits && pod.ours && pod.is_ordinary() && info.preempts && info.shape.is_fully_modelled() && has_rounds_left()
+        let has_rounds_left = || self.rounds.get(uid).is_none_or(|rounds| *rounds < rounds_for(info));
+        waits && pod.ours && pod.is_ordinary() && info.preempts && has_rounds_left()
     }
 
     /// `key` is the preemptor's gang, unless it is an ordinary pod.
@@ -229,7 +234,8 @@ impl Preemption {
         }
         let version = state.preemption_version();
         let queue = key.map(|key| state.gang(key).effective.queue.clone());
-        let memo_key = need.equivalence_key(state).filter(|_| need.min_resources.is_empty());
+        let memo_key =
+            need.equivalence_key(state).filter(|key| need.min_resources.is_empty() && key.is_fully_modelled());
         let memo_key = memo_key.map(|need| (need, policy.clone(), queue.clone()));
         if memo_key.as_ref().is_some_and(|key| self.failed.at(version).contains_key(key)) {
             return None;
@@ -243,13 +249,15 @@ impl Preemption {
             return None;
         }
         let reservation = ledger.reservation().filter(|_| policy.avoids_reserved_nodes);
+        let mut off_limits = state.nodes_without_volumes(need.pods.iter().map(|pod| &**pod));
+        off_limits.extend(reservation.iter().flat_map(|reservation| &reservation.nodes));
         let preemptor = Preemptor {
             demand: &demand,
             priority: policy.priority,
             min_resources: &need.min_resources,
             most: need.most_requests(),
             queue: queue.map(|queue| (queue, need.least_requests())),
-            off_limits: reservation.map(|reservation| reservation.nodes.clone()).unwrap_or_default(),
+            off_limits,
         };
         let leaving: Vec<&Allocation> = ledger.allocations().filter(|it| is_leaving(state, it)).collect();
         // It may be nominated without evicting only for room that it could have taken anyway. Room that its equals
@@ -281,9 +289,16 @@ impl Preemption {
     }
 }
 
-/// Whether a pod is terminating or being released, and not so overdue that it is no longer waited for.
+/// Where only kube-scheduler can tell whether a pod fits, its first round is its last.
+fn rounds_for(pod: &PodInfo) -> u32 {
+    if pod.shape.is_fully_modelled() { ROUNDS } else { 1 }
+}
+
+/// Whether a pod is terminating or being released, or a claim is being freed, and not so overdue that it is no longer waited for.
 fn is_leaving(state: &ClusterState, allocation: &Allocation) -> bool {
     allocation.is_bound()
-        && state.find_pod(&allocation.pod.id.uid).is_some_and(|pod| pod.member_state() == MemberState::Ended)
+        && state
+            .find_pod(&allocation.pod.id.uid)
+            .map_or(allocation.pod.terminating, |pod| pod.member_state() == MemberState::Ended)
         && allocation.charge.end.time().is_none_or(|end| state.now() < end + OVERDUE)
 }

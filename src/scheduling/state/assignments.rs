@@ -344,6 +344,7 @@ impl ClusterState {
         let terms = &pod.shape.affinity;
         !terms.is_empty()
             && pod.shape.is_fully_modelled()
+            && !pod.shape.needs_own_bind_call()
             && !matches_all(&self.ledger, terms, pod)
             && placement[0].0 != pod.id.uid
             && placement.iter().any(|(uid, _)| matches_all(&self.ledger, terms, &self.pods[uid].info))

@@ -42,7 +42,7 @@ impl<'a> LonePod<'a> {
     pub fn closed_among(self, nodes: &[Option<NodeId>]) -> Result<Vec<usize>, Reason> {
         let (ledger, pod) = (&self.state.ledger, self.pod);
         let (is_critical, domain) = (self.priority() >= SYSTEM_CRITICAL, self.domain());
-        self.check_quota()?;
+        self.check_quota(None)?;
         let has_anti_affinity = !pod.shape.anti_affinity.is_empty() || ledger.has_anti_affinity();
         // A nominated pod is in the ledger, where its own anti-affinity would rule it out.
         let needs_peers = has_anti_affinity && !self.kube_scheduler_knows_all() && self.allocation().is_none();
@@ -51,13 +51,14 @@ impl<'a> LonePod<'a> {
             let is_ruled_out =
                 |peers: &Peers| ledger.node(id).info.as_ref().is_some_and(|it| peers.anti_affinity_excludes(it));
             let is_taken = || !self.fits_beside_holds(id, &[]) || peers.as_ref().is_some_and(is_ruled_out);
-            !self.is_within(id, &domain) || !is_critical && is_taken()
+            !self.is_within(id, &domain) || !is_critical && is_taken() || self.check_quota(Some(id)).is_err()
         };
         let closed: Vec<usize> =
             (0..nodes.len()).filter(|index| nodes[*index].map_or(domain.is_some(), is_closed)).collect();
         if closed.len() < nodes.len() || nodes.is_empty() {
             return Ok(closed);
         }
+        nodes.iter().try_for_each(|node| self.check_quota(*node))?;
         let inside: Vec<NodeId> = nodes.iter().flatten().copied().filter(|id| self.is_within(*id, &domain)).collect();
         let any_is_reserved = inside.iter().any(|id| !ledger.node(*id).reserved.is_empty());
         Err(match (domain, self.reservation()) {
@@ -113,14 +114,17 @@ impl<'a> LonePod<'a> {
             other.id != pod.id && other.priority >= pod.priority && state.pod(&other.id.uid).nomination.is_some()
         };
         let space = state.ledger.space_without(id, |other| {
-            other.is_nominated() && !must_respect(&other.pod) || victims.contains(&other.pod.id.uid)
+            other.is_nominated() && !must_respect(&other.pod)
+                || victims.contains(&other.pod.id.uid)
+                || state.is_leftover_of(other, pod)
         });
         if is_reserved { space.less(&node.reserved) } else { space }.fits(&pod.shape)
     }
 
     /// Whether the pod would be let onto some node.
     pub(super) fn fits_somewhere(self) -> bool {
-        self.check_quota().is_ok() && self.best_node(self.reservation().is_some(), |_| true).is_some()
+        self.check_quota(None).is_ok()
+            && self.best_node(self.reservation().is_some(), |node| self.check_quota(Some(node)).is_ok()).is_some()
     }
 
     /// Whether capacity that was freed on these nodes is worth another try.
@@ -160,10 +164,12 @@ impl<'a> LonePod<'a> {
         ledger.gang_holds() == 0 && self.state.unannounced.is_empty() && ledger.reservation().is_none()
     }
 
-    /// A member that binds alone still counts against its gang's queue.
-    fn check_quota(self) -> Result<(), Reason> {
-        let Some((_, gang)) = self.gang() else { return Ok(()) };
-        match self.state.ledger.queues().excess(&gang.effective.queue, &self.pod.shape.requests) {
+    /// A member that binds alone still counts against its gang's queue. What some claims take depends on the node.
+    fn check_quota(self, node: Option<NodeId>) -> Result<(), Reason> {
+        let (ledger, shape) = (&self.state.ledger, &*self.pod.shape);
+        let Some((_, gang)) = self.gang().filter(|_| node.is_none() || shape.claimed.is_some()) else { return Ok(()) };
+        let on_node = node.map(|node| ledger.quota_for([(shape, node)].into_iter()));
+        match ledger.queues().excess(&gang.effective.queue, on_node.as_ref().unwrap_or(&shape.requests)) {
             Some(excess) => Err(Reason::Quota(Box::new(excess))),
             None => Ok(()),
         }

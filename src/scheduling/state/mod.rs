@@ -13,6 +13,7 @@
 //! | a gang's age in the queue | `turn` |
 //! | room that is held for later | `holds` |
 //! | what kube-scheduler is told about waiting pods | `waking` |
+//! | what volume and device claims add to pods and nodes | `claims` |
 //!
 //! [`Quorum`] and [`LonePod`] only read.
 
@@ -32,6 +33,7 @@ mod owners;
 mod pod;
 mod pods;
 mod quorum;
+mod reshaping;
 mod turn;
 mod unannounced;
 mod waking;
@@ -117,6 +119,7 @@ impl ClusterState {
         Self {
             schedulers: settings.schedulers.clone(),
             max_schedule_time: settings.max_schedule_time,
+            claims: Claims::new(settings.simulates_claims),
             ..Self::default()
         }
     }
@@ -233,6 +236,9 @@ impl ClusterState {
         if let Some(info) = &mut info {
             info.labels.share(&mut self.texts);
         }
+        if self.ledger.find(name).is_none() {
+            self.claims.note_new_node(name);
+        }
         if let Some(node) = self.ledger.set_node(name, info) {
             self.changes.push(Change::NodeChanged(node));
             self.replan_holders_of(out, node);
@@ -259,10 +265,14 @@ impl ClusterState {
     pub fn set_queue(&mut self, out: &mut Outbox, name: Text, spec: Option<Result<QueueConfig, Text>>) {
         // Until the first lists are in, every gang and every node is marked already.
         if self.ledger.queues_mut().set(name, spec) && self.is_synced() {
-            self.gangs.keys().for_each(|key| out.mark_dirty(key));
-            self.capacity_freed.extend(self.ledger.nodes().map(|(node, ..)| node));
-            self.versions.eviction += 1;
+            self.after_queue_change(out);
         }
+    }
+
+    fn after_queue_change(&mut self, out: &mut Outbox) {
+        self.gangs.keys().for_each(|key| out.mark_dirty(key));
+        self.capacity_freed.extend(self.ledger.nodes().map(|(node, ..)| node));
+        self.versions.eviction += 1;
     }
 
     /// Returns whether the budget now covers other pods than before.
@@ -294,14 +304,15 @@ impl ClusterState {
         self.tombstones.retain(|_, since| now < *since + SWEEP);
         self.unannounced.sweep(now);
         self.shapes.sweep();
+        let has_more = self.claims.sweep();
         self.texts.sweep();
         self.admissions.sweep();
-        self.claims.shrink();
+
         self.ledger.shrink();
         self.tombstones.shrink_to_fit();
         self.pods.shrink_to(2 * self.pods.len());
         self.gangs.shrink_to(2 * self.gangs.len());
-        if !self.tombstones.is_empty() || !self.unannounced.is_empty() {
+        if has_more || !self.tombstones.is_empty() || !self.unannounced.is_empty() {
             out.sweep_soon(now);
         }
     }

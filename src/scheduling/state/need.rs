@@ -120,3 +120,10 @@ pub struct EquivalenceKey {
     count: usize,
     topology: Topology,
 }
+
+impl EquivalenceKey {
+    /// Otherwise the members' claims may tell apart needs that have equal keys.
+    pub fn is_fully_modelled(&self) -> bool {
+        self.shape.is_fully_modelled()
+    }
+}

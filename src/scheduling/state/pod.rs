@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::claims::Fault;
 use super::gang::MemberState;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::messages::{CallId, Cause, Disruption};
@@ -21,8 +22,10 @@ pub struct Pod {
     pub call: Option<CallId>,
     /// Its scheduler calls this extender.
     pub ours: bool,
-    /// It names a claim that is missing or cannot be used.
-    pub lacks_claim: bool,
+    /// The first of its claims that is missing or cannot be used.
+    pub claim_fault: Option<Box<Fault>>,
+    /// The node that its claims were last followed to, and whether it was bound there.
+    pub(super) claims_on: Option<(NodeId, bool)>,
     pub first_seen: Time,
     /// The watch has shown it, and not only a filter call.
     pub is_watched: bool,
@@ -162,7 +165,8 @@ impl Pod {
             assignment: None,
             call: None,
             ours,
-            lacks_claim: false,
+            claim_fault: None,
+            claims_on: None,
             first_seen: now,
             is_watched,
             last_tried: None,
@@ -198,6 +202,10 @@ impl Pod {
         let key = |it: &Admitted| GangKey { namespace: info.id.namespace.clone(), name: it.name.clone(), api: it.api };
         let member = info.admitted().map(|admitted| Membership::Member(key(admitted)));
         member.or(info.bound_ungrouped.then_some(Membership::Ordinary))
+    }
+
+    pub fn lacks_claim(&self) -> bool {
+        self.claim_fault.is_some()
     }
 
     pub fn is_ordinary(&self) -> bool {
@@ -239,7 +247,7 @@ impl Pod {
             MemberState::OtherScheduler
         } else if self.info.gated_by_others {
             MemberState::Gated
-        } else if self.lacks_claim {
+        } else if self.lacks_claim() {
             MemberState::LacksClaim
         } else {
             MemberState::Pending

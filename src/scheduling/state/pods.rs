@@ -7,10 +7,12 @@ use chrono::TimeDelta;
 use super::gang::Loss;
 use super::owners::read_declarations;
 use super::pod::{Evidence, Removal};
-use super::{Assignment, BindState, Change, ClusterState, MemberState, Membership, Pod, RemovalStep, charge};
+use super::{
+    Assignment, BindState, Change, ClusterState, MemberState, Membership, Pod, RemovalStep, charge, reshaping,
+};
 use crate::scheduling::ledger::{Allocation, AllocationKey, Hold, HoldCause, HoldOwner, NodeId};
 use crate::scheduling::messages::{Disruption, Effect};
-use crate::scheduling::model::{ClaimKind, ClaimRef, ClaimState, GangKey, PodInfo, PodPhase, Text, Uid, Workload};
+use crate::scheduling::model::{GangKey, PodInfo, PodPhase, Uid, Workload};
 use crate::scheduling::outbox::{Outbox, PodTimer, REWRITE, Timer};
 use crate::scheduling::reason::Reason;
 
@@ -39,10 +41,14 @@ impl ClusterState {
             (info.stamp, info.bound_ungrouped) = (None, false);
         }
         self.share_parts(&mut info);
-        let Some(pod) = self.pods.get_mut(&uid) else {
-            self.add_pod(out, Pod::new(info, ours, self.now, true));
+        let Some(known) = self.pods.get(&uid) else {
+            self.add_pod(out, info, ours, true);
             return true;
         };
+        self.claims.relink(Some(&known.info), Some(&info));
+        let fault = self.resolve(&mut info);
+        let has_other_fault = self.set_claim_fault(out, &uid, fault);
+        let pod = self.pod_mut(&uid);
         if !std::mem::replace(&mut pod.is_watched, true) {
             out.set_timer(Timer::Pod(uid.clone(), PodTimer::Unwatched), None);
         }
@@ -52,7 +58,7 @@ impl ClusterState {
             info.bound_ungrouped = pod.info.bound_ungrouped;
         }
         let old = std::mem::replace(&mut pod.info, Arc::new(info));
-        let changed = *old != *pod.info;
+        let changed = *old != *pod.info || has_other_fault;
         if changed {
             self.after_change(out, &uid, Some(&old));
         }
@@ -66,7 +72,7 @@ impl ClusterState {
         }
         self.share_parts(&mut info);
         out.set_timer(Timer::Pod(info.id.uid.clone(), PodTimer::Unwatched), self.now + UNWATCHED);
-        self.add_pod(out, Pod::new(info, true, self.now, false));
+        self.add_pod(out, info, true, false);
         true
     }
 
@@ -78,7 +84,9 @@ impl ClusterState {
         self.drop_assignment(out, uid, "the pod was deleted");
         self.leave_gang(out, uid);
         self.owners.unlink_pod(&info);
-        self.claims.remove_user(&info);
+        let node = self.pods[uid].claims_on.map(|(node, _)| &self.ledger.node(node).name);
+        self.claims.note_move(&info, node);
+        self.claims.relink(Some(&info), None);
         self.ledger.set_allocation(AllocationKey::Pod(uid.clone()), None);
         self.awaiting_room.remove(uid);
         out.clear_pod_timers(uid);
@@ -100,18 +108,6 @@ impl ClusterState {
             if self.pods.get(&uid).is_some_and(|pod| matches!(pod.membership, Membership::Undecided(_))) {
                 self.resolve_membership(out, &uid);
             }
-        }
-    }
-
-    pub fn set_claim(&mut self, out: &mut Outbox, namespace: Text, claim: ClaimRef, state: ClaimState) {
-        for uid in self.claims.set(namespace, claim, state) {
-            self.recheck_claims(out, &uid);
-        }
-    }
-
-    pub fn set_claims_listed(&mut self, out: &mut Outbox, kind: ClaimKind, is_listed: bool) {
-        for uid in self.claims.set_listed(kind, is_listed) {
-            self.recheck_claims(out, &uid);
         }
     }
 
@@ -192,37 +188,19 @@ impl ClusterState {
         }
     }
 
-    fn recheck_claims(&mut self, out: &mut Outbox, uid: &Uid) {
-        let lacks_claim = self.claims.unusable(&self.pods[uid].info).is_some();
-        let pod = self.pod_mut(uid);
-        // A pod that still lacks a claim may lack another one now, which changes its gang's reason.
-        if !std::mem::replace(&mut pod.lacks_claim, lacks_claim) && !lacks_claim {
-            return;
-        }
-        if lacks_claim && pod.bind_state() == Some(BindState::Held) {
-            self.drop_assignment(out, uid, "a claim that the pod names cannot be used");
-        }
-        self.sync(out, uid);
-    }
-
-    fn add_pod(&mut self, out: &mut Outbox, pod: Pod) {
-        let uid = pod.info.id.uid.clone();
-        self.pods.insert(uid.clone(), Box::new(pod));
+    fn add_pod(&mut self, out: &mut Outbox, mut info: PodInfo, ours: bool, is_watched: bool) {
+        let uid = info.id.uid.clone();
+        self.claims.relink(None, Some(&info));
+        let claim_fault = self.resolve(&mut info).map(Box::new);
+        self.pods.insert(uid.clone(), Box::new(Pod { claim_fault, ..Pod::new(info, ours, self.now, is_watched) }));
         self.after_change(out, &uid, None);
     }
 
     /// `old` is the pod as it was, unless it is new.
-    fn after_change(&mut self, out: &mut Outbox, uid: &Uid, old: Option<&Arc<PodInfo>>) {
+    pub(super) fn after_change(&mut self, out: &mut Outbox, uid: &Uid, old: Option<&Arc<PodInfo>>) {
         let pod = &self.pods[uid];
         let (info, assigned) = (pod.info.clone(), pod.assigned_node());
         let is_committed = pod.is_assigned_and(Assignment::is_committed);
-        if old.map_or(&[][..], |old| &old.claims) != &*info.claims {
-            if let Some(old) = old {
-                self.claims.remove_user(old);
-            }
-            self.claims.add_user(&info);
-            self.pod_mut(uid).lacks_claim = self.claims.unusable(&info).is_some();
-        }
         self.repair_condition(out, uid);
         if let Some(node) = &info.node {
             self.answer_call_of_bound_pod(out, uid, node);
@@ -247,9 +225,9 @@ impl ClusterState {
         if newly_bound && old.is_some() && assigned.is_none() {
             self.warn_if_bound_without_muster(out, uid);
         }
-        let reshaped = old.is_some_and(|old| old.shape != info.shape || old.labels != info.labels);
+        let is_reshaped = |node| old.is_some_and(|old| reshaping::may_break_plans(&self.ledger, node, old, &info));
         if let Some(node) = self.ledger.allocation(uid).map(|allocation| allocation.node)
-            && (reshaped || newly_bound && assigned != Some(node))
+            && (newly_bound && assigned != Some(node) || is_reshaped(node))
         {
             self.replan_holders_of(out, node);
         }
@@ -339,6 +317,7 @@ impl ClusterState {
         self.leave_gang(out, uid);
         self.awaiting_room.remove(uid);
         self.pod_mut(uid).membership = membership;
+        self.claims.note_move(&self.pods[uid].info, None);
         self.sync(out, uid);
         let pod = &self.pods[uid];
         if let Membership::Undecided(reason) = &pod.membership
@@ -378,6 +357,7 @@ impl ClusterState {
             let if_lost = (!left_as_planned).then(|| old.unwrap_or(info).clone());
             self.set_member_state(out, &key, uid, Some(state), if_lost);
         }
+        self.note_place_of_claims(uid);
         self.changes.push(Change::Pod(uid.clone()));
         self.clear_stale_nomination(out, uid);
     }
@@ -420,7 +400,10 @@ impl ClusterState {
     ) {
         let gang = self.gangs.entry(key.clone()).or_default();
         let old = gang.set_member(uid, new);
-        if old.is_none() && new == Some(MemberState::Pending) && self.synced_at.is_some() {
+        if matches!(old, None | Some(MemberState::LacksClaim))
+            && new == Some(MemberState::Pending)
+            && self.synced_at.is_some()
+        {
             let first = gang.arrivals.filter(|_| gang.pending().len() > 1).map_or(self.now, |(first, _)| first);
             gang.arrivals = Some((first, self.now));
         }

@@ -211,7 +211,7 @@ impl<'a> Quorum<'a> {
     fn unusable_claim(self) -> Option<Reason> {
         let lacking = self.gang.members().iter().filter(|(_, state)| **state == MemberState::LacksClaim);
         let pod = lacking.map(|(uid, _)| self.info(uid)).min_by_key(|pod| (pod.id.name.len(), &pod.id.name))?;
-        let (claim, state) = self.state.claims.unusable(pod)?;
+        let (claim, state) = *self.state.pod(&pod.id.uid).claim_fault.clone()?;
         Some(Reason::UnusableClaim { pod: pod.id.name.clone(), claim, state })
     }
 

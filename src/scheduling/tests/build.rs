@@ -84,6 +84,8 @@ pub struct Job {
     pub replaces: bool,
     /// A PersistentVolumeClaim that its pods name.
     pub claim: Option<Text>,
+    /// Its other claims. Of an ephemeral volume, this names the PersistentVolume to copy for each pod.
+    pub claims: Vec<ClaimRef>,
     /// It is a Job that names the gang, and its pods do not.
     pub is_declared_by_owner: bool,
 }
@@ -106,6 +108,7 @@ pub fn pods(name: &str, count: usize, gpus_each: Amount) -> Job {
         grace: seconds(1),
         replaces: true,
         claim: None,
+        claims: Vec::new(),
         is_declared_by_owner: false,
     }
 }
@@ -211,7 +214,7 @@ impl Job {
             unschedulable: false,
             stamp: None,
             bound_ungrouped: false,
-            claims: self.claim.iter().map(|name| claim(name)).collect(),
+            claims: self.claim.iter().map(|name| claim(name)).chain(self.claims.clone()).collect(),
         }
     }
 }

@@ -53,7 +53,7 @@ fn realistic_job(world: &mut World, name: &str) -> Job {
     if world.rng.random_bool(0.1) {
         job.claim = Some(name.into());
         let (name, delay) = (name.to_owned(), seconds(world.rng.random_range(0..STORM)));
-        world.after(delay, move |world| world.set_claim(&name, ClaimState::Usable));
+        world.after(delay, move |world| world.put_claim(claim(&name), Some(ClaimObject::VolumeClaim(Box::default()))));
     }
     job.is_declared_by_owner = world.rng.random_bool(0.3);
     job

@@ -179,6 +179,10 @@ fn refuse_for(world: &mut World, job: Text, time: i64) {
 }
 
 pub fn finish(world: &mut World) {
+    finish_those(world, is_feasible);
+}
+
+pub fn finish_those(world: &mut World, is_feasible: fn(&World, &Job) -> bool) {
     let feasible = world.store.jobs.values().filter(|it| is_feasible(world, &it.job));
     let feasible: Vec<(Text, usize)> =
         feasible.map(|it| (it.job.name.clone(), it.slots.len() - it.job.withheld)).collect();

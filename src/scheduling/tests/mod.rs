@@ -2,6 +2,8 @@
 
 mod bounded;
 mod build;
+mod claim_faults;
+mod claims;
 mod edits;
 mod fast_path;
 mod faults;

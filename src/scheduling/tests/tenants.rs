@@ -159,7 +159,7 @@ fn a_gang_that_lacks_a_claim_holds_nothing_and_names_it() {
     assert_eq!((world.holds(), world.core().views().reservation()), (0, None));
     let reason = world.reason("tenant");
     assert!(reason.starts_with("ClaimUnavailable") && reason.contains("PersistentVolumeClaim data"), "{reason}");
-    world.set_claim("data", ClaimState::Usable);
+    world.put_claim(claim("data"), Some(ClaimObject::VolumeClaim(Box::default())));
     world.run(3);
     assert_eq!(world.bound("tenant"), 2);
 }

@@ -1,5 +1,7 @@
 //! Questions that the command line asks of a core that has replayed a snapshot. None of them changes anything.
 
+use std::sync::Arc;
+
 use super::Views;
 use crate::scheduling::lookahead::Estimate;
 use crate::scheduling::model::{GangKey, GroupInfo, PodInfo, Text, Uid};
@@ -18,6 +20,11 @@ impl<'a> Views<'a> {
 
     pub fn known_pod(self, uid: &Uid) -> Option<&'a PodInfo> {
         self.state.find_pod(uid).map(|pod| &*pod.info)
+    }
+
+    /// Absent for a pod that lacks a claim, which kube-scheduler does not try to place.
+    pub fn usable_pod(self, uid: &Uid) -> Option<Arc<PodInfo>> {
+        self.state.find_pod(uid).filter(|pod| !pod.lacks_claim()).map(|pod| pod.info.clone())
     }
 
     pub fn group_of(self, key: &GangKey) -> Option<&'a GroupInfo> {
@@ -49,6 +56,9 @@ impl<'a> Views<'a> {
 
     /// A node that filter would let this pod bind to by itself, or why there is none.
     pub fn place_alone(self, pod: &PodInfo) -> Result<Text, Reason> {
+        if let Some(fault) = self.state.find_pod(&pod.id.uid).and_then(|known| known.claim_fault.clone()) {
+            return Err(Reason::UnusableClaim { pod: pod.id.name.clone(), claim: fault.0, state: fault.1 });
+        }
         let alone = self.state.lone_pod(pod);
         match self.state.find_pod(&pod.id.uid).map(|pod| &pod.membership) {
             Some(Membership::Undecided(reason)) => return Err((**reason).clone()),

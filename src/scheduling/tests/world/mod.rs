@@ -3,12 +3,14 @@
 //! ```text
 //! store      the API server's objects, the watches on them, kubelets and job controllers
 //! scheduler  kube-scheduler, with its own lagging cache
+//! claims     volumes and DRA devices, and what kube-scheduler and the controllers do with them
 //! replica    what `muster serve` does with the core's effects, and how it crashes
 //! promises   what must never happen
 //! quota      what a tenant must never gain
 //! digest     a hash of what the core said, to compare two versions of it
 //! ```
 
+mod claims;
 mod digest;
 mod promises;
 mod quota;
@@ -25,6 +27,7 @@ use rand::{Rng, SeedableRng};
 use super::build::{Job, key, node, seconds};
 use crate::scheduling::model::{Amount, PodInfo, Text, Time};
 use crate::scheduling::{Core, GangView, Settings};
+pub use claims::{CLASS, DRIVER};
 pub use quota::{OTHERS_QUEUE, TENANT};
 pub use store::Feed;
 

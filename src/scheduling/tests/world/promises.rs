@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::quota::Grants;
 use super::{TENANT, World};
 use crate::api::names;
-use crate::scheduling::model::{ClaimState, PodInfo, PodPhase, PodRef, Resources, Text, Time, Uid};
-use crate::scheduling::tests::build::{key, seconds};
+use crate::scheduling::model::{PodInfo, PodPhase, PodRef, Resources, Text, Time, Uid};
+use crate::scheduling::tests::build::{self, key, seconds};
 use crate::scheduling::{Cause, Effect, Event};
 
 /// Beyond `maxScheduleTime`: the last chance after a restart, a Binding whose outcome is not known, and the writes that release.
@@ -25,6 +25,8 @@ pub struct Record {
     /// The jobs whose PodGroups were deleted and made again.
     pub recreated: BTreeSet<Text>,
     pub grants: Grants,
+    /// Since when each claim has been allocated with none of its pods bound.
+    pub allocated_in_vain: BTreeMap<Text, Time>,
 }
 
 #[derive(Default)]
@@ -65,6 +67,7 @@ impl World {
 
     /// No lasting partial gang.
     pub(super) fn check_promises(&mut self) {
+        self.check_allocations();
         let changed = std::mem::take(&mut self.record.pods_changed);
         for (name, controller) in &self.store.jobs {
             let Some(spec) = controller.job.spec.as_ref().filter(|_| !name.starts_with(TENANT)) else { continue };
@@ -113,7 +116,11 @@ impl World {
             {
                 let created = controller.job.shapes.len() - controller.job.withheld;
                 assert!(created >= self.view(&key.name).min_member, "{key} is incomplete and holds room");
-                let has_claim = controller.job.claim.as_ref().is_none_or(|claim| self.store.claims.contains(claim));
+                let has_claim = controller
+                    .job
+                    .claim
+                    .as_ref()
+                    .is_none_or(|claim| self.store.claims.contains_key(&build::claim(claim)));
                 assert!(has_claim, "{key} lacks a claim and holds room");
             }
         }
@@ -135,6 +142,7 @@ impl World {
     /// Nothing is promised twice, and a gang stays in its domain.
     pub(super) fn check_binding(&mut self, uid: &Uid) {
         self.check_marks(uid);
+        self.check_claims_of(uid);
         let pod = &self.store.pods[uid];
         let job = &pod.owners[0].name;
         self.record.started.entry(job.clone()).or_insert(self.now);
@@ -170,6 +178,7 @@ impl World {
         self.run(400);
         assert_eq!(self.replica.writes, writes, "it keeps writing");
         assert_eq!(self.holds(), 0, "room is still held");
+        assert_eq!(self.record.allocated_in_vain, BTreeMap::new(), "devices are still allocated");
         for (name, _) in self.store.jobs.iter().filter(|(_, controller)| controller.job.spec.is_some()) {
             let view = self.view(name);
             assert!(view.quorum || view.reason.is_some(), "{name} waits without a reason");
@@ -183,7 +192,8 @@ impl World {
     /// Once everything has been deleted, nothing of it is remembered.
     pub fn assert_forgets(&mut self) {
         self.store.jobs.keys().cloned().collect::<Vec<_>>().iter().for_each(|job| self.delete_job(job));
-        self.store.claims.clone().iter().for_each(|claim| self.set_claim(claim, ClaimState::Missing));
+        self.run(60);
+        self.store.claims.clone().into_keys().for_each(|claim| self.put_claim(claim, None));
         self.run(600);
         let mut tracked = self.core().views().metrics_snapshot().tracked;
         tracked.retain(|(kind, count)| *count > 0 && !["nodes", "strings"].contains(kind));

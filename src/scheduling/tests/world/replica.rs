@@ -29,7 +29,15 @@ impl World {
         self.store.watches = Default::default();
         let mut lists = [Feed::Pods, Feed::Nodes, Feed::Groups].map(|feed| self.store.list(feed));
         lists.rotate_left(self.rng.random_range(0..3));
-        self.tell_core(lists.into_iter().flatten().chain(self.store.policy.clone()).chain([Event::Synced]).collect());
+        self.tell_core(
+            lists
+                .into_iter()
+                .flatten()
+                .chain(self.store.list(Feed::Claims))
+                .chain(self.store.policy.clone())
+                .chain([Event::Synced])
+                .collect(),
+        );
     }
 
     /// Requests that it had sent may still land, until its successor starts.
@@ -153,6 +161,7 @@ impl World {
             Effect::Wake { pod, gated: true } => return self.edit_pod(&pod.uid, |pod| pod.gated = false),
             Effect::Wake { pod, gated: false } => return self.annotate(pod.uid),
             Effect::Nominate { pod, node } => return self.edit_pod(&pod.uid, |pod| pod.nominated = node),
+            Effect::Deallocate { name, version, .. } => return self.deallocate(name, &version),
             Effect::Repair { pod } => return self.edit_pod(&pod.uid, |pod| pod.unschedulable = false),
             Effect::Mark { pod, why } => return self.edit_pod(&pod.uid, |pod| pod.evicted = Some(why.message)),
             Effect::Release { pod, .. } | Effect::Delete { pod, .. }

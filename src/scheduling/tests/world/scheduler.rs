@@ -8,7 +8,7 @@ use rand::seq::IndexedRandom;
 
 use super::World;
 use crate::api::names;
-use crate::scheduling::model::{NodeInfo, PodInfo, Text, Time, Uid};
+use crate::scheduling::model::{ClaimAllocation, NodeInfo, PodInfo, Text, Time, Uid};
 use crate::scheduling::tests::build::seconds;
 use crate::scheduling::tests::planning::takes;
 use crate::scheduling::{CallId, Event, Verdict};
@@ -45,6 +45,8 @@ pub struct Scheduler {
     pub time_per_pod: TimeDelta,
     /// How long a pod with something unmodelled waits for its volume, between filter and bind.
     pub volume_wait: TimeDelta,
+    /// The allocations that it has chosen and not yet written, by pod and claim.
+    pub(super) allocating: BTreeMap<(Uid, Text), ClaimAllocation>,
 }
 
 impl World {
@@ -60,6 +62,7 @@ impl World {
             let Some(pod) = pod.filter(|pod| !pod.has_ended()) else {
                 scheduler.states.remove(&uid);
                 scheduler.cache.remove(&uid);
+                world.unreserve_devices(&uid);
                 return world.retry_unschedulable();
             };
             scheduler.cache.insert(uid.clone(), pod.clone());
@@ -117,8 +120,9 @@ impl World {
         let placed: Vec<(&PodInfo, &NodeInfo)> = placed.collect();
         let feasible = self.store.nodes.values().filter(|node| takes(node, &pod, &placed));
         let feasible = feasible.filter(|node| pod.shape.unmodelled.is_none() || !vetoed.contains(&node.name));
+        let feasible = feasible.filter(|node| self.serves_claims(&pod, node, &placed));
         let names: Vec<Text> = feasible.map(|node| node.name.clone()).collect();
-        if names.is_empty() || pod.claims.iter().any(|claim| !self.store.claims.contains(&claim.name)) {
+        if names.is_empty() {
             return self.set_aside(&uid, false);
         }
         if self.replica.core.is_none() {
@@ -128,12 +132,13 @@ impl World {
         let node = nominated.and_then(|node| self.choose(&pod, &[node])).or_else(|| self.choose(&pod, &names));
         let Some(node) = node else { return self.set_aside(&uid, true) };
         let call = CallId(self.next_serial());
+        self.reserve_devices(&pod, &node);
         self.scheduler.states.insert(uid.clone(), State::Assumed { node: node.clone(), call: Some(call) });
         let patience = if self.unlucky() { self.lag() * 2 } else { seconds(90) };
         let volume = if pod.shape.unmodelled.is_some() { self.scheduler.volume_wait } else { TimeDelta::zero() };
         let delay = volume + self.lag().min(TimeDelta::milliseconds(50));
         self.after(delay, move |world| {
-            if world.replica.core.is_none() {
+            if world.caller(call).is_some() && !world.pre_bind(&pod) || world.replica.core.is_none() {
                 return world.answer_call(call, false);
             }
             world.scheduler.bind_calls += 1;
@@ -185,6 +190,7 @@ impl World {
         match self.scheduler.states.get_mut(&uid) {
             Some(State::Assumed { call, .. }) if bound => *call = None,
             _ => {
+                self.unreserve_devices(&uid);
                 self.activate(&uid, 1);
                 self.retry_unschedulable();
             }

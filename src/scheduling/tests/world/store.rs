@@ -6,9 +6,10 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 
 use super::World;
+use super::claims::claim_event;
 use crate::scheduling::Event;
 use crate::scheduling::model::*;
-use crate::scheduling::tests::build::{Job, claim, key, seconds};
+use crate::scheduling::tests::build::{Job, key, seconds};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Feed {
@@ -16,6 +17,8 @@ pub enum Feed {
     Nodes,
     /// PodGroups, and the Jobs that declare gangs.
     Groups,
+    /// Claims, and the objects behind them.
+    Claims,
 }
 
 #[derive(Default)]
@@ -41,12 +44,12 @@ pub struct Store {
     pub nodes: BTreeMap<Text, NodeInfo>,
     pub pods: BTreeMap<Uid, Arc<PodInfo>>,
     pub groups: BTreeMap<GangKey, GroupInfo>,
-    /// Every change to queues, budgets, priority classes and claims.
+    /// Every change to queues, budgets and priority classes.
     pub policy: Vec<Event>,
     pub owners: BTreeMap<Uid, Workload>,
-    pub claims: BTreeSet<Text>,
+    pub claims: BTreeMap<ClaimRef, ClaimObject>,
     pub jobs: BTreeMap<Text, Controller>,
-    pub watches: [Watch; 3],
+    pub watches: [Watch; 4],
     /// Whether new pods pass through the gating webhook.
     pub gating: bool,
 }
@@ -56,6 +59,9 @@ impl Store {
         match feed {
             Feed::Pods => self.pods.values().map(|pod| Event::Pod(Box::new((**pod).clone()))).collect(),
             Feed::Nodes => self.nodes.values().map(|it| Event::Node(it.name.clone(), Some(it.clone()))).collect(),
+            Feed::Claims => {
+                self.claims.iter().map(|(claim, it)| claim_event(claim.clone(), Some(it.clone()))).collect()
+            }
             Feed::Groups => {
                 let groups = self.groups.values().map(|group| Event::Group(Box::new(group.clone())));
                 groups.chain(self.owners.values().cloned().map(Event::Workload)).collect()
@@ -78,7 +84,7 @@ impl Store {
 }
 
 impl World {
-    fn publish(&mut self, feed: Feed, event: Event) {
+    pub(super) fn publish(&mut self, feed: Feed, event: Event) {
         let twice = self.unlucky();
         match &mut self.store.watches[feed as usize].missed {
             None if twice => self.deliver(feed, vec![event.clone(), event]),
@@ -86,7 +92,11 @@ impl World {
             Some(missed) => missed.extend(
                 matches!(
                     event,
-                    Event::PodGone(_) | Event::GroupGone(..) | Event::WorkloadGone(_) | Event::Node(_, None)
+                    Event::PodGone(_)
+                        | Event::GroupGone(..)
+                        | Event::WorkloadGone(_)
+                        | Event::Node(_, None)
+                        | Event::Claim(.., None)
                 )
                 .then_some(event),
             ),
@@ -109,7 +119,8 @@ impl World {
         self.trace(|| format!("the watch on {feed:?} dies for {time} s"));
         self.store.watches[feed as usize].missed = Some(Vec::new());
         self.record.disturbed = self.record.disturbed.max(self.now + seconds(time));
-        if time > 20 {
+        // Muster can do without claims, so losing their watch does not make it stale.
+        if time > 20 && !matches!(feed, Feed::Claims) {
             self.in_this_term(seconds(20), |world| world.tell_core(vec![Event::Stale(true)]));
         }
         self.in_this_term(seconds(time), move |world| {
@@ -146,16 +157,6 @@ impl World {
 
     pub fn put_queue(&mut self, name: &str, spec: QueueConfig) {
         self.put_policy(Event::Queue(name.into(), Some(Ok(spec))));
-    }
-
-    pub fn set_claim(&mut self, name: &str, state: ClaimState) {
-        if state == ClaimState::Usable {
-            self.store.claims.insert(name.into());
-        } else {
-            self.store.claims.remove(name);
-        }
-        self.put_policy(Event::Claim("test".into(), claim(name), state));
-        self.scheduler_sees_room();
     }
 
     pub fn put_owner(&mut self, job: &Job) {
@@ -249,6 +250,7 @@ impl World {
         let mut pod = controller.job.pod(slot, serial, Time::from_timestamp(self.now.timestamp(), 0).unwrap());
         controller.slots[slot] = Some(pod.id.uid.clone());
         pod.gated = self.store.gating && self.replica.core.as_ref().is_some_and(|core| core.should_gate(&pod));
+        self.make_claims_for(&mut pod);
         self.put_pod(pod);
     }
 
@@ -283,7 +285,7 @@ impl World {
     /// A Binding has been accepted.
     pub fn bind_pod(&mut self, uid: &Uid, node: Text, stamp: Option<Stamp>) {
         self.edit_pod(uid, |pod| {
-            (pod.bound_ungrouped, pod.claims) = (stamp.is_none(), Box::default());
+            pod.bound_ungrouped = stamp.is_none();
             (pod.node, pod.stamp, pod.unschedulable) = (Some(node.clone()), stamp, false);
         });
         let runtime = self.store.controller_of(&self.store.pods[uid]).and_then(|it| it.job.runtime);
@@ -343,6 +345,7 @@ impl World {
     }
 
     fn vacate(&mut self, pod: &PodInfo, succeeded: bool) {
+        self.release_claims_of(pod);
         let name = pod.owners[0].name.clone();
         let Some(controller) = self.store.jobs.get_mut(&name) else { return };
         let Some(slot) = controller.slots.iter().position(|uid| uid.as_ref() == Some(&pod.id.uid)) else { return };
