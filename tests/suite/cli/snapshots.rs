@@ -87,7 +87,7 @@ fn pod() -> Value {
         "spec": {
             "schedulerName": "other", "nodeName": "node", "priority": 5, "tolerations": [{"operator": "Exists"}],
             "containers": [container], "initContainers": [container],
-            "volumes": [{"name": "private", "persistentVolumeClaim": {"claimName": "private"}}],
+            "volumes": [{"name": "private", "persistentVolumeClaim": {"claimName": "data"}}],
         },
         "status": {
             "phase": "Running", "conditions": [{"type": "Ready", "message": "private"}],
@@ -112,7 +112,7 @@ fn a_saved_pod_keeps_what_decides_its_place_and_nothing_private() {
 }
 
 #[test]
-fn a_saved_pod_without_a_node_keeps_the_names_of_its_claims_and_of_no_other_volume() {
+fn a_saved_pod_keeps_the_names_of_its_claims_and_of_no_other_volume() {
     let mut waiting = pod();
     let volumes = json!([
         {"name": "private", "persistentVolumeClaim": {"claimName": "data"}},

@@ -50,6 +50,7 @@ impl Digest {
             Effect::Mark { pod, why } => format!("mark {pod} {}", why.message),
             Effect::Delete { pod, .. } => format!("delete {pod}"),
             Effect::Notice { gang, code, message } => format!("notice {gang} {code} {message}"),
+            Effect::Deallocate { name, version, .. } => format!("deallocate {name} {version}"),
             Effect::Repair { pod } => format!("repair {pod}"),
             Effect::Warn { pod, reason } => format!("warn {pod} {reason}"),
             Effect::Declare { gang, draft, .. } => format!("declare {gang} {}", draft.min_member),
