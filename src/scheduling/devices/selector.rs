@@ -17,6 +17,8 @@ use crate::scheduling::model::{AttributeValue, Device, Text};
 /// Operators and brackets in one expression. It bounds the depth of the syntax tree before that is built.
 const MOST_PUNCTUATION: usize = 160;
 const MOST_NESTING: u16 = 24;
+/// The parser and the interpreter recurse, with large frames. They get a stack that the deepest tree fits in.
+const STACK: usize = 64 << 20;
 /// Turns of all loops in one evaluation.
 const MOST_ITERATIONS: usize = 256;
 /// Each `+` can double a value.
@@ -64,8 +66,8 @@ impl DeviceSelector {
         if source.len() > SELECTOR.most || punctuation + source.matches("in").count() > MOST_PUNCTUATION {
             return None;
         }
-        let mut expression =
-            ENV.parser().enable_optional_syntax(true).max_recursion_depth(MOST_NESTING).parse(source).ok()?;
+        let parser = ENV.parser().enable_optional_syntax(true).max_recursion_depth(MOST_NESTING);
+        let mut expression = stacker::grow(STACK, || parser.parse(source)).ok()?;
         let mut survey = Survey { names: Some(BTreeSet::new()), ..Survey::default() };
         let mut stack = vec![(&mut expression, 1)];
         while let Some((next, times)) = stack.pop() {
@@ -98,7 +100,7 @@ impl DeviceSelector {
         let mut context = Context::with_env(ENV.clone());
         functions::declare(&mut context).expect("the standard library has none of these functions");
         context.add_variable_from_value("device", value_of(driver, device));
-        match context.resolve(&self.expression) {
+        match stacker::grow(STACK, || context.resolve(&self.expression)) {
             Ok(Value::Bool(true)) => Selection::Matches,
             Ok(Value::Bool(false)) => Selection::Differs,
             Err(ExecutionError::NoSuchKey(_)) => Selection::Fails,

@@ -103,7 +103,10 @@ impl World {
             let Some(job) = core.ledger().allocation(&pod.uid).map(|it| &it.pod.owners[0].name) else {
                 panic!("{pod} is being bound with no room set aside");
             };
-            let placed = core.ledger().allocations().filter(|it| it.pod.owners[0].name == *job && it.pod.is_live());
+            let placed = core
+                .ledger()
+                .allocations()
+                .filter(|it| !it.is_leftover() && it.pod.owners[0].name == *job && it.pod.is_live());
             let Some(view) = core.views().gang(&key(job)) else { panic!("{pod} is being bound without its gang") };
             let have = placed.count() + view.history.successes.values().sum::<usize>();
             assert!(have >= view.min_member, "{pod} is being bound while {have} of {} have a place", view.min_member);
