@@ -84,7 +84,8 @@ fn is_feasible(world: &World, job: &Job) -> bool {
         }
         room
     };
-    let rooms: Vec<usize> = world.store.nodes.values().map(&mut room_on).collect();
+    let rooms: Vec<usize> =
+        world.store.nodes.values().filter(|node| node.taints.is_empty()).map(&mut room_on).collect();
     let need = job.spec.as_ref().map_or(1, |spec| spec.min_member);
     let room = if tied { rooms.into_iter().max().unwrap_or(0) } else { rooms.into_iter().sum() };
     let is_limited = job.spec.as_ref().is_some_and(|spec| spec.queue.is_some());

@@ -2,6 +2,7 @@
 //!
 //! Nothing may panic or outgrow a small stack, the core's parts must agree after every step, and messages stay short.
 
+mod claims;
 mod written;
 
 use std::collections::BTreeMap;
@@ -10,8 +11,8 @@ use arbitrary::Unstructured;
 use chrono::{Datelike, TimeDelta};
 use muster::api::owners::OWNER_KINDS;
 use muster::api::{limits, names};
-use muster::decode::{self, DIALECTS};
-use muster::scheduling::model::{GangKey, GroupInfo, PodInfo, Stamp, Text, Time, Uid};
+use muster::decode::{self, CLAIM_KINDS, DIALECTS};
+use muster::scheduling::model::{ClaimRef, GangKey, GroupInfo, PodInfo, Stamp, Text, Time, Uid};
 use muster::scheduling::{BindResult, CallId, Confirmation, Core, Effect, Event, Settings, Verdict};
 use serde_json::{Value, json};
 use written::{CLASSES, GROUPS, JOBS, NODES, QUEUES, Writer, stored};
@@ -33,8 +34,9 @@ pub fn objects(input: &[u8]) -> bool {
 
 fn play(input: &[u8]) -> bool {
     let mut writer = Writer(Unstructured::new(input));
+    let simulates_claims = writer.one_in(2);
     let mut cluster = Cluster {
-        core: Core::new(Settings { min_batch: 2, long_offer: 2, ..Settings::default() }),
+        core: Core::new(Settings { min_batch: 2, long_offer: 2, simulates_claims, ..Settings::default() }),
         now: "2027-01-01T00:00:00Z".parse().unwrap(),
         pods: BTreeMap::new(),
         groups: BTreeMap::new(),
@@ -45,6 +47,7 @@ fn play(input: &[u8]) -> bool {
     for name in &NODES[..3] {
         cluster.hear(decode::node(&stored(&writer.node(name))));
     }
+    cluster.inbox.extend(CLAIM_KINDS.map(|(kind, _)| Event::ClaimsListed(kind, true)));
     cluster.inbox.push(Event::Synced);
     for _ in 0..STEPS {
         if writer.0.is_empty() {
@@ -97,7 +100,14 @@ impl Cluster {
     fn step(&mut self, writer: &mut Writer) {
         self.serial += 1;
         let pod = self.pods.keys().nth(writer.below(self.pods.len().max(1))).cloned();
-        match (writer.below(16), pod) {
+        match (writer.below(20), pod) {
+            (16.., _) => {
+                for _ in 0..writer.pick(&[4, 1, 16]) {
+                    let (kind, _) = writer.pick(&CLAIM_KINDS);
+                    self.serial += 1;
+                    self.hear(decode::claim(kind, &stored(&writer.claim_object(kind, self.serial))));
+                }
+            }
             (0..=2, _) => {
                 let object = writer.pod();
                 for copy in 0..writer.pick(&[2, 1, 3, 6]) {
@@ -147,7 +157,11 @@ impl Cluster {
     }
 
     fn remove_something(&mut self, writer: &mut Writer) {
-        let event = match writer.below(5) {
+        let event = match writer.below(6) {
+            5 => {
+                let claim = ClaimRef { kind: writer.pick(&CLAIM_KINDS).0, name: writer.pick(&claims::NAMES).into() };
+                Some(Event::Claim(writer.pick(&["team", ""]).into(), claim, None))
+            }
             0 => Some(Event::Node(writer.pick(&NODES).into(), None)),
             1 => Some(Event::Queue(writer.pick(&QUEUES).into(), None)),
             2 => Some(Event::PriorityClass(writer.pick(&CLASSES).into(), None)),

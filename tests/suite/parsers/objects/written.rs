@@ -31,7 +31,7 @@ impl Writer<'_> {
         self.below(chances) == chances - 1
     }
 
-    fn maybe(&mut self, chances: usize, make: impl FnOnce(&mut Self) -> Value) -> Value {
+    pub fn maybe(&mut self, chances: usize, make: impl FnOnce(&mut Self) -> Value) -> Value {
         if self.one_in(chances) { make(self) } else { Value::Null }
     }
 
@@ -39,14 +39,14 @@ impl Writer<'_> {
         if self.one_in(64) { limit.most + self.pick(&[0, 1, 300]) } else { 1 + self.below(2) }
     }
 
-    fn list(&mut self, limit: Limit, make: impl Fn(&mut Self) -> Value) -> Value {
+    pub fn list(&mut self, limit: Limit, make: impl Fn(&mut Self) -> Value) -> Value {
         let (length, first) = (self.length(limit), make(self));
         // Repeating what is large already would only measure the making of JSON.
         let length = length.min(1 + 100_000 / first.to_string().len());
         if length == 2 { json!([first, make(self)]) } else { vec![first; length].into() }
     }
 
-    fn text(&mut self, usual: &[&str]) -> String {
+    pub fn text(&mut self, usual: &[&str]) -> String {
         match self.below(128) {
             127 => "x".repeat(self.pick(&[253, 254, 318, 20_000])),
             126 => self.pick(&["", " ", "\u{1b}[2J", "é/é", "a,b", "-"]).to_owned(),
@@ -55,7 +55,7 @@ impl Writer<'_> {
         }
     }
 
-    fn number(&mut self, usual: &[i64]) -> i64 {
+    pub fn number(&mut self, usual: &[i64]) -> i64 {
         let extremes = [0, -1, 200_000, 200_001, 1_000_000, i32::MAX.into(), i32::MIN.into(), i64::MAX];
         if self.one_in(32) { self.pick(&extremes) } else { self.pick(usual) }
     }
@@ -64,7 +64,7 @@ impl Writer<'_> {
         self.text(&["1m", "10s", "1h", "1ns", "87600h", "2500000h", "2562047h47m16s"])
     }
 
-    fn time(&mut self) -> Value {
+    pub fn time(&mut self) -> Value {
         let extremes = ["0001-01-01T00:00:00Z", "9999-12-29T23:59:59Z", "+262142-12-31T23:59:59Z"];
         if self.one_in(16) { self.pick(&extremes) } else { "2027-01-01T00:00:00Z" }.into()
     }
@@ -80,7 +80,7 @@ impl Writer<'_> {
         json!({"app": self.text(&WORDS)})
     }
 
-    fn expressions(&mut self, keys: &[&str]) -> Value {
+    pub fn expressions(&mut self, keys: &[&str]) -> Value {
         self.list(limits::REQUIREMENTS, |it| {
             let operator = it.pick(&["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]);
             let values = it.list(limits::VALUES, |it| it.text(&["a", "b", "1"]).into());
@@ -230,7 +230,8 @@ impl Writer<'_> {
             "containers": [container(self)],
             "initContainers": self.maybe(8, |it| json!([container(it)])),
             "schedulingGates": self.maybe(8, |it| json!([{"name": it.pick(&[names::GATE, "other"])}])),
-            "volumes": self.maybe(8, |_| json!([{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}])),
+            "volumes": self.maybe(4, Self::pod_volumes),
+            "resourceClaims": self.maybe(3, Self::pod_resource_claims),
             "tolerations": self.maybe(6, |it| it.list(limits::TOLERATIONS, |it| json!({"key": it.text(&WORDS)}))),
             "topologySpreadConstraints": self.maybe(8, |it| it.list(limits::POD_TERMS, spread)),
             "affinity": {
