@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use allocator::Allocator;
 
-use super::model::{Alternative, Amount, Claimed, DeviceClaim, DeviceUse, NodeDevices, Resources, Set, Text, Wanted};
+use super::model::{
+    Alternative, Amount, Attachment, Claimed, DeviceClaim, DeviceUse, NodeDevices, Resources, Set, Text, Uid, Wanted,
+};
 
 /// What one node offers to claims.
 #[derive(Clone, Debug, Default)]
@@ -30,12 +32,13 @@ impl Claimable {
         mut most: usize,
     ) -> usize {
         for (driver, limit) in &self.attach_limits {
-            let mine = || new.attachments.iter().filter(|it| it.driver == *driver);
+            let is_counted = |it: &&Attachment| it.driver.as_ref().is_none_or(|own| own == driver);
+            let mine = || new.attachments.iter().filter(is_counted);
             if mine().next().is_none() {
                 continue;
             }
             let (mut shared, mut used) = (Set::default(), 0);
-            for other in present.clone().flat_map(|it| &it.attachments).filter(|it| it.driver == *driver) {
+            for other in present.clone().flat_map(|it| &it.attachments).filter(is_counted) {
                 used += usize::from(other.shared.is_none_or(|id| shared.insert(id)));
             }
             let once = mine().filter(|it| it.shared.is_some_and(|id| shared.insert(id))).count();
@@ -141,7 +144,7 @@ impl Claimable {
         &self,
         allocator: &mut Allocator,
         present: impl Iterator<Item = &'b Claimed> + Clone,
-    ) -> Option<Set<&'a super::model::Uid>> {
+    ) -> Option<Set<&'a Uid>> {
         let (claims, mut shared) = (present.flat_map(|it| &it.devices), Set::default());
         for claim in claims.clone() {
             if let DeviceUse::Allocated { devices, .. } = &claim.devices {

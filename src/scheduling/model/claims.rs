@@ -85,7 +85,8 @@ pub struct Claimed {
 /// One volume, against its driver's attach limit.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attachment {
-    pub driver: Text,
+    /// Absent while the watches have yet to show the claim or its volume. It then counts against every driver.
+    pub driver: Option<Text>,
     /// Identifies a volume that several pods may mount. Others have none, so that their pods have equal shapes.
     pub shared: Option<u64>,
 }

@@ -155,6 +155,10 @@ impl ClaimIndex {
         self.limited_drivers.contains_key(driver)
     }
 
+    pub fn has_limits(&self) -> bool {
+        !self.limited_drivers.is_empty()
+    }
+
     pub fn limited_drivers(&self) -> BTreeSet<Text> {
         self.limited_drivers.keys().cloned().collect()
     }

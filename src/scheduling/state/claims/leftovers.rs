@@ -191,7 +191,7 @@ impl ClusterState {
         }
         let shared = volume.and_then(|volume| Some(volume.attached_by.as_ref()?.1));
         let claimed =
-            Claimed { attachments: vec![Attachment { driver: attachment.driver, shared }], ..Claimed::default() };
+            Claimed { attachments: vec![Attachment { driver: Some(attachment.driver), shared }], ..Claimed::default() };
         self.put_leftover(out, (id, &attachment.uid), &attachment.node, claimed, attachment.volume.is_some());
     }
 

@@ -118,28 +118,34 @@ impl Resolver<'_> {
     }
 
     /// The attachment of a claim's volume, if its driver has a limit anywhere.
-    pub fn attachment(&self, id: &ClaimId, claim: &VolumeClaim) -> Option<Attachment> {
+    fn attachment(&self, id: &ClaimId) -> Option<Attachment> {
+        let (index, claim) = (self.index, self.index.volume_claim(id));
         let volume =
-            claim.volume.as_ref().and_then(|it| self.index.volume(&cluster_wide(ClaimKind::PersistentVolume, it)));
-        let (driver, handle) = match volume {
-            Some(volume) => volume.attached_by.clone()?,
-            None => {
-                let class = self.index.storage_class(&cluster_wide(ClaimKind::StorageClass, claim.class.as_ref()?))?;
+            claim.and_then(|claim| index.volume(&cluster_wide(ClaimKind::PersistentVolume, claim.volume.as_ref()?)));
+        let (driver, handle) = match (claim, volume) {
+            (_, Some(volume)) => volume.attached_by.clone()?,
+            (Some(claim), None) if !claim.is_bound => {
+                let class = index.storage_class(&cluster_wide(ClaimKind::StorageClass, claim.class.as_ref()?))?;
                 (class.provisioner.clone()?, FxBuildHasher.hash_one(id))
             }
+            _ => {
+                let may_count = index.has_limits() && index.are_listed(&VOLUME_KINDS) && !self.is_simulated;
+                return may_count.then(|| Attachment { driver: None, shared: Some(FxBuildHasher.hash_one(id)) });
+            }
         };
-        let shared = (claim.is_for_many || self.index.is_shared(id)).then_some(handle);
-        self.index.is_limited(&driver).then_some(Attachment { driver, shared })
+        let shared = (claim?.is_for_many || index.is_shared(id)).then_some(handle);
+        index.is_limited(&driver).then_some(Attachment { driver: Some(driver), shared })
     }
 
     fn add_volume(&self, draft: &mut Draft, named: &ClaimRef, id: &ClaimId) -> Result<(), ClaimState> {
         let is_ephemeral = named.kind == ClaimKind::EphemeralVolume;
+        draft.claimed.attachments.extend(self.attachment(id));
         let Some(claim) = self.index.volume_claim(id) else {
             draft.leave_to_kube_scheduler("volumes");
             let may_exist = !self.index.are_listed(&VOLUME_KINDS[..1]) || is_ephemeral && self.is_simulated;
             return if may_exist { Ok(()) } else { Err(ClaimState::Missing) };
         };
-        draft.claimed.attachments.extend(self.attachment(id, claim));
+
         draft.claimed.is_exclusive |= claim.is_exclusive && draft.pod.node.is_none();
         let reachable = self.add_reach(draft, claim);
         let entitled = self.sharing.get(id).and_then(|sharing| sharing.entitled.as_ref());
