@@ -39,7 +39,7 @@ limits! {
     TOLERATIONS = 256 "tolerations", "A pod's tolerations";
     HOST_PORTS = 1_024 "host ports", "A pod's host ports";
     CLAIMS = 256 "claims", "The volume and resource claims of a pod";
-    NODE_TERMS = 1_024 "terms", "A pod's required node affinity";
+    NODE_TERMS = 1_024 "terms", "A pod's required node affinity, or its preferred node affinity";
     POD_TERMS = 32 "terms", "A pod's required pod affinity, its anti-affinity, or its hard spread";
     REQUIREMENTS = 128 "requirements", "One selector";
     VALUES = 10_000 "values", "The keys, values and namespaces in any one of a pod's kinds of rule";

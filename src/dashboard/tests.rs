@@ -12,7 +12,7 @@ fn cluster_of(nodes: usize) -> Arc<CoreHandle> {
         let (uid, labels) = (name.clone().into(), Labels::default());
         Event::Node(
             name.clone(),
-            Some(NodeInfo { name, uid, labels, taints: Vec::new(), prefer_no_schedule: false, allocatable }),
+            Some(NodeInfo { name, uid, labels, taints: Vec::new(), soft_taints: Vec::new(), allocatable }),
         )
     };
     core.submit((0..nodes).map(node).chain([Event::Synced]).collect());

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::meta::{Pairs, Str, or_default};
-use crate::scheduling::model::{Labels, NodeTerm, PodTerm, Selector, Spread, Test, Text, Toleration};
+use crate::scheduling::model::{Labels, NodeTerm, PodTerm, PreferredTerm, Selector, Spread, Test, Text, Toleration};
 
 /// The fields that a struct has no name for.
 pub type Unknown = std::collections::BTreeMap<String, IgnoredAny>;
@@ -12,7 +12,7 @@ pub type Unknown = std::collections::BTreeMap<String, IgnoredAny>;
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Affinity<'a> {
-    node_affinity: Option<Required<NodeSelector>>,
+    node_affinity: Option<Required<NodeSelector, Vec<RawPreferredTerm>>>,
     #[serde(borrow)]
     pod_affinity: Option<Required<Vec<RawPodTerm<'a>>>>,
     #[serde(borrow)]
@@ -22,11 +22,11 @@ pub struct Affinity<'a> {
 }
 
 #[derive(Deserialize)]
-struct Required<T> {
+struct Required<T, Preferred = IgnoredAny> {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     required: Option<T>,
     #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
-    preferred: Option<IgnoredAny>,
+    preferred: Option<Preferred>,
     #[serde(flatten)]
     unknown: Unknown,
 }
@@ -45,6 +45,23 @@ struct RawNodeTerm {
     match_expressions: Vec<Expression>,
     #[serde(deserialize_with = "or_default")]
     match_fields: Vec<Expression>,
+}
+
+impl RawNodeTerm {
+    fn term(&self) -> NodeTerm {
+        NodeTerm {
+            labels: Selector(self.match_expressions.iter().map(Expression::test).collect()),
+            name: self.match_fields.iter().map(|field| field.test().1).collect(),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawPreferredTerm {
+    weight: i32,
+    #[serde(deserialize_with = "or_default")]
+    preference: RawNodeTerm,
 }
 
 #[derive(Default, Deserialize)]
@@ -104,11 +121,16 @@ struct RawPodTerm<'a> {
 
 impl Affinity<'_> {
     pub fn node_terms(&self) -> Option<Vec<NodeTerm>> {
-        let terms = self.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms.iter().map(|term| NodeTerm {
-            labels: Selector(term.match_expressions.iter().map(Expression::test).collect()),
-            name: term.match_fields.iter().map(|field| field.test().1).collect(),
-        });
-        Some(terms.collect())
+        Some(
+            self.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms.iter().map(RawNodeTerm::term).collect(),
+        )
+    }
+
+    pub fn preferred_nodes(&self) -> Vec<PreferredTerm> {
+        let terms = self.node_affinity.iter().flat_map(|rules| rules.preferred.iter().flatten());
+        terms
+            .map(|it| PreferredTerm { weight: it.weight.try_into().unwrap_or(0), term: it.preference.term() })
+            .collect()
     }
 
     /// Affinity, then anti-affinity, for a pod in `namespace`.

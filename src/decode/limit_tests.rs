@@ -90,6 +90,11 @@ fn node_terms(terms: Vec<Value>) -> Value {
     json!({"spec": {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}}})
 }
 
+fn preferred(term: Value, count: usize) -> Value {
+    let terms = vec![json!({"weight": 1, "preference": term}); count];
+    json!({"spec": {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}}})
+}
+
 fn pod_terms(kind: &str, count: usize) -> Value {
     json!({"spec": {"affinity": {kind: {REQUIRED: vec![json!({"labelSelector": {}, "topologyKey": "k"}); count]}}}})
 }
@@ -99,7 +104,7 @@ fn container(mut fields: Value) -> Value {
     json!({"spec": {"containers": [fields]}})
 }
 
-const OF_PODS: [Case; 14] = [
+const OF_PODS: [Case; 16] = [
     (limits::LABELS, "metadata.labels", |n| json!({"metadata": {"labels": map(n, json!("v"))}})),
     (limits::NAME, "the pod's role", |n| hint("volcano.sh/task-spec", long(n))),
     (limits::OWNERS, "metadata.ownerReferences", |n| json!({"metadata": {"ownerReferences": vec![json!({}); n]}})),
@@ -113,6 +118,10 @@ const OF_PODS: [Case; 14] = [
     (limits::VALUES, "spec.affinity.nodeAffinity", |n| {
         let term = |values| json!({"matchFields": [{"operator": "In", "values": vec!["v"; values]}]});
         node_terms(vec![term(n / 2), term(n - n / 2)])
+    }),
+    (limits::NODE_TERMS, "spec.affinity.nodeAffinity, preferred", |n| preferred(json!({}), n)),
+    (limits::VALUES, "spec.affinity.nodeAffinity, preferred", |n| {
+        preferred(json!({"matchFields": [{"operator": "In", "values": vec!["v"; n]}]}), 1)
     }),
     (limits::POD_TERMS, "spec.affinity.podAffinity", |n| pod_terms("podAffinity", n)),
     (limits::POD_TERMS, "spec.affinity.podAntiAffinity", |n| pod_terms("podAntiAffinity", n)),

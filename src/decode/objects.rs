@@ -57,16 +57,16 @@ pub fn node(json: &str) -> serde_json::Result<(Text, String, Event)> {
     let Object { metadata: meta, spec, status, .. } = serde_json::from_str::<Object<NodeSpec, NodeStatus>>(json)?;
     let cordon =
         spec.unschedulable.then(|| RawTaint { key: CORDON.into(), value: "".into(), effect: "NoSchedule".into() });
-    let (soft, taints): (Vec<_>, Vec<_>) =
-        cordon.into_iter().chain(spec.taints).partition(|taint| &*taint.effect == "PreferNoSchedule");
+    let all = cordon.into_iter().chain(spec.taints).map(|RawTaint { key, value, effect }| Taint { key, value, effect });
+    let (soft_taints, taints) = all.partition(|taint| &*taint.effect == "PreferNoSchedule");
     // kube-scheduler counts in 64 bits, so more than that never fits.
     let allocatable = status.allocatable.0.iter().map(|(name, amount)| (&**name, amount.0.min(Quantity::LARGEST)));
     let info = NodeInfo {
         name: meta.name.clone(),
         uid: meta.uid.into(),
         labels: meta.labels.to_labels(),
-        prefer_no_schedule: !soft.is_empty(),
-        taints: taints.into_iter().map(|RawTaint { key, value, effect }| Taint { key, value, effect }).collect(),
+        taints,
+        soft_taints,
         allocatable: Resources::from_quantities(allocatable),
     };
     Ok((meta.name.clone(), meta.resource_version, Event::Node(meta.name, Some(info))))

@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use super::claims::{self, PodResourceClaim};
 use super::constraints::{Affinity, RawSpread, RawToleration};
 use super::meta::{Meta, Pairs, Str, or_default};
-use super::requests::{Requirements, ResourceList, Total, pod_requests};
+use super::requests::{Requirements, Resize, ResourceList, Total, pod_requests};
 use super::{declaration, marks, pod_limits};
 use crate::api::names;
 use crate::scheduling::Cause;
@@ -26,7 +26,7 @@ pub(crate) const POD_FIELDS: &str = "spec.affinity spec.nodeName spec.nodeSelect
     spec.tolerations spec.topologySpreadConstraints spec.workloadRef spec.terminationGracePeriodSeconds \
     spec.containers.name spec.containers.ports spec.containers.resources \
     spec.initContainers.name spec.initContainers.ports spec.initContainers.resources spec.initContainers.restartPolicy \
-    status.phase status.nominatedNodeName status.conditions \
+    status.phase status.nominatedNodeName status.conditions status.resize status.resources status.allocatedResources \
     status.containerStatuses.name status.containerStatuses.resources status.containerStatuses.allocatedResources \
     status.initContainerStatuses.name status.initContainerStatuses.resources \
     status.initContainerStatuses.allocatedResources";
@@ -144,6 +144,13 @@ struct Status<'a> {
     #[serde(borrow)]
     phase: Str<'a>,
     nominated_node_name: Text,
+    /// Up to Kubernetes 1.32. From then on it is the condition `PodResizePending`.
+    #[serde(borrow, deserialize_with = "or_default")]
+    resize: Str<'a>,
+    #[serde(borrow)]
+    resources: Option<Requirements<'a>>,
+    #[serde(borrow)]
+    allocated_resources: ResourceList<'a>,
     #[serde(borrow, deserialize_with = "or_default")]
     conditions: Vec<Condition<'a>>,
     #[serde(borrow, deserialize_with = "or_default")]
@@ -257,17 +264,18 @@ impl RawPod<'_> {
     fn shape(&self, labels: &Labels) -> Shape {
         let spec = &self.spec;
         let is_sidecar = |container: &Container| &*container.restart_policy == "Always";
-        let mut granted = self.granted();
-        // While a container is being resized, it counts as the larger of what it asks for and what it has.
+        let (mut granted, resize) = (self.granted(), self.resize());
         let all = spec.containers.iter().chain(&spec.init_containers);
-        let own =
-            all.map(|it| granted.remove(&*it.name).unwrap_or_default().at_least(&Total::of(&it.resources.requests)));
+        let own = all.map(|it| resize.container(Total::of(&it.resources.requests), granted.remove(&*it.name)));
         let mut own: Vec<Total> = own.collect();
         let init = own.split_off(spec.containers.len());
         let requests = pod_requests(
             own.into_iter(),
             init.into_iter().zip(spec.init_containers.iter().map(is_sidecar)),
-            Total::of(&spec.resources.requests),
+            resize.pod(
+                Total::of(&spec.resources.requests),
+                Total::granted(&self.status.resources, &self.status.allocated_resources),
+            ),
             &Total::of(&spec.overhead),
         );
         let long_running = spec.containers.iter().chain(spec.init_containers.iter().filter(|it| is_sidecar(it)));
@@ -285,6 +293,7 @@ impl RawPod<'_> {
             requests,
             node_selector: Selector::exactly(&spec.node_selector.to_labels()),
             node_terms: spec.affinity.node_terms(),
+            preferred_nodes: spec.affinity.preferred_nodes(),
             tolerations: spec.tolerations.iter().map(RawToleration::toleration).collect(),
             ports: ports.collect(),
             affinity,
@@ -298,11 +307,16 @@ impl RawPod<'_> {
     /// What the kubelet has given each container, by its name.
     fn granted(&self) -> BTreeMap<&str, Total<'_>> {
         let statuses = self.status.container_statuses.iter().chain(&self.status.init_container_statuses);
-        let all = statuses.map(|ContainerStatus { name, resources, allocated_resources }| {
-            let running = resources.as_ref().map(|it| Total::of(&it.requests)).unwrap_or_default();
-            (&**name, running.at_least(&Total::of(allocated_resources)))
-        });
+        let all = statuses.filter_map(|it| Some((&*it.name, Total::granted(&it.resources, &it.allocated_resources)?)));
         all.collect()
+    }
+
+    fn resize(&self) -> Resize {
+        let pending = self.status.conditions.iter().find(|it| &*it.r#type == "PodResizePending");
+        match &**pending.map_or(&self.status.resize, |it| &it.reason) {
+            "Infeasible" => Resize::Infeasible,
+            _ => Resize::Possible,
+        }
     }
 
     /// Each volume's kind of source and its settings, but for the local ones.

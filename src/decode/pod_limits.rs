@@ -6,7 +6,9 @@
 use crate::api::limits::{
     self, CLAIMS, HOST_PORTS, KEY, LABELS, NAME, NODE_TERMS, OWNERS, POD_TERMS, REQUIREMENTS, TOLERATIONS, VALUES,
 };
-use crate::scheduling::model::{Declaration, Owner, PODS, PodInfo, PodTerm, Selector, Shape, Shared, Test, Text};
+use crate::scheduling::model::{
+    Declaration, NodeTerm, Owner, PODS, PodInfo, PodTerm, Selector, Shape, Shared, Test, Text,
+};
 
 pub fn enforce(mut pod: PodInfo) -> PodInfo {
     let Err(fault) = check(&pod) else { return pod };
@@ -57,13 +59,8 @@ fn check_shape(shape: &Shape) -> Result<(), String> {
     Rules::at("spec.tolerations").texts(tolerated.flatten())?;
     Rules::at("spec.nodeSelector").selector(&shape.node_selector)?;
 
-    let (mut rules, terms) = (Rules::at("spec.affinity.nodeAffinity"), shape.node_terms.as_deref().unwrap_or_default());
-    NODE_TERMS.check(rules.field, terms.len())?;
-    for term in terms {
-        rules.selector(&term.labels)?;
-        REQUIREMENTS.check(rules.field, term.name.len())?;
-        rules.texts(term.name.iter().flat_map(values))?;
-    }
+    Rules::at("spec.affinity.nodeAffinity").node_terms(shape.node_terms.as_deref().unwrap_or_default().iter())?;
+    Rules::at("spec.affinity.nodeAffinity, preferred").node_terms(shape.preferred_nodes.iter().map(|it| &it.term))?;
     for (field, terms) in [("spec.affinity.podAffinity", &shape.affinity), (ANTI_AFFINITY, &shape.anti_affinity)] {
         let mut rules = Rules::at(field);
         POD_TERMS.check(field, terms.len())?;
@@ -112,6 +109,16 @@ impl Rules {
     fn selector(&mut self, selector: &Selector) -> Result<(), String> {
         REQUIREMENTS.check(self.field, selector.0.len())?;
         self.texts(selector.0.iter().flat_map(|(key, test)| values(test).iter().chain([key])))
+    }
+
+    fn node_terms<'a>(&mut self, terms: impl ExactSizeIterator<Item = &'a NodeTerm>) -> Result<(), String> {
+        NODE_TERMS.check(self.field, terms.len())?;
+        for term in terms {
+            self.selector(&term.labels)?;
+            REQUIREMENTS.check(self.field, term.name.len())?;
+            self.texts(term.name.iter().flat_map(values))?;
+        }
+        Ok(())
     }
 
     fn pod_term(&mut self, term: &PodTerm) -> Result<(), String> {

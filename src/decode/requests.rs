@@ -36,6 +36,12 @@ impl<'a> Total<'a> {
         Self(list.0.iter().map(|(name, amount): &(Str, Checked)| (&**name, amount.0)).collect())
     }
 
+    /// What a status says that the kubelet has applied or set aside, if it says anything.
+    pub fn granted(applied: &'a Option<Requirements>, allocated: &'a ResourceList) -> Option<Self> {
+        let known = applied.as_ref().map(|it| Self::of(&it.requests));
+        (known.is_some() || !allocated.0.is_empty()).then(|| known.unwrap_or_default().at_least(&Self::of(allocated)))
+    }
+
     fn combine(mut self, other: &Self, how: fn(Quantity, Quantity) -> Quantity) -> Self {
         for (name, amount) in &other.0 {
             self.0.entry(name).and_modify(|known| *known = how(*known, *amount)).or_insert(*amount);
@@ -47,8 +53,37 @@ impl<'a> Total<'a> {
         self.combine(other, std::ops::Add::add)
     }
 
-    pub fn at_least(self, other: &Self) -> Self {
+    fn at_least(self, other: &Self) -> Self {
         self.combine(other, Ord::max)
+    }
+}
+
+/// Whether a pod may yet get what its spec asks for, where that is not what it has.
+#[derive(Clone, Copy)]
+pub enum Resize {
+    /// It counts as the larger of the two.
+    Possible,
+    /// The kubelet has refused for good, so it counts as what it has.
+    Infeasible,
+}
+
+impl Resize {
+    pub fn container<'a>(self, asked: Total<'a>, granted: Option<Total<'a>>) -> Total<'a> {
+        match (self, granted) {
+            (_, None) => asked,
+            (Self::Possible, Some(granted)) => asked.at_least(&granted),
+            (Self::Infeasible, Some(granted)) => granted,
+        }
+    }
+
+    /// For pod-level requests. The status also sums up the containers, so only what the spec names is read from it.
+    pub fn pod<'a>(self, asked: Total<'a>, granted: Option<Total<'a>>) -> Total<'a> {
+        let Some(mut granted) = granted else { return asked };
+        granted.0.retain(|name, _| asked.0.contains_key(name));
+        match self {
+            Self::Possible => asked.at_least(&granted),
+            Self::Infeasible => asked.combine(&granted, |_, has| has),
+        }
     }
 }
 

@@ -98,6 +98,41 @@ fn a_container_that_is_being_resized_counts_as_the_larger() {
 }
 
 #[test]
+fn a_resize_that_is_infeasible_counts_as_what_the_pod_has() {
+    let pending =
+        |reason: &str| json!({"conditions": [{"type": "PodResizePending", "status": "True", "reason": reason}]});
+    let has = json!({"name": "100", "resources": {"requests": {"cpu": "1"}}, "allocatedResources": {"cpu": "2"}});
+    let specs = [
+        (json!({"containers": [asking("100")]}), json!({"containerStatuses": [has]})),
+        (json!({"initContainers": [sidecar("100")]}), json!({"initContainerStatuses": [has]})),
+        (json!({"resources": {"requests": {"cpu": "100"}}}), has.clone()),
+    ];
+    for (spec, granted) in specs {
+        for (mut status, millis) in [
+            (pending("Infeasible"), 2000),
+            (json!({"resize": "Infeasible"}), 2000),
+            (pending("Deferred"), 100_000),
+            (json!({}), 100_000),
+        ] {
+            json_patch::merge(&mut status, &granted);
+            let pod = read(json!({"spec": spec, "status": status}));
+            assert_eq!(pod.shape.requests.get("cpu"), millis, "{spec} {status}");
+        }
+        let unreported = read(json!({"spec": spec, "status": pending("Infeasible")}));
+        assert_eq!(unreported.shape.requests.get("cpu"), 100_000, "{spec}");
+    }
+}
+
+#[test]
+fn a_pod_that_is_being_shrunk_as_a_whole_counts_as_what_it_still_has() {
+    let memory = json!([{"resources": {"requests": {"memory": "1Gi"}}}]);
+    let spec = json!({"containers": memory, "resources": {"requests": {"cpu": "1"}}});
+    let status = json!({"resources": {"requests": {"cpu": "4", "memory": "1Mi"}}, "allocatedResources": {"cpu": "1"}});
+    let pod = read(json!({"spec": spec, "status": status}));
+    assert_eq!(["cpu", "memory"].map(|name| pod.shape.requests.get(name)), [4000, 1 << 30]);
+}
+
+#[test]
 fn what_the_planner_does_not_model_is_named() {
     for (spec, unmodelled) in [
         (json!({"volumes": [{"name": "v", "emptyDir": {}}], "hostNetwork": true}), None),

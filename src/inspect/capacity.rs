@@ -61,7 +61,7 @@ impl NewNodes {
             Model::Sized(allocatable) => NodeInfo {
                 name: Text::default(),
                 uid: Default::default(),
-                prefer_no_schedule: false,
+                soft_taints: Vec::new(),
                 labels: [("kubernetes.io/os", "linux")].into_iter().collect(),
                 taints: Vec::new(),
                 allocatable: allocatable.clone(),

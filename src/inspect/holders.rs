@@ -50,7 +50,7 @@ pub fn holders(
 ) -> Vec<Holder> {
     let (core, ledger) = (replay.core(), replay.core().ledger());
     let packed_by =
-        || shapes.iter().map(|shape| shape.packed_by()).max_by_key(|name| name.contains('/')).map(Text::from);
+        || shapes.iter().max_by_key(|shape| ledger.size_of(shape)).map(|shape| Text::from(ledger.packed_by(shape)));
     let (resource, queue) = match reason {
         Reason::Quota(excess) => (Some(excess.resource.clone()), Some(&excess.queue)),
         Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. } => {

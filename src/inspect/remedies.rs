@@ -211,8 +211,12 @@ impl Search<'_> {
     }
 
     fn fewer_devices(&mut self) {
-        let devices = self.shapes.iter().filter_map(|shape| shape.requests.device());
-        let Some((name, now)) = devices.max_by_key(|(_, amount)| *amount) else { return };
+        let ledger = self.replay.core().ledger();
+        let Some(largest) = self.shapes.iter().max_by_key(|shape| ledger.size_of(shape)) else { return };
+        let Some((name, now)) = largest.requests.devices().find(|(name, _)| ***name == *ledger.packed_by(largest))
+        else {
+            return;
+        };
         let capped = |less: usize| {
             let most = now - less as Amount;
             self.with_shape(|shape| shape.requests.add_one(name, (most - shape.requests.get(name)).min(0)))

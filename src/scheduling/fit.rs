@@ -90,7 +90,7 @@ const SPACE_RULES: [SpaceRule; 2] = [
 
 /// Names a missing device before anything else that the node is short of, since that is what users look for.
 fn short_resource(space: &Space, shape: &Shape) -> FilterFailure {
-    let mut requests = shape.requests.device().into_iter().chain(shape.requests.iter());
+    let mut requests = shape.requests.devices().chain(shape.requests.iter());
     let short = requests.find(|(name, amount)| space.free(name) < *amount);
     FilterFailure::Short(short.map(|(name, _)| name.clone()).unwrap_or_default())
 }
@@ -219,7 +219,7 @@ impl<'a> Space<'a> {
         self.taken.into_iter().flatten()
     }
 
-    fn free(&self, resource: &str) -> Amount {
+    pub fn free(&self, resource: &str) -> Amount {
         self.free.get(resource) - self.taken().map(|footprint| footprint.resources.get(resource)).sum::<Amount>()
     }
 

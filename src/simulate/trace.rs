@@ -53,7 +53,7 @@ pub fn node(name: &str, allocatable: Resources, labels: Labels) -> Event {
             uid: name.into(),
             labels,
             taints: Vec::new(),
-            prefer_no_schedule: false,
+            soft_taints: Vec::new(),
             allocatable,
         }),
     )

@@ -89,7 +89,7 @@ pub(super) fn strip(resource: Resource, object: &Value) -> Value {
     }
     if let Some(Value::Array(conditions)) = kept.pointer_mut("/status/conditions").filter(|_| resource == Resource::POD)
     {
-        conditions.retain(|it| it["type"] == "PodScheduled" || it["type"] == "DisruptionTarget");
+        conditions.retain(|it| matches!(text(&it["type"]), "PodScheduled" | "DisruptionTarget" | "PodResizePending"));
     }
     kept
 }

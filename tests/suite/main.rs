@@ -16,6 +16,7 @@ mod install;
 mod local_cluster;
 mod monitoring;
 mod parsers;
+mod placement;
 mod release;
 mod reuse;
 mod sharing;

@@ -4,7 +4,7 @@ use crate::scheduling::backlog::Awaits;
 use crate::scheduling::ledger::{Budget, NodeId};
 use crate::scheduling::memo::Memo;
 use crate::scheduling::model::{GangKey, Map, Resources, Uid};
-use crate::scheduling::planner::{self, Demand, NoPlan};
+use crate::scheduling::planner::{self, Demand, NoPlan, Shortfall};
 use crate::scheduling::queues::Excess;
 use crate::scheduling::reason::Reason;
 use crate::scheduling::state::{ClusterState, EquivalenceKey, Need, Placement};
@@ -47,6 +47,7 @@ impl Refusal {
             _ => Awaits::Change,
         };
         let eventually_schedulable = !shortfall.never_fits || has_choice;
+        let shortfall = Shortfall { bound: need.bound, succeeded: need.succeeded, ..shortfall };
         Self { reason: Reason::NoRoom(Box::new(shortfall)), awaits, eventually_schedulable }
     }
 }

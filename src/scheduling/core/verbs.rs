@@ -73,8 +73,12 @@ impl Core {
     pub fn prioritize(&self, info: &PodInfo, nodes: &[&str]) -> Vec<u8> {
         let ledger = self.state.ledger();
         let planned = self.state.find_pod(&info.id.uid).and_then(|pod| pod.assigned_node());
-        let score = |id| if planned == Some(id) { 10 } else { ledger.node(id).packing_score(&info.shape) };
-        nodes.iter().map(|name| ledger.find(name).map_or(0, score)).collect()
+        let ids: Vec<_> = nodes.iter().map(|name| ledger.find(name)).collect();
+        let mut scores = ledger.packing_scores(&info.shape, &ids);
+        if let Some(index) = planned.and_then(|planned| ids.iter().position(|id| *id == Some(planned))) {
+            scores[index] = 10;
+        }
+        scores
     }
 
     /// Whether kube-scheduler may evict `victims` from a node for this pod.

@@ -3,6 +3,7 @@
 mod allocation;
 mod label_index;
 mod node;
+mod scarcity;
 mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,14 +11,13 @@ use std::ops::Bound;
 
 pub use allocation::{Allocation, AllocationKey, Charge, End, Hold, HoldCause, HoldOwner, Reservation};
 pub use node::{Node, NodeId};
-pub use work::{Budget, Meter, node_check_work, peer_check_work, selector_work};
+pub use work::{Budget, Meter, node_check_work, peer_check_work, preference_work, selector_work};
 
 use super::fit::{Footprint, Space, remove_ports};
-use super::model::{
-    Amount, Labels, Map, NodeInfo, PodInfo, PodTerm, Resources, Set, Shape, Text, Time, Uid, is_device,
-};
+use super::model::{Amount, Labels, Map, NodeInfo, PodInfo, PodTerm, Resources, Set, Shape, Text, Time, Uid};
 use super::queues::Queues;
 use label_index::LabelIndex;
+use scarcity::Scarcity;
 
 /// Nodes that have changed, and for each whether capacity may have been freed there.
 pub type NodeChanges = Map<NodeId, bool>;
@@ -34,6 +34,9 @@ pub struct Ledger {
     reservation: Option<Reservation>,
     /// Per resource, the nodes that have some free, in packing order: tier, then least free.
     by_free: Map<Text, BTreeSet<PackingEntry>>,
+    scarcity: Scarcity,
+    /// How many nodes have a `PreferNoSchedule` taint.
+    soft_tainted: usize,
     /// Each anti-affinity term of an allocated pod, and how many pods have it on each node.
     anti_affinity_terms: Map<PodTerm, Map<NodeId, u32>>,
     by_label: LabelIndex,
@@ -71,14 +74,16 @@ impl Ledger {
 
     /// The nodes with enough of the resource that the shape is packed by, fullest first.
     pub fn candidates<'a>(&'a self, shape: &Shape) -> impl Iterator<Item = NodeId> + use<'a> {
-        let resource = shape.packed_by();
+        let resource = self.packed_by(shape);
         self.nodes_with_free(resource, shape.requests.get(resource))
     }
 
     /// The nodes with at least so much of a resource free, fullest first.
     pub fn nodes_with_free<'a>(&'a self, resource: &str, least: Amount) -> impl Iterator<Item = NodeId> + use<'a> {
         self.by_free.get(resource).into_iter().flat_map(move |index| {
-            (0..4).flat_map(move |tier| index.range((tier, least, NodeId(0))..(tier + 1, 0, NodeId(0))).map(|at| at.2))
+            let tier_from = |tier| index.range((tier, 0, NodeId(0))..).next().map(|at| at.0);
+            let tiers = std::iter::successors(tier_from(0), move |tier| tier_from(tier + 1));
+            tiers.flat_map(move |tier| index.range((tier, least, NodeId(0))..(tier + 1, 0, NodeId(0))).map(|at| at.2))
         })
     }
 
@@ -165,6 +170,10 @@ impl Ledger {
         !self.anti_affinity_terms.is_empty()
     }
 
+    pub fn has_soft_taints(&self) -> bool {
+        self.soft_tainted > 0
+    }
+
     pub fn term_matches(&self, term: &PodTerm, pod: &PodInfo) -> bool {
         let labels = term.namespace_selector.as_ref().and_then(|_| self.namespaces.get(&pod.id.namespace));
         term.matches(&pod.labels, &pod.id.namespace, labels.unwrap_or(&self.no_labels))
@@ -192,12 +201,17 @@ impl Ledger {
                     if let Some(allocatable) = allocatable {
                         node.free.add(allocatable, sign);
                         ledger.queues.count_capacity(allocatable, sign);
+                        ledger.scarcity.count(allocatable, sign);
                     }
                 }
+                node.rarity = has.map_or(0, |allocatable| ledger.scarcity.rarity_of(allocatable));
             }
+            let [was, is] = [&node.info, &info].map(|info| info.as_ref().is_some_and(|it| !it.soft_taints.is_empty()));
+            ledger.soft_tainted = ledger.soft_tainted + usize::from(is) - usize::from(was);
             let old = std::mem::replace(&mut node.info, info);
             node.last_labels = old.filter(|_| node.info.is_none()).map(|old| old.labels).unwrap_or_default();
         });
+        self.rank_devices();
         self.vacate_if_unused(id);
         Some(id)
     }
@@ -404,7 +418,7 @@ impl Ledger {
         let node = &self.nodes[id.0 as usize];
         let Some(info) = &node.info else { return };
         for (name, free) in node.free.iter().filter(|(_, free)| *free > 0) {
-            let entry = (packing_tier(info, name, free), free, id);
+            let entry = (self.scarcity.packing_tier(node, &info.allocatable, name, free), free, id);
             match self.by_free.get_mut(name) {
                 Some(index) => apply(index, entry),
                 None => apply(self.by_free.entry(name.clone()).or_default(), entry),
@@ -445,11 +459,4 @@ impl Ledger {
 }
 
 /// A node's tier, how much of the resource is free on it, and the node.
-type PackingEntry = (u8, Amount, NodeId);
-
-/// Lower tiers fill first: nodes in use before untouched ones, and nodes with devices last for other work.
-fn packing_tier(info: &NodeInfo, resource: &str, free: Amount) -> u8 {
-    let is_untouched = free == info.allocatable.get(resource);
-    let would_waste_devices = !is_device(resource) && info.allocatable.device().is_some();
-    u8::from(is_untouched) + 2 * u8::from(would_waste_devices)
-}
+type PackingEntry = (u64, Amount, NodeId);

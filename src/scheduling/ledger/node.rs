@@ -1,6 +1,7 @@
 //! One node's running totals.
 
 use super::AllocationKey;
+use super::scarcity::Rarity;
 use crate::scheduling::fit::{Footprint, Space};
 use crate::scheduling::model::{HostPort, Labels, NodeInfo, Resources, Shape, Text};
 
@@ -14,6 +15,7 @@ pub struct Node {
     pub info: Option<NodeInfo>,
     /// The labels that a deleted node had, while pods outlast it.
     pub(super) last_labels: Labels,
+    pub(super) rarity: Rarity,
     /// Allocatable, less every allocation. Negative when the node is overfilled.
     pub free: Resources,
     /// The part of what is allocated that is only held for gangs.
@@ -50,14 +52,6 @@ impl Node {
     /// The same, outside the reservation.
     pub fn unreserved_room_for(&self, shape: &Shape) -> usize {
         self.room_in(&self.space().less(&self.reserved), shape)
-    }
-
-    /// From 0 to 9: how full the pod would leave the node, of the resource that it is packed by.
-    pub fn packing_score(&self, shape: &Shape) -> u8 {
-        let resource = shape.packed_by();
-        let capacity = self.info.as_ref().map_or(0, |info| info.allocatable.get(resource));
-        let used = (capacity - self.free.get(resource) + shape.requests.get(resource)).min(capacity);
-        (used * 9).checked_div(capacity).unwrap_or(0) as u8
     }
 
     fn room_in(&self, space: &Space, shape: &Shape) -> usize {

@@ -5,7 +5,7 @@
 use std::cell::Cell;
 
 use super::Ledger;
-use crate::scheduling::model::{Selector, Shape, Test};
+use crate::scheduling::model::{NodeInfo, Selector, Shape, Test};
 
 /// What every decision may spend, and what it may add for each object that an easy decision also has to read.
 const BASE: usize = 300_000;
@@ -13,7 +13,7 @@ const PER_NODE: usize = 20;
 const PER_ALLOCATION: usize = 10;
 const PER_MEMBER: usize = 80;
 
-/// The work done on one ledger so far. It only rises.
+/// The work done on one ledger so far. Its total only rises.
 #[derive(Default)]
 pub struct Meter {
     searched: Cell<usize>,
@@ -29,6 +29,14 @@ impl Meter {
     /// Counts a pass that a decision makes a fixed number of times. Cutting that short would only starve the gang.
     pub fn scan(&self, work: usize) {
         self.scanned.set(self.scanned.get() + work);
+    }
+
+    /// Runs a search that is optional. The budget bounds it, and afterwards is as it was before.
+    pub fn as_scan<T>(&self, search: impl FnOnce() -> T) -> T {
+        let before = self.searched.get();
+        let found = search();
+        self.scan(self.searched.replace(before) - before);
+        found
     }
 
     pub fn total(&self) -> usize {
@@ -82,6 +90,13 @@ pub fn node_check_work(shape: &Shape) -> usize {
     let terms = shape.node_terms.iter().flatten().map(|term| selector_work(&term.labels) + term.name.len());
     let lists = shape.requests.iter().count() + shape.tolerations.len() + shape.ports.len().pow(2);
     1 + selector_work(&shape.node_selector) + terms.sum::<usize>() + lists / 4
+}
+
+/// The work of scoring a node by a shape's preferences.
+pub fn preference_work(shape: &Shape) -> impl Fn(&NodeInfo) -> usize + use<> {
+    let terms = shape.preferred_nodes.iter().map(|it| selector_work(&it.term.labels) + it.term.name.len());
+    let (terms, tolerations) = (terms.sum::<usize>(), shape.tolerations.len());
+    move |node| 1 + terms + node.soft_taints.len() * (1 + tolerations) / 4
 }
 
 /// The work of matching all of a shape's rules about other pods against one pod.

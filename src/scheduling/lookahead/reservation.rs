@@ -8,7 +8,7 @@ use super::{Lookahead, OVERDUE};
 use crate::scheduling::fit::{Footprint, copies};
 use crate::scheduling::ledger::{Allocation, AllocationKey, End, Ledger, NodeId};
 use crate::scheduling::model::{Amount, Map, Resources, Set, Shape, Shared, Time, Uid};
-use crate::scheduling::planner::{Ceiling, Demand, MANY_SHAPES, Plan};
+use crate::scheduling::planner::{Ceiling, Demand, MANY_SHAPES, Plan, tie_breaker};
 
 pub struct ReservationPlan {
     /// Absent when it waits for work that has declared no end.
@@ -122,7 +122,9 @@ fn by_declared_ends(snapshot: &mut TrialSnapshot, staying: &Set<Uid>, now: Time)
 }
 
 fn by_any_end(snapshot: &mut TrialSnapshot, staying: &Set<Uid>) -> Option<Plan> {
-    let mut nodes: Vec<_> = snapshot.nearness().into_iter().map(|(node, nearness)| (nearness, node)).collect();
+    let dislike = tie_breaker(snapshot.ledger(), &snapshot.shape, &snapshot.nodes);
+    let nodes = snapshot.nearness().into_iter().map(move |(node, nearness)| ((nearness, dislike(node)), node));
+    let mut nodes: Vec<_> = nodes.collect();
     nodes.sort_unstable();
     for (_, node) in nodes {
         if snapshot.is_out_of_budget() {

@@ -10,7 +10,7 @@ use super::Lookahead;
 use super::trial_snapshot::{REMOVAL_WORK, TrialSnapshot};
 use crate::scheduling::ledger::{AllocationKey, Ledger, NodeId};
 use crate::scheduling::model::{Amount, GangKey, Map, PodInfo, Resources, Selector, Set, Text};
-use crate::scheduling::planner::{Demand, Plan};
+use crate::scheduling::planner::{Demand, Plan, tie_breaker};
 
 /// Up to this many units, every combination is tried.
 const EXHAUSTIVE: usize = 8;
@@ -198,10 +198,11 @@ impl Search<'_> {
         }
         ledger.meter().scan(30 * self.units.iter().map(|unit| unit.allocations.len()).sum::<usize>());
         let over_quota = !self.within_quota();
-        let resource = self.snapshot.shape.packed_by();
+        let resource = ledger.packed_by(&self.snapshot.shape);
+        let dislike = tie_breaker(ledger, &self.snapshot.shape, &self.snapshot.nodes);
         let keyed = (0..self.units.len()).filter_map(|unit| {
             let nearest = allocations(unit)
-                .filter_map(|it| Some((nearness.get(&it.node)?, pods_to_stop[&it.node], it.node)))
+                .filter_map(|it| Some((nearness.get(&it.node)?, pods_to_stop[&it.node], dislike(it.node), it.node)))
                 .min();
             let freed = |name: &str| allocations(unit).map(|it| it.pod.shape.requests.get(name)).sum::<Amount>();
             let harm = (self.severity(unit), self.cuts_into_a_guarantee(unit, freed));

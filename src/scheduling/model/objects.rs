@@ -53,9 +53,10 @@ pub struct NodeInfo {
     pub name: Text,
     pub uid: Uid,
     pub labels: Labels,
+    /// Those that keep pods off: `NoSchedule` and `NoExecute`.
     pub taints: Vec<Taint>,
-    /// It has a `PreferNoSchedule` taint.
-    pub prefer_no_schedule: bool,
+    /// Those with the effect `PreferNoSchedule`.
+    pub soft_taints: Vec<Taint>,
     pub allocatable: Resources,
 }
 

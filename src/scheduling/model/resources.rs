@@ -74,9 +74,13 @@ impl Resources {
         }
     }
 
-    /// The first device that has an amount, such as `nvidia.com/gpu`.
+    pub fn devices(&self) -> impl Iterator<Item = (&Text, Amount)> {
+        self.iter().filter(|(name, _)| is_device(name))
+    }
+
+    /// The device to describe it by where there is no cluster to say what is scarce: a GPU, or else the most numerous.
     pub fn device(&self) -> Option<(&Text, Amount)> {
-        self.iter().find(|(name, _)| is_device(name))
+        self.devices().min_by_key(|(name, amount)| (!name.ends_with("/gpu"), -amount))
     }
 }
 

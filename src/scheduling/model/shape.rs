@@ -1,6 +1,6 @@
 //! What a pod asks of a node and of its neighbours.
 
-use super::{CPU, Labels, MEMORY, NodeInfo, PODS, Resources, Selector, Test, Text, Values};
+use super::{Labels, NodeInfo, PreferredTerm, Resources, Selector, Test, Text, Values};
 
 /// The taint that stands for `spec.unschedulable`.
 pub const CORDON: &str = "node.kubernetes.io/unschedulable";
@@ -14,12 +14,14 @@ pub struct Shape {
     pub node_selector: Selector,
     /// Required node affinity: any one term must match.
     pub node_terms: Option<Vec<NodeTerm>>,
+    /// Preferred node affinity.
+    pub preferred_nodes: Vec<PreferredTerm>,
     pub tolerations: Vec<Toleration>,
     pub ports: Vec<HostPort>,
     pub affinity: Vec<PodTerm>,
     pub anti_affinity: Vec<PodTerm>,
     pub spread: Vec<Spread>,
-    /// It has preferred affinity or a soft spread constraint, which only kube-scheduler's scores follow.
+    /// It has preferred affinity or a soft spread constraint, of any kind.
     pub prefers: bool,
     /// Something that only kube-scheduler can judge, such as "volumes".
     pub unmodelled: Option<Text>,
@@ -49,14 +51,6 @@ impl Shape {
     pub fn is_plain(&self) -> bool {
         self.is_fully_modelled() && !self.has_peers()
     }
-
-    /// The resource to pack by: the scarcest kind that the pod asks for.
-    pub fn packed_by(&self) -> &str {
-        match self.requests.device() {
-            Some((name, _)) => name,
-            None => [CPU, MEMORY].into_iter().find(|name| self.requests.get(name) > 0).unwrap_or(PODS),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -66,13 +60,12 @@ pub struct NodeTerm {
 }
 
 impl NodeTerm {
-    fn matches(&self, node: &NodeInfo) -> bool {
+    pub(super) fn matches(&self, node: &NodeInfo) -> bool {
         let empty = self.labels.0.is_empty() && self.name.is_empty();
         !empty && self.labels.matches(&node.labels) && self.name.iter().all(|test| test.passes(Some(&node.name)))
     }
 }
 
-/// A taint that keeps pods off: `NoSchedule` or `NoExecute`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Taint {
     pub key: Text,
@@ -89,7 +82,7 @@ pub struct Toleration {
 }
 
 impl Toleration {
-    fn covers(&self, taint: &Taint) -> bool {
+    pub(super) fn covers(&self, taint: &Taint) -> bool {
         [(&self.key, &taint.key), (&self.value, &taint.value), (&self.effect, &taint.effect)]
             .into_iter()
             .all(|(wanted, found)| wanted.as_ref().is_none_or(|wanted| wanted == found))

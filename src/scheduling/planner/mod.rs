@@ -6,7 +6,9 @@
 
 mod ceiling;
 mod classes;
+mod oversized;
 mod peers;
+mod preferences;
 mod rotation;
 mod search;
 mod shortfall;
@@ -17,11 +19,12 @@ use std::sync::Arc;
 
 pub use ceiling::Ceiling;
 pub use peers::{Peers, is_one_to_a_node, matches_all};
+pub use preferences::tie_breaker;
 pub use shortfall::Shortfall;
 use trial::Trial;
 
 use super::ledger::{Budget, Ledger, NodeId, node_check_work};
-use super::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Topology};
+use super::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Topology, is_device};
 
 /// Beyond this many shapes, a gang cannot afford a pass over the nodes for each.
 pub const MANY_SHAPES: usize = 16;
@@ -30,13 +33,22 @@ pub struct Member<'a> {
     pub pod: &'a PodInfo,
     /// A node to stay on, if the gang can be placed that way.
     pub keep: Option<NodeId>,
+    /// It gives that node up for one that it prefers.
+    pub may_move: bool,
     /// Nodes that kube-scheduler would not offer it.
     pub avoid: Option<Arc<Set<NodeId>>>,
 }
 
 impl<'a> From<&'a PodInfo> for Member<'a> {
     fn from(pod: &'a PodInfo) -> Self {
-        Self { pod, keep: None, avoid: None }
+        Self { pod, keep: None, may_move: false, avoid: None }
+    }
+}
+
+impl Member<'_> {
+    /// Whether no preference takes it off this node.
+    fn stays_on(&self, node: NodeId) -> bool {
+        !self.may_move && self.keep == Some(node)
     }
 }
 
@@ -89,13 +101,14 @@ impl Demand<'_> {
 
     /// The nodes that are a candidate for some member, in packing order.
     fn candidates(&self, ledger: &Ledger) -> Vec<NodeId> {
-        let shapes = self.shapes().into_iter();
-        let mut sizes: Vec<(&str, Amount)> =
-            shapes.map(|it| (it.packed_by(), it.requests.get(it.packed_by()))).collect();
+        let packed = self.shapes().into_iter().map(|shape| (ledger.packed_by(shape), shape));
+        let mut sizes: Vec<(&str, Amount)> = packed.map(|(name, shape)| (name, shape.requests.get(name))).collect();
         if sizes.len() > MANY_SHAPES {
             sizes.sort_unstable();
             sizes.dedup_by_key(|(resource, _)| *resource);
         }
+        // The nodes with devices are filled by how many of those are free, whatever a launcher beside them asks for.
+        sizes.sort_by_key(|(resource, _)| !is_device(resource));
         let mut seen = Set::default();
         let nodes = sizes.into_iter().flat_map(|(resource, least)| ledger.nodes_with_free(resource, least));
         nodes.filter(|node| seen.insert(*node)).collect()
@@ -133,14 +146,17 @@ pub fn plan(ledger: &Ledger, demand: &Demand) -> Result<Plan, Box<NoPlan>> {
     let mut roomiest = Vec::new();
     if demand.topology != Topology::default() {
         match topology::place(&mut trial, &demand.candidates(ledger)) {
-            Ok(plan) => return Ok(plan),
+            Ok(plan) => return Ok(preferences::improve(&mut trial, plan)),
             Err(nodes) => roomiest = nodes,
         }
         trial.restart(None);
     }
     let complete = search::complete(&mut trial);
     match &demand.topology.required {
-        None if complete => Ok(trial.plan()),
+        None if complete => {
+            let plan = trial.plan();
+            Ok(preferences::improve(&mut trial, plan))
+        }
         Some(label) if complete => {
             fill(&mut trial, &roomiest);
             Err(Box::new(NoPlan { shortfall: Shortfall::of_domain(&trial, label), bottleneck: None }))
@@ -167,7 +183,7 @@ fn fill(trial: &mut Trial, nodes: &[NodeId]) -> Option<Plan> {
     search::complete(trial).then(|| trial.plan())
 }
 
-/// The node for one more pod, by the packing order that [`plan`] follows, among those that `allowed` accepts.
+/// The node for one more pod, by its preferences and then the packing order, among those that `allowed` accepts.
 pub fn place_one(
     ledger: &Ledger,
     pod: &PodInfo,
@@ -176,7 +192,8 @@ pub fn place_one(
 ) -> Option<NodeId> {
     let demand = Demand { members: vec![pod.into()], need: 1, unreserved_only, ..Demand::default() };
     let trial = Trial::new(ledger, &demand);
-    ledger.candidates(&pod.shape).find(|node| allowed(*node) && trial.failure(0, *node).is_none())
+    let feasible = ledger.candidates(&pod.shape).filter(|node| allowed(*node) && trial.failure(0, *node).is_none());
+    preferences::favourite(ledger, &pod.shape, feasible)
 }
 
 /// For each shape in a gang, how many members have it and how many the cluster would take if they came alone.
@@ -197,7 +214,7 @@ impl ShapeCounts {
         }
         let has_many = counts.len() > MANY_SHAPES;
         for (shape, count) in &mut counts {
-            for node in trial.candidates(shape) {
+            for node in trial.unranked(shape) {
                 // Room that is not counted to the end is taken to be enough, which rules nothing out.
                 if has_many && (count.room >= count.members || !trial.has_spare_budget()) || trial.is_out_of_budget() {
                     count.room = count.room.max(count.members);

@@ -7,15 +7,18 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::trial::Trial;
 use crate::scheduling::ledger::NodeId;
-use crate::scheduling::model::{Map, PODS, Shape, Test, Text};
+use crate::scheduling::model::{Map, PODS, Shape, Shared, Test, Text};
 
 /// A class whose node selector leaves at most this many nodes goes straight to them.
 const FEW_NODES: usize = 64;
 
+/// What classes that go round together share: the resource to pack by, the label to spread over, and their taste.
+type Round<'a> = (&'a str, Option<&'a Text>, Option<usize>);
+
 #[derive(Default)]
 pub struct Rotation<'a> {
-    /// By the resource to pack by and the label to spread over: the nodes of each domain. The front ones go next.
-    domains: Map<(&'a str, Option<&'a Text>), VecDeque<VecDeque<NodeId>>>,
+    /// The nodes of each domain. The front ones go next.
+    domains: Map<Round<'a>, VecDeque<VecDeque<NodeId>>>,
     /// By label key, then by value.
     labelled: Map<&'a Text, Map<&'a Text, Vec<NodeId>>>,
 }
@@ -23,13 +26,16 @@ pub struct Rotation<'a> {
 impl<'a> Rotation<'a> {
     /// Places as many members of the class as the trial wants and the nodes take.
     pub fn fill(&mut self, trial: &mut Trial<'a>, class: usize) {
-        let shape: &'a Shape = &trial.classes[class].sample.pod.shape;
+        let shape: &'a Shared<Shape> = &trial.classes[class].sample.pod.shape;
         if let Some(nodes) = self.few_selected(trial, shape) {
-            return trial.fill(class, nodes.into_iter());
+            return trial.fill(class, trial.rank(shape, nodes.into_iter()).into_iter());
         }
         let rule = trial.peers(class).and_then(|peers| peers.coarsest_spread());
-        let (resource, label) = (shape.packed_by(), rule.map(|rule| &shape.spread[rule].topology_key));
-        let domains = self.domains.entry((resource, label)).or_insert_with(|| split(trial, resource, label));
+        let (resource, label) = (trial.ledger.packed_by(shape), rule.map(|rule| &shape.spread[rule].topology_key));
+        let domains = self
+            .domains
+            .entry((resource, label, trial.taste(shape)))
+            .or_insert_with(|| split(trial, shape, resource, label));
         let mut fruitless = 0;
         while fruitless < domains.len() {
             let before = trial.steps.len();
@@ -62,9 +68,9 @@ impl<'a> Rotation<'a> {
     }
 }
 
-fn split(trial: &Trial, resource: &str, label: Option<&Text>) -> VecDeque<VecDeque<NodeId>> {
+fn split(trial: &Trial, shape: &Shared<Shape>, resource: &str, label: Option<&Text>) -> VecDeque<VecDeque<NodeId>> {
     let mut domains: BTreeMap<Option<&Text>, VecDeque<NodeId>> = BTreeMap::new();
-    for id in trial.nodes_with_free(resource) {
+    for id in trial.rank(shape, trial.nodes_with_free(resource)) {
         trial.ledger.meter().search(if label.is_some() { 4 } else { 1 });
         domains.entry(label.and_then(|label| trial.ledger.node(id).label(label))).or_default().push_back(id);
     }

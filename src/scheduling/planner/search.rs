@@ -22,7 +22,7 @@ const DEEPEST: usize = 64;
 
 /// Tries each way in turn. If none completes the trial, it is left with the most members that any placed.
 pub fn complete(trial: &mut Trial) -> bool {
-    let largest_first = trial.largest_first();
+    let largest_first = trial.choosing_order();
     let mut best = Vec::new();
     let mut attempt = |trial: &mut Trial, run: &dyn Fn(&mut Trial)| {
         if trial.is_out_of_budget() {
@@ -97,6 +97,7 @@ fn keep(trial: &mut Trial) {
             for index in (0..trial.classes[class].unplaced.len()).rev() {
                 let member = trial.classes[class].unplaced[index];
                 if let Some(node) = trial.demand.members[member].keep
+                    && (trial.ranking.is_none() || trial.demand.members[member].stays_on(node))
                     && in_scope(node)
                     && trial.wants(class)
                     && trial.failure(class, node).is_none()
@@ -124,12 +125,9 @@ fn best_fit(trial: &mut Trial, order: &[usize], domain: Option<&[NodeId]>) {
             }
             let shape = &trial.classes[class].sample.pod.shape;
             match domain.filter(|_| is_tied(trial, class)) {
-                Some(domain) => trial.fill(class, domain.iter().copied()),
+                Some(domain) => trial.fill(class, trial.rank(shape, domain.iter().copied()).into_iter()),
                 None if trial.ledger.meter().total() < costly_from => {
-                    trial.ledger.meter().search(trial.steps.len() / 16);
-                    let mut own: Vec<NodeId> = trial.steps.iter().map(|step| step.node).collect();
-                    own.dedup();
-                    trial.fill(class, own.into_iter().chain(trial.candidates(shape)));
+                    fill_own_nodes_first(trial, class);
                 }
                 None => {
                     rotation.fill(trial, class);
@@ -142,6 +140,32 @@ fn best_fit(trial: &mut Trial, order: &[usize], domain: Option<&[NodeId]>) {
             }
         }
     });
+}
+
+/// One of the gang's own nodes goes before any candidate that is no better for the class. So a launcher that needs no
+/// GPU joins its workers only if no node without GPUs has room.
+fn fill_own_nodes_first(trial: &mut Trial, class: usize) {
+    let shape = &trial.classes[class].sample.pod.shape;
+    trial.ledger.meter().search(trial.steps.len() / 16);
+    let mut own: Vec<NodeId> = trial.steps.iter().map(|step| step.node).collect();
+    own.dedup();
+    let mut candidates = trial.candidates(shape).peekable();
+    if own.is_empty() || trial.ranking.is_none() && !trial.ledger.may_waste(trial.ledger.packed_by(shape)) {
+        trial.fill(class, own.into_iter());
+    } else {
+        trial.ledger.meter().search(own.len());
+        let mut own: Vec<_> = own.iter().copied().map(trial.merit(shape)).zip(own.iter().copied()).collect();
+        own.sort_by_key(|(merit, _)| Reverse(*merit));
+        for equals in own.chunk_by(|one, other| one.0 == other.0) {
+            while trial.wants(class)
+                && let Some(better) = candidates.next_if(|node| trial.merit(shape)(*node) > equals[0].0)
+            {
+                trial.fill(class, [better].into_iter());
+            }
+            trial.fill(class, equals.iter().map(|(_, node)| *node));
+        }
+    }
+    trial.fill(class, candidates);
 }
 
 /// Repeats a pass while it places more members, since under spread or affinity one placement can open another.

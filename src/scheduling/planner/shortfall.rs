@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::MANY_SHAPES;
+use super::oversized::Oversized;
 use super::trial::Trial;
 use crate::scheduling::fit::{FilterFailure, Space, copies, node_failure};
 use crate::scheduling::ledger::NodeId;
@@ -13,12 +15,16 @@ use crate::scheduling::model::{Amount, GangKey, PodRef, Shape, Text, spell};
 pub struct Shortfall {
     pub fit: usize,
     pub needed: usize,
+    /// The members that count toward the quorum already, and are not among those needed.
+    pub bound: usize,
+    pub succeeded: usize,
     /// Every node, by why it does not take the next member. The most common comes first.
     pub nodes: Vec<(FilterFailure, usize)>,
     /// The rule without which the gang would fit, when waiting for room alone would not help.
     pub rule: Option<FilterFailure>,
     /// What the members without a place ask for, of the resource that most nodes are short of.
     pub short: Option<(Text, Amount)>,
+    pub oversized: Option<Oversized>,
     /// Whether the nodes that admit the gang would be too small for it even if they were empty.
     pub too_big: bool,
     /// Whether they would be too small even once all finite work had ended.
@@ -42,18 +48,35 @@ impl Shortfall {
         Self { domain: Some(label.clone()), ..Self::counting(trial) }
     }
 
-    /// Describes the largest class that a failed trial still wants.
+    /// Describes a class that a failed trial still wants: one that no node could hold, or else the largest.
     pub(super) fn of(trial: &Trial) -> Self {
         let mut found = Self::counting(trial);
-        let Some(class) = trial.largest_first().into_iter().find(|class| trial.wants(*class)) else { return found };
+        let wanted: Vec<usize> = trial.largest_first().into_iter().filter(|class| trial.wants(*class)).collect();
+        let spare = trial.demand.members.len().saturating_sub(trial.demand.need);
+        let is_needed = |class: &usize| wanted.len() == 1 || trial.classes[*class].unplaced.len() > spare;
+        let too_large = |class: usize| {
+            Some((class, Oversized::of(trial.ledger, &trial.classes[class].sample.pod.shape, trial.demand.budget)?))
+        };
+        let mut needed = wanted.iter().copied().filter(is_needed).take(MANY_SHAPES);
+        let oversized = trial.ledger.meter().as_scan(|| needed.find_map(too_large));
+        let Some(&class) = oversized.as_ref().map(|(class, _)| class).or(wanted.first()) else { return found };
+        found.oversized = oversized.map(|(_, oversized)| oversized);
         let shape = &trial.classes[class].sample.pod.shape;
+        let scarcest = shape.requests.devices().find(|(name, _)| ***name == *trial.ledger.packed_by(shape));
         let missing = trial.missing().min(trial.classes[class].unplaced.len());
         trial.ledger.meter().scan(6 * trial.ledger.size() + 2 * trial.ledger.allocation_count());
         // Per failure: how many nodes, and how many members their resources would take.
         let mut tally: BTreeMap<FilterFailure, (usize, usize)> = BTreeMap::new();
         let (mut when_empty, mut in_the_end, mut without_holds) = (0, 0, 0);
         for (id, node, info) in trial.ledger.nodes().take_while(|_| !trial.is_out_of_budget()) {
-            let Some(failure) = trial.failure(class, id) else { continue };
+            let Some(mut failure) = trial.failure(class, id) else { continue };
+            // A node that is out of GPUs is often out of network devices too, and it is GPUs that the gang waits for.
+            if let (FilterFailure::Short(named), Some((name, amount))) = (&mut failure, scarcest)
+                && named != name
+                && trial.space(id).free(name) < amount
+            {
+                named.clone_from(name);
+            }
             if node_failure(shape, info).as_ref() != Some(&failure) {
                 when_empty += copies(&shape.requests, &info.allocatable);
                 in_the_end += Space::of(&info.allocatable).less(&node.long_running).copies_of(&shape.requests);
@@ -81,7 +104,7 @@ impl Shortfall {
         found.nodes = tally.into_iter().map(|(failure, (nodes, _))| (failure, nodes)).collect();
         found.nodes.sort_by_key(|(_, nodes)| Reverse(*nodes));
         found.short = found.nodes.iter().find_map(|(failure, _)| match failure {
-            FilterFailure::Short(name) => Some((name.clone(), shape.requests.get(name) * missing as Amount)),
+            FilterFailure::Short(name) => Some((name.clone(), trial.lacking(name).max(shape.requests.get(name)))),
             _ => None,
         });
         found.unmodelled.clone_from(&shape.unmodelled);
@@ -114,12 +137,23 @@ fn keep_least<T: Ord + Clone>(least: &mut Option<T>, candidate: &T) {
 
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {} members fit", self.fit, self.needed)?;
+        let Self { fit, needed, bound, succeeded, .. } = self;
+        let quorum = bound + succeeded + needed;
+        match (bound, succeeded) {
+            (0, 0) => write!(f, "{fit} of {needed} members fit")?,
+            (_, 0) => write!(f, "{bound} of {quorum} members are bound, and {fit} of {needed} more fit")?,
+            _ => write!(
+                f,
+                "{bound} of {quorum} members are bound, {succeeded} succeeded, and {fit} of {needed} more fit"
+            )?,
+        }
         if let Some(label) = &self.domain {
             return write!(f, " within one value of the node label {label}");
         }
-        if let Some((name, amount)) = self.short.as_ref().filter(|_| self.rule.is_none()) {
-            write!(f, "; short {} {name}", spell(name, *amount))?;
+        match (&self.rule, &self.oversized, &self.short) {
+            (None, Some(oversized), _) => write!(f, "; {oversized}")?,
+            (None, None, Some((name, amount))) => write!(f, "; short {} {name}", spell(name, *amount))?,
+            _ => {}
         }
         if self.nodes.is_empty() {
             write!(f, "; the cluster has no nodes")?;

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
+use super::preferences::Merit;
 use super::trial::Trial;
-use super::{Ceiling, Demand, Plan, fill};
+use super::{Ceiling, Demand, MANY_SHAPES, Plan, fill};
 use crate::scheduling::ledger::{Ledger, NodeId};
 use crate::scheduling::model::{Map, Set, Shape, Shared, Text};
 
@@ -44,7 +45,9 @@ pub fn place(trial: &mut Trial, nodes: &[NodeId]) -> Result<Plan, Vec<NodeId>> {
     let mut domains = placer.split(nodes, label);
     let started = demand.anchors.iter().any(|node| placer.value(*node, label).is_some());
     domains.retain(|domain| domain.value.is_some() && domain.anchored == started);
-    let choices = if demand.topology.preferred.is_empty() && !placer.has_keeps() { 1 } else { CHOICES };
+    placer.put_best_first(trial, &mut domains);
+    let has_choice = !demand.topology.preferred.is_empty() || placer.has_keeps() || trial.ranking.is_some();
+    let choices = if !has_choice { 1 } else { CHOICES };
     let mut plans = Vec::new();
     // Most gangs fit the first domain with room, so the others are counted only after a failure.
     let mut ceiling: Option<Ceiling> = None;
@@ -61,7 +64,7 @@ pub fn place(trial: &mut Trial, nodes: &[NodeId]) -> Result<Plan, Vec<NodeId>> {
             None => {}
         }
     }
-    placer.best(plans).ok_or_else(|| domains.pop().map(|domain| domain.nodes).unwrap_or_default())
+    placer.best(trial, plans).ok_or_else(|| domains.pop().map(|domain| domain.nodes).unwrap_or_default())
 }
 
 impl<'a> Placer<'a> {
@@ -95,19 +98,48 @@ impl<'a> Placer<'a> {
         domains
     }
 
+    /// With a ranking, puts first the domains whose best nodes suit the members most. Equals keep their order.
+    fn put_best_first(&self, trial: &Trial, domains: &mut [Domain]) {
+        if trial.ranking.is_none() {
+            return;
+        }
+        let mut counts: Map<&Shared<Shape>, usize> = Map::default();
+        self.demand.members.iter().for_each(|member| *counts.entry(&member.pod.shape).or_default() += 1);
+        counts.retain(|shape, _| **shape == self.shape || trial.classes.len() <= MANY_SHAPES);
+        let merit_for = |shape, mut left: usize, domain: &Domain| -> Merit {
+            let (merit, mut sum) = (trial.merit(shape), 0);
+            for node in trial.rank(shape, domain.nodes.iter().copied()) {
+                let members = self.demand.room(self.ledger, node, shape).min(left);
+                sum += merit(node) * members as Merit;
+                left -= members;
+                if left == 0 {
+                    break;
+                }
+            }
+            sum
+        };
+        domains.sort_by_cached_key(|domain| {
+            let shapes = counts.iter().take_while(|_| domain.room >= self.least && !trial.is_out_of_budget());
+            let merits = shapes.map(|(shape, count)| merit_for(shape, self.demand.need.min(*count), domain));
+            (!domain.anchored, Reverse(merits.sum::<Merit>()))
+        });
+    }
+
     /// The best plan by the preferred labels: within one domain of any of them, or spread over the fewest.
     ///
     /// Preferences never delay a start, so they are followed only as far as there is budget to spare.
     fn gather(&self, trial: &mut Trial, nodes: &[NodeId]) -> Option<Plan> {
-        let anywhere = fill(trial, &self.arrange(nodes))?;
+        let anywhere = fill(trial, &self.arrange(trial, nodes))?;
         let mut plans = Vec::new();
         for label in self.demand.topology.preferred.iter().take_while(|_| self.has_spare_budget()) {
-            let domains = self.split(nodes, label).into_iter().take_while(|_| self.has_spare_budget());
+            let mut domains = self.split(nodes, label);
+            self.put_best_first(trial, &mut domains);
+            let domains = domains.into_iter().take_while(|_| self.has_spare_budget());
             let roomy = domains.filter(|domain| domain.value.is_some() && domain.room >= self.least);
-            plans.extend(roomy.filter_map(|domain| fill(trial, &self.arrange(&domain.nodes))).take(CHOICES));
+            plans.extend(roomy.filter_map(|domain| fill(trial, &self.arrange(trial, &domain.nodes))).take(CHOICES));
         }
         plans.push(anywhere);
-        self.best(plans)
+        self.best(trial, plans)
     }
 
     fn has_spare_budget(&self) -> bool {
@@ -115,10 +147,11 @@ impl<'a> Placer<'a> {
     }
 
     /// Orders nodes so that filling them in turn touches the fewest domains of each preferred label.
-    fn arrange(&self, nodes: &[NodeId]) -> Vec<NodeId> {
+    fn arrange(&self, trial: &Trial, nodes: &[NodeId]) -> Vec<NodeId> {
         let labels = &self.demand.topology.preferred;
         let mut order = Vec::with_capacity(nodes.len());
-        let mut stack = vec![Unordered { nodes: nodes.to_vec(), depth: 0, want: self.demand.need }];
+        let mut stack = self.by_merit(trial, nodes);
+        stack.reverse();
         while let Some(next) = stack.pop() {
             match labels.get(next.depth).filter(|_| next.nodes.len() > 1 && self.has_spare_budget()) {
                 Some(label) => stack.extend(self.order_domains(&next, label).into_iter().rev()),
@@ -126,6 +159,25 @@ impl<'a> Placer<'a> {
             }
         }
         order
+    }
+
+    /// With a ranking, the nodes in sets of equal merit, from the best. Each set is filled before the next.
+    fn by_merit(&self, trial: &Trial, nodes: &[NodeId]) -> Vec<Unordered> {
+        let mut want = self.demand.need;
+        if trial.ranking.is_none() || self.demand.topology.preferred.is_empty() {
+            return vec![Unordered { nodes: nodes.to_vec(), depth: 0, want }];
+        }
+        let (ranked, merit) = (trial.rank(&self.shape, nodes.iter().copied()), trial.merit(&self.shape));
+        let sets = ranked.chunk_by(|one, other| merit(*one) == merit(*other)).map(|nodes| {
+            let set = Unordered { nodes: nodes.to_vec(), depth: 0, want };
+            for node in nodes {
+                if want > 0 {
+                    want = want.saturating_sub(self.demand.room(self.ledger, *node, &self.shape));
+                }
+            }
+            set
+        });
+        sets.collect()
     }
 
     /// The domains of one label, in the order in which to fill them.
@@ -148,8 +200,8 @@ impl<'a> Placer<'a> {
         parts
     }
 
-    /// The first of the plans that use the fewest domains and, among those, move the fewest members.
-    fn best(&self, mut plans: Vec<Plan>) -> Option<Plan> {
+    /// The first of the plans that suit the members best, then use the fewest domains, then move the fewest members.
+    fn best(&self, trial: &Trial, mut plans: Vec<Plan>) -> Option<Plan> {
         if plans.len() <= 1 {
             return plans.pop();
         }
@@ -165,7 +217,8 @@ impl<'a> Placer<'a> {
             let domains =
                 |label: &Text| nodes().map(|node| self.value(*node, label).ok_or(node)).collect::<Set<_>>().len();
             let kept = plan.iter().filter(|(member, node)| self.demand.members[*member].keep == Some(*node));
-            (labels.iter().copied().map(domains).collect::<Vec<_>>(), Reverse(kept.count()))
+            let merit = trial.ranking.as_ref().map(|_| trial.merit_of(plan));
+            (Reverse(merit), labels.iter().copied().map(domains).collect::<Vec<_>>(), Reverse(kept.count()))
         })
     }
 }

@@ -5,10 +5,11 @@ use std::rc::Rc;
 
 use super::classes::{Class, classify};
 use super::peers::Peers;
+use super::preferences::Ranking;
 use super::{Demand, Plan};
 use crate::scheduling::fit::{self, FilterFailure, Footprint, Space};
 use crate::scheduling::ledger::{Ledger, NodeId};
-use crate::scheduling::model::{CPU, MEMORY, Map, Set, Shape};
+use crate::scheduling::model::{Amount, Map, Set, Shape, Shared};
 
 #[derive(Clone, Copy)]
 pub struct Step {
@@ -22,6 +23,8 @@ pub struct Trial<'a> {
     pub demand: &'a Demand<'a>,
     /// The nodes to use, in order. Without it, all of them in the ledger's packing order.
     scope: Option<Rc<[NodeId]>>,
+    /// With one, each class takes those nodes from the best.
+    pub ranking: Option<Ranking>,
     pub classes: Vec<Class<'a>>,
     peers: Vec<Peers<'a>>,
     pub steps: Vec<Step>,
@@ -41,6 +44,7 @@ impl<'a> Trial<'a> {
             ledger,
             demand,
             scope: None,
+            ranking: None,
             interdependent: classes.iter().any(|class| class.sample.pod.shape.has_peers()),
             classes,
             peers,
@@ -55,6 +59,7 @@ impl<'a> Trial<'a> {
     pub fn restart(&mut self, scope: Option<&[NodeId]>) {
         self.rewind(0);
         self.scope = scope.map(Rc::from);
+        self.ranking.iter_mut().for_each(Ranking::forget_orders);
         self.ledger.meter().search(self.classes.len() + self.demand.members.len() / 8);
         self.classes.iter_mut().for_each(|class| class.unplaced.sort_unstable_by_key(|member| Reverse(*member)));
     }
@@ -71,7 +76,13 @@ impl<'a> Trial<'a> {
         self.classes[class].peers.map(|peers| &self.peers[peers])
     }
 
-    pub fn candidates(&self, shape: &Shape) -> impl Iterator<Item = NodeId> + use<'a> {
+    /// The nodes for a shape to try, in order.
+    pub fn candidates(&self, shape: &Shared<Shape>) -> impl Iterator<Item = NodeId> + use<'a> {
+        listed_or(self.ranked(shape).or_else(|| self.scope.clone()), self.ledger.candidates(shape))
+    }
+
+    /// The same without regard to preferences.
+    pub fn unranked(&self, shape: &Shape) -> impl Iterator<Item = NodeId> + use<'a> {
         self.scope_or(self.ledger.candidates(shape))
     }
 
@@ -81,8 +92,7 @@ impl<'a> Trial<'a> {
     }
 
     fn scope_or<I: Iterator<Item = NodeId>>(&self, packed: I) -> impl Iterator<Item = NodeId> + use<I> {
-        let scoped = self.scope.clone().into_iter().flat_map(|nodes| (0..nodes.len()).map(move |index| nodes[index]));
-        scoped.chain(self.scope.is_none().then_some(packed).into_iter().flatten())
+        listed_or(self.scope.clone(), packed)
     }
 
     /// The nodes in scope, in the order of their IDs.
@@ -101,10 +111,9 @@ impl<'a> Trial<'a> {
     pub fn largest_first(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.classes.len()).collect();
         self.ledger.meter().search(4 * order.len());
-        order.sort_by_cached_key(|class| {
-            let requests = &self.classes[*class].sample.pod.shape.requests;
-            Reverse((requests.device().map(|(_, amount)| amount), requests.get(CPU), requests.get(MEMORY)))
-        });
+        if order.len() > 1 {
+            order.sort_by_cached_key(|class| Reverse(self.ledger.size_of(&self.classes[*class].sample.pod.shape)));
+        }
         order
     }
 
@@ -115,6 +124,24 @@ impl<'a> Trial<'a> {
     /// Members still to be placed.
     pub fn missing(&self) -> usize {
         self.demand.need.saturating_sub(self.steps.len()).max(self.owed)
+    }
+
+    /// The least of a resource that the members still to be placed ask for, whichever of the others make up the quorum.
+    pub fn lacking(&self, resource: &str) -> Amount {
+        let mut classes: Vec<_> =
+            self.classes.iter().map(|it| (it.sample.pod.shape.requests.get(resource), it)).collect();
+        classes.sort_by_key(|(amount, _)| *amount);
+        let roles = self.demand.roles.iter().zip(&self.filled);
+        let mut owed: Vec<usize> = roles.map(|((_, least), filled)| least.saturating_sub(*filled)).collect();
+        let (mut others, mut total) = (self.missing() - self.owed, 0);
+        for (amount, class) in classes {
+            let for_role = class.role.map_or(0, |role| owed[role].min(class.unplaced.len()));
+            class.role.into_iter().for_each(|role| owed[role] -= for_role);
+            let beyond = others.min(class.unplaced.len() - for_role);
+            others -= beyond;
+            total += amount * (for_role + beyond) as Amount;
+        }
+        total
     }
 
     /// Whether one more member of this class brings the quorum nearer. Once the budget is spent none does, which ends
@@ -205,4 +232,9 @@ impl<'a> Trial<'a> {
             }
         }
     }
+}
+
+fn listed_or(listed: Option<Rc<[NodeId]>>, packed: impl Iterator<Item = NodeId>) -> impl Iterator<Item = NodeId> {
+    let packed = listed.is_none().then_some(packed).into_iter().flatten();
+    listed.into_iter().flat_map(|nodes| (0..nodes.len()).map(move |index| nodes[index])).chain(packed)
 }

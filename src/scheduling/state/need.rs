@@ -18,6 +18,9 @@ pub struct Need {
     pub pods: Vec<Arc<PodInfo>>,
     pub count: usize,
     pub roles: Vec<(Text, usize)>,
+    /// The members that count toward the quorum already.
+    pub bound: usize,
+    pub succeeded: usize,
     /// Asked only of a gang that starts from nothing.
     pub min_resources: Resources,
     pub topology: Topology,
@@ -29,12 +32,15 @@ impl Need {
     /// For the planner. A member would like to stay where it is held, or else was last sent, or else is `promised`.
     pub fn demand(&self, state: &ClusterState, promised: &Map<Uid, NodeId>, budget: Budget) -> Demand<'_> {
         state.ledger.meter().scan(15 * self.pods.len());
+        let reserving = state.ledger.reservation().map(|reservation| reservation.gang());
         let members = self.pods.iter().map(|info| {
             let pod = state.pod(&info.id.uid);
             let keep = pod.assigned_node().or_else(|| pod.evidence.as_ref()?.last_node);
             Member {
                 pod: info,
                 keep: keep.or_else(|| promised.get(&info.id.uid).copied()),
+                // Beyond the room that it was promised, what looks free may be reserved for another gang.
+                may_move: keep.is_none() && reserving.is_none_or(|gang| pod.gang() == Some(gang)),
                 avoid: pod.refused_nodes(state.now).cloned(),
             }
         });

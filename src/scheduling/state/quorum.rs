@@ -204,7 +204,7 @@ impl<'a> Quorum<'a> {
         let starts_from_nothing = gang.bound() + gang.all_successes() == 0;
         let min_resources = if starts_from_nothing { spec.min_resources.clone() } else { Resources::default() };
         let (topology, anchors) = (spec.topology.clone(), self.anchors().collect());
-        Ok(Some(Need { pods, count, roles, min_resources, topology, anchors }))
+        Ok(Some(Need { pods, count, roles, bound: gang.bound(), succeeded: level, min_resources, topology, anchors }))
     }
 
     /// Names the claim of the first member that lacks one.

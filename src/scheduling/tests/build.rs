@@ -20,7 +20,7 @@ pub fn node(name: &str, gpus: Amount) -> NodeInfo {
         uid: name.into(),
         labels: [(HOST, name)].into_iter().collect(),
         taints: Vec::new(),
-        prefer_no_schedule: false,
+        soft_taints: Vec::new(),
         allocatable: [(GPU, gpus), (CPU, 16_000), (PODS, 110)].into_iter().collect(),
     }
 }
@@ -34,6 +34,25 @@ impl NodeInfo {
     pub fn tainted(mut self, key: &str) -> Self {
         self.taints.push(Taint { key: key.into(), value: "".into(), effect: "NoSchedule".into() });
         self
+    }
+
+    pub fn softly_tainted(mut self, key: &str) -> Self {
+        self.soft_taints.push(Taint { key: key.into(), value: "".into(), effect: "PreferNoSchedule".into() });
+        self
+    }
+
+    /// With so much more of a resource.
+    pub fn with(mut self, resource: &str, amount: Amount) -> Self {
+        self.allocatable.add_one(&resource.into(), amount);
+        self
+    }
+}
+
+impl Shape {
+    pub fn prefer(&mut self, label: &str, value: &str, weight: u32) {
+        let term = NodeTerm { labels: selecting(label, value), name: Vec::new() };
+        self.preferred_nodes.push(PreferredTerm { weight, term });
+        self.prefers = true;
     }
 }
 
@@ -168,6 +187,15 @@ impl Job {
 
     pub fn on(self, label: &str, value: &str) -> Self {
         self.shaped(|shape| shape.node_selector = selecting(label, value))
+    }
+
+    pub fn favouring(self, label: &str, value: &str, weight: u32) -> Self {
+        self.shaped(|shape| shape.prefer(label, value, weight))
+    }
+
+    /// Each pod asks for so much more of a resource.
+    pub fn asking(self, resource: &str, amount: Amount) -> Self {
+        self.shaped(|shape| shape.requests.add_one(&resource.into(), amount))
     }
 
     pub fn owner(&self) -> Owner {

@@ -5,7 +5,7 @@ use chrono::TimeDelta;
 use super::build::*;
 use super::world::World;
 use crate::scheduling::Settings;
-use crate::scheduling::model::{Amount, CORDON, NodeInfo};
+use crate::scheduling::model::{Amount, CORDON};
 
 fn world_with(settings: Settings, nodes: usize, gpus: Amount) -> World {
     let mut world = World::with_nodes(nodes, gpus);
@@ -43,7 +43,7 @@ fn only_a_batch_of_plain_pods_with_no_preferences_is_bound_without_the_scheduler
 #[test]
 fn a_batch_is_packed_and_keeps_off_prefer_no_schedule_nodes_and_reserved_room() {
     let mut world = world_with(Settings { min_batch: 2, ..Settings::default() }, 4, 4);
-    world.put_node(NodeInfo { prefer_no_schedule: true, ..node("n0", 4) });
+    world.put_node(node("n0", 4).softly_tainted("spot"));
     world.put_node(node("n1", 4).labelled("pool", "big"));
     world.start(gang("first", 1, 2).on("pool", "big").lasts(600));
     world.start(gang("next", 1, 4).on("pool", "big"));

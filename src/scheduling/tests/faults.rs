@@ -34,6 +34,7 @@ pub fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
     for index in 0..world.rng.random_range(2..=4) {
         let gpus = *[1, 2, 4].choose(&mut world.rng).unwrap();
         let node = node(&format!("n{index}"), gpus);
+        let node = if world.rng.random_bool(0.15) { node.softly_tainted("spot") } else { node };
         let has_zone = index < 3 || world.rng.random();
         world.put_node(if has_zone { node.labelled("zone", &format!("z{}", index % 2)) } else { node });
     }
@@ -60,6 +61,11 @@ pub fn random_job(world: &mut World, name: &str) -> Job {
     let mut job = gang(name, members, rng.random_range(1..=2)).runs(runtime).grace(rng.random_range(1..=20));
     job.priority = *[0, 0, 0, 1, 2].choose(rng).unwrap();
     job.preempts = rng.random_bool(0.9);
+    match rng.random_range(0..10) {
+        0 | 1 => job = job.favouring("zone", "z1", 10),
+        2 => job.shapes[0].prefer(HOST, "n0", 1),
+        _ => {}
+    }
     if rng.random_bool(0.15) {
         return Job { spec: None, ..job };
     }

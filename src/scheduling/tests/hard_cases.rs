@@ -209,7 +209,7 @@ fn node(index: usize, nodes: usize) -> Event {
         uid: name.as_str().into(),
         labels: [(HOST, &*name), ("rack", &rack), ("zone", &zone)].into_iter().collect(),
         taints: Vec::new(),
-        prefer_no_schedule: false,
+        soft_taints: Vec::new(),
         allocatable: [(GPU, 8), (CPU, 64_000), (PODS, 110)].into_iter().collect(),
     };
     Event::Node(name.into(), Some(info))

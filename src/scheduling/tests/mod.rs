@@ -7,10 +7,13 @@ mod fast_path;
 mod faults;
 mod gangs;
 mod hard_cases;
+mod packing;
 mod planning;
 mod preemption;
+mod preferences;
 mod properties;
 mod sharing;
+mod shortfalls;
 mod tenants;
 mod world;
 

@@ -215,7 +215,10 @@ fn a_required_topology_takes_the_tightest_domain_and_keeps_replacements_and_extr
     world.lose_node("r2n0");
     world.run(60);
     assert_eq!(world.bound("job"), 2);
-    assert_eq!(world.reason("job"), "NoDomainFits: 0 of 1 members fit within one value of the node label rack");
+    assert_eq!(
+        world.reason("job"),
+        "NoDomainFits: 2 of 3 members are bound, and 0 of 1 more fit within one value of the node label rack"
+    );
     world.put_node(node("r2n9", 1).labelled("rack", "r2"));
     world.run(3);
     assert_eq!((world.bound("job"), racks_of(&world, "job")), (3, vec!["r2".to_owned()]));

@@ -4,7 +4,7 @@ use super::{GangView, Views};
 use crate::api::names::POD_GROUP_API;
 use crate::scheduling::ledger::Node;
 use crate::scheduling::model::{
-    Amount, CPU, GangKey, MEMORY, NodeInfo, PodPhase, Resources, Shape, Shared, Text, Time, is_device,
+    Amount, CPU, GangKey, MEMORY, NodeInfo, PodPhase, Resources, Shape, Shared, Text, Time,
 };
 use crate::scheduling::queues::Queue;
 use crate::scheduling::state::MemberState;
@@ -86,9 +86,9 @@ impl ResourceUsage {
 impl Views<'_> {
     pub fn overview(self) -> Overview {
         let queues = self.ledger().queues();
-        let mut devices: Vec<_> = queues.capacity().iter().filter(|(name, _)| is_device(name)).collect();
-        devices.sort_by_key(|(name, amount)| (!name.ends_with("/gpu"), -amount));
-        let devices = devices.into_iter().take(MOST_DEVICES).map(|(name, _)| name.clone());
+        let mut devices = self.ledger().devices_by_scarcity();
+        devices.sort_by_key(|name| !name.ends_with("/gpu"));
+        let devices = devices.into_iter().take(MOST_DEVICES).cloned();
         let resources: Vec<Text> = devices.chain([CPU.into(), MEMORY.into()]).collect();
         let wanted = self.state.gangs().filter_map(|(_, gang)| Some(&gang.spec()?.topology));
         let topology = wanted.filter_map(|it| it.required.as_ref().or(it.preferred.first())).min();

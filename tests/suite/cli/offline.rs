@@ -163,6 +163,30 @@ fn each_obstacle_has_its_own_remedy() {
 }
 
 #[test]
+fn what_is_missing_is_told_in_the_gangs_own_numbers() {
+    let replicas = |count: u32| {
+        let main = json!({"name": "pytorch", "image": "none", "resources": {"limits": {"nvidia.com/gpu": 4}}});
+        json!({"replicas": count, "template": {"spec": {"containers": [main]}}})
+    };
+    let mut spec = json!({"pytorchReplicaSpecs": {"Master": replicas(1), "Worker": replicas(2)}});
+    spec["pytorchReplicaSpecs"]["Master"]["template"]["spec"]["containers"][0]["resources"]["limits"]["cpu"] = 1.into();
+    let job = json!({"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": {"name": "t"}, "spec": spec});
+    let full = cluster(vec![running("a", "gpu-0"), running("b", "gpu-1")]);
+    full.what_if(job, "").says(3, &["0 of 3 members fit; short 12 nvidia.com/gpu"]);
+
+    let wide = || gang("wide", 2).gpus_each(8);
+    let words = ["one member is larger than any node: it asks for 8 nvidia.com/gpu, and the largest has 4"];
+    cluster(vec![]).what_if(wide(), "").says(3, &words);
+    cluster(vec![objects(wide())]).run("explain wide").says(3, &words);
+
+    let mut lame = objects(gang("lame", 3).gpus_each(4));
+    lame[1]["spec"]["nodeName"] = "gpu-0".into();
+    lame[2]["spec"]["nodeName"] = "gpu-1".into();
+    let words = ["2 of 3 members are bound, and 0 of 1 more fit; short 4 nvidia.com/gpu"];
+    cluster(vec![lame]).run("explain lame").says(3, &words);
+}
+
+#[test]
 fn nodes_can_be_added_and_drained() {
     let waiting = || cluster(vec![running("first", "gpu-0"), objects(gang("train", 3).gpus_each(4))]);
     waiting().run("what-if --add-nodes 2:gpu-0").says(0, &["default/train now gpu-1, new-0, new-1"]);

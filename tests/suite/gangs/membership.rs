@@ -89,7 +89,7 @@ async fn a_raised_quorum_holds_before_the_watch_has_shown_it(world: &World) {
     let late = world.proxy().hold_events("podgroups");
     world.patch("PodGroup", "grow", json!({"spec": {"minMember": 4}})).await;
     world.apply(vec![grow.member(2).json(), grow.member(3).json()]).await;
-    waits(world, "grow", "InsufficientResources", "1 of 2 members fit").await;
+    waits(world, "grow", "InsufficientResources", "2 of 4 members are bound, and 1 of 2 more fit").await;
     world.consistently(MOMENT, "neither new member binds", async || world.bound("grow").await == 2).await;
 
     world.patch("PodGroup", "grow", json!({"spec": {"minMember": 3}})).await;
