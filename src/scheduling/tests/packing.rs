@@ -31,6 +31,17 @@ fn work_that_needs_no_device_keeps_off_their_nodes_while_others_have_room() {
 }
 
 #[test]
+fn a_batch_of_ordinary_pods_keeps_off_them_too() {
+    let mut world = world_of(mixed(GPU));
+    world.settings.min_batch = 2;
+    world.crash_muster(seconds(1));
+    world.submit(pods("job", 8, 0));
+    world.run(30);
+    // Outside a batch, the model of kube-scheduler picks a node at random.
+    assert_eq!(world.nodes_of("job"), ["cpu0"; 8]);
+}
+
+#[test]
 fn a_common_device_on_the_other_nodes_alone_does_not_send_work_to_the_gpus() {
     let gpus = (0..40).map(|index| node(&format!("gpu{index}"), 1));
     let mut world = world_of(gpus.chain([node("cpu", 0).with(ENI, 107)]));

@@ -203,3 +203,26 @@ fn identical_members_get_the_best_places_that_there_are() {
         assert_eq!(found, best);
     });
 }
+
+#[test]
+fn preferences_are_followed_on_five_thousand_nodes_within_the_budget() {
+    let ledger = ledger_of((0..5000).map(|index| {
+        let node = pool(&format!("{}{index}", if index < 4900 { "plain" } else { "good" }), 8);
+        node.labelled("rack", &(index / 10).to_string()).labelled("zone", &(index / 1000).to_string())
+    }));
+    let job = || gang("job", 64, 1).favouring("pool", "good", 1);
+    let mut a_shape_each = job();
+    a_shape_each.shapes.iter_mut().zip(0..).for_each(|(shape, more)| shape.requests.add_one(&CPU.into(), more));
+    for (case, job) in [
+        ("alike", job()),
+        ("within a rack", job().within("rack")),
+        ("near each other", job().preferring(&["zone", "rack"])),
+        ("one to a node", job().shaped(|shape| shape.anti_affinity.push(term("job", HOST)))),
+        ("a shape each", a_shape_each),
+    ] {
+        let (pods, began) = (members_of(&job), ledger.meter().total());
+        let nodes = planned(&ledger, &Demand { topology: job.spec.unwrap().topology, ..demand(&ledger, &pods) });
+        assert!(nodes.iter().all(|name| name.starts_with("good")), "{case}: {nodes:?}");
+        assert!(ledger.meter().total() - began < 410_000, "{case}: {}", ledger.meter().total() - began);
+    }
+}
