@@ -42,7 +42,7 @@ limits! {
     DEVICE_REQUESTS = 256 "requests", "The requests and alternatives in all of a pod's resource claims";
     SELECTOR = 4_096 "bytes", "A device selector that Muster evaluates itself";
     SELECTOR_LISTS = 256 "lists", "The different lists of device selectors that it follows at one time";
-    NODE_TERMS = 1_024 "terms", "A pod's required node affinity";
+    NODE_TERMS = 1_024 "terms", "A pod's required node affinity, or its preferred node affinity";
     POD_TERMS = 32 "terms", "A pod's required pod affinity, its anti-affinity, or its hard spread";
     REQUIREMENTS = 128 "requirements", "One selector";
     VALUES = 10_000 "values", "The keys, values and namespaces in any one of a pod's kinds of rule";

@@ -24,6 +24,8 @@ pub enum FilterFailure {
     Cordoned,
     VolumeElsewhere,
     DevicesElsewhere,
+    /// It would be short of devices that suit the pod's claims even if it were empty.
+    NoSuchDevices,
     Unselected,
     SharedClaim,
     Port,
@@ -38,7 +40,8 @@ impl fmt::Display for FilterFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Short(resource) => return write!(f, "short of {resource}"),
-            Self::Devices => "short of devices that suit its claims",
+            Self::Devices => "short of free devices that suit its claims",
+            Self::NoSuchDevices => "without devices that suit its claims",
             Self::AttachLimit => "at the volume attach limit",
             Self::VolumeElsewhere => "out of reach of its volumes",
             Self::DevicesElsewhere => "out of reach of its allocated devices",
@@ -101,7 +104,7 @@ const SPACE_RULES: [SpaceRule; 4] = [
 
 /// Names a missing device before anything else that the node is short of, since that is what users look for.
 fn short_resource(space: &Space, shape: &Shape) -> FilterFailure {
-    let mut requests = shape.requests.device().into_iter().chain(shape.requests.iter());
+    let mut requests = shape.requests.devices().chain(shape.requests.iter());
     let short = requests.find(|(name, amount)| space.free(name) < *amount);
     FilterFailure::Short(short.map(|(name, _)| name.clone()).unwrap_or_default())
 }
@@ -285,7 +288,7 @@ impl<'a> Space<'a> {
         self.taken.into_iter().flatten()
     }
 
-    fn free(&self, resource: &str) -> Amount {
+    pub fn free(&self, resource: &str) -> Amount {
         self.free.get(resource) - self.taken().map(|footprint| footprint.resources.get(resource)).sum::<Amount>()
     }
 

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 
 use super::trace::{Job, Origin, Trace};
 use crate::api::limits;
-use crate::scheduling::model::{GangSpec, Map, PodInfo, Time, Uid};
+use crate::scheduling::model::{GangSpec, Map, PodInfo, Resources, Time, Uid};
 use crate::scheduling::{Core, Event, Settings};
 
 /// Work runs for its declared time, or else for `assumed`. What a ReplicaSet or the like owns runs for good.
@@ -25,14 +25,16 @@ pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: Time
         }
     }
     // Only the core can say which gang a pod is in.
-    let mut core = Core::new(settings.clone());
+    let mut core = Core::new(Settings { simulates_claims: true, ..settings.clone() });
     core.handle(cluster.iter().cloned().chain([Event::Synced]), taken);
     let mut jobs = Vec::new();
     for (key, mut members) in core.views().memberships() {
         let Some(view) = core.views().gang(key) else { continue };
         let Some((group, _)) = view.group else { continue };
         members.sort();
-        let members: Vec<PodInfo> = members.iter().filter_map(|uid| pods.remove(uid).cloned()).collect();
+        // The core's copies have the shapes that their claims give them.
+        let members = members.iter().filter(|uid| pods.remove(uid).is_some());
+        let members: Vec<PodInfo> = members.filter_map(|uid| core.views().known_pod(uid).cloned()).collect();
         if members.is_empty() {
             continue;
         }
@@ -49,5 +51,7 @@ pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: Time
     jobs.sort_by(|one, other| one.key.cmp(&other.key));
     let finite = pods.into_values().filter(|pod| !pod.is_long_running());
     let departures = finite.map(|pod| (limits::after(taken, assumed), pod.id.uid.clone())).collect();
-    Trace { start: taken, settings, cluster, departures, jobs, skipped: Vec::new() }
+    let mut dra_devices = Resources::default();
+    core.ledger().nodes().for_each(|(_, node, _)| dra_devices.add(&node.claimable.served, 1));
+    Trace { dra_devices, start: taken, settings, cluster, departures, jobs, skipped: Vec::new() }
 }

@@ -86,6 +86,7 @@ pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Tra
     }
     jobs.sort_by_key(|job| job.submitted);
     Ok(Trace {
+        dra_devices: Resources::default(),
         start: EPOCH,
         settings: Settings::default(),
         cluster,

@@ -96,6 +96,7 @@ pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Tra
         }
     };
     Ok(Trace {
+        dra_devices: Resources::default(),
         start: EPOCH + span(rows[0].submit),
         // With one priority and one queue, only reasons depend on the refresh, and nobody reads them.
         settings: Settings { refresh: false, ..Settings::default() },

@@ -265,17 +265,15 @@ fn fail(state: &mut ClusterState, out: &mut Outbox, fast: &FastPath, key: &GangK
             let was_not_ready = |pod: &Pod| !is_proved(state, fast, pod) || pod.is_assigned_and(|it| it.sends > 0);
             let absent = state.attempt_members(key).filter(|(_, pod)| was_not_ready(pod));
             let absent: Vec<Uid> = absent.map(|(uid, _)| uid.clone()).collect();
-            let reason = Reason::TimedOut {
-                ready: attempt.size() - absent.len(),
-                needed: attempt.size(),
-                limit: spec.max_schedule_time.min(
-                    gang.run
-                        .history
-                        .started
-                        .filter(|_| now < attempt.deadline())
-                        .map_or(TimeDelta::MAX, |at| TimeDelta::seconds((now - at).num_seconds())),
-                ),
-                unmodelled: state.unmodelled(absent.iter()),
+            let (ready, needed) = (attempt.size() - absent.len(), attempt.size());
+            let reason = match now < attempt.deadline() {
+                true => Reason::DevicesNotFound { ready, needed },
+                false => Reason::TimedOut {
+                    ready,
+                    needed,
+                    limit: spec.max_schedule_time,
+                    unmodelled: state.unmodelled(absent.iter()),
+                },
             };
             absent.iter().for_each(|uid| state.evidence_mut(uid).no_show = true);
             (Outcome::Expired, reason)
