@@ -90,8 +90,7 @@ impl Inventory {
 
     /// Takes account of the slices and classes that were set since the last call.
     pub fn update(&mut self, meter: &Meter) -> Update {
-        let facts = |filters: &BTreeMap<_, Filter>| filters.values().map(Filter::facts).collect::<Vec<_>>();
-        let (before, mut nodes) = (facts(&self.filters), std::mem::take(&mut self.outdated));
+        let (before, mut nodes) = (self.facts(), std::mem::take(&mut self.outdated));
         for name in &nodes {
             let mut node = NodeDevices { devices: self.pools.devices_of(name).into(), ..NodeDevices::default() };
             self.filters.values_mut().for_each(|filter| filter.apply(name, &mut node, meter));
@@ -116,7 +115,7 @@ impl Inventory {
                 node.by_class = by_class;
             }
         }
-        Update { nodes, affects_all: classes_changed || facts(&self.filters) != before }
+        Update { nodes, affects_all: classes_changed || self.facts() != before }
     }
 
     pub fn has_unmatched(&self) -> bool {
@@ -207,6 +206,14 @@ impl Inventory {
     /// Whether some filter is only a claim's, so that a later sweep may find it unused.
     pub fn has_filters_of_claims(&self) -> bool {
         self.filters.keys().any(|selectors| self.classes.values().all(|class| class.spec.selectors != *selectors))
+    }
+
+    /// All that shapes record of the filters. Of a claim's own, it does not matter whether it matches anything.
+    fn facts(&self) -> Vec<FilterFacts> {
+        let of_classes = self.classes.keys().filter_map(|class| self.facts_of(class));
+        let of_any =
+            self.filters.values().map(|it| FilterFacts { has_devices: false, has_consumable: false, ..it.facts() });
+        of_classes.chain(of_any).collect()
     }
 
     fn facts_of(&self, class: &str) -> Option<FilterFacts> {

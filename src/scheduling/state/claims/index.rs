@@ -79,6 +79,12 @@ impl ClaimIndex {
         old
     }
 
+    pub fn set_version(&mut self, id: &ClaimId, version: Text) {
+        if let Some(ClaimObject::ResourceClaim(claim)) = self.objects.get_mut(id) {
+            claim.resource_version = version;
+        }
+    }
+
     /// Returns whether that is news.
     pub fn set_listed(&mut self, kind: ClaimKind, is_listed: bool) -> bool {
         if is_listed { self.listed.insert(kind) } else { self.listed.remove(&kind) }

@@ -40,6 +40,10 @@ impl Strays {
         self.clearing.len() + self.ours.len() + self.kept.len()
     }
 
+    pub fn includes(&self, id: &ClaimId) -> bool {
+        self.clearing.contains_key(id)
+    }
+
     pub fn is_being_cleared(&self, id: &ClaimId, claim: &ResourceClaim) -> bool {
         self.clearing.get(id).is_some_and(|version| version.as_ref() == Some(&claim.resource_version))
     }

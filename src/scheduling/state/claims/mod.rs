@@ -28,7 +28,8 @@ use super::{BindState, Change, ClusterState, Pod};
 use crate::scheduling::devices::Inventory;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::model::{
-    ClaimKind, ClaimObject, ClaimRef, ClaimSpec, ClaimState, Map, NodeTerm, PodInfo, Pool, Set, Shared, Text, Uid,
+    ClaimKind, ClaimObject, ClaimRef, ClaimSpec, ClaimState, Map, NodeTerm, PodInfo, Pool, ResourceClaim, Set, Shared,
+    Text, Uid,
 };
 use crate::scheduling::outbox::Outbox;
 
@@ -178,6 +179,13 @@ impl ClusterState {
         };
         if claims.index.get(&id) == object.as_ref() {
             return;
+        }
+        if let (Some(old), Some(ClaimObject::ResourceClaim(new))) = (claims.index.resource_claim(&id), &object)
+            && !claims.strays.includes(&id)
+            && *old == (ResourceClaim { resource_version: old.resource_version.clone(), ..(**new).clone() })
+        {
+            // Anyone who may edit its labels could otherwise have all its pods resolved again.
+            return claims.index.set_version(&id, new.resource_version.clone());
         }
         texts.share(&mut id.0);
         object.iter_mut().for_each(|object| claims.share_parts(object, texts));
