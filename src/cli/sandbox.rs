@@ -6,10 +6,11 @@ use std::time::Duration;
 use crate::api::quantity::Quantity;
 use crate::sandbox::binaries::Choice;
 use crate::sandbox::{
-    Binaries, Cluster, Load, Muster, Objects, Options, node, plain_scheduler_config, until_interrupted,
+    Binaries, Cluster, Load, Muster, Objects, Options, dra, node, plain_scheduler_config, until_interrupted,
 };
 
 const EXAMPLE: &str = include_str!("../sandbox/example.yaml");
+const DRA_EXAMPLE: &str = include_str!("../../manifests/examples/dra-gang.yaml");
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,6 +25,10 @@ pub struct Args {
     /// GPUs (nvidia.com/gpu) on each node
     #[arg(long, default_value_t = 8, value_name = "N")]
     gpus: u32,
+
+    /// Publish the GPUs through DRA, as ResourceSlices of the DeviceClass gpu.nvidia.com; needs Kubernetes 1.34
+    #[arg(long)]
+    dra: bool,
 
     /// CPUs on each node
     #[arg(long, default_value = "64", value_name = "QUANTITY")]
@@ -48,18 +53,24 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn stay_up(args: Args) -> anyhow::Result<()> {
-    let Args { sample_load, nodes, gpus, cpu, memory, programs, serve_args } = args;
+    let Args { sample_load, nodes, gpus, dra, cpu, memory, programs, serve_args } = args;
     anyhow::ensure!(!sample_load || nodes > 0 && gpus > 0, "--sample-load needs --nodes and --gpus of at least 1");
     let load = sample_load.then_some(Load { nodes, gpus });
-    let binaries = Binaries::find(programs).await?;
+    let mut options = Options::new(Binaries::find(programs).await?);
+    if dra {
+        dra::enable(&mut options).await?;
+    }
     eprintln!("Starting etcd, Kubernetes and Muster on loopback");
-    let mut cluster = Cluster::start(Options::new(binaries)).await?;
-    let shape = node().gpus(gpus).cpu(cpu).memory(memory);
+    let mut cluster = Cluster::start(options).await?;
+    let shape = if dra { node() } else { node().gpus(gpus) }.cpu(cpu).memory(memory);
     match &load {
         Some(load) => load.add_nodes(&cluster, &shape).await?,
         None => {
             cluster.add_nodes("node", nodes, &shape).await?;
         }
+    }
+    if dra {
+        dra::publish_gpus(cluster.objects(), gpus).await?;
     }
     let mut muster = Muster::start(&cluster, &std::env::current_exe()?, cluster.kubeconfig(), &serve_args).await?;
     let (mut plain, mut extended) = tokio::try_join!(
@@ -67,11 +78,11 @@ async fn stay_up(args: Args) -> anyhow::Result<()> {
         cluster.start_scheduler(muster.scheduler_config().await?),
     )?;
     let example = cluster.dir().join("example.yaml");
-    std::fs::write(&example, EXAMPLE)?;
+    std::fs::write(&example, if dra { DRA_EXAMPLE } else { EXAMPLE })?;
 
     super::print(&format!(
         "
-Kubernetes {version} is up, with {nodes} simulated nodes of {gpus} GPUs, {cpu} CPUs and {memory} each.
+Kubernetes {version} is up, with {nodes} simulated nodes of {gpus} {kind}, {cpu} CPUs and {memory} each.
 Pods with `schedulerName: muster` go through Muster; others go to the default scheduler.
 
 In another terminal:
@@ -79,7 +90,7 @@ In another terminal:
   export KUBECONFIG={kubeconfig}
   alias kubectl={kubectl}
 
-  kubectl apply -f {example}    # two Jobs, each a gang of five 4-GPU pods
+  kubectl apply -f {example}    # {about}
   kubectl get podgroups -o wide --watch
   kubectl get pods -o wide
 
@@ -89,6 +100,11 @@ Logs:      {logs}
 
 Ctrl-C stops the sandbox and removes its files.
 ",
+        kind = if dra { "DRA GPUs" } else { "GPUs" },
+        about = match dra {
+            true => "a Job that is a gang of five pods, each with a claim for 4 GPUs",
+            false => "two Jobs, each a gang of five 4-GPU pods",
+        },
         version = cluster.client().apiserver_version().await?.git_version,
         kubeconfig = quoted(cluster.kubeconfig()),
         kubectl = quoted(Path::new(&quoted(&cluster.kubectl()))),

@@ -28,12 +28,21 @@ pub struct Options {
     /// Installed before the controllers start, because the garbage collector looks for new kinds only every 30 s.
     pub crds: Vec<CustomResourceDefinition>,
     pub api_server_args: Vec<String>,
+    /// Turned on in the API server, the controllers and every kube-scheduler.
+    pub feature_gates: Vec<String>,
 }
 
 impl Options {
     /// Everything on, with Muster's CRDs.
     pub fn new(binaries: Binaries) -> Self {
-        Self { binaries, controllers: true, kubelet: true, crds: crate::api::crds(), api_server_args: Vec::new() }
+        Self {
+            binaries,
+            controllers: true,
+            kubelet: true,
+            crds: crate::api::crds(),
+            api_server_args: Vec::new(),
+            feature_gates: Vec::new(),
+        }
     }
 }
 
@@ -47,6 +56,8 @@ pub struct Cluster {
     client: Client,
     objects: Objects,
     binaries: Binaries,
+    /// As an argument.
+    feature_gates: Option<String>,
     credentials: Credentials,
     kubeconfig: PathBuf,
     names: AtomicUsize,
@@ -57,7 +68,8 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn start(options: Options) -> anyhow::Result<Self> {
-        let Options { binaries, controllers, kubelet, crds, api_server_args } = options;
+        let Options { binaries, controllers, kubelet, crds, api_server_args, feature_gates } = options;
+        let feature_gates = control_plane::feature_gates(&feature_gates);
         let scratch = Scratch::new()?;
         let dir = scratch.path();
         let (api_port, etcd_port, peer_port) = (Port::claim()?, Port::claim()?, Port::claim()?);
@@ -72,7 +84,7 @@ impl Cluster {
         etcd.wait_until(|_| loopback::answers_ok(&health)).await?;
 
         let api_server = control_plane::api_server(&binaries, dir, &credentials, &api_port, &etcd_port, controllers);
-        let mut api_server = api_server.args(api_server_args).start()?;
+        let mut api_server = api_server.args(&feature_gates).args(api_server_args).start()?;
         api_server.wait_until(|_| serves(&client, "/readyz")).await?;
         let default_namespace = Resource::NAMESPACE.object(None, "default");
         api_server.wait_until(|_| serves(&client, &default_namespace)).await?;
@@ -87,7 +99,8 @@ impl Cluster {
             objects
                 .create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}))
                 .await?;
-            controller_manager = Some(control_plane::controller_manager(&binaries, dir, &kubeconfig).start()?);
+            let launch = control_plane::controller_manager(&binaries, dir, &kubeconfig);
+            controller_manager = Some(launch.args(&feature_gates).start()?);
         }
         Ok(Self {
             kubelet: kubelet.then(|| Kubelet::start(client.clone())),
@@ -97,6 +110,7 @@ impl Cluster {
             client,
             objects,
             binaries,
+            feature_gates,
             credentials,
             kubeconfig,
             names: AtomicUsize::new(1),
@@ -171,7 +185,8 @@ impl Cluster {
         let name = self.unique("kube-scheduler");
         let path = self.dir().join(format!("{name}.json"));
         fs::write(&path, config.to_string())?;
-        let mut scheduler = control_plane::scheduler(&name, program, self.dir(), &path).start()?;
+        let mut scheduler =
+            control_plane::scheduler(&name, program, self.dir(), &path).args(&self.feature_gates).start()?;
         // It serves no port to ask. This line follows the checks of its configuration.
         scheduler.wait_until(|it| ready(it.log().contains("Starting Kubernetes Scheduler"))).await?;
         Ok(scheduler)

@@ -8,12 +8,15 @@ use super::loopback::Port;
 use super::process::Launch;
 
 /// Node lifecycle is left out: simulated nodes send no heartbeats, so it would taint them and evict their pods.
-const CONTROLLERS: [&str; 17] = [
+///
+/// A Kubernetes without DRA knows the resource claim controller by name, and does not start it.
+const CONTROLLERS: [&str; 19] = [
     "clusterrole-aggregation-controller",
     "cronjob-controller",
     "daemonset-controller",
     "deployment-controller",
     "disruption-controller",
+    "ephemeral-volume-controller",
     "garbage-collector-controller",
     "job-controller",
     "namespace-controller",
@@ -22,6 +25,7 @@ const CONTROLLERS: [&str; 17] = [
     "persistentvolumeclaim-protection-controller",
     "pod-garbage-collector-controller",
     "replicaset-controller",
+    "resourceclaim-controller",
     "resourcequota-controller",
     "serviceaccount-controller",
     "statefulset-controller",
@@ -30,6 +34,12 @@ const CONTROLLERS: [&str; 17] = [
 
 /// Trades memory for less collecting while the heaps of a young cluster grow.
 const GOGC: &str = "400";
+
+/// The argument that turns these gates on, if there are any.
+pub fn feature_gates(names: &[String]) -> Option<String> {
+    let settings: Vec<String> = names.iter().map(|name| format!("{name}=true")).collect();
+    (!names.is_empty()).then(|| format!("--feature-gates={}", settings.join(",")))
+}
 
 pub fn etcd(binaries: &Binaries, dir: &Path, clients: &Port, peers: &Port) -> Launch {
     Launch::new("etcd", binaries.etcd(), dir)

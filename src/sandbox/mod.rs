@@ -8,6 +8,7 @@ mod cluster;
 mod control_plane;
 mod credentials;
 pub mod demo;
+pub mod dra;
 pub mod kubelet;
 mod load;
 pub mod loopback;
