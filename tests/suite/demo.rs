@@ -1,5 +1,6 @@
 //! `muster demo` and `muster sandbox`, run as a user runs them.
 
+use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,43 @@ async fn read_until(child: &mut Child, last: &str) -> String {
 
 fn word_after<'a>(text: &'a str, prefix: &str) -> &'a str {
     text.split_once(prefix).and_then(|(_, rest)| rest.split_whitespace().next()).expect(prefix)
+}
+
+/// The other terminal of a sandbox's user.
+struct Terminal {
+    setup: String,
+    home: tempfile::TempDir,
+}
+
+impl Terminal {
+    /// Takes the sandbox's advice, up to applying its example.
+    async fn following(advice: &str) -> Self {
+        let setup: Vec<&str> =
+            advice.lines().filter(|line| line.contains("export ") || line.contains("alias ")).collect();
+        let terminal = Self { setup: setup.join("\n"), home: tempfile::tempdir().unwrap() };
+        terminal.run(advice.lines().find(|line| line.contains("kubectl apply")).unwrap()).await;
+        terminal
+    }
+
+    async fn run(&self, line: &str) -> String {
+        let script = format!("{}\n{line}", self.setup);
+        let output =
+            Command::new("/bin/sh").args(["-c", &script]).env("HOME", self.home.path()).output().await.unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    async fn until_pod_groups_show(&self, words: &[&str]) {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        loop {
+            let groups = self.run("kubectl get podgroups -o wide --no-headers").await;
+            if words.iter().all(|word| groups.contains(word)) {
+                return;
+            }
+            assert!(Instant::now() < deadline, "the PodGroups should show {words:?}:\n{groups}");
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
 }
 
 #[tokio::test]
@@ -66,29 +104,49 @@ async fn the_sandbox_does_what_it_suggests_and_stops_on_ctrl_c() {
     let footprint = Footprint::default();
     let mut sandbox = footprint.command(MUSTER).arg("sandbox").spawn().unwrap();
     let advice = read_until(&mut sandbox, "Ctrl-C").await;
-    let setup: Vec<&str> = advice.lines().filter(|line| line.contains("export ") || line.contains("alias ")).collect();
-    let home = tempfile::tempdir().unwrap();
-    let shell = async |line: &str| {
-        let script = format!("{}\n{line}", setup.join("\n"));
-        let output = Command::new("/bin/sh").args(["-c", &script]).env("HOME", home.path()).output().await.unwrap();
-        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    };
-
-    shell(advice.lines().find(|line| line.contains("kubectl apply")).unwrap()).await;
-    let deadline = Instant::now() + Duration::from_secs(60);
-    loop {
-        let groups = shell("kubectl get podgroups --no-headers").await;
-        if groups.contains("Running") && groups.contains("Pending") {
-            break;
-        }
-        assert!(Instant::now() < deadline, "one gang should run and one wait:\n{groups}");
-        tokio::time::sleep(Duration::from_millis(250)).await;
-    }
+    let terminal = Terminal::following(&advice).await;
+    terminal.until_pod_groups_show(&["Running", "Pending"]).await;
 
     Footprint::signal(&sandbox, libc::SIGINT);
     assert!(sandbox.wait().await.unwrap().success());
     footprint.vanishes().await;
+}
+
+#[tokio::test]
+async fn a_sandbox_with_dra_has_its_gpus_as_devices_and_runs_the_example() {
+    needs_dra();
+    let footprint = Footprint::default();
+    let mut sandbox = footprint.command(MUSTER).args(["sandbox", "--dra"]).spawn().unwrap();
+    let terminal = Terminal::following(&read_until(&mut sandbox, "Ctrl-C").await).await;
+    terminal.until_pod_groups_show(&["dra-train", "Running"]).await;
+    assert!(!terminal.run("kubectl get nodes -o json").await.contains("nvidia.com/gpu"));
+    let published = terminal.run("kubectl get resourceslices -o jsonpath='{..devices[*].name}'").await;
+    let allocated = terminal.run("kubectl get resourceclaims -o jsonpath='{..results[*].device}'").await;
+    assert_eq!([published, allocated].map(|names| names.split_whitespace().count()), [32, 20]);
+
+    // These ask for `nvidia.com/gpu`, which the same devices serve.
+    terminal.run(&format!("kubectl apply -f '{}/src/sandbox/example.yaml'", env!("CARGO_MANIFEST_DIR"))).await;
+    terminal.until_pod_groups_show(&["3 of 5 members fit; short 8 nvidia.com/gpu"]).await;
+
+    Footprint::signal(&sandbox, libc::SIGINT);
+    assert!(sandbox.wait().await.unwrap().success());
+    footprint.vanishes().await;
+}
+
+#[tokio::test]
+async fn a_sandbox_refuses_dra_on_a_kubernetes_without_it() {
+    let programs = tempfile::tempdir().unwrap();
+    for name in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"] {
+        let path = programs.path().join(name);
+        std::fs::write(&path, "#!/bin/sh\necho Kubernetes v1.32.3\n").unwrap();
+        std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    let mut command = Command::new(MUSTER);
+    let output =
+        command.args(["sandbox", "--dra", "--kubernetes-bin-dir"]).arg(programs.path()).output().await.unwrap();
+    let error = String::from_utf8_lossy(&output.stderr);
+    let words = "--dra needs resource.k8s.io/v1, which Kubernetes v1.32.3 does not serve";
+    assert!(!output.status.success() && error.contains(words), "{error}");
 }
 
 #[tokio::test]

@@ -24,7 +24,7 @@ async fn a_control_plane_is_lent_again_with_nothing_left_in_it() {
     let first = borrow(&pool).await;
     let bare = |version: &str, kind: &str, name: &str| json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}});
     let kept = json!({"metadata": {"finalizers": ["example.com/keep"]}});
-    let objects = vec![
+    let mut objects = vec![
         bare("v1", "Namespace", "team"),
         json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": "team", "name": "default"}}),
         bare("v1", "Secret", "secret"),
@@ -34,7 +34,17 @@ async fn a_control_plane_is_lent_again_with_nothing_left_in_it() {
         gang("team/group", 1).pod_group(),
         pod("team/kept").on_node("node").merge(kept).json(),
         workload("Deployment", "replaced", 3, pod("replaced")),
+        late_class("late"),
+        unbound_claim("team/data", "late"),
+        volume("data").documents().unwrap().remove(0),
+        volume("data").attachment("node"),
+        attach_limit("node", 1),
     ];
+    if !is_before(34) {
+        let mut claim = devices(1).claim("team/claim");
+        claim["metadata"]["finalizers"] = json!(["resource.kubernetes.io/delete-protection"]);
+        objects.extend([device_class(GPU_CLASS, &[]), slice("node", 1).json(), devices(1).template("one"), claim]);
+    }
     let stored = first.objects().apply(&objects).await.unwrap();
     std::fs::write(first.dir().join("file"), "").unwrap();
     let lent = identity(&first);

@@ -87,10 +87,43 @@ pub async fn bound_of(world: &World, workload: &str) -> usize {
 
 /// A member for which Muster holds room, and that kube-scheduler never brings, because nothing provides its volume.
 pub fn never_ready(member: PodBuilder) -> PodBuilder {
-    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    member.spec(json!({"volumes": [{"name": "data", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}]}))
+    let mut class = late_class("unprovided");
+    class["provisioner"] = "kubernetes.io/no-provisioner".into();
+    member.mounts("unprovided").needs(vec![class, unbound_claim("unprovided", "unprovided")])
 }
 
 pub fn with_claim(member: PodBuilder, claim: &str) -> PodBuilder {
     member.spec(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}))
+}
+
+/// Checks that the gang stays unbound, and that no room is held for it or for anyone else.
+pub async fn holds_nothing(world: &World, group: &str) {
+    stays_unbound(world, group).await;
+    assert_eq!(world.phase("PodGroup", group).await, "Pending");
+    assert_eq!(world.metrics().await.sum("muster_held_resources", &[]), 0.0);
+}
+
+/// The nodes of the bound members, in the order of the members' names.
+pub async fn nodes_of(world: &World, group: &str) -> Vec<String> {
+    world.members(group).await.iter().filter_map(node_of).map(str::to_owned).collect()
+}
+
+/// Checks that every plan so far was one that kube-scheduler could follow.
+pub async fn no_attempt_failed(world: &World) {
+    let metrics = world.metrics().await;
+    for outcome in ["expired", "refused", "abandoned"] {
+        assert_eq!(metrics.sum("muster_attempts_total", &[("outcome", outcome)]), 0.0, "attempts {outcome}");
+    }
+}
+
+/// Ends every member as Succeeded.
+pub async fn finish(world: &World, group: &str) {
+    for member in world.members(group).await {
+        world.kubelet().succeed(name_of(&member)).await.unwrap();
+    }
+}
+
+/// How many bind calls of kube-scheduler's have ended.
+pub async fn bind_calls(world: &World) -> usize {
+    world.metrics().await.sum("muster_extender_request_duration_seconds_count", &[("verb", "bind")]) as usize
 }

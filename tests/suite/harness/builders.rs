@@ -4,22 +4,27 @@ use muster::api::names::{GROUP, MIN_MEMBER, MUSTER};
 use muster::sandbox::kubelet::script;
 use serde_json::{Value, json};
 
-use super::{Manifest, name_of};
+use super::{Manifest, must, name_of};
 
 #[derive(Clone)]
-pub struct PodBuilder(Value);
+pub struct PodBuilder {
+    pod: Value,
+    /// Applied before the pod.
+    needs: Vec<Value>,
+}
 
 /// A pod of the scheduler `muster` that asks for nothing and is never restarted. Its container is `main`.
 pub fn pod(name: &str) -> PodBuilder {
-    PodBuilder(json!({
+    let pod = json!({
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": metadata(name),
         "spec": {"schedulerName": MUSTER, "restartPolicy": "Never", "containers": [{"name": "main", "image": "none"}]},
-    }))
+    });
+    PodBuilder { pod, needs: Vec::new() }
 }
 
-fn metadata(name: &str) -> Value {
+pub(super) fn metadata(name: &str) -> Value {
     let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
     json!({"namespace": namespace, "name": name})
 }
@@ -40,7 +45,7 @@ impl PodBuilder {
     /// Sets the limit too, which extended resources require.
     pub fn request(mut self, resource: &str, amount: impl ToString) -> Self {
         for side in ["requests", "limits"] {
-            self.0["spec"]["containers"][0]["resources"][side][resource] = amount.to_string().into();
+            self.pod["spec"]["containers"][0]["resources"][side][resource] = amount.to_string().into();
         }
         self
     }
@@ -76,6 +81,21 @@ impl PodBuilder {
         self.annotation(script::RUN_FOR, duration)
     }
 
+    /// Adds an entry to a list in the spec.
+    pub fn push(mut self, list: &str, entry: Value) -> Self {
+        match &mut self.pod["spec"][list] {
+            Value::Array(entries) => entries.push(entry),
+            absent => *absent = json!([entry]),
+        }
+        self
+    }
+
+    /// Objects that are applied with the pod, or once with its gang.
+    pub fn needs(mut self, objects: impl Manifest) -> Self {
+        self.needs.extend(must(objects.documents()));
+        self
+    }
+
     /// Merges into the spec.
     pub fn spec(self, patch: Value) -> Self {
         self.merge(json!({"spec": patch}))
@@ -83,17 +103,17 @@ impl PodBuilder {
 
     /// Merges into the whole pod.
     pub fn merge(mut self, patch: Value) -> Self {
-        json_patch::merge(&mut self.0, &patch);
+        json_patch::merge(&mut self.pod, &patch);
         self
     }
 
     pub fn json(&self) -> Value {
-        self.0.clone()
+        self.pod.clone()
     }
 
     /// The pod as the `template` of a workload.
     pub fn template(&self) -> Value {
-        let mut template = json!({"metadata": self.0["metadata"], "spec": self.0["spec"]});
+        let mut template = json!({"metadata": self.pod["metadata"], "spec": self.pod["spec"]});
         json_patch::merge(&mut template, &json!({"metadata": {"name": null, "namespace": null}}));
         template
     }
@@ -101,7 +121,7 @@ impl PodBuilder {
 
 impl Manifest for PodBuilder {
     fn documents(&self) -> anyhow::Result<Vec<Value>> {
-        Ok(vec![self.json()])
+        Ok(self.needs.iter().cloned().chain([self.json()]).collect())
     }
 }
 
@@ -191,6 +211,7 @@ impl GangBuilder {
 
 impl Manifest for GangBuilder {
     fn documents(&self) -> anyhow::Result<Vec<Value>> {
-        Ok((!self.annotation_only).then(|| self.pod_group()).into_iter().chain(self.pods()).collect())
+        let group = (!self.annotation_only).then(|| self.pod_group());
+        Ok(self.member.needs.iter().cloned().chain(group).chain(self.pods()).collect())
     }
 }

@@ -9,33 +9,39 @@
 
 mod both_ways;
 mod builders;
+mod devices;
 mod leftovers;
 mod loan;
 mod metrics;
 mod objects;
+mod offers;
 mod pool;
 #[cfg(feature = "outside-tools")]
 mod programs;
 mod proxy;
 mod requests;
 mod sweep;
+mod volumes;
 mod waiting;
 mod world;
 
 pub(crate) use both_ways::both_ways;
 pub use both_ways::{run_directly, run_through_the_scheduler};
 pub use builders::{GangBuilder, PodBuilder, gang, pod};
+pub use devices::{Devices, GPU_CLASS, SliceBuilder, device_class, devices, needs_dra, slice};
 pub use leftovers::Footprint;
 pub use loan::{Loan, connect};
 pub use metrics::Metrics;
 pub use muster::sandbox::{Manifest, SimNode, node};
 pub use objects::{condition, name_of, node_of, phase_of};
+pub use offers::Offers;
 pub use pool::Pool;
 #[cfg(feature = "outside-tools")]
 pub use programs::installed;
 pub use proxy::{Fault, Proxy};
 pub use requests::{Match, Seen, requests};
 pub use serde_json::{Value, json};
+pub use volumes::{CSI_DRIVER, SELECTED_NODE, VolumeBuilder, ZONE, attach_limit, late_class, unbound_claim, volume};
 pub use world::{Setup, World};
 
 /// The `muster` binary under test.

@@ -35,9 +35,10 @@ impl ControlPlane {
     }
 
     fn suits(&self, wanted: &Options) -> bool {
-        let Options { binaries, controllers, kubelet: _, crds, api_server_args } = &self.options;
+        let Options { binaries, controllers, kubelet: _, crds, api_server_args, feature_gates } = &self.options;
         binaries.api_server() == wanted.binaries.api_server()
             && (controllers, crds, api_server_args) == (&wanted.controllers, &wanted.crds, &wanted.api_server_args)
+            && *feature_gates == wanted.feature_gates
     }
 }
 

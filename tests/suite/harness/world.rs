@@ -9,7 +9,7 @@ use muster::sandbox::binaries::Choice;
 use muster::sandbox::{Binaries, Kubelet, Muster, Options, Process, SimNode, loopback, plain_scheduler_config};
 use serde_json::Value;
 
-use super::{Loan, MUSTER, Metrics, Pool, Proxy, must};
+use super::{Loan, MUSTER, Metrics, Pool, Proxy, must, needs_dra};
 
 const NODES_IN_FLIGHT: usize = 16;
 
@@ -69,6 +69,26 @@ impl Setup {
     pub fn cluster(mut self, edit: impl FnOnce(&mut Options) + 'static) -> Self {
         self.cluster_edits.push(Box::new(edit));
         self
+    }
+
+    /// Turns these feature gates on in the API server, the controllers and kube-scheduler.
+    pub fn feature_gates(self, names: &'static [&str]) -> Self {
+        self.cluster(|options| options.feature_gates.extend(names.iter().map(|name| name.to_string())))
+    }
+
+    /// The gates that are on by default from Kubernetes 1.36, all at once so that their tests share control planes.
+    #[track_caller]
+    pub fn with_newer_defaults(self) -> Self {
+        needs_dra();
+        self.feature_gates(&[
+            "DRAConsumableCapacity",
+            "DRADeviceTaints",
+            "DRAExtendedResource",
+            "DRAPartitionableDevices",
+            "PodTopologyLabelsAdmission",
+        ])
+        // With device taints on, kube-scheduler waits until it can list DeviceTaintRules.
+        .cluster(|options| options.api_server_args.push("--runtime-config=resource.k8s.io/v1alpha3=true".to_owned()))
     }
 
     /// More arguments for `muster serve`.

@@ -4,6 +4,7 @@ use muster::api::names::{GATE, OWN_CRD};
 
 use super::pod::{Replica, launch_muster, service_account};
 use super::*;
+use crate::devices::{claiming, class_and_template, submit_half_ready, until_allocated};
 
 fn foreign_crd(group: &str, version: &str, kind: &str) -> Value {
     let plural = kind.to_lowercase() + "s";
@@ -154,6 +155,23 @@ async fn gangs_start_on_the_charts_rights() {
     world.wait_for_phase("PodGroup.scheduling.x-k8s.io", "theirs", "Running").await;
     world.wait_for_phase("Pod", "ordinary", "Running").await;
     world.eventually("an event is written", async || !world.events("PodGroup", "written").await.is_empty()).await;
+    replica.was_never_forbidden();
+}
+
+#[tokio::test]
+async fn devices_are_counted_and_freed_on_the_charts_rights() {
+    needs_dra();
+    let world = &install().await;
+    let replica = serve(world).await;
+    world.apply([class_and_template(), vec![slice("node-0", 2).json()]].concat()).await;
+    submit_half_ready(world, &claiming("stuck", 2, "one").spec(json!({"maxScheduleTime": "1h"}))).await;
+    until_allocated(world, "stuck", 1).await;
+    world.force_delete("Pod", "stuck-1").await;
+    until_allocated(world, "stuck", 0).await;
+    world.apply(claiming("next", 2, "one").each(|pod| pod.mounts("data").needs(unbound_claim("data", "")))).await;
+    let claim = world.get("PersistentVolumeClaim", "data").await;
+    world.apply(volume("data").provisioned_for(&claim)).await;
+    world.wait_for_phase(POD_GROUP, "next", "Running").await;
     replica.was_never_forbidden();
 }
 

@@ -29,7 +29,7 @@ pub async fn run(world: &World, gang: GangBuilder) {
     world.eventually(&format!("{name} runs"), async || world.running(&name).await == members).await;
 }
 
-async fn terminating(world: &World) -> Vec<Value> {
+pub async fn terminating(world: &World) -> Vec<Value> {
     let mut pods = world.list("Pod").await;
     pods.retain(|pod| !pod["metadata"]["deletionTimestamp"].is_null());
     pods

@@ -69,9 +69,10 @@ async fn a_gang_holds_nothing_until_its_volume_claim_exists() {
 #[tokio::test]
 async fn room_is_given_up_when_a_claim_is_being_deleted() {
     let (world, tenant) = &start(2).await;
-    let [_, mut claim] = storage();
-    // Nothing binds it, so kube-scheduler never brings the members.
-    claim["metadata"] = json!({"name": "data", "finalizers": ["example.com/kept"]});
+    // Nothing provides its volume, so kube-scheduler never brings the members.
+    world.apply(late_class("late")).await;
+    let mut claim = unbound_claim("data", "late");
+    claim["metadata"]["finalizers"] = json!(["example.com/kept"]);
     tenant.create(claim).await;
     tenant.create(reader("train")).await;
     waits(world, "train", "Starting", "room is held").await;
@@ -81,10 +82,8 @@ async fn room_is_given_up_when_a_claim_is_being_deleted() {
 }
 
 #[tokio::test]
-async fn a_gang_holds_nothing_until_its_resource_claim_or_template_exists() {
-    if is_before(34) {
-        return;
-    }
+async fn a_gang_holds_nothing_until_its_claims_for_devices_exist() {
+    needs_dra();
     let (world, tenant) = &start(2).await;
     tenant.create(with_devices(patient("named"), json!([{"name": "a", "resourceClaimName": "link"}]))).await;
     tenant.create(with_devices(patient("made"), json!([{"name": "a", "resourceClaimTemplateName": "gpu"}]))).await;
@@ -94,10 +93,22 @@ async fn a_gang_holds_nothing_until_its_resource_claim_or_template_exists() {
 
     tenant.create(device_claim("ResourceClaim", "link", json!({}))).await;
     starts(world, "named", 2).await;
-    // The local cluster has no controller that makes claims from a template, so this gang only takes its room.
     world.add_node("spare", node().gpus(2)).await;
     tenant.create(device_claim("ResourceClaimTemplate", "gpu", json!({"spec": {}}))).await;
-    waits(world, "made", "Starting", "room is held").await;
+    waits(world, "made", "ClaimUnavailable", "not been made").await;
+    another_team_can_use_the_room(world).await;
+
+    // This world has no controller to make claims from the template.
+    for member in ["made-0", "made-1"] {
+        let uid = world.get("Pod", member).await["metadata"]["uid"].take();
+        let mut claim = device_claim("ResourceClaim", member, json!({}));
+        claim["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": "v1", "kind": "Pod", "name": member, "uid": uid, "controller": true}]);
+        world.create(claim).await;
+        let made = json!([{"name": "a", "resourceClaimName": member}]);
+        world.patch_status("Pod", member, json!({"status": {"resourceClaimStatuses": made}})).await;
+    }
+    starts(world, "made", 2).await;
 }
 
 #[tokio::test]
@@ -106,7 +117,8 @@ async fn the_reason_moves_on_to_the_next_claim_that_is_missing() {
     let volumes = ["data", "logs"].map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
     tenant.create(patient("train").each(|pod| pod.spec(json!({"volumes": volumes})))).await;
     waits(world, "train", "ClaimUnavailable", "PersistentVolumeClaim data").await;
-    let [_, claim] = storage();
+    let [volume, claim] = storage();
+    world.apply(volume).await;
     tenant.create(claim).await;
     waits(world, "train", "ClaimUnavailable", "PersistentVolumeClaim logs").await;
 }
