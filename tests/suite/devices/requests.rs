@@ -38,6 +38,19 @@ async fn two_classes_of_the_same_devices_do_not_count_them_twice() {
 }
 
 #[tokio::test]
+async fn a_member_that_takes_any_device_does_not_take_the_one_that_its_sibling_needs() {
+    let world = &start(World::setup()).await;
+    // kube-scheduler gives a claim the first device that suits it, and comes to the members in their order.
+    let model = |index| json!({"attributes": {"model": {"string": (["new", "old"][index])}}});
+    add_node_with(world, slice("node", 2).each(model)).await;
+    let pair = gang("pair", 2);
+    world.apply(vec![devices(1).model("new").template("new"), pair.pod_group()]).await;
+    world.apply(vec![pair.member(0).claims_from("one").json(), pair.member(1).claims_from("new").json()]).await;
+    starts(world, "pair", 2).await;
+    assert_eq!(allocated(world, "pair-1").await[0]["device"], "gpu-0");
+}
+
+#[tokio::test]
 async fn a_request_for_all_needs_a_node_whose_devices_are_all_free() {
     let world = &start(World::setup()).await;
     add_node_with(world, slice("a", 2)).await;

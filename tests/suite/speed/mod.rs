@@ -2,6 +2,7 @@
 
 mod at_rest;
 mod differential;
+mod differential_claims;
 mod direct;
 mod nominations;
 mod random;

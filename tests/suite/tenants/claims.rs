@@ -95,7 +95,7 @@ async fn a_gang_holds_nothing_until_its_claims_for_devices_exist() {
     starts(world, "named", 2).await;
     world.add_node("spare", node().gpus(2)).await;
     tenant.create(device_claim("ResourceClaimTemplate", "gpu", json!({"spec": {}}))).await;
-    waits(world, "made", "ClaimUnavailable", "not been made").await;
+    waits(world, "made", "ClaimUnavailable", "Kubernetes has yet to make a claim from").await;
     another_team_can_use_the_room(world).await;
 
     // This world has no controller to make claims from the template.

@@ -49,7 +49,7 @@ async fn a_gang_whose_volume_no_node_reaches_says_so_and_starts_when_one_does() 
     add_two_zones(world).await;
     world.apply(volume("data").only_on(ZONE, &["c"])).await;
     world.apply(mounting("pair", 2, "data")).await;
-    waits(world, "pair", "PlacementConflict", "volume").await;
+    waits(world, "pair", "NoMatchingNodes", "volume").await;
     holds_nothing(world, "pair").await;
     world.add_node("c", node().gpus(2).label(ZONE, "c")).await;
     starts(world, "pair", 2).await;

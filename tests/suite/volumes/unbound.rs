@@ -17,6 +17,21 @@ async fn provision(world: &World, claim: &str) {
     world.apply(local.provisioned_for(&stored)).await;
 }
 
+/// There is room for the pair on `a`, and none on `b`.
+async fn start_with_b_full() -> World {
+    let world = World::start().await;
+    add_two_zones(&world).await;
+    world.apply(pod("filler").gpus(3).on_node("b")).await;
+    world
+}
+
+/// Checks that the pair takes no room on `a`, and then makes room on `b`.
+async fn the_pair_waits_for_b(world: &World) {
+    waits(world, "pair", "InsufficientResources", "of 2 members fit").await;
+    holds_nothing(world, "pair").await;
+    world.force_delete("Pod", "filler").await;
+}
+
 async fn the_pair_starts_on_b(world: &World) {
     starts(world, "pair", 2).await;
     assert_eq!(nodes_of(world, "pair").await, ["b", "b"]);
@@ -39,13 +54,13 @@ async fn an_unbound_immediate_claim_is_a_reason_and_holds_nothing() {
 
 #[tokio::test]
 async fn the_plan_keeps_to_the_topologies_that_a_class_allows() {
-    let world = &World::start().await;
-    add_two_zones(world).await;
+    let world = &start_with_b_full().await;
     let (pair, claims) = (gpu_gang("pair", 2), ["data-0", "data-1"]);
     world.apply(vec![class_of_zone_b("late"), pair.pod_group()]).await;
     for (index, claim) in claims.into_iter().enumerate() {
         world.apply(pair.member(index).mounts(claim).needs(unbound_claim(claim, "late"))).await;
     }
+    the_pair_waits_for_b(world).await;
     for claim in claims {
         provision(world, claim).await;
     }
@@ -54,13 +69,13 @@ async fn the_plan_keeps_to_the_topologies_that_a_class_allows() {
 
 #[tokio::test]
 async fn the_plan_keeps_to_the_node_that_was_selected_for_a_claim() {
-    let world = &World::start().await;
-    add_two_zones(world).await;
+    let world = &start_with_b_full().await;
     let mut claim = unbound_claim("data", "late");
     claim["metadata"]["annotations"] = json!({SELECTED_NODE: "b"});
     let pair = gpu_gang("pair", 2);
     world.apply(vec![late_class("late"), claim, pair.pod_group()]).await;
     world.apply(vec![pair.member(0).mounts("data").json(), pair.member(1).json()]).await;
+    the_pair_waits_for_b(world).await;
     waits(world, "pair", "Starting", "room is held").await;
     provision(world, "data").await;
     starts(world, "pair", 2).await;
@@ -70,9 +85,9 @@ async fn the_plan_keeps_to_the_node_that_was_selected_for_a_claim() {
 
 #[tokio::test]
 async fn ephemeral_volumes_are_planned_by_their_class() {
-    let world = &World::start().await;
-    add_two_zones(world).await;
+    let world = &start_with_b_full().await;
     world.apply(gpu_gang("pair", 2).each(|pod| pod.scratch("late").needs(class_of_zone_b("late")))).await;
+    the_pair_waits_for_b(world).await;
     for claim in ["pair-0-scratch", "pair-1-scratch"] {
         provision(world, claim).await;
     }
