@@ -9,12 +9,12 @@ use crate::scheduling::{Core, Event, Settings};
 
 /// Work runs for its declared time, or else for `assumed`. What a ReplicaSet or the like owns runs for good.
 pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: TimeDelta) -> Trace {
-    let mut pods: Map<&Uid, &PodInfo> = Map::default();
+    let mut pods: Map<Uid, &PodInfo> = Map::default();
     let mut specs: Map<&Uid, &GangSpec> = Map::default();
     for event in &cluster {
         match event {
             Event::Pod(pod) if pod.is_live() => {
-                pods.insert(&pod.id.uid, pod);
+                pods.insert(pod.id.uid.clone(), pod);
             }
             Event::Group(group) => {
                 if let Ok(spec) = &group.spec {
@@ -33,8 +33,8 @@ pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: Time
         let Some((group, _)) = view.group else { continue };
         members.sort();
         // The core's copies have the shapes that their claims give them.
-        let members = members.iter().filter(|uid| pods.remove(uid).is_some());
-        let members: Vec<PodInfo> = members.filter_map(|uid| core.views().known_pod(uid).cloned()).collect();
+        members.retain(|uid| pods.remove(uid).is_some());
+        let members: Vec<PodInfo> = members.iter().filter_map(|uid| core.views().known_pod(uid).cloned()).collect();
         if members.is_empty() {
             continue;
         }
