@@ -14,6 +14,7 @@ use crate::json::text;
 use crate::k8s::conditions;
 use crate::podgroups::{has_ended, verdict};
 use crate::scheduling::Reason;
+use crate::scheduling::claimed::taken_beyond_requests;
 use crate::scheduling::model::{GangKey, Map, PODS, Phase, Resources, Time, spell};
 use crate::snapshot::{Object, Snapshot};
 
@@ -94,7 +95,7 @@ impl<'a> PodGroupIndex<'a> {
         };
         let recorded = record["reason"].is_string();
         let (members, group) = (core.views().live_members(key), core.views().group_of(key));
-        let mut total = Resources::default();
+        let mut total = taken_beyond_requests(members.iter().filter_map(|pod| pod.shape.claimed.as_deref()));
         for pod in &members {
             total.add(&pod.shape.requests, 1);
         }

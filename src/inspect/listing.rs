@@ -9,6 +9,7 @@ use super::gang_status::{GangStatus, PodGroupIndex, UNREPORTED};
 use super::replay::Scenario;
 use crate::api::owners::OwnerKind;
 use crate::api::resources::{POD_GROUP, QUEUE};
+use crate::decode::RESOURCE_CLAIM;
 use crate::k8s::Resource;
 use crate::snapshot::{Object, Reader, Snapshot, kinds};
 
@@ -41,7 +42,12 @@ pub async fn capture(reader: &Reader, scope: Option<&str>, home: &str) -> anyhow
     let is_needed = |resource: &Resource| {
         matches!(resource.kind, "Queue" | "PodGroup" | "Pod") || OwnerKind::of(*resource).is_some()
     };
-    let snapshot = reader.capture(kinds::all().filter(is_needed), scope, home).await?;
+    let mut snapshot = reader.capture(kinds::all().filter(is_needed), scope, home).await?;
+    // What such pods ask for is in their claims.
+    if snapshot.all(Resource::POD).any(Object::has_resource_claims) {
+        let dra = kinds::all().filter(|resource| resource.group() == RESOURCE_CLAIM.group());
+        snapshot.extend(reader.capture(dra, scope, home).await?);
+    }
     // Some projects' PodGroups have no place for a reason, so the core must work it out.
     let is_foreign = |object: &Object| object.resource.kind == "PodGroup" && object.resource != POD_GROUP;
     if snapshot.objects.iter().any(is_foreign)

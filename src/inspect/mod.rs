@@ -12,7 +12,8 @@
 
 mod admission;
 pub mod capacity;
-pub mod explanation;
+pub mod compute_domain;
+mod explanation;
 mod gang_status;
 mod holders;
 pub mod listing;

@@ -177,7 +177,7 @@ impl Report<'_> {
             }
         }
         if let Some(what) =
-            new_pods(events).find_map(|pod| core.views().known_pod(&pod.id.uid)?.shape.unmodelled.as_ref())
+            new_pods(events).find_map(|pod| core.views().usable_pod(&pod.id.uid)?.shape.unmodelled.clone())
         {
             self.all
                 .notes

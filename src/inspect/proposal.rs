@@ -3,7 +3,7 @@
 use anyhow::{Context, Error, anyhow, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{admission, is_owned_by};
+use super::{admission, compute_domain, is_owned_by};
 use crate::api::limits::{self, COPIES, KEY, NAME, WHAT_IF_PODS};
 use crate::api::owners::{OwnerKind, is_owner_kind};
 use crate::decode::{self, RawPod};
@@ -79,6 +79,7 @@ impl Proposal<'_> {
         let mut objects: Vec<(String, Value)> = Vec::new();
         let mut seen = Map::default();
         for (index, Document { origin, mut value }) in documents.into_iter().enumerate() {
+            value = compute_domain::channel_template(&value).unwrap_or(value);
             let title = identify(&mut value, self.namespace, index, self.now).with_context(|| origin.clone())?;
             let id = [&value["apiVersion"], &value["metadata"]["namespace"]].map(|it| format!("{it}{title}"));
             let about = format!("{origin}: {title}");

@@ -54,12 +54,7 @@ impl Reader {
         let served = kinds.filter(|it| it.group().is_empty() || self.groups.contains_key(it.group()));
         let parts = try_join_all(served.map(|kind| self.read_kind(kind, scope, home))).await?;
         let mut snapshot = Snapshot { taken: Utc::now(), ..Snapshot::default() };
-        for part in parts {
-            snapshot.objects.extend(part.objects);
-            snapshot.gaps.extend(part.gaps);
-            snapshot.complete_claims.extend(part.complete_claims);
-            snapshot.lists.extend(part.lists);
-        }
+        parts.into_iter().for_each(|part| snapshot.extend(part));
         Ok(snapshot)
     }
 

@@ -101,6 +101,10 @@ impl Object {
         serde_json::from_str(self.json.get()).expect("it was written from a value")
     }
 
+    pub(crate) fn has_resource_claims(&self) -> bool {
+        self.json.get().contains("\"resourceClaims\":")
+    }
+
     /// What a watch would tell the core. Some kinds are only for the command line.
     pub(crate) fn event(&self) -> anyhow::Result<Option<Event>> {
         let name = format!("{}/{}", self.namespace, self.name);
@@ -192,6 +196,14 @@ impl Snapshot {
         let head = serde_json::to_string(&empty).expect("a snapshot is plain data");
         let items: Vec<&str> = self.objects.iter().map(|object| object.json.get()).collect();
         format!("{}\n{}\n]}}\n", head.trim_end_matches("]}"), items.join(",\n"))
+    }
+
+    /// Adds what has been read of other kinds.
+    pub(crate) fn extend(&mut self, part: Self) {
+        self.objects.extend(part.objects);
+        self.gaps.extend(part.gaps);
+        self.complete_claims.extend(part.complete_claims);
+        self.lists.extend(part.lists);
     }
 
     pub(crate) fn all(&self, kind: Resource) -> impl Iterator<Item = &Object> {
