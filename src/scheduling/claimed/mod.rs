@@ -34,11 +34,13 @@ impl Claimable {
             if mine().next().is_none() {
                 continue;
             }
-            let (mut shared, mut used) = (Set::default(), 0);
+            let (mut shared, mut mounted, mut used) = (Set::default(), Set::default(), 0);
             for other in present.clone().flat_map(|it| &it.attachments).filter(|it| it.driver == *driver) {
                 used += usize::from(other.shared.is_none_or(|id| shared.insert(id)));
+                mounted.extend(other.shared.filter(|_| !other.is_leftover));
             }
-            let once = mine().filter(|it| it.shared.is_some_and(|id| shared.insert(id))).count();
+            // kube-scheduler counts a volume again that is attached there, unless a pod there mounts it.
+            let once = mine().filter(|it| it.shared.is_some_and(|id| mounted.insert(id))).count();
             let each = mine().filter(|it| it.shared.is_none()).count();
             // kube-scheduler lets a pod that adds no volume onto a node that is over its limit.
             if once + each > 0 {

@@ -88,6 +88,8 @@ pub struct Attachment {
     pub driver: Text,
     /// Identifies a volume that several pods may mount. Others have none, so that their pods have equal shapes.
     pub shared: Option<u64>,
+    /// Only a VolumeAttachment shows it.
+    pub is_leftover: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

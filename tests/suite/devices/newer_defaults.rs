@@ -15,7 +15,10 @@ async fn gangs_that_ask_for_an_extended_resource_get_devices_whole() {
     // A member that was bound directly would have no claim.
     assert_eq!((allocated(world, first).await.len(), allocated(world, second).await.len()), (6, 0));
 
-    finish(world, first).await;
+    // Kubernetes 1.34 keeps such a claim allocated for as long as its pod exists.
+    for member in world.members(first).await {
+        world.delete("Pod", name_of(&member)).await;
+    }
     starts(world, second, 3).await;
     assert_eq!(allocated(world, second).await.len(), 6);
 }

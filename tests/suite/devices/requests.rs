@@ -112,7 +112,7 @@ async fn members_that_share_a_claim_need_its_device_once_and_one_node() {
         add_shaped_node_with(world, node().cpu(2), slice(name, 1)).await;
     }
     world.apply(gang("trio", 3).cpu_each(1).each(|pod| pod.claims("shared").needs(devices(1).claim("shared")))).await;
-    waits(world, "trio", "InsufficientResources", "2 of 3 members fit").await;
+    waits(world, "trio", "PlacementConflict", "apart from the members that share its claim").await;
     holds_nothing(world, "trio").await;
     assert_eq!(allocated(world, "shared").await.len(), 0);
 

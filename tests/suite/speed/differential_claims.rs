@@ -8,7 +8,7 @@ mod storage;
 use std::collections::BTreeSet;
 
 use chrono::TimeDelta;
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use muster::decode::{self, CLAIM_KINDS};
 use muster::scheduling::model::Time;
 use muster::scheduling::{Core, Event, Settings, planner};
@@ -20,6 +20,7 @@ use crate::harness::*;
 const SEEDS: u64 = 4;
 const NODES: usize = 10;
 const CANDIDATES: usize = 50;
+const IN_FLIGHT: usize = 8;
 const HOST: &str = "kubernetes.io/hostname";
 
 /// One cluster. Its pods without a node are the candidates.
@@ -76,7 +77,8 @@ async fn compare(setup: Setup, case: fn(&mut StdRng) -> Case, refusals: &[&str])
             accepted += theirs.len();
             messages += verdict["message"].as_str().unwrap_or_default();
         }
-        join_all(case.objects.iter().map(|it| world.force_delete(it["kind"].as_str().unwrap(), name_of(it)))).await;
+        let delete = async |object: &Value| world.force_delete(object["kind"].as_str().unwrap(), name_of(object)).await;
+        stream::iter(&case.objects).for_each_concurrent(IN_FLIGHT, delete).await;
     }
     assert!(differences.is_empty(), "{}", differences.join("\n\n"));
     let pairs = seeds as usize * NODES * CANDIDATES;
@@ -87,7 +89,7 @@ async fn compare(setup: Setup, case: fn(&mut StdRng) -> Case, refusals: &[&str])
 }
 
 async fn populate(world: &World, case: &Case) {
-    join_all(case.objects.chunks(32).map(|objects| world.create(objects.to_vec()))).await;
+    stream::iter(&case.objects).for_each_concurrent(IN_FLIGHT, async |object| drop(world.create(object).await)).await;
     for (object, status) in &case.statuses {
         world.patch_status(object["kind"].as_str().unwrap(), name_of(object), json!({"status": status})).await;
     }

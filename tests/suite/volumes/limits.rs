@@ -3,8 +3,8 @@
 use super::*;
 
 async fn add_limited_node(world: &World, name: &str, limit: usize) {
-    world.add_node(name, node().gpus(8)).await;
     world.apply(attach_limit(name, limit)).await;
+    world.add_node(name, node().gpus(8)).await;
 }
 
 #[tokio::test]
@@ -21,7 +21,7 @@ async fn a_gang_spreads_to_stay_within_attach_limits_and_waits_when_they_are_rea
     apply_with_own_volumes(world, gpu_gang("second", 2), |volume| volume).await;
     waits(world, "second", "InsufficientResources", "1 of 2 members fit").await;
     holds_nothing(world, "second").await;
-    world.apply(attach_limit("a", 3)).await;
+    world.kubelet().succeed("first-0").await.unwrap();
     starts(world, "second", 2).await;
     no_attempt_failed(world).await;
 }

@@ -190,8 +190,10 @@ impl ClusterState {
             return self.ledger.set_allocation(AllocationKey::Pod(attachment.uid), None);
         }
         let shared = volume.and_then(|volume| Some(volume.attached_by.as_ref()?.1));
-        let claimed =
-            Claimed { attachments: vec![Attachment { driver: attachment.driver, shared }], ..Claimed::default() };
+        let claimed = Claimed {
+            attachments: vec![Attachment { driver: attachment.driver, shared, is_leftover: true }],
+            ..Claimed::default()
+        };
         self.put_leftover(out, (id, &attachment.uid), &attachment.node, claimed, attachment.volume.is_some());
     }
 

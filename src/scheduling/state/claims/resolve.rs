@@ -129,7 +129,7 @@ impl Resolver<'_> {
             }
         };
         let shared = (claim.is_for_many || self.index.is_shared(id)).then_some(handle);
-        self.index.is_limited(&driver).then_some(Attachment { driver, shared })
+        self.index.is_limited(&driver).then_some(Attachment { driver, shared, is_leftover: false })
     }
 
     fn add_volume(&self, draft: &mut Draft, named: &ClaimRef, id: &ClaimId) -> Result<(), ClaimState> {
