@@ -80,6 +80,11 @@ pub enum Reason {
         limit: TimeDelta,
         unmodelled: Option<Text>,
     },
+    /// The attempt was ended early, since kube-scheduler found no devices where Muster could not count them exactly.
+    DevicesNotFound {
+        ready: usize,
+        needed: usize,
+    },
     BindRefused(Text),
     CacheStale,
     /// The node is free as far as kube-scheduler knows, but Muster has promised it.
@@ -158,15 +163,18 @@ impl Reason {
                     | FilterFailure::Reserved,
                 ) => "InsufficientResources",
                 Some(FilterFailure::Tainted | FilterFailure::Cordoned) => "NodesTainted",
-                Some(FilterFailure::Unselected | FilterFailure::VolumeElsewhere | FilterFailure::DevicesElsewhere) => {
-                    "NoMatchingNodes"
-                }
+                Some(
+                    FilterFailure::Unselected
+                    | FilterFailure::VolumeElsewhere
+                    | FilterFailure::DevicesElsewhere
+                    | FilterFailure::NoSuchDevices,
+                ) => "NoMatchingNodes",
                 Some(_) => "PlacementConflict",
             },
             Self::Queued { .. } => "Queued",
             Self::MinResources { .. } => "MinResourcesUnavailable",
             Self::Starting { .. } => "Starting",
-            Self::TimedOut { .. } => "ScheduleTimeout",
+            Self::TimedOut { .. } | Self::DevicesNotFound { .. } => "ScheduleTimeout",
             Self::BindRefused(_) => "BindRefused",
             Self::CacheStale => "CacheStale",
             Self::RoomHeld => "RoomHeld",
@@ -244,7 +252,8 @@ Self::DevicesBusy(gang) => write!(f, "gang {gang} is being given devices that on
                 )?;
                 only_the_scheduler(f, unmodelled)
             }
-            Self::CacheStale => f.write_str("Muster has lost touch with the API server"),
+            Self::DevicesNotFound { ready, needed } => write!(f, "kube-scheduler found devices for only {ready} of {needed} members; will retry"),
+Self::CacheStale => f.write_str("Muster has lost touch with the API server"),
             Self::AlreadyPlaced(node) => write!(f, "Muster has already placed the pod on {node}"),
             Self::BoundWithoutMuster => f.write_str(
                 "bound without Muster's consent while its gang lacks its quorum; check that the extender is not ignorable",

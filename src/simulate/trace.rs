@@ -17,6 +17,8 @@ pub struct Trace {
     pub settings: Settings,
     /// What exists at the start.
     pub cluster: Vec<Event>,
+    /// What its nodes have beyond their allocatable resources.
+    pub dra_devices: Resources,
     /// Pods of `cluster` that belong to no job, and when they end.
     pub departures: Vec<(Time, Uid)>,
     /// In order of submission.
@@ -53,7 +55,7 @@ pub fn node(name: &str, allocatable: Resources, labels: Labels) -> Event {
             uid: name.into(),
             labels,
             taints: Vec::new(),
-            prefer_no_schedule: false,
+            soft_taints: Vec::new(),
             allocatable,
         }),
     )
@@ -149,6 +151,6 @@ impl Trace {
     }
 
     pub fn capacity(&self, resource: &str) -> Amount {
-        self.nodes().map(|node| node.allocatable.get(resource)).sum()
+        self.dra_devices.get(resource) + self.nodes().map(|node| node.allocatable.get(resource)).sum::<Amount>()
     }
 }

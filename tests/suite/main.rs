@@ -17,6 +17,7 @@ mod install;
 mod local_cluster;
 mod monitoring;
 mod parsers;
+mod placement;
 mod release;
 mod reuse;
 mod sharing;

@@ -1,7 +1,7 @@
 //! What a pod asks of a node and of its neighbours.
 
 use super::{
-    CPU, ClaimTerms, Claimed, Labels, MEMORY, NodeInfo, PODS, Resources, Selector, Shared, Test, Text, Uid, Values,
+    ClaimTerms, Claimed, Labels, NodeInfo, PreferredTerm, Resources, Selector, Shared, Test, Text, Uid, Values,
 };
 
 /// The taint that stands for `spec.unschedulable`.
@@ -16,12 +16,14 @@ pub struct Shape {
     pub node_selector: Selector,
     /// Required node affinity: any one term must match.
     pub node_terms: Option<Vec<NodeTerm>>,
+    /// Preferred node affinity.
+    pub preferred_nodes: Vec<PreferredTerm>,
     pub tolerations: Vec<Toleration>,
     pub ports: Vec<HostPort>,
     pub affinity: Vec<PodTerm>,
     pub anti_affinity: Vec<PodTerm>,
     pub spread: Vec<Spread>,
-    /// It has preferred affinity or a soft spread constraint, which only kube-scheduler's scores follow.
+    /// It has preferred affinity or a soft spread constraint, of any kind.
     pub prefers: bool,
     /// Something that only kube-scheduler can judge, such as "volumes".
     pub unmodelled: Option<Text>,
@@ -71,14 +73,6 @@ impl Shape {
     pub fn as_written(&self) -> &Self {
         self.written.as_deref().unwrap_or(self)
     }
-
-    /// The resource to pack by: the scarcest kind that the pod asks for.
-    pub fn packed_by(&self) -> &str {
-        match self.requests.device() {
-            Some((name, _)) => name,
-            None => [CPU, MEMORY].into_iter().find(|name| self.requests.get(name) > 0).unwrap_or(PODS),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -106,7 +100,6 @@ impl NodeTerm {
     }
 }
 
-/// A taint that keeps pods off: `NoSchedule` or `NoExecute`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Taint {
     pub key: Text,

@@ -1,7 +1,7 @@
 //! Gangs with DRA devices and volumes.
 
 use super::build::*;
-use super::world::{CLASS, DRIVER, World};
+use super::world::{CLASS, DRIVER, Feed, World};
 use crate::decode::CLAIM_KINDS;
 use crate::scheduling::Event;
 use crate::scheduling::model::*;
@@ -275,4 +275,64 @@ fn a_read_write_once_pod_claim_serves_one_member() {
     world.edit_spec("job", |spec| spec.min_member = 1);
     world.run(5);
     assert_eq!(world.bound("job"), 1);
+}
+
+#[test]
+fn a_reason_tells_devices_that_are_busy_from_those_that_no_node_has() {
+    let mut world = with_devices(&["aab"]);
+    world.start_claiming(gang("first", 1, 0), vec![of_model("b", 1)]);
+    world.start_claiming(gang("busy", 1, 0), vec![of_model("b", 1)]);
+    world.start_claiming(gang("absent", 1, 0), vec![of_model("c", 1)]);
+    world.start_claiming(gang("classless", 1, 0), vec![DeviceRequest { class: "tpu".into(), ..request(1) }]);
+    assert_eq!(
+        world.reason("busy"),
+        "InsufficientResources: 0 of 1 members fit; 1 node short of free devices that suit its claims"
+    );
+    assert_eq!(
+        world.reason("absent"),
+        "NoMatchingNodes: 0 of 1 members fit; 1 node without devices that suit its claims"
+    );
+    assert!(world.reason("classless").ends_with("names DeviceClass tpu, which does not exist"));
+}
+
+#[test]
+fn freed_devices_collect_for_the_first_blocked_gang() {
+    for large in [request(2), DeviceRequest { count: None, ..request(0) }] {
+        let mut world = with_devices(&["aa"]);
+        world.start_claiming(gang("running", 1, 0).runs(30), vec![request(1)]);
+        world.start_claiming(gang("large", 1, 0), vec![large]);
+        world.start_claiming(gang("small", 1, 0), vec![request(1)]);
+        assert!(world.reason("small").starts_with("Queued: behind test/large"), "{}", world.reason("small"));
+        world.run(30);
+        assert_eq!((world.bound("large"), world.bound("small")), (1, 0));
+    }
+}
+
+#[test]
+fn a_flood_of_different_selectors_is_matched_over_several_steps() {
+    let mut world = with_devices(&[]);
+    let mut core =
+        crate::scheduling::Core::new(crate::scheduling::Settings { simulates_claims: true, ..Default::default() });
+    for index in 0..500 {
+        world.store.nodes.insert(format!("n{index}").into(), node(&format!("n{index}"), 0));
+        world.publish_devices(&format!("n{index}"), "abcdefgh");
+    }
+    let jobs: Vec<Job> = (0..400)
+        .map(|index| {
+            world.each_claiming(gang(&format!("j{index}"), 1, 0), asking(vec![of_model(&format!("m{index}"), 1)]))
+        })
+        .collect();
+    let lists = [Feed::Nodes, Feed::Claims].map(|feed| world.store.list(feed));
+    core.handle(lists.into_iter().flatten().chain(world.store.policy.clone()).chain([Event::Synced]), world.now);
+    let mut events: Vec<Event> = jobs.iter().map(|job| Event::Pod(Box::new(job.pod(0, 0, world.now)))).collect();
+    let mut steps = Vec::new();
+    while let Some(next) =
+        core.next_deadline().filter(|next| *next < world.now + seconds(1)).or((!events.is_empty()).then_some(world.now))
+    {
+        let before = core.ledger().meter().total();
+        core.handle(events.drain(..), next);
+        steps.push(core.ledger().meter().total() - before);
+    }
+    assert!(steps.len() > 10 && steps.iter().all(|work| *work < 1_000_000), "{steps:?}");
+    assert!(jobs.iter().all(|job| core.views().usable_pod(&job.pod(0, 0, world.now).id.uid).is_some()));
 }

@@ -79,6 +79,12 @@ impl ClaimIndex {
         old
     }
 
+    pub fn set_version(&mut self, id: &ClaimId, version: Text) {
+        if let Some(ClaimObject::ResourceClaim(claim)) = self.objects.get_mut(id) {
+            claim.resource_version = version;
+        }
+    }
+
     /// Returns whether that is news.
     pub fn set_listed(&mut self, kind: ClaimKind, is_listed: bool) -> bool {
         if is_listed { self.listed.insert(kind) } else { self.listed.remove(&kind) }
@@ -153,6 +159,10 @@ impl ClaimIndex {
 
     pub fn is_limited(&self, driver: &str) -> bool {
         self.limited_drivers.contains_key(driver)
+    }
+
+    pub fn has_limits(&self) -> bool {
+        !self.limited_drivers.is_empty()
     }
 
     pub fn limited_drivers(&self) -> BTreeSet<Text> {

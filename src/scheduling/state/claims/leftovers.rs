@@ -40,6 +40,10 @@ impl Strays {
         self.clearing.len() + self.ours.len() + self.kept.len()
     }
 
+    pub fn includes(&self, id: &ClaimId) -> bool {
+        self.clearing.contains_key(id)
+    }
+
     pub fn is_being_cleared(&self, id: &ClaimId, claim: &ResourceClaim) -> bool {
         self.clearing.get(id).is_some_and(|version| version.as_ref() == Some(&claim.resource_version))
     }
@@ -191,7 +195,7 @@ impl ClusterState {
         }
         let shared = volume.and_then(|volume| Some(volume.attached_by.as_ref()?.1));
         let claimed = Claimed {
-            attachments: vec![Attachment { driver: attachment.driver, shared, is_leftover: true }],
+            attachments: vec![Attachment { driver: Some(attachment.driver), shared, is_leftover: true }],
             ..Claimed::default()
         };
         self.put_leftover(out, (id, &attachment.uid), &attachment.node, claimed, attachment.volume.is_some());
