@@ -1,6 +1,6 @@
-//! Finding one claim its devices on one node, as kube-scheduler does: first fit, with backtracking.
+//! Finding claims their devices on one node, as kube-scheduler does: first fit, with backtracking.
 
-use crate::scheduling::model::{Alternative, NodeDevices, Wanted};
+use crate::scheduling::model::{Alternative, Constraint, NodeDevices, Wanted};
 
 /// The most devices that Kubernetes allocates to one claim. It also bounds the recursion.
 const MOST_DEVICES: usize = 32;
@@ -59,16 +59,47 @@ impl<'a> Allocator<'a> {
             .unwrap_or(0)
     }
 
-    /// Takes devices for the claim, if there are any that suit it.
-    pub fn take(&mut self, wanted: &Wanted) -> bool {
+    /// Takes devices for all of the claims, if there are any that suit them.
+    ///
+    /// kube-scheduler goes back to an earlier claim of a pod when that has taken what a later one needs.
+    pub fn take_together(&mut self, claims: &[&Wanted]) -> bool {
+        let may_compete = claims.windows(2).any(|pair| !std::ptr::eq(pair[0], pair[1]));
+        let before = may_compete.then(|| self.is_taken.clone());
+        if claims.iter().all(|wanted| self.take(wanted, usize::MAX)) {
+            return true;
+        }
+        let is_small = || claims.iter().map(|wanted| wanted.requests.len()).sum::<usize>() <= MOST_DEVICES;
+        let Some(before) = before.filter(|_| is_small()) else { return false };
+        self.is_taken = before;
+        // A search that gives up proves nothing against the failure above.
+        self.take(&as_one(claims), MOST_TRIES)
+    }
+
+    /// Takes devices for one claim, if they are found within so many tries.
+    fn take(&mut self, wanted: &Wanted, most_tries: usize) -> bool {
         let mut search = Search { allocator: self, wanted, chosen: Vec::new(), tries: 0 };
-        if !search.request(0) {
+        if !search.request(0) || search.tries > most_tries {
             return false;
         }
         let devices: Vec<u16> = search.chosen.iter().filter(|(it, _)| !it.is_admin).map(|(_, index)| *index).collect();
         self.mark(&devices);
         true
     }
+}
+
+/// One claim with the requests of all, renamed so that each constraint still covers only those of its own claim.
+fn as_one(claims: &[&Wanted]) -> Wanted {
+    let mut whole = Wanted::default();
+    for (index, wanted) in claims.iter().enumerate() {
+        let renamed = |it: &Alternative| Alternative { name: format!("{index}:{}", it.name).into(), ..it.clone() };
+        whole.requests.extend(wanted.requests.iter().map(|request| request.iter().map(renamed).collect()));
+        whole.constraints.extend(wanted.constraints.iter().filter_map(|constraint| {
+            let covered = wanted.alternatives().filter(|it| constraint.covers(&it.name));
+            let requests: Vec<_> = covered.map(|it| renamed(it).name).collect();
+            (!requests.is_empty()).then(|| Constraint { requests, ..constraint.clone() })
+        }));
+    }
+    whole
 }
 
 impl<'b> Search<'_, 'b> {
@@ -113,7 +144,8 @@ impl<'b> Search<'_, 'b> {
     }
 
     fn is_wanted_later(&self, index: usize, alternative: &Alternative, device: u16) -> bool {
-        let mut later = self.wanted.requests[index + 1..].iter().flatten().filter(|it| it.filter != alternative.filter);
+        let differs = |it: &&Alternative| it.filter != alternative.filter || it.tolerations != alternative.tolerations;
+        let mut later = self.wanted.requests[index + 1..].iter().flatten().filter(differs);
         later.any(|it| self.allocator.node.matching(*it.filter).binary_search(&device).is_ok())
     }
 

@@ -72,8 +72,8 @@ impl Claimable {
         allocator.keep_for_last([].into_iter());
         for room in 0..most {
             let before = allocator.taken();
-            let mut own = wanted().filter(|(claim, _)| claim.shared.as_ref().is_none_or(|id| shared.insert(id)));
-            if !own.all(|(_, wanted)| allocator.take(wanted)) {
+            let own = wanted().filter(|(claim, _)| claim.shared.as_ref().is_none_or(|id| shared.insert(id)));
+            if !allocator.take_together(&own.map(|(_, wanted)| wanted).collect::<Vec<_>>()) {
                 return room;
             }
             if allocator.taken() == before {
@@ -157,7 +157,7 @@ impl Claimable {
         let own = claims.filter(|claim| claim.shared.as_ref().is_none_or(|id| shared.insert(id)));
         let mut pending: Vec<&Wanted> = own.filter_map(|claim| self.wanted(claim)).collect();
         pending.sort_by_key(|wanted| allocator.breadth(wanted));
-        pending.into_iter().all(|wanted| allocator.take(wanted)).then_some(shared)
+        allocator.take_together(&pending).then_some(shared)
     }
 }
 

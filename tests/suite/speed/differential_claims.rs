@@ -29,6 +29,8 @@ struct Case {
     objects: Vec<Value>,
     /// Some of those objects, each with the status that it gets.
     statuses: Vec<(Value, Value)>,
+    /// The nodes whose pool is incomplete. The planner waits for the rest, and kube-scheduler 1.34 does not.
+    unsettled: BTreeSet<String>,
 }
 
 fn node_name(index: usize) -> String {
@@ -67,11 +69,13 @@ async fn compare(setup: Setup, case: fn(&mut StdRng) -> Case, refusals: &[&str])
         for pod in world.list("Pod").await.iter().filter(|pod| node_of(pod).is_none()) {
             let (ours, theirs, verdict) =
                 (planners_nodes(&core, pod), offers.take(pod), condition(pod, "PodScheduled"));
-            if ours != theirs || verdict["reason"] != "Unschedulable" {
+            let missed = theirs.difference(&ours).filter(|node| !case.unsettled.contains(*node));
+            let wrong: Vec<&String> = ours.difference(&theirs).chain(missed).collect();
+            if !wrong.is_empty() || verdict["reason"] != "Unschedulable" {
                 let (name, message) = (name_of(pod), &verdict["message"]);
                 differences.push(format!(
                     "seed {seed}, {name}: the planner accepts {ours:?} and kube-scheduler {theirs:?}: {message}\n{}",
-                    claims_of(pod, &case)
+                    evidence(pod, &wrong, &case)
                 ));
             }
             accepted += theirs.len();
@@ -123,9 +127,9 @@ fn planners_nodes(core: &Core, pod: &Value) -> BTreeSet<String> {
     fits.map(|(_, _, node)| node.name.to_string()).collect()
 }
 
-/// What the pod asks for, and the claims and volumes that it names.
-fn claims_of(pod: &Value, case: &Case) -> String {
-    let spec = pod["spec"].to_string();
+/// What the pod asks for, the claims and volumes that it names, and what these nodes have.
+fn evidence(pod: &Value, nodes: &[&String], case: &Case) -> String {
+    let spec = json!([pod["spec"], nodes]).to_string();
     let named = case.objects.iter().filter(|it| spec.contains(&format!("\"{}\"", name_of(it))));
     let lines = named.map(|it| format!("\n{} {}", it["metadata"], it["spec"]));
     pod["spec"]["containers"][0]["resources"].to_string() + &lines.collect::<String>()

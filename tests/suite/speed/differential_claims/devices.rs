@@ -41,7 +41,9 @@ pub fn case(rng: &mut StdRng) -> Case {
         // A node without devices may have a device plugin.
         let shape = if count == 0 { node().gpus(rng.random_range(0..3)) } else { node() };
         case.objects.push(shape.manifest(&name));
-        case.objects.extend(pool(rng, &name, count, is_settled));
+        let is_complete = is_settled || rng.random_ratio(4, 5);
+        case.objects.extend(pool(rng, &name, count, is_complete));
+        case.unsettled.extend((!is_complete).then(|| name.clone()));
         if count > 0 && rng.random() {
             let claim = format!("in-use-{index}");
             add_resident(&mut case, &claim, &name, rng.random_range(0..count));
@@ -67,9 +69,9 @@ pub fn case(rng: &mut StdRng) -> Case {
     case
 }
 
-/// One slice, now and then beside an outdated one, or with a second that is still to come.
-fn pool(rng: &mut StdRng, node: &str, count: usize, is_settled: bool) -> Vec<Value> {
-    let size = if !is_settled && rng.random_ratio(1, 5) { 2 } else { 1 };
+/// One slice, now and then beside an outdated one. An incomplete pool has a second that is still to come.
+fn pool(rng: &mut StdRng, node: &str, count: usize, is_complete: bool) -> Vec<Value> {
+    let size = if is_complete { 1 } else { 2 };
     let current = slice(node, count).spec(json!({"pool": {"generation": 2, "resourceSliceCount": size}}));
     let mut slices = vec![current.each(|_| device(rng)).json()];
     if rng.random_ratio(1, 5) {
