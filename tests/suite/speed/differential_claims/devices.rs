@@ -107,13 +107,18 @@ fn add_resident(case: &mut Case, name: &str, node: &str, device: usize) {
 }
 
 fn wanted(rng: &mut StdRng, may_want_all: bool) -> Devices {
+    // A request for all devices is an error on every node if those of any one break a constraint.
+    let is_constrained = rng.random_ratio(1, 6);
+    let may_want_all = may_want_all && !is_constrained;
     let first = request(rng, may_want_all);
     let whole = match rng.random_range(0..6) {
-        0 => first.or(request(rng, may_want_all)),
+        // kube-scheduler 1.34 misjudges a request whose later alternative is for all devices: it may ignore the first
+        // one's selector, or refuse a node that suits the second.
+        0 => first.or(request(rng, false)),
         1 => first.and(request(rng, may_want_all)),
         _ => first,
     };
-    if rng.random_ratio(1, 6) { whole.matching(["root", "linked"].choose(rng).unwrap()) } else { whole }
+    if is_constrained { whole.matching(["root", "linked"].choose(rng).unwrap()) } else { whole }
 }
 
 fn request(rng: &mut StdRng, may_want_all: bool) -> Devices {

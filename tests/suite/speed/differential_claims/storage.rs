@@ -100,7 +100,8 @@ fn bound_volume(rng: &mut StdRng, name: &str) -> VolumeBuilder {
     let sourced = match rng.random_range(0..8) {
         0 => placed.spec(json!({"csi": null, "nfs": {"server": "files.invalid", "path": "/data"}})),
         1 => placed.spec(json!({"csi": {"driver": "unlimited.example.com"}})),
-        2 => placed.spec(json!({"csi": {"volumeHandle": "one-disk-under-many-names"}})),
+        // The planner tells volumes by their handle only if they are for many nodes.
+        2 => return placed.spec(json!({"csi": {"volumeHandle": "one-disk-under-many-names"}})),
         _ => placed,
     };
     sourced.access_mode(["ReadWriteMany", "ReadWriteMany", "ReadWriteOnce", "ReadWriteOncePod"].choose(rng).unwrap())
