@@ -37,11 +37,13 @@ impl Claimable {
             if mine().next().is_none() {
                 continue;
             }
-            let (mut shared, mut used) = (Set::default(), 0);
+            let (mut shared, mut mounted, mut used) = (Set::default(), Set::default(), 0);
             for other in present.clone().flat_map(|it| &it.attachments).filter(is_counted) {
                 used += usize::from(other.shared.is_none_or(|id| shared.insert(id)));
+                mounted.extend(other.shared.filter(|_| !other.is_leftover));
             }
-            let once = mine().filter(|it| it.shared.is_some_and(|id| shared.insert(id))).count();
+            // kube-scheduler counts a volume again that is attached there, unless a pod there mounts it.
+            let once = mine().filter(|it| it.shared.is_some_and(|id| mounted.insert(id))).count();
             let each = mine().filter(|it| it.shared.is_none()).count();
             // kube-scheduler lets a pod that adds no volume onto a node that is over its limit.
             if once + each > 0 {
@@ -70,8 +72,8 @@ impl Claimable {
         allocator.keep_for_last([].into_iter());
         for room in 0..most {
             let before = allocator.taken();
-            let mut own = wanted().filter(|(claim, _)| claim.shared.as_ref().is_none_or(|id| shared.insert(id)));
-            if !own.all(|(_, wanted)| allocator.take(wanted)) {
+            let own = wanted().filter(|(claim, _)| claim.shared.as_ref().is_none_or(|id| shared.insert(id)));
+            if !allocator.take_together(&own.map(|(_, wanted)| wanted).collect::<Vec<_>>()) {
                 return room;
             }
             if allocator.taken() == before {
@@ -155,7 +157,7 @@ impl Claimable {
         let own = claims.filter(|claim| claim.shared.as_ref().is_none_or(|id| shared.insert(id)));
         let mut pending: Vec<&Wanted> = own.filter_map(|claim| self.wanted(claim)).collect();
         pending.sort_by_key(|wanted| allocator.breadth(wanted));
-        pending.into_iter().all(|wanted| allocator.take(wanted)).then_some(shared)
+        allocator.take_together(&pending).then_some(shared)
     }
 }
 

@@ -89,6 +89,8 @@ pub struct Attachment {
     pub driver: Option<Text>,
     /// Identifies a volume that several pods may mount. Others have none, so that their pods have equal shapes.
     pub shared: Option<u64>,
+    /// Only a VolumeAttachment shows it.
+    pub is_leftover: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

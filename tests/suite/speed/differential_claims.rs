@@ -8,7 +8,7 @@ mod storage;
 use std::collections::BTreeSet;
 
 use chrono::TimeDelta;
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use muster::decode::{self, CLAIM_KINDS};
 use muster::scheduling::model::Time;
 use muster::scheduling::{Core, Event, Settings, planner};
@@ -20,6 +20,7 @@ use crate::harness::*;
 const SEEDS: u64 = 4;
 const NODES: usize = 10;
 const CANDIDATES: usize = 50;
+const IN_FLIGHT: usize = 8;
 const HOST: &str = "kubernetes.io/hostname";
 
 /// One cluster. Its pods without a node are the candidates.
@@ -28,6 +29,8 @@ struct Case {
     objects: Vec<Value>,
     /// Some of those objects, each with the status that it gets.
     statuses: Vec<(Value, Value)>,
+    /// The nodes whose pool is incomplete. The planner waits for the rest, and kube-scheduler 1.34 does not.
+    unsettled: BTreeSet<String>,
 }
 
 fn node_name(index: usize) -> String {
@@ -66,17 +69,20 @@ async fn compare(setup: Setup, case: fn(&mut StdRng) -> Case, refusals: &[&str])
         for pod in world.list("Pod").await.iter().filter(|pod| node_of(pod).is_none()) {
             let (ours, theirs, verdict) =
                 (planners_nodes(&core, pod), offers.take(pod), condition(pod, "PodScheduled"));
-            if ours != theirs || verdict["reason"] != "Unschedulable" {
+            let missed = theirs.difference(&ours).filter(|node| !case.unsettled.contains(*node));
+            let wrong: Vec<&String> = ours.difference(&theirs).chain(missed).collect();
+            if !wrong.is_empty() || verdict["reason"] != "Unschedulable" {
                 let (name, message) = (name_of(pod), &verdict["message"]);
                 differences.push(format!(
                     "seed {seed}, {name}: the planner accepts {ours:?} and kube-scheduler {theirs:?}: {message}\n{}",
-                    claims_of(pod, &case)
+                    evidence(pod, &wrong, &case)
                 ));
             }
             accepted += theirs.len();
             messages += verdict["message"].as_str().unwrap_or_default();
         }
-        join_all(case.objects.iter().map(|it| world.force_delete(it["kind"].as_str().unwrap(), name_of(it)))).await;
+        let delete = async |object: &Value| world.force_delete(object["kind"].as_str().unwrap(), name_of(object)).await;
+        stream::iter(&case.objects).for_each_concurrent(IN_FLIGHT, delete).await;
     }
     assert!(differences.is_empty(), "{}", differences.join("\n\n"));
     let pairs = seeds as usize * NODES * CANDIDATES;
@@ -87,7 +93,7 @@ async fn compare(setup: Setup, case: fn(&mut StdRng) -> Case, refusals: &[&str])
 }
 
 async fn populate(world: &World, case: &Case) {
-    join_all(case.objects.chunks(32).map(|objects| world.create(objects.to_vec()))).await;
+    stream::iter(&case.objects).for_each_concurrent(IN_FLIGHT, async |object| drop(world.create(object).await)).await;
     for (object, status) in &case.statuses {
         world.patch_status(object["kind"].as_str().unwrap(), name_of(object), json!({"status": status})).await;
     }
@@ -121,9 +127,9 @@ fn planners_nodes(core: &Core, pod: &Value) -> BTreeSet<String> {
     fits.map(|(_, _, node)| node.name.to_string()).collect()
 }
 
-/// What the pod asks for, and the claims and volumes that it names.
-fn claims_of(pod: &Value, case: &Case) -> String {
-    let spec = pod["spec"].to_string();
+/// What the pod asks for, the claims and volumes that it names, and what these nodes have.
+fn evidence(pod: &Value, nodes: &[&String], case: &Case) -> String {
+    let spec = json!([pod["spec"], nodes]).to_string();
     let named = case.objects.iter().filter(|it| spec.contains(&format!("\"{}\"", name_of(it))));
     let lines = named.map(|it| format!("\n{} {}", it["metadata"], it["spec"]));
     pod["spec"]["containers"][0]["resources"].to_string() + &lines.collect::<String>()

@@ -130,11 +130,15 @@ impl Resolver<'_> {
             }
             _ => {
                 let may_count = index.has_limits() && index.are_listed(&VOLUME_KINDS) && !self.is_simulated;
-                return may_count.then(|| Attachment { driver: None, shared: Some(FxBuildHasher.hash_one(id)) });
+                return may_count.then(|| Attachment {
+                    driver: None,
+                    shared: Some(FxBuildHasher.hash_one(id)),
+                    is_leftover: false,
+                });
             }
         };
         let shared = (claim?.is_for_many || index.is_shared(id)).then_some(handle);
-        index.is_limited(&driver).then_some(Attachment { driver: Some(driver), shared })
+        index.is_limited(&driver).then_some(Attachment { driver: Some(driver), shared, is_leftover: false })
     }
 
     fn add_volume(&self, draft: &mut Draft, named: &ClaimRef, id: &ClaimId) -> Result<(), ClaimState> {

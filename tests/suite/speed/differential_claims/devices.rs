@@ -41,7 +41,9 @@ pub fn case(rng: &mut StdRng) -> Case {
         // A node without devices may have a device plugin.
         let shape = if count == 0 { node().gpus(rng.random_range(0..3)) } else { node() };
         case.objects.push(shape.manifest(&name));
-        case.objects.extend(pool(rng, &name, count, is_settled));
+        let is_complete = is_settled || rng.random_ratio(4, 5);
+        case.objects.extend(pool(rng, &name, count, is_complete));
+        case.unsettled.extend((!is_complete).then(|| name.clone()));
         if count > 0 && rng.random() {
             let claim = format!("in-use-{index}");
             add_resident(&mut case, &claim, &name, rng.random_range(0..count));
@@ -67,9 +69,9 @@ pub fn case(rng: &mut StdRng) -> Case {
     case
 }
 
-/// One slice, now and then beside an outdated one, or with a second that is still to come.
-fn pool(rng: &mut StdRng, node: &str, count: usize, is_settled: bool) -> Vec<Value> {
-    let size = if !is_settled && rng.random_ratio(1, 5) { 2 } else { 1 };
+/// One slice, now and then beside an outdated one. An incomplete pool has a second that is still to come.
+fn pool(rng: &mut StdRng, node: &str, count: usize, is_complete: bool) -> Vec<Value> {
+    let size = if is_complete { 1 } else { 2 };
     let current = slice(node, count).spec(json!({"pool": {"generation": 2, "resourceSliceCount": size}}));
     let mut slices = vec![current.each(|_| device(rng)).json()];
     if rng.random_ratio(1, 5) {
@@ -105,13 +107,18 @@ fn add_resident(case: &mut Case, name: &str, node: &str, device: usize) {
 }
 
 fn wanted(rng: &mut StdRng, may_want_all: bool) -> Devices {
+    // A request for all devices is an error on every node if those of any one break a constraint.
+    let is_constrained = rng.random_ratio(1, 6);
+    let may_want_all = may_want_all && !is_constrained;
     let first = request(rng, may_want_all);
     let whole = match rng.random_range(0..6) {
-        0 => first.or(request(rng, may_want_all)),
+        // kube-scheduler 1.34 misjudges a request whose later alternative is for all devices: it may ignore the first
+        // one's selector, or refuse a node that suits the second.
+        0 => first.or(request(rng, false)),
         1 => first.and(request(rng, may_want_all)),
         _ => first,
     };
-    if rng.random_ratio(1, 6) { whole.matching(["root", "linked"].choose(rng).unwrap()) } else { whole }
+    if is_constrained { whole.matching(["root", "linked"].choose(rng).unwrap()) } else { whole }
 }
 
 fn request(rng: &mut StdRng, may_want_all: bool) -> Devices {
