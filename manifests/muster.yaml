@@ -91,7 +91,7 @@ data:
       resourceName: muster-kube-scheduler
       resourceNamespace: muster-system
       retryPeriod: 500ms
-    percentageOfNodesToScore: 100
+    percentageOfNodesToScore: 10
     podMaxBackoffSeconds: 2
     profiles:
     - schedulerName: muster

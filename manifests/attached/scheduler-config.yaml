@@ -29,7 +29,7 @@ leaderElection:
   resourceName: kube-scheduler
   resourceNamespace: kube-system
   retryPeriod: 500ms
-percentageOfNodesToScore: 100
+percentageOfNodesToScore: 10
 podMaxBackoffSeconds: 2
 profiles:
 - schedulerName: default-scheduler

@@ -6,7 +6,7 @@ leaderElection:
   resourceName: muster-kube-scheduler
   resourceNamespace: {{ .Release.Namespace | quote }}
   retryPeriod: 500ms
-percentageOfNodesToScore: 100
+percentageOfNodesToScore: 10
 podMaxBackoffSeconds: 2
 profiles:
   - schedulerName: {{ .Values.schedulerName | quote }}

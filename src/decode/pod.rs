@@ -3,10 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::hash::BuildHasher;
-use std::num::NonZeroU32;
 
-use rustc_hash::FxBuildHasher;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -225,7 +222,6 @@ impl RawPod<'_> {
             created: meta.creation_timestamp,
             shape: Shared::new(self.shape(&labels)),
             labels,
-            storage: self.storage(),
             claims: match is_bound {
                 true => Box::default(),
                 false => claims::of_pod(self.remote_volumes(), &spec.resource_claims, &status.resource_claim_statuses),
@@ -309,12 +305,6 @@ impl RawPod<'_> {
     fn remote_volumes(&self) -> impl Iterator<Item = (&str, &str)> {
         let fields = self.spec.volumes.iter().flat_map(|volume| &volume.0);
         fields.map(|(source, settings)| (&**source, settings.get())).filter(|it| !LOCAL_VOLUMES.contains(&it.0))
-    }
-
-    fn storage(&self) -> Option<NonZeroU32> {
-        let volumes: Vec<_> = self.remote_volumes().collect();
-        let hash = (!volumes.is_empty()).then(|| FxBuildHasher.hash_one((&self.metadata.namespace, volumes)))?;
-        NonZeroU32::new(hash as u32)
     }
 
     fn unmodelled(&self) -> Option<Text> {

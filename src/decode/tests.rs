@@ -63,19 +63,6 @@ fn preferences_are_noted() {
 }
 
 #[test]
-fn pods_have_the_same_storage_when_they_mount_the_same_claims() {
-    let storage = |namespace: &str, claim: &str, secret: &str| {
-        let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": claim}});
-        let volumes = json!([claim, {"name": secret, "secret": {"secretName": secret}}]);
-        read(json!({"metadata": {"namespace": namespace}, "spec": {"volumes": volumes}})).storage.unwrap()
-    };
-    assert_eq!(storage("team", "images", "one"), storage("team", "images", "two"));
-    assert_ne!(storage("team", "images", "one"), storage("team", "texts", "one"));
-    assert_ne!(storage("team", "images", "one"), storage("other", "images", "one"));
-    assert_eq!(read(json!({"spec": {"volumes": [{"name": "tmp", "emptyDir": {}}]}})).storage, None);
-}
-
-#[test]
 fn each_resource_is_worked_out_by_itself() {
     let container = |requests: Value| json!([{"resources": {"requests": requests}}]);
     let spec = json!({

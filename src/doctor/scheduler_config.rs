@@ -64,12 +64,6 @@ pub fn check(config: &Value) -> Vec<Finding> {
         "nodeCacheCapable is not true: every call carries every node in full",
         "set nodeCacheCapable: true",
     );
-    let sample = |profile: &Value| profile.get("percentageOfNodesToScore").is_some_and(|share| share != 100);
-    warn(
-        config["percentageOfNodesToScore"] != 100 || items(&config["profiles"]).iter().any(sample),
-        "percentageOfNodesToScore is not 100: above 100 nodes, a member's planned node may take many tries to come up",
-        "set percentageOfNodesToScore: 100",
-    );
     let url: http::Uri = text(&extender["urlPrefix"]).parse().unwrap_or_default();
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
     let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
@@ -98,6 +92,15 @@ mod tests {
         let mut config = scheduler_config("http://127.0.0.1:8888", "muster", "kube-system");
         json_patch::merge(&mut config["extenders"][0], &patch);
         check(&config)
+    }
+
+    #[test]
+    fn any_share_of_the_nodes_may_be_sampled() {
+        for share in [Value::Null, 1.into(), 100.into()] {
+            let mut config = scheduler_config("http://127.0.0.1:8888", "muster", "kube-system");
+            config["percentageOfNodesToScore"] = share;
+            assert_eq!(check(&config)[0].status, Status::Ok);
+        }
     }
 
     #[test]

@@ -14,7 +14,7 @@ pub fn scheduler_config(extender_url: &str, scheduler_name: &str, lease_namespac
             "resourceName": format!("{MUSTER}-kube-scheduler"),
             "resourceNamespace": lease_namespace,
         },
-        "percentageOfNodesToScore": 100,
+        "percentageOfNodesToScore": 10,
         "podMaxBackoffSeconds": 2,
         "profiles": [{ "schedulerName": scheduler_name }],
         "extenders": [{

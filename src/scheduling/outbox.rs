@@ -48,6 +48,8 @@ pub enum PodTimer {
     Repair,
     /// Lift its gate again.
     Ungate,
+    /// Wake it for another sample of nodes.
+    Resample,
     /// Read its workload, which the watch has not delivered.
     OwnerLookUp,
     /// Follow an edit of its labels that came while its Binding was on its way.

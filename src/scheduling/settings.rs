@@ -13,7 +13,11 @@ pub struct Settings {
     pub direct_binding: bool,
     /// How many equivalent ordinary pods must be waiting before they are bound that way.
     pub min_batch: usize,
-    /// How many nodes kube-scheduler must offer a member, beyond one for each sibling, before those are nominated.
+    /// Point kube-scheduler at members' planned nodes.
+    pub nominations: bool,
+    /// kube-scheduler samples only once it has found this many nodes, so a shorter list is complete.
+    pub smallest_sample: usize,
+    /// How many nodes a complete list must have, beyond one for each sibling, before a member's siblings are nominated.
     pub long_offer: usize,
     /// The most Bindings in flight at once.
     pub bind_concurrency: usize,
@@ -46,6 +50,8 @@ impl Default for Settings {
             schedulers: vec![names::MUSTER.into()],
             direct_binding: true,
             min_batch: 32,
+            nominations: true,
+            smallest_sample: 100,
             long_offer: 300,
             bind_concurrency: 32,
             ungated_gangs: 5,

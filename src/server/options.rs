@@ -38,7 +38,7 @@ pub struct Options {
     /// Have kube-scheduler judge every pod itself, also plain ones whose node it has just accepted for an identical pod
     #[arg(long, env = "MUSTER_NO_DIRECT_BINDING")]
     no_direct_binding: bool,
-    /// Never set status.nominatedNodeName, which speeds up members with volumes on a large cluster
+    /// Never set status.nominatedNodeName, which brings members to their planned nodes on a large cluster
     #[arg(long)]
     no_nominations: bool,
     /// The most Binding requests in flight at once
@@ -76,7 +76,7 @@ impl Options {
         Settings {
             schedulers: self.scheduler_name.iter().map(|name| name.as_str().into()).collect(),
             direct_binding: !self.no_direct_binding,
-            long_offer: if self.no_nominations { usize::MAX } else { Settings::default().long_offer },
+            nominations: !self.no_nominations,
             bind_concurrency: self.bind_concurrency.into(),
             ungated_gangs: self.ungated_gangs,
             max_schedule_time: self.max_schedule_time,

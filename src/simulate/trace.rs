@@ -110,7 +110,6 @@ impl Job {
                 created: self.submitted,
                 labels: Labels::default(),
                 shape: shape.clone(),
-                storage: None,
                 priority: *priority,
                 preempts: true,
                 owners: Box::default(),

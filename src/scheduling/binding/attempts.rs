@@ -5,19 +5,22 @@ use std::cmp::Reverse;
 use chrono::TimeDelta;
 
 use super::BindQueue;
-use crate::scheduling::fast_path::FastPath;
+use crate::scheduling::fast_path::{Extent, FastPath};
 use crate::scheduling::messages::{Confirmation, Effect, Outcome};
 use crate::scheduling::model::{GangKey, Set, Time, Uid};
 use crate::scheduling::outbox::Outbox;
 use crate::scheduling::reason::Reason;
 use crate::scheduling::removal;
-use crate::scheduling::state::{Assignment, ClusterState, FIRST_RETRY, Placement, Pod, Stage};
+use crate::scheduling::state::{Assignment, BindState, ClusterState, FIRST_RETRY, Placement, Pod, Stage};
 
 /// The least time that a half-bound gang gets to finish, when its deadline passed while Muster was away.
 const LAST_CHANCE: TimeDelta = TimeDelta::seconds(15);
 
 /// The interval that an attempt's second retry sets.
 const SECOND_RETRY: TimeDelta = TimeDelta::seconds(4 * FIRST_RETRY.num_seconds());
+
+/// How many more plain members each call wakes, while samples have yet to cover their nodes.
+const FEW: usize = 4;
 
 #[derive(Default)]
 pub struct Attempts {
@@ -76,8 +79,15 @@ impl Attempts {
         wake_unproved(state, out, fast, key, Wake::OneOfEachShape);
     }
 
-    /// Filter has answered a member's call with the member's node.
-    pub fn note_pinned(&mut self, state: &mut ClusterState, out: &mut Outbox, fast: &mut FastPath, uid: &Uid) {
+    /// Filter has answered a member's call with the member's node, or has asked for that node to be tried.
+    pub fn note_call(
+        &mut self,
+        state: &mut ClusterState,
+        out: &mut Outbox,
+        fast: &mut FastPath,
+        uid: &Uid,
+        extent: Extent,
+    ) {
         let Some((key, _)) = state.attempt_of(uid) else { return };
         let key = key.clone();
         self.last_pinned = state.now();
@@ -85,8 +95,9 @@ impl Attempts {
             attempt.last_pinned = self.last_pinned;
         }
         if fast.binds_directly(state.pod(uid)) {
-            // The members that this call did not prove need calls of their own.
-            wake_unproved(state, out, fast, &key, Wake::All);
+            // The members that this call did not prove need more calls.
+            let which = if extent == Extent::Complete { Wake::All } else { Wake::AFew };
+            wake_unproved(state, out, fast, &key, which);
             out.mark_dirty(&key);
         }
     }
@@ -152,6 +163,12 @@ impl Attempts {
                 for uid in commit_order(state, fast, key) {
                     binds.push_back(state, uid);
                 }
+                // Nothing but a bind call queues the members that follow their siblings, so those must be woken.
+                for uid in state.attempt_uids(key) {
+                    if state.pod(&uid).bind_state() == Some(BindState::Held) {
+                        state.mark_needs_own_call(&uid);
+                    }
+                }
             }
             Confirmation::Read(_) => attempt.stage = Stage::Gathering,
         }
@@ -183,7 +200,8 @@ impl Attempts {
         for uid in state.attempt_uids(key) {
             let pod = state.pod(&uid);
             if pod.is_assigned_and(Assignment::awaits_filter) {
-                one_found_no_node |= pod.info.unschedulable && !pod.info.shape.is_fully_modelled();
+                let was_sampled = pod.is_assigned_and(|it| it.misses > 0);
+                one_found_no_node |= pod.info.unschedulable && !pod.info.shape.is_fully_modelled() && !was_sampled;
                 state.assume_wake_was_lost(&uid);
             }
         }
@@ -205,15 +223,24 @@ fn is_proved(state: &ClusterState, fast: &FastPath, pod: &Pod) -> bool {
 #[derive(PartialEq)]
 enum Wake {
     All,
+    /// Each call brings another sample, which may prove the rest.
+    AFew,
     OneOfEachShape,
 }
 
 fn wake_unproved(state: &mut ClusterState, out: &mut Outbox, fast: &mut FastPath, key: &GangKey, which: Wake) {
     let mut shapes = Set::default();
-    let mut to_wake = Vec::new();
+    let (mut to_wake, mut few) = (Vec::new(), 0..FEW);
     for (uid, pod) in state.attempt_members(key).filter(|(_, pod)| !is_proved(state, fast, pod)) {
         let needs_own_call = !fast.binds_directly(pod) || shapes.insert(pod.info.shape.clone());
-        if needs_own_call || which == Wake::All || pod.info.gated {
+        let is_due = match which {
+            Wake::All => true,
+            // It is woken when its nomination shows.
+            _ if pod.is_assigned_and(|it| it.misses > 0) => false,
+            Wake::AFew => needs_own_call || pod.unschedulable && few.next().is_some(),
+            Wake::OneOfEachShape => needs_own_call,
+        };
+        if is_due || pod.info.gated {
             to_wake.push(uid.clone());
         }
     }

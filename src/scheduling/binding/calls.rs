@@ -6,7 +6,6 @@ use crate::scheduling::ledger::{Allocation, NodeId};
 use crate::scheduling::messages::{CallId, Effect};
 use crate::scheduling::model::{GangKey, Set, Text, Time, Uid};
 use crate::scheduling::outbox::Outbox;
-use crate::scheduling::planner::Peers;
 use crate::scheduling::state::{ANNOUNCEMENT, BindState, ClusterState, Membership, Pod, Stage, answer_for_bound_pod};
 
 pub struct BindCall {
@@ -117,12 +116,6 @@ fn has_lost_its_place(state: &ClusterState, pod: &Pod, id: NodeId, last_sent: Ti
         }
         !space.fits(&info.shape)
     };
-    // Pods that are bound directly have no anti-affinity, so only this pod's own can be broken. A nominated pod is in
-    // the ledger, where that would rule it out.
-    let is_excluded = || {
-        !info.shape.anti_affinity.is_empty()
-            && ledger.allocation(&info.id.uid).is_none()
-            && Peers::new(ledger, info).anti_affinity_excludes(node)
-    };
+    let is_excluded = || state.lone_pod(info).anti_affinity().is_some_and(|peers| peers.anti_affinity_excludes(node));
     was_unseen(last_sent) && is_full() || was_unseen(state.unannounced().last_direct_bind()) && is_excluded()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 
 use crate::scheduling::ledger::{Allocation, Node, NodeId};
-use crate::scheduling::model::{GangKey, Set, Uid};
+use crate::scheduling::model::{GangKey, Set, Topology, Uid};
 use crate::scheduling::outbox::Outbox;
 use crate::scheduling::state::{ClusterState, Pod};
 
@@ -21,11 +21,32 @@ pub fn pin(
     nodes: &Set<NodeId>,
 ) -> Option<NodeId> {
     let node = choose(state, out, key, uid, nodes)?;
-    state.mark_assumed(uid);
-    if !state.pod(uid).info.shape.is_fully_modelled() {
-        state.evidence_mut(uid).last_node = Some(node);
-    }
-    Some(node)
+    Some(settle_on(state, uid, node))
+}
+
+/// Gives a member one of `nodes` in place of its own only if the gang's plan is then just as good.
+pub fn pin_without_loss(
+    state: &mut ClusterState,
+    out: &mut Outbox,
+    key: &GangKey,
+    uid: &Uid,
+    nodes: &Set<NodeId>,
+) -> Option<NodeId> {
+    let pod = state.pod(uid);
+    let sibling = state.attempt_members(key).find(|(_, other)| is_movable(other) && can_take_over(pod, other, nodes));
+    let node = match sibling.map(|(uid, _)| uid.clone()) {
+        Some(sibling) => state.swap_nodes(out, key, uid, &sibling),
+        None => move_to_equal_node(state, out, key, uid, nodes)?,
+    };
+    Some(settle_on(state, uid, node))
+}
+
+/// kube-scheduler has tried the member's nominated node and refused it. The member avoids that node for a while, and
+/// its gang is planned again.
+pub fn learn_refusal(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, uid: &Uid, node: NodeId) {
+    let known = state.pod(uid).refused_nodes(state.now());
+    let refused = known.into_iter().flat_map(|nodes| nodes.iter().copied()).chain([node]).collect();
+    avoid(state, out, key, uid, refused);
 }
 
 /// A complete list that leaves out a node with room shows a rule that the planner does not model. The member then
@@ -39,11 +60,23 @@ pub fn learn_refusals(state: &mut ClusterState, out: &mut Outbox, key: &GangKey,
         node.admits(shape) && ledger.space_without(id, is_unseen).ignoring_ports().fits(shape)
     };
     let refused = ledger.nodes().filter(|(id, node, _)| !offered.contains(id) && has_room(*id, node));
-    let refused: Set<NodeId> = refused.map(|(id, ..)| id).collect();
+    let refused = refused.map(|(id, ..)| id).collect();
+    avoid(state, out, key, uid, refused);
+}
+
+fn avoid(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, uid: &Uid, refused: Set<NodeId>) {
     let until = state.now() + EVIDENCE;
     state.evidence_mut(uid).refused = (!refused.is_empty()).then(|| (Arc::new(refused), until));
     state.require_replan(key);
     out.mark_dirty(key);
+}
+
+fn settle_on(state: &mut ClusterState, uid: &Uid, node: NodeId) -> NodeId {
+    state.mark_assumed(uid);
+    if !state.pod(uid).info.shape.is_fully_modelled() {
+        state.evidence_mut(uid).last_node = Some(node);
+    }
+    node
 }
 
 fn choose(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, uid: &Uid, nodes: &Set<NodeId>) -> Option<NodeId> {
@@ -63,6 +96,60 @@ fn choose(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, uid: &Uid, 
     state.reassign(out, key, uid, |state| {
         state.lone_pod(&state.pod(uid).info).best_node(unreserved_only, |node| nodes.contains(&node))
     })
+}
+
+/// Moves the member, and the siblings that share its node, to one of `nodes` that the planner could as well have chosen.
+fn move_to_equal_node(
+    state: &mut ClusterState,
+    out: &mut Outbox,
+    key: &GangKey,
+    uid: &Uid,
+    nodes: &Set<NodeId>,
+) -> Option<NodeId> {
+    let (ledger, gang, from) = (state.ledger(), state.gang(key), state.pod(uid).assigned_node()?);
+    let sharing = state.attempt_members(key).map(|(_, pod)| pod).filter(|pod| pod.assigned_node() == Some(from));
+    let sharing: Vec<&Pod> = sharing.collect();
+    let may_move = |pod: &&Pod| is_movable(pod) && pod.evidence.is_none() && !pod.info.shape.prefers;
+    if !sharing.iter().all(may_move) {
+        return None;
+    }
+    let mut free = ledger.node(from).free.clone();
+    sharing.iter().for_each(|pod| free.add(&pod.info.shape.requests, 1));
+    let topology = &gang.spec()?.topology;
+    let is_equal =
+        |id: &NodeId| ledger.node(*id).free == free && are_alike(ledger.node(from), ledger.node(*id), topology);
+    let mut equal: Set<NodeId> = nodes.iter().copied().filter(is_equal).collect();
+    if equal.is_empty() {
+        return None;
+    }
+    let sharing: Vec<Uid> = sharing.iter().map(|pod| pod.info.id.uid.clone()).collect();
+    for (moved, member) in sharing.iter().enumerate() {
+        let best =
+            |state: &ClusterState| state.lone_pod(&state.pod(member).info).best_node(true, |it| equal.contains(&it));
+        let Some(node) = state.reassign(out, key, member, best) else {
+            for member in &sharing[..moved] {
+                state.reassign(out, key, member, |_| Some(from));
+            }
+            return None;
+        };
+        equal = Set::from_iter([node]);
+    }
+    state.pod(uid).assigned_node()
+}
+
+/// Whether packing and the gang's topology tell two nodes apart by nothing but what is free on them.
+fn are_alike(one: &Node, other: &Node, topology: &Topology) -> bool {
+    let (Some(first), Some(second)) = (&one.info, &other.info) else { return false };
+    (&first.allocatable, &first.taints) == (&second.allocatable, &second.taints)
+        && first.prefer_no_schedule == second.prefer_no_schedule
+        && one.reserved.is_empty()
+        && other.reserved.is_empty()
+        && topology.required.iter().chain(&topology.preferred).all(|label| one.label(label) == other.label(label))
+}
+
+/// Whether kube-scheduler has been told nothing of the member's node, by filter or by a nomination.
+fn is_movable(pod: &Pod) -> bool {
+    pod.call.is_none() && pod.is_assigned_and(|it| it.awaits_filter() && !it.nominated)
 }
 
 /// Whether `other` has one of `nodes`, kube-scheduler has not been told so, and that node suits `pod` as well.

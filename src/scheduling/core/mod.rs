@@ -208,6 +208,7 @@ impl Core {
             Timer::Pod(uid, PodTimer::Removal) => state.write_removal(out, &uid),
             Timer::Pod(uid, PodTimer::Repair) => state.repair_condition(out, &uid),
             Timer::Pod(uid, PodTimer::Ungate) => state.retry_ungating(out, &uid),
+            Timer::Pod(uid, PodTimer::Resample) => state.wake(out, &uid),
             Timer::Pod(uid, PodTimer::OwnerLookUp) => state.look_up_owner(out, &uid),
             Timer::Pod(uid, PodTimer::Membership) => state.resolve_membership(out, &uid),
             Timer::Pod(uid, PodTimer::Preemption) => due.preemptors.push(uid),
@@ -288,7 +289,7 @@ impl Core {
 
     /// The caches go first, since they keep shapes alive.
     fn sweep(&mut self) {
-        self.fast.sweep(&mut self.out, self.state.now());
+        self.fast.sweep(&self.state, &mut self.out);
         self.admission.sweep();
         self.preemption.sweep();
         self.state.sweep(&mut self.out);

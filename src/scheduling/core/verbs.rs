@@ -4,34 +4,12 @@ use std::time::Duration;
 
 use super::Core;
 use crate::scheduling::binding::{BindCall, pinning};
+use crate::scheduling::fast_path::{Extent, Offer};
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::messages::{CallId, Verdict};
 use crate::scheduling::model::{GangKey, PodInfo, Set, Text, Time, Uid};
 use crate::scheduling::reason::Reason;
 use crate::scheduling::state::{BindState, Membership};
-
-/// kube-scheduler samples only once it has found this many nodes, so a shorter list is complete.
-const SMALLEST_SAMPLE: usize = 100;
-
-/// The nodes of one filter call.
-#[derive(Clone, Copy)]
-struct Offer<'a> {
-    names: &'a [&'a str],
-    /// Whether kube-scheduler has refused every other node.
-    is_complete: bool,
-}
-
-impl<'a> Offer<'a> {
-    fn new(pod: &PodInfo, names: &'a [&'a str]) -> Self {
-        // With a nominated node, kube-scheduler first asks about that node alone.
-        let is_nominated_only = pod.nominated.as_deref().is_some_and(|node| names == [node]);
-        Self { names, is_complete: names.len() < SMALLEST_SAMPLE && !is_nominated_only }
-    }
-
-    fn only(self, node: &str) -> Option<Verdict> {
-        self.names.iter().position(|name| *name == node).map(Verdict::Only)
-    }
-}
 
 impl Core {
     /// Until when a filter call had better wait before it is judged. Ask again after each event.
@@ -46,19 +24,19 @@ impl Core {
 
     pub fn filter(&mut self, info: &PodInfo, offered: &[&str], now: Time) -> Verdict {
         self.state.advance_to(now);
-        self.fast.filter_call_began();
         if !self.note_filter_call(info) {
             return Verdict::All;
         }
         let uid = &info.id.uid;
         self.state.turn_away(&mut self.out, uid, "kube-scheduler has started over with this pod");
         self.decide();
-        let verdict = self.judge(uid, Offer::new(info, offered));
+        let verdict = self.judge(uid, self.fast.offer(&self.state, info, offered));
         let refusal = match &verdict {
             Verdict::Refuse(reason) => Some(reason.to_string().into()),
             _ => None,
         };
         self.state.note_verdict(uid, refusal);
+        self.state.wake_if_nominated(&mut self.out, uid);
         self.settle();
         verdict
     }
@@ -80,7 +58,7 @@ impl Core {
     /// Whether kube-scheduler may evict `victims` from a node for this pod.
     pub(crate) fn may_preempt(&mut self, pod: &PodInfo, node: &str, victims: &[Uid], now: Time) -> bool {
         self.state.advance_to(now);
-        self.preemption.vet(&self.state, pod, node, victims)
+        !self.fast.awaits_another_sample(&pod.id.uid) && self.preemption.vet(&self.state, pod, node, victims)
     }
 
     /// Whether a pod that is about to be created should get Muster's scheduling gate.
@@ -121,6 +99,7 @@ impl Core {
     }
 
     fn judge(&mut self, uid: &Uid, offer: Offer) -> Verdict {
+        self.take_evidence(uid, offer);
         let pod = self.state.pod(uid);
         let binding = pod.assignment.as_ref().filter(|assignment| assignment.state != BindState::Held);
         if let Some(node) = pod.info.node.as_ref().or(binding.map(|it| &self.state.ledger().node(it.node).name)) {
@@ -139,9 +118,20 @@ impl Core {
                 if is_refused {
                     self.state.await_room(uid);
                 }
-                self.fast.note_lone_verdict(&self.state, uid, !is_refused);
+                self.fast.note_lone_verdict(&self.state, &mut self.out, uid, offer, !is_refused);
                 verdict
             }
+        }
+    }
+
+    /// Also the call for a member that is placed already brings a sample, which may prove the next gangs.
+    fn take_evidence(&mut self, uid: &Uid, offer: Offer) {
+        let pod = self.state.pod(uid);
+        let is_starting =
+            |key| pod.info.node.is_some() || pod.assignment.is_some() || self.state.gang(key).attempt().is_some();
+        if pod.gang().is_some_and(is_starting) && self.fast.binds_directly(pod) {
+            let offered: Vec<NodeId> = offer.nodes(self.state.ledger()).collect();
+            self.fast.record_filter_result(&self.state, &mut self.out, uid, &offered);
         }
     }
 
@@ -152,25 +142,45 @@ impl Core {
         if self.state.gang(key).attempt().is_none() && !has_evidence {
             return None;
         }
-        let is_offered = |node: &NodeId| offer.names.contains(&&*ledger.node(*node).name);
-        let planned = pod.assigned_node().filter(|node| ledger.node(*node).info.is_some() && is_offered(node));
-        let binds_directly = self.fast.binds_directly(pod);
-        // The usual call for a member that is not bound directly needs no look-up of every offered name.
-        let offered = if binds_directly || planned.is_none() { self.offered_nodes(offer) } else { Vec::new() };
-        if binds_directly {
-            self.fast.record_filter_result(&self.state, &mut self.out, uid, &offered);
+        let is_offered =
+            |node: &NodeId| ledger.node(*node).info.is_some() && offer.names.contains(&&*ledger.node(*node).name);
+        let (planned, offered) = (pod.assigned_node(), pod.assigned_node().filter(is_offered));
+        // The usual call needs no look-up of every offered name.
+        let nodes = offered.map_or_else(|| offer.nodes(ledger).collect(), |node| Set::from_iter([node]));
+        let unsampled = planned.filter(|_| offered.is_none() && offer.extent == Extent::Sample);
+        let refused = unsampled.filter(|node| offer.has_tried(&ledger.node(*node).name));
+        let Self { state, out, fast, .. } = self;
+        let mut pinned = None;
+        if unsampled.is_some() && refused.is_none() {
+            pinned = pinning::pin_without_loss(state, out, key, uid, &nodes);
+            // A member that is proved already is bound without kube-scheduler.
+            if pinned.is_none() && (fast.proves(state.pod(uid), state.now()) || fast.ask_again(state, out, uid)) {
+                self.after_member(uid, offer);
+                return None;
+            }
         }
-        let nodes: Set<NodeId> = planned.map_or(offered, |node| vec![node]).into_iter().collect();
-        let mut pinned = pinning::pin(&mut self.state, &mut self.out, key, uid, &nodes);
-        if pinned.is_none() && offer.is_complete && (self.state.pod(uid).assignment.is_some() || has_evidence) {
-            pinning::learn_refusals(&mut self.state, &mut self.out, key, uid, &nodes);
+        pinned = pinned.or_else(|| pinning::pin(state, out, key, uid, &nodes));
+        if pinned.is_none() {
+            match refused {
+                Some(node) => pinning::learn_refusal(state, out, key, uid, node),
+                None if offer.extent == Extent::Complete && (planned.is_some() || has_evidence) => {
+                    pinning::learn_refusals(state, out, key, uid, &nodes);
+                }
+                None => return None,
+            }
             self.decide();
             pinned = pinning::pin(&mut self.state, &mut self.out, key, uid, &nodes);
         }
         let verdict = offer.only(&self.state.ledger().node(pinned?).name)?;
-        self.attempts.note_pinned(&mut self.state, &mut self.out, &mut self.fast, uid);
-        self.fast.nominate_after(&mut self.state, &mut self.out, uid, offer.names.len());
+        self.after_member(uid, offer);
         Some(verdict)
+    }
+
+    /// Prepares the calls that follow a member's.
+    fn after_member(&mut self, uid: &Uid, offer: Offer) {
+        let Self { state, out, fast, .. } = self;
+        self.attempts.note_call(state, out, fast, uid, offer.extent);
+        fast.nominate_after(state, out, uid, offer);
     }
 
     /// Binds an ordinary pod directly together with equivalent ones, if enough of them wait.
@@ -179,7 +189,7 @@ impl Core {
             return None;
         }
         let batch = self.fast.find_batch(&self.state, uid)?;
-        let offered = self.offered_nodes(offer);
+        let offered: Vec<NodeId> = offer.nodes(self.state.ledger()).collect();
         let Self { state, out, fast, .. } = self;
         fast.record_filter_result(state, out, uid, &offered);
         self.admission.make_reservation_safe(state, out);
@@ -202,9 +212,5 @@ impl Core {
             Ok(closed) if closed.is_empty() => Verdict::All,
             Ok(closed) => Verdict::Except(closed),
         }
-    }
-
-    fn offered_nodes(&self, offer: Offer) -> Vec<NodeId> {
-        offer.names.iter().filter_map(|name| self.state.ledger().find(name)).collect()
     }
 }

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use chrono::TimeDelta;
 
+use super::filter_cache::evidence_key;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::model::{Map, PodInfo, PodRef, Set, Time, Uid};
 use crate::scheduling::outbox::Outbox;
@@ -183,5 +184,7 @@ fn is_eligible(pod: &Pod) -> bool {
     let waits = info.node.is_none() && info.is_live() && !info.gated && !info.gated_by_others;
     let is_ordinary = pod.ours && pod.is_ordinary() && !info.is_system_critical();
     let is_nominated = info.nominated.is_some() || pod.nomination.is_some();
-    waits && is_ordinary && !is_nominated && info.shape.is_plain() && !info.has_preferences()
+    // No plan checks a batch again before it is bound, so kube-scheduler's verdict must cover all of the shape.
+    let is_covered = || info.shape.is_plain() && evidence_key(&info.shape) == info.shape;
+    waits && is_ordinary && !is_nominated && !info.has_preferences() && is_covered()
 }

@@ -1,15 +1,30 @@
 //! The nodes that kube-scheduler has lately accepted for each plain shape.
 //!
 //! For a plain pod, all that can change its verdict is either in the ledger or a change to the node. So one filter
-//! call answers for every pod of that shape, and Muster may bind them without a call of their own.
+//! call answers for every pod of that shape, and Muster may bind them without a call of their own. Calls add up, so
+//! a few samples cover a large cluster.
+
+use std::cell::RefCell;
 
 use chrono::TimeDelta;
 
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::model::{GangKey, Map, Set, Shape, Shared, Time};
+use crate::scheduling::state::Pod;
 
 /// Bounds how long a verdict outlives what Muster cannot see, such as a change to kube-scheduler's configuration.
 const LIFETIME: TimeDelta = TimeDelta::seconds(60);
+
+/// The shape without what the planner judges exactly, from the ledger, for each pod by itself.
+///
+/// Those rules only ever close nodes. So a node that kube-scheduler accepts for a shape passes all that is left in
+/// the key, and gangs that differ only in their selectors for other pods share their evidence.
+pub fn evidence_key(shape: &Shared<Shape>) -> Shared<Shape> {
+    if !shape.has_peers() {
+        return shape.clone();
+    }
+    Shared::new(Shape { affinity: Vec::new(), anti_affinity: Vec::new(), spread: Vec::new(), ..(**shape).clone() })
+}
 
 #[derive(Default)]
 struct FilterResult {
@@ -19,17 +34,37 @@ struct FilterResult {
     waiting: Set<GangKey>,
 }
 
-#[derive(Default)]
-pub struct FilterCache(Map<Shared<Shape>, FilterResult>);
+pub struct FilterCache {
+    direct_binding: bool,
+    /// By [`evidence_key`].
+    results: Map<Shared<Shape>, FilterResult>,
+    /// The keys that were made since the last sweep. Each review of an attempt asks for those of all its members.
+    keys: RefCell<Map<Shared<Shape>, Shared<Shape>>>,
+}
 
 impl FilterCache {
-    pub fn covers(&self, shape: &Shared<Shape>, node: NodeId, now: Time) -> bool {
-        self.0.get(shape).and_then(|result| result.accepted.get(node.0 as usize)).is_some_and(|at| is_fresh(*at, now))
+    pub fn new(direct_binding: bool) -> Self {
+        Self { direct_binding, results: Map::default(), keys: RefCell::default() }
+    }
+
+    pub fn key(&self, shape: &Shared<Shape>) -> Shared<Shape> {
+        self.keys.borrow_mut().entry(shape.clone()).or_insert_with(|| evidence_key(shape)).clone()
+    }
+
+    /// Whether a filter call for an equivalent pod is enough for this one.
+    pub fn can_prove(&self, pod: &Pod) -> bool {
+        self.direct_binding && pod.info.shape.is_plain() && !pod.is_assigned_and(|it| it.needs_own_call)
+    }
+
+    /// Whether kube-scheduler has lately accepted this pod's assigned node for an equivalent pod.
+    pub fn proves(&self, pod: &Pod, now: Time) -> bool {
+        let accepted = |node: NodeId| *self.results.get(&self.key(&pod.info.shape))?.accepted.get(node.0 as usize)?;
+        self.can_prove(pod) && !pod.info.gated && is_fresh(pod.assigned_node().and_then(accepted), now)
     }
 
     /// Records a verdict. Returns the gangs that it may help.
     pub fn accept(&mut self, shape: &Shared<Shape>, nodes: &[NodeId], now: Time) -> Set<GangKey> {
-        let result = self.0.entry(shape.clone()).or_default();
+        let result = self.result_mut(shape);
         let mut has_new_node = false;
         for node in nodes.iter().map(|node| node.0 as usize) {
             if result.accepted.len() <= node {
@@ -41,22 +76,28 @@ impl FilterCache {
     }
 
     pub fn await_more(&mut self, shape: &Shared<Shape>, gang: &GangKey) {
-        self.0.entry(shape.clone()).or_default().waiting.insert(gang.clone());
+        self.result_mut(shape).waiting.insert(gang.clone());
     }
 
     pub fn invalidate(&mut self, node: NodeId) {
-        for at in self.0.values_mut().filter_map(|result| result.accepted.get_mut(node.0 as usize)) {
+        for at in self.results.values_mut().filter_map(|result| result.accepted.get_mut(node.0 as usize)) {
             *at = None;
         }
     }
 
     /// Gangs that await a dropped result are not stuck: their own members' filter calls still move them on.
     pub fn sweep(&mut self, now: Time) {
-        self.0.retain(|_, result| result.accepted.iter().any(|at| is_fresh(*at, now)));
+        self.keys = RefCell::default();
+        self.results.retain(|_, result| result.accepted.iter().any(|at| is_fresh(*at, now)));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.results.is_empty()
+    }
+
+    fn result_mut(&mut self, shape: &Shared<Shape>) -> &mut FilterResult {
+        let key = self.key(shape);
+        self.results.entry(key).or_default()
     }
 }
 

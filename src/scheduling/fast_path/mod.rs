@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `filter_cache` | a filter and a bind call for each plain member, since one call answers for all of a shape |
 //! | `batch` | the same for ordinary pods, when many equivalent ones wait |
-//! | `nominations` | judging every node for a member with volumes |
+//! | `nominations` | judging other nodes than a member's own |
+//! | `offer`, `resampling` | judging every node for every pod, since a sample will do |
 //! | `pacing` | judging pods that Muster is about to bind |
 //!
 //! The binder asks it whether a member is proved and whether a pod of a batch still has its place. With direct
@@ -13,10 +14,12 @@
 mod batch;
 mod filter_cache;
 mod nominations;
+mod offer;
 mod pacing;
+mod resampling;
 
 use super::ledger::NodeId;
-use super::model::{GangKey, Set, Shape, Shared, Time, Uid};
+use super::model::{GangKey, PodInfo, Set, Shape, Shared, Time, Uid};
 use super::outbox::Outbox;
 use super::settings::Settings;
 use super::state::{Change, ClusterState, Placement, Pod};
@@ -24,21 +27,25 @@ use batch::Batches;
 pub use batch::{Batch, PlacedBatch};
 use filter_cache::FilterCache;
 use nominations::Nominations;
+pub use offer::{Extent, Offer};
+use resampling::Resampling;
 
 pub struct FastPath {
-    direct_binding: bool,
+    smallest_sample: usize,
     cache: FilterCache,
     batches: Batches,
     nominations: Nominations,
+    resampling: Resampling,
 }
 
 impl FastPath {
     pub fn new(settings: &Settings) -> Self {
         Self {
-            direct_binding: settings.direct_binding,
-            cache: FilterCache::default(),
+            smallest_sample: settings.smallest_sample,
+            cache: FilterCache::new(settings.direct_binding),
             batches: Batches::new(settings.direct_binding.then_some(settings.min_batch)),
-            nominations: Nominations::new(settings.long_offer),
+            nominations: Nominations::new(settings),
+            resampling: Resampling::default(),
         }
     }
 
@@ -49,23 +56,29 @@ impl FastPath {
                     self.batches.update(pod);
                 }
             }
-            Change::PodGone(pod) => self.batches.forget(pod),
+            Change::PodGone(pod) => {
+                self.batches.forget(pod);
+                self.resampling.forget(&pod.id.uid);
+            }
             Change::NodeChanged(node) => self.cache.invalidate(*node),
             Change::AttemptEnded { serial, gang } => self.nominations.forget(*serial, gang),
             Change::GangGone(_) => {}
         }
     }
 
+    /// The nodes of a filter call for this pod, which is as kube-scheduler sent it.
+    pub fn offer<'a>(&self, state: &ClusterState, pod: &'a PodInfo, names: &'a [&'a str]) -> Offer<'a> {
+        Offer::new(pod, names, state.ledger(), self.smallest_sample)
+    }
+
     /// Whether a filter call for an equivalent pod is enough for this one.
     pub fn binds_directly(&self, pod: &Pod) -> bool {
-        self.direct_binding && pod.info.shape.is_plain()
+        self.cache.can_prove(pod)
     }
 
     /// Whether kube-scheduler has lately accepted this pod's assigned node for an equivalent pod.
     pub fn proves(&self, pod: &Pod, now: Time) -> bool {
-        self.binds_directly(pod)
-            && !pod.info.gated
-            && pod.assigned_node().is_some_and(|node| self.cache.covers(&pod.info.shape, node, now))
+        self.cache.proves(pod, now)
     }
 
     /// Records the nodes that kube-scheduler has offered a pod that binds directly.
@@ -103,24 +116,37 @@ impl FastPath {
     }
 
     /// Notes whether filter has let through a pod that binds alone.
-    pub fn note_lone_verdict(&mut self, state: &ClusterState, uid: &Uid, passed: bool) {
+    pub fn note_lone_verdict(&mut self, state: &ClusterState, out: &mut Outbox, uid: &Uid, offer: Offer, passed: bool) {
         self.batches.note_verdict(&state.pod(uid).info, passed, state.now());
+        if passed {
+            self.resampling.forget(uid);
+        } else {
+            self.resampling.note_refusal(state, out, uid, offer);
+        }
+    }
+
+    /// Whether a pod that binds alone has room outside its latest sample, and will be brought again.
+    pub fn awaits_another_sample(&self, uid: &Uid) -> bool {
+        self.resampling.includes(uid)
     }
 
     pub fn attempt_began(&mut self, state: &ClusterState, key: &GangKey, placement: &Placement) {
-        self.nominations.attempt_began(state, key, placement);
+        self.nominations.attempt_began(state, &self.cache, key, placement);
     }
 
-    pub fn filter_call_began(&mut self) {
-        self.nominations.filter_call_began();
+    /// Nominates the members that come after one that filter has just judged.
+    pub fn nominate_after(&mut self, state: &mut ClusterState, out: &mut Outbox, uid: &Uid, offer: Offer) {
+        self.nominations.nominate_after(state, out, &self.cache, uid, offer);
     }
 
-    /// Nominates the siblings of a member that filter has just pinned, and that was offered this many nodes.
-    pub fn nominate_after(&mut self, state: &mut ClusterState, out: &mut Outbox, uid: &Uid, offered: usize) {
-        self.nominations.nominate_after(state, out, uid, offered);
+    /// Nominates the node that a member's sample lacks. Returns false if the member had better take another now.
+    pub fn ask_again(&mut self, state: &mut ClusterState, out: &mut Outbox, uid: &Uid) -> bool {
+        self.nominations.ask_again(state, out, &self.cache, uid)
     }
 
-    pub fn sweep(&mut self, out: &mut Outbox, now: Time) {
+    pub fn sweep(&mut self, state: &ClusterState, out: &mut Outbox) {
+        let now = state.now();
+        self.nominations.prune(state);
         self.cache.sweep(now);
         if !self.cache.is_empty() {
             out.sweep_soon(now);
@@ -131,5 +157,6 @@ impl FastPath {
     pub fn check(&self, state: &ClusterState) {
         self.batches.check(state);
         self.nominations.check(state);
+        self.resampling.check(state);
     }
 }

@@ -57,11 +57,12 @@ impl FastPath {
                 let placed = self.batches.others_pending_since(pod)?;
                 (state.now() < placed + BATCH_PATIENCE).then_some(LONG_PAUSE)
             }
-            Some(key) if self.binds_directly(pod) => {
+            Some(key) => {
+                let is_ahead =
+                    self.binds_directly(pod) && is_ahead_of_kube_scheduler(state, state.gang(key), pod, bindings);
                 let pause = if own_bind_waits { PAUSE } else { LONG_PAUSE };
-                is_ahead_of_kube_scheduler(state, state.gang(key), pod, bindings).then_some(pause)
+                (is_ahead || self.nominations.are_on_their_way(state)).then_some(pause)
             }
-            Some(_) => self.nominations.are_on_their_way(state).then_some(LONG_PAUSE),
         }
     }
 }

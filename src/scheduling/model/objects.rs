@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::num::NonZeroU32;
 
 use super::{Admitted, ClaimRef, Labels, Resources, Shape, Shared, Stamp, Taint, Text, Time};
 use crate::api::owners::is_owner_kind;
@@ -73,8 +72,6 @@ pub struct PodInfo {
     pub created: Time,
     pub labels: Labels,
     pub shape: Shared<Shape>,
-    /// A hash of its namespace and the volumes that must be bound or attached, if it has any.
-    pub storage: Option<NonZeroU32>,
     /// The claims that must exist before it can start. Empty once it is bound.
     pub claims: Box<[ClaimRef]>,
     pub priority: i32,

@@ -45,9 +45,9 @@ impl Shape {
         self.unmodelled.is_none()
     }
 
-    /// Whether kube-scheduler's verdict on one pod of this shape carries over to the next.
+    /// Whether the plan, with kube-scheduler's verdict on the node for a like pod, is enough to bind one.
     pub fn is_plain(&self) -> bool {
-        self.is_fully_modelled() && !self.has_peers()
+        self.is_fully_modelled()
     }
 
     /// The resource to pack by: the scarcest kind that the pod asks for.

@@ -16,7 +16,7 @@ mod trial;
 use std::sync::Arc;
 
 pub use ceiling::Ceiling;
-pub use peers::{Peers, is_one_to_a_node, matches_all};
+pub use peers::{Peers, counts_toward, is_one_to_a_node, matches_all};
 pub use shortfall::Shortfall;
 use trial::Trial;
 

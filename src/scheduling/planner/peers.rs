@@ -97,8 +97,8 @@ impl<'a> Peers<'a> {
         }
         for (term, nodes) in ledger.anti_affinity_terms().iter().filter(|(term, _)| ledger.term_matches(term, pod)) {
             meter.search(2 * nodes.len());
-            for info in nodes.keys().filter_map(|id| ledger.node(*id).info.as_ref()) {
-                peers.excluded.add(&term.topology_key, info, 1);
+            for (info, pods) in nodes.iter().filter_map(|(id, pods)| Some((ledger.node(*id).info.as_ref()?, *pods))) {
+                peers.excluded.add(&term.topology_key, info, pods.into());
             }
         }
         if !pod.shape.spread.is_empty() {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::attempt::Stage;
+use super::reliance::Reliance;
 use super::{Assignment, Attempt, BindState, Change, ClusterState, Pod};
 use crate::scheduling::ledger::{AllocationKey, NodeId};
 use crate::scheduling::messages::{CallId, Effect, Outcome};
@@ -170,7 +171,7 @@ impl ClusterState {
         }
     }
 
-    /// Neither the ledger nor the gang depends on this or the next two marks.
+    /// Neither the ledger nor the gang depends on this or the marks that follow.
     pub fn mark_queued(&mut self, uid: &Uid) {
         if let Some(assignment) = &mut self.pod_mut(uid).assignment {
             assignment.state = BindState::Queued;
@@ -180,12 +181,26 @@ impl ClusterState {
     pub fn mark_assumed(&mut self, uid: &Uid) {
         if let Some(assignment) = &mut self.pod_mut(uid).assignment {
             assignment.assumed = true;
+            assignment.misses = 0;
         }
     }
 
     pub fn mark_nominated(&mut self, uid: &Uid) {
         if let Some(assignment) = &mut self.pod_mut(uid).assignment {
             assignment.nominated = true;
+        }
+    }
+
+    pub fn mark_missed(&mut self, uid: &Uid) {
+        if let Some(assignment) = &mut self.pod_mut(uid).assignment {
+            assignment.assumed = false;
+            assignment.misses += 1;
+        }
+    }
+
+    pub fn mark_needs_own_call(&mut self, uid: &Uid) {
+        if let Some(assignment) = &mut self.pod_mut(uid).assignment {
+            assignment.needs_own_call = true;
         }
     }
 
@@ -237,7 +252,7 @@ impl ClusterState {
         let pod = self.pod_mut(uid);
         if let Some(assignment) = pod.assignment.as_mut().filter(|it| it.state == BindState::Held && pod.call.is_some())
         {
-            assignment.assumed = false;
+            assignment.forget_call();
             self.reply(out, uid, Err(why.to_owned()));
         }
     }
@@ -247,7 +262,7 @@ impl ClusterState {
         let Some(pod) = self.pods.get_mut(uid).filter(|pod| pod.call == Some(call)) else { return };
         pod.call = None;
         let Some(assignment) = &mut pod.assignment else { return };
-        assignment.assumed = false;
+        assignment.forget_call();
         if !assignment.is_committed() && self.attempt_of(uid).is_none() {
             self.unassign(out, uid, "");
         }
@@ -309,7 +324,10 @@ impl ClusterState {
         attempt.size = attempt.size.max(planned.len());
         attempt.stage = Stage::Gathering;
         attempt.needs_replan = false;
-        for (uid, node) in placement {
+        let mut reliance = Reliance::new(&self.ledger, key);
+        let relies: Vec<_> =
+            placement.iter().map(|(uid, node)| reliance.is_on_a_hold(&self.pods[uid].info, *node)).collect();
+        for ((uid, node), needs_own_call) in placement.iter().zip(relies) {
             let follows_siblings = self.follows_a_sibling(&self.pods[uid].info, placement);
             let kept = match self.pod_mut(uid).assignment.take() {
                 Some(old) if old.node != *node => {
@@ -323,7 +341,11 @@ impl ClusterState {
                 kept => kept,
             };
             let assignment = kept.unwrap_or_else(|| Assignment::new(*node, BindState::Held));
-            self.assign(out, uid, Assignment { state: BindState::Held, follows_siblings, ..assignment });
+            self.assign(
+                out,
+                uid,
+                Assignment { state: BindState::Held, follows_siblings, needs_own_call, ..assignment },
+            );
         }
         let unmodelled = self.unmodelled(placement.iter().map(|(uid, _)| uid));
         let gang = self.gang_mut(key);

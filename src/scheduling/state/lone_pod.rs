@@ -40,17 +40,16 @@ impl<'a> LonePod<'a> {
 
     /// The indexes of the `nodes` that are closed to the pod, or when all are, why. `None` is an unknown node.
     pub fn closed_among(self, nodes: &[Option<NodeId>]) -> Result<Vec<usize>, Reason> {
-        let (ledger, pod) = (&self.state.ledger, self.pod);
+        let ledger = &self.state.ledger;
         let (is_critical, domain) = (self.priority() >= SYSTEM_CRITICAL, self.domain());
         self.check_quota()?;
-        let has_anti_affinity = !pod.shape.anti_affinity.is_empty() || ledger.has_anti_affinity();
-        // A nominated pod is in the ledger, where its own anti-affinity would rule it out.
-        let needs_peers = has_anti_affinity && !self.kube_scheduler_knows_all() && self.allocation().is_none();
-        let peers = needs_peers.then(|| Peers::new(ledger, pod));
+        let peers = if self.kube_scheduler_knows_all() { None } else { self.anti_affinity() };
         let is_closed = |id: NodeId| {
             let is_ruled_out =
                 |peers: &Peers| ledger.node(id).info.as_ref().is_some_and(|it| peers.anti_affinity_excludes(it));
-            let is_taken = || !self.fits_beside_holds(id, &[]) || peers.as_ref().is_some_and(is_ruled_out);
+            // A gang's plan makes way for a nominated pod, so keeping that off its node would stop them both.
+            let peers = peers.as_ref().filter(|_| self.allocation().is_none_or(|own| own.node != id));
+            let is_taken = || !self.fits_beside_holds(id, &[]) || peers.is_some_and(is_ruled_out);
             !self.is_within(id, &domain) || !is_critical && is_taken()
         };
         let closed: Vec<usize> =
@@ -65,6 +64,22 @@ impl<'a> LonePod<'a> {
             (_, Some(reservation)) if any_is_reserved => Reason::RoomReserved(reservation.gang().clone()),
             _ => Reason::RoomHeld,
         })
+    }
+
+    /// The other pods, if its anti-affinity or theirs could keep it off a node.
+    pub fn anti_affinity(self) -> Option<Peers<'a>> {
+        let ledger = &self.state.ledger;
+        if self.pod.shape.anti_affinity.is_empty() && !ledger.has_anti_affinity() {
+            return None;
+        }
+        let mut peers = Peers::new(ledger, self.pod);
+        // A nominated pod is in the ledger, where its own anti-affinity would rule it out.
+        if let Some(own) = self.allocation()
+            && let Some(node) = &ledger.node(own.node).info
+        {
+            peers.count_sibling(&own.pod, node, -1);
+        }
+        Some(peers)
     }
 
     /// The reservation that the pod must stay out of, unless it outranks that.
@@ -119,7 +134,7 @@ impl<'a> LonePod<'a> {
     }
 
     /// Whether the pod would be let onto some node.
-    pub(super) fn fits_somewhere(self) -> bool {
+    pub fn fits_somewhere(self) -> bool {
         self.check_quota().is_ok() && self.best_node(self.reservation().is_some(), |_| true).is_some()
     }
 

@@ -32,6 +32,7 @@ mod owners;
 mod pod;
 mod pods;
 mod quorum;
+mod reliance;
 mod turn;
 mod unannounced;
 mod waking;
@@ -48,6 +49,7 @@ pub use need::{EquivalenceKey, Need};
 pub use pod::{Assignment, BindState, Membership, Pod, RemovalStep, Request};
 pub use quorum::Quorum;
 pub use unannounced::ANNOUNCEMENT;
+pub use waking::NOMINATION_LIFETIME;
 
 use super::ledger::{Ledger, NodeChanges, NodeId};
 use super::lookahead::Lookahead;

@@ -57,8 +57,12 @@ pub struct Assignment {
     pub assumed: bool,
     /// Its affinity is to siblings, which kube-scheduler sees only once they are bound, so it binds after them.
     pub follows_siblings: bool,
-    /// Muster has asked for its `nominatedNodeName` to be set, which it does once.
+    /// Only its own bind call proves it, however plain it is.
+    pub needs_own_call: bool,
+    /// Muster has asked for its `nominatedNodeName` to be set.
     pub nominated: bool,
+    /// How often filter has turned it down, since it was last pinned, because its node was not in the sample.
+    pub misses: u8,
     /// How many Bindings have been sent.
     pub sends: u32,
     /// What the latest of them stamps the pod with.
@@ -95,7 +99,9 @@ impl Assignment {
             state,
             assumed: false,
             follows_siblings: false,
+            needs_own_call: false,
             nominated: false,
+            misses: 0,
             sends: 0,
             stamp: None,
             unknown_until: None,
@@ -114,6 +120,11 @@ impl Assignment {
     /// Whether the room must stay taken whatever else happens, because the pod may be on the node.
     pub fn is_committed(&self) -> bool {
         self.has_unknown_outcome() || self.state == BindState::Acked
+    }
+
+    /// When a bind call fails, kube-scheduler takes the pod off the node and clears its nomination.
+    pub(super) fn forget_call(&mut self) {
+        (self.assumed, self.nominated) = (false, false);
     }
 
     /// Whether the room is held and kube-scheduler has yet to be told of it.

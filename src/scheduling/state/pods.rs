@@ -239,6 +239,7 @@ impl ClusterState {
         }
         if old.is_some_and(|old| old.nominated != info.nominated) {
             out.set_timer(Timer::Pod(uid.clone(), PodTimer::NominationCleared), None);
+            self.wake_if_nominated(out, uid);
         }
         self.count_ending(uid, old);
         self.sync_from(out, uid, old);

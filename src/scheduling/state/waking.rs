@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-use super::{Assignment, ClusterState, Membership};
+use super::{Assignment, Attempt, ClusterState, Membership};
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::messages::Effect;
 use crate::scheduling::model::{GangKey, Set, Text, Uid};
@@ -12,7 +12,7 @@ use crate::scheduling::outbox::{Outbox, PodTimer, REWRITE, Timer};
 ///
 /// It is cleared well before the attempt expires. The expiry refuses bind calls, which makes kube-scheduler retry the
 /// pods that the nomination kept off the node, and by then that node must look free.
-const NOMINATION_LIFETIME: TimeDelta = TimeDelta::seconds(2);
+pub const NOMINATION_LIFETIME: TimeDelta = TimeDelta::seconds(2);
 
 impl ClusterState {
     /// Has kube-scheduler try a pod that is gated or unschedulable. One that it will try anyway costs no write.
@@ -43,6 +43,15 @@ impl ClusterState {
         let pod = self.pod_mut(uid);
         pod.unschedulable = refusal.is_some();
         pod.last_refusal = refusal;
+    }
+
+    /// Wakes a member whose sample lacked its node, once its nomination shows.
+    pub fn wake_if_nominated(&mut self, out: &mut Outbox, uid: &Uid) {
+        let pod = &self.pods[uid];
+        let is_nominated = |it: &Assignment| pod.info.nominated.as_ref() == Some(&self.ledger.node(it.node).name);
+        if pod.is_assigned_and(|it| it.misses > 0 && it.awaits_filter() && is_nominated(it)) {
+            self.wake(out, uid);
+        }
     }
 
     /// Believes the pod's own condition again, since a wake can be lost in a race with kube-scheduler.
@@ -124,9 +133,13 @@ impl ClusterState {
         let stands = match (&pod.membership, &pod.assignment) {
             (Membership::Ordinary, _) => true,
             (_, Some(assignment)) if self.ledger.node(assignment.node).name != *nominated => false,
-            (Membership::Member(key), Some(_)) if pod.is_assigned_and(Assignment::awaits_filter) => {
-                let lapse = self.gangs[key].attempt().map(|attempt| attempt.last_pinned + NOMINATION_LIFETIME);
-                let lapse = lapse.filter(|lapse| self.now < *lapse);
+            (Membership::Member(key), Some(assignment)) if assignment.awaits_filter() => {
+                let lapse = |attempt: &Attempt| match assignment.misses {
+                    0 => attempt.last_pinned + NOMINATION_LIFETIME,
+                    // A member that was turned down goes to the back of kube-scheduler's queue.
+                    _ => attempt.deadline() - NOMINATION_LIFETIME,
+                };
+                let lapse = self.gangs[key].attempt().map(lapse).filter(|lapse| self.now < *lapse);
                 out.set_timer(Timer::Pod(uid.clone(), PodTimer::NominationLapse), lapse);
                 lapse.is_some()
             }

@@ -1,7 +1,5 @@
 //! Builders that hide what is beside a test's point.
 
-use std::num::NonZeroU32;
-
 use chrono::TimeDelta;
 
 use crate::api::names;
@@ -72,8 +70,6 @@ pub struct Job {
     pub shapes: Vec<Shape>,
     /// How many of its pods are never created.
     pub withheld: usize,
-    /// Jobs with the same number mount the same claims, if their shapes have volumes.
-    pub storage: u32,
     pub priority: i32,
     pub preempts: bool,
     pub kind: &'static str,
@@ -98,7 +94,6 @@ pub fn pods(name: &str, count: usize, gpus_each: Amount) -> Job {
         spec: None,
         shapes: vec![shape(gpus_each); count],
         withheld: 0,
-        storage: 1,
         priority: 0,
         preempts: true,
         kind: "Trainer",
@@ -194,7 +189,6 @@ impl Job {
             created: now,
             labels: [("job", &*self.name)].into_iter().collect(),
             shape: Shared::new(self.shapes[slot].clone()),
-            storage: self.shapes[slot].unmodelled.as_ref().and(NonZeroU32::new(self.storage)),
             priority: self.priority,
             preempts: self.preempts,
             owners: [self.owner()].into(),

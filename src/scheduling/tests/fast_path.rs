@@ -7,7 +7,7 @@ use super::world::World;
 use crate::scheduling::Settings;
 use crate::scheduling::model::{Amount, CORDON, NodeInfo};
 
-fn world_with(settings: Settings, nodes: usize, gpus: Amount) -> World {
+pub fn world_with(settings: Settings, nodes: usize, gpus: Amount) -> World {
     let mut world = World::with_nodes(nodes, gpus);
     world.settings = settings;
     world.scheduler.time_per_pod = TimeDelta::milliseconds(20);
@@ -17,7 +17,7 @@ fn world_with(settings: Settings, nodes: usize, gpus: Amount) -> World {
 }
 
 /// The job's pods are all there before Muster is.
-fn start_on_backlog(world: &mut World, job: Job) {
+pub fn start_on_backlog(world: &mut World, job: Job) {
     world.crash_muster(seconds(1));
     world.submit(job);
 }
@@ -37,6 +37,7 @@ fn only_a_batch_of_plain_pods_with_no_preferences_is_bound_without_the_scheduler
     assert!(!is_direct(Settings { direct_binding: false, ..usual() }, min_batch()));
     assert!(!is_direct(usual(), min_batch().kind("ReplicaSet")));
     assert!(!is_direct(usual(), min_batch().shaped(|shape| shape.prefers = true)));
+    assert!(!is_direct(usual(), min_batch().shaped(|shape| shape.anti_affinity.push(term("other", HOST)))));
     assert!(!is_direct(usual(), min_batch().shaped(|shape| shape.unmodelled = Some("volumes".into()))));
 }
 
@@ -98,7 +99,7 @@ fn nominations_lapse_when_the_scheduler_does_not_bring_the_members() {
     assert_eq!((world.holds(), nominated(&world)), (4, 0));
 }
 
-fn with_volumes(members: usize) -> Job {
+pub fn with_volumes(members: usize) -> Job {
     gang("job", members, 1).shaped(|shape| shape.unmodelled = Some("volumes".into()))
 }
 
@@ -118,11 +119,11 @@ fn siblings_are_nominated_to_their_places_only_when_many_nodes_are_offered() {
 }
 
 #[test]
-fn the_next_gang_is_nominated_too_only_if_it_mounts_the_same_claims() {
-    for (storage, expected) in [(1, 2), (2, 1)] {
+fn the_next_gang_is_nominated_too_only_if_its_pods_are_alike() {
+    for (gpus, expected) in [(1, 2), (2, 1)] {
         let mut world = world_with(Settings { long_offer: 5, ..Settings::default() }, 10, 2);
         world.submit(with_volumes(2));
-        world.submit(Job { name: "next".into(), storage, ..with_volumes(2) });
+        world.submit(gang("next", 2, gpus).shaped(|shape| shape.unmodelled = Some("volumes".into())));
         world.run(10);
         assert_eq!(world.bound("next"), 2);
         assert_eq!(world.pods_of("next").filter(|pod| pod.nominated.is_some()).count(), expected);

@@ -16,12 +16,17 @@ use crate::scheduling::model::*;
 /// Jobs arrive and faults happen for this many seconds.
 pub const STORM: i64 = 90;
 
+/// The nodes in a sample. Muster cannot tell it from a complete list of that length or more.
+const SAMPLE: usize = 2;
+
 pub fn random_world(rng: SmallRng) -> World {
     random_world_from(Settings::default(), rng)
 }
 
 pub fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
+    let samples = rng.random_bool(0.4);
     let settings = Settings {
+        smallest_sample: if samples { SAMPLE } else { settings.smallest_sample },
         min_batch: *[1, settings.min_batch].choose(&mut rng).unwrap(),
         direct_binding: rng.random_bool(0.6),
         bind_concurrency: *[1, 2, 32].choose(&mut rng).unwrap(),
@@ -30,6 +35,7 @@ pub fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
     };
     let mut world = World::new(settings, rng);
     world.scheduler.eager = world.rng.random();
+    world.scheduler.sample = samples.then_some(SAMPLE);
     world.store.gating = world.rng.random_bool(0.3);
     for index in 0..world.rng.random_range(2..=4) {
         let gpus = *[1, 2, 4].choose(&mut world.rng).unwrap();
@@ -61,7 +67,8 @@ pub fn random_job(world: &mut World, name: &str) -> Job {
     job.priority = *[0, 0, 0, 1, 2].choose(rng).unwrap();
     job.preempts = rng.random_bool(0.9);
     if rng.random_bool(0.15) {
-        return Job { spec: None, ..job };
+        let shunned = rng.random_bool(0.3).then(|| term("j0", HOST)).filter(|_| name != "j0");
+        return Job { spec: None, ..job }.shaped(|shape| shape.anti_affinity.extend(shunned.clone()));
     }
     let limit = seconds(rng.random_range(20..=60));
     job = job.spec(|spec| spec.max_schedule_time = limit);
@@ -81,6 +88,7 @@ pub fn random_job(world: &mut World, name: &str) -> Job {
         3 => job.shaped(|shape| shape.anti_affinity.push(term(name, HOST))),
         4 | 5 => job.shaped(|shape| shape.unmodelled = Some("volumes".into())),
         6 => job.spec(|spec| spec.release_when_broken = true),
+        7 => job.shaped(|shape| shape.anti_affinity.push(term("j1", HOST))),
         _ => job,
     };
     match rng.random_range(0..10) {

@@ -306,7 +306,6 @@ fn member(gang: &str, index: usize, shape: &Shared<Shape>) -> PodInfo {
         created: START,
         labels: [("job", gang), ("index", &index.to_string())].into_iter().collect(),
         shape: shape.clone(),
-        storage: None,
         priority: 0,
         preempts: true,
         owners: [].into(),

@@ -6,7 +6,7 @@ use muster::decode::{self, DIALECTS};
 use muster::files;
 use muster::k8s::Resource;
 use muster::scheduling::Event;
-use muster::scheduling::model::{PodInfo, Text};
+use muster::scheduling::model::Text;
 use muster::snapshot::{Object, Snapshot, kinds};
 use serde_json::{Value, json};
 
@@ -105,9 +105,7 @@ fn a_saved_pod_keeps_what_decides_its_place_and_nothing_private() {
     let snapshot = Snapshot::parse("f", &text).unwrap();
     let [Event::Pod(replayed)] = &snapshot.events().unwrap()[..] else { panic!("{text}") };
     let live = decode::pod(&pod().to_string()).unwrap().1;
-    // The hash of its claims decides no place, and their names could be guessed from it.
-    assert!(live.storage.is_some());
-    assert_eq!(**replayed, PodInfo { storage: None, ..live });
+    assert_eq!(**replayed, live);
     assert_eq!(snapshot.settings().schedulers, ["other".into(), Text::from("muster")]);
 }
 

@@ -7,6 +7,8 @@ use muster::scheduling::{Core, Effect, Event, Settings, Verdict};
 use super::{event, pod_info};
 use crate::harness::{PodBuilder, Value, World, condition, gang, json, name_of, node, node_of, pod};
 
+const HOST: &str = "kubernetes.io/hostname";
+
 /// Whether a gang of two goes on to its commit once kube-scheduler has asked about one member only.
 fn commits_after_one_filter_call(settings: Settings, change: impl FnOnce(PodBuilder) -> PodBuilder) -> bool {
     let (train, now) = (gang("train", 2).gpus_each(1).each(change), Default::default());
@@ -22,11 +24,13 @@ fn commits_after_one_filter_call(settings: Settings, change: impl FnOnce(PodBuil
 fn a_pod_with_a_field_that_muster_does_not_know_takes_the_slow_way() {
     let main = |field: &str| json!({"containers": [{"name": "main", field: {"any": 1}}]});
     let volume = |source: &str| json!({"volumes": [{"name": "data", source: {}}]});
+    let term = json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": HOST});
     let cases = [
         (json!({}), true),
         (json!({"hostname": "worker", "securityContext": {"runAsUser": 1}}), true),
         (main("livenessProbe"), true),
         (volume("emptyDir"), true),
+        (json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}), true),
         (json!({"fieldFromTheFuture": {"any": 1}}), false),
         (main("fieldFromTheFuture"), false),
         (json!({"initContainers": [{"name": "init", "fieldFromTheFuture": 1}]}), false),
@@ -87,6 +91,43 @@ async fn a_member_that_is_bound_directly_never_stays_marked_as_unschedulable() {
     world.eventually("every pod is scheduled", async || all_scheduled(&world).await).await;
     let bound = async || world.list("Pod").await.iter().all(|pod| node_of(pod).is_some());
     world.consistently(Duration::from_millis(300), "no member is released", bound).await;
+}
+
+#[tokio::test]
+async fn members_with_rules_about_each_other_are_bound_directly_and_keep_them() {
+    let mut world = World::setup().without_scheduler().without_controllers().without_kubelet().start().await;
+    for zone in ["a", "b", "c"] {
+        world.add_nodes(zone, 6, node().gpus(8).label("zone", zone)).await;
+    }
+    let own = |name: &str, key: &str| json!({"labelSelector": {"matchLabels": {"app": name}}, "topologyKey": key});
+    let required = |term: Value| json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});
+    let mut even = own("even", "zone");
+    json_patch::merge(&mut even, &json!({"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}));
+    let row = json!({"podAffinity": required(own("row", "zone")), "podAntiAffinity": required(own("row", HOST))});
+    let gangs = [
+        ("apart", json!({"affinity": {"podAntiAffinity": required(own("apart", HOST))}})),
+        ("row", json!({"affinity": row})),
+        ("even", json!({"topologySpreadConstraints": [even]})),
+    ];
+    for (name, spec) in gangs {
+        world.create(gang(name, 6).gpus_each(1).each(|pod| pod.label("app", name).spec(spec))).await;
+    }
+    world.start_scheduler().await;
+    world.eventually("every pod is scheduled", async || world.list("Pod").await.iter().all(is_scheduled)).await;
+
+    // A node's name starts with its zone, so a prefix stands for either.
+    let per_domain = async |gang: &str, prefix: usize| {
+        let mut counts = std::collections::BTreeMap::<String, usize>::new();
+        for node in world.members(gang).await.iter().filter_map(node_of) {
+            *counts.entry(node.chars().take(prefix).collect()).or_default() += 1;
+        }
+        counts.into_values().collect::<Vec<_>>()
+    };
+    assert_eq!(per_domain("apart", usize::MAX).await, [1; 6]);
+    assert_eq!((per_domain("row", usize::MAX).await, per_domain("row", 1).await), (vec![1; 6], vec![6]));
+    assert_eq!(per_domain("even", 1).await, [2; 3]);
+    let calls = world.metrics().await.sum("muster_extender_request_duration_seconds_count", &[("verb", "bind")]);
+    assert_eq!(calls < 18.0, binds_directly(), "kube-scheduler asked for {calls} binds");
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ mod differential;
 mod direct;
 mod nominations;
 mod random;
+mod sampling;
 
 use muster::decode::{self, DIALECTS};
 use muster::scheduling::Event;

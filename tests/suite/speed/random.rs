@@ -121,6 +121,41 @@ impl Dice {
         pod(&name).label("app", self.pick(APPS)).label("version", self.pick(["1", "2"])).spec(spec).json()
     }
 
+    /// Small pods of two roles, whose rules are mostly about their own role or the other.
+    pub fn gang(&mut self, name: &str) -> Vec<Value> {
+        let namespace = self.pick(NAMESPACES);
+        let mut members = Vec::new();
+        for (role, count) in [("leader", self.pick([1, 2])), ("worker", self.pick([2, 3, 4]))] {
+            let about_siblings = |dice: &mut Self, mut rule: Value| {
+                if !dice.one_in(4) {
+                    let labels =
+                        [json!({"gang": name}), json!({"gang": name, "role": dice.pick(["leader", "worker"])})];
+                    rule["labelSelector"] = json!({"matchLabels": dice.pick(labels)});
+                }
+                json!([rule])
+            };
+            let terms = |dice: &mut Self| {
+                let term = dice.pod_term();
+                json!({"requiredDuringSchedulingIgnoredDuringExecution": about_siblings(dice, term)})
+            };
+            let spread = |dice: &mut Self| {
+                let key = dice.pick(["zone", HOST]);
+                let rule = dice.spread(key);
+                about_siblings(dice, rule)
+            };
+            let spec = json!({
+                "topologySpreadConstraints": self.maybe(2, spread),
+                "affinity": {"podAffinity": self.maybe(3, terms), "podAntiAffinity": self.maybe(2, terms)},
+            });
+            let (app, version) = (self.pick(APPS), self.pick(["1", "2"]));
+            members.extend((0..count).map(|index| {
+                let member = pod(&format!("{namespace}/{name}-{role}-{index}")).label("gang", name).label("role", role);
+                member.label("app", app).label("version", version).spec(spec.clone()).json()
+            }));
+        }
+        members
+    }
+
     /// The containers of one pod may not share a host port, so each has a `port` of its own to offer.
     fn container(&mut self, name: &str, port: usize) -> Value {
         let mut container = json!({"name": name, "image": "none"});
@@ -191,9 +226,10 @@ impl Dice {
     fn pod_term(&mut self) -> Value {
         let selector = self.selector();
         let by_name = json!({"matchLabels": {"kubernetes.io/metadata.name": self.pick(NAMESPACES)}});
+        let (keys, field) = (self.label_keys(&selector), self.pick(["matchLabelKeys", "mismatchLabelKeys"]));
         json!({
             "topologyKey": self.pick([HOST, HOST, "zone"]),
-            "matchLabelKeys": self.label_keys(&selector),
+            field: keys,
             "labelSelector": selector,
             "namespaces": self.maybe(4, |dice| json!([dice.pick(NAMESPACES)])),
             "namespaceSelector": self.maybe(4, |dice| dice.pick([by_name, json!({})])),

@@ -132,7 +132,7 @@ impl World {
         covering.peek().is_some() && covering.all(|budget| budget.allowed == 0)
     }
 
-    /// Nothing is promised twice, and a gang stays in its domain.
+    /// Nothing is promised twice, anti-affinity holds, and a gang stays in its domain.
     pub(super) fn check_binding(&mut self, uid: &Uid) {
         self.check_marks(uid);
         let pod = &self.store.pods[uid];
@@ -147,6 +147,16 @@ impl World {
         };
         let used = total(&mut placed().map(|pod| &**pod).filter(|other| other.node == pod.node));
         assert!(used.iter().all(|(name, used)| used <= node.allocatable.get(name)), "{} is overfilled", node.name);
+        let repels = |one: &PodInfo, other: &PodInfo| {
+            let domain = |pod: &PodInfo, label| self.store.nodes.get(pod.node.as_ref()?)?.labels.get(label);
+            one.shape.anti_affinity.iter().any(|term| {
+                let (here, there) = (domain(one, &term.topology_key), domain(other, &term.topology_key));
+                term.selector.matches(&other.labels) && here.is_some() && here == there
+            })
+        };
+        for other in placed().filter(|other| other.id != pod.id) {
+            assert!(!repels(pod, other) && !repels(other, pod), "{} is bound beside {}", pod.id, other.id);
+        }
 
         let Some(spec) = self.store.controller_of(pod).and_then(|controller| controller.job.spec.as_ref()) else {
             return;

@@ -1,4 +1,4 @@
-//! kube-scheduler as an extender meets it: a lagging cache, assumed pods, back-off, and an unschedulable queue.
+//! kube-scheduler as an extender meets it: a lagging cache, samples, assumed pods, back-off and an unschedulable queue.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -45,6 +45,9 @@ pub struct Scheduler {
     pub time_per_pod: TimeDelta,
     /// How long a pod with something unmodelled waits for its volume, between filter and bind.
     pub volume_wait: TimeDelta,
+    /// It stops looking once it has found this many nodes, and the next search begins where that one ended.
+    pub sample: Option<usize>,
+    next_node: usize,
 }
 
 impl World {
@@ -125,7 +128,10 @@ impl World {
             return self.activate(&uid, 2);
         }
         let nominated = pod.nominated.clone().filter(|node| names.contains(node));
-        let node = nominated.and_then(|node| self.choose(&pod, &[node])).or_else(|| self.choose(&pod, &names));
+        let node = nominated.and_then(|node| self.choose(&pod, &[node])).or_else(|| {
+            let sample = self.sample(names);
+            self.choose(&pod, &sample)
+        });
         let Some(node) = node else { return self.set_aside(&uid, true) };
         let call = CallId(self.next_serial());
         self.scheduler.states.insert(uid.clone(), State::Assumed { node: node.clone(), call: Some(call) });
@@ -140,6 +146,26 @@ impl World {
             world.tell_core(vec![Event::BindCall { call, pod: uid.clone(), node }]);
             world.after(patience, move |world| world.hang_up(&uid, call));
         });
+    }
+
+    fn sample(&mut self, feasible: Vec<Text>) -> Vec<Text> {
+        let Some(size) = self.scheduler.sample else { return feasible };
+        let (nodes, mut sample) = (&self.store.nodes, Vec::new());
+        for name in nodes.keys().cycle().skip(self.scheduler.next_node % nodes.len()).take(nodes.len()) {
+            self.scheduler.next_node += 1;
+            sample.extend(feasible.contains(name).then(|| name.clone()));
+            if sample.len() == size {
+                break;
+            }
+        }
+        sample
+    }
+
+    /// Its report of a failure clears the nomination, if its own copy of the pod has one.
+    fn clear_nomination(&mut self, uid: &Uid) {
+        if self.scheduler.cache.get(uid).is_some_and(|pod| pod.nominated.is_some()) {
+            self.edit_pod(uid, |pod| pod.nominated = None);
+        }
     }
 
     /// One of the nodes that filter leaves.
@@ -161,6 +187,7 @@ impl World {
     fn set_aside(&mut self, uid: &Uid, by_extender: bool) {
         let state = State::Unschedulable { by_extender, since: self.now };
         self.scheduler.states.insert(uid.clone(), state.clone());
+        self.clear_nomination(uid);
         // It writes from its cache, so this can land on a pod that is already bound.
         if !self.scheduler.cache[uid].unschedulable {
             self.edit_pod(uid, |pod| pod.unschedulable = true);
@@ -185,6 +212,7 @@ impl World {
         match self.scheduler.states.get_mut(&uid) {
             Some(State::Assumed { call, .. }) if bound => *call = None,
             _ => {
+                self.clear_nomination(&uid);
                 self.activate(&uid, 1);
                 self.retry_unschedulable();
             }

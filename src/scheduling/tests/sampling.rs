@@ -1,0 +1,110 @@
+//! A kube-scheduler that offers a sample of the nodes: plans stand, and nothing sleeps.
+
+use super::build::*;
+use super::fast_path::{start_on_backlog, with_volumes, world_with};
+use super::world::World;
+use crate::scheduling::Settings;
+
+const NODES: usize = 20;
+const SAMPLE: usize = 2;
+
+/// The first sample is `n0` and `n1`, and `n9` is in the last.
+fn sampled(settings: Settings) -> World {
+    let mut world = world_with(Settings { smallest_sample: SAMPLE, ..settings }, NODES, 8);
+    world.scheduler.sample = Some(SAMPLE);
+    world.scheduler.eager = true;
+    world
+}
+
+fn both_ways() -> [Settings; 2] {
+    [true, false].map(|direct_binding| Settings { direct_binding, ..Settings::default() })
+}
+
+/// Makes `n9` the one best fit.
+fn shrink_last_node(world: &mut World, gpus: i128) {
+    world.put_node(node("n9", gpus));
+    world.run(1);
+}
+
+#[test]
+fn members_get_the_best_fit_though_no_early_sample_has_it() {
+    for settings in both_ways() {
+        for job in [gang("job", 1, 1), gang("job", 4, 1), with_volumes(4)] {
+            let (mut world, members) = (sampled(settings.clone()), job.shapes.len());
+            shrink_last_node(&mut world, 4);
+            world.submit(job);
+            world.run(1);
+            assert_eq!(world.nodes_of("job"), vec!["n9"; members]);
+        }
+    }
+}
+
+#[test]
+fn a_preferred_topology_stands() {
+    for settings in both_ways() {
+        let mut world = sampled(settings);
+        for index in 0..NODES {
+            let rack = if index == 7 || index == 9 { 7 } else { index };
+            world.put_node(node(&format!("n{index}"), 8).labelled("rack", &rack.to_string()));
+        }
+        world.start(gang("job", 2, 8).preferring(&["rack"]));
+        assert_eq!(world.nodes_of("job"), ["n7", "n9"]);
+    }
+}
+
+#[test]
+fn an_equal_node_of_the_sample_is_taken_at_once() {
+    let mut world = sampled(Settings::default());
+    for name in ["first", "second", "third"] {
+        world.start(gang(name, 8, 1));
+        assert!(world.pods_of(name).all(|pod| pod.nominated.is_none()));
+        let nodes = world.nodes_of(name);
+        assert!(nodes.len() == 8 && nodes.iter().all(|node| *node == nodes[0]), "{nodes:?}");
+    }
+}
+
+#[test]
+fn samples_add_up_to_prove_a_large_gang() {
+    let mut world = sampled(Settings::default());
+    start_on_backlog(&mut world, gang("job", 8 * NODES, 1));
+    world.run(3);
+    assert_eq!(world.bound("job"), 8 * NODES);
+    assert!(world.scheduler.bind_calls <= 2 * NODES / SAMPLE, "{} bind calls", world.scheduler.bind_calls);
+}
+
+#[test]
+fn a_member_takes_another_node_when_its_own_is_refused_or_cannot_be_nominated() {
+    for nominations in [true, false] {
+        let mut world = sampled(Settings { nominations, ..Settings::default() });
+        shrink_last_node(&mut world, 4);
+        world.scheduler.vetoed = vec!["n9".into()];
+        world.submit(with_volumes(4));
+        world.run(1);
+        assert!(world.bound("job") == 4 && !world.nodes_of("job").contains(&"n9".to_owned()));
+    }
+}
+
+#[test]
+fn a_gang_is_planned_again_when_its_node_is_refused_and_the_sample_is_outside_its_domain() {
+    let mut world = sampled(Settings::default());
+    for (name, gpus) in [("n8", 8), ("n9", 4)] {
+        world.put_node(node(name, gpus).labelled("rack", "only"));
+    }
+    world.scheduler.vetoed = vec!["n9".into()];
+    world.start(with_volumes(1).within("rack"));
+    assert_eq!(world.nodes_of("job"), ["n8"]);
+}
+
+#[test]
+fn a_pod_whose_sample_is_all_held_is_brought_again_until_it_meets_the_free_node() {
+    let mut world = sampled(Settings::default());
+    world.scheduler.eager = false;
+    // Nothing but a wake retries a pod now, and the gang's members stay away.
+    world.scheduler.vetoed = (0..NODES).map(|index| format!("n{index}").into()).collect();
+    world.start(gang("held", NODES - 1, 8).shaped(|shape| shape.unmodelled = Some("volumes".into())));
+    assert_eq!(world.holds(), NODES - 1);
+    world.submit(pods("lone", 1, 8));
+    world.run(15);
+    assert_eq!((world.bound("lone"), world.holds()), (1, NODES - 1));
+    assert!(world.scheduler.filter_calls > 1);
+}
