@@ -13,11 +13,14 @@ use muster::api::names::{MUSTER, QUEUE};
 use muster::sandbox::{Cluster, Options, node};
 use serde_json::{Value, json};
 
-use crate::Setting;
 use crate::contender::Contender;
+use crate::rows::Extra;
+use crate::volumes::{self, Claim};
+use crate::{Setting, devices};
 
 pub const GPU: &str = "nvidia.com/gpu";
 pub const GPUS_PER_NODE: usize = 8;
+const NAMESPACE: &str = "default";
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
 
 /// The same as Muster's default for Bindings.
@@ -37,6 +40,9 @@ pub struct Batch {
     pub size: usize,
     is_gang: bool,
     queue: Option<String>,
+    extra: Extra,
+    /// Where its volumes are.
+    zone: String,
     pod: Value,
 }
 
@@ -48,26 +54,42 @@ impl Batch {
             "kind": "Pod",
             "spec": {"schedulerName": MUSTER, "restartPolicy": "Never", "containers": [container(1)]},
         });
-        Self { name, size, is_gang: true, queue: None, pod }
+        Self { name, size, is_gang: true, queue: None, extra: Extra::None, zone: String::new(), pod }
     }
 
     pub fn ungrouped(self) -> Self {
         Self { is_gang: false, ..self }
     }
 
-    /// With the claim of [`Arena::add_volume`].
-    pub fn with_volume(mut self) -> Self {
-        self.pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
-        self.pod["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
-        self
-    }
-
-    /// With a wish that only kube-scheduler's scores follow.
-    pub fn with_preference(mut self) -> Self {
-        let large = json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": ["large"]}]});
-        let wish = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": large}]});
-        self.pod["spec"]["affinity"] = json!({"nodeAffinity": wish});
-        self
+    /// For an arena with the same `extra`. Batches take the zones in turn, by their `number`.
+    pub fn with(mut self, extra: Extra, number: usize) -> Self {
+        let (pod, own) = (&mut self.pod, json!({"app": self.name}));
+        match extra {
+            Extra::None | Extra::ClaimPerMember => {}
+            Extra::Volume => volumes::mount(pod, "data"),
+            Extra::ClaimPerGang => volumes::mount(pod, &self.name),
+            Extra::Preference => {
+                let large = json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": ["large"]}]});
+                let wish = json!([{"weight": 1, "preference": large}]);
+                pod["spec"]["affinity"] =
+                    json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": wish}});
+            }
+            Extra::AntiAffinity => {
+                let term = json!({"labelSelector": {"matchLabels": own}, "topologyKey": "kubernetes.io/hostname"});
+                pod["spec"]["affinity"] =
+                    json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+                pod["metadata"]["labels"] = own;
+            }
+            Extra::Device => {
+                pod["spec"]["containers"][0] = container(0);
+                devices::ask_for(pod, 1);
+            }
+            Extra::ReplicaSet => {
+                pod["spec"]["restartPolicy"] = "Always".into();
+                pod["metadata"]["labels"] = own;
+            }
+        }
+        Self { extra, zone: volumes::zone(number), ..self }
     }
 
     /// The witness reads a pod's gang and its size from this name, whatever labels a contender uses.
@@ -77,7 +99,10 @@ impl Batch {
 }
 
 fn container(gpus: usize) -> Value {
-    let resources = json!({"cpu": "1", "memory": "4Gi", GPU: gpus.to_string()});
+    let mut resources = json!({"cpu": "1", "memory": "4Gi"});
+    if gpus > 0 {
+        resources[GPU] = gpus.to_string().into();
+    }
     json!({"name": "main", "image": "none", "resources": {"requests": resources, "limits": resources}})
 }
 
@@ -87,21 +112,48 @@ pub async fn control_plane(setting: &Setting) -> anyhow::Result<Cluster> {
 }
 
 impl<'a> Arena<'a> {
-    pub async fn start(setting: &Setting, contender: &'a Contender, nodes: usize) -> anyhow::Result<Self> {
+    /// With the nodes, and whatever else the cluster needs for pods with this `extra`.
+    pub async fn start(
+        setting: &Setting,
+        contender: &'a Contender,
+        nodes: usize,
+        extra: Extra,
+    ) -> anyhow::Result<Self> {
         let cluster = control_plane(setting).await?;
         contender.install(&cluster).await?;
-        let shape = node().cpu(64).memory("512Gi").gpus(GPUS_PER_NODE as u32);
-        let manifest = |index: usize| {
-            let pool = if index < SMALL_POOL { "small" } else { "large" };
-            shape.clone().label("pool", pool).manifest(&format!("node-{index}"))
+        let has_csi = matches!(extra, Extra::ClaimPerGang | Extra::ClaimPerMember);
+        let add_node = async |index: usize| {
+            let (name, pool) = (format!("node-{index}"), if index < SMALL_POOL { "small" } else { "large" });
+            let mut shape = node().cpu(64).memory("512Gi").label("pool", pool);
+            if extra == Extra::Device {
+                devices::add_slice(&cluster, &name, index).await?;
+            } else {
+                shape = shape.gpus(GPUS_PER_NODE as u32);
+            }
+            if has_csi || extra == Extra::ReplicaSet {
+                shape = shape.label(volumes::ZONE, &volumes::zone(index));
+            }
+            if has_csi {
+                volumes::add_csi_node(&cluster, &name).await?;
+            }
+            send(&cluster, Method::POST, "/api/v1/nodes", &shape.manifest(&name)).await.map(drop)
         };
-        let create = async |index| send(&cluster, Method::POST, "/api/v1/nodes", &manifest(index)).await.map(drop);
-        each(0..nodes, IN_FLIGHT, create).await?;
-        Ok(Self { cluster, contender })
+        each(0..nodes, IN_FLIGHT, add_node).await?;
+        let arena = Self { cluster, contender };
+        match extra {
+            Extra::Volume => arena.add_volume().await?,
+            Extra::Device => {
+                devices::add_class(&arena.cluster).await?;
+                devices::add_template(&arena.cluster, NAMESPACE, 1).await?;
+            }
+            _ if has_csi => volumes::add_driver(&arena.cluster).await?,
+            _ => {}
+        }
+        Ok(arena)
     }
 
     /// A bound claim that any number of pods can mount.
-    pub async fn add_volume(&self) -> anyhow::Result<()> {
+    async fn add_volume(&self) -> anyhow::Result<()> {
         let (modes, size) = (json!(["ReadWriteMany"]), json!({"storage": "1Ti"}));
         let volume = json!({
             "apiVersion": "v1",
@@ -152,12 +204,39 @@ impl<'a> Arena<'a> {
             try_join_all(group.iter().map(|group| self.cluster.objects().create(group))).await?;
             json_patch::merge(&mut pod, &member);
         }
-        let create = async |index| {
-            let mut pod = pod.clone();
-            pod["metadata"]["name"] = batch.member(index).into();
-            send(&self.cluster, Method::POST, PODS, &pod).await.map(drop)
+        let add_claim = async |name: &str, access_mode| {
+            Claim { namespace: NAMESPACE, name, access_mode, zone: &batch.zone }.add(&self.cluster).await
         };
-        each(0..batch.size, IN_FLIGHT, create).await
+        match batch.extra {
+            Extra::ClaimPerGang => add_claim(&batch.name, "ReadWriteMany").await?,
+            Extra::ReplicaSet => pod["metadata"]["ownerReferences"] = json!([self.add_replica_set(batch).await?]),
+            _ => {}
+        }
+        let add_pod = async |index| {
+            let (mut pod, name) = (pod.clone(), batch.member(index));
+            if batch.extra == Extra::ClaimPerMember {
+                add_claim(&name, "ReadWriteOnce").await?;
+                volumes::mount(&mut pod, &name);
+            }
+            pod["metadata"]["name"] = name.into();
+            let stored = send(&self.cluster, Method::POST, PODS, &pod).await?;
+            if batch.extra == Extra::Device {
+                devices::add_claim(&self.cluster, &stored.parse()?, 1).await?;
+            }
+            Ok(())
+        };
+        each(0..batch.size, IN_FLIGHT, add_pod).await
+    }
+
+    /// Returns the reference to it that its pods have.
+    async fn add_replica_set(&self, Batch { name, size, pod, .. }: &Batch) -> anyhow::Result<Value> {
+        let template = json!({"metadata": pod["metadata"], "spec": pod["spec"]});
+        let spec =
+            json!({"replicas": size, "selector": {"matchLabels": pod["metadata"]["labels"]}, "template": template});
+        let path = format!("/apis/apps/v1/namespaces/{NAMESPACE}/replicasets");
+        let stored = create(&self.cluster, &path, &json!({"metadata": {"name": name}, "spec": spec})).await?;
+        let uid = &stored["metadata"]["uid"];
+        Ok(json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": uid, "controller": true}))
     }
 
     /// A bare Binding, to the node that has the cluster's GPU of this number.
@@ -172,6 +251,11 @@ pub async fn send(cluster: &Cluster, method: Method, path: &str, body: &Value) -
     let request = http::Request::builder().method(&method).uri(path).header("content-type", "application/json");
     let request = request.body(if body.is_null() { Vec::new() } else { body.to_string().into_bytes() })?;
     cluster.client().request_text(request).await.with_context(|| format!("{method} {path}"))
+}
+
+/// Returns the object as it is stored.
+pub async fn create(cluster: &Cluster, collection: &str, object: &Value) -> anyhow::Result<Value> {
+    Ok(send(cluster, Method::POST, collection, object).await?.parse()?)
 }
 
 /// Runs `work` for each index in order, so many at a time.

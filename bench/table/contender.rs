@@ -120,7 +120,7 @@ impl Contender {
         match (&self.kind, trial) {
             (Scheduler::Muster { .. }, _) => Some(trial),
             // Those are no work for a Binding.
-            (Scheduler::Ceiling, Trial::Drain { extra: Extra::Volume | Extra::Preference, .. }) => None,
+            (Scheduler::Ceiling, Trial::Drain { extra, .. }) if extra != Extra::None => None,
             _ if self.gangs.is_some() => trial.baseline().and(Some(trial)),
             _ => trial.baseline(),
         }

@@ -42,10 +42,12 @@ pub async fn memory(setting: &Setting, sites: &mut Sites, contender: &Contender)
     let lease = [format!("--lease-name={}", cluster.unique("run"))];
     let mut muster = contender.spawn_muster(cluster, relay.kubeconfig(), &lease)?;
     muster.ready().await?;
+    until("Muster watches the pods and nodes", async || Ok(relay.is_watched("pods") && relay.is_watched("nodes")))
+        .await?;
     let listed = cost::mebibytes(&muster.process, "VmHWM")?;
     relay.expire_watches();
-    let relisted = async || muster.process.check().map(|()| relay.has_resumed("pods") && relay.has_resumed("nodes"));
-    until("Muster has listed the pods and nodes again", relisted).await?;
+    let relisted = async || muster.process.check().map(|()| relay.has_resumed());
+    until("Muster has listed everything again", relisted).await?;
     let tracked = scrape(&muster).await?;
     let pods = cost::samples(&tracked, "muster_tracked_objects").find(|(labels, _)| labels.contains("\"pods\""));
     let expected = setting.scaled(5000, 4) * realistic::PODS_PER_NODE;

@@ -4,15 +4,20 @@
 //! rows       the targets, and the trial that each is read from
 //! contender  who places the pods
 //! arena      a control plane with nodes, and bulk writes to it
+//! devices    DRA GPUs and their claims
+//! volumes    CSI volumes and their claims
 //! witness    the watch that takes the times and checks the result
+//! audit      its check of anti-affinity, volumes and devices
 //! timed      the trials that are timed
 //! footprint  the trials that count memory and writes
 //! report     medians, spread and ratios
 //! ```
 
 mod arena;
+mod audit;
 mod contender;
 mod cost;
+mod devices;
 mod footprint;
 mod realistic;
 mod relay;
@@ -21,6 +26,7 @@ mod rows;
 #[path = "../core/scene.rs"]
 mod scene;
 mod timed;
+mod volumes;
 mod witness;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,7 @@
 //! A cluster that looks lived in: labelled nodes, and bound pods with owners, sidecars, probes and volumes.
 //!
-//! Each node has four members of a training Job's gang and six replicas of a service.
+//! Each node has six replicas of a service, and two members each of two training Jobs' gangs. Those have six of its
+//! eight DRA GPUs. The members of the first Job have two each, and a CSI volume.
 
 use http::Method;
 use muster::api::names::{GROUP, MUSTER, POD_GROUP_API};
@@ -8,6 +9,8 @@ use muster::sandbox::{Cluster, node};
 use serde_json::{Value, json};
 
 use crate::arena::{GPU, IN_FLIGHT, each, send};
+use crate::devices;
+use crate::volumes::{self, Claim};
 
 pub const PODS_PER_NODE: usize = 10;
 const NAMESPACES: usize = 20;
@@ -15,15 +18,31 @@ const NAMESPACES: usize = 20;
 /// `nodes` is a multiple of 4. Each four share two gangs of 8 and one ReplicaSet of 24.
 pub async fn fill(cluster: &Cluster, nodes: usize) -> anyhow::Result<()> {
     let post = async |path: &str, object: &Value| send(cluster, Method::POST, path, object).await;
-    let namespace = |index: usize| json!({"metadata": {"name": format!("team-{index}")}});
-    each(0..NAMESPACES, IN_FLIGHT, async |index| post("/api/v1/namespaces", &namespace(index)).await.map(drop)).await?;
-    each(0..nodes, IN_FLIGHT, async |index| post("/api/v1/nodes", &machine(index)).await.map(drop)).await?;
+    let add_namespace = async |index: usize| {
+        let name = format!("team-{index}");
+        post("/api/v1/namespaces", &json!({"metadata": {"name": name}})).await?;
+        each(1..3, 1, async |gpus| devices::add_template(cluster, &name, gpus).await).await
+    };
+    each(0..NAMESPACES, IN_FLIGHT, add_namespace).await?;
+    devices::add_class(cluster).await?;
+    volumes::add_driver(cluster).await?;
+    let add_node = async |index: usize| {
+        post("/api/v1/nodes", &machine(index)).await?;
+        volumes::add_csi_node(cluster, &node_name(index)).await?;
+        devices::add_slice(cluster, &node_name(index), index).await
+    };
+    each(0..nodes, IN_FLIGHT, add_node).await?;
 
     let workload = async |index: usize| {
-        let (first_node, is_job) = (index / 3 * 4, index % 3 < 2);
-        let namespace = format!("namespaces/team-{}", index % NAMESPACES);
+        let (first_node, is_job, has_volumes) = (index / 3 * 4, index % 3 < 2, index.is_multiple_of(3));
+        let (first_gpu, gpus) = if has_volumes { (0, 2) } else { (4, 1) };
+        let team = format!("team-{}", index % NAMESPACES);
+        let namespace = format!("namespaces/{team}");
         let name = format!("{}-{index:05}-7d9f8c6b54", if is_job { "finetune" } else { "frontend" });
         let mut template = template(&name, index, is_job);
+        if is_job {
+            devices::ask_for(&mut template, gpus);
+        }
         let (version, kind, plural, count, spec) = if is_job {
             let spec = json!({"minMember": 8});
             let version = format!("{POD_GROUP_API}/v1");
@@ -43,12 +62,25 @@ pub async fn fill(cluster: &Cluster, nodes: usize) -> anyhow::Result<()> {
         template["metadata"]["ownerReferences"] =
             json!([{"apiVersion": version, "kind": kind, "name": name, "uid": uid, "controller": true}]);
         for replica in 0..count {
-            template["metadata"]["name"] = format!("{name}-{replica}-x7k2p").into();
-            template["spec"]["nodeName"] = node_name(first_node + replica % 4).into();
+            let (mut pod, node) = (template.clone(), first_node + replica % 4);
+            pod["metadata"]["name"] = format!("{name}-{replica}-x7k2p").into();
+            pod["spec"]["nodeName"] = node_name(node).into();
             if is_job {
-                template["metadata"]["labels"]["batch.kubernetes.io/job-completion-index"] = replica.to_string().into();
+                pod["metadata"]["labels"]["batch.kubernetes.io/job-completion-index"] = replica.to_string().into();
             }
-            post(&format!("/api/v1/{namespace}/pods"), &template).await?;
+            if has_volumes {
+                let (name, zone) = (&format!("data-{name}-{replica}"), &volumes::zone(node));
+                let claim = Claim { namespace: &team, name, access_mode: "ReadWriteOnce", zone };
+                claim.add(cluster).await?;
+                claim.attach(cluster, &node_name(node)).await?;
+                volumes::mount(&mut pod, name);
+            }
+            let stored = post(&format!("/api/v1/{namespace}/pods"), &pod).await?;
+            if is_job {
+                let (pod, first) = (stored.parse()?, first_gpu + replica / 4 * gpus);
+                let claim = devices::add_claim(cluster, &pod, gpus).await?;
+                devices::allocate(cluster, &pod, claim, first..first + gpus).await?;
+            }
         }
         Ok(())
     };
@@ -60,10 +92,10 @@ fn node_name(index: usize) -> String {
 }
 
 fn machine(index: usize) -> Value {
-    let shape = node().cpu("95690m").memory("1167612704Ki").gpus(8).resource("hugepages-2Mi", "10562Mi");
+    let shape = node().cpu("95690m").memory("1167612704Ki").resource("hugepages-2Mi", "10562Mi");
     let mut shape = shape
         .label("topology.kubernetes.io/region", "region-1")
-        .label("topology.kubernetes.io/zone", &format!("region-1-{}", index % 3))
+        .label(volumes::ZONE, &volumes::zone(index))
         .label("example.com/rack", &format!("rack-{}", index / 16))
         .label("node.kubernetes.io/instance-type", "gpu-8x-large")
         .taint(GPU, "present", "NoSchedule");
@@ -78,7 +110,7 @@ fn machine(index: usize) -> Value {
 
 /// Requests differ from one workload to the next, so that few pods of different owners have the same shape.
 fn template(name: &str, index: usize, is_job: bool) -> Value {
-    let mut requests = json!({"cpu": format!("{}m", 500 + index % 97 * 50), "memory": format!("{}Gi", 1 + index % 31)});
+    let requests = json!({"cpu": format!("{}m", 500 + index % 97 * 50), "memory": format!("{}Gi", 1 + index % 31)});
     let mut labels = json!({
         "app.kubernetes.io/name": name.split('-').next(),
         "app.kubernetes.io/instance": name,
@@ -87,7 +119,6 @@ fn template(name: &str, index: usize, is_job: bool) -> Value {
         "example.com/cost-centre": format!("centre-{}", index % NAMESPACES),
     });
     if is_job {
-        requests[GPU] = "2".into();
         labels[GROUP] = name.into();
     } else {
         labels["pod-template-hash"] = format!("{index:010x}").into();

@@ -25,7 +25,7 @@ pub struct Relay {
 struct Shared {
     upstream: kube::Client,
     expiry: CancellationToken,
-    /// How often each resource's watch has been opened since the expiry. The first try is refused.
+    /// For each watch, how often it has been opened since the expiry. The first try is refused.
     tries: Mutex<HashMap<String, usize>>,
 }
 
@@ -51,14 +51,18 @@ impl Relay {
         &self.kubeconfig
     }
 
+    pub fn is_watched(&self, resource: &str) -> bool {
+        self.shared.tries.lock().expect("nothing panics under it").contains_key(&format!("/api/v1/{resource}"))
+    }
+
     /// Ends every watch, and answers its next try with 410 Gone.
     pub fn expire_watches(&self) {
         self.shared.expiry.cancel();
     }
 
-    /// Whether a watch has followed that answer, as it does once the new list is read.
-    pub fn has_resumed(&self, resource: &str) -> bool {
-        self.shared.tries.lock().expect("nothing panics under it").get(resource).is_some_and(|tries| *tries > 1)
+    /// Whether every watch has followed that answer, as it does once the new list is read.
+    pub fn has_resumed(&self) -> bool {
+        self.shared.tries.lock().expect("nothing panics under it").values().all(|tries| *tries > 1)
     }
 }
 
@@ -67,10 +71,11 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Result<Re
     let (mut head, body) = request.into_parts();
     let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
     let expired = shared.expiry.is_cancelled();
-    if is_watch && expired {
-        let resource = head.uri.path().rsplit('/').next().unwrap_or_default().to_owned();
-        let mut tries = shared.tries.lock().expect("nothing panics under it");
-        if *tries.entry(resource).and_modify(|tries| *tries += 1).or_insert(1) == 1 {
+    if is_watch {
+        let mut all = shared.tries.lock().expect("nothing panics under it");
+        let tries = all.entry(head.uri.path().to_owned()).or_default();
+        *tries += usize::from(expired);
+        if *tries == 1 {
             return Err(StatusCode::GONE.into_response());
         }
     }

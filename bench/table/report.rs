@@ -8,7 +8,7 @@ use comfy_table::{Table, presets};
 use muster::api::names::MUSTER;
 use serde_json::{Value, json};
 
-use crate::contender::{Contender, STOCK};
+use crate::contender::{CEILING, Contender, STOCK};
 use crate::cost::{CPU, REQUESTS};
 use crate::rows::{Line, Row, Target, Trial};
 use crate::{Figures, Setting};
@@ -129,8 +129,9 @@ impl<'a> Report<'a> {
 
     /// Of the medians, the way round that the target is stated.
     fn ratio(&self, row: &Row, line: &Line, name: &str) -> Option<f64> {
-        let (own, stock) = (median(&self.values(row, line, name)?), median(&self.values(row, line, STOCK)?));
-        Some(if matches!(line.3, Target::Within(_)) { own / stock } else { stock / own }).filter(|_| name != STOCK)
+        let base = if matches!(line.3, Target::OfCeiling(_)) { CEILING } else { STOCK };
+        let (own, other) = (median(&self.values(row, line, name)?), median(&self.values(row, line, base)?));
+        Some(if matches!(line.3, Target::Within(_)) { own / other } else { other / own }).filter(|_| name != base)
     }
 
     fn is_met(&self, row: &Row, line: &Line) -> Option<bool> {
@@ -139,7 +140,7 @@ impl<'a> Report<'a> {
         }
         let values = self.values(row, line, MUSTER).filter(|_| self.setting.is_full_size())?;
         Some(match line.3 {
-            Target::Faster(least) => self.ratio(row, line, MUSTER)? >= least,
+            Target::Faster(least) | Target::OfCeiling(least) => self.ratio(row, line, MUSTER)? >= least,
             Target::Within(most) => self.ratio(row, line, MUSTER)? <= most,
             Target::Below(limit) => median(&values) < limit,
             Target::Nothing => spread(&values).1 <= 0.0,
@@ -195,7 +196,10 @@ impl<'a> Report<'a> {
         }
 
         let runs = self.series.iter().map(|series| series.runs.len()).max().unwrap_or_default();
-        let mut text = format!("{}. Runs: {runs}; the median (least to most), and its ratio to stock.", self.machine);
+        let mut text = format!(
+            "{}. Runs: {runs}; the median (least to most), and its ratio to stock, or to the ceiling where the target names that.",
+            self.machine
+        );
         if !self.setting.is_full_size() {
             let Setting { scale, pods, .. } = self.setting;
             text +=
@@ -240,6 +244,7 @@ fn target(Line(_, _, unit, target): &Line) -> String {
     match target {
         Target::Faster(least) => format!("at least {least}x stock's speed"),
         Target::Within(most) => format!("at most {most}x idle stock's time"),
+        Target::OfCeiling(least) => format!("at least {least}x the ceiling's speed"),
         Target::Below(limit) => format!("under {limit} {unit}"),
         Target::Nothing => "none".to_owned(),
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use Target::{Below, Faster, Nothing, Within};
+use Target::{Below, Faster, Nothing, OfCeiling, Within};
 
 /// One piece of work, at its full size.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,12 +28,20 @@ pub enum Trial {
     Churn,
 }
 
-/// What keeps the pods of a drain from being bound directly.
+/// What the pods of a drain have beyond their requests.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extra {
     None,
+    /// One claim for them all.
     Volume,
+    ClaimPerGang,
+    ClaimPerMember,
+    /// To the pods that they are submitted with, by host.
+    AntiAffinity,
+    /// A DRA claim in place of the extended resource.
+    Device,
     Preference,
+    ReplicaSet,
 }
 
 /// Gangs that wait, and the queues that they are spread over. With none, they are in the default queue.
@@ -65,7 +73,12 @@ impl fmt::Display for Trial {
                 let extra = match extra {
                     Extra::None => "",
                     Extra::Volume => " with a volume",
+                    Extra::ClaimPerGang => " with a CSI claim for each 8",
+                    Extra::ClaimPerMember => " with a CSI claim each",
+                    Extra::AntiAffinity => " with anti-affinity",
+                    Extra::Device => " with a DRA claim each",
                     Extra::Preference => " with a preference",
+                    Extra::ReplicaSet => " of ReplicaSets",
                 };
                 write!(f, "drain {pods}{extra} on {nodes} nodes")
             }
@@ -87,6 +100,8 @@ pub enum Target {
     Faster(f64),
     /// Muster's time over stock's is at most this.
     Within(f64),
+    /// The ceiling's time over Muster's is at least this.
+    OfCeiling(f64),
     Below(f64),
     Nothing,
 }
@@ -107,11 +122,15 @@ const fn drain(nodes: usize, gang: Option<usize>, extra: Extra) -> Trial {
 const FROM_START: Line = Line("The same, from process start", "from_start_s", "s", Faster(1.5));
 
 /// Rows with the same baseline are neighbours, so that it is measured once.
-pub static ROWS: [Row; 15] = [
+pub static ROWS: [Row; 20] = [
     Row {
         name: "drain-8",
         trial: drain(1000, Some(8), Extra::None),
-        lines: &[Line("Drain 4,000 pods: 1,000 nodes, gangs of 8", "time_s", "s", Faster(2.0)), FROM_START],
+        lines: &[
+            Line("Drain 4,000 pods: 1,000 nodes, gangs of 8", "time_s", "s", Faster(2.0)),
+            FROM_START,
+            Line("The same, first bind to last, as a share of the ceiling", "time_s", "s", OfCeiling(0.85)),
+        ],
     },
     Row {
         name: "drain-500",
@@ -134,9 +153,34 @@ pub static ROWS: [Row; 15] = [
         lines: &[Line("Drain 4,000 pods with a volume: 1,000 nodes, gangs of 8", "time_s", "s", Faster(0.8))],
     },
     Row {
+        name: "claim-per-gang",
+        trial: drain(1000, Some(8), Extra::ClaimPerGang),
+        lines: &[Line("Drain 4,000 pods: gangs of 8, a bound CSI claim for each gang", "time_s", "s", Faster(2.5))],
+    },
+    Row {
+        name: "claim-per-member",
+        trial: drain(1000, Some(8), Extra::ClaimPerMember),
+        lines: &[Line("Drain 4,000 pods: gangs of 8, a bound CSI claim for each member", "time_s", "s", Faster(2.0))],
+    },
+    Row {
+        name: "anti-affinity",
+        trial: drain(1000, Some(8), Extra::AntiAffinity),
+        lines: &[Line("Drain 4,000 pods: gangs of 8, required anti-affinity by host", "time_s", "s", Faster(2.5))],
+    },
+    Row {
+        name: "dra",
+        trial: drain(1000, Some(8), Extra::Device),
+        lines: &[Line("Drain 4,000 pods: gangs of 8, a DRA claim for each member", "time_s", "s", Faster(1.0))],
+    },
+    Row {
+        name: "replica-sets",
+        trial: drain(1000, None, Extra::ReplicaSet),
+        lines: &[Line("Drain 4,000 ordinary pods of ReplicaSets: 1,000 nodes", "time_s", "s", Faster(0.9))],
+    },
+    Row {
         name: "preference",
         trial: drain(1000, None, Extra::Preference),
-        lines: &[Line("Drain 4,000 ordinary pods with a preference: 1,000 nodes", "time_s", "s", Faster(0.8))],
+        lines: &[Line("Drain 4,000 ordinary pods with a preference: 1,000 nodes", "time_s", "s", Faster(0.9))],
     },
     Row {
         name: "live",
@@ -177,7 +221,12 @@ pub static ROWS: [Row; 15] = [
     Row {
         name: "memory",
         trial: Trial::Memory,
-        lines: &[Line("Peak memory: 5,000 nodes, 50,000 pods, a relist", "peak_mib", "MiB", Below(150.0))],
+        lines: &[Line(
+            "Peak memory: 5,000 nodes, 50,000 pods, 40,000 devices, 10,000 volumes, a relist",
+            "peak_mib",
+            "MiB",
+            Below(180.0),
+        )],
     },
     Row {
         name: "idle",

@@ -12,7 +12,7 @@ use crate::report::median;
 use crate::rows::{Backlog, Extra};
 use crate::scene::Scene;
 use crate::witness::Witness;
-use crate::{Figures, PODS, Setting, figures, until};
+use crate::{Figures, PODS, Setting, audit, figures, until};
 
 const NODES: usize = 1000;
 const GANG: usize = 8;
@@ -35,18 +35,10 @@ pub async fn drain(
     let size = gang.filter(|size| *size > GANG).map_or(GANG, |size| pods / (PODS / size));
     let batch = |index: usize| {
         let batch = Batch::gang(format!("gang-{index:05}"), size);
-        let batch = if gang.is_some() { batch } else { batch.ungrouped() };
-        match extra {
-            Extra::None => batch,
-            Extra::Volume => batch.with_volume(),
-            Extra::Preference => batch.with_preference(),
-        }
+        if gang.is_some() { batch } else { batch.ungrouped() }.with(extra, index)
     };
     let batches: Vec<Batch> = (0..pods / size).map(batch).collect();
-    let mut arena = Arena::start(setting, contender, setting.scaled(nodes, 1).max(FEWEST_NODES)).await?;
-    if extra == Extra::Volume {
-        arena.add_volume().await?;
-    }
+    let mut arena = Arena::start(setting, contender, setting.scaled(nodes, 1).max(FEWEST_NODES), extra).await?;
     each(0..batches.len(), IN_FLIGHT.div_ceil(size), async |index| arena.submit(&batches[index]).await).await?;
 
     let witness = Witness::start(arena.cluster.client()).await?;
@@ -61,6 +53,7 @@ pub async fn drain(
     let (first, last) = binds?;
     let mut result = meter.stop(&mut arena.cluster, &running, pods).await?;
     witness.check().await?;
+    audit::check(&arena.cluster).await?;
     result.extend(figures([("time_s", (last - first).as_secs_f64()), ("from_start_s", (last - began).as_secs_f64())]));
     Ok(result)
 }
@@ -75,7 +68,7 @@ pub struct Warm<'a> {
 
 impl<'a> Warm<'a> {
     pub async fn start(setting: &Setting, contender: &'a Contender, webhooks: bool) -> anyhow::Result<Self> {
-        let arena = Arena::start(setting, contender, setting.scaled(NODES, 1).max(FEWEST_NODES)).await?;
+        let arena = Arena::start(setting, contender, setting.scaled(NODES, 1).max(FEWEST_NODES), Extra::None).await?;
         let witness = Witness::start(arena.cluster.client()).await?;
         let running = contender.start(&arena.cluster, webhooks).await?;
         let mut warm = Self { running, witness, arena, contender };
