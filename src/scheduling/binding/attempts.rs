@@ -231,7 +231,9 @@ enum Wake {
 fn wake_unproved(state: &mut ClusterState, out: &mut Outbox, fast: &mut FastPath, key: &GangKey, which: Wake) {
     let mut shapes = Set::default();
     let (mut to_wake, mut few) = (Vec::new(), 0..FEW);
-    for (uid, pod) in state.attempt_members(key).filter(|(_, pod)| !is_proved(state, fast, pod)) {
+    let unproved: Vec<_> = state.attempt_members(key).filter(|(_, pod)| !is_proved(state, fast, pod)).collect();
+    for (uid, pod) in unproved {
+        fast.await_filter_result(pod, key);
         let needs_own_call = !fast.binds_directly(pod) || shapes.insert(pod.info.shape.clone());
         let is_due = match which {
             Wake::All => true,
@@ -244,7 +246,6 @@ fn wake_unproved(state: &mut ClusterState, out: &mut Outbox, fast: &mut FastPath
             to_wake.push(uid.clone());
         }
     }
-    shapes.iter().for_each(|shape| fast.await_filter_result(shape, key));
     to_wake.iter().for_each(|uid| state.wake(out, uid));
 }
 

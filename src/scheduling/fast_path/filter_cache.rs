@@ -10,7 +10,7 @@ use chrono::TimeDelta;
 
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::model::{GangKey, Map, Set, Shape, Shared, Time};
-use crate::scheduling::state::Pod;
+use crate::scheduling::state::{ClusterState, Pod};
 
 /// Bounds how long a verdict outlives what Muster cannot see, such as a change to kube-scheduler's configuration.
 const LIFETIME: TimeDelta = TimeDelta::seconds(60);
@@ -30,8 +30,8 @@ pub fn evidence_key(shape: &Shared<Shape>) -> Shared<Shape> {
 struct FilterResult {
     /// When each node was last accepted, by [`NodeId`].
     accepted: Vec<Option<Time>>,
-    /// Gangs to look at again when more nodes are accepted.
-    waiting: Set<GangKey>,
+    /// Gangs to look at again when a node is accepted.
+    waiting: Map<NodeId, Set<GangKey>>,
 }
 
 pub struct FilterCache {
@@ -63,20 +63,19 @@ impl FilterCache {
     }
 
     /// Records a verdict. Returns the gangs that it may help.
-    pub fn accept(&mut self, shape: &Shared<Shape>, nodes: &[NodeId], now: Time) -> Set<GangKey> {
+    pub fn accept(&mut self, shape: &Shared<Shape>, nodes: &[NodeId], now: Time) -> Vec<GangKey> {
         let result = self.result_mut(shape);
-        let mut has_new_node = false;
         for node in nodes.iter().map(|node| node.0 as usize) {
             if result.accepted.len() <= node {
                 result.accepted.resize(node + 1, None);
             }
-            has_new_node |= !is_fresh(result.accepted[node].replace(now), now);
+            result.accepted[node] = Some(now);
         }
-        if has_new_node { std::mem::take(&mut result.waiting) } else { Set::default() }
+        nodes.iter().filter_map(|node| result.waiting.remove(node)).flatten().collect()
     }
 
-    pub fn await_more(&mut self, shape: &Shared<Shape>, gang: &GangKey) {
-        self.result_mut(shape).waiting.insert(gang.clone());
+    pub fn await_node(&mut self, shape: &Shared<Shape>, node: NodeId, gang: &GangKey) {
+        self.result_mut(shape).waiting.entry(node).or_default().insert(gang.clone());
     }
 
     pub fn invalidate(&mut self, node: NodeId) {
@@ -86,9 +85,16 @@ impl FilterCache {
     }
 
     /// Gangs that await a dropped result are not stuck: their own members' filter calls still move them on.
-    pub fn sweep(&mut self, now: Time) {
+    pub fn sweep(&mut self, state: &ClusterState) {
+        let has_attempt = |key: &GangKey| state.find_gang(key).is_some_and(|gang| gang.attempt().is_some());
+        for result in self.results.values_mut() {
+            result.waiting.retain(|_, gangs| {
+                gangs.retain(has_attempt);
+                !gangs.is_empty()
+            });
+        }
         self.keys = RefCell::default();
-        self.results.retain(|_, result| result.accepted.iter().any(|at| is_fresh(*at, now)));
+        self.results.retain(|_, result| result.accepted.iter().any(|at| is_fresh(*at, state.now())));
     }
 
     pub fn is_empty(&self) -> bool {

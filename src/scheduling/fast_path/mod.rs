@@ -19,7 +19,7 @@ mod pacing;
 mod resampling;
 
 use super::ledger::NodeId;
-use super::model::{GangKey, PodInfo, Set, Shape, Shared, Time, Uid};
+use super::model::{GangKey, PodInfo, Set, Time, Uid};
 use super::outbox::Outbox;
 use super::settings::Settings;
 use super::state::{Change, ClusterState, Placement, Pod};
@@ -89,9 +89,11 @@ impl FastPath {
         out.sweep_soon(state.now());
     }
 
-    /// Has the gang reviewed when more nodes are accepted for the shape.
-    pub fn await_filter_result(&mut self, shape: &Shared<Shape>, key: &GangKey) {
-        self.cache.await_more(shape, key);
+    /// Has a member's gang reviewed when its node is accepted for an equivalent pod.
+    pub fn await_filter_result(&mut self, member: &Pod, key: &GangKey) {
+        if let Some(node) = member.assigned_node().filter(|_| self.binds_directly(member)) {
+            self.cache.await_node(&member.info.shape, node, key);
+        }
     }
 
     /// The pod of a filter call and the equivalent ones that come next, if there are enough of them.
@@ -145,11 +147,10 @@ impl FastPath {
     }
 
     pub fn sweep(&mut self, state: &ClusterState, out: &mut Outbox) {
-        let now = state.now();
         self.nominations.prune(state);
-        self.cache.sweep(now);
+        self.cache.sweep(state);
         if !self.cache.is_empty() {
-            out.sweep_soon(now);
+            out.sweep_soon(state.now());
         }
     }
 

@@ -73,6 +73,22 @@ fn samples_add_up_to_prove_a_large_gang() {
 }
 
 #[test]
+fn each_sample_starts_the_gangs_on_its_nodes_whichever_member_brings_it() {
+    let mut world = sampled(Settings::default());
+    world.scheduler.time_per_pod = seconds(1000);
+    world.start(pods("last-to-be-tried", 1, 0));
+    (0..NODES).for_each(|index| world.submit(gang(&format!("j{index}"), 1, 8)));
+    world.run(1);
+    let (member, names) = (world.pods_of("j0").next().unwrap().clone(), world.store.nodes.keys().cloned());
+    let names: Vec<_> = names.collect();
+    for sample in names.chunks(SAMPLE) {
+        world.ask_core(|core, now| core.filter(&member, &[&sample[0], &sample[1]], now));
+        world.run_until(seconds(1) / 50, |_| false);
+    }
+    assert!((0..NODES).all(|index| world.bound(&format!("j{index}")) == 1));
+}
+
+#[test]
 fn a_member_takes_another_node_when_its_own_is_refused_or_cannot_be_nominated() {
     for nominations in [true, false] {
         let mut world = sampled(Settings { nominations, ..Settings::default() });
