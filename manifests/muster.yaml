@@ -945,7 +945,7 @@ spec:
         app.kubernetes.io/component: scheduler
         app.kubernetes.io/name: muster
       annotations:
-        checksum/scheduler-config: "2864fea4bb8c82cc88982f78ed5b18939b9ac8113724b18d5a56b2e1d82b1b40"
+        checksum/scheduler-config: "40a8c6b0ac9103f7907dd9865db225f454d26920a636111bda73020cfb7a26e0"
         kubectl.kubernetes.io/default-container: muster
     spec:
       schedulerName: default-scheduler

@@ -12,7 +12,7 @@ use chrono::TimeDelta;
 use super::filter_cache::FilterCache;
 use super::{Extent, Offer};
 use crate::scheduling::messages::Effect;
-use crate::scheduling::model::{GangKey, Time, Uid};
+use crate::scheduling::model::{GangKey, Set, Time, Uid};
 use crate::scheduling::outbox::Outbox;
 use crate::scheduling::settings::Settings;
 use crate::scheduling::state::{Assignment, ClusterState, NOMINATION_LIFETIME, Placement, Pod};
@@ -104,6 +104,10 @@ impl Nominations {
             // Whatever their shapes, siblings would be left to the luck of their own samples.
             let is_sampled = |pod: &Pod| offer.extent == Extent::Sample && !cache.can_prove(pod);
             let siblings = due(state, &own.1, |pod| is_sampled(pod) || is_alike(pod));
+            // Many plain siblings whose nodes do come up in samples can trade places, which costs no write.
+            if shape.is_plain() && siblings.len() > FEW_PLAIN && offers_a_node_of(state, offer, &siblings) {
+                return;
+            }
             let Some(spare) = self.spare.checked_sub(siblings.len()) else { return self.spare = 0 };
             self.spare = spare;
             self.nominate(state, out, &own.1, siblings, 0);
@@ -172,10 +176,17 @@ impl Nominations {
     }
 }
 
+fn offers_a_node_of(state: &ClusterState, offer: Offer, members: &[Uid]) -> bool {
+    let nodes: Set<_> = members.iter().filter_map(|uid| state.pod(uid).assigned_node()).collect();
+    offer.nodes(state.ledger()).any(|node| nodes.contains(&node))
+}
+
 /// The members of an attempt that suit and can be nominated, in the order in which kube-scheduler will bring them.
 fn due(state: &ClusterState, key: &GangKey, suits: impl Fn(&Pod) -> bool) -> Vec<Uid> {
     let is_due = |pod: &Pod| {
-        let is_new = pod.info.nominated.is_none() && pod.is_assigned_and(|it| it.awaits_filter() && !it.nominated);
+        // kube-scheduler's report of a failed bind call would wipe the nomination, and calls would wait for it in vain.
+        let is_untold = |it: &Assignment| it.awaits_filter() && !it.nominated && !it.lost_a_call;
+        let is_new = pod.info.nominated.is_none() && pod.is_assigned_and(is_untold);
         let kube_scheduler_refused = pod.info.unschedulable && pod.last_refusal.is_none();
         // kube-scheduler would count the nominated siblings on one node and not those on the others, and see a skew.
         is_new && !kube_scheduler_refused && pod.info.shape.spread.is_empty() && suits(pod)

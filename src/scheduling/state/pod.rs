@@ -61,6 +61,8 @@ pub struct Assignment {
     pub needs_own_call: bool,
     /// Muster has asked for its `nominatedNodeName` to be set.
     pub nominated: bool,
+    /// A bind call of its own has failed.
+    pub lost_a_call: bool,
     /// How often filter has turned it down, since it was last pinned, because its node was not in the sample.
     pub misses: u8,
     /// How many Bindings have been sent.
@@ -101,6 +103,7 @@ impl Assignment {
             follows_siblings: false,
             needs_own_call: false,
             nominated: false,
+            lost_a_call: false,
             misses: 0,
             sends: 0,
             stamp: None,
@@ -124,7 +127,7 @@ impl Assignment {
 
     /// When a bind call fails, kube-scheduler takes the pod off the node and clears its nomination.
     pub(super) fn forget_call(&mut self) {
-        (self.assumed, self.nominated) = (false, false);
+        (self.assumed, self.nominated, self.lost_a_call) = (false, false, true);
     }
 
     /// Whether the room is held and kube-scheduler has yet to be told of it.
