@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::num::NonZeroU32;
 
 use super::{Admitted, ClaimRef, Labels, Resources, Shape, Shared, Stamp, Taint, Text, Time};
 use crate::api::owners::is_owner_kind;
@@ -74,8 +73,6 @@ pub struct PodInfo {
     pub created: Time,
     pub labels: Labels,
     pub shape: Shared<Shape>,
-    /// A hash of its namespace and the volumes that must be bound or attached, if it has any.
-    pub storage: Option<NonZeroU32>,
     /// Its volume and resource claims. A template is here once for each claim that has yet to be made from it.
     pub claims: Box<[ClaimRef]>,
     pub priority: i32,
@@ -111,7 +108,6 @@ impl PodInfo {
             created: Time::default(),
             labels: Labels::default(),
             shape,
-            storage: None,
             claims: Box::default(),
             priority: 0,
             preempts: true,

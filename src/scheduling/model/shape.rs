@@ -54,9 +54,9 @@ impl Shape {
         self.unmodelled.is_none()
     }
 
-    /// Whether kube-scheduler's verdict on one pod of this shape carries over to the next.
+    /// Whether the plan, with kube-scheduler's verdict on the node for a like pod, is enough to bind one.
     pub fn is_plain(&self) -> bool {
-        self.is_fully_modelled() && !self.has_peers() && !self.needs_own_bind_call()
+        self.is_fully_modelled() && !self.needs_own_bind_call()
     }
 
     /// Whether kube-scheduler must see the pod itself: to allocate or reserve its devices, or to be sure that it is the

@@ -60,8 +60,14 @@ pub struct Assignment {
     pub assumed: bool,
     /// Its affinity is to siblings, which kube-scheduler sees only once they are bound, so it binds after them.
     pub follows_siblings: bool,
-    /// Muster has asked for its `nominatedNodeName` to be set, which it does once.
+    /// Only its own bind call proves it, however plain it is.
+    pub needs_own_call: bool,
+    /// Muster has asked for its `nominatedNodeName` to be set.
     pub nominated: bool,
+    /// A bind call of its own has failed.
+    pub lost_a_call: bool,
+    /// How often filter has turned it down, since it was last pinned, because its node was not in the sample.
+    pub misses: u8,
     /// How many Bindings have been sent.
     pub sends: u32,
     /// What the latest of them stamps the pod with.
@@ -98,7 +104,10 @@ impl Assignment {
             state,
             assumed: false,
             follows_siblings: false,
+            needs_own_call: false,
             nominated: false,
+            lost_a_call: false,
+            misses: 0,
             sends: 0,
             stamp: None,
             unknown_until: None,
@@ -117,6 +126,11 @@ impl Assignment {
     /// Whether the room must stay taken whatever else happens, because the pod may be on the node.
     pub fn is_committed(&self) -> bool {
         self.has_unknown_outcome() || self.state == BindState::Acked
+    }
+
+    /// When a bind call fails, kube-scheduler takes the pod off the node and clears its nomination.
+    pub(super) fn forget_call(&mut self) {
+        (self.assumed, self.nominated, self.lost_a_call) = (false, false, true);
     }
 
     /// Whether the room is held and kube-scheduler has yet to be told of it.

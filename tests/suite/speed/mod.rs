@@ -6,6 +6,7 @@ mod differential_claims;
 mod direct;
 mod nominations;
 mod random;
+mod sampling;
 
 use muster::decode::{self, DIALECTS};
 use muster::scheduling::Event;
