@@ -12,8 +12,8 @@
 
 mod admission;
 pub mod capacity;
-pub mod compute_domain;
-mod explanation;
+mod compute_domain;
+pub mod explanation;
 mod gang_status;
 mod holders;
 pub mod listing;
