@@ -663,6 +663,16 @@ rules:
     - ""
     resources:
     - persistentvolumeclaims
+    - persistentvolumes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - storage.k8s.io
+    resources:
+    - storageclasses
+    - csinodes
+    - volumeattachments
     verbs:
     - list
     - watch
@@ -671,9 +681,18 @@ rules:
     resources:
     - resourceclaims
     - resourceclaimtemplates
+    - deviceclasses
+    - resourceslices
     verbs:
     - list
     - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - resourceclaims/status
+    - resourceclaims/binding
+    verbs:
+    - patch
   - apiGroups:
     - admissionregistration.k8s.io
     resourceNames:

@@ -6,7 +6,8 @@ leaderElection:
   resourceName: muster-kube-scheduler
   resourceNamespace: {{ .Release.Namespace | quote }}
   retryPeriod: 500ms
-percentageOfNodesToScore: 10
+# Without nominations, a member finds its planned node only if every node is offered.
+percentageOfNodesToScore: {{ ternary 100 10 (has "--no-nominations" .Values.extraArgs) }}
 podMaxBackoffSeconds: 2
 profiles:
   - schedulerName: {{ .Values.schedulerName | quote }}

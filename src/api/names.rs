@@ -96,4 +96,6 @@ pub const HYPERQUEUE_SERVICE: &str = "muster.dev/hyperqueue-service";
 /// Kubernetes' own annotations on claims.
 pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// On a volume too. It outranks `storageClassName`.
+pub const BETA_STORAGE_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 pub const EXTENDED_RESOURCE_CLAIM: &str = "resource.kubernetes.io/extended-resource-claim";

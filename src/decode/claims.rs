@@ -158,6 +158,22 @@ mod tests {
     }
 
     #[test]
+    fn the_old_annotation_for_a_class_outranks_the_spec() {
+        let annotated = json!({"annotations": {"volume.beta.kubernetes.io/storage-class": "old"}});
+        for (metadata, class) in [(annotated, "old"), (json!({}), "new")] {
+            let object = json!({"metadata": metadata, "spec": {"storageClassName": "new"}}).to_string();
+            let read = [ClaimKind::PersistentVolumeClaim, ClaimKind::PersistentVolume].map(|kind| {
+                match claim(kind, &object).unwrap().2 {
+                    Event::Claim(.., Some(ClaimObject::VolumeClaim(it))) => it.class,
+                    Event::Claim(.., Some(ClaimObject::Volume(it))) => it.class,
+                    other => panic!("{other:?}"),
+                }
+            });
+            assert_eq!(read, [Some(class.into()), Some(class.into())]);
+        }
+    }
+
+    #[test]
     fn a_volume_claim_says_whether_it_is_bound_lost_or_being_deleted() {
         let read = |object: Value| match claim(ClaimKind::PersistentVolumeClaim, &object.to_string()).unwrap().2 {
             Event::Claim(.., Some(ClaimObject::VolumeClaim(it))) => [it.is_bound, it.is_lost, it.terminating],

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use super::claims::Decoded;
 use super::constraints::NodeSelector;
 use super::meta::{Meta, or_default};
-use crate::api::names::{BIND_COMPLETED, SELECTED_NODE};
+use crate::api::names::{BETA_STORAGE_CLASS, BIND_COMPLETED, SELECTED_NODE};
 use crate::scheduling::model::{
     ClaimObject, NodeTerm, Selector, Shared, StorageClass, Test, Text, Values, Volume, VolumeAttachment, VolumeClaim,
 };
@@ -57,6 +57,11 @@ struct ClaimStatus {
     phase: Option<String>,
 }
 
+fn class_of(meta: &Meta, in_spec: Option<Text>) -> Option<Text> {
+    let annotated = meta.annotations.find(BETA_STORAGE_CLASS).map(Text::from);
+    annotated.or(in_spec).filter(|name| !name.is_empty())
+}
+
 pub fn claim(json: &str) -> Decoded<'_> {
     let Object::<ClaimSpec, ClaimStatus> { metadata: meta, spec, status } = serde_json::from_str(json)?;
     let volume = spec.volume_name.filter(|name| !name.is_empty());
@@ -67,7 +72,7 @@ pub fn claim(json: &str) -> Decoded<'_> {
         owner: meta.owners().find(|owner| owner.controller).map(|owner| owner.uid),
         is_bound: volume.is_some() && meta.annotations.find(BIND_COMPLETED).is_some(),
         volume,
-        class: spec.storage_class_name.filter(|name| !name.is_empty()),
+        class: class_of(&meta, spec.storage_class_name),
         selected_node: meta.annotations.get(SELECTED_NODE).map(Text::from),
         is_exclusive: spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod"),
         is_for_many: spec.access_modes.iter().any(|mode| mode.ends_with("Many")),
@@ -117,7 +122,7 @@ pub fn volume(json: &str) -> Decoded<'_> {
     let zones = TOPOLOGY_LABELS.iter().filter_map(|(key, newer)| Some(zone_terms(key, *newer, meta.labels.get(key)?)));
     let volume = Volume {
         claim: spec.claim_ref.map(|claim| (claim.namespace, claim.name)),
-        class: spec.storage_class_name,
+        class: class_of(&meta, spec.storage_class_name),
         reach: affinity.into_iter().chain(zones).map(Shared::new).collect(),
         is_modelled: spec.csi.is_some() || ["nfs", "local", "hostPath"].iter().any(|it| spec.others.contains_key(*it)),
         attached_by: match spec.csi {

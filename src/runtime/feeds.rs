@@ -79,7 +79,9 @@ impl Feeds {
         decoder: impl Decoder<Event> + 'static,
     ) -> BoxFuture<'static, ()> {
         let mut states = self.freshness.states();
-        states.feeds.push(FeedState { name, is_dispensable: need == Need::IfAllowed, heard: None, lost: None });
+        let is_of_claims = decode::CLAIM_KINDS.iter().any(|(_, it)| *it == resource);
+        let is_dispensable = need == Need::IfAllowed;
+        states.feeds.push(FeedState { name, is_dispensable, is_of_claims, heard: None, lost: None });
         let sink =
             FeedSink { index: states.feeds.len() - 1, freshness: self.freshness.clone(), core: self.core.clone() };
         Watch { decoder, path: resource.collection(None), need, api: self.api.clone(), sink }.run().boxed()
@@ -93,33 +95,47 @@ pub struct Freshness(Mutex<States>);
 struct States {
     feeds: Vec<FeedState>,
     /// What the core was last told.
+    told: Verdict,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Verdict {
+    /// The caches have been filled.
     synced: bool,
     stale: bool,
+    claims_stale: bool,
 }
 
 struct FeedState {
     name: &'static str,
     is_dispensable: bool,
+    is_of_claims: bool,
     heard: Option<Instant>,
     /// Since when it has been failing.
     lost: Option<Instant>,
 }
 
 impl States {
-    /// Whether the caches are stale, and whether they have been filled.
-    fn verdict(&self) -> (bool, bool) {
+    fn verdict(&self) -> Verdict {
         let is_given_up =
             |feed: &FeedState| feed.is_dispensable && feed.lost.is_some_and(|at| at.elapsed() >= DISPENSABLE_PATIENCE);
-        let stale = self.feeds.iter().any(|feed| feed.lost.is_some() && !feed.is_dispensable);
-        (stale, self.synced || self.feeds.iter().all(|feed| feed.heard.is_some() || is_given_up(feed)))
+        let lost = || self.feeds.iter().filter(|feed| feed.lost.is_some());
+        Verdict {
+            synced: self.told.synced || self.feeds.iter().all(|feed| feed.heard.is_some() || is_given_up(feed)),
+            stale: lost().any(|feed| !feed.is_dispensable),
+            claims_stale: lost().any(|feed| feed.is_of_claims && feed.heard.is_some()),
+        }
     }
 
     /// What the core has yet to be told, which then counts as told.
     fn take_news(&mut self) -> Vec<Event> {
-        let (stale, synced) = self.verdict();
-        let news =
-            [(self.stale != stale).then_some(Event::Stale(stale)), (self.synced != synced).then_some(Event::Synced)];
-        (self.stale, self.synced) = (stale, synced);
+        let new = self.verdict();
+        let old = std::mem::replace(&mut self.told, new);
+        let news = [
+            (old.stale != new.stale).then_some(Event::Stale(new.stale)),
+            (old.claims_stale != new.claims_stale).then_some(Event::ClaimsStale(new.claims_stale)),
+            (old.synced != new.synced).then_some(Event::Synced),
+        ];
         news.into_iter().flatten().collect()
     }
 }
@@ -166,7 +182,7 @@ impl FeedSink {
         let has_news = {
             let mut states = self.freshness.states();
             change(&mut states.feeds[self.index]);
-            states.verdict() != (states.stale, states.synced)
+            states.verdict() != states.told
         };
         // The news is taken under the core's lock, so that it arrives in order and a scrape never waits behind it.
         if has_news {

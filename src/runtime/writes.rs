@@ -269,7 +269,7 @@ impl Writer {
         let patch = json!({ "metadata": { "resourceVersion": version }, "status": status });
         let path = format!("{}/status", decode::RESOURCE_CLAIM.object(Some(namespace), name));
         let Err(error) = self.api.merge("deallocate", &path, &patch).await else { return Ok(()) };
-        if matches!(error.code(), Some(403 | 422)) {
+        if matches!(error.code(), Some(400 | 403 | 422)) {
             self.core.submit(vec![Event::DeallocationRefused(namespace.clone(), name.clone())]);
         }
         if error.code() == Some(409) { Ok(()) } else { Err(error) }

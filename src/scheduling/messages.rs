@@ -15,6 +15,8 @@ pub enum Event {
     Synced,
     /// Whether some watch has lost touch with the API server.
     Stale(bool),
+    /// The same for the watches on claims and what is behind them, which Muster can do without.
+    ClaimsStale(bool),
     Node(Text, Option<NodeInfo>),
     Namespace(Text, Option<Labels>),
     PriorityClass(Text, Option<PriorityClass>),

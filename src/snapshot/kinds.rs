@@ -23,9 +23,10 @@ const METADATA: &str = "metadata.name metadata.namespace metadata.uid metadata.g
 const OWNER_FIELDS: &str = "spec.completions spec.podManagementPolicy spec.suspend spec.activeDeadlineSeconds";
 
 /// Annotations that the decoders read beside Muster's own and those that name a gang.
-const ANNOTATIONS: [&str; 7] = [
+const ANNOTATIONS: [&str; 8] = [
     names::BIND_COMPLETED,
     names::SELECTED_NODE,
+    names::BETA_STORAGE_CLASS,
     names::EXTENDED_RESOURCE_CLAIM,
     "gang.scheduling.koordinator.sh/min-available",
     "gang.scheduling.koordinator.sh/groups",

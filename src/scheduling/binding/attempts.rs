@@ -118,7 +118,7 @@ impl Attempts {
             state.end_attempt(out, key, Outcome::Bound, "");
             return Progress::Waiting;
         }
-        if attempt.refusal.is_some() || attempt.deadline() <= state.now() || has_miscounted(state, key) {
+        if attempt.refusal.is_some() || attempt.deadline() <= state.now() || self.has_miscounted(state, key) {
             // A Binding in flight may yet complete the quorum, or add a member to release.
             if !state.attempt_members(key).any(|(_, pod)| pod.is_assigned_and(Assignment::is_in_flight)) {
                 fail(state, out, fast, key);
@@ -179,6 +179,26 @@ impl Attempts {
         !state.is_stale() && !self.winding_down && state.attempt_members(key).all(|(_, pod)| is_ready(pod))
     }
 
+    /// Whether kube-scheduler has had two more tries at a member whose devices Muster cannot count exactly, and has
+    /// found none. Waiting for the deadline would only keep its siblings' devices from other gangs.
+    fn has_miscounted(&self, state: &ClusterState, key: &GangKey) -> bool {
+        let now = state.now();
+        // A member's condition may date from its wait, so it says nothing while members are still coming.
+        let is_quiet = |it: &Attempt| it.last_pinned + FIRST_RETRY * 2 <= now && !self.is_scheduler_busy(now);
+        let is_late = |it: &Attempt| {
+            it.stage == Stage::Gathering && it.retry_interval >= SECOND_RETRY && it.retry_at <= now && is_quiet(it)
+        };
+        let found_none = |pod: &Pod| {
+            let is_inexact = |it: &Assignment| it.awaits_filter() && state.is_inexact_on(&pod.info.shape, it.node);
+            pod.info.unschedulable && pod.is_assigned_and(is_inexact)
+        };
+        state.gang(key).attempt().is_some_and(is_late) && state.attempt_members(key).any(|(_, pod)| found_none(pod))
+    }
+
+    fn is_scheduler_busy(&self, now: Time) -> bool {
+        now - self.last_pinned < FIRST_RETRY / 4
+    }
+
     /// Wakes the members again when that is due, since a wake can be lost in a race with kube-scheduler.
     fn retry(&self, state: &mut ClusterState, out: &mut Outbox, fast: &mut FastPath, key: &GangKey) {
         let now = state.now();
@@ -191,9 +211,8 @@ impl Attempts {
             return out.mark_dirty(key);
         }
         // While kube-scheduler works through other gangs, these members are most likely just further back in its queue.
-        let is_scheduler_busy = now - self.last_pinned < FIRST_RETRY / 4;
-        if interval <= SECOND_RETRY && is_scheduler_busy && state.attempt_members(key).all(|(_, it)| it.call.is_none())
-        {
+        let none_has_come = || state.attempt_members(key).all(|(_, it)| it.call.is_none());
+        if interval <= SECOND_RETRY && self.is_scheduler_busy(now) && none_has_come() {
             return;
         }
         let mut one_found_no_node = false;
@@ -221,18 +240,6 @@ impl Attempts {
 /// Either kube-scheduler has sent the member's bind call, or it has accepted the node for an equivalent pod.
 fn is_proved(state: &ClusterState, fast: &FastPath, pod: &Pod) -> bool {
     pod.call.is_some() && state.has_its_devices(pod) || fast.proves(pod, state.now())
-}
-
-/// Whether kube-scheduler has had two more tries at a member whose devices Muster cannot count exactly, and has found
-/// none. Waiting for the deadline would only keep its siblings' devices from other gangs.
-fn has_miscounted(state: &ClusterState, key: &GangKey) -> bool {
-    let is_late =
-        |it: &Attempt| it.stage == Stage::Gathering && it.retry_interval >= SECOND_RETRY && it.retry_at <= state.now();
-    let found_none = |pod: &Pod| {
-        let is_inexact = |it: &Assignment| it.awaits_filter() && state.is_inexact_on(&pod.info.shape, it.node);
-        pod.info.unschedulable && pod.is_assigned_and(is_inexact)
-    };
-    state.gang(key).attempt().is_some_and(is_late) && state.attempt_members(key).any(|(_, pod)| found_none(pod))
 }
 
 #[derive(PartialEq)]

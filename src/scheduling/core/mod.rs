@@ -116,6 +116,7 @@ impl Core {
                 state.set_stale(out, stale);
                 admission.resume();
             }
+            Event::ClaimsStale(stale) => self.fast.set_claims_stale(stale),
             Event::Node(name, info) => state.set_node(out, &name, info),
             Event::Namespace(name, labels) => {
                 state.set_namespace(name, labels);

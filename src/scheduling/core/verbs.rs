@@ -63,7 +63,7 @@ impl Core {
     pub(crate) fn may_preempt(&mut self, pod: &PodInfo, node: &str, victims: &[Uid], now: Time) -> bool {
         self.state.advance_to(now);
         let known = self.state.find_pod(&pod.id.uid).map(|known| known.info.clone());
-        !self.fast.awaits_another_sample(&pod.id.uid)
+        !self.fast.awaits_another_sample(&self.state, &pod.id.uid)
             && self.preemption.vet(&self.state, known.as_deref().unwrap_or(pod), node, victims)
     }
 

@@ -87,7 +87,9 @@ impl Filter {
                     Selection::Matches => {}
                     Selection::Differs => continue 'devices,
                     Selection::Unknown => self.is_approximate = true,
+                    // kube-scheduler gives up on the pod, on every node, if it comes across this device.
                     Selection::Fails => {
+                        self.is_approximate = true;
                         matching.clear();
                         break 'devices;
                     }

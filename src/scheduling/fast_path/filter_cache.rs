@@ -37,6 +37,7 @@ struct FilterResult {
 
 pub struct FilterCache {
     direct_binding: bool,
+    claims_are_stale: bool,
     /// By [`evidence_key`].
     results: Map<Shared<Shape>, FilterResult>,
     /// The keys that were made since the last sweep. Each review of an attempt asks for those of all its members.
@@ -45,7 +46,11 @@ pub struct FilterCache {
 
 impl FilterCache {
     pub fn new(direct_binding: bool) -> Self {
-        Self { direct_binding, results: Map::default(), keys: RefCell::default() }
+        Self { direct_binding, claims_are_stale: false, results: Map::default(), keys: RefCell::default() }
+    }
+
+    pub fn set_claims_stale(&mut self, stale: bool) {
+        self.claims_are_stale = stale;
     }
 
     pub fn key(&self, shape: &Shared<Shape>) -> Shared<Shape> {
@@ -54,7 +59,8 @@ impl FilterCache {
 
     /// Whether a filter call for an equivalent pod is enough for this one.
     pub fn can_prove(&self, pod: &Pod) -> bool {
-        self.direct_binding && pod.info.shape.is_plain() && !pod.is_assigned_and(|it| it.needs_own_call)
+        let is_current = !self.claims_are_stale || pod.info.claims.is_empty();
+        self.direct_binding && is_current && pod.info.shape.is_plain() && !pod.is_assigned_and(|it| it.needs_own_call)
     }
 
     /// Whether kube-scheduler has lately accepted this pod's assigned node for an equivalent pod.

@@ -66,6 +66,11 @@ impl FastPath {
         }
     }
 
+    /// While the claims are stale, kube-scheduler must judge each pod that has one.
+    pub fn set_claims_stale(&mut self, stale: bool) {
+        self.cache.set_claims_stale(stale);
+    }
+
     /// The nodes of a filter call for this pod, which is as kube-scheduler sent it.
     pub fn offer<'a>(&self, state: &ClusterState, pod: &'a PodInfo, names: &'a [&'a str]) -> Offer<'a> {
         Offer::new(pod, names, state.ledger(), self.smallest_sample)
@@ -128,8 +133,8 @@ impl FastPath {
     }
 
     /// Whether a pod that binds alone has room outside its latest sample, and will be brought again.
-    pub fn awaits_another_sample(&self, uid: &Uid) -> bool {
-        self.resampling.includes(uid)
+    pub fn awaits_another_sample(&self, state: &ClusterState, uid: &Uid) -> bool {
+        self.resampling.awaits(state, uid)
     }
 
     pub fn attempt_began(&mut self, state: &ClusterState, key: &GangKey, placement: &Placement) {

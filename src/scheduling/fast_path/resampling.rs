@@ -5,7 +5,7 @@
 use chrono::TimeDelta;
 
 use super::{Extent, Offer};
-use crate::scheduling::model::{Map, Uid};
+use crate::scheduling::model::{Map, Time, Uid};
 use crate::scheduling::outbox::{Outbox, PodTimer, Timer};
 use crate::scheduling::state::ClusterState;
 
@@ -16,18 +16,21 @@ const ROUNDS: usize = 3;
 /// Lets kube-scheduler set the pod aside before the wake comes.
 const DELAY: TimeDelta = TimeDelta::milliseconds(20);
 
-/// How many samples in a row each pod has been refused in.
+/// How long after a refusal the pod is still expected back.
+const PATIENCE: TimeDelta = TimeDelta::seconds(5);
+
+/// How many samples in a row each pod has been refused in, and when last.
 #[derive(Default)]
-pub struct Resampling(Map<Uid, usize>);
+pub struct Resampling(Map<Uid, (usize, Time)>);
 
 impl Resampling {
     pub fn note_refusal(&mut self, state: &ClusterState, out: &mut Outbox, uid: &Uid, offer: Offer) {
-        let samples = self.0.remove(uid).unwrap_or(0) + 1;
+        let samples = self.0.remove(uid).map_or(1, |(samples, _)| samples + 1);
         if offer.extent == Extent::Sample
             && samples * offer.names.len() < ROUNDS * state.ledger().size()
             && state.lone_pod(&state.pod(uid).info).fits_somewhere()
         {
-            self.0.insert(uid.clone(), samples);
+            self.0.insert(uid.clone(), (samples, state.now()));
             out.set_timer(Timer::Pod(uid.clone(), PodTimer::Resample), state.now() + DELAY);
         }
     }
@@ -36,8 +39,10 @@ impl Resampling {
         self.0.remove(uid);
     }
 
-    pub fn includes(&self, uid: &Uid) -> bool {
-        self.0.contains_key(uid)
+    /// A pod for which kube-scheduler then finds no node at all makes no further call, so its entry alone says little.
+    pub fn awaits(&self, state: &ClusterState, uid: &Uid) -> bool {
+        self.0.get(uid).is_some_and(|(_, at)| state.now() < *at + PATIENCE)
+            && state.lone_pod(&state.pod(uid).info).fits_somewhere()
     }
 
     pub fn check(&self, state: &ClusterState) {

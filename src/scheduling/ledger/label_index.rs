@@ -44,11 +44,11 @@ fn add(by_value: &mut ByValue, key: &AllocationKey, value: Option<&Text>) {
 }
 
 impl Ledger {
-    /// Every allocation whose pod one of the selectors matches, and perhaps others.
+    /// Every allocation whose pod one of the selectors matches, and perhaps others. A leftover claim is no pod.
     pub fn allocations_selected_by<'a>(&self, selectors: impl Iterator<Item = &'a Selector>) -> Vec<&Allocation> {
         let selected: Vec<&Allocation> = match self.look_up(selectors) {
-            Some(keys) => keys.iter().filter_map(|key| self.get(key)).collect(),
-            None => self.allocations().collect(),
+            Some(keys) => keys.iter().filter_map(|key| self.get(key)).filter(|it| !it.is_leftover()).collect(),
+            None => self.allocations().filter(|it| !it.is_leftover()).collect(),
         };
         self.meter.search(READ_WORK * selected.len());
         selected

@@ -23,6 +23,17 @@ pub enum ClaimKind {
     ResourceSlice,
 }
 
+/// Without every object of these kinds, such claims are left to kube-scheduler.
+pub const VOLUME_KINDS: [ClaimKind; 5] = [
+    ClaimKind::PersistentVolumeClaim,
+    ClaimKind::PersistentVolume,
+    ClaimKind::StorageClass,
+    ClaimKind::CsiNode,
+    ClaimKind::VolumeAttachment,
+];
+pub const DEVICE_KINDS: [ClaimKind; 4] =
+    [ClaimKind::ResourceClaim, ClaimKind::ResourceClaimTemplate, ClaimKind::DeviceClass, ClaimKind::ResourceSlice];
+
 /// An object of such a kind, within some namespace if the kind has them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClaimRef {

@@ -328,7 +328,7 @@ impl ClusterState {
         let relies: Vec<_> =
             placement.iter().map(|(uid, node)| reliance.is_on_a_hold(&self.pods[uid].info, *node)).collect();
         for ((uid, node), needs_own_call) in placement.iter().zip(relies) {
-            let follows_siblings = self.follows_a_sibling(&self.pods[uid].info, placement);
+            let follows_siblings = self.follows_a_sibling(&self.pods[uid].info, *node, placement);
             let kept = match self.pod_mut(uid).assignment.take() {
                 Some(old) if old.node != *node => {
                     self.reply(
@@ -360,13 +360,13 @@ impl ClusterState {
         pods.filter_map(|uid| self.pods[uid].info.shape.unmodelled.clone()).min()
     }
 
-    /// Whether the pod is planned after a sibling that its affinity needs. Anything unmodelled still needs
-    /// kube-scheduler's proof before the commit.
-    fn follows_a_sibling(&self, pod: &PodInfo, placement: &Placement) -> bool {
+    /// Whether the pod is planned after a sibling that its affinity needs. Anything unmodelled, or not counted
+    /// exactly, still needs kube-scheduler's proof before the commit.
+    fn follows_a_sibling(&self, pod: &PodInfo, node: NodeId, placement: &Placement) -> bool {
         let terms = &pod.shape.affinity;
         !terms.is_empty()
             && pod.shape.is_fully_modelled()
-            && !pod.shape.needs_own_bind_call()
+            && !self.is_inexact_on(&pod.shape, node)
             && !matches_all(&self.ledger, terms, pod)
             && placement[0].0 != pod.id.uid
             && placement.iter().any(|(uid, _)| matches_all(&self.ledger, terms, &self.pods[uid].info))

@@ -7,7 +7,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::build::*;
 use super::claims::{DEVICES, asking, attachable, in_zone, named, of_model, request};
-use super::faults::{STORM, finish_those, strike};
+use super::faults::{SAMPLE, STORM, finish_those, strike};
 use super::for_seeds;
 use super::world::{Feed, Turbulence, World};
 use crate::scheduling::Settings;
@@ -17,7 +17,7 @@ const LIMIT: Amount = 6;
 
 fn set_up(world: &mut World) {
     world.enable_claims();
-    for index in 0..world.rng.random_range(2..=3) {
+    for index in 0..world.rng.random_range(2..=4) {
         let name = format!("n{index}");
         world.put_node(node(&name, 4).labelled("zone", &format!("z{}", index % 2)));
         let (models, limit) =
@@ -110,8 +110,11 @@ fn strike_at_claims(world: &mut World) {
 #[test]
 fn no_device_stays_allocated_to_a_gang_that_has_not_started() {
     for_seeds(500, |mut rng| {
-        let settings = Settings { direct_binding: rng.random(), long_offer: 0, ..Settings::default() };
+        let sample = rng.random_bool(0.4).then_some(SAMPLE);
+        let smallest_sample = sample.unwrap_or(Settings::default().smallest_sample);
+        let settings = Settings { direct_binding: rng.random(), long_offer: 0, smallest_sample, ..Settings::default() };
         let mut world = World::new(settings, rng);
+        world.scheduler.sample = sample;
         (world.scheduler.eager, world.scheduler.flushes) = (world.rng.random(), true);
         world.scheduler.time_per_pod = TimeDelta::milliseconds(*[0, 100].choose(&mut world.rng).unwrap());
         set_up(&mut world);

@@ -2,7 +2,6 @@
 
 use super::build::*;
 use super::world::{CLASS, DRIVER, Feed, World};
-use crate::decode::CLAIM_KINDS;
 use crate::scheduling::Event;
 use crate::scheduling::model::*;
 
@@ -42,7 +41,8 @@ pub fn attachable() -> Volume {
 
 impl World {
     pub fn enable_claims(&mut self) {
-        CLAIM_KINDS.iter().for_each(|(kind, _)| self.put_policy(Event::ClaimsListed(*kind, true)));
+        let kinds = VOLUME_KINDS.into_iter().chain(DEVICE_KINDS);
+        kinds.for_each(|kind| self.put_policy(Event::ClaimsListed(kind, true)));
         self.put_device_class(None);
     }
 
@@ -227,6 +227,50 @@ fn gangs_whose_devices_cannot_be_counted_exactly_gather_one_at_a_time() {
     assert_eq!(world.holds(), 2);
     world.run(30);
     assert_eq!((world.bound("one"), world.bound("two")), (2, 2));
+}
+
+#[test]
+fn a_gang_whose_devices_cannot_be_counted_exactly_may_gather_slowly() {
+    let mut world = with_devices(&["aaaaaaaaaaaab"]);
+    world.start_claiming(gang("first", 1, 0).runs(30), vec![of_model("a", 12)]);
+    world.start_claiming(gang("slow", 12, 0), vec![of_model("a", 1)]);
+    world.scheduler.time_per_pod = seconds(2);
+    let has_given_up = |world: &World| world.reason("slow").contains("found devices for only");
+    assert!(!world.run_until(seconds(90), has_given_up), "{}", world.reason("slow"));
+    assert_eq!(world.bound("slow"), 12);
+}
+
+#[test]
+fn a_claim_without_a_pod_is_no_pod_to_affinity() {
+    let mut world = with_devices(&["aa"]);
+    let device =
+        AllocatedDevice { request: "gpu/0".into(), driver: DRIVER.into(), pool: "n0".into(), device: "gpu-0".into() };
+    let allocation = ClaimAllocation { devices: [device].into(), reach: Reach::Node("n0".into()) };
+    world.create_resource_claim(&"left".into(), Shared::new(asking(vec![request(1)])), None);
+    let id = named(ClaimKind::ResourceClaim, "left");
+    let ClaimObject::ResourceClaim(mut claim) = world.store.claims[&id].clone() else { panic!("it is a claim") };
+    claim.allocation = Some(allocation);
+    world.put_claim(id, Some(ClaimObject::ResourceClaim(claim)));
+    let selector = Selector(vec![("job".into(), Test::Absent)]);
+    let namespaces = vec![Text::from("test")].into();
+    let term = PodTerm { selector, namespaces, namespace_selector: None, topology_key: "zone".into() };
+    world.start(gang("drawn", 1, 0).shaped(|shape| shape.affinity = vec![term.clone()]));
+    world.start(gang("repelled", 1, 0).shaped(|shape| shape.anti_affinity = vec![term.clone()]));
+    assert_eq!(world.core().ledger().allocations().filter(|it| it.is_leftover()).count(), 1);
+    assert_eq!((world.reason("drawn").starts_with("PlacementConflict"), world.bound("repelled")), (true, 1));
+}
+
+#[test]
+fn members_with_volumes_are_not_bound_directly_while_the_claims_are_stale() {
+    for is_stale in [false, true] {
+        let mut world = with_devices(&[""]);
+        let job = world.all_mounting(gang("job", 4, 0), attachable(), VolumeClaim::default());
+        world.ask_core(|core, now| core.handle([Event::ClaimsStale(is_stale)], now));
+        world.scheduler.time_per_pod = seconds(1) / 2;
+        world.submit(job);
+        world.run(10);
+        assert_eq!((world.bound("job"), world.scheduler.filter_calls >= 4), (4, is_stale));
+    }
 }
 
 #[test]

@@ -167,6 +167,8 @@ fn quota_holds_and_the_rest_runs_whatever_is_edited() {
             (0..world.rng.random_range(0..=most)).for_each(|_| at_random_time(&mut world, step));
         }
         world.run(STORM);
+        // What can run is judged once every queue and class is back.
+        world.on_first_binding.clear();
         world.turbulence = Turbulence { lag: 20, trouble: 0.0 };
         world.run(OUTAGE + 1);
         let is_exempt = |name: &&Text| name.starts_with(TENANT) || world.record.recreated.contains(*name);

@@ -17,7 +17,7 @@ use crate::scheduling::model::*;
 pub const STORM: i64 = 90;
 
 /// The nodes in a sample. Muster cannot tell it from a complete list of that length or more.
-const SAMPLE: usize = 2;
+pub const SAMPLE: usize = 2;
 
 pub fn random_world(rng: SmallRng) -> World {
     random_world_from(Settings::default(), rng)

@@ -3,7 +3,7 @@
 use super::build::*;
 use super::fast_path::{start_on_backlog, with_volumes, world_with};
 use super::world::World;
-use crate::scheduling::Settings;
+use crate::scheduling::{Event, Settings};
 
 const NODES: usize = 20;
 const SAMPLE: usize = 2;
@@ -123,4 +123,25 @@ fn a_pod_whose_sample_is_all_held_is_brought_again_until_it_meets_the_free_node(
     world.run(15);
     assert_eq!((world.bound("lone"), world.holds()), (1, NODES - 1));
     assert!(world.scheduler.filter_calls > 1);
+}
+
+#[test]
+fn a_pod_that_awaited_another_sample_may_evict_once_the_free_node_is_gone() {
+    let mut world = sampled(Settings::default());
+    world.scheduler.vetoed = (0..NODES).map(|index| format!("n{index}").into()).collect();
+    world.start(gang("held", NODES - 2, 8).shaped(|shape| shape.unmodelled = Some("volumes".into())));
+    world.start(pods("victim", 1, 8));
+    let (victim, urgent) =
+        (world.pods_of("victim").next().unwrap().clone(), pods("urgent", 1, 8).priority(1).pod(0, 0, world.now));
+    let (node, held) = (victim.node.clone().unwrap(), world.core().ledger().nodes().filter(|it| !it.1.held.is_empty()));
+    let held: Vec<String> = held.take(SAMPLE).map(|it| it.1.name.to_string()).collect();
+    let free = world.core().ledger().nodes().find(|it| it.1.room_for(&urgent.shape) > 0).unwrap().1.name.clone();
+    let victims = [victim.id.uid];
+    let may_evict = world.ask_core(|core, now| {
+        core.filter(&urgent, &[&held[0], &held[1]], now);
+        let before = core.may_preempt(&urgent, &node, &victims, now);
+        core.handle([Event::Node(free, None)], now);
+        [before, core.may_preempt(&urgent, &node, &victims, now)]
+    });
+    assert_eq!(may_evict, Some([false, true]));
 }

@@ -1,5 +1,6 @@
 //! `muster queue`, `explain`, `what-if` and `snapshot`, as a user runs them.
 
+mod devices;
 mod limits;
 mod offline;
 mod predictions;

@@ -8,7 +8,7 @@ use super::*;
 use crate::gangs::steps::*;
 
 /// Asks the cluster and a snapshot of it, which must agree, and checks that asking made nothing.
-async fn ask(world: &World, manifest: impl Manifest, flags: &str) -> Value {
+pub async fn ask(world: &World, manifest: impl Manifest, flags: &str) -> Value {
     let dir = world.cluster.dir();
     let question = format!("what-if -o json -f {}{flags}", save(dir, manifest));
     let uids = async || -> BTreeSet<String> {
@@ -32,7 +32,7 @@ async fn ask(world: &World, manifest: impl Manifest, flags: &str) -> Value {
 }
 
 /// Waits until the gang has as many members on each node as predicted.
-async fn lands_as_told(world: &World, outcome: &Value) {
+pub async fn lands_as_told(world: &World, outcome: &Value) {
     assert_eq!(outcome["starts"], true, "{outcome:#}");
     let placement = outcome["placement"].as_object().unwrap();
     let told: BTreeMap<&str, usize> = placement.iter().map(|(node, pods)| (&**node, list(pods).len())).collect();

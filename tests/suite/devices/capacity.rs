@@ -76,3 +76,24 @@ async fn members_with_devices_are_never_bound_directly() {
     assert_eq!(allocated(world, "train").await.len(), 16);
     world.eventually("kube-scheduler has asked for each bind", async || bind_calls(world).await >= 16).await;
 }
+
+#[tokio::test]
+async fn workers_that_must_be_near_their_launcher_start_after_a_wait() {
+    let world = &start(World::setup()).await;
+    for name in ["a", "b"] {
+        add_shaped_node_with(world, node().label("zone", "one"), slice(name, 1)).await;
+    }
+    world.apply(claiming("first", 2, "one")).await;
+    starts(world, "first", 2).await;
+    let mpi = gang("mpi", 3);
+    let term = json!({"labelSelector": {"matchLabels": {"role": "launcher"}}, "topologyKey": "zone"});
+    let near = json!({"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}});
+    let worker = |index| mpi.member(index).claims_from("one").spec(near.clone()).json();
+    world.apply(vec![mpi.pod_group(), mpi.member(0).label("role", "launcher").json(), worker(1), worker(2)]).await;
+    waits(world, "mpi", "InsufficientResources", RESOURCE).await;
+    holds_nothing(world, "mpi").await;
+
+    finish(world, "first").await;
+    starts(world, "mpi", 3).await;
+    no_attempt_failed(world).await;
+}

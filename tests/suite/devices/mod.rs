@@ -12,7 +12,7 @@ use crate::gangs::steps::*;
 use crate::harness::*;
 
 /// What devices of [`GPU_CLASS`] count as, while the class has no extended resource.
-const RESOURCE: &str = "deviceclass.resource.kubernetes.io/gpu.example.com";
+pub const RESOURCE: &str = "deviceclass.resource.kubernetes.io/gpu.example.com";
 const GPU: &str = "nvidia.com/gpu";
 
 /// The class, and the template `one` for one of its devices.

@@ -40,7 +40,8 @@ async fn a_claim_cannot_use_the_gpus_of_a_device_plugin() {
     world.add_node("plugin", node().gpus(2)).await;
     add_node_with(world, slice("dra", 1)).await;
     world.apply(claiming("pair", 2, "one")).await;
-    waits(world, "pair", "InsufficientResources", "1 of 2 members fit").await;
+    waits(world, "pair", "NoMatchingNodes", "1 of 2 members fit; 1 node short of nvidia.com/gpu, 1 without devices")
+        .await;
     holds_nothing(world, "pair").await;
     no_attempt_failed(world).await;
 }

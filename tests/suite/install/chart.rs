@@ -277,6 +277,15 @@ async fn the_bundle_runs_and_leaves_another_operators_crd_alone() {
 }
 
 #[tokio::test]
+async fn without_nominations_the_chart_has_every_node_offered() {
+    let world = bare().without_controllers().start().await;
+    for (flag, share) in [("--no-nominations", 100), ("--no-direct-binding", 10)] {
+        let rendered = helm(&world, &["template", "muster", CHART, "--set", &format!("extraArgs={{{flag}}}")]).await;
+        assert!(rendered.contains(&format!("percentageOfNodesToScore: {share}\n")), "{flag}");
+    }
+}
+
+#[tokio::test]
 async fn the_chart_leaves_out_a_crd_that_another_operator_has_installed() {
     let world = bare().without_controllers().start().await;
     world.apply(foreign_crd("flux-framework.org", "v1alpha1", "Hyperqueue")).await;

@@ -38,7 +38,7 @@ fn a_pod_with_a_field_that_muster_does_not_know_takes_the_slow_way() {
         (json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingRequiredDuringExecution": {}}}}), false),
         (json!({"tolerations": [{"key": "sla", "operator": "Gt", "value": "9"}]}), false),
         (json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}), false),
-        (volume("persistentVolumeClaim"), false),
+        (json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "unknown"}}]}), false),
         (volume("sourceFromTheFuture"), false),
     ];
     for (spec, direct) in cases {

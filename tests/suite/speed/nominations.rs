@@ -1,4 +1,4 @@
-//! On a large cluster, members with volumes are pointed at their planned nodes for as long as those are held.
+//! On a large cluster, members with volumes that only kube-scheduler judges are pointed at their planned nodes for as long as those are held.
 
 use crate::gangs::steps::*;
 use crate::harness::*;
@@ -14,7 +14,7 @@ async fn start() -> World {
     let (modes, size) = (json!(["ReadWriteMany"]), json!({"storage": "1Gi"}));
     let volume = json!({
         "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "data"},
-        "spec": {"accessModes": modes, "capacity": size, "nfs": {"server": "files.invalid", "path": "/data"}},
+        "spec": {"accessModes": modes, "capacity": size, "fc": {"wwids": ["data"]}},
     });
     let claim = json!({
         "apiVersion": "v1", "kind": "PersistentVolumeClaim",

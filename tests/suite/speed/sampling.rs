@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::devices::{claiming, class_and_template};
 use crate::gangs::steps::*;
 use crate::harness::*;
 
@@ -49,6 +50,27 @@ async fn members_get_their_planned_node_from_samples(world: &World) {
 async fn members_get_their_planned_node_when_every_node_is_offered() {
     let world = setup().scheduler_config(|config| config["percentageOfNodesToScore"] = 100.into()).start().await;
     gangs_take_their_best_fit(&world).await;
+}
+
+#[tokio::test]
+async fn members_with_devices_get_their_planned_node_from_samples() {
+    needs_dra();
+    let world = &World::setup().without_kubelet().start().await;
+    world.apply(class_and_template()).await;
+    world.apply((0..NODES / 2).map(|index| slice(&format!("node-{index}"), 8).json()).collect::<Vec<_>>()).await;
+    world.add_nodes("node", NODES / 2, node()).await;
+    for members in 2..=4 {
+        world.apply(slice(&format!("fits-{members}"), members)).await;
+        world.add_node(&format!("fits-{members}"), node()).await;
+    }
+    settle(world).await;
+    for members in 2..=4 {
+        let name = format!("gang-{members}");
+        world.apply(claiming(&name, members, "one")).await;
+        starts(world, &name, members).await;
+        assert_eq!(nodes_of(world, &name).await, BTreeSet::from([format!("fits-{members}")]));
+    }
+    no_attempt_failed(world).await;
 }
 
 both_ways!(a_preferred_topology_outlasts_samples, setup());

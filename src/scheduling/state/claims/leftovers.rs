@@ -10,12 +10,11 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 
 use super::index::{ClaimId, cluster_wide};
-use super::resolve::DEVICE_KINDS;
 use crate::scheduling::ledger::{Allocation, AllocationKey, Charge, End};
 use crate::scheduling::messages::Effect;
 use crate::scheduling::model::{
-    Attachment, ClaimKind, ClaimObject, ClaimRef, Claimed, DeviceClaim, PodInfo, PodRef, Reach, ResourceClaim,
-    Resources, Set, Shape, Shared, Text, Uid,
+    Attachment, ClaimKind, ClaimObject, ClaimRef, Claimed, DEVICE_KINDS, DeviceClaim, PodInfo, PodRef, Reach,
+    ResourceClaim, Resources, Set, Shape, Shared, Text, Uid,
 };
 use crate::scheduling::outbox::{Outbox, REWRITE, Timer};
 use crate::scheduling::state::{ClusterState, Pod};

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::index::{cluster_wide, id_of};
-use super::resolve::DEVICE_KINDS;
 use crate::scheduling::ledger::{Allocation, HoldCause, NodeId};
 use crate::scheduling::model::{
-    ClaimKind, ClaimObject, Claimed, DeviceUse, GangKey, NodeTerm, PodInfo, Reach, Resources, Set, Shape, Text, Uid,
+    ClaimKind, ClaimObject, Claimed, DEVICE_KINDS, DeviceUse, GangKey, NodeTerm, PodInfo, Reach, Resources, Set, Shape,
+    Text, Uid,
 };
 use crate::scheduling::state::{ClusterState, Pod};
 

@@ -10,20 +10,10 @@ use super::{Fault, Sharing};
 use crate::api::limits::DEVICE_REQUESTS;
 use crate::scheduling::devices::Inventory;
 use crate::scheduling::model::{
-    Attachment, ClaimAllocation, ClaimKind, ClaimRef, ClaimSpec, ClaimState, ClaimTerms, Claimed, DeviceClaim,
-    DeviceUse, Map, NodeTerm, PodInfo, Reach, ResourceClaim, Resources, Shape, Shared, Text, VolumeClaim, is_device,
+    Attachment, ClaimAllocation, ClaimKind, ClaimRef, ClaimSpec, ClaimState, ClaimTerms, Claimed, DEVICE_KINDS,
+    DeviceClaim, DeviceUse, Map, NodeTerm, PodInfo, Reach, ResourceClaim, Resources, Shape, Shared, Text, VOLUME_KINDS,
+    VolumeClaim, is_device,
 };
-
-/// Without every object of these kinds, such claims are left to kube-scheduler.
-const VOLUME_KINDS: [ClaimKind; 5] = [
-    ClaimKind::PersistentVolumeClaim,
-    ClaimKind::PersistentVolume,
-    ClaimKind::StorageClass,
-    ClaimKind::CsiNode,
-    ClaimKind::VolumeAttachment,
-];
-pub const DEVICE_KINDS: [ClaimKind; 4] =
-    [ClaimKind::ResourceClaim, ClaimKind::ResourceClaimTemplate, ClaimKind::DeviceClass, ClaimKind::ResourceSlice];
 
 pub struct Resolver<'a> {
     pub index: &'a ClaimIndex,

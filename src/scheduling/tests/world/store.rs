@@ -119,13 +119,13 @@ impl World {
         self.trace(|| format!("the watch on {feed:?} dies for {time} s"));
         self.store.watches[feed as usize].missed = Some(Vec::new());
         self.record.disturbed = self.record.disturbed.max(self.now + seconds(time));
-        // Muster can do without claims, so losing their watch does not make it stale.
-        if time > 20 && !matches!(feed, Feed::Claims) {
-            self.in_this_term(seconds(20), |world| world.tell_core(vec![Event::Stale(true)]));
+        let stale = if matches!(feed, Feed::Claims) { Event::ClaimsStale } else { Event::Stale };
+        if time > 20 {
+            self.in_this_term(seconds(20), move |world| world.tell_core(vec![stale(true)]));
         }
         self.in_this_term(seconds(time), move |world| {
             let mut events = world.store.watches[feed as usize].missed.take().unwrap_or_default();
-            events.extend(world.store.list(feed).into_iter().chain([Event::Stale(false)]));
+            events.extend(world.store.list(feed).into_iter().chain([stale(false)]));
             world.deliver(feed, events);
         });
     }
