@@ -1,4 +1,4 @@
-//! Go durations, such as `90s`, `1m30s` and `1.5h`.
+//! Go durations, such as `90s`, `1m30s` and `1.5h`, and days, as in `2d12h`.
 
 use std::time::Duration;
 
@@ -50,6 +50,7 @@ fn term(number: &str, unit: &str) -> Option<u128> {
         "s" => 1_000_000_000,
         "m" => 60_000_000_000,
         "h" => 3_600_000_000_000,
+        "d" => 86_400_000_000_000,
         _ => return None,
     };
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
@@ -74,8 +75,13 @@ mod tests {
     }
 
     #[test]
+    fn a_day_is_24_hours() {
+        assert_eq!([parse("2d12h"), parse("2.5d")], [parse("60h"), parse("60h")]);
+    }
+
+    #[test]
     fn errors_name_the_cause() {
-        for text in ["", "soon", "5", "1d", "s", "1.2.3s", "1m 30s", "-"] {
+        for text in ["", "soon", "5", "1w", "s", "1.2.3s", "1m 30s", "-"] {
             assert_eq!(parse(text), Err(DurationError::Malformed(text.into())));
         }
         for text in ["0", "0s", "-5s"] {

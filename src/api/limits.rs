@@ -25,6 +25,7 @@ macro_rules! limits {
 limits! {
     NAME = 253 "bytes", "The name of a group, queue, class, role, owner or simulated thing";
     KEY = 317 "bytes", "The name of a resource, and a key or value in a pod's rules";
+    USER = 1_024 "bytes", "`muster.dev/user`";
     HINT = 8_192 "bytes", "The text of a hint";
     TOPOLOGY_LEVELS = 16 "keys", "`muster.dev/prefer-topology`";
     RUNTIME = 87_600 "hours", "`muster.dev/max-runtime`";

@@ -1,7 +1,9 @@
 //! What users write and read: custom resources, well-known names, and the formats of their fields.
 
+pub(crate) mod daily_usage;
 pub mod duration;
 pub(crate) mod flapp;
+pub(crate) mod gang_run;
 pub(crate) mod hyperqueue;
 pub(crate) mod kubeflow;
 pub mod limits;
@@ -21,6 +23,8 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut all = vec![
         podgroup::PodGroup::crd(),
         queue::Queue::crd(),
+        gang_run::GangRun::crd(),
+        daily_usage::DailyUsage::crd(),
         flapp::FLApp::crd(),
         hyperqueue::Hyperqueue::crd(),
         kubeflow::PyTorchJob::crd(),

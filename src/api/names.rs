@@ -36,6 +36,9 @@ pub const ADMITTED: &str = "muster.dev/admitted";
 /// Pod annotation: why the pod's whole gang is being evicted. It outlasts the condition, which Kubernetes resets.
 pub const EVICTED: &str = "muster.dev/evicted";
 
+/// Annotation on a pod and on what owns it: who submitted it. Only the webhook sets it.
+pub const USER: &str = "muster.dev/user";
+
 /// The scheduling gate on pods whose gang lacks room.
 pub const GATE: &str = "muster.dev/waiting";
 

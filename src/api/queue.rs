@@ -55,6 +55,13 @@ pub struct QueueSpec {
     /// class also counts for evicting, up to this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_priority: Option<i32>,
+    /// The declared run time of the gangs here or below that give none, or a longer one. Such as 12h or 7d.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_runtime: Option<String>,
+    /// Which gang of one priority goes first: Age, or ShortestFirst for the least expected work until a gang has waited
+    /// a day. Without it, as in the Queue above, and else Age.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<String>,
 }
 
 /// Where the queue stands. Every figure includes the queues below it.

@@ -10,6 +10,7 @@ use crate::api::duration;
 use crate::api::limits::SIMULATED_NODES;
 use crate::files;
 use crate::scheduling::Policy;
+use crate::scheduling::model::Order;
 use crate::simulate::{self, Replay, Trace, html, resume, scenario, swf, text};
 use crate::snapshot::Snapshot;
 
@@ -24,6 +25,15 @@ pub struct Args {
     /// The policies to compare with the default one, which is always replayed
     #[arg(long, value_enum, value_name = "POLICY", value_delimiter = ',', default_value = "easy,greedy,fifo")]
     policy: Vec<Choice>,
+    /// Hide declared run times from the scheduler, and keep the rows of a log that have none
+    #[arg(long)]
+    ignore_declared: bool,
+    /// Learn no run times from the runs that have ended, as `muster serve` with the same flag
+    #[arg(long)]
+    no_learned_run_times: bool,
+    /// The order of the queues that name none
+    #[arg(long, value_enum, default_value = "age")]
+    order: OrderChoice,
     /// For a snapshot: how long work with no muster.dev/max-runtime goes on
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration::parse_delta)]
     assume_runtime: TimeDelta,
@@ -48,6 +58,14 @@ enum Choice {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
+enum OrderChoice {
+    /// The oldest first
+    Age,
+    /// The least expected work first, and by age once a gang has waited a day
+    ShortestFirst,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
     Text,
     Json,
@@ -55,7 +73,15 @@ enum Format {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let name = files::name_of(&args.trace);
-    let trace = read(args, &name)?;
+    let mut trace = read(args, &name)?;
+    if args.ignore_declared {
+        trace.hide_declared_times();
+    }
+    trace.settings.learns_run_times = !args.no_learned_run_times;
+    trace.settings.order = match args.order {
+        OrderChoice::Age => Order::Age,
+        OrderChoice::ShortestFirst => Order::ShortestFirst,
+    };
     if let Some(report) = args.html.as_ref().and_then(|path| path.canonicalize().ok()) {
         ensure!(args.trace.canonicalize().ok() != Some(report), "--html would overwrite the trace {name}");
     }
@@ -79,7 +105,7 @@ fn read(args: &Args, name: &str) -> anyhow::Result<Trace> {
     let (text, nodes) = (files::text(&args.trace)?, args.nodes.map(|count| count as usize));
     ensure!(!text.trim().is_empty(), "{name} is empty");
     if swf::is_like(&text) || name.to_lowercase().ends_with(".swf") {
-        return swf::parse(name, &text, nodes);
+        return swf::parse(name, &text, nodes, args.ignore_declared);
     }
     let is_object = |document: &files::Document| document.value["kind"].is_string();
     if !(text.contains("kind") && files::parse(name, &text)?.iter().any(is_object)) {

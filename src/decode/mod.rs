@@ -19,6 +19,7 @@ mod podgroup_status;
 mod podgroup_tests;
 mod queue;
 mod requests;
+mod run;
 #[cfg(test)]
 mod tests;
 mod volumes;
@@ -35,3 +36,5 @@ pub use podgroup::DIALECTS;
 pub(crate) use podgroup::{Dialect, LiveStatus, Project};
 pub use queue::queue;
 pub(crate) use queue::{RawQueue, queue_spec};
+pub use run::run;
+pub(crate) use run::{hidden_image, past_run};

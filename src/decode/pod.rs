@@ -12,16 +12,18 @@ use super::claims::{self, PodResourceClaim};
 use super::constraints::{Affinity, RawSpread, RawToleration};
 use super::meta::{Meta, Pairs, Str, or_default};
 use super::requests::{Requirements, Resize, ResourceList, Total, pod_requests};
-use super::{declaration, marks, pod_limits};
-use crate::api::names;
+use super::{declaration, marks, pod_limits, run};
+use crate::api::{limits, names};
 use crate::scheduling::Cause;
-use crate::scheduling::model::{HostPort, Labels, PodInfo, PodPhase, PodRef, Selector, Shape, Shared, Text};
+use crate::scheduling::model::{
+    HostPort, Labels, PodInfo, PodPhase, PodRef, Selector, Shape, Shared, Text, USUAL_GRACE,
+};
 
 /// What a snapshot keeps of a pod: all that [`RawPod`] reads, as paths with dots that go through lists.
 pub(crate) const POD_FIELDS: &str = "spec.affinity spec.nodeName spec.nodeSelector spec.overhead spec.preemptionPolicy \
     spec.priority spec.priorityClassName spec.resources spec.schedulerName spec.schedulingGates spec.schedulingGroup \
     spec.tolerations spec.topologySpreadConstraints spec.workloadRef spec.terminationGracePeriodSeconds \
-    spec.containers.name spec.containers.ports spec.containers.resources \
+    spec.containers.image spec.containers.name spec.containers.ports spec.containers.resources \
     spec.initContainers.name spec.initContainers.ports spec.initContainers.resources spec.initContainers.restartPolicy \
     status.phase status.nominatedNodeName status.conditions status.resize status.resources status.allocatedResources \
     status.containerStatuses.name status.containerStatuses.resources status.containerStatuses.allocatedResources \
@@ -95,6 +97,7 @@ partial_struct! {
         "schedulerName" => scheduler_name: Text,
         "schedulingGates" => gates: Vec<Gate<'a>>,
         "schedulingGroup" => scheduling_group: Option<IgnoredAny>,
+        "terminationGracePeriodSeconds" => grace: Option<i64>,
         "tolerations" => tolerations: Vec<RawToleration<'a>>,
         "topologySpreadConstraints" => spread: Vec<RawSpread<'a>>,
         "volumes" => volumes: Vec<Pairs<'a, &'a RawValue>>,
@@ -104,17 +107,18 @@ partial_struct! {
         "ephemeralContainers" "hostAliases" "hostIPC" "hostNetwork" "hostPID" "hostname" "hostnameOverride"
         "imagePullSecrets" "os" "priorityClassName" "readinessGates" "restartPolicy"
         "runtimeClassName" "securityContext" "serviceAccount" "serviceAccountName" "setHostnameAsFQDN"
-        "shareProcessNamespace" "subdomain" "terminationGracePeriodSeconds"
+        "shareProcessNamespace" "subdomain"
 }
 
 partial_struct! {
     Container {
+        "image" => image: Str<'a>,
         "name" => name: Str<'a>,
         "ports" => ports: Vec<Port<'a>>,
         "resources" => resources: Requirements<'a>,
         "restartPolicy" => restart_policy: Str<'a>,
     }
-    harmless: "args" "command" "env" "envFrom" "image" "imagePullPolicy" "lifecycle" "livenessProbe" "readinessProbe"
+    harmless: "args" "command" "env" "envFrom" "imagePullPolicy" "lifecycle" "livenessProbe" "readinessProbe"
         "resizePolicy" "securityContext" "startupProbe" "stdin" "stdinOnce" "terminationMessagePath"
         "terminationMessagePolicy" "tty" "volumeDevices" "volumeMounts" "workingDir"
 }
@@ -235,6 +239,9 @@ impl RawPod<'_> {
             owners: meta.owners().collect(),
             declared: declaration::of_pod(meta, native_group.iter().find_map(|(field, value)| value.map(|_| *field))),
             role: declaration::role(meta),
+            user: meta.annotations.get(names::USER).filter(|it| it.len() <= limits::USER.most).map(Text::from),
+            image: spec.containers.iter().map(|it| run::image_hash(&it.image)).fold(0, u64::wrapping_add),
+            grace: spec.grace.map_or(USUAL_GRACE, |seconds| seconds.clamp(0, u32::MAX.into()) as u32),
             node: unless_empty(&spec.node_name),
             nominated: unless_empty(&status.nominated_node_name),
             phase: match &*status.phase {

@@ -6,12 +6,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::meta::{Meta, untyped};
-use crate::api::limits::{self, NAME, QUEUE_NAMESPACES, QUEUE_WEIGHT, brief};
+use crate::api::duration;
+use crate::api::limits::{self, HINT, NAME, QUEUE_NAMESPACES, QUEUE_WEIGHT, brief};
 use crate::api::quantity::WrittenQuantity;
 use crate::api::queue::QueueSpec;
 use crate::k8s::syntax::is_object_name;
 use crate::scheduling::Event;
-use crate::scheduling::model::{QueueConfig, Quota, Text, amount_of, spell};
+use crate::scheduling::model::{Order, QueueConfig, Quota, Text, amount_of, spell};
 
 /// The spec stays untyped here, so that a wrong type in it is a fault of this one queue.
 #[derive(Deserialize)]
@@ -74,7 +75,18 @@ fn read_spec(spec: &Value) -> Result<QueueConfig, String> {
         return Err(format!("spec.namespaces[{index}]: {name:?} cannot be the name of a namespace"));
     }
     let namespaces = spec.namespaces.map(|names| names.into_iter().map(Text::from).collect());
+    HINT.check("spec.maxRuntime", spec.max_runtime.as_ref().map_or(0, String::len))?;
+    let max_runtime = spec.max_runtime.as_deref().map(duration::parse_delta).transpose();
+    let max_runtime = max_runtime.map_err(|fault| format!("spec.maxRuntime: {fault}"))?.map(limits::runtime);
+    let order = match spec.order.as_deref() {
+        None | Some("") => None,
+        Some("Age") => Some(Order::Age),
+        Some("ShortestFirst") => Some(Order::ShortestFirst),
+        Some(other) => return Err(format!("spec.order: {other:?} is neither Age nor ShortestFirst")),
+    };
     Ok(QueueConfig {
+        max_runtime,
+        order,
         parent: parent.map(Text::from),
         guaranteed,
         limit,
@@ -107,7 +119,7 @@ mod tests {
     fn every_field_is_read_and_a_limit_keeps_its_zero() {
         let spec = json!({
             "parent": "lab", "guaranteed": {"cpu": 1.5}, "limit": {"cpu": "2", "nvidia.com/gpu": 0},
-            "weight": 3, "namespaces": ["vision"], "maxPriority": 100,
+            "weight": 3, "namespaces": ["vision"], "maxPriority": 100, "maxRuntime": "2d", "order": "ShortestFirst",
         });
         let expected = QueueConfig {
             parent: Some("lab".into()),
@@ -116,6 +128,8 @@ mod tests {
             weight: 3,
             namespaces: Some(vec!["vision".into()]),
             max_priority: Some(100),
+            max_runtime: Some(chrono::TimeDelta::days(2)),
+            order: Some(Order::ShortestFirst),
         };
         assert_eq!(queue_spec(&spec), Ok(expected));
         assert_eq!(queue_spec(&json!({})), Ok(QueueConfig::default()));
@@ -126,6 +140,8 @@ mod tests {
         for (spec, start) in [
             (json!({"weight": 0}), "spec.weight: 0 is not at least 1"),
             (json!({"weight": "two"}), "spec.weight: invalid type"),
+            (json!({"maxRuntime": "week"}), "spec.maxRuntime: \"week\" is not a duration"),
+            (json!({"order": "shortest"}), "spec.order: \"shortest\" is neither Age nor ShortestFirst"),
             (json!({"parent": "The Lab"}), "spec.parent: \"The Lab\" cannot be"),
             (json!({"limit": {"cpu": "lots"}}), "spec.limit[cpu]: \"lots\" is not"),
             (json!({"limit": {"cpu": -1}}), "spec.limit[cpu]: "),

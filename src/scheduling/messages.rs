@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 
 use super::model::{
     ClaimKind, ClaimObject, ClaimRef, DisruptionBudget, GangKey, GroupDraft, GroupInfo, Labels, NodeInfo, Owner,
-    PodInfo, PodRef, PriorityClass, QueueConfig, Stamp, Text, Uid, Workload,
+    PastRun, PodInfo, PodRef, PriorityClass, QueueConfig, Stamp, Text, Uid, Workload,
 };
 use super::reason::Reason;
 
@@ -30,6 +30,8 @@ pub enum Event {
     DeallocationRefused(Text, Text),
     /// Whether every claim of this kind has been reported. Until then, none of that kind is taken to be missing.
     ClaimsListed(ClaimKind, bool),
+    /// A run has been recorded. Absent if it says nothing of how long like work takes.
+    Run(Option<Box<PastRun>>),
     Pod(Box<PodInfo>),
     PodGone(Uid),
     Group(Box<GroupInfo>),

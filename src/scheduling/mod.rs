@@ -57,7 +57,7 @@ pub use self::core::Core;
 pub(crate) use lookahead::Estimate;
 pub use messages::*;
 pub use reason::Reason;
-pub use settings::{Policy, Settings};
+pub use settings::{Policy, RefreshScope, Settings};
 pub(crate) use timers::Timers;
 pub(crate) use views::{
     GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot, NodeSummary, Overview, QueueView, ResourceUsage,

@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-use super::model::Text;
+use super::model::{Order, Text};
 use crate::api::names;
 
 #[derive(Clone, Debug)]
@@ -26,10 +26,23 @@ pub struct Settings {
     /// The longest that one attempt holds room, whatever its PodGroup asks for.
     pub max_schedule_time: TimeDelta,
     pub policy: Policy,
-    /// Look at every waiting gang a second after a change. Reasons, estimates and later evictions depend on it.
-    pub refresh: bool,
+    pub refresh: RefreshScope,
+    /// Expect work that declares no run time to take as long as like work has.
+    pub learns_run_times: bool,
+    /// For the queues that name none.
+    pub order: Order,
     /// No cluster stands behind the core, so it takes claims to be made, allocated and freed when they would be.
     pub simulates_claims: bool,
+}
+
+/// Which waiting gangs are looked at again a second after a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefreshScope {
+    None,
+    /// The first of each queue and priority, which is enough for later evictions. The cost is the same however many wait.
+    Heads,
+    /// Reasons, positions and estimates depend on this.
+    All,
 }
 
 /// Who may start while an earlier gang is blocked. The server uses the default, and the simulator compares the rest.
@@ -60,7 +73,9 @@ impl Default for Settings {
             // Above the ten minutes that kube-scheduler waits for a volume.
             max_schedule_time: TimeDelta::minutes(15),
             policy: Policy::default(),
-            refresh: true,
+            refresh: RefreshScope::All,
+            learns_run_times: true,
+            order: Order::default(),
             simulates_claims: false,
         }
     }

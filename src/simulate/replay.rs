@@ -8,8 +8,8 @@ use chrono::TimeDelta;
 use super::trace::{Job, Origin, Trace};
 use super::virtual_cluster::{PodChange, VirtualCluster};
 use crate::api::limits::{self, PODS_AT_ONCE};
-use crate::scheduling::model::{Amount, Map, PodInfo, PodPhase, Time, Uid};
-use crate::scheduling::{Estimate, Event, Policy, Settings};
+use crate::scheduling::model::{Amount, Map, PastRun, PodInfo, PodPhase, Time, Uid};
+use crate::scheduling::{Estimate, Event, Policy, RefreshScope, Settings};
 
 /// Playing the queue forward costs more than scheduling it, so only so many jobs, evenly spread, get an estimate.
 pub const ESTIMATES: usize = 1000;
@@ -66,7 +66,9 @@ struct Replayer<'a> {
 
 /// `progress` is called for each job that ends. It fails if more pods would exist at once than fit in memory.
 pub fn replay(trace: &Trace, policy: Policy, progress: &dyn Fn()) -> Result<Replay, String> {
-    let mut cluster = VirtualCluster::new(Settings { policy, ..trace.settings.clone() }, trace.start);
+    // Nobody reads the reasons and positions of those further back.
+    let refresh = if trace.settings.refresh == RefreshScope::None { RefreshScope::None } else { RefreshScope::Heads };
+    let mut cluster = VirtualCluster::new(Settings { policy, refresh, ..trace.settings.clone() }, trace.start);
     cluster.submit(trace.cluster.iter().cloned().chain([Event::Synced]));
 
     let results = vec![JobResult::default(); trace.jobs.len()];
@@ -162,7 +164,11 @@ impl Replayer<'_> {
         if let Some(end) = live.end {
             self.ends.remove(&(end, index));
         }
-        self.cluster.submit([Event::GroupGone(job.key.clone(), job.group_uid())]);
+        let (ended, likeness) = (self.cluster.now(), self.cluster.core().views().likeness(&job.key));
+        let run = likeness.zip(self.results[index].started).map(|(likeness, started)| {
+            Box::new(PastRun { id: job.key.name.clone(), likeness, ended, length: ended - started })
+        });
+        self.cluster.submit([Event::Run(run), Event::GroupGone(job.key.clone(), job.group_uid())]);
         for uid in live.pods {
             self.jobs.remove(&uid);
             self.cluster.submit([Event::PodGone(uid)]);

@@ -46,7 +46,7 @@ pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: Time
         let since = (bound >= quorum).then(|| began.filter(|_| declared.is_some()).unwrap_or(taken));
         let runtime = (!members.iter().all(PodInfo::is_long_running)).then(|| declared.unwrap_or(assumed));
         let origin = Origin::Present { group, pods: members, since };
-        jobs.push(Job { key: key.clone(), submitted: taken, runtime, quorum, origin });
+        jobs.push(Job { key: key.clone(), submitted: taken, runtime, quorum, user: None, origin });
     }
     jobs.sort_by(|one, other| one.key.cmp(&other.key));
     let finite = pods.into_values().filter(|pod| !pod.is_long_running());

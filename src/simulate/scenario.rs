@@ -223,7 +223,7 @@ impl Gang {
             let (spec, shape) = (Box::new(spec.clone()), shape.clone());
             let origin = Origin::New { spec, members, shape, priority: self.priority };
             let submitted = EPOCH + submit + every * copy as i32;
-            Ok(Job { key: trace::gang_key(&namespace, &name), submitted, runtime, quorum, origin })
+            Ok(Job { key: trace::gang_key(&namespace, &name), submitted, runtime, quorum, user: None, origin })
         };
         (0..count).map(job).collect()
     }

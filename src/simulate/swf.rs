@@ -10,8 +10,8 @@ use chrono::TimeDelta;
 use super::trace::{self, EPOCH, Job, Origin, Trace};
 use crate::api::limits::{self, NAME, SIMULATED_GANGS, SIMULATED_NODES};
 use crate::api::names::MUSTER;
-use crate::scheduling::Settings;
 use crate::scheduling::model::{CPU, GangSpec, Labels, PODS, Resources, Shape, Shared, Text};
+use crate::scheduling::{RefreshScope, Settings};
 
 const FIELDS: [&str; 18] = [
     "job number",
@@ -43,6 +43,7 @@ struct Row<'a> {
     run: f64,
     size: f64,
     requested: f64,
+    user: f64,
 }
 
 /// Whether the first thing in the text is a comment or a row of this format.
@@ -51,8 +52,9 @@ pub fn is_like(text: &str) -> bool {
     first.is_some_and(|line| line.starts_with(|c: char| c == ';' || c.is_ascii_digit()))
 }
 
-/// Without `nodes`, the log's header says how many there are.
-pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Trace> {
+/// Without `nodes`, the log's header says how many there are. A row with no requested time is left out unless
+/// `keeps_undeclared`.
+pub fn parse(name: &str, text: &str, nodes: Option<usize>, keeps_undeclared: bool) -> anyhow::Result<Trace> {
     let mut rows = Vec::new();
     for (line, number) in text.lines().zip(1..) {
         let fields: Vec<&str> = line.split([';', '#']).next().unwrap_or_default().split_whitespace().collect();
@@ -68,7 +70,7 @@ pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Tra
     ensure!(nodes <= most, "{name} is of {nodes} processors, and the most is {most}; pass --nodes");
     let mut skipped = BTreeMap::new();
     rows.retain(|row| {
-        let Some(cause) = row.unusable(nodes) else { return true };
+        let Some(cause) = row.unusable(nodes, keeps_undeclared) else { return true };
         *skipped.entry(cause).or_default() += 1;
         false
     });
@@ -82,15 +84,17 @@ pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Tra
     let span = |seconds: f64| TimeDelta::milliseconds((seconds * 1000.0).ceil() as i64);
     let job = |(index, row): (usize, &Row)| {
         let members = row.size as usize;
+        let requested = Some(row.requested).filter(|seconds| *seconds > 0.0);
         let spec = Box::new(GangSpec {
-            max_runtime: Some(limits::runtime(span(row.requested))),
+            max_runtime: requested.map(|seconds| limits::runtime(span(seconds))),
             ..GangSpec::quorum_of(members)
         });
         Job {
             // Some logs use a number twice.
             key: trace::gang_key(&namespace, &format!("{}.{index}", row.number)),
             submitted: EPOCH + span(row.submit),
-            runtime: Some(span(row.run.min(row.requested))),
+            runtime: Some(span(row.run.min(requested.unwrap_or(LONGEST)))),
+            user: (row.user >= 0.0).then(|| row.user.to_string().into()),
             quorum: members,
             origin: Origin::New { spec, members, shape: shape.clone(), priority: 0 },
         }
@@ -99,7 +103,7 @@ pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Tra
         dra_devices: Resources::default(),
         start: EPOCH + span(rows[0].submit),
         // With one priority and one queue, only reasons depend on the refresh, and nobody reads them.
-        settings: Settings { refresh: false, ..Settings::default() },
+        settings: Settings { refresh: RefreshScope::None, ..Settings::default() },
         cluster: (0..nodes)
             .map(|index| trace::node(&format!("node-{index}"), whole.clone(), Labels::default()))
             .collect(),
@@ -137,17 +141,17 @@ fn row<'a>(fields: &[&'a str]) -> Result<Row<'a>, String> {
         }
         values[index] = value;
     }
-    let [_, submit, _, run, given, _, _, asked, requested, ..] = values;
-    Ok(Row { number: fields[0], submit, run, size: if asked > 0.0 { asked } else { given }, requested })
+    let [_, submit, _, run, given, _, _, asked, requested, _, _, user, ..] = values;
+    Ok(Row { number: fields[0], submit, run, size: if asked > 0.0 { asked } else { given }, requested, user })
 }
 
 impl Row<'_> {
-    fn unusable(&self, nodes: usize) -> Option<&'static str> {
+    fn unusable(&self, nodes: usize, keeps_undeclared: bool) -> Option<&'static str> {
         let causes = [
             (self.submit < 0.0, "no submit time"),
             (self.run <= 0.0, "no run time"),
             (self.size <= 0.0, "no size"),
-            (self.requested <= 0.0, "no requested time"),
+            (self.requested <= 0.0 && !keeps_undeclared, "no requested time"),
             (self.size > nodes as f64, "more processors than there are nodes"),
         ];
         causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))

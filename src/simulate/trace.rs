@@ -4,8 +4,8 @@ use chrono::TimeDelta;
 
 use crate::api::names;
 use crate::scheduling::model::{
-    Amount, CPU, Declaration, GangKey, GangSpec, GroupInfo, Labels, NodeInfo, PodInfo, PodPhase, PodRef, Resources,
-    Shape, Shared, Stored, Text, Time, Uid, is_device,
+    Amount, CPU, Declaration, GangKey, GangSpec, GroupInfo, Labels, NodeInfo, PodInfo, PodRef, Resources, Shape,
+    Shared, Stored, Text, Time, Uid, is_device,
 };
 use crate::scheduling::{Event, Settings};
 
@@ -33,6 +33,7 @@ pub struct Job {
     /// How long it truly runs, which the core is never told. Absent if it runs for good.
     pub runtime: Option<TimeDelta>,
     pub quorum: usize,
+    pub user: Option<Text>,
     pub origin: Origin,
 }
 
@@ -107,28 +108,13 @@ impl Job {
         let declared = Declaration { group: Some((self.key.api, self.key.name.clone())), ..Declaration::default() };
         let member = |member: usize| {
             let name: Text = format!("{}/{member}", self.key.name).into();
+            let id = PodRef { namespace: self.key.namespace.clone(), uid: name.clone().into(), name };
             PodInfo {
-                id: PodRef { namespace: self.key.namespace.clone(), uid: name.clone().into(), name },
                 created: self.submitted,
-                labels: Labels::default(),
-                shape: shape.clone(),
                 priority: *priority,
-                preempts: true,
-                owners: Box::default(),
                 declared: Some(Box::new(declared.clone())),
-                role: None,
-                node: None,
-                nominated: None,
-                phase: PodPhase::Pending,
-                terminating: false,
-                gone_by: None,
-                evicted: None,
-                gated: false,
-                gated_by_others: false,
-                unschedulable: false,
-                stamp: None,
-                bound_ungrouped: false,
-                claims: Box::default(),
+                user: self.user.clone(),
+                ..PodInfo::new(id, shape.clone())
             }
         };
         Some((group, (0..*members).map(member).collect()))
@@ -136,6 +122,19 @@ impl Job {
 }
 
 impl Trace {
+    /// Keeps every declared run time from the core.
+    pub fn hide_declared_times(&mut self) {
+        let new = self.jobs.iter_mut().filter_map(|job| match &mut job.origin {
+            Origin::New { spec, .. } => Some(&mut **spec),
+            Origin::Present { .. } => None,
+        });
+        let present = self.cluster.iter_mut().filter_map(|event| match event {
+            Event::Group(group) => group.spec.as_mut().ok(),
+            _ => None,
+        });
+        new.chain(present).for_each(|spec| spec.max_runtime = None);
+    }
+
     pub fn nodes(&self) -> impl Iterator<Item = &NodeInfo> {
         self.cluster.iter().filter_map(|event| match event {
             Event::Node(_, node) => node.as_ref(),

@@ -15,9 +15,6 @@ use crate::scheduling::{
     BindResult, CallId, Confirmation, Core, Disruption, Effect, Event, Settings, Verdict, planner,
 };
 
-/// How long a deleted pod takes to exit: Kubernetes' default grace period.
-const GRACE: TimeDelta = TimeDelta::seconds(30);
-
 #[derive(Clone, Debug)]
 pub enum PodChange {
     Bound {
@@ -116,7 +113,7 @@ impl VirtualCluster {
 
     fn store(&mut self, pod: &mut PodInfo) {
         if pod.terminating {
-            self.terminating.insert((pod.gone_by.unwrap_or(self.now + GRACE), pod.id.uid.clone()));
+            self.terminating.insert((pod.gone_by.unwrap_or(self.now + grace_of(pod)), pod.id.uid.clone()));
         } else if pod.node.is_none() && self.schedulers.contains(&pod.shape.scheduler) && !pod.gated_by_others {
             // A member starts out unschedulable, which spares the filter call that would only refuse it.
             pod.unschedulable = !pod.gated;
@@ -232,8 +229,8 @@ impl VirtualCluster {
     }
 
     fn delete(&mut self, pod: PodRef, why: Disruption) {
-        if self.pods.get(&pod.uid).is_some_and(PodInfo::is_live) {
-            let gone_by = self.now + GRACE;
+        if let Some(grace) = self.pods.get(&pod.uid).filter(|pod| pod.is_live()).map(grace_of) {
+            let gone_by = self.now + grace;
             self.edit(&pod.uid, |pod| {
                 pod.terminating = true;
                 pod.gone_by = Some(gone_by);
@@ -299,4 +296,9 @@ impl VirtualCluster {
             self.inbox.push(Event::BindCall { call: CallId(self.serial), pod: uid.clone(), node });
         }
     }
+}
+
+/// How long a deleted pod takes to exit.
+fn grace_of(pod: &PodInfo) -> TimeDelta {
+    TimeDelta::seconds(pod.grace.into())
 }

@@ -1,7 +1,7 @@
 //! The kinds that a snapshot holds, and the fields that it keeps of each.
 //!
-//! Whatever is not listed is left out, so environment values, commands, images, the settings of volumes and other
-//! projects' annotations never reach a file. A volume's handle is replaced by its hash.
+//! Whatever is not listed is left out, so environment values, commands, the settings of volumes and other
+//! projects' annotations never reach a file. An image and a volume's handle are replaced by their hashes.
 
 use std::sync::LazyLock;
 
@@ -92,6 +92,11 @@ pub(super) fn strip(resource: Resource, object: &Value) -> Value {
         // Only an ephemeral volume's claim is named after it.
         let named = volumes.iter_mut().filter_map(Value::as_object_mut).filter(|it| !it.contains_key("ephemeral"));
         named.for_each(|volume| drop(volume.remove("name")));
+    }
+    if let Some(Value::Array(containers)) = kept.pointer_mut("/spec/containers").filter(|_| is_pod) {
+        for image in containers.iter_mut().filter_map(|container| container.get_mut("image")) {
+            *image = decode::hidden_image(text(image)).into();
+        }
     }
     if let Some(Value::String(handle)) = kept.pointer_mut("/spec/csi/volumeHandle")
         && !handle.starts_with(HASHED)

@@ -67,7 +67,7 @@ impl Admission {
             backlog: Backlog::default(),
             placer: Placer::default(),
             reserver: Reserver::new(settings.policy),
-            refresh: Refresh::new(settings.refresh),
+            refresh: Refresh::new(settings.refresh != super::RefreshScope::None),
             estimator: Estimator::default(),
             step: Step::default(),
             backoff: SearchBackoff::default(),

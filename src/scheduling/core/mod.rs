@@ -133,6 +133,7 @@ impl Core {
             Event::Claim(namespace, claim, object) => state.set_claim(out, (namespace, claim), object),
             Event::DeallocationRefused(namespace, name) => state.keep_allocation(namespace, name),
             Event::ClaimsListed(kind, is_listed) => state.set_claims_listed(kind, is_listed),
+            Event::Run(_) => {}
             Event::Pod(info) => self.on_pod(*info),
             Event::PodGone(uid) => state.remove_pod(out, &uid),
             Event::Group(group) => self.on_group(*group),

@@ -9,6 +9,9 @@ use crate::api::owners::is_owner_kind;
 /// The least priority of the two built-in classes, `system-cluster-critical` and `system-node-critical`.
 pub const SYSTEM_CRITICAL: i32 = 2_000_000_000;
 
+/// The seconds that Kubernetes gives a pod to exit, unless the pod says otherwise.
+pub const USUAL_GRACE: u32 = 30;
+
 /// An object's identity. Names are used again; UIDs are not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Uid(pub Text);
@@ -81,6 +84,12 @@ pub struct PodInfo {
     pub owners: Box<[Owner]>,
     pub declared: Option<Box<Declaration>>,
     pub role: Option<Text>,
+    /// Its annotation `muster.dev/user`.
+    pub user: Option<Text>,
+    /// A hash of its containers' images, without their tags.
+    pub image: u64,
+    /// Its `terminationGracePeriodSeconds`.
+    pub grace: u32,
     pub node: Option<Text>,
     pub nominated: Option<Text>,
     pub phase: PodPhase,
@@ -114,6 +123,9 @@ impl PodInfo {
             owners: Box::default(),
             declared: None,
             role: None,
+            user: None,
+            image: 0,
+            grace: USUAL_GRACE,
             node: None,
             nominated: None,
             phase: PodPhase::Pending,

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use chrono::TimeDelta;
+
 use super::{Amount, Selector, Text};
 
 /// The queue of a gang that names none. It exists whether or not it has been written.
@@ -21,6 +23,19 @@ pub struct QueueConfig {
     pub namespaces: Option<Vec<Text>>,
     /// No gang in the queue or below it has a higher priority.
     pub max_priority: Option<i32>,
+    /// The declared run time of the gangs in it or below it that give none, or a longer one.
+    pub max_runtime: Option<TimeDelta>,
+    /// Absent for that of the queue above.
+    pub order: Option<Order>,
+}
+
+/// Which of a queue's gangs of one priority goes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Order {
+    #[default]
+    Age,
+    /// The least expected work, until a gang has waited a day.
+    ShortestFirst,
 }
 
 impl Default for QueueConfig {
@@ -32,6 +47,8 @@ impl Default for QueueConfig {
             weight: 1,
             namespaces: None,
             max_priority: None,
+            max_runtime: None,
+            order: None,
         }
     }
 }

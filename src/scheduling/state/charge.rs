@@ -6,9 +6,6 @@ use super::{Gang, Pod};
 use crate::scheduling::ledger::{Charge, End};
 use crate::scheduling::model::{PodInfo, Time};
 
-/// The grace period assumed for a pod whose deletion the watch has not shown yet.
-const USUAL_GRACE: TimeDelta = TimeDelta::seconds(30);
-
 /// For a pod that is bound, assigned or nominated. Its marks count, and its gang's effective spec where it has none.
 pub fn of_pod(pod: &Pod, gang: Option<&Gang>) -> Charge {
     let gang = gang.filter(|_| pod.ours);
@@ -26,7 +23,7 @@ pub fn of_pod(pod: &Pod, gang: Option<&Gang>) -> Charge {
     {
         charge.end = End::after(start_of(&pod.info, gang), length);
     }
-    let released = pod.removal.as_ref().map(|removal| removal.since + USUAL_GRACE);
+    let released = pod.removal.as_ref().map(|removal| removal.since + TimeDelta::seconds(pod.info.grace.into()));
     if let Some(gone_by) = pod.info.gone_by.or(released) {
         charge.end = End::At(gone_by);
     }

@@ -27,6 +27,7 @@ mod gang;
 mod groups;
 mod holds;
 mod implicit;
+mod likeness;
 mod lone_pod;
 mod need;
 mod owners;

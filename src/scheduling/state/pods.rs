@@ -183,7 +183,7 @@ impl ClusterState {
         }
         let owners =
             info.owners.iter_mut().flat_map(|it| [&mut it.uid.0, &mut it.api_version, &mut it.kind, &mut it.name]);
-        for text in owners.chain(&mut info.node).chain(&mut info.role) {
+        for text in owners.chain(&mut info.node).chain(&mut info.role).chain(&mut info.user) {
             self.texts.share(text);
         }
     }

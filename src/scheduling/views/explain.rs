@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Views;
 use crate::scheduling::lookahead::Estimate;
-use crate::scheduling::model::{GangKey, GroupInfo, PodInfo, Text, Uid};
+use crate::scheduling::model::{GangKey, GroupInfo, Likeness, PodInfo, Text, Uid};
 use crate::scheduling::planner::{self, Demand};
 use crate::scheduling::reason::Reason;
 use crate::scheduling::state::Membership;
@@ -47,6 +47,10 @@ impl<'a> Views<'a> {
         let mut members: Vec<_> = uids.map(|uid| &*self.state.pod(uid).info).filter(|pod| pod.is_live()).collect();
         members.sort_by_key(|pod| (pod.id.name.len(), &pod.id.name));
         members
+    }
+
+    pub fn likeness(self, key: &GangKey) -> Option<Likeness> {
+        self.state.find_gang(key).and_then(|_| self.state.likeness(key))
     }
 
     /// A waiting gang's start as things stand, undamped.

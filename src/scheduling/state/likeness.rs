@@ -1,0 +1,38 @@
+//! What a gang has in common with earlier runs.
+
+use std::collections::BTreeSet;
+
+use super::ClusterState;
+use crate::scheduling::model::{GangKey, Likeness, Owner, PodInfo, Resources, Set, Text, stem_of};
+
+impl ClusterState {
+    /// From the members that have not ended. Absent if there are none.
+    pub fn likeness(&self, key: &GangKey) -> Option<Likeness> {
+        let gang = self.gang(key);
+        let members = || gang.live_members().map(|uid| &*self.pod(uid).info);
+        let first = members().min_by_key(|pod| (pod.created, &pod.id.name))?;
+        let mut largest = Resources::default();
+        let shapes: Set<_> = members().map(|pod| &pod.shape).collect();
+        shapes.into_iter().for_each(|shape| largest.raise_to(&shape.requests));
+        let images: BTreeSet<u64> = members().map(|pod| pod.image).collect();
+        Some(Likeness {
+            namespace: key.namespace.clone(),
+            user: self.user_of(first),
+            stem: stem_of(self.workload_of(first).map_or(&key.name, |owner| &owner.name)).into(),
+            image: images.into_iter().fold(0, u64::wrapping_add),
+            queue: gang.effective.queue.clone(),
+            quorum: gang.spec().map(|spec| spec.min_member).or(gang.admitted().map(|it| it.quorum)).unwrap_or(1),
+            largest,
+        })
+    }
+
+    /// The outermost of the pod's owners that Muster knows of.
+    pub fn workload_of<'a>(&'a self, pod: &'a PodInfo) -> Option<&'a Owner> {
+        let outermost = self.owners.chain_of(pod).ok().and_then(|chain| chain.first().copied());
+        outermost.map(|workload| &workload.id).or(pod.controller())
+    }
+
+    pub fn user_of(&self, pod: &PodInfo) -> Option<Text> {
+        pod.user.clone()
+    }
+}
