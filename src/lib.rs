@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod api;
+mod bookings;
 pub mod cli;
 mod dashboard;
 pub mod decode;

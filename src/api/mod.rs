@@ -8,6 +8,7 @@ pub(crate) mod hyperqueue;
 pub(crate) mod kubeflow;
 pub mod limits;
 pub mod names;
+pub(crate) mod node_booking;
 pub mod owners;
 pub(crate) mod podgroup;
 pub mod quantity;
@@ -23,6 +24,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut all = vec![
         podgroup::PodGroup::crd(),
         queue::Queue::crd(),
+        node_booking::NodeBooking::crd(),
         gang_run::GangRun::crd(),
         daily_usage::DailyUsage::crd(),
         flapp::FLApp::crd(),

@@ -92,9 +92,15 @@ pub struct PodGroupStatus {
     /// When the group's present wait began. Among groups of equal priority, the one that has waited longest goes first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Time>,
-    /// When the group is expected to start. Absent when that is not known.
+    /// When the group is likely to start. Absent when that is not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimated_start_time: Option<Time>,
+    /// When it starts if all work ahead of it takes as long as the longest of its like runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cautious_start_time: Option<Time>,
+    /// Declared if both times rest on declared run times alone, and Learned if on earlier runs too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimate_basis: Option<String>,
     /// Successes that still count toward the quorum, by controller. They outlive their pods and a restart of Muster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub successes: Option<Vec<Successes>>,

@@ -6,6 +6,7 @@ pub const POD_GROUP: Resource = pod_group("batch.scheduler.tencent.com/v1");
 pub const QUEUE: Resource = Resource::cluster_scoped("muster.dev/v1alpha1", "Queue", "queues");
 pub const GANG_RUN: Resource = Resource::namespaced("muster.dev/v1alpha1", "GangRun", "gangruns");
 pub const DAILY_USAGE: Resource = Resource::namespaced("muster.dev/v1alpha1", "DailyUsage", "dailyusages");
+pub const NODE_BOOKING: Resource = Resource::cluster_scoped("muster.dev/v1alpha1", "NodeBooking", "nodebookings");
 
 pub const COSCHEDULING_POD_GROUP: Resource = pod_group("scheduling.x-k8s.io/v1alpha1");
 /// scheduler-plugins' PodGroup before it moved to `x-k8s.io`.

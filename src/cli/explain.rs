@@ -36,9 +36,9 @@ fn write(page: &mut Page, answer: &Explanation) {
     if let Some(gang) = &answer.gang {
         let turn = gang.queue_position.map(|position| format!(", turn {position}")).unwrap_or_default();
         page.line(&format!("PodGroup {} is {}, in Queue {}{turn}", gang.name, gang.phase, gang.queue));
-        match (gang.estimated_start_time, &answer.no_estimate) {
+        match (gang.start.estimated_start_time, &answer.no_estimate) {
             _ if !gang.nodes.is_empty() => page.line(&format!("Nodes: {}", page.names(&gang.nodes))),
-            (time @ Some(_), _) => page.line(&format!("Estimated start: {}", page.when(time))),
+            (Some(_), _) => page.start(gang.start),
             (None, Some(why)) => page.line(&format!("No estimated start: {why}")),
             (None, None) => {}
         }
@@ -70,6 +70,7 @@ fn write(page: &mut Page, answer: &Explanation) {
     if let Some(Reserved { namespace, name, nodes, .. }) = &answer.reservation {
         page.line(&format!("Room that comes free on {} is reserved for {namespace}/{name}.", page.names(nodes)));
     }
+    page.bookings(&answer.bookings);
     if !answer.remedies.is_empty() {
         page.heading("Any one of these would start it now");
         page.remedies(&answer.remedies);

@@ -3,12 +3,14 @@
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
+use chrono::SecondsFormat;
 use serde::Serialize;
 
 use crate::api::limits::brief;
 use crate::human::{counted, duration, some_of};
-use crate::inspect::Remedy;
-use crate::scheduling::model::Time;
+use crate::inspect::bookings::Booked;
+use crate::inspect::{Remedy, StartTimes};
+use crate::scheduling::model::{Start, Time};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -119,6 +121,36 @@ impl Page {
         for Remedy { description, evicts, .. } in remedies {
             let cost = (*evicts > 0).then(|| format!(", which evicts {}", counted(*evicts, "pod")));
             self.line(&format!("- {description}{}", cost.unwrap_or_default()));
+        }
+    }
+
+    /// Writes nothing if there is no time.
+    pub fn start(&mut self, start: StartTimes) {
+        let StartTimes { estimated_start_time: likely @ Some(_), cautious_start_time: cautious, .. } = start else {
+            return;
+        };
+        let basis = match start.estimate_basis {
+            Some(Start::LEARNED) => format!("learned from earlier runs; at a cautious guess, {}", self.when(cautious)),
+            _ => "from declared times".to_owned(),
+        };
+        self.line(&format!("Estimated start: {} ({basis})", self.when(likely)));
+    }
+
+    pub fn bookings(&mut self, bookings: &[Booked]) {
+        if !bookings.is_empty() {
+            self.heading("Nodes that are set aside");
+            let rows = bookings.iter().take(self.most()).map(|it| {
+                [
+                    ("BOOKING", Some(it.name.clone())),
+                    ("START", Some(it.start.to_rfc3339_opts(SecondsFormat::Secs, true))),
+                    ("END", Some(it.end.to_rfc3339_opts(SecondsFormat::Secs, true))),
+                    ("QUEUE", Some(it.queue.clone().unwrap_or_default())),
+                    ("NODES", Some(self.names(&it.nodes))),
+                    ("STILL RUNNING", Some(self.names(&it.still_running))),
+                ]
+            });
+            self.table(rows.collect::<Vec<_>>());
+            self.rest(bookings.len());
         }
     }
 

@@ -106,7 +106,18 @@ fn write(page: &mut Page, listing: &Listing, scope: Option<&str>) {
             ("REQUESTS", Some(requests(&gang.requests, wide))),
             ("AGE", Some(age(gang))),
             ("REASON", Some(gang.reason.clone())),
-            ("START", Some(page.when(gang.estimated_start_time))),
+            (
+                "START",
+                Some(format!(
+                    "{}{}",
+                    if is_learned(gang) { "~" } else { "" },
+                    page.when(gang.start.estimated_start_time)
+                )),
+            ),
+            (
+                "CAUTIOUS",
+                (wide && listing.waiting.iter().any(is_learned)).then(|| page.when(gang.start.cautious_start_time)),
+            ),
             ("MESSAGE", wide.then(|| gang.message.clone())),
         ]
     });
@@ -169,4 +180,8 @@ fn is_main(name: &str, amounts: &BTreeMap<String, String>) -> bool {
 fn requests(amounts: &BTreeMap<String, String>, all: bool) -> String {
     let shown = amounts.iter().filter(|(name, _)| all || is_main(name, amounts));
     shown.map(|(name, amount)| format!("{name}={amount}")).collect::<Vec<_>>().join(",")
+}
+
+fn is_learned(gang: &GangStatus) -> bool {
+    gang.start.estimate_basis == Some(crate::scheduling::model::Start::LEARNED)
 }

@@ -24,6 +24,9 @@ pub struct Cluster {
     /// As given to `muster serve` [default: 15m]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse_delta)]
     max_schedule_time: Option<TimeDelta>,
+    /// As given to `muster serve`
+    #[arg(long)]
+    no_learned_run_times: bool,
 }
 
 #[derive(clap::Args)]
@@ -62,6 +65,7 @@ impl Cluster {
             snapshot.schedulers.clone_from(&self.scheduler_name);
         }
         snapshot.max_schedule_time = self.max_schedule_time.or(snapshot.max_schedule_time);
+        snapshot.no_learned_run_times |= self.no_learned_run_times;
     }
 
     /// All that the user may read.

@@ -74,7 +74,7 @@ fn write(page: &mut Page, answer: &Prediction) {
     if !answer.others.is_empty() {
         page.heading("Waiting gangs whose start would change");
         let rows = answer.others.iter().take(page.most()).map(|it| {
-            let start = if it.starts { "now".to_owned() } else { page.when(it.estimated_start_time) };
+            let start = if it.starts { "now".to_owned() } else { page.when(it.start.estimated_start_time) };
             let nodes: Vec<String> = it.placement.keys().cloned().collect();
             let name = format!("{}/{}", it.namespace, it.name);
             [("NAME", Some(name)), ("START", Some(start)), ("NODES", Some(page.names(&nodes)))]
@@ -86,6 +86,7 @@ fn write(page: &mut Page, answer: &Prediction) {
     if answer.outcomes.is_empty() && answer.evictions.is_empty() && answer.others.is_empty() {
         page.heading("No gang would start, stop or move.");
     }
+    page.bookings(&answer.bookings);
     page.notes(&answer.notes);
 }
 
@@ -103,9 +104,7 @@ fn write_outcome(page: &mut Page, outcome: &Outcome) {
     if let Some(position) = &outcome.queue_position {
         page.line(&format!("Turn: {position}"));
     }
-    if outcome.estimated_start_time.is_some() {
-        page.line(&format!("Estimated start: {}", page.when(outcome.estimated_start_time)));
-    }
+    page.start(outcome.start);
     if let Some(why) = &outcome.no_estimate {
         page.line(&format!("No estimated start: {why}"));
     }

@@ -55,11 +55,12 @@ fn facts(GangDetail { gang, now, .. }: &GangDetail) -> Markup {
             }))
             @if view.quorum || has_ended(gang) {
                 (tile("Started", started, html! {
-                    @if let Some(ends) = gang.ends { "due to end " (words::moment(ends, *now)) } @else { (runtime) }
+                    @if let Some(end) = gang.learned_end { "likely to end " (words::moment(end, *now)) }
+                    @else if let Some(ends) = gang.ends { "due to end " (words::moment(ends, *now)) } @else { (runtime) }
                 }))
             } @else {
                 (tile("Starts", words::start(gang, *now), html! {
-                    @if let Some(why) = view.estimate.filter(|it| it.time().is_none()) { (why) } @else { (runtime) }
+                    @if let Some(why) = view.estimate.as_ref().filter(|it| !matches!(it, crate::scheduling::Estimate::At(_))) { (why) } @else { (runtime) }
                 }))
             }
         }

@@ -41,7 +41,7 @@ fn totals(frame: &Frame, view: &ClusterView) -> Markup {
     let usage = nodes::sum(&view.cluster.nodes, index);
     let pods: usize = running.iter().map(|gang| gang.view.bound).sum();
     let asked = waiting.iter().map(|it| it.gang.asks.get(resource)).sum();
-    let next = waiting.iter().filter_map(|it| Some((it.gang.view.estimate?.time()?, &it.gang.key))).min();
+    let next = waiting.iter().filter_map(|it| Some((it.gang.view.estimate.as_ref()?.time()?, &it.gang.key))).min();
     let longest = waiting.iter().filter_map(|it| it.gang.since).min();
     html! {
         dl.tiles {

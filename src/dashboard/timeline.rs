@@ -1,4 +1,4 @@
-//! Running gangs, and the waiting ones that have an estimate, as bars on one time axis.
+//! Running gangs, the waiting ones that have an estimate, and NodeBookings, as bars on one time axis.
 
 use chrono::TimeDelta;
 use maud::{Markup, html};
@@ -6,9 +6,9 @@ use maud::{Markup, html};
 use super::frame::Frame;
 use super::views::ClusterView;
 use super::words;
-use crate::human::duration;
-use crate::scheduling::GangSummary;
+use crate::human::{counted, duration};
 use crate::scheduling::model::Time;
+use crate::scheduling::{BookingView, GangSummary};
 
 /// The seconds between two marks of the axis.
 const STEPS: [i64; 14] = [15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400, 259_200, 604_800];
@@ -30,9 +30,16 @@ struct Axis {
 }
 
 impl Axis {
-    /// The shortest that shows every end, and if none is declared, every start.
-    fn over(bars: &[Bar], now: Time) -> Self {
-        let ahead = bars.iter().map(|bar| bar.until.unwrap_or(bar.from) - now).max().filter(|it| it.num_seconds() > 0);
+    /// The shortest that shows every end and the next booking, and if none is declared, every start.
+    fn over(bars: &[Bar], bookings: &[&BookingView], now: Time) -> Self {
+        let booked = bookings.first().map(|view| view.booking.end);
+        let ahead = bars
+            .iter()
+            .map(|bar| bar.until.unwrap_or(bar.from))
+            .chain(booked)
+            .map(|end| end - now)
+            .max()
+            .filter(|it| it.num_seconds() > 0);
         let behind = || bars.iter().map(|bar| now - bar.from).max().unwrap_or_default();
         let needed = ahead.map_or_else(|| behind() / PAST, |ahead| ahead / FUTURE).num_seconds();
         let step = STEPS.into_iter().find(|step| *step > needed).unwrap_or(STEPS[STEPS.len() - 1]);
@@ -58,11 +65,16 @@ pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
     let now = view.now;
     let running = view.running.iter().filter(|gang| frame.shows(gang)).map(|gang| {
         let from = gang.view.history.started.or(gang.since).unwrap_or(now);
-        Bar { gang, from, until: gang.ends, planned: false }
+        Bar { gang, from, until: gang.learned_end.or(gang.ends), planned: false }
     });
     let planned = view.waiting.iter().map(|it| &it.gang).filter(|gang| frame.shows(gang)).filter_map(|gang| {
-        let from = gang.view.estimate?.time()?.max(now);
-        Some(Bar { gang, from, until: gang.max_runtime.and_then(|it| from.checked_add_signed(it)), planned: true })
+        let from = gang.view.estimate.as_ref()?.time()?.max(now);
+        Some(Bar {
+            gang,
+            from,
+            until: gang.learned_length.or(gang.max_runtime).and_then(|it| from.checked_add_signed(it)),
+            planned: true,
+        })
     });
     let (mut bars, mut planned): (Vec<Bar>, Vec<Bar>) = (running.collect(), planned.collect());
     let total = bars.len() + planned.len();
@@ -70,19 +82,22 @@ pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
     planned.sort_by_key(|bar| bar.from);
     bars.truncate(frame.rows());
     bars.extend(planned.into_iter().take(frame.rows()));
-    let axis = Axis::over(&bars, now);
+    let bookings = view.cluster.bookings.iter().filter(|it| it.name.contains(&*frame.params.q));
+    let bookings: Vec<&BookingView> = bookings.take(frame.rows()).collect();
+    let (axis, is_empty) = (Axis::over(&bars, &bookings, now), bars.is_empty() && bookings.is_empty());
     html! {
         section.card #timeline {
             header {
                 h2 { "Timeline" }
                 ul.legend {
-                    li.used { "running" } li.due { "declared time left" } li.planned { "planned" }
+                    li.used { "running" } li.due { "time left" } li.planned { "planned" }
                     li.open { "no declared end" }
+                    @if !bookings.is_empty() { li.reserved { "nodes set aside" } }
                 }
             }
-            @if bars.is_empty() && frame.params.q.is_empty() {
+            @if is_empty && frame.params.q.is_empty() {
                 p.empty { "No gang runs. Gangs appear here once their pods name Muster as their scheduler." }
-            } @else if bars.is_empty() {
+            } @else if is_empty {
                 p.empty { "No running or planned gang matches." }
             } @else {
                 div.scroll { table.timeline {
@@ -91,7 +106,10 @@ pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
                         th.wide { span.unseen { "Start" } (scale(&axis)) }
                         th.number { "Ends" }
                     } }
-                    tbody { @for bar in &bars { (row(frame, &axis, bar)) } }
+                    tbody {
+                        @for bar in &bars { (row(frame, &axis, bar)) }
+                        @for booking in &bookings { (booking_row(&axis, booking)) }
+                    }
                 } }
                 (frame.more("timeline", bars.len(), total))
             }
@@ -148,10 +166,39 @@ fn row(frame: &Frame, axis: &Axis, Bar { gang, from, until, planned }: &Bar) -> 
             td.number {
                 @match until {
                     Some(until) if *until < axis.now => span.late { "overdue " (duration::spaced(axis.now - *until)) },
+                    Some(until) if gang.learned_end.is_some() || gang.learned_length.is_some() => {
+                        (words::moment(*until, axis.now)) " " span.faint { "(learned)" }
+                    },
                     Some(until) => (words::moment(*until, axis.now)),
                     None => span.faint { "not declared" },
                 }
             }
+        }
+    }
+}
+
+fn booking_row(axis: &Axis, BookingView { name, booking, nodes, still_running }: &BookingView) -> Markup {
+    let (left, right) = (axis.place(booking.start), axis.place(booking.end));
+    let label = match booking.start > axis.now {
+        true => format!("set aside in {}", duration::spaced(booking.start - axis.now)),
+        false => "set aside now".to_owned(),
+    };
+    html! {
+        tr.booking {
+            th scope="row" {
+                (name) " " span.badge { "booking" }
+                @if !still_running.is_empty() { " " span.badge.warn { (still_running.len()) " still running" } }
+            }
+            td { (booking.queue.as_deref().unwrap_or("–")) }
+            td { (counted(nodes.len(), "node")) }
+            td.wide {
+                svg.track role="img" {
+                    title { (label) }
+                    @for (steps, x) in axis.marks() { line.now[steps == 0] x1=(x) x2=(x) y1="0" y2="100%" {} }
+                    rect.reserved x=(length(left)) y="7" width=(length(right - left)) height="14" rx="3" {}
+                }
+            }
+            td.number { (words::moment(booking.end, axis.now)) }
         }
     }
 }

@@ -22,12 +22,16 @@ pub fn moment(at: Time, now: Time) -> Markup {
 }
 
 pub fn start(gang: &GangSummary, now: Time) -> Markup {
-    let Some(estimate) = gang.view.estimate else { return html! { span.faint { "–" } } };
+    let Some(estimate) = &gang.view.estimate else { return html! { span.faint { "–" } } };
     html! {
-        @match estimate {
-            Estimate::At(at) => (moment(at.max(now), now)),
-            Estimate::NeverFits => span.faint title=(estimate) { "never fits" },
-            Estimate::Undeclared | Estimate::TooFarBack | Estimate::Unplanned => span.faint title=(estimate) { "unknown" },
+        @match (estimate.start(), estimate) {
+            (Some(start), _) if start.is_learned => {
+                (moment(start.likely.max(now), now)) " "
+                span.faint title=(estimate) { "(learned; cautiously " (moment(start.cautious.max(now), now)) ")" }
+            },
+            (Some(start), _) => span title=(estimate) { (moment(start.likely.max(now), now)) },
+            (_, Estimate::NeverFits) => span.faint title=(estimate) { "never fits" },
+            _ => span.faint title=(estimate) { "unknown" },
         }
     }
 }
@@ -84,6 +88,7 @@ pub fn badge(reason: &str) -> &'static str {
         | "MinResourcesUnavailable"
         | "QuotaExceeded"
         | "NoDomainFits"
+        | "NodesBooked"
         | "SearchLimitReached"
         | "Preempting"
         | "Preempted" => "badge warn",

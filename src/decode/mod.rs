@@ -1,5 +1,6 @@
 //! JSON from the API server, read straight into the core's types. Only the fields that decisions need are kept.
 
+mod booking;
 mod claims;
 mod constraints;
 mod declaration;
@@ -24,6 +25,7 @@ mod run;
 mod tests;
 mod volumes;
 
+pub(crate) use booking::{RawBooking, booking_spec};
 pub use claims::{CLAIM_KINDS, claim};
 pub(crate) use claims::{RESOURCE_CLAIM, claim_fields};
 pub(crate) use declaration::{Key, OWN_KEYS, foreign_keys};

@@ -8,7 +8,7 @@ use crate::api::podgroup::{PodGroupStatus, SCHEDULED};
 use crate::json;
 use crate::k8s::conditions;
 use crate::k8s::time::from_api;
-use crate::scheduling::model::{History, Phase, Stored, Text, Uid};
+use crate::scheduling::model::{History, Phase, Start, Stored, Text, Uid};
 
 pub fn own(status: &Value) -> Stored {
     let mut readable = status.clone();
@@ -22,7 +22,11 @@ pub fn own(status: &Value) -> Stored {
     Stored {
         phase: typed.phase.as_deref().and_then(Phase::named),
         position: typed.queue_position.and_then(|position| position.try_into().ok()),
-        estimate: typed.estimated_start_time.as_ref().map(time),
+        estimate: typed.estimated_start_time.as_ref().map(time).map(|likely| Start {
+            likely,
+            cautious: typed.cautious_start_time.as_ref().map_or(likely, time),
+            is_learned: typed.estimate_basis.as_deref() == Some(Start::LEARNED),
+        }),
         waiting_since: typed.waiting_since.as_ref().map(time),
         bind_refused: conditions::find(status, SCHEDULED)["reason"] == "BindRefused",
         history: History {

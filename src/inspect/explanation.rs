@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::bookings::{self, Booked};
 use super::gang_status::{GangStatus, PodGroupIndex, UNREPORTED};
 use super::holders::{self, Holder, Reserved};
 use super::is_owned_by;
@@ -34,6 +35,8 @@ pub struct Explanation {
     pub nodes: Vec<NodeCount>,
     pub holders: Vec<Holder>,
     pub reservation: Option<Reserved>,
+    /// Those on nodes that it could use.
+    pub bookings: Vec<Booked>,
     pub remedies: Vec<Remedy>,
     pub notes: Vec<String>,
 }
@@ -196,11 +199,13 @@ impl Inquiry<'_> {
         } else if reason.code() != gang.reason {
             answer.notes.push(format!("as the cluster is now, the reason would be {}: {reason}", reason.code()));
         }
-        let unknown = core
-            .views()
-            .estimate(key)
-            .filter(|it| !matches!(it, Estimate::At(_)) && gang.estimated_start_time.is_none());
-        answer.no_estimate = unknown.map(|why| why.to_string());
+        let unknown = core.views().estimate(key).filter(|it| !matches!(it, Estimate::At(_)));
+        match unknown {
+            Some(why @ Estimate::AfterExit(..)) => answer.notes.push(why.to_string()),
+            why => {
+                answer.no_estimate = why.filter(|_| gang.start.estimated_start_time.is_none()).map(|it| it.to_string())
+            }
+        }
         self.obstacles(answer, Some(key), &waiting, &reason);
         let remedies = remedies(self.scenario, self.replay, key);
         if remedies.is_cut_short {
@@ -254,6 +259,9 @@ impl Inquiry<'_> {
         let shapes = shapes_of(waiting);
         answer.holders = holders::holders(self.scenario, self.replay, key, &shapes, reason);
         answer.reservation = holders::reservation(self.replay, &shapes);
+        let ledger = self.replay.core().ledger();
+        let is_usable = |name: &str| ledger.find(name).is_some_and(|id| holders::suits(&shapes, ledger.node(id)));
+        answer.bookings = bookings::on_nodes(self.replay, is_usable);
     }
 
     /// What the pod's own condition says.

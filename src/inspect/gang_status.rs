@@ -15,11 +15,30 @@ use crate::k8s::conditions;
 use crate::podgroups::{has_ended, verdict};
 use crate::scheduling::Reason;
 use crate::scheduling::claimed::taken_beyond_requests;
-use crate::scheduling::model::{GangKey, Map, PODS, Phase, Resources, Time, spell};
+use crate::scheduling::model::{GangKey, Map, PODS, Phase, Resources, Start, Time, spell};
 use crate::snapshot::{Object, Snapshot};
 
 /// The reason of a gang whose status gives none, when too little could be read to work it out.
 pub const UNREPORTED: &str = "NotReported";
+
+/// An estimate under the names that a PodGroup's status has for it.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StartTimes {
+    pub estimated_start_time: Option<Time>,
+    pub cautious_start_time: Option<Time>,
+    pub estimate_basis: Option<&'static str>,
+}
+
+impl From<Option<Start>> for StartTimes {
+    fn from(start: Option<Start>) -> Self {
+        Self {
+            estimated_start_time: start.map(|start| start.likely),
+            cautious_start_time: start.map(|start| start.cautious),
+            estimate_basis: start.map(Start::basis),
+        }
+    }
+}
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,7 +59,8 @@ pub struct GangStatus {
     pub nodes: Vec<String>,
     pub creation_timestamp: Option<Time>,
     pub queue_position: Option<u64>,
-    pub estimated_start_time: Option<Time>,
+    #[serde(flatten)]
+    pub start: StartTimes,
     /// When its declared run time is up.
     pub expected_end_time: Option<Time>,
     /// The reason is the one on its PodGroup.
@@ -113,7 +133,7 @@ impl<'a> PodGroupIndex<'a> {
         let written = own && recorded;
         let (position, estimate) = match group {
             Some(group) if written => (group.stored.position, group.stored.estimate),
-            _ if self.replayable => (view.position, view.estimate.and_then(|estimate| estimate.time())),
+            _ if self.replayable => (view.position, view.estimate.and_then(|estimate| estimate.start())),
             _ => (None, None),
         };
         let phase = Phase::named(text(&status["phase"])).filter(|_| written).unwrap_or(view.phase);
@@ -132,7 +152,7 @@ impl<'a> PodGroupIndex<'a> {
             nodes,
             creation_timestamp: group.map(|group| group.created).or(members.iter().map(|pod| pod.created).min()),
             queue_position: position.map(u64::from),
-            estimated_start_time: estimate,
+            start: estimate.into(),
             expected_end_time: start.zip(length).filter(|_| scheduled).map(|(at, length)| limits::after(at, length)),
             recorded,
             ended: has_ended(phase, view.bound, Some(reason)),

@@ -36,7 +36,7 @@ pub struct Reserved {
     pub expected_start_time: Option<Time>,
 }
 
-fn suits(shapes: &[&Shape], node: &Node) -> bool {
+pub fn suits(shapes: &[&Shape], node: &Node) -> bool {
     shapes.iter().any(|shape| node.room_when_empty(shape) > 0)
 }
 
@@ -111,12 +111,15 @@ pub fn holders(
     holders.collect()
 }
 
-/// The reservation, if it is on nodes that pods of these shapes could use.
+/// The first reservation on nodes that pods of these shapes could use.
 pub fn reservation(replay: &Replay, shapes: &[&Shape]) -> Option<Reserved> {
-    let (gang, at) = replay.core().views().reservation()?;
-    let nodes = replay.core().ledger().nodes().filter(|(_, node, _)| !node.reserved.is_empty() && suits(shapes, node));
-    let mut nodes: Vec<String> = nodes.map(|(_, node, _)| node.name.to_string()).collect();
-    nodes.sort();
-    let (namespace, name) = (gang.namespace.to_string(), gang.name.to_string());
-    (!nodes.is_empty()).then_some(Reserved { namespace, name, nodes, expected_start_time: at })
+    let ledger = replay.core().ledger();
+    ledger.reservations().iter().find_map(|reservation| {
+        let nodes = reservation.nodes.iter().map(|id| ledger.node(*id));
+        let nodes = nodes.filter(|node| !node.reserved.is_empty() && suits(shapes, node));
+        let mut nodes: Vec<String> = nodes.map(|node| node.name.to_string()).collect();
+        nodes.sort();
+        let (namespace, name) = (reservation.gang().namespace.to_string(), reservation.gang().name.to_string());
+        (!nodes.is_empty()).then_some(Reserved { namespace, name, nodes, expected_start_time: reservation.hold.end })
+    })
 }

@@ -11,6 +11,7 @@
 //! Everything deeper comes from running the real core on the snapshot.
 
 mod admission;
+pub mod bookings;
 pub mod capacity;
 mod compute_domain;
 pub mod explanation;
@@ -27,7 +28,7 @@ use serde_json::Value;
 
 use crate::json::items;
 
-pub use gang_status::GangStatus;
+pub use gang_status::{GangStatus, StartTimes};
 pub use holders::Reserved;
 pub use remedies::Remedy;
 

@@ -6,12 +6,13 @@ use anyhow::ensure;
 use chrono::TimeDelta;
 use serde::Serialize;
 
+use super::bookings::{self, Booked};
 use super::capacity::{self, NewNodes};
 use super::proposal::{Proposal, Submission};
 use super::remedies::{Remedy, remedies};
 use super::replay::{Replay, Scenario};
 use crate::files::Document;
-use crate::scheduling::model::{GangKey, PodInfo, Time};
+use crate::scheduling::model::{GangKey, PodInfo};
 use crate::scheduling::{Estimate, Event};
 use crate::snapshot::{Reader, Snapshot};
 
@@ -36,6 +37,8 @@ pub struct Prediction {
     pub evictions: Vec<Eviction>,
     /// The gangs that wait now and whose start would change.
     pub others: Vec<Outcome>,
+    /// Those that have not ended, with what would then be in their way.
+    pub bookings: Vec<Booked>,
     pub notes: Vec<String>,
 }
 
@@ -52,7 +55,8 @@ pub struct Outcome {
     pub reason: Option<String>,
     pub message: Option<String>,
     pub queue_position: Option<u32>,
-    pub estimated_start_time: Option<Time>,
+    #[serde(flatten)]
+    pub start: super::StartTimes,
     /// Why it has no estimated start.
     pub no_estimate: Option<String>,
     pub pods: usize,
@@ -220,6 +224,7 @@ impl Report<'_> {
     }
 
     fn others(&mut self, before: &Replay) {
+        self.all.bookings = bookings::on_nodes(self.after, |_| true);
         let waiting =
             before.core().views().known_gangs().filter(|key| !before.has_started(key) && !self.reported.contains(key));
         let start = |replay: &Replay, key| replay.core().views().gang(key)?.estimate?.time();
@@ -251,10 +256,9 @@ impl Outcome {
                 outcome.message = Some(reason.to_string());
             }
             outcome.queue_position = view.position;
-            match view.estimate.or_else(|| view.position.and_then(|_| core.views().estimate(key))) {
-                Some(Estimate::At(time)) => outcome.estimated_start_time = Some(time),
-                unknown => outcome.no_estimate = unknown.map(|why| why.to_string()),
-            }
+            let estimate = view.estimate.or_else(|| view.position.and_then(|_| core.views().estimate(key)));
+            outcome.start = estimate.as_ref().and_then(Estimate::start).into();
+            outcome.no_estimate = estimate.filter(|it| it.start().is_none()).map(|why| why.to_string());
         }
         outcome
     }

@@ -104,6 +104,9 @@ impl Proposal<'_> {
                 "{about}: metadata.name must be lower case letters, digits, - and ."
             );
             self.quote(&mut value, "", &about).with_context(|| about.clone())?;
+            if value["kind"] == "NodeBooking" {
+                decode::booking_spec(&value["spec"]).map_err(|fault| anyhow!("{about}: {fault}"))?;
+            }
             self.replace_existing(&mut value, with_pods, &about);
             objects.push((about, value));
         }

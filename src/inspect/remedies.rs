@@ -338,10 +338,10 @@ impl Search<'_> {
 
     /// A gang that will have ended in time may use reserved room. A minute is left for making the change.
     fn shorter_run(&mut self) {
-        let Some((_, Some(at))) = self.replay.core().views().reservation().filter(|(gang, _)| **gang != self.group.key)
-        else {
-            return;
-        };
+        let (core, now) = (self.replay.core(), self.scenario.now);
+        let reserved = core.views().reservations().filter(|(gang, _)| **gang != self.group.key).filter_map(|it| it.1);
+        let booked = core.ledger().bookings().map(|it| it.booking.start);
+        let Some(at) = reserved.chain(booked).filter(|at| *at > now).min() else { return };
         let minutes = (at - self.scenario.now).num_minutes() - 1;
         if minutes > 0 {
             let evicts = self.with_spec(|spec| spec.max_runtime = Some(TimeDelta::minutes(minutes)));

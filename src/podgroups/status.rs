@@ -8,7 +8,7 @@ use crate::json::items;
 use crate::k8s::conditions::with_condition;
 use crate::k8s::message::{CONDITION_LIMIT, cut};
 use crate::k8s::time::timestamp;
-use crate::scheduling::model::{History, Phase, Text, Time};
+use crate::scheduling::model::{History, Phase, Start, Text, Time};
 use crate::scheduling::{Estimate, GangView, Reason};
 
 /// The condition's status, reason and message.
@@ -52,7 +52,10 @@ pub fn own(view: &GangView, old: &Value, now: Time) -> Value {
     let mut status = early_coscheduling(view, old);
     status["waitingSince"] = view.waiting_since.map(timestamp).into();
     status["queuePosition"] = view.position.into();
-    status["estimatedStartTime"] = view.estimate.and_then(Estimate::time).map(timestamp).into();
+    let start = view.estimate.as_ref().and_then(Estimate::start);
+    status["estimatedStartTime"] = start.map(|start| timestamp(start.likely)).into();
+    status["cautiousStartTime"] = start.map(|start| timestamp(start.cautious)).into();
+    status["estimateBasis"] = start.map(Start::basis).into();
     status["backfilled"] = view.history.backfilled.then_some(true).into();
     status["successes"] = json!(Some(successes.collect::<Vec<_>>()).filter(|all| !all.is_empty()));
     status["committedAttempt"] = (*committed > 0).then_some(*committed).into();
@@ -64,7 +67,7 @@ pub fn own(view: &GangView, old: &Value, now: Time) -> Value {
 
 /// The condition exists only in the queue, so a gang that starts at once never has it.
 fn explain_estimate(status: &mut Value, view: &GangView, now: Time) {
-    if let Some(estimate) = view.estimate {
+    if let Some(estimate) = &view.estimate {
         let condition = json!({ "type": START_TIME_KNOWN, "reason": estimate.code(), "message": estimate.to_string() });
         status["conditions"] = with_condition(status, condition, estimate.time().is_some(), now);
     } else if let (None, Some(conditions)) = (view.position, status["conditions"].as_array_mut()) {
@@ -134,6 +137,8 @@ fn counts(view: &GangView, old: &Value) -> Value {
     })
 }
 
+const DETAILS: [&str; 5] = ["conditions", "queuePosition", "estimatedStartTime", "cautiousStartTime", "estimateBasis"];
+
 #[derive(Debug, PartialEq)]
 pub enum Change {
     None,
@@ -161,9 +166,7 @@ pub fn compare(old: &Value, new: &Value) -> Change {
         Change::None
     } else if changed.contains(&"phase") || differs("reason") {
         Change::Transition
-    } else if differs("observedGeneration")
-        || changed.iter().any(|key| !["conditions", "queuePosition", "estimatedStartTime"].contains(key))
-    {
+    } else if differs("observedGeneration") || changed.iter().any(|key| !DETAILS.contains(key)) {
         Change::Counts
     } else {
         Change::Detail

@@ -10,7 +10,7 @@ use super::claims::Claims;
 use super::queue_cache::LiveQueue;
 use super::{CoreHandle, GroupCache, QueueCache};
 use crate::api::owners::OWNER_KINDS;
-use crate::api::resources::QUEUE;
+use crate::api::resources::{NODE_BOOKING, QUEUE};
 use crate::decode::{self, DIALECTS, Dialect, RawQueue};
 use crate::k8s::watch::{Decoder, Need, Sink, Watch};
 use crate::k8s::{Api, Resource};
@@ -27,6 +27,7 @@ pub async fn run(
     core: Arc<CoreHandle>,
     cache: Arc<GroupCache>,
     queues: Arc<QueueCache>,
+    bookings: super::BookingCache,
     freshness: Arc<Freshness>,
 ) {
     let feeds = Feeds { api, core, freshness };
@@ -36,6 +37,7 @@ pub async fn run(
         feeds.required(Resource::NAMESPACE, Named(decode::namespace, |name| Event::Namespace(name, None))),
         feeds
             .required(Resource::PRIORITY_CLASS, Named(decode::priority_class, |name| Event::PriorityClass(name, None))),
+        feeds.watch(NODE_BOOKING.plural, NODE_BOOKING, Need::IfAllowed, bookings),
         feeds.required(Resource::DISRUPTION_BUDGET, Budgets),
         feeds.watch(QUEUE.plural, QUEUE, Need::IfInstalled, Queues(queues)),
     ];

@@ -9,6 +9,7 @@
 //!
 //! `journal` keeps each gang's latest changes for the dashboard, and `watchdog` tells whether the core is stuck.
 
+mod bookings;
 mod claims;
 pub mod feeds;
 mod group_cache;
@@ -21,6 +22,7 @@ mod replica;
 mod watchdog;
 pub mod writes;
 
+pub use bookings::{BookingCache, LiveBooking};
 pub use group_cache::GroupCache;
 pub use handle::CoreHandle;
 pub use queue_cache::QueueCache;

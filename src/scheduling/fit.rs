@@ -33,6 +33,8 @@ pub enum FilterFailure {
     Affinity,
     Spread,
     NotOffered,
+    /// By the NodeBooking of this name.
+    Booked(Text),
     Reserved,
 }
 
@@ -54,6 +56,7 @@ impl fmt::Display for FilterFailure {
             Self::Affinity => "ruled out by pod affinity",
             Self::Spread => "ruled out by topology spread",
             Self::NotOffered => "refused by kube-scheduler",
+            Self::Booked(name) => return write!(f, "set aside by NodeBooking {name}"),
             Self::Reserved => "reserved",
         })
     }

@@ -3,8 +3,8 @@
 use chrono::TimeDelta;
 
 use super::model::{
-    ClaimKind, ClaimObject, ClaimRef, DisruptionBudget, GangKey, GroupDraft, GroupInfo, Labels, NodeInfo, Owner,
-    PastRun, PodInfo, PodRef, PriorityClass, QueueConfig, Stamp, Text, Uid, Workload,
+    Booking, ClaimKind, ClaimObject, ClaimRef, DisruptionBudget, GangKey, GroupDraft, GroupInfo, Labels, NodeInfo,
+    Owner, PastRun, PodInfo, PodRef, PriorityClass, QueueConfig, Stamp, Text, Uid, Workload,
 };
 use super::reason::Reason;
 
@@ -22,6 +22,8 @@ pub enum Event {
     PriorityClass(Text, Option<PriorityClass>),
     /// Its spec, or what is wrong with them.
     Queue(Text, Option<Result<QueueConfig, Text>>),
+    /// Absent also for one that is invalid.
+    Booking(Text, Option<Booking>),
     /// By namespace and name.
     DisruptionBudget(Text, Text, Option<DisruptionBudget>),
     /// A claim or an object behind claims. The namespace is empty for a kind that has none.

@@ -7,6 +7,7 @@
 //! claimed     the fit rules for volume attachments and DRA devices
 //! fit         whether a pod fits a node
 //! queues      the tree of quotas
+//! run_times   how long like work has run
 //! ledger      who uses or holds what on each node
 //! devices     DRA devices by node, and which of them selectors match
 //! planner     a place for each member of one gang, or what is missing
@@ -46,6 +47,7 @@ mod preemption;
 pub(crate) mod queues;
 mod reason;
 mod removal;
+mod run_times;
 mod settings;
 mod state;
 #[cfg(test)]
@@ -60,5 +62,10 @@ pub use reason::Reason;
 pub use settings::{Policy, RefreshScope, Settings};
 pub(crate) use timers::Timers;
 pub(crate) use views::{
-    GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot, NodeSummary, Overview, QueueView, ResourceUsage,
+    BookingView, GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot, NodeSummary, Overview, QueueView,
+    ResourceUsage,
 };
+
+pub(crate) fn knob(name: &str, default: i64) -> i64 {
+    std::env::var(name).map_or(default, |it| it.parse().unwrap())
+}

@@ -24,8 +24,12 @@ pub enum Timer {
     Refresh,
     /// Bring their estimated starts up to date.
     Forecast,
-    /// The reservation's time has come, or work that it counts on is long overdue.
+    /// A reservation's time has come, or work that it counts on is long overdue.
     Reservation,
+    /// A gang is due to have the quota that has collected for it.
+    QuotaReservation,
+    /// A NodeBooking ends.
+    Booking,
     /// Go on with admission, which was put off.
     Admission,
     /// Try a gang again whose search used up its budget.

@@ -62,6 +62,12 @@ pub enum Reason {
         needed: Amount,
     },
     Quota(Box<Excess>),
+    /// What comes free under this queue's limit for a resource collects for that gang.
+    QuotaReserved {
+        behind: GangKey,
+        queue: Text,
+        resource: Text,
+    },
     /// A search on its behalf used up the budget, so whether it fits is not known.
     SearchLimit {
         members: usize,
@@ -90,6 +96,8 @@ pub enum Reason {
     /// The node is free as far as kube-scheduler knows, but Muster has promised it.
     RoomHeld,
     RoomReserved(GangKey),
+    /// By the NodeBooking of this name.
+    Booked(Text),
     OutsideDomain {
         label: Text,
         value: Option<Text>,
@@ -129,6 +137,7 @@ impl Reason {
         "Preempted",
         "SearchLimitReached",
         "DevicesBusy",
+        "NodesBooked",
     ];
 
     pub fn code(&self) -> &'static str {
@@ -169,9 +178,11 @@ impl Reason {
                     | FilterFailure::DevicesElsewhere
                     | FilterFailure::NoSuchDevices,
                 ) => "NoMatchingNodes",
+                Some(FilterFailure::Booked(_)) => "NodesBooked",
                 Some(_) => "PlacementConflict",
             },
-            Self::Queued { .. } => "Queued",
+            Self::Queued { .. } | Self::QuotaReserved { .. } => "Queued",
+            Self::Booked(_) => "NodesBooked",
             Self::MinResources { .. } => "MinResourcesUnavailable",
             Self::Starting { .. } => "Starting",
             Self::TimedOut { .. } | Self::DevicesNotFound { .. } => "ScheduleTimeout",
@@ -198,6 +209,10 @@ impl fmt::Display for Reason {
                 write!(f, "Queue {queue} does not list {namespace} in spec.namespaces")
             }
             Self::Quota(excess) => excess.fmt(f),
+            Self::QuotaReserved { behind, queue, resource } => {
+                write!(f, "behind {behind} in the queue; the {resource} that Queue {queue} has left collects for it")
+            }
+            Self::Booked(name) => write!(f, "the nodes with room are set aside by NodeBooking {name}"),
             Self::SearchLimit { members } => write!(
                 f,
                 "the search for a place for {members} members reached its limit; will retry; fewer distinct pod specs or rules between pods make it cheaper"
@@ -232,7 +247,10 @@ impl fmt::Display for Reason {
             }
             Self::UnusableClaim { pod, claim, state } => write!(f, "member {pod} names {claim}, which {state}"),
             Self::NoRoom(shortfall) => shortfall.fmt(f),
-Self::DevicesBusy(gang) => write!(f, "gang {gang} is being given devices that only kube-scheduler can count; such gangs start one at a time"),
+            Self::DevicesBusy(gang) => write!(
+                f,
+                "gang {gang} is being given devices that only kube-scheduler can count; such gangs start one at a time"
+            ),
             Self::Queued { behind, shortfall } => write!(f, "behind {behind} in the queue; {shortfall}"),
             Self::MinResources { resource, free, needed } => write!(
                 f,
@@ -252,8 +270,10 @@ Self::DevicesBusy(gang) => write!(f, "gang {gang} is being given devices that on
                 )?;
                 only_the_scheduler(f, unmodelled)
             }
-            Self::DevicesNotFound { ready, needed } => write!(f, "kube-scheduler found devices for only {ready} of {needed} members; will retry"),
-Self::CacheStale => f.write_str("Muster has lost touch with the API server"),
+            Self::DevicesNotFound { ready, needed } => {
+                write!(f, "kube-scheduler found devices for only {ready} of {needed} members; will retry")
+            }
+            Self::CacheStale => f.write_str("Muster has lost touch with the API server"),
             Self::AlreadyPlaced(node) => write!(f, "Muster has already placed the pod on {node}"),
             Self::BoundWithoutMuster => f.write_str(
                 "bound without Muster's consent while its gang lacks its quorum; check that the extender is not ignorable",

@@ -41,6 +41,9 @@ pub struct Options {
     /// Never set status.nominatedNodeName, which brings members to their planned nodes on a large cluster
     #[arg(long)]
     no_nominations: bool,
+    /// Expect nothing of work that declares no run time, whatever like work has taken
+    #[arg(long)]
+    no_learned_run_times: bool,
     /// The most Binding requests in flight at once
     #[arg(long, default_value_t = 32, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     bind_concurrency: u16,
@@ -77,6 +80,7 @@ impl Options {
             schedulers: self.scheduler_name.iter().map(|name| name.as_str().into()).collect(),
             direct_binding: !self.no_direct_binding,
             nominations: !self.no_nominations,
+            learns_run_times: !self.no_learned_run_times,
             bind_concurrency: self.bind_concurrency.into(),
             ungated_gangs: self.ungated_gangs,
             max_schedule_time: self.max_schedule_time,

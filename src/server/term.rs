@@ -16,8 +16,8 @@ use crate::k8s::Fence;
 use crate::k8s::lease::{Elector, StepDown};
 use crate::podgroups::Reconciler;
 use crate::runtime::feeds::{self, Freshness};
-use crate::runtime::{CoreHandle, GroupCache, LeaderState, QueueCache, Recorder, Role, writes};
-use crate::{queues, workloads};
+use crate::runtime::{BookingCache, CoreHandle, GroupCache, LeaderState, QueueCache, Recorder, Role, writes};
+use crate::{bookings, queues, workloads};
 
 /// How long commits under way get to finish when a leader stops of its own accord. A pod's default grace is 30 s.
 const DRAIN: Duration = Duration::from_secs(20);
@@ -61,7 +61,9 @@ async fn lead(server: &Server<'_>, elector: &Elector, fence: &Fence) -> anyhow::
     let clock = core.clone();
     tasks.spawn_on(async move { clock.keep_time().await }, on);
     let queues = Arc::new(QueueCache::default());
-    tasks.spawn_on(feeds::run(api.clone(), core.clone(), cache, queues.clone(), freshness.clone()), on);
+    let booked = BookingCache::default();
+    tasks.spawn_on(feeds::run(api.clone(), core.clone(), cache, queues.clone(), booked.clone(), freshness.clone()), on);
+    tasks.spawn_on(bookings::run(api.clone(), core.clone(), booked), on);
     tasks.spawn_on(queues::run(api.clone(), core.clone(), queues), on);
     tasks.spawn_on(writes::run(effects, api.clone(), replica.metrics.clone(), core.clone(), recorder), on);
     tasks.spawn_on(record, on);

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::replay::{JobResult, Replay};
 use super::trace::{Job, Origin, Trace};
 use crate::scheduling::Policy;
-use crate::scheduling::model::Time;
+use crate::scheduling::model::{Start, Time};
 
 /// Shorter runs count as this long in a slowdown, or they would be all that the mean shows.
 const SHORTEST: f64 = 10.0;
@@ -68,6 +68,8 @@ pub struct Estimates {
     pub mean_error_seconds: Option<f64>,
     /// Of those given a time, the share that started no later.
     pub kept: Option<f64>,
+    /// The same for the cautious time.
+    pub kept_cautious: Option<f64>,
 }
 
 #[derive(Clone, Serialize)]
@@ -143,9 +145,12 @@ pub fn end_of(trace: &Trace, replay: &Replay) -> Time {
 }
 
 fn estimates(results: &[JobResult]) -> Estimates {
-    let lateness =
-        |result: &JobResult| Some(result.lost.first().map(|run| run.0).or(result.started)? - result.estimate?.time()?);
-    let lateness: Vec<TimeDelta> = results.iter().filter_map(lateness).collect();
+    let told = |result: &JobResult| {
+        Some((result.lost.first().map(|run| run.0).or(result.started)?, result.estimate.as_ref()?.start()?))
+    };
+    let told: Vec<(Time, Start)> = results.iter().filter_map(told).collect();
+    let lateness: Vec<TimeDelta> = told.iter().map(|(started, told)| *started - told.likely).collect();
+    let is_kept = |late: TimeDelta| f64::from(u8::from(late < TimeDelta::seconds(1)));
     let mut errors: Vec<f64> = lateness.iter().map(|late| late.abs().as_seconds_f64()).collect();
     errors.sort_by(f64::total_cmp);
     Estimates {
@@ -153,7 +158,8 @@ fn estimates(results: &[JobResult]) -> Estimates {
         given: errors.len(),
         median_error_seconds: errors.get(errors.len() / 2).copied(),
         mean_error_seconds: mean(errors.iter().copied()),
-        kept: mean(lateness.iter().map(|late| f64::from(u8::from(*late < TimeDelta::seconds(1))))),
+        kept: mean(lateness.iter().copied().map(is_kept)),
+        kept_cautious: mean(told.iter().map(|(started, told)| is_kept(*started - told.cautious))),
     }
 }
 

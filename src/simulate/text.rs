@@ -49,6 +49,7 @@ pub fn rows(comparison: &Comparison) -> Vec<Vec<String>> {
         row("Estimates given", &|it| Some(format!("{} of {}", it.estimates.given, it.estimates.sampled))),
         row("  median error", &|it| it.estimates.median_error_seconds.map(duration::decimal)),
         row("  started no later", &|it| it.estimates.kept.map(percent)),
+        row("  no later than the cautious time", &|it| it.estimates.kept_cautious.map(percent)),
     ]);
     rows
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 use chrono::TimeDelta;
 
 use crate::decode::with_extras;
-use crate::scheduling::ledger::NodeId;
+use crate::scheduling::ledger::{NodeId, Reservations};
 use crate::scheduling::model::{
     GangKey, GangSpec, GroupDraft, GroupInfo, Map, PodInfo, PodPhase, PodRef, Set, Stamp, Stored, Text, Time, Uid,
 };
@@ -281,7 +281,8 @@ impl VirtualCluster {
             let open = offered.iter().enumerate().filter(|(index, _)| closed.binary_search(index).is_err());
             let open: Set<NodeId> = open.filter_map(|(_, name)| ledger.find(name)).collect();
             let own = place.map(|(node, _)| node).filter(|node| open.contains(node));
-            let node = own.or_else(|| planner::place_one(ledger, pod, false, |node| open.contains(&node)))?;
+            let node =
+                own.or_else(|| planner::place_one(ledger, pod, Reservations::NONE, |node| open.contains(&node)))?;
             Some(ledger.node(node).name.clone())
         };
         let node = match verdict {

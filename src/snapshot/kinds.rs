@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use crate::api::names;
 use crate::api::owners::{OWNER_KINDS, OwnerKind};
-use crate::api::resources::{POD_GROUP, QUEUE};
+use crate::api::resources::{NODE_BOOKING, POD_GROUP, QUEUE};
 use crate::decode::{self, CLAIM_KINDS, DIALECTS, Key, POD_CLAIM_FIELDS, POD_FIELDS};
 use crate::json::text;
 use crate::k8s::Resource;
@@ -50,6 +50,7 @@ static FIELDS: LazyLock<Vec<(Resource, &str)>> = LazyLock::new(|| {
         (Resource::RUNTIME_CLASS, "overhead scheduling"),
         (QUEUE, "spec status"),
         (Resource::DISRUPTION_BUDGET, "spec.selector status.disruptionsAllowed status.observedGeneration"),
+        (NODE_BOOKING, "spec"),
         (Resource::LIMIT_RANGE, "spec.limits"),
         (Resource::QUOTA, "spec status"),
     ];

@@ -40,6 +40,8 @@ pub struct Snapshot {
     pub(crate) schedulers: Vec<String>,
     /// The server's `--max-schedule-time`, if the user has said what it is.
     pub(crate) max_schedule_time: Option<TimeDelta>,
+    /// The user has said that the server has `--no-learned-run-times`.
+    pub(crate) no_learned_run_times: bool,
     pub objects: Vec<Object>,
     pub(crate) gaps: Vec<Gap>,
     /// The kinds of claim of which it has every object. No claim of another kind is taken to be missing.
@@ -76,6 +78,8 @@ struct File<Item> {
     scheduler_names: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     max_schedule_time: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    no_learned_run_times: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unread: Vec<Gap>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -127,6 +131,7 @@ impl Object {
             "Namespace" => decode::namespace(json)?.2,
             "PriorityClass" => decode::priority_class(json)?.2,
             "Queue" => decode::queue(json)?.2,
+            "NodeBooking" => serde_json::from_str::<decode::RawBooking>(json)?.event(),
             "PodDisruptionBudget" => decode::budget(json)?.2,
             "Pod" => {
                 #[derive(Deserialize)]
@@ -174,6 +179,7 @@ impl Snapshot {
             taken,
             schedulers,
             max_schedule_time,
+            no_learned_run_times: file.no_learned_run_times,
             objects,
             gaps: file.unread,
             complete_claims: file.complete_claims,
@@ -189,6 +195,7 @@ impl Snapshot {
             taken_at: self.taken,
             scheduler_names: self.schedulers.clone(),
             max_schedule_time: self.max_schedule_time.and_then(|it| it.to_std().ok()).map(|it| format!("{it:?}")),
+            no_learned_run_times: self.no_learned_run_times,
             unread: self.gaps.clone(),
             complete_claims: self.complete_claims.clone(),
             items: Vec::new(),
@@ -297,7 +304,7 @@ impl Snapshot {
             // Pods that name no scheduler get the first. Where Muster serves another name, that is the one in use.
             schedulers.sort_by_key(|name| **name == *names::MUSTER);
         }
-        let usual = Settings::default();
+        let usual = Settings { learns_run_times: !self.no_learned_run_times, ..Settings::default() };
         Settings { schedulers, max_schedule_time: self.max_schedule_time.unwrap_or(usual.max_schedule_time), ..usual }
     }
 }

@@ -6,7 +6,7 @@ use super::marks;
 use super::pods::DEFAULT_SCHEDULER;
 use crate::api::names;
 use crate::api::owners::OWNER_KINDS;
-use crate::api::resources::{POD_GROUP, QUEUE};
+use crate::api::resources::{NODE_BOOKING, POD_GROUP, QUEUE};
 use crate::decode::{Key, OWN_KEYS, foreign_keys};
 use crate::k8s::Resource;
 use crate::workloads::adapter::WorkloadKind;
@@ -74,7 +74,7 @@ pub fn mutating(schedulers: &[String]) -> Vec<Hook> {
 }
 
 pub fn validating(kinds: &[&WorkloadKind], schedulers: &[String]) -> Vec<Hook> {
-    let resources = kinds.iter().map(|kind| kind.resource).chain([POD_GROUP, QUEUE]);
+    let resources = kinds.iter().map(|kind| kind.resource).chain([POD_GROUP, QUEUE, NODE_BOOKING]);
     let own_kinds = Hook {
         name: "validation",
         path: VALIDATE_PATH,

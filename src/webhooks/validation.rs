@@ -26,6 +26,7 @@ pub fn validate(context: &Context, request: &Request, object: &str) -> Decision 
     let check = |object: &str| match OwnerKind::named(kind) {
         Some(owner) => declarations(context, owner.resource, object),
         None if kind == "Queue" => queue(object),
+        None if kind == "NodeBooking" => crate::decode::booking_spec(&parse(object)["spec"]).map(|_| Vec::new()),
         None => pod_group(object),
     };
     let finding = match check(object) {

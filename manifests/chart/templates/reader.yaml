@@ -21,6 +21,7 @@ rules:
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list]}
   - {apiGroups: [fedlearner.k8s.io], resources: [flapps], verbs: [get]}
+  - {apiGroups: [muster.dev], resources: [nodebookings], verbs: [list]}
   - {apiGroups: [flux-framework.org], resources: [hyperqueues], verbs: [get]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs], verbs: [get]}
 {{- end }}

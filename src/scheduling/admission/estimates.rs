@@ -3,10 +3,12 @@
 use chrono::TimeDelta;
 
 use crate::scheduling::backlog::{Backlog, Rank};
-use crate::scheduling::lookahead::{Estimate, Forecast, Waiting};
-use crate::scheduling::model::{GangKey, Time};
+use crate::scheduling::fit::FilterFailure;
+use crate::scheduling::lookahead::{Estimate, Forecast, Found, Outlook, Timeline, Waiting};
+use crate::scheduling::model::{GangKey, Start, Text, Time, Uid};
 use crate::scheduling::outbox::{Outbox, Timer};
 use crate::scheduling::reason::Reason;
+use crate::scheduling::run_times::Expected;
 use crate::scheduling::state::ClusterState;
 
 /// The pause after a forecast, for each step that it took.
@@ -32,13 +34,22 @@ impl Estimator {
         let now = state.now();
         self.not_before = now + PAUSE * work as i32;
         // An estimate that has passed must be replaced, even if no event comes.
-        let first = estimates.iter().filter_map(|(_, estimate)| estimate.time()).min();
+        let passes = |estimate: &Estimate| estimate.time().or(matches!(estimate, Estimate::Overdue(_)).then_some(now));
+        let first = estimates.iter().filter_map(|(_, estimate)| passes(estimate)).min();
         out.set_timer(Timer::Forecast, first.map(|first| first + SLACK * 2));
+        let is_close = |old: Time, new: Time| (new - old).abs() <= SLACK.max((new - now) / 10);
         for (key, new) in estimates {
             let old = &mut state.wait_mut(&key).estimate;
-            let is_close_enough = match (*old, new) {
-                (Some(Estimate::At(old)), Estimate::At(new)) => (new - old).abs() <= SLACK.max((new - now) / 10),
-                (old, new) => old == Some(new),
+            let is_close_enough = match (&*old, &new) {
+                (Some(Estimate::At(old)), Estimate::At(new)) => {
+                    old.is_learned == new.is_learned
+                        && is_close(old.likely, new.likely)
+                        && is_close(old.cautious, new.cautious)
+                }
+                (Some(Estimate::AfterExit(old, them)), Estimate::AfterExit(new, these)) => {
+                    them == these && is_close(*old, *new)
+                }
+                (old, new) => old.as_ref() == Some(new),
             };
             if !is_close_enough {
                 *old = Some(new);
@@ -55,43 +66,92 @@ pub fn of_gang(state: &ClusterState, backlog: &Backlog, key: &GangKey) -> Option
 
 /// Each waiting gang's estimate, in turn up to `last`, and the work that they took.
 fn play_forward(state: &ClusterState, backlog: &Backlog, last: Option<&GangKey>) -> (Vec<(GangKey, Estimate)>, usize) {
-    let mut forecast = Forecast::new(state.ledger(), state.now());
+    let (timeline, turns) = (state.timeline(), backlog.turns(state.ledger()));
+    let mut forecasts = Forecasts::new(state, &timeline, &turns);
     let mut estimates = Vec::new();
-    for rank in backlog.turns(state.ledger()) {
-        estimates.push((rank.key.clone(), book(state, backlog, &mut forecast, &rank)));
+    for rank in &turns {
+        estimates.push((rank.key.clone(), forecasts.book(backlog, rank)));
         if last == Some(&rank.key) {
             break;
         }
     }
-    (estimates, forecast.work)
+    (estimates, forecasts.likely.work + forecasts.cautious.map_or(0, |forecast| forecast.work))
 }
 
-fn book(state: &ClusterState, backlog: &Backlog, forecast: &mut Forecast, rank: &Rank) -> Estimate {
-    let gang = state.gang(&rank.key);
-    if let Some(nomination) = &gang.run.nomination {
-        return Estimate::At(nomination.expected.max(state.now()));
+struct Forecasts<'a> {
+    state: &'a ClusterState,
+    likely: Forecast<'a>,
+    /// Absent if nothing is guessed, since it would then be the same.
+    cautious: Option<Forecast<'a>>,
+}
+
+impl<'a> Forecasts<'a> {
+    fn new(state: &'a ClusterState, timeline: &Timeline, turns: &[Rank]) -> Self {
+        let has_guesses = !timeline.guesses.is_empty() || turns.iter().any(|it| it.runtime.learned().is_some());
+        let forecast = |outlook| Forecast::new(state.ledger(), timeline, outlook);
+        match has_guesses {
+            true => Self { state, likely: forecast(Outlook::Likely), cautious: Some(forecast(Outlook::Cautious)) },
+            false => Self { state, likely: forecast(Outlook::Declared), cautious: None },
+        }
     }
-    let can_ever_start = match &gang.reason {
-        Some(Reason::Quota(excess)) => excess.asked <= excess.limit,
-        Some(Reason::MinResources { .. } | Reason::RoomHeld | Reason::Evicting(_)) => true,
-        Some(Reason::SearchLimit { .. }) => return Estimate::Unplanned,
-        _ => backlog.is_eventually_schedulable(rank),
-    };
-    if !can_ever_start {
-        return Estimate::NeverFits;
+
+    fn book(&mut self, backlog: &Backlog, rank: &Rank) -> Estimate {
+        let (state, gang) = (self.state, self.state.gang(&rank.key));
+        if let Some(nomination) = &gang.run.nomination {
+            return Estimate::AfterExit(nomination.expected.max(state.now()), nomination.description.clone());
+        }
+        let is_booked = |(failure, _): &(FilterFailure, usize)| matches!(failure, FilterFailure::Booked(_));
+        let can_ever_start = match &gang.reason {
+            Some(Reason::Quota(excess)) => excess.asked <= excess.limit,
+            Some(
+                Reason::MinResources { .. } | Reason::RoomHeld | Reason::Evicting(_) | Reason::QuotaReserved { .. },
+            ) => true,
+            Some(Reason::SearchLimit { .. }) => return Estimate::Unplanned,
+            Some(Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. })
+                if !shortfall.never_fits && state.ledger().has_bookings()
+                    || shortfall.nodes.iter().any(is_booked) && !shortfall.too_big =>
+            {
+                true
+            }
+            _ => backlog.is_eventually_schedulable(rank),
+        };
+        if !can_ever_start {
+            return Estimate::NeverFits;
+        }
+        if self.cautious.is_none() && self.likely.is_out_of_steps() {
+            return Estimate::TooFarBack;
+        }
+        if !self.likely.sees_an_end() {
+            return Estimate::Undeclared;
+        }
+        let Some(need) = state.quorum(&rank.key).current_need() else { return Estimate::Undeclared };
+        let anchor = |label| need.anchors.iter().find_map(|id| state.ledger().node(*id).label(label));
+        let learned = rank.runtime.learned();
+        let waiting = Waiting {
+            pods: need.pods.iter().take(need.count.max(1)).map(|pod| &**pod).collect(),
+            queue: &rank.queue,
+            length: learned.or(gang.effective.max_runtime.map(Expected::exactly)),
+            is_learned: learned.is_some(),
+            domain: need.topology.required.as_ref().map(|label| (label, anchor(label))),
+        };
+        let likely = self.likely.book(&waiting);
+        let cautious = self.cautious.as_mut().map_or(likely.clone(), |forecast| forecast.book(&waiting));
+        match (likely, cautious) {
+            (Ok(Found { overdue: Some(pod), .. }), _) => Estimate::Overdue(self.describe(&pod)),
+            (Ok(likely), Ok(cautious)) => Estimate::At(Start {
+                likely: likely.at,
+                cautious: cautious.at.max(likely.at),
+                is_learned: likely.is_learned || cautious.is_learned || cautious.at > likely.at,
+            }),
+            (Err(unknown), _) | (_, Err(unknown)) => unknown,
+        }
     }
-    if forecast.is_out_of_steps() {
-        return Estimate::TooFarBack;
+
+    fn describe(&self, uid: &Uid) -> Text {
+        match self.state.find_pod(uid).map(|pod| (pod.gang(), &pod.info.id)) {
+            Some((Some(key), _)) => format!("gang {key}").into(),
+            Some((None, pod)) => format!("pod {pod}").into(),
+            None => "a claim".into(),
+        }
     }
-    if !forecast.sees_an_end() {
-        return Estimate::Undeclared;
-    }
-    let Some(need) = state.quorum(&rank.key).current_need() else { return Estimate::Undeclared };
-    let anchor = |label| need.anchors.iter().find_map(|id| state.ledger().node(*id).label(label));
-    forecast.book(&Waiting {
-        pods: need.pods.iter().take(need.count.max(1)).map(|pod| &**pod).collect(),
-        queue: &rank.queue,
-        length: gang.effective.max_runtime,
-        domain: need.topology.required.as_ref().map(|label| (label, anchor(label))),
-    })
 }

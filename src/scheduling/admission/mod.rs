@@ -1,11 +1,13 @@
 //! Whose turn it is, and whether that gang has room and quota.
 //!
-//! Admission owns the backlog and decides on the reservation. It takes no holds for a gang and evicts nobody: it
+//! Admission owns the backlog and decides on the reservations. It takes no holds for a gang and evicts nobody: it
 //! returns a [`Decision`], and the core hands that to the binder or to preemption.
 
 mod backoff;
 mod estimates;
+mod loans;
 mod placer;
+mod quota;
 mod refresh;
 mod reserver;
 mod step;
@@ -13,11 +15,9 @@ mod throttle;
 
 use std::collections::BTreeSet;
 
-pub use reserver::Access;
-
-use super::backlog::{Awaits, Backlog, Rank};
+use super::backlog::{Awaits, Backlog, Rank, Runtime};
 use super::fit::FilterFailure;
-use super::ledger::{Budget, NodeChanges};
+use super::ledger::{Budget, NodeChanges, Reservation, Reservations};
 use super::lookahead::Estimate;
 use super::model::{GangKey, Text};
 use super::outbox::{Outbox, Timer};
@@ -26,9 +26,11 @@ use super::settings::Settings;
 use super::state::{ClusterState, Need, Placement};
 use backoff::SearchBackoff;
 use estimates::Estimator;
+use loans::Loans;
 use placer::{Placer, Refusal};
+use quota::QuotaReserver;
 use refresh::Refresh;
-use reserver::{Reserver, Turns};
+use reserver::{Reserver, Terms, Turns};
 use step::Step;
 use throttle::Throttle;
 
@@ -36,6 +38,8 @@ pub struct Admission {
     backlog: Backlog,
     placer: Placer,
     reserver: Reserver,
+    quota: QuotaReserver,
+    loans: Loans,
     refresh: Refresh,
     estimator: Estimator,
     step: Step,
@@ -45,20 +49,28 @@ pub struct Admission {
 
 pub enum Decision {
     /// The gang has left the backlog. Its attempt must take these holds in the same step.
-    Admit { placement: Placement, unreserved_only: bool },
+    Admit { placement: Placement, keeps_off: Reservations },
     /// Pass it to [`Admission::mark_unschedulable`], after seeing whether preemption helps.
     Blocked(Box<Blocked>),
 }
 
 pub struct Blocked {
     pub rank: Rank,
-    pub access: Access,
+    /// The reservations of the gangs ahead of it.
+    pub behind: Reservations,
     /// What planning has left for the search for victims.
     pub budget: Budget,
     /// The meter's reading when the try began.
     began: usize,
     refusal: Refusal,
-    unreserved_only: bool,
+    keeps_off: Reservations,
+}
+
+impl Blocked {
+    /// Evicting would not help while the quota that it frees collects for an earlier gang.
+    pub fn may_preempt(&self) -> bool {
+        !matches!(self.refusal.awaits, Awaits::SpareQuota(..))
+    }
 }
 
 impl Admission {
@@ -67,7 +79,9 @@ impl Admission {
             backlog: Backlog::default(),
             placer: Placer::default(),
             reserver: Reserver::new(settings.policy),
-            refresh: Refresh::new(settings.refresh != super::RefreshScope::None),
+            refresh: Refresh::new(settings.refresh),
+            quota: QuotaReserver::default(),
+            loans: Loans::default(),
             estimator: Estimator::default(),
             step: Step::default(),
             backoff: SearchBackoff::default(),
@@ -105,7 +119,7 @@ impl Admission {
         if self.backoff.is_waiting(key)
             && let Some(rank) = self.backlog.rank_of(key).cloned()
         {
-            self.backlog.mark_unschedulable(state.ledger(), &rank, Awaits::Release, false, false);
+            self.backlog.mark_unschedulable(state.ledger(), &rank, Awaits::Release, Reservations::NONE, false);
         }
     }
 
@@ -118,6 +132,8 @@ impl Admission {
         if self.backlog.remove(key) {
             self.backoff.forget(key);
             self.throttle.forget(key);
+            self.quota.forget_holder(key);
+            self.loans.forget_holder(key);
             self.drop_reservation_of(state, out, key);
             self.refresh_soon(state, out);
         }
@@ -200,29 +216,41 @@ impl Admission {
         let began = state.ledger().meter().total();
         let budget = self.backoff.budget_for(state.ledger(), key, state.gang(key).pending().len(), state.now());
         let promised = self.reserver.promised_to(state, key);
-        let mut unreserved_only = matches!(access, Access::Unreserved | Access::Gaps | Access::None);
-        let placed = state.try_without_kept_room(key, |state, is_ledger_unchanged| {
-            let mut place = |unreserved_only| {
-                self.placer.place(state, key, &promised, placer::Scope { unreserved_only, is_ledger_unchanged, budget })
-            };
-            match (place(unreserved_only), access) {
-                (Err(_), Access::Gaps) => {
-                    unreserved_only = false;
-                    place(false)
+        let borrowed = self.turns(state, out).quota_for(&rank);
+        // A gang that leaves on demand uses reserved room only if it must.
+        let mut keeps_off = if rank.runtime == Runtime::Gaps { access.behind } else { access.closed() };
+        let placed = borrowed.map_err(Box::<Refusal>::from).and_then(|borrowed| {
+            let placement = state.try_without_kept_room(key, |state, is_ledger_unchanged| {
+                let mut place = |keeps_off| {
+                    self.placer.place(state, key, &promised, placer::Scope { keeps_off, is_ledger_unchanged, budget })
+                };
+                match place(keeps_off) {
+                    Err(_) if keeps_off != access.closed() => {
+                        keeps_off = access.closed();
+                        place(keeps_off)
+                    }
+                    Ok(_) if access.is_barred => Err(Reason::RoomHeld.into()),
+                    placed => placed,
                 }
-                (Ok(_), Access::None) => Err(Reason::RoomHeld.into()),
-                (placed, _) => placed,
-            }
+            })?;
+            Ok((placement, borrowed))
         });
         Some(match placed {
-            Ok(placement) => {
+            Ok((placement, mut borrowed)) => {
+                for (reservations, terms) in [(access.promised, Terms::Promise), (access.guessed, Terms::Guess)] {
+                    let lenders = self.reserver.lenders(state, reservations - keeps_off, &placement);
+                    borrowed.extend(lenders.map(|lender| (lender.clone(), terms)));
+                }
                 self.dequeue(state, out, key);
-                let may_use_reserved = access != Access::Free && !unreserved_only;
-                state.set_backfilled(key, may_use_reserved && self.reserver.could_use(state, &placement));
-                Decision::Admit { placement, unreserved_only }
+                state.set_backfilled(key, borrowed.iter().any(|(_, terms)| *terms == Terms::Promise));
+                for (lender, _) in borrowed.iter().filter(|(_, terms)| *terms == Terms::Guess) {
+                    self.loans.lend_on_a_guess(state, lender, key);
+                }
+                Decision::Admit { placement, keeps_off }
             }
             Err(refusal) => {
-                Decision::Blocked(Box::new(Blocked { rank, access, budget, began, refusal: *refusal, unreserved_only }))
+                let (behind, refusal) = (access.behind, *refusal);
+                Decision::Blocked(Box::new(Blocked { rank, behind, budget, began, refusal, keeps_off }))
             }
         })
     }
@@ -230,9 +258,9 @@ impl Admission {
     /// A new plan for a gang whose attempt is under way, on a state without that attempt's holds.
     pub fn replan(&mut self, state: &ClusterState, key: &GangKey) -> Result<Placement, Reason> {
         let gang = state.gang(key);
-        let unreserved_only = gang.bound() == 0 && gang.attempt().is_some_and(|it| it.is_unreserved_only());
+        let keeps_off = gang.attempt().filter(|_| gang.bound() == 0).map(|it| it.keeps_off()).unwrap_or_default();
         let budget = Budget::full(state.ledger(), gang.pending().len());
-        let scope = placer::Scope { unreserved_only, is_ledger_unchanged: false, budget };
+        let scope = placer::Scope { keeps_off, is_ledger_unchanged: false, budget };
         let promised = self.reserver.promised_to(state, key);
         let placement = self.placer.place(state, key, &promised, scope).map_err(|refusal| refusal.reason)?;
         // A gang that has grown since its turn came needs another turn.
@@ -250,7 +278,7 @@ impl Admission {
         blocked: Blocked,
         victims: Option<Text>,
     ) {
-        let Blocked { rank, refusal, unreserved_only, budget, began, .. } = blocked;
+        let Blocked { rank, refusal, keeps_off, budget, began, .. } = blocked;
         let is_cut_short = victims.is_none() && budget.is_spent(state.ledger());
         if is_cut_short && let Some(need) = state.quorum(&rank.key).current_need() {
             self.turns(state, out).back_off(&rank, &need, began);
@@ -260,7 +288,7 @@ impl Admission {
             }
             let Refusal { reason, awaits, eventually_schedulable } =
                 victims.map_or(refusal, |victims| Refusal::until_any_change(Reason::Evicting(victims)));
-            self.backlog.mark_unschedulable(state.ledger(), &rank, awaits, unreserved_only, eventually_schedulable);
+            self.backlog.mark_unschedulable(state.ledger(), &rank, awaits, keeps_off, eventually_schedulable);
             self.throttle_if_costly(state, out, &rank, began);
             let reason = self.name_gang_ahead(state, &rank, reason);
             if state.set_reason(&rank.key, Some(reason)) {
@@ -293,29 +321,40 @@ impl Admission {
 
     /// Notes whether a gang runs in reserved room, after anything about it has changed.
     pub fn track_backfill(&mut self, state: &ClusterState, key: &GangKey) {
-        self.reserver.track_backfill(state, key);
+        self.loans.track_backfill(state, key);
     }
 
-    /// The backfilled gangs whose time is up, and that must leave when they are in this one's way.
-    pub fn overrunners(&self, state: &ClusterState, rank: &Rank) -> BTreeSet<GangKey> {
-        self.reserver.overrunners(state, rank).cloned().collect()
+    /// The backfilled gangs whose time is up, and that must leave for this one. None must unless it is its turn.
+    pub fn overrunners(&self, state: &ClusterState, Blocked { rank, behind, .. }: &Blocked) -> BTreeSet<GangKey> {
+        let is_its_turn = behind.is_empty()
+            || self.reserver.reserves_for(&rank.key)
+            || self.backlog.is_first_under_a_limit(state.ledger(), rank);
+        self.loans.overrunners(state, rank).take_while(|_| is_its_turn).cloned().collect()
     }
 
-    /// Brings the reservation fully up to date.
+    /// Brings the reservations fully up to date.
     pub fn update_reservation(&mut self, state: &mut ClusterState, out: &mut Outbox) {
-        self.turns(state, out).update_reservation();
+        self.turns(state, out).update_reservations();
     }
 
-    /// Updates the reservation if it may keep too little. One that keeps too much is put right by the next refresh.
+    /// Updates the reservations if they may keep too little. One that keeps too much is put right by the next refresh.
     pub fn make_reservation_safe(&mut self, state: &mut ClusterState, out: &mut Outbox) {
-        self.turns(state, out).make_reservation_safe();
+        self.turns(state, out).make_reservations_safe();
     }
 
-    /// The reservation's time has come, or work that it counts on is overdue. Returns whether to refresh at once.
-    pub fn on_reservation_due(&mut self, state: &mut ClusterState) -> bool {
+    /// A reservation's time has come, or work that it counts on is overdue. Returns whether to refresh at once.
+    pub fn on_reservation_due(&mut self, state: &mut ClusterState, out: &mut Outbox) -> bool {
         state.note_declared_end();
-        self.outdate_reservation();
+        self.reconsider(state, out);
+        out.set_timer(Timer::QuotaReservation, self.quota.next_due(state.now()));
         self.refresh.is_enabled()
+    }
+
+    /// Work is expected to end at other times than before, or other nodes are booked.
+    pub fn reconsider(&mut self, state: &ClusterState, out: &mut Outbox) {
+        self.quota.outdate();
+        self.outdate_reservation();
+        self.refresh_soon(state, out);
     }
 
     fn outdate_reservation(&mut self) {
@@ -325,7 +364,7 @@ impl Admission {
 
     pub fn drop_reservation_of(&mut self, state: &mut ClusterState, out: &mut Outbox, key: &GangKey) {
         if self.reserver.reserves_for(key) {
-            self.turns(state, out).clear_reservation();
+            self.turns(state, out).clear_reservations();
         }
     }
 
@@ -340,13 +379,17 @@ impl Admission {
     pub fn begin_refresh(&mut self, state: &ClusterState) -> Vec<Rank> {
         let cursor = self.refresh.begin();
         let is_free = |rank: &&Rank| !self.backoff.is_waiting(&rank.key) && !self.throttle.is_waiting(&rank.key);
-        let ranks = self.backlog.after(cursor.as_ref()).take_while(|_| !state.is_stale());
+        let (all, heads) = match self.refresh.is_for_all() {
+            true => (Some(self.backlog.after(cursor.as_ref())), None),
+            false => (None, Some(self.backlog.heads())),
+        };
+        let ranks = all.into_iter().flatten().chain(heads.into_iter().flatten()).take_while(|_| !state.is_stale());
         ranks.filter(is_free).take(step::MOST_TRIES).cloned().collect()
     }
 
     /// Ends a refresh. One that was cut short after the gang `paused_at` goes on from there shortly.
     pub fn end_refresh(&mut self, state: &ClusterState, out: &mut Outbox, paused_at: Option<Rank>) {
-        if self.refresh.end(out, state.now(), paused_at) {
+        if self.refresh.end(out, state.now(), paused_at.filter(|_| self.refresh.is_for_all())) {
             self.refresh_soon(state, out);
         }
     }
@@ -388,6 +431,8 @@ impl Admission {
     fn turns<'a>(&'a mut self, state: &'a mut ClusterState, out: &'a mut Outbox) -> Turns<'a> {
         Turns {
             reserver: &mut self.reserver,
+            quota: &mut self.quota,
+            loans: &mut self.loans,
             backlog: &mut self.backlog,
             backoff: &mut self.backoff,
             step: self.step,
@@ -402,7 +447,13 @@ impl Admission {
             Reason::NoRoom(shortfall) if !shortfall.too_big => shortfall,
             other => return other,
         };
-        let reservation = state.ledger().reservation().filter(|_| shortfall.rule == Some(FilterFailure::Reserved));
+        let shape = || state.gang(&rank.key).pending().iter().min().map(|uid| &state.pod(uid).info.shape);
+        let is_in_the_way = |it: &&Reservation| {
+            shape().is_some_and(|shape| it.nodes.iter().any(|node| state.ledger().node(*node).room_for(shape) > 0))
+        };
+        let reservations = state.ledger().reservations().iter().filter(|it| *it.gang() != rank.key);
+        let mut reservations = reservations.take_while(|_| shortfall.rule == Some(FilterFailure::Reserved));
+        let reservation = reservations.clone().find(is_in_the_way).or_else(|| reservations.next());
         let ahead = (reservation.map(|reservation| reservation.gang()))
             .or(shortfall.held_by.as_ref())
             .or_else(|| self.backlog.ahead_of(state.ledger(), rank));

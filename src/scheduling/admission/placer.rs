@@ -1,7 +1,8 @@
 //! Checking one gang against quota, nodes and `minResources`, and remembering the plans that failed.
 
+use super::quota::HeldBack;
 use crate::scheduling::backlog::Awaits;
-use crate::scheduling::ledger::{Budget, NodeId};
+use crate::scheduling::ledger::{Budget, NodeId, Reservations};
 use crate::scheduling::memo::Memo;
 use crate::scheduling::model::{GangKey, Map, Resources, Uid};
 use crate::scheduling::planner::{self, Demand, NoPlan, Shortfall};
@@ -15,13 +16,13 @@ const HOLD_WORK: usize = 60;
 
 #[derive(Default)]
 pub struct Placer {
-    /// By the need, and whether it had to stay out of reserved room.
-    failed_plans: Memo<(EquivalenceKey, bool), Box<NoPlan>>,
+    /// By the need, and the reservations that it had to stay out of.
+    failed_plans: Memo<(EquivalenceKey, Reservations), Box<NoPlan>>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Scope {
-    pub unreserved_only: bool,
+    pub keeps_off: Reservations,
     /// No hold has been taken out for this plan, so what it finds is true of the ledger that other gangs see.
     pub is_ledger_unchanged: bool,
     pub budget: Budget,
@@ -62,6 +63,13 @@ impl From<Excess> for Box<Refusal> {
     fn from(excess: Excess) -> Self {
         let awaits = Awaits::Quota((excess.queue.clone(), excess.resource.clone()), excess.asked);
         Box::new(Refusal { reason: Reason::Quota(Box::new(excess)), awaits, eventually_schedulable: false })
+    }
+}
+
+impl From<HeldBack> for Box<Refusal> {
+    fn from(HeldBack { limit, asked, holder }: HeldBack) -> Self {
+        let reason = Reason::QuotaReserved { behind: holder, queue: limit.0.clone(), resource: limit.1.clone() };
+        Box::new(Refusal { reason, awaits: Awaits::SpareQuota(limit, asked), eventually_schedulable: false })
     }
 }
 
@@ -112,7 +120,7 @@ impl Placer {
     ) -> Result<Placement, Box<NoPlan>> {
         let failed_plans = self.failed_plans.at(state.planning_version());
         let key = need.equivalence_key(state).filter(|_| scope.is_ledger_unchanged);
-        let key = key.map(|key| (key, scope.unreserved_only));
+        let key = key.map(|key| (key, scope.keeps_off));
         if let Some(failure) = key.as_ref().and_then(|key| failed_plans.get(key)) {
             return Err(failure.clone());
         }
@@ -131,9 +139,9 @@ fn plan(
     state: &ClusterState,
     need: &Need,
     promised: &Map<Uid, NodeId>,
-    Scope { unreserved_only, budget, .. }: Scope,
+    Scope { keeps_off, budget, .. }: Scope,
 ) -> Result<Placement, Box<NoPlan>> {
-    let demand = || Demand { unreserved_only, ..need.demand(state, promised, budget) };
+    let demand = || Demand { keeps_off, ..need.demand(state, promised, budget) };
     let plan = |demand: Demand| planner::plan(state.ledger(), &demand).map(|plan| Need::placement(&demand, &plan));
     let no_shows = need.pods.iter().filter(|pod| state.pod(&pod.id.uid).was_no_show()).count();
     if no_shows > 0 && need.pods.len() - no_shows >= need.count.max(1) {

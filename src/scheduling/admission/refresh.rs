@@ -5,13 +5,14 @@ use chrono::TimeDelta;
 use crate::scheduling::backlog::Rank;
 use crate::scheduling::model::Time;
 use crate::scheduling::outbox::{Outbox, Timer};
+use crate::scheduling::settings::RefreshScope;
 use crate::scheduling::state::ClusterState;
 
 /// How stale a waiting gang's numbers and position may be.
 const PERIOD: TimeDelta = TimeDelta::seconds(1);
 
 pub struct Refresh {
-    enabled: bool,
+    scope: RefreshScope,
     /// The last gang of a refresh that was cut short.
     cursor: Option<Rank>,
     /// Something has changed since that refresh began, so another must follow it.
@@ -21,16 +22,20 @@ pub struct Refresh {
 }
 
 impl Refresh {
-    pub fn new(enabled: bool) -> Self {
-        Self { enabled, cursor: None, is_overtaken: false, numbered: Time::default() }
+    pub fn new(scope: RefreshScope) -> Self {
+        Self { scope, cursor: None, is_overtaken: false, numbered: Time::default() }
     }
 
     pub fn is_enabled(&self) -> bool {
-        self.enabled
+        self.scope != RefreshScope::None
+    }
+
+    pub fn is_for_all(&self) -> bool {
+        self.scope == RefreshScope::All
     }
 
     pub fn schedule(&mut self, out: &mut Outbox, now: Time) {
-        if self.enabled {
+        if self.is_enabled() {
             self.is_overtaken = self.cursor.is_some();
             out.ensure_timer(Timer::Refresh, now + PERIOD);
         }
@@ -43,7 +48,7 @@ impl Refresh {
 
     /// Positions take a pass over every waiting gang, so a refresh of many steps gives them out only once a period.
     pub fn take_numbering(&mut self, now: Time) -> bool {
-        let is_due = self.cursor.is_none() || now >= self.numbered + PERIOD;
+        let is_due = self.is_for_all() && (self.cursor.is_none() || now >= self.numbered + PERIOD);
         if is_due {
             self.numbered = now;
         }

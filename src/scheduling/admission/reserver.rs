@@ -1,20 +1,24 @@
-//! The room that collects for the first blocked gang, and who may start behind it.
+//! The room that collects for the first blocked gang of each pool of nodes, and who may start behind those.
 //!
-//! The reservation follows from the ledger and the backlog, so it is worked out only when somebody could take that
-//! room: a later gang that fits, or an ordinary pod.
-
-use std::collections::BTreeSet;
+//! Reservations follow from the ledger and the backlog, so they are worked out only when somebody could take that
+//! room: a later gang that fits, or an ordinary pod. A later reservation keeps off every node that an earlier gang could
+//! use, so one never delays another.
 
 use chrono::TimeDelta;
 
 use super::backoff::SearchBackoff;
+use super::loans::Loans;
+use super::quota::QuotaReserver;
 use super::step::Step;
-use crate::scheduling::backlog::{Age, Awaits, Backlog, Rank, Runtime};
+use crate::scheduling::backlog::{Awaits, Backlog, Rank, Runtime};
 use crate::scheduling::fit::Footprint;
-use crate::scheduling::ledger::{AllocationKey, Budget, Hold, HoldCause, HoldOwner, Ledger, NodeChanges, NodeId};
-use crate::scheduling::lookahead::{Interest, OVERDUE, ReservationPlan};
+use crate::scheduling::ledger::{
+    AllocationKey, Budget, Hold, HoldCause, HoldOwner, Ledger, MOST_RESERVATIONS, NodeChanges, NodeId, Reservations,
+};
+use crate::scheduling::lookahead::{Blocked, Interest, OVERDUE, ReservationPlan, Timeline};
 use crate::scheduling::model::{GangKey, Map, Set, Time, Uid};
 use crate::scheduling::outbox::{Outbox, Timer};
+use crate::scheduling::planner::MANY_SHAPES;
 use crate::scheduling::settings::Policy;
 use crate::scheduling::state::{ClusterState, Need, Placement};
 
@@ -24,10 +28,12 @@ const PAUSE: TimeDelta = TimeDelta::microseconds(10);
 
 pub struct Reserver {
     policy: Policy,
-    /// How the ledger's reservation was arrived at. Both are set together.
-    basis: Option<Basis>,
-    /// Running gangs that started in reserved room.
-    backfilled: BTreeSet<GangKey>,
+    /// The first blocked gang of each pool, when the reservations were made.
+    candidates: Vec<Rank>,
+    /// How each of the ledger's reservations was arrived at. Both are set together.
+    bases: Vec<Basis>,
+    made: Time,
+    freshness: Freshness,
     /// An update was left unfinished at the end of a step.
     is_put_off: bool,
 }
@@ -36,108 +42,126 @@ struct Basis {
     rank: Rank,
     places: Map<Uid, NodeId>,
     interest: Interest,
-    made: Time,
-    freshness: Freshness,
+}
+
+struct Draft {
+    basis: Basis,
+    at: Option<Time>,
+    reserved: Map<NodeId, Footprint>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Freshness {
     Exact,
-    /// Room has been taken, or freed where it does not help. It is still safe, but may keep more than it must.
+    /// Room has been taken, or freed where it does not help. They are still safe, but may keep more than they must.
     Cautious,
-    /// Room has come free, or the gang has changed.
+    /// Room has come free, or a gang has changed.
     Outdated,
 }
 
-/// What a gang may use.
+/// Why a gang may use what is reserved for another.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Access {
-    /// Any room, since no gang ahead of it has a reservation.
-    Free,
-    /// Reserved room too, since it will have ended in time.
-    InTime,
-    /// Reserved room if it must, since it will leave on demand.
-    Gaps,
-    Unreserved,
-    /// Under [`Policy::Fifo`].
-    None,
+pub enum Terms {
+    /// It has declared that it ends in time, or that it leaves on demand.
+    Promise,
+    /// Like runs have ended in time.
+    Guess,
+}
+
+impl Terms {
+    /// For something that is reserved from `window` on, or from a time that is not known.
+    pub fn of(state: &ClusterState, rank: &Rank, window: Option<TimeDelta>) -> Option<Self> {
+        let limit = state.gang(&rank.key).effective.max_runtime.map(Runtime::Declared);
+        let is_guess = matches!(rank.runtime, Runtime::Learned(_)) && !limit.is_some_and(|limit| limit.fits(window));
+        rank.runtime.fits(window).then_some(if is_guess { Self::Guess } else { Self::Promise })
+    }
+}
+
+/// What a gang may use. The default is any room.
+#[derive(Clone, Copy, Default)]
+pub struct Access {
+    /// The reservations of the gangs ahead of it, and those of them whose room it may use, on either terms.
+    pub behind: Reservations,
+    pub promised: Reservations,
+    pub guessed: Reservations,
+    /// It may use none, under [`Policy::Fifo`].
+    pub is_barred: bool,
+}
+
+impl Access {
+    pub fn closed(self) -> Reservations {
+        self.behind - (self.promised | self.guessed)
+    }
 }
 
 impl Reserver {
     pub fn new(policy: Policy) -> Self {
-        Self { policy, basis: None, backfilled: BTreeSet::new(), is_put_off: false }
+        let (candidates, bases) = (Vec::new(), Vec::new());
+        Self { policy, candidates, bases, made: Time::default(), freshness: Freshness::Exact, is_put_off: false }
+    }
+
+    pub fn policy(&self) -> Policy {
+        self.policy
     }
 
     pub fn reserves_for(&self, key: &GangKey) -> bool {
-        self.basis.as_ref().is_some_and(|basis| basis.rank.key == *key)
+        self.basis_of(key).is_some()
     }
 
     pub fn outdate(&mut self) {
-        if let Some(basis) = &mut self.basis {
-            basis.freshness = Freshness::Outdated;
+        if !self.bases.is_empty() {
+            self.freshness = Freshness::Outdated;
         }
     }
 
     /// Takes account of changed nodes.
     pub fn age(&mut self, ledger: &Ledger, backlog: &mut Backlog, changes: &NodeChanges) {
-        let Some((basis, reservation)) = self.basis.as_mut().zip(ledger.reservation()) else { return };
-        let helps = |node| reservation.nodes.contains(node) || basis.interest.covers(ledger, *node);
+        let helps = |node: &NodeId| {
+            let mut all = self.bases.iter().zip(ledger.reservations());
+            all.any(|(basis, reservation)| reservation.nodes.contains(node) || basis.interest.covers(ledger, *node))
+        };
         if changes.iter().any(|(node, freed)| *freed && helps(node)) {
-            basis.freshness = Freshness::Outdated;
-        } else if basis.freshness == Freshness::Exact {
-            basis.freshness = Freshness::Cautious;
+            self.freshness = Freshness::Outdated;
+        } else if self.freshness == Freshness::Exact && !self.bases.is_empty() {
+            self.freshness = Freshness::Cautious;
             backlog.set_dirty(true);
         }
     }
 
-    /// Whether the reserving gang could use any of these nodes. Its reservation may move, so all such nodes count.
-    pub fn could_use(&self, state: &ClusterState, placement: &Placement) -> bool {
-        let members = self.basis.iter().flat_map(|basis| basis.places.keys());
-        let shapes: Set<_> = members.filter_map(|uid| Some(&state.find_pod(uid)?.info.shape)).collect();
-        let mut nodes = placement.iter().map(|(_, node)| state.ledger().node(*node));
-        nodes.any(|node| shapes.iter().any(|shape| node.room_when_empty(shape) > 0))
+    /// Those of these reservations' gangs that could use any of these nodes. A reservation may move, so all such nodes
+    /// count.
+    pub fn lenders<'a>(
+        &'a self,
+        state: &'a ClusterState,
+        reservations: Reservations,
+        placement: &'a Placement,
+    ) -> impl Iterator<Item = &'a GangKey> {
+        let could_use = move |basis: &&Basis| {
+            let shapes: Set<_> = basis.places.keys().filter_map(|uid| Some(&state.find_pod(uid)?.info.shape)).collect();
+            let mut nodes = placement.iter().map(|(_, node)| state.ledger().node(*node));
+            nodes.any(|node| shapes.iter().any(|shape| node.room_when_empty(shape) > 0))
+        };
+        reservations.indexes().filter_map(|index| self.bases.get(index)).filter(could_use).map(|basis| &basis.rank.key)
     }
 
     /// Where a gang's nomination or reservation puts its members.
     pub fn promised_to(&self, state: &ClusterState, key: &GangKey) -> Map<Uid, NodeId> {
-        match (&state.gang(key).run.nomination, &self.basis) {
-            (Some(nomination), _) => nomination.places.iter().map(|(pod, node)| (pod.id.uid.clone(), *node)).collect(),
-            (None, Some(basis)) if basis.rank.key == *key => basis.places.clone(),
-            _ => Map::default(),
+        match &state.gang(key).run.nomination {
+            Some(nomination) => nomination.places.iter().map(|(pod, node)| (pod.id.uid.clone(), *node)).collect(),
+            None => self.basis_of(key).map(|basis| basis.places.clone()).unwrap_or_default(),
         }
     }
 
-    pub fn track_backfill(&mut self, state: &ClusterState, key: &GangKey) {
-        let gang = state.gang(key);
-        if gang.run.history.backfilled && gang.bound() > 0 {
-            self.backfilled.insert(key.clone());
-        } else {
-            self.backfilled.remove(key);
-        }
-    }
-
-    pub fn overrunners<'a>(&'a self, state: &'a ClusterState, rank: &'a Rank) -> impl Iterator<Item = &'a GangKey> {
-        self.backfilled.iter().filter(move |key| {
-            let gang = state.gang(key);
-            let (started, priority, waiting_since) = match (gang.admitted(), &gang.group) {
-                (Some(admitted), _) => (admitted.started, admitted.priority, admitted.waiting_since),
-                (None, Some(group)) => {
-                    let started = Time::from_timestamp_millis(gang.run.history.committed).unwrap_or_default();
-                    (started, state.priority_of(gang), group.created)
-                }
-                (None, None) => return false,
-            };
-            let is_out_of_time = gang.effective.max_runtime.is_none_or(|length| length <= state.now() - started);
-            let is_older = gang.effective.queue == rank.queue && Age::of(gang, waiting_since) <= rank.age;
-            let ranks_lower = priority < rank.priority.0 || priority == rank.priority.0 && !is_older;
-            !gang.is_committing() && is_out_of_time && ranks_lower
-        })
+    fn basis_of(&self, key: &GangKey) -> Option<&Basis> {
+        self.bases.iter().find(|basis| basis.rank.key == *key)
     }
 }
 
-/// The reserver with all that it reads and writes, for the questions that may have to update the reservation first.
+/// The reservers with all that they read and write, for the questions that may have to update a reservation first.
 pub struct Turns<'a> {
     pub reserver: &'a mut Reserver,
+    pub quota: &'a mut QuotaReserver,
+    pub loans: &'a mut Loans,
     pub backlog: &'a mut Backlog,
     pub backoff: &'a mut SearchBackoff,
     pub step: Step,
@@ -146,17 +170,18 @@ pub struct Turns<'a> {
 }
 
 impl Turns<'_> {
-    /// The first gang that could start, or if that is behind the reserving gang, the one to backfill.
+    /// The first gang that could start, or if that is behind a reserving gang, the one to backfill.
     ///
     /// If the step is spent afterwards, there may be one though none is returned.
     pub fn next(&mut self) -> Option<Rank> {
         if self.reserver.is_put_off {
-            self.update_reservation();
+            self.update_reservations();
         }
         loop {
             if self.step.is_spent(self.state.ledger()) {
                 return None;
             }
+            self.update_quota();
             let first = self.backlog.first_ready(self.state.ledger())?;
             if !self.is_behind_blocked_gang(&first) {
                 return Some(first);
@@ -169,40 +194,36 @@ impl Turns<'_> {
                 return self.backfill();
             }
             let nodes = self.state.ledger().size();
-            if let Some(basis) = self.reserver.basis.as_ref().filter(|_| nodes > SMALL_CLUSTER) {
+            if nodes > SMALL_CLUSTER && !self.reserver.bases.is_empty() {
                 if freshness == Freshness::Cautious
                     && let Some(next) = self.backfill()
                 {
                     return Some(next);
                 }
-                let due = basis.made + PAUSE * nodes as i32;
+                let due = self.reserver.made + PAUSE * nodes as i32;
                 if self.state.now() < due {
                     self.out.set_timer(Timer::Admission, due);
                     return None;
                 }
             }
-            self.update_reservation();
+            self.update_reservations();
         }
     }
 
-    /// Absent if the step is spent before the reservation is known.
+    /// Absent if the step is spent before the reservations are known.
     pub fn access_for(&mut self, rank: &Rank) -> Option<Access> {
         loop {
             // Room that its victims have left is its own, whoever has since reserved it.
             if self.state.gang(&rank.key).run.nomination.is_some() || !self.is_behind_blocked_gang(rank) {
-                return Some(Access::Free);
+                return Some(Access::default());
             }
             if self.reserver.policy == Policy::Fifo {
-                return Some(Access::None);
+                return Some(Access { behind: Reservations::ALL, is_barred: true, ..Access::default() });
             }
             if self.freshness() != Freshness::Outdated {
-                return Some(match rank.runtime {
-                    Runtime::Gaps => Access::Gaps,
-                    runtime if runtime.fits(self.window()) => Access::InTime,
-                    _ => Access::Unreserved,
-                });
+                return Some(self.access_as_reserved(rank));
             }
-            self.update_reservation();
+            self.update_reservations();
             if self.reserver.is_put_off {
                 return None;
             }
@@ -210,19 +231,21 @@ impl Turns<'_> {
     }
 
     /// A pod is about to be let into room, so this cannot wait for the next step. It counts as a step of its own.
-    pub fn make_reservation_safe(&mut self) {
+    pub fn make_reservations_safe(&mut self) {
         if self.freshness() == Freshness::Outdated {
             self.step = Step::begin(self.state.ledger());
-            self.update_reservation();
+            self.update_reservations();
         }
     }
 
-    /// Reserves for the first blocked gang that the end of finite work can make room for.
-    pub fn update_reservation(&mut self) {
+    /// Reserves for the first blocked gang that the end of finite work can make room for, and then for other pools'.
+    pub fn update_reservations(&mut self) {
         let mut never_fit = Set::default();
+        let mut timeline = None;
         self.reserver.is_put_off = false;
         while self.freshness() != Freshness::Exact {
-            let Some(rank) = self.first_blocked() else { return self.clear_reservation() };
+            let candidates: Vec<Rank> = self.candidates().into_iter().cloned().collect();
+            let Some(rank) = candidates.first().cloned() else { return self.clear_reservations() };
             if self.step.puts_off(self.state, self.out, Timer::Admission) {
                 self.reserver.is_put_off = true;
                 return self.backlog.set_dirty(true);
@@ -231,15 +254,18 @@ impl Turns<'_> {
                 self.backlog.give_up_on(&rank);
                 continue;
             };
+            let timeline = &*timeline.get_or_insert_with(|| self.state.timeline());
             let ledger = self.state.ledger();
             let budget = self.backoff.budget_for(ledger, &rank.key, need.pods.len(), self.state.now());
             let began = ledger.meter().total();
             ledger.meter().scan(10 * need.pods.len());
             let key = need.equivalence_key(self.state);
-            if key.as_ref().is_none_or(|key| !never_fit.contains(key)) && self.reserve_for(&rank, &need, budget) {
-                continue;
-            }
-            if budget.is_spent(self.state.ledger()) {
+            if key.as_ref().is_none_or(|key| !never_fit.contains(key))
+                && let Some(first) = self.draft(&rank, &need, budget, timeline, &Set::default())
+            {
+                let drafts = self.draft_others(first, need, &candidates[1..], timeline);
+                self.set_reservations(candidates, drafts);
+            } else if budget.is_spent(self.state.ledger()) {
                 self.back_off(&rank, &need, began);
             } else {
                 never_fit.extend(key);
@@ -252,54 +278,97 @@ impl Turns<'_> {
     pub fn back_off(&mut self, rank: &Rank, need: &Need, began: usize) {
         let ledger = self.state.ledger();
         self.backoff.fail(self.out, &rank.key, need, ledger.meter().total() - began, self.state.now());
-        self.backlog.mark_unschedulable(ledger, rank, Awaits::Release, false, false);
+        self.backlog.mark_unschedulable(ledger, rank, Awaits::Release, Reservations::NONE, false);
         if self.state.set_reason(&rank.key, Some(need.search_limit())) {
             self.out.mark_changed(&rank.key);
         }
         if self.reserver.reserves_for(&rank.key) {
-            self.clear_reservation();
+            self.clear_reservations();
         }
     }
 
-    pub fn clear_reservation(&mut self) {
-        self.set_reservation(None, None, Map::default());
+    /// Those that are still due are made again before anybody is let into their room.
+    pub fn clear_reservations(&mut self) {
+        self.set_reservations(Vec::new(), Vec::new());
     }
 
-    /// Returns false if the gang would not fit even once all finite work had ended, or if the budget ends first.
-    fn reserve_for(&mut self, rank: &Rank, need: &Need, budget: Budget) -> bool {
-        let (state, now) = (&*self.state, self.state.now());
-        let overrunning = self.reserver.overrunners(state, rank).flat_map(|key| state.gang(key).bound_members());
-        let yielding: Vec<_> = overrunning.cloned().map(AllocationKey::Pod).chain(state.kept_keys(&rank.key)).collect();
+    /// Adds a reservation for each later gang that would fit on the nodes which no earlier one can use. Together they
+    /// get the work of one step.
+    fn draft_others(&mut self, first: Draft, need: Need, later: &[Rank], timeline: &Timeline) -> Vec<Draft> {
+        let (mut drafts, mut latest) = (vec![first], Some(need));
+        let (mut taken, step) = (Set::default(), Step::begin(self.state.ledger()));
+        for rank in later {
+            let ledger = self.state.ledger();
+            taken.extend(latest.take().into_iter().flat_map(|need| pool_of(ledger, &need)));
+            if drafts.len() == MOST_RESERVATIONS || taken.len() == ledger.size() || step.is_spent(ledger) {
+                break;
+            }
+            let Some(need) = self.state.quorum(&rank.key).current_need() else { continue };
+            let budget = self.backoff.budget_for(ledger, &rank.key, need.pods.len(), self.state.now());
+            if let Some(draft) = self.draft(rank, &need, budget, timeline, &taken) {
+                drafts.push(draft);
+                latest = Some(need);
+            }
+        }
+        drafts
+    }
+
+    /// Absent if the gang would not fit even once all finite work had ended, or if the budget ends first.
+    fn draft(
+        &mut self,
+        rank: &Rank,
+        need: &Need,
+        budget: Budget,
+        timeline: &Timeline,
+        off_limits: &Set<NodeId>,
+    ) -> Option<Draft> {
+        let state = &*self.state;
+        let due = self.loans.due(state, rank).flat_map(|key| state.gang(key).live_members());
+        let yielding: Vec<_> = due.cloned().map(AllocationKey::Pod).chain(state.kept_keys(&rank.key)).collect();
         let staying = state.gang(&rank.key).bound_members().cloned().collect();
+        let blocked = Blocked { yielding: &yielding, staying: &staying, off_limits, timeline };
         let mut demand = need.demand(state, &Map::default(), budget);
-        let mut found = self.state.lookahead().plan_reservation(&demand, &yielding, &staying, now);
+        let mut found = self.state.lookahead().plan_reservation(&demand, &blocked);
         // The planner can miss a mixed gang's place. So before a time that was given slips, the old places are tried.
-        if let Some((basis, given)) = self.reserver.basis.as_ref().zip(self.reserved_time())
-            && basis.rank == *rank
+        let mut old = self.reserver.bases.iter().zip(self.state.ledger().reservations());
+        if let Some((basis, given)) =
+            old.find(|(basis, _)| basis.rank == *rank).and_then(|it| Some((it.0, it.1.hold.end?)))
             && budget.has_spare(self.state.ledger())
             && found.as_ref().is_none_or(|found| found.at.is_none_or(|at| at > given))
         {
             demand = need.demand(self.state, &basis.places, budget);
-            found = self.state.lookahead().plan_reservation(&demand, &yielding, &staying, now);
+            found = self.state.lookahead().plan_reservation(&demand, &blocked);
         }
-        let Some(found) = found else { return false };
-        let interest = Interest::new(self.state.ledger(), &demand, &yielding, &found);
+        // A gang that starts later ends later, and may then run into another booking.
+        while let Some(at) = found.as_ref().and_then(|found| found.at)
+            && let closed = need.closed_at(self.state, at)
+            && closed.len() > demand.closed.len()
+        {
+            demand.closed = closed;
+            found = self.state.lookahead().plan_reservation(&demand, &blocked);
+        }
+        let found = found?;
+        if found.at == Some(timeline.now) && self.loans.lend_again(self.state, rank) {
+            return self.draft(rank, need, budget, timeline, off_limits);
+        }
+        let interest = Interest::new(self.state.ledger(), &demand, &blocked, &found);
         let ReservationPlan { at, plan, reserved } = found;
         let places = Need::placement(&demand, &plan).into_iter().collect();
-        let basis = Basis { rank: rank.clone(), places, interest, made: now, freshness: Freshness::Exact };
-        self.set_reservation(Some(basis), at, reserved);
-        true
+        Some(Draft { basis: Basis { rank: rank.clone(), places, interest }, at, reserved })
     }
 
-    fn set_reservation(&mut self, basis: Option<Basis>, at: Option<Time>, footprints: Map<NodeId, Footprint>) {
-        self.out.set_timer(Timer::Reservation, at.and_then(|at| self.recheck_time(at)));
-        let rank = basis.as_ref().map(|basis| &basis.rank);
-        let is_other_turn = rank != self.reserver.basis.as_ref().map(|old| &old.rank);
-        let hold = rank.map(|rank| {
-            (Hold { owner: HoldOwner::Gang(rank.key.clone()), cause: HoldCause::Reservation, end: at }, rank.priority.0)
-        });
-        self.reserver.basis = basis;
-        if let Some(nodes) = self.state.set_reservation(hold, footprints, is_other_turn) {
+    fn set_reservations(&mut self, candidates: Vec<Rank>, drafts: Vec<Draft>) {
+        self.out.set_timer(Timer::Reservation, drafts.iter().filter_map(|it| self.recheck_time(it.at?)).min());
+        let reserver = &mut *self.reserver;
+        let is_other_turn = !drafts.iter().map(|it| &it.basis.rank).eq(reserver.bases.iter().map(|it| &it.rank));
+        let split = |Draft { basis, at, reserved }| {
+            let hold = Hold { owner: HoldOwner::Gang(basis.rank.key.clone()), cause: HoldCause::Reservation, end: at };
+            ((hold, basis.rank.priority.0, reserved), basis)
+        };
+        let holds;
+        (holds, reserver.bases) = drafts.into_iter().map(split).unzip();
+        (reserver.candidates, reserver.made, reserver.freshness) = (candidates, self.state.now(), Freshness::Exact);
+        if let Some(nodes) = self.state.set_reservations(holds, is_other_turn) {
             self.backlog.update_nodes(self.state.ledger(), &nodes.into_iter().map(|node| (node, true)).collect());
             self.backlog.set_dirty(true);
         }
@@ -313,34 +382,51 @@ impl Turns<'_> {
         times.into_iter().flatten().min().map(|time| time.max(now + TimeDelta::milliseconds(1)))
     }
 
-    /// The gang that should have the reservation.
-    fn first_blocked(&self) -> Option<Rank> {
-        let first = self.backlog.first_eventually_schedulable(self.state.ledger());
-        first.filter(|_| self.reserver.policy != Policy::Greedy)
-    }
-
-    fn is_behind_blocked_gang(&self, rank: &Rank) -> bool {
-        self.first_blocked().is_some_and(|blocked| self.backlog.precedes(self.state.ledger(), &blocked, rank))
-    }
-
-    fn backfill(&self) -> Option<Rank> {
-        self.backlog.backfill(self.state.ledger(), self.window(), self.reserver.policy == Policy::ShortestFirst)
-    }
-
-    fn freshness(&self) -> Freshness {
-        match (&self.reserver.basis, self.first_blocked()) {
-            (None, None) => Freshness::Exact,
-            (Some(basis), Some(rank)) if basis.rank == rank => basis.freshness,
-            _ => Freshness::Outdated,
+    /// The gangs that should be offered a reservation, in turn.
+    fn candidates(&self) -> Vec<&Rank> {
+        match self.reserver.policy {
+            Policy::Greedy => Vec::new(),
+            _ => self.backlog.first_of_each_pool(self.state.ledger()),
         }
     }
 
-    fn reserved_time(&self) -> Option<Time> {
-        self.state.ledger().reservation()?.hold.end
+    fn is_behind_blocked_gang(&self, rank: &Rank) -> bool {
+        let ledger = self.state.ledger();
+        let first =
+            self.backlog.first_eventually_schedulable(ledger).filter(|_| self.reserver.policy != Policy::Greedy);
+        first.is_some_and(|blocked| self.backlog.precedes(ledger, blocked, rank))
     }
 
-    /// How long until the reserved room is needed.
-    fn window(&self) -> Option<TimeDelta> {
-        self.reserved_time().map(|at| at - self.state.now())
+    fn access_as_reserved(&self, rank: &Rank) -> Access {
+        let (ledger, bases) = (self.state.ledger(), &self.reserver.bases);
+        let is_ahead = |index: &usize| self.backlog.precedes(ledger, &bases[*index].rank, rank);
+        let behind: Reservations = (0..bases.len()).filter(is_ahead).collect();
+        let window = |index: usize| ledger.reservations()[index].hold.end.map(|at| at - self.state.now());
+        let on =
+            |terms| behind.indexes().filter(|it| Terms::of(self.state, rank, window(*it)) == Some(terms)).collect();
+        Access { behind, promised: on(Terms::Promise), guessed: on(Terms::Guess), is_barred: false }
     }
+
+    /// A gang whose own reservation has filled, or else one that leaves the reservations intact.
+    fn backfill(&self) -> Option<Rank> {
+        let holders = self.reserver.bases.iter().map(|basis| &basis.rank);
+        let mut ready = holders.filter(|rank| self.backlog.has_room(rank, || self.access_as_reserved(rank).closed()));
+        let shortest_first = self.reserver.policy == Policy::ShortestFirst;
+        ready.next().cloned().or_else(|| self.backlog.backfill(self.state.ledger(), self.state.now(), shortest_first))
+    }
+
+    fn freshness(&self) -> Freshness {
+        let is_same = self.candidates().into_iter().eq(&self.reserver.candidates);
+        if is_same { self.reserver.freshness } else { Freshness::Outdated }
+    }
+}
+
+/// The nodes that some member could use if they were empty.
+fn pool_of(ledger: &Ledger, need: &Need) -> Vec<NodeId> {
+    let shapes: Set<_> = need.pods.iter().map(|pod| &pod.shape).collect();
+    ledger.meter().scan(2 * ledger.size() * shapes.len().min(MANY_SHAPES));
+    let nodes = ledger.nodes();
+    let usable =
+        nodes.filter(|it| shapes.len() > MANY_SHAPES || shapes.iter().any(|shape| it.1.room_when_empty(shape) > 0));
+    usable.map(|(id, ..)| id).collect()
 }

@@ -105,6 +105,11 @@ impl Line {
         self.tiers.keys().map(|key| &key.queue)
     }
 
+    /// The first gang of each queue and priority.
+    pub fn heads(&self) -> impl Iterator<Item = &Rank> {
+        self.tiers.values().filter_map(|tier| tier.by_age.first())
+    }
+
     pub fn first_in(&self, queue: &Text) -> Option<&Rank> {
         let (_, tier) = self.tiers.range(TierKey::first_in(queue)..).next()?;
         tier.by_age.first().filter(|rank| rank.queue == *queue)
@@ -131,11 +136,8 @@ impl Line {
             if !shortest_first {
                 return tier.by_age.iter().find(allowed);
             }
-            let shortest = tier.by_runtime.first().into_iter();
-            shortest
-                .chain(tier.by_runtime.range((Runtime::Gaps, None)..).next())
-                .flat_map(|(_, rank)| rank)
-                .find(allowed)
+            let firsts = Runtime::FIRSTS.into_iter().filter_map(|first| tier.by_runtime.range((first, None)..).next());
+            firsts.flat_map(|(_, rank)| rank).find(allowed)
         });
         candidates.min_by_key(|rank| entitlements.position(rank).for_backfill(shortest_first))
     }

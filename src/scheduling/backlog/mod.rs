@@ -3,7 +3,9 @@
 //! Most gangs wait for the cluster to have room for some number of one shape. That room is kept up to date node by
 //! node, so an event costs one step per waiting shape, however many gangs wait.
 
+mod blocked;
 mod entitlements;
+mod lane;
 mod line;
 mod order;
 mod turns;
@@ -12,14 +14,15 @@ use std::cell::{Ref, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use chrono::TimeDelta;
-
+use blocked::Blocked;
+pub use blocked::{Limit, QuotaLeft};
 use entitlements::Entitlements;
+use lane::Lane;
 use line::Line;
 pub use order::{Age, Rank, Runtime, Urgency};
 
-use super::ledger::{Ledger, NodeChanges, NodeId};
-use super::model::{Amount, GangKey, Map, Resources, Shape, Shared, Text};
+use super::ledger::{Ledger, NodeChanges, Reservations};
+use super::model::{Amount, GangKey, Map, Resources, Shape, Shared, Text, Time};
 
 /// What must happen before a gang is tried again.
 #[derive(Clone)]
@@ -29,34 +32,13 @@ pub enum Awaits {
     /// Room for this many pods of this shape.
     Room(Shared<Shape>, usize),
     /// This much under a queue's limit for a resource.
-    Quota((Text, Text), Amount),
+    Quota(Limit, Amount),
+    /// The same, beside what collects there for an earlier gang.
+    SpareQuota(Limit, Amount),
     /// Anything that makes room anywhere.
     Change,
     /// A call of [`Backlog::release`], whatever happens until then.
     Release,
-}
-
-/// The gangs that await room for one shape, and how much of it there is.
-#[derive(Default)]
-struct Lane {
-    /// Room for the shape on each node that has any: in all, and outside the reservation.
-    rooms: Map<NodeId, (usize, usize)>,
-    total: usize,
-    unreserved: usize,
-    /// By the room that they wait for.
-    gangs: BTreeMap<usize, Line>,
-}
-
-impl Lane {
-    fn recount(&mut self, ledger: &Ledger, shape: &Shape, id: NodeId) {
-        let node = ledger.node(id);
-        let room = node.room_for(shape);
-        let unreserved = if node.reserved.is_empty() { room } else { node.unreserved_room_for(shape) };
-        let old = if room > 0 { self.rooms.insert(id, (room, unreserved)) } else { self.rooms.remove(&id) };
-        let old = old.unwrap_or_default();
-        self.total = self.total + room - old.0;
-        self.unreserved = self.unreserved + unreserved - old.1;
-    }
 }
 
 #[derive(Default)]
@@ -71,9 +53,10 @@ pub struct Backlog {
     untried: Line,
     awaiting_change: Line,
     lanes: Map<Shared<Shape>, Lane>,
-    over_quota: Map<(Text, Text), BTreeMap<Amount, Line>>,
-    /// Blocked gangs that may fit once finite work has ended.
-    eventually_schedulable: Line,
+    over_quota: Map<Limit, BTreeMap<Amount, Line>>,
+    /// Under the limits where some of those have their headroom, and quota collects for a gang.
+    quota_left: Map<Limit, QuotaLeft>,
+    blocked: Blocked,
     entitlements: RefCell<Entitlements>,
     /// A pass goes on over several steps, and whether room has been freed since it began to.
     long_pass: Option<bool>,
@@ -101,25 +84,25 @@ impl Backlog {
         ledger: &Ledger,
         rank: &Rank,
         mut awaits: Awaits,
-        unreserved_only: bool,
+        keeps_off: Reservations,
         eventually_schedulable: bool,
     ) {
         if let Awaits::Room(shape, _) = &awaits
             && !self.lanes.contains_key(shape)
         {
-            let mut lane = Lane::default();
-            ledger.candidates(shape).for_each(|node| lane.recount(ledger, shape, node));
-            ledger.meter().scan(5 * lane.rooms.len());
-            self.lanes.insert(shape.clone(), lane);
+            self.lanes.insert(shape.clone(), Lane::new(ledger, shape));
         }
         let Some(old) = self.entries.get(rank).map(|(old, _)| old.clone()) else { return };
         self.unindex(rank, &old);
         let tried = awaits.clone();
         let line = match &tried {
             Awaits::Room(shape, room) => (self.lanes.get_mut(shape))
-                .filter(|lane| *room > if unreserved_only { lane.unreserved } else { lane.total })
+                .filter(|lane| *room > lane.room_outside(keeps_off))
                 .map(|lane| lane.gangs.entry(*room).or_default()),
             Awaits::Quota(limit, amount) if *amount > ledger.queues().headroom(&limit.0, &limit.1) => {
+                Some(self.over_quota.entry(limit.clone()).or_default().entry(*amount).or_default())
+            }
+            Awaits::SpareQuota(limit, amount) => {
                 Some(self.over_quota.entry(limit.clone()).or_default().entry(*amount).or_default())
             }
             _ => None,
@@ -130,8 +113,14 @@ impl Backlog {
             awaits = Awaits::Change;
             self.awaiting_change.insert(rank);
         }
-        if eventually_schedulable {
-            self.eventually_schedulable.insert(rank);
+        if eventually_schedulable || matches!(awaits, Awaits::Quota(..) | Awaits::SpareQuota(..)) {
+            let limits = self.asks_under_limits(ledger, rank).into_iter().map(|(limit, _)| limit).collect();
+            let is_over = |(queue, resource): &Limit| {
+                let limit = ledger.queues().get(queue).and_then(|queue| queue.spec.limit.get(resource));
+                limit.is_some_and(|limit| self.ask_of(rank).get(resource) > *limit)
+            };
+            let limits = Some(limits).filter(|limits: &Vec<Limit>| !limits.iter().any(is_over)).unwrap_or_default();
+            self.blocked.insert(rank, eventually_schedulable, limits);
         }
         if let Some((entry, _)) = self.entries.get_mut(rank) {
             *entry = awaits;
@@ -162,7 +151,13 @@ impl Backlog {
     /// Has a gang tried in this pass, whatever it awaits.
     pub fn make_due(&mut self, ledger: &Ledger, rank: &Rank) {
         if !self.due.contains(rank) {
-            self.mark_unschedulable(ledger, rank, Awaits::Release, false, self.is_eventually_schedulable(rank));
+            self.mark_unschedulable(
+                ledger,
+                rank,
+                Awaits::Release,
+                Reservations::NONE,
+                self.is_eventually_schedulable(rank),
+            );
             self.release(&rank.key, true);
         }
     }
@@ -212,6 +207,7 @@ impl Backlog {
 
     pub fn shrink(&mut self) {
         self.ranks.shrink_to(2 * self.ranks.len());
+        self.blocked.shrink();
     }
 
     fn unindex(&mut self, rank: &Rank, awaits: &Awaits) {
@@ -223,7 +219,7 @@ impl Backlog {
             lines.is_empty()
         }
         self.entitlements.get_mut().touch(&rank.queue);
-        self.eventually_schedulable.remove(rank);
+        self.blocked.remove(rank);
         self.untried.remove(rank);
         match awaits {
             Awaits::Nothing | Awaits::Change => {
@@ -234,7 +230,7 @@ impl Backlog {
             Awaits::Room(shape, room) => {
                 leave(self.lanes.get_mut(shape).map(|lane| &mut lane.gangs), room, rank);
             }
-            Awaits::Quota(limit, amount) => {
+            Awaits::Quota(limit, amount) | Awaits::SpareQuota(limit, amount) => {
                 if leave(self.over_quota.get_mut(limit), amount, rank) {
                     self.over_quota.remove(limit);
                 }
@@ -270,17 +266,29 @@ impl Backlog {
         self.dirty = true;
     }
 
-    /// The lines whose gangs may fit now, and whether they may do so outside the reservation.
-    fn ready<'a>(&'a self, ledger: &'a Ledger) -> impl Iterator<Item = (&'a Line, bool)> {
+    /// The gang that goes first of those that may fit now. `in_lane` picks one of those that await some room.
+    fn first_that_may_fit<'a>(
+        &'a self,
+        ledger: &Ledger,
+        shortest_first: bool,
+        in_lane: impl Fn(&'a Lane, usize, &'a Line, &Entitlements) -> Option<&'a Rank>,
+    ) -> Option<Rank> {
         ledger.meter().scan(self.lanes.len() / 4 + self.over_quota.len());
-        let by_room = self
-            .lanes
-            .values()
-            .flat_map(|lane| lane.gangs.range(..=lane.total).map(|(room, line)| (line, *room <= lane.unreserved)));
-        let by_quota = self.over_quota.iter().flat_map(|((queue, resource), lines)| {
-            lines.range(..=ledger.queues().headroom(queue, resource)).map(|(_, line)| (line, true))
+        let (entitlements, in_lane) = (&*self.entitlements(ledger), &in_lane);
+        let by_room = self.lanes.values().flat_map(|lane| {
+            let lines = lane.gangs.range(..=lane.room_outside(Reservations::NONE));
+            lines.filter_map(move |(room, line)| in_lane(lane, *room, line, entitlements))
         });
-        by_room.chain(by_quota).chain([(&self.due, true)])
+        let by_quota = self.over_quota.iter().flat_map(|(limit, lines)| {
+            let lines = lines.range(..=ledger.queues().headroom(&limit.0, &limit.1));
+            lines.filter_map(move |(amount, line)| match self.quota_left.get(limit).filter(|it| *amount > it.spare) {
+                Some(left) if line.contains(&left.holder) => Some(&left.holder),
+                Some(left) => line.backfill(entitlements, false, left.window, true),
+                None => line.backfill(entitlements, true, None, shortest_first),
+            })
+        });
+        let all = by_room.chain(by_quota).chain(self.due.backfill(entitlements, true, None, shortest_first));
+        all.min_by_key(|rank| entitlements.position(rank).for_backfill(shortest_first)).cloned()
     }
 
     fn entitlements(&self, ledger: &Ledger) -> Ref<'_, Entitlements> {
@@ -303,23 +311,74 @@ impl Backlog {
     /// A requeue does not change this answer. If it did, each new reservation would requeue gangs, the requeue would
     /// change the order and so pick a new reservation, and the two would loop.
     fn next_ask(&self, queue: &Text) -> Option<&Resources> {
-        let next =
-            [&self.eventually_schedulable, &self.untried].into_iter().filter_map(|line| line.first_in(queue)).min();
+        let next = [self.blocked.for_room(), &self.untried].into_iter().filter_map(|line| line.first_in(queue)).min();
         next.or_else(|| self.all.first_in(queue)).map(|rank| &self.entries[rank].1)
     }
 
     pub fn first_ready(&self, ledger: &Ledger) -> Option<Rank> {
-        self.first_of(ledger, self.ready(ledger).map(|(line, _)| line)).cloned()
+        self.first_that_may_fit(ledger, false, |_, _, line, entitlements| line.first(entitlements))
     }
 
-    pub fn first_eventually_schedulable(&self, ledger: &Ledger) -> Option<Rank> {
-        self.eventually_schedulable.first(&self.entitlements(ledger)).cloned()
+    pub fn first_eventually_schedulable(&self, ledger: &Ledger) -> Option<&Rank> {
+        self.blocked.for_room().first(&self.entitlements(ledger))
+    }
+
+    /// Of the gangs that may fit once finite work has ended, in the order of their turns.
+    pub fn first_of_each_pool(&self, ledger: &Ledger) -> Vec<&Rank> {
+        ledger.meter().scan(self.blocked.pools() / 2);
+        self.blocked.first_of_each_pool(&self.entitlements(ledger))
+    }
+
+    /// The first blocked gang that counts against a limit.
+    pub fn first_under(&self, ledger: &Ledger, limit: &Limit) -> Option<&Rank> {
+        self.blocked.under(limit)?.first(&self.entitlements(ledger))
+    }
+
+    pub fn is_first_under_a_limit(&self, ledger: &Ledger, rank: &Rank) -> bool {
+        self.blocked.limits_of(&rank.key).iter().any(|limit| self.first_under(ledger, limit) == Some(rank))
+    }
+
+    /// The least that a gang in the backlog asks of its queue.
+    pub fn ask_of(&self, rank: &Rank) -> &Resources {
+        &self.entries[rank].1
+    }
+
+    /// Each limit that a gang counts against, and with how much.
+    pub fn asks_under_limits(&self, ledger: &Ledger, rank: &Rank) -> Vec<(Limit, Amount)> {
+        let limits =
+            ledger.queues().lineage(&rank.queue).flat_map(|(name, it)| it.spec.limit.keys().map(move |it| (name, it)));
+        let asks = limits.map(|(queue, resource)| (queue, resource, self.ask_of(rank).get(resource)));
+        asks.filter(|it| it.2 > 0).map(|(queue, resource, asked)| ((queue.clone(), resource.clone()), asked)).collect()
+    }
+
+    /// The limits under which some gang has the headroom that it awaits.
+    pub fn contested_limits(&self, ledger: &Ledger) -> Vec<Limit> {
+        let has_headroom = |(limit, lines): &(&Limit, &BTreeMap<Amount, Line>)| {
+            lines.keys().next().is_some_and(|least| *least <= ledger.queues().headroom(&limit.0, &limit.1))
+        };
+        self.over_quota.iter().filter(has_headroom).map(|(limit, _)| limit.clone()).collect()
+    }
+
+    pub fn set_quota_left(&mut self, left: Map<Limit, QuotaLeft>) {
+        self.quota_left = left;
+    }
+
+    /// Whether the room that a gang awaits is there, outside the reservations that it must keep off.
+    pub fn has_room(&self, rank: &Rank, keeps_off: impl FnOnce() -> Reservations) -> bool {
+        let Some((Awaits::Room(shape, room), _)) = self.entries.get(rank) else { return false };
+        let lane = self.lanes.get(shape).filter(|lane| lane.room_outside(Reservations::NONE) >= *room);
+        lane.is_some_and(|lane| lane.room_outside(keeps_off()) >= *room)
+    }
+
+    /// The first gang of each queue and priority.
+    pub fn heads(&self) -> impl Iterator<Item = &Rank> {
+        self.all.heads()
     }
 
     /// A gang has turned out not to fit even once finite work has ended. It is asked again at its next try.
     pub fn give_up_on(&mut self, rank: &Rank) {
         self.entitlements.get_mut().touch(&rank.queue);
-        self.eventually_schedulable.remove(rank);
+        self.blocked.remove(rank);
     }
 
     pub fn precedes(&self, ledger: &Ledger, one: &Rank, other: &Rank) -> bool {
@@ -327,12 +386,12 @@ impl Backlog {
         entitlements.position(one) < entitlements.position(other)
     }
 
-    /// The next gang to try behind a reservation that begins after `window`.
-    pub fn backfill(&self, ledger: &Ledger, window: Option<TimeDelta>, shortest_first: bool) -> Option<Rank> {
-        let entitlements = self.entitlements(ledger);
-        let first = |(line, unreserved)| Line::backfill(line, &entitlements, unreserved, window, shortest_first);
-        let firsts = self.ready(ledger).filter_map(first);
-        firsts.min_by_key(|rank| entitlements.position(rank).for_backfill(shortest_first)).cloned()
+    /// The next gang to try behind the reservations.
+    pub fn backfill(&self, ledger: &Ledger, now: Time, shortest_first: bool) -> Option<Rank> {
+        self.first_that_may_fit(ledger, shortest_first, |lane, room, line, entitlements| {
+            let is_unreserved = room <= lane.room_outside(Reservations::ALL);
+            line.backfill(entitlements, is_unreserved, lane.window(ledger, now), shortest_first)
+        })
     }
 
     /// An earlier gang that waits for the same room or less, and so will get it first.
@@ -358,7 +417,7 @@ impl Backlog {
 
     /// Whether it waits for nothing but finite work to end.
     pub fn is_eventually_schedulable(&self, rank: &Rank) -> bool {
-        self.eventually_schedulable.contains(rank)
+        self.blocked.for_room().contains(rank)
     }
 
     pub fn count(&self) -> usize {

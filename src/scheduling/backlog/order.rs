@@ -1,26 +1,36 @@
-//! Whose turn comes first: lost members, then guarantees, priority, fair share and age.
+//! Whose turn comes first: lost members, then guarantees, priority, fair share, expected work and age.
 //!
 //! Every rule is a field of [`Rank`], worked out in [`Rank::of`]. One that breaks the ties of priority needs no more.
 //! One that comes before fair share, and so counts between queues, is also a field of [`TierKey`] and of [`Standing`].
 
 use std::cmp::Reverse;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use chrono::TimeDelta;
+use rustc_hash::FxBuildHasher;
 
-use crate::scheduling::model::{GangKey, PodInfo, Text, Time};
+use crate::scheduling::model::{Amount, GangKey, Order, PodInfo, Set, Shape, Text, Time};
 use crate::scheduling::queues::Entitlement;
-use crate::scheduling::state::{ClusterState, Gang, Need};
+use crate::scheduling::run_times::Expected;
+use crate::scheduling::state::{ClusterState, Gang, Need, PATIENCE};
+
+/// What a gang of which nothing is known is taken to run for, where the least work goes first.
+const UNKNOWN_LENGTH: TimeDelta = TimeDelta::hours(4);
 
 /// A gang's place within its queue. Lower goes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub urgency: Urgency,
     pub priority: Reverse<i32>,
+    /// In thousandths of a second of the whole cluster. Zero where age alone counts.
+    pub work: u64,
     pub age: Age,
     pub key: GangKey,
     pub queue: Text,
     pub runtime: Runtime,
+    /// A hash of how its members choose nodes. Gangs that differ in it may compete for different ones.
+    pub pool: u64,
 }
 
 impl Rank {
@@ -39,25 +49,68 @@ impl Rank {
         let runtime = match gang.effective.max_runtime {
             // Members that already run did not start on condition that they leave in time.
             _ if gang.bound() > 0 => Runtime::Unknown,
-            Some(length) => Runtime::Declared(length),
             None if runs_in_gaps() => Runtime::Gaps,
-            None => Runtime::Unknown,
+            declared => {
+                let learned = state.learned_length(key).map(Runtime::Learned);
+                learned.or(declared.map(Runtime::Declared)).unwrap_or(Runtime::Unknown)
+            }
         };
+        let since = gang.run.wait.seniority.as_ref().map_or(state.now(), |it| it.since);
+        let goes_by_work = gang.effective.order == Order::ShortestFirst && state.now() < since + PATIENCE;
         Self {
             urgency,
             priority: Reverse(state.priority_of(gang)),
-            age: Age::of(gang, gang.run.wait.seniority.as_ref().map_or(state.now(), |it| it.since)),
+            work: if goes_by_work { work_of(state, need, runtime) } else { 0 },
+            age: Age::of(gang, since),
+            pool: pool_of(need),
             key: key.clone(),
             queue: gang.effective.queue.clone(),
             runtime,
         }
     }
+
+    /// Whether what has been learned since it was ranked says something else of its run time.
+    pub fn is_outdated(&self, state: &ClusterState) -> bool {
+        let is_open = self.runtime != Runtime::Gaps && state.gang(&self.key).bound() == 0;
+        let differs = |old: TimeDelta, new: TimeDelta| (new - old).abs() > old / 4;
+        match (self.runtime, state.learned_length(&self.key).filter(|_| is_open)) {
+            (Runtime::Learned(old), Some(new)) => {
+                differs(old.cautious, new.cautious) || differs(old.likely, new.likely)
+            }
+            (runtime, new) => matches!(runtime, Runtime::Learned(_)) != new.is_some(),
+        }
+    }
+}
+
+/// Its likely run time, times its largest share of any resource.
+fn work_of(state: &ClusterState, need: &Need, runtime: Runtime) -> u64 {
+    let length = match runtime {
+        Runtime::Declared(length) => length,
+        Runtime::Learned(expected) => expected.likely,
+        Runtime::Gaps | Runtime::Unknown => UNKNOWN_LENGTH,
+    };
+    let capacity = state.ledger().queues().capacity();
+    let work = |(name, amount): (&Text, Amount)| {
+        Amount::from(length.num_milliseconds()).saturating_mul(amount).checked_div(capacity.get(name))
+    };
+    let most = need.least_requests().iter().filter_map(work).max().unwrap_or(0);
+    u64::try_from(most).unwrap_or(u64::MAX).max(1)
+}
+
+fn pool_of(need: &Need) -> u64 {
+    let shapes: Set<_> = need.pods.iter().map(|pod| &pod.shape).collect();
+    let hash = |it: &Shape| {
+        let devices: Vec<&Text> = it.requests.devices().map(|(name, _)| name).collect();
+        FxBuildHasher.hash_one((&it.node_selector, &it.node_terms, &it.tolerations, &it.claim_terms, devices))
+    };
+    let hashes: Set<u64> = shapes.into_iter().map(|shape| hash(shape)).collect();
+    hashes.into_iter().fold(0, u64::wrapping_add)
 }
 
 /// Lower is older. The times are whole seconds, so each field breaks the ties of the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Age {
-    waiting_since: Time,
+    pub waiting_since: Time,
     created: Time,
     arrival: u64,
 }
@@ -76,20 +129,30 @@ pub enum Urgency {
     Normal,
 }
 
-/// What a gang has said about how long it runs.
+/// What is known of how long a gang runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Runtime {
     Declared(TimeDelta),
+    Learned(Expected),
     /// Nothing, but it will leave whenever reserved room is needed.
     Gaps,
     Unknown,
 }
 
 impl Runtime {
+    /// What sorts first, of each kind that can use reserved room.
+    pub const FIRSTS: [Self; 3] =
+        [Self::Declared(TimeDelta::zero()), Self::Learned(Expected::exactly(TimeDelta::zero())), Self::Gaps];
+
+    pub fn learned(self) -> Option<Expected> {
+        if let Self::Learned(expected) = self { Some(expected) } else { None }
+    }
+
     /// Whether it may use room that is reserved from `window` on, or from a time that is not known.
     pub fn fits(self, window: Option<TimeDelta>) -> bool {
         match self {
             Self::Declared(length) => window.is_some_and(|window| length <= window),
+            Self::Learned(expected) => window.is_some_and(|window| expected.cautious <= window),
             Self::Gaps => true,
             Self::Unknown => false,
         }

@@ -6,6 +6,7 @@ use chrono::TimeDelta;
 
 use super::BindQueue;
 use crate::scheduling::fast_path::{Extent, FastPath};
+use crate::scheduling::ledger::Reservations;
 use crate::scheduling::messages::{Confirmation, Effect, Outcome};
 use crate::scheduling::model::{GangKey, Set, Time, Uid};
 use crate::scheduling::outbox::Outbox;
@@ -55,7 +56,7 @@ impl Attempts {
         fast: &mut FastPath,
         key: &GangKey,
         placement: &Placement,
-        unreserved_only: bool,
+        keeps_off: Reservations,
     ) {
         let now = state.now();
         let Some(spec) = state.gang(key).spec().filter(|_| !placement.is_empty()) else { return };
@@ -63,7 +64,7 @@ impl Attempts {
             Some(deadline) => deadline.max(now + LAST_CHANCE.min(spec.max_schedule_time)),
             None => now + spec.max_schedule_time,
         };
-        state.begin_attempt(out, key, placement, deadline, unreserved_only);
+        state.begin_attempt(out, key, placement, deadline, keeps_off);
         fast.attempt_began(state, key, placement);
         self.wake_one_of_each_shape(state, out, fast, key);
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use crate::scheduling::ledger::{Allocation, Node, NodeId};
+use crate::scheduling::ledger::{Allocation, Node, NodeId, Reservations};
 use crate::scheduling::model::{GangKey, Set, Topology, Uid};
 use crate::scheduling::outbox::Outbox;
 use crate::scheduling::state::{ClusterState, Pod};
@@ -92,8 +92,8 @@ fn choose(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, uid: &Uid, 
         return Some(state.swap_nodes(out, key, uid, &sibling));
     }
     pod.assignment.as_ref()?;
-    let unreserved_only = state.gang(key).attempt().is_some_and(|attempt| attempt.is_unreserved_only());
-    state.reassign(out, key, uid, |state| best_among(state, key, uid, nodes, unreserved_only))
+    let keeps_off = state.gang(key).attempt().map(|attempt| attempt.keeps_off()).unwrap_or_default();
+    state.reassign(out, key, uid, |state| best_among(state, key, uid, nodes, keeps_off))
 }
 
 /// The node that a member without its hold may move to. Admission has not seen that node, so its rules apply here.
@@ -102,14 +102,14 @@ fn best_among(
     key: &GangKey,
     uid: &Uid,
     nodes: &Set<NodeId>,
-    unreserved_only: bool,
+    keeps_off: Reservations,
 ) -> Option<NodeId> {
     let info = &state.pod(uid).info;
     let pod = state.lone_pod(info);
     let may_have_devices =
         |node| pod.check_quota(Some(node)).is_ok() && state.rival_for_devices(key, &[(uid.clone(), node)]).is_none();
     let has_devices = info.shape.claimed.as_ref().is_some_and(|claimed| claimed.has_requests());
-    pod.best_node(unreserved_only, |node| nodes.contains(&node) && (!has_devices || may_have_devices(node)))
+    pod.best_node(keeps_off, |node| nodes.contains(&node) && (!has_devices || may_have_devices(node)))
 }
 
 /// Moves the member, and the siblings that share its node, to one of `nodes` that the planner could as well have chosen.
@@ -138,7 +138,7 @@ fn move_to_equal_node(
     }
     let sharing: Vec<Uid> = sharing.iter().map(|pod| pod.info.id.uid.clone()).collect();
     for (moved, member) in sharing.iter().enumerate() {
-        let best = |state: &ClusterState| best_among(state, key, member, &equal, true);
+        let best = |state: &ClusterState| best_among(state, key, member, &equal, Reservations::ALL);
         let Some(node) = state.reassign(out, key, member, best) else {
             for member in &sharing[..moved] {
                 state.reassign(out, key, member, |_| Some(from));

@@ -1,7 +1,7 @@
 //! The order of calls for one gang: when its PodGroup changes, when it is reviewed, and when its turn comes.
 
 use super::Core;
-use crate::scheduling::admission::{Access, Blocked, Decision};
+use crate::scheduling::admission::{Blocked, Decision};
 use crate::scheduling::binding::Progress;
 use crate::scheduling::messages::{Confirmation, Outcome};
 use crate::scheduling::model::{GangKey, GroupInfo, Text, Uid};
@@ -73,6 +73,7 @@ impl Core {
             }
         }
         self.admission.track_backfill(&self.state, key);
+        self.state.track_running(key);
         self.state.remove_gang_if_empty(key);
         self.schedule_review(key);
     }
@@ -80,8 +81,8 @@ impl Core {
     /// Gives a gang in the backlog its try: it takes its holds, or makes room, or waits with a reason.
     pub(super) fn try_start(&mut self, key: &GangKey) {
         match self.admission.try_admit(&mut self.state, &mut self.out, key) {
-            Some(Decision::Admit { placement, unreserved_only }) => {
-                self.attempts.begin(&mut self.state, &mut self.out, &mut self.fast, key, &placement, unreserved_only);
+            Some(Decision::Admit { placement, keeps_off }) => {
+                self.attempts.begin(&mut self.state, &mut self.out, &mut self.fast, key, &placement, keeps_off);
             }
             Some(Decision::Blocked(blocked)) => {
                 let victims = self.make_room(&blocked);
@@ -94,16 +95,17 @@ impl Core {
     }
 
     /// Returns whom a blocked gang waits for, if room is being made for it.
-    fn make_room(&mut self, Blocked { rank, access, budget, .. }: &Blocked) -> Option<Text> {
+    fn make_room(&mut self, blocked: &Blocked) -> Option<Text> {
+        let Blocked { rank, behind, budget, .. } = blocked;
         let Self { state, out, admission, preemption, .. } = self;
         let key = &rank.key;
         if let Some(victims) = preemption.awaited_victims(state, key) {
             return Some(victims);
         }
-        let precedence = match access {
-            Access::Free => Precedence::First { overrunners: admission.overrunners(state, rank) },
-            _ => Precedence::Behind,
-        };
+        if !blocked.may_preempt() {
+            return None;
+        }
+        let precedence = Precedence { behind: *behind, overrunners: admission.overrunners(state, blocked) };
         let plan = preemption.plan_for_gang(state, key, rank.priority.0, precedence, *budget)?;
         let victims = preemption::evict_for_gang(state, out, key, plan)?;
         admission.drop_reservation_of(state, out, key);

@@ -133,7 +133,15 @@ impl Core {
             Event::Claim(namespace, claim, object) => state.set_claim(out, (namespace, claim), object),
             Event::DeallocationRefused(namespace, name) => state.keep_allocation(namespace, name),
             Event::ClaimsListed(kind, is_listed) => state.set_claims_listed(kind, is_listed),
-            Event::Run(_) => {}
+            Event::Run(None) => {}
+            Event::Run(Some(run)) => {
+                state.learn(&run);
+                admission.reconsider(state, out);
+            }
+            Event::Booking(name, booking) => {
+                state.set_booking(out, name, booking);
+                admission.reconsider(state, out);
+            }
             Event::Pod(info) => self.on_pod(*info),
             Event::PodGone(uid) => state.remove_pod(out, &uid),
             Event::Group(group) => self.on_group(*group),
@@ -221,7 +229,11 @@ impl Core {
             }
             Timer::Refresh => due.refresh = true,
             Timer::Forecast => due.forecast = true,
-            Timer::Reservation => due.refresh |= admission.on_reservation_due(state),
+            Timer::Reservation | Timer::QuotaReservation => due.refresh |= admission.on_reservation_due(state, out),
+            Timer::Booking => {
+                state.end_bookings(out);
+                admission.reconsider(state, out);
+            }
             Timer::Admission => admission.resume(),
             Timer::SearchRetry => due.retry = true,
             Timer::Throttle => admission.release_throttled(state, out),
@@ -284,7 +296,11 @@ impl Core {
             if self.admission.backlog().rank_of(&rank.key) != Some(&rank) {
                 continue;
             }
-            self.try_start(&rank.key);
+            if rank.is_outdated(&self.state) {
+                self.out.mark_dirty(&rank.key);
+            } else {
+                self.try_start(&rank.key);
+            }
             self.decide();
             if self.admission.step().is_spent(self.state.ledger()) {
                 paused_at = Some(rank);

@@ -160,7 +160,7 @@ impl Batches {
     ) -> Option<NodeId> {
         let pod = state.lone_pod(&state.pod(uid).info);
         let is_preferred = |id| state.ledger().node(id).info.as_ref().is_some_and(|node| node.soft_taints.is_empty());
-        let node = pod.best_node(pod.reservation().is_some(), |id| offered.contains(&id) && is_preferred(id))?;
+        let node = pod.best_node(pod.keeps_off(), |id| offered.contains(&id) && is_preferred(id))?;
         self.last_placed = state.now();
         self.placed.insert(uid.clone());
         state.assign_directly(out, uid, node);

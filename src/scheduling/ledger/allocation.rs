@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 
 use super::NodeId;
-use crate::scheduling::model::{GangKey, PodInfo, Set, Text, Time, Uid};
+use crate::scheduling::model::{GangKey, PodInfo, Text, Time, Uid};
 
 /// A pod has at most one entry of each kind, so a hold that becomes a bound pod is never counted twice.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,7 +94,7 @@ pub enum HoldCause {
     LostMember,
     /// Victims are leaving the room.
     Preemption,
-    /// Room collects for a blocked gang. See [`Reservation`].
+    /// Room collects for a blocked gang. See [`super::Reservation`].
     Reservation,
 }
 
@@ -104,22 +104,6 @@ impl Hold {
             HoldOwner::Gang(key) => Some(key),
             HoldOwner::Pod(_) => None,
         }
-    }
-}
-
-/// A hold on room that is still coming free. Its amounts are in each node's `reserved` and are not taken from `free`,
-/// because work that outranks it, or that ends before it does, may use the room.
-#[derive(Clone, Debug)]
-pub struct Reservation {
-    /// It ends when the gang will fit, if declared run times say when that is.
-    pub hold: Hold,
-    pub priority: i32,
-    pub nodes: Set<NodeId>,
-}
-
-impl Reservation {
-    pub fn gang(&self) -> &GangKey {
-        self.hold.gang().expect("only gangs reserve")
     }
 }
 

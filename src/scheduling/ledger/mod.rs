@@ -1,21 +1,25 @@
 //! Who uses or holds what on each node, with the totals and indexes that planning needs.
 
 mod allocation;
+mod bookings;
 mod claims;
 mod label_index;
 mod node;
+mod reservations;
 mod scarcity;
 mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-pub use allocation::{Allocation, AllocationKey, Charge, End, Hold, HoldCause, HoldOwner, Reservation};
+pub use allocation::{Allocation, AllocationKey, Charge, End, Hold, HoldCause, HoldOwner};
+pub use bookings::{BookedNodes, Closed};
 pub use node::{Node, NodeId};
+pub use reservations::{MOST_RESERVATIONS, Reservation, Reservations};
 pub use work::{Budget, Meter, node_check_work, peer_check_work, preference_work, selector_work};
 
 use super::claimed::taken_beyond_requests;
-use super::fit::{Footprint, Space, count_claims, remove_ports};
+use super::fit::{Space, count_claims, remove_ports};
 use super::model::{Amount, Labels, Map, NodeInfo, PodInfo, PodTerm, Resources, Set, Shape, Text, Time, Uid};
 use super::queues::Queues;
 use claims::ClaimCharges;
@@ -31,10 +35,11 @@ pub struct Ledger {
     ids: Map<Text, NodeId>,
     /// Entries of `nodes` that can be used again.
     vacant: Vec<NodeId>,
-    /// With `kept` and `reservation`, the truth. The nodes' totals and the indexes below follow from them.
+    /// With `kept`, `reservations` and `bookings`, the truth. The nodes' totals and the indexes below follow from them.
     pods: Map<Uid, Allocation>,
     kept: Map<Uid, Allocation>,
-    reservation: Option<Reservation>,
+    reservations: Vec<Reservation>,
+    bookings: bookings::Bookings,
     /// Per resource, the nodes that have some free, in packing order: tier, then least free.
     by_free: Map<Text, BTreeSet<PackingEntry>>,
     scarcity: Scarcity,
@@ -137,11 +142,7 @@ impl Ledger {
     /// Every hold, whatever its cause.
     pub fn holds(&self) -> impl Iterator<Item = &Hold> {
         let of_pods = self.allocations().filter_map(|allocation| allocation.hold.as_deref());
-        of_pods.chain(self.reservation.iter().map(|reservation| &reservation.hold))
-    }
-
-    pub fn reservation(&self) -> Option<&Reservation> {
-        self.reservation.as_ref()
+        of_pods.chain(self.reservations.iter().map(|reservation| &reservation.hold))
     }
 
     /// The first pod with a known end after `cursor`.
@@ -221,6 +222,7 @@ impl Ledger {
             node.last_labels = old.filter(|_| node.info.is_none()).map(|old| old.labels).unwrap_or_default();
         });
         self.rank_devices();
+        self.match_bookings(id);
         self.vacate_if_unused(id);
         Some(id)
     }
@@ -266,28 +268,6 @@ impl Ledger {
         if let Some(old) = old {
             self.vacate_if_unused(old.node);
         }
-    }
-
-    /// Replaces the reservation, with its footprint on each node. Returns the nodes whose part has changed.
-    ///
-    /// These are not among [`Self::take_changes`], because the reservation is itself worked out from those changes.
-    pub fn set_reservation(&mut self, new: Option<(Hold, i32)>, mut footprints: Map<NodeId, Footprint>) -> Vec<NodeId> {
-        let new =
-            new.map(|(hold, priority)| Reservation { hold, priority, nodes: footprints.keys().copied().collect() });
-        if let Some(old) = std::mem::replace(&mut self.reservation, new) {
-            for node in old.nodes {
-                footprints.entry(node).or_default();
-            }
-        }
-        let mut changed = Vec::new();
-        for (id, footprint) in footprints {
-            let reserved = &mut self.nodes[id.0 as usize].reserved;
-            if *reserved != footprint {
-                *reserved = footprint;
-                changed.push(id);
-            }
-        }
-        changed
     }
 
     /// Takes an allocation out for a trial. Until [`Self::restore`], the packing order and the endings are stale.
@@ -466,7 +446,7 @@ impl Ledger {
             );
             let totals = (&node.free, &node.held, &node.long_running.resources);
             assert_eq!(totals, (&free, &held, &long_running), "totals of {}", node.name);
-            let is_reserved = self.reservation.as_ref().is_some_and(|it| it.nodes.contains(&NodeId(id)));
+            let is_reserved = self.reservations.get(node.reservation).is_some_and(|it| it.nodes.contains(&NodeId(id)));
             assert!(node.reserved.is_empty() || is_reserved, "{} is reserved for nobody", node.name);
         }
         assert_eq!(listed.len(), self.allocations().count());

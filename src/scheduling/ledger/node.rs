@@ -1,7 +1,7 @@
 //! One node's running totals.
 
-use super::AllocationKey;
 use super::scarcity::Rarity;
+use super::{AllocationKey, Reservations};
 use crate::scheduling::claimed::Claimable;
 use crate::scheduling::fit::{Footprint, Space};
 use crate::scheduling::model::{Claimed, HostPort, Labels, NodeInfo, Resources, Shape, Shared, Text};
@@ -23,8 +23,9 @@ pub struct Node {
     pub held: Resources,
     /// The part of what is allocated that belongs to long-running pods, and so never comes free.
     pub long_running: Footprint,
-    /// This node's part of the reservation. It may exceed what is free so far.
+    /// This node's part of a reservation, and that reservation's index. It may exceed what is free so far.
     pub reserved: Footprint,
+    pub reservation: usize,
     pub(super) ports: Vec<HostPort>,
     pub claimable: Claimable,
     pub(super) claims: Vec<Shared<Claimed>>,
@@ -69,9 +70,12 @@ impl Node {
         self.room_in(&self.space(), shape)
     }
 
-    /// The same, outside the reservation.
-    pub fn unreserved_room_for(&self, shape: &Shape) -> usize {
-        self.room_in(&self.space().less(&self.reserved), shape)
+    /// The same, outside these reservations.
+    pub fn room_outside(&self, reservations: Reservations, shape: &Shape) -> usize {
+        match reservations.cover(self) {
+            true => self.room_in(&self.space().less(&self.reserved), shape),
+            false => self.room_for(shape),
+        }
     }
 
     fn room_in(&self, space: &Space, shape: &Shape) -> usize {

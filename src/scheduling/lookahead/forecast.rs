@@ -1,70 +1,45 @@
-//! Playing the queue forward: each gang in turn takes the first gap that declared ends open and that it fits in.
+//! Playing the queue forward: each gang in turn takes the first gap that expected ends open and that it fits in.
 //!
-//! It counts resources, queue limits and required domains. Of the rules between pods it knows only one to a node.
-
-use std::fmt;
+//! It counts resources, queue limits, bookings and required domains. Of the rules between pods it knows only one to a node.
 
 use chrono::TimeDelta;
 
-use super::OVERDUE;
+use super::{Estimate, OVERDUE, Timeline};
 use crate::api::limits;
 use crate::scheduling::fit::Space;
-use crate::scheduling::ledger::{Ledger, NodeId, node_check_work};
-use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Time};
+use crate::scheduling::ledger::{Closed, Ledger, NodeId, node_check_work};
+use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Time, Uid};
 use crate::scheduling::planner::is_one_to_a_node;
+use crate::scheduling::run_times::Expected;
 
 /// The steps that one forecast may take, and how many of them are left however many declared ends it has to read.
 const STEPS: usize = 480_000;
 const LEAST_STEPS: usize = 50_000;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Estimate {
-    At(Time),
-    /// It waits for work that has declared no run time.
-    Undeclared,
-    /// No amount of waiting makes room for it.
-    NeverFits,
-    TooFarBack,
-    /// The search for its place was cut short.
-    Unplanned,
+/// Which of the learned run times a forecast goes by.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outlook {
+    /// There are none.
+    Declared,
+    Likely,
+    Cautious,
 }
 
-impl Estimate {
-    pub fn time(self) -> Option<Time> {
-        match self {
-            Self::At(time) => Some(time),
-            _ => None,
-        }
-    }
-
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::At(_) => "Estimated",
-            Self::Undeclared => "RunTimesUnknown",
-            Self::NeverFits => "NeverFits",
-            Self::TooFarBack => "TooFarBack",
-            Self::Unplanned => "SearchLimitReached",
-        }
-    }
-}
-
-impl fmt::Display for Estimate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::At(_) => "from the declared run times of the work ahead of it",
-            Self::Undeclared => "work ahead of it has no muster.dev/max-runtime, or has outlived it",
-            Self::NeverFits => "it would not fit even once all finite work had ended",
-            Self::TooFarBack => "too many gangs are ahead of it to play the queue that far",
-            Self::Unplanned => "the search for its place was cut short",
-        })
-    }
+/// A gang's start in one forecast.
+#[derive(Clone)]
+pub struct Found {
+    pub at: Time,
+    pub is_learned: bool,
+    /// It is now only because this pod, which is past its declared end, is taken to end at any moment.
+    pub overdue: Option<Uid>,
 }
 
 pub struct Waiting<'a> {
     /// The members that it needs.
     pub pods: Vec<&'a PodInfo>,
     pub queue: &'a Text,
-    pub length: Option<TimeDelta>,
+    pub length: Option<Expected>,
+    pub is_learned: bool,
     /// The label that it must stay within one value of, and that value if it has one already.
     pub domain: Option<(&'a Text, Option<&'a Text>)>,
 }
@@ -73,11 +48,25 @@ pub struct Waiting<'a> {
 type Track = Vec<(Time, Shared<Shape>, Amount)>;
 
 /// `count` members could start on a node at any time from `from` to `until`.
+#[derive(Clone, Copy)]
 struct Gap {
     node: NodeId,
     from: Time,
     until: Time,
     count: usize,
+}
+
+impl Gap {
+    /// The parts in which work of this length can start without running into a booking.
+    fn around(self, closed: &Closed, length: Option<TimeDelta>) -> Vec<Self> {
+        closed.on(self.node).map(|booked| &booked.booking).fold(vec![self], |parts, booking| {
+            let split = |gap: Self| {
+                let before = length.map(|length| Self { until: gap.until.min(booking.start - length), ..gap });
+                before.into_iter().chain([Self { from: gap.from.max(booking.end), ..gap }])
+            };
+            parts.into_iter().flat_map(split).filter(|gap| gap.from <= gap.until).collect()
+        })
+    }
 }
 
 /// One shape of a gang: how many members have it, and where they could go.
@@ -90,37 +79,65 @@ struct Part<'a> {
 pub struct Forecast<'a> {
     ledger: &'a Ledger,
     now: Time,
+    outlook: Outlook,
     nodes: Map<NodeId, Track>,
     /// For the queues that have a limit.
     queues: Map<Text, Track>,
     /// Shapes of gangs with no estimate. What becomes of the nodes that they could use is not known.
     unknown_shapes: Set<Shared<Shape>>,
     unknown_nodes: Set<NodeId>,
+    /// The nodes and the queues on whose tracks some end is a guess, and the pods that are past their declared ends.
+    guessed_nodes: Set<NodeId>,
+    guessed_queues: Set<Text>,
+    overdue: Vec<(NodeId, Option<Text>, Uid)>,
+    /// The latest start so far. Absent after a gang that has none, or no end.
+    horizon: Option<Time>,
     /// Steps spent so far, and where they must end.
     pub work: usize,
     limit: usize,
 }
 
 impl<'a> Forecast<'a> {
-    pub fn new(ledger: &'a Ledger, now: Time) -> Self {
+    pub fn new(ledger: &'a Ledger, timeline: &Timeline, outlook: Outlook) -> Self {
+        let now = timeline.now;
         let mut forecast = Self {
             ledger,
             now,
+            outlook,
             nodes: Map::default(),
             queues: Map::default(),
             unknown_shapes: Set::default(),
             unknown_nodes: Set::default(),
+            guessed_nodes: Set::default(),
+            guessed_queues: Set::default(),
+            overdue: Vec::new(),
+            horizon: Some(now),
             work: 0,
             limit: 0,
         };
-        for (end, allocation) in ledger.endings().filter(|(end, _)| *end > now - OVERDUE) {
-            forecast.record(
-                allocation.node,
-                allocation.charge.queue.as_ref(),
-                (end.max(now), allocation.pod.shape.clone(), 1),
-            );
+        let mut guessed = Set::default();
+        for guess in &timeline.guesses {
+            let end = if outlook == Outlook::Likely { guess.likely } else { guess.cautious };
+            for allocation in guess.pods.iter().filter_map(|uid| ledger.allocation(uid)) {
+                guessed.insert(&allocation.pod.id.uid);
+                let (node, queue) = (allocation.node, allocation.charge.queue.as_ref());
+                forecast.record(node, queue, (end.max(now), allocation.pod.shape.clone(), 1));
+                forecast.note_guess(node, queue);
+            }
         }
-        forecast.limit = STEPS.max(forecast.work + LEAST_STEPS);
+        for (end, allocation) in ledger.endings().filter(|(end, _)| *end > now - OVERDUE) {
+            let (node, queue, pod) = (allocation.node, allocation.charge.queue.as_ref(), &allocation.pod);
+            if guessed.contains(&pod.id.uid) {
+                continue;
+            }
+            forecast.record(node, queue, (end.max(now), pod.shape.clone(), 1));
+            if end < now && pod.is_live() {
+                forecast.overdue.push((node, queue.cloned(), pod.id.uid.clone()));
+            }
+        }
+        // Two forecasts share the steps of one.
+        let steps = if outlook == Outlook::Declared { STEPS } else { STEPS / 2 };
+        forecast.limit = steps.max(forecast.work + LEAST_STEPS);
         forecast
     }
 
@@ -128,9 +145,19 @@ impl<'a> Forecast<'a> {
         self.work > self.limit
     }
 
-    /// Whether any work has a declared end. Without one, no waiting gang gets an estimate.
+    /// Whether any work or booking has an expected end. Without one, no waiting gang gets an estimate.
     pub fn sees_an_end(&self) -> bool {
-        !self.nodes.is_empty()
+        !self.nodes.is_empty() || self.ledger.has_bookings()
+    }
+
+    fn note_guess(&mut self, node: NodeId, queue: Option<&Text>) {
+        self.guessed_nodes.insert(node);
+        let lineage = queue.into_iter().flat_map(|queue| self.ledger.queues().lineage(queue));
+        self.guessed_queues.extend(lineage.filter(|it| !it.1.spec.limit.is_empty()).map(|(name, _)| name.clone()));
+    }
+
+    fn length_of(&self, gang: &Waiting) -> Option<TimeDelta> {
+        gang.length.map(|length| if self.outlook == Outlook::Likely { length.likely } else { length.cautious })
     }
 
     fn record(&mut self, node: NodeId, queue: Option<&Text>, change: (Time, Shared<Shape>, Amount)) {
@@ -150,7 +177,31 @@ impl<'a> Forecast<'a> {
     }
 
     /// Finds the next gang's start, and books its room from then on.
-    pub fn book(&mut self, gang: &Waiting) -> Estimate {
+    pub fn book(&mut self, gang: &Waiting) -> Result<Found, Estimate> {
+        let found = match self.find(gang) {
+            Err(Estimate::TooFarBack) if self.outlook != Outlook::Declared => return self.extrapolate(gang),
+            found => found,
+        };
+        let start = found.as_ref().ok().filter(|_| gang.length.is_some()).map(|found| found.at);
+        self.horizon = self.horizon.zip(start).map(|(horizon, start)| horizon.max(start));
+        found
+    }
+
+    /// For a gang beyond the forecast's steps: the work ahead of it drains as fast as the whole cluster allows. Learned
+    /// times are too rough to be worth more.
+    fn extrapolate(&mut self, gang: &Waiting) -> Result<Found, Estimate> {
+        let at = self.horizon.ok_or(Estimate::TooFarBack)?;
+        let resource = self.ledger.packed_by(&gang.pods[0].shape);
+        let asked: Amount = gang.pods.iter().map(|pod| pod.shape.requests.get(resource)).sum();
+        let limits =
+            self.ledger.queues().lineage(gang.queue).filter_map(|(_, it)| it.spec.limit.get(resource).copied());
+        let supply = limits.fold(self.ledger.queues().capacity().get(resource), Amount::min).max(asked).max(1);
+        let share = |length: TimeDelta| (Amount::from(length.num_milliseconds()) * asked / supply) as i64;
+        self.horizon = self.length_of(gang).map(|length| limits::after(at, TimeDelta::milliseconds(share(length))));
+        Ok(Found { at, is_learned: true, overdue: None })
+    }
+
+    fn find(&mut self, gang: &Waiting) -> Result<Found, Estimate> {
         let mut parts: Vec<Part> = Vec::new();
         let mut indexes = Map::default();
         self.work += gang.pods.len();
@@ -158,7 +209,7 @@ impl<'a> Forecast<'a> {
             let index = *indexes.entry(&pod.shape).or_insert(parts.len());
             if index == parts.len() {
                 if self.is_out_of_steps() {
-                    return Estimate::TooFarBack;
+                    return Err(Estimate::TooFarBack);
                 }
                 parts.push(Part { shape: &pod.shape, members: 0, gaps: self.gaps_for(pod, gang) });
             }
@@ -170,14 +221,14 @@ impl<'a> Forecast<'a> {
         let domain = loop {
             let (mut latest, mut domain) = (start, gang.domain.and_then(|(_, value)| value));
             for gaps in &limits {
-                let Some((time, _)) = earliest(gaps, 1, start, |_| Some(())) else { return Estimate::Undeclared };
+                let Some((time, _)) = earliest(gaps, 1, start, |_| Some(())) else { return Err(Estimate::Undeclared) };
                 latest = latest.max(time);
             }
             for part in &parts {
                 let allowed = |node| self.domain_of(node, gang).filter(|value| domain.is_none() || *value == domain);
                 let Some((time, value)) = earliest(&part.gaps, part.members, start, allowed) else {
                     parts.iter().for_each(|part| self.mark_unknown(part.shape));
-                    return Estimate::Undeclared;
+                    return Err(Estimate::Undeclared);
                 };
                 latest = latest.max(time);
                 domain = value;
@@ -187,9 +238,16 @@ impl<'a> Forecast<'a> {
             }
             self.work += limits.iter().chain(parts.iter().map(|part| &part.gaps)).map(Vec::len).sum::<usize>();
             if self.is_out_of_steps() {
-                return Estimate::TooFarBack;
+                return Err(Estimate::TooFarBack);
             }
         };
+        let limited = || self.ledger.queues().lineage(gang.queue).filter(|(_, queue)| !queue.spec.limit.is_empty());
+        let is_learned = limited().any(|(name, _)| self.guessed_queues.contains(name));
+        let by_quota = self.overdue.iter().filter(|_| start == self.now).find(|(_, queue, _)| {
+            let is_short = |name: &Text| self.ledger.queues().excess(name, &requests_of(gang)).is_some();
+            queue.as_ref() == Some(gang.queue) && is_short(gang.queue)
+        });
+        let mut found = Found { at: start, is_learned, overdue: by_quota.map(|(.., pod)| pod.clone()) };
         for Part { shape, mut members, mut gaps } in parts {
             gaps.retain(|gap| {
                 (gap.from..=gap.until).contains(&start) && self.domain_of(gap.node, gang) == Some(domain)
@@ -202,8 +260,16 @@ impl<'a> Forecast<'a> {
                 if count == 0 {
                     break;
                 }
+                found.is_learned |= self.guessed_nodes.contains(&gap.node);
+                if start == self.now && found.overdue.is_none() && self.ledger.node(gap.node).room_for(shape) < count {
+                    self.work += self.overdue.len();
+                    found.overdue = self.overdue.iter().find(|it| it.0 == gap.node).map(|(.., pod)| pod.clone());
+                }
+                if gang.is_learned {
+                    self.note_guess(gap.node, Some(gang.queue));
+                }
                 self.record(gap.node, Some(gang.queue), (start, shape.clone(), -(count as Amount)));
-                if let Some(length) = gang.length {
+                if let Some(length) = self.length_of(gang) {
                     self.record(
                         gap.node,
                         Some(gang.queue),
@@ -212,7 +278,7 @@ impl<'a> Forecast<'a> {
                 }
             }
         }
-        Estimate::At(start)
+        Ok(found)
     }
 
     /// Absent for a node that lacks the gang's required label.
@@ -242,8 +308,13 @@ impl<'a> Forecast<'a> {
             self.work += steps + track.len();
             if !self.unknown_nodes.contains(&id) && shape.admitted_by(info) {
                 let room = |space: &Space| space.room_for(shape).min(most);
-                self.scan(&mut gaps, id, node.space().ignoring_ports(), room, track, gang.length);
+                self.scan(&mut gaps, id, node.space().ignoring_ports(), room, track, self.length_of(gang));
             }
+        }
+        if ledger.has_bookings() {
+            self.work += gaps.len() * ledger.bookings().len();
+            let closed = ledger.closed_to(Some(gang.queue), None);
+            gaps = gaps.into_iter().flat_map(|gap| gap.around(&closed, gang.length.map(|it| it.cautious))).collect();
         }
         // Each gap is sorted and counted.
         self.work += 2 * gaps.len();
@@ -262,7 +333,7 @@ impl<'a> Forecast<'a> {
             let track = self.queues.get(name).map_or(&[][..], Vec::as_slice);
             let room = |space: &Space| space.copies_of(&ask).min(1);
             let mut gaps = Vec::new();
-            self.scan(&mut gaps, NodeId(0), Space::of(&headroom), room, track, gang.length);
+            self.scan(&mut gaps, NodeId(0), Space::of(&headroom), room, track, self.length_of(gang));
             gaps
         });
         gaps.collect()
@@ -333,4 +404,10 @@ fn earliest<D: Copy + Eq + std::hash::Hash>(
 /// One, unless the shape has long rules about nodes.
 fn steps_per_node(shape: &Shape) -> usize {
     1 + node_check_work(shape) / 8
+}
+
+fn requests_of(gang: &Waiting) -> Resources {
+    let mut requests = Resources::default();
+    gang.pods.iter().for_each(|pod| requests.add(&pod.shape.requests, 1));
+    requests
 }

@@ -1,14 +1,18 @@
 //! Looking ahead from the ledger: where a blocked gang will fit, whom it would have to evict, and when gangs start.
 
+mod estimate;
 mod forecast;
 mod reservation;
+mod timeline;
 mod trial_snapshot;
 mod victims;
 
 use chrono::TimeDelta;
 
-pub use forecast::{Estimate, Forecast, Waiting};
-pub use reservation::{Interest, ReservationPlan};
+pub use estimate::Estimate;
+pub use forecast::{Forecast, Found, Outlook, Waiting};
+pub use reservation::{Blocked, Interest, ReservationPlan};
+pub use timeline::{Guess, Timeline};
 pub use victims::{Preemptor, Unit, VictimKind};
 
 use super::ledger::Ledger;

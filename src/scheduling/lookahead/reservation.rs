@@ -1,10 +1,10 @@
 //! Where and when a blocked gang will fit, and so what must be kept for it.
 //!
-//! When declared ends alone make room, the gang is given the room that those ends free, and as little as can be of
+//! When expected ends alone make room, the gang is given the room that those ends free, and as little as can be of
 //! what is free now. Otherwise any work may be the next to end, so it is given all the free room that it can use.
 
 use super::trial_snapshot::{TrialSnapshot, lack};
-use super::{Lookahead, OVERDUE};
+use super::{Lookahead, Timeline};
 use crate::scheduling::claimed::taken_beyond_requests;
 use crate::scheduling::fit::{Footprint, copies};
 use crate::scheduling::ledger::{Allocation, AllocationKey, End, Ledger, NodeId};
@@ -12,10 +12,20 @@ use crate::scheduling::model::{Amount, DeviceUse, Map, Resources, Set, Shape, Sh
 use crate::scheduling::planner::{Ceiling, Demand, MANY_SHAPES, Plan, tie_breaker};
 
 pub struct ReservationPlan {
-    /// Absent when it waits for work that has declared no end.
+    /// Absent when it waits for work that has no expected end.
     pub at: Option<Time>,
     pub plan: Plan,
     pub reserved: Map<NodeId, Footprint>,
+}
+
+/// What a blocked gang can count on.
+pub struct Blocked<'a> {
+    /// These count as ending now.
+    pub yielding: &'a [AllocationKey],
+    /// Its own pods.
+    pub staying: &'a Set<Uid>,
+    pub off_limits: &'a Set<NodeId>,
+    pub timeline: &'a Timeline,
 }
 
 /// Tells which freed room could improve a [`ReservationPlan`], so that the rest costs no pass over the nodes.
@@ -27,16 +37,19 @@ pub struct Interest {
     farthest: Option<Amount>,
     /// The nodes of allocations that leave on demand.
     yielding: Set<NodeId>,
+    /// Work without a declared end may have a learned one.
+    has_guesses: bool,
 }
 
 impl Interest {
-    pub fn new(ledger: &Ledger, demand: &Demand, yielding: &[AllocationKey], plan: &ReservationPlan) -> Self {
+    pub fn new(ledger: &Ledger, demand: &Demand, blocked: &Blocked, plan: &ReservationPlan) -> Self {
         let (bulk, at) = (demand.bulk().0, plan.at);
         let nodes = plan.reserved.iter().map(|(id, footprint)| (ledger.node(*id), footprint));
         let awaited = nodes.filter(|(node, footprint)| at.is_none() && copies(&footprint.resources, &node.free) == 0);
         let farthest = awaited.map(|(node, _)| lack(node, &bulk, node.room_for(&bulk))).max();
-        let yielding = yielding.iter().filter_map(|key| Some(ledger.get(key)?.node)).collect();
-        Self { shapes: demand.shapes().into_iter().cloned().collect(), bulk, at, farthest, yielding }
+        let has_guesses = !blocked.timeline.guesses.is_empty();
+        let yielding = blocked.yielding.iter().filter_map(|key| Some(ledger.get(key)?.node)).collect();
+        Self { shapes: demand.shapes().into_iter().cloned().collect(), bulk, at, farthest, yielding, has_guesses }
     }
 
     pub fn covers(&self, ledger: &Ledger, id: NodeId) -> bool {
@@ -48,7 +61,11 @@ impl Interest {
             return true;
         }
         let node = ledger.node(id);
-        let ends_in_time = |it: &Allocation| it.charge.end.time().is_some_and(|end| self.at.is_none_or(|at| end <= at));
+        let ends_in_time = |it: &Allocation| match it.charge.end {
+            End::At(end) => self.has_guesses || self.at.is_none_or(|at| end <= at),
+            End::Unknown => self.has_guesses,
+            End::Never => false,
+        };
         let space = ledger.space_without(id, ends_in_time).ignoring_ports();
         let nearer = self.farthest.is_some_and(|farthest| lack(node, &self.bulk, 0) < farthest);
         let mut admitted = self.shapes.iter().filter(|shape| node.admits(shape));
@@ -57,21 +74,15 @@ impl Interest {
 }
 
 impl Lookahead<'_> {
-    /// `yielding` allocations leave whenever the gang needs them to, and `staying` pods are its own.
-    pub fn plan_reservation(
-        self,
-        demand: &Demand,
-        yielding: &[AllocationKey],
-        staying: &Set<Uid>,
-        now: Time,
-    ) -> Option<ReservationPlan> {
+    pub fn plan_reservation(self, demand: &Demand, blocked: &Blocked) -> Option<ReservationPlan> {
+        let Blocked { yielding, staying, off_limits, timeline } = *blocked;
         if !Ceiling::allows_when_empty(self.ledger, demand) {
             return None;
         }
-        let mut snapshot = TrialSnapshot::new(self.ledger, demand, &Set::default());
+        let mut snapshot = TrialSnapshot::new(self.ledger, demand, off_limits);
         yielding.iter().for_each(|key| snapshot.remove(key));
         snapshot.nodes.reverse();
-        if let Some((at, plan)) = by_declared_ends(&mut snapshot, staying, now) {
+        if let Some((at, plan)) = by_expected_ends(&mut snapshot, staying, timeline) {
             let mut reserved = footprints(snapshot.ledger(), demand, &plan);
             // What those ends will free is in use until then, and needs no reserving.
             for allocation in snapshot.removed().values() {
@@ -93,18 +104,17 @@ impl Lookahead<'_> {
             return None;
         }
         drop(snapshot);
-        let mut snapshot = TrialSnapshot::new(self.ledger, demand, &Set::default());
+        let mut snapshot = TrialSnapshot::new(self.ledger, demand, off_limits);
         yielding.iter().for_each(|key| snapshot.remove(key));
         let plan = by_any_end(&mut snapshot, staying)?;
         Some(ReservationPlan { at: None, reserved: footprints(snapshot.ledger(), demand, &plan), plan })
     }
 }
 
-fn by_declared_ends(snapshot: &mut TrialSnapshot, staying: &Set<Uid>, now: Time) -> Option<(Time, Plan)> {
-    let mut cursor = (now - OVERDUE, Uid::default());
-    let mut at = now;
+fn by_expected_ends(snapshot: &mut TrialSnapshot, staying: &Set<Uid>, timeline: &Timeline) -> Option<(Time, Plan)> {
+    let (mut cursor, mut at) = (timeline.cursor(), timeline.now);
     let mut untried = true;
-    while let Some(next) = snapshot.ledger().ending_after(&cursor).cloned()
+    while let Some(next) = cursor.next(snapshot.ledger())
         && !snapshot.is_out_of_budget()
     {
         if next.0 > at
@@ -120,7 +130,6 @@ fn by_declared_ends(snapshot: &mut TrialSnapshot, staying: &Set<Uid>, now: Time)
             at = at.max(next.0);
             untried = true;
         }
-        cursor = next;
     }
     snapshot.fit().map(|plan| (at, plan))
 }

@@ -81,10 +81,32 @@ pub struct GroupDraft {
 pub struct Stored {
     pub phase: Option<Phase>,
     pub position: Option<u32>,
-    pub estimate: Option<Time>,
+    pub estimate: Option<Start>,
     pub waiting_since: Option<Time>,
     pub bind_refused: bool,
     pub history: History,
+}
+
+/// When a waiting gang is expected to start.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Start {
+    pub likely: Time,
+    /// If all work ahead of it takes as long as the longest of its like runs.
+    pub cautious: Time,
+    /// It rests on some run time that nobody has declared.
+    pub is_learned: bool,
+}
+
+impl Start {
+    pub const LEARNED: &str = "Learned";
+
+    pub fn declared(time: Time) -> Self {
+        Self { likely: time, cautious: time, is_learned: false }
+    }
+
+    pub fn basis(self) -> &'static str {
+        if self.is_learned { Self::LEARNED } else { "Declared" }
+    }
 }
 
 /// What cannot be worked out again from the pods that still exist.

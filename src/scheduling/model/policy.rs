@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 
-use super::{Amount, Selector, Text};
+use super::{Amount, Selector, Text, Time};
 
 /// The queue of a gang that names none. It exists whether or not it has been written.
 pub const DEFAULT_QUEUE: &str = "default";
@@ -66,4 +66,14 @@ pub struct DisruptionBudget {
     pub selector: Selector,
     /// Zero while its status is behind its spec.
     pub allowed: usize,
+}
+
+/// A NodeBooking.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Booking {
+    pub selector: Selector,
+    pub start: Time,
+    pub end: Time,
+    /// Whose gangs may use the nodes meanwhile. Absent for nobody's.
+    pub queue: Option<Text>,
 }

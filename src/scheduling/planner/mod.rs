@@ -24,7 +24,7 @@ pub use preferences::tie_breaker;
 pub use shortfall::Shortfall;
 use trial::Trial;
 
-use super::ledger::{Budget, Ledger, NodeId, node_check_work};
+use super::ledger::{Budget, Closed, Ledger, NodeId, Reservations, node_check_work};
 use super::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Topology, is_device};
 
 /// Beyond this many shapes, a gang cannot afford a pass over the nodes for each.
@@ -61,8 +61,9 @@ pub struct Demand<'a> {
     pub need: usize,
     /// How many of each role must be among those.
     pub roles: Vec<(Text, usize)>,
-    /// It must stay out of reserved room.
-    pub unreserved_only: bool,
+    /// It must stay out of the room that these keep, and off the nodes of these bookings.
+    pub keeps_off: Reservations,
+    pub closed: Closed,
     pub topology: Topology,
     /// Where members already run. Their domains are the gang's.
     pub anchors: Vec<NodeId>,
@@ -91,7 +92,7 @@ impl Demand<'_> {
         let shapes = self.shapes().into_iter().filter(|shape| seen.insert(classes::node_rules(shape)));
         let shapes: Vec<_> = shapes.map(|shape| (shape, node_check_work(shape).div_ceil(2))).collect();
         let nodes = ledger.nodes().take_while(|_| !self.budget.is_spent(ledger));
-        let admitting = nodes.filter(move |(_, _, info)| {
+        let admitting = nodes.filter(|(id, ..)| self.closed.by(*id).is_none()).filter(move |(_, _, info)| {
             shapes.iter().any(|(shape, work)| {
                 ledger.meter().search(*work);
                 shape.admitted_by(info)
@@ -122,11 +123,7 @@ impl Demand<'_> {
 
     fn room(&self, ledger: &Ledger, node: NodeId, shape: &Shape) -> usize {
         ledger.meter().search(node_check_work(shape));
-        if self.unreserved_only {
-            ledger.node(node).unreserved_room_for(shape)
-        } else {
-            ledger.node(node).room_for(shape)
-        }
+        ledger.node(node).room_outside(self.keeps_off, shape)
     }
 }
 
@@ -187,10 +184,10 @@ fn fill(trial: &mut Trial, nodes: &[NodeId]) -> Option<Plan> {
 pub fn place_one(
     ledger: &Ledger,
     pod: &PodInfo,
-    unreserved_only: bool,
+    keeps_off: Reservations,
     allowed: impl Fn(NodeId) -> bool,
 ) -> Option<NodeId> {
-    let demand = Demand { members: vec![pod.into()], need: 1, unreserved_only, ..Demand::default() };
+    let demand = Demand { members: vec![pod.into()], need: 1, keeps_off, ..Demand::default() };
     let trial = Trial::new(ledger, &demand);
     let feasible = ledger.candidates(&pod.shape).filter(|node| allowed(*node) && trial.failure(0, *node).is_none());
     preferences::favourite(ledger, &pod.shape, feasible)

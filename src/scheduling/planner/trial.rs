@@ -162,14 +162,14 @@ impl<'a> Trial<'a> {
         let (shape, node) = (&sample.pod.shape, self.ledger.node(id));
         let Some(info) = &node.info else { return Some(FilterFailure::Unselected) };
         let is_avoided = || sample.avoid.as_ref().is_some_and(|nodes| nodes.contains(&id));
-        let needs_reserved_room = || {
-            self.demand.unreserved_only && !node.reserved.is_empty() && !self.space(id).less(&node.reserved).fits(shape)
-        };
+        let needs_reserved_room =
+            || self.demand.keeps_off.cover(node) && !self.space(id).less(&node.reserved).fits(shape);
         fit::node_failure(shape, info)
             .or_else(|| self.space(id).failure(shape))
             .or_else(|| (!self.ties.allow(shape, id)).then_some(FilterFailure::SharedClaim))
             .or_else(|| is_avoided().then_some(FilterFailure::NotOffered))
             .or_else(|| self.peers(class)?.failure(info))
+            .or_else(|| self.demand.closed.by(id).cloned().map(FilterFailure::Booked))
             .or_else(|| needs_reserved_room().then_some(FilterFailure::Reserved))
     }
 

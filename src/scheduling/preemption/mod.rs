@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use super::ledger::{Allocation, AllocationKey, Budget, NodeId};
+use super::ledger::{Allocation, AllocationKey, Budget, NodeId, Reservations};
 use super::lookahead::{OVERDUE, Preemptor, Unit, VictimKind};
 use super::memo::Memo;
 use super::model::{GangKey, Map, PodInfo, Text, Uid};
@@ -48,8 +48,8 @@ pub struct Preemption {
 struct PreemptionPolicy {
     priority: i32,
     reach: Reach,
-    /// It is behind the reservation, and keeps off those nodes.
-    avoids_reserved_nodes: bool,
+    /// It is behind these, and keeps off their nodes.
+    behind: Reservations,
     overrunners: BTreeSet<GangKey>,
 }
 
@@ -71,13 +71,12 @@ pub struct PreemptionPlan {
     leaving: Vec<Uid>,
 }
 
-/// Where a blocked gang stands with the reservation.
-pub enum Precedence {
-    /// No gang ahead of it has one. These backfilled gangs must leave if they are in its way.
-    First {
-        overrunners: BTreeSet<GangKey>,
-    },
-    Behind,
+/// Where a blocked gang stands with the reservations.
+pub struct Precedence {
+    /// Those of the gangs ahead of it.
+    pub behind: Reservations,
+    /// These backfilled gangs must leave if they are in its way.
+    pub overrunners: BTreeSet<GangKey>,
 }
 
 impl Preemption {
@@ -98,7 +97,8 @@ impl Preemption {
 
     /// Whether kube-scheduler may evict `victims` from a node for this pod.
     pub fn vet(&mut self, state: &ClusterState, pod: &PodInfo, node: &str, victims: &[Uid]) -> bool {
-        self.vetting.vet(state, pod, node, victims)
+        let is_booked = state.ledger().find(node).is_some_and(|id| state.lone_pod(pod).booked().by(id).is_some());
+        !is_booked && self.vetting.vet(state, pod, node, victims)
     }
 
     /// The victims that a gang is waiting for, in words. A nomination that no longer stands is dropped.
@@ -126,10 +126,7 @@ impl Preemption {
         precedence: Precedence,
         budget: Budget,
     ) -> Option<PreemptionPlan> {
-        let (overrunners, avoids_reserved_nodes) = match precedence {
-            Precedence::First { overrunners } => (overrunners, false),
-            Precedence::Behind => (BTreeSet::new(), true),
-        };
+        let Precedence { behind, overrunners } = precedence;
         let (gang, ledger) = (state.gang(key), state.ledger());
         let queue = &gang.effective.queue;
         let has_guarantee = ledger.queues().lineage(queue).any(|(_, queue)| !queue.guaranteed.is_empty());
@@ -153,13 +150,7 @@ impl Preemption {
         if overrunners.is_empty() && (reach == Reach::Overrunners || !has_targets()) {
             return None;
         }
-        self.search(
-            state,
-            Some(key),
-            &need,
-            PreemptionPolicy { priority, reach, avoids_reserved_nodes, overrunners },
-            budget,
-        )
+        self.search(state, Some(key), &need, PreemptionPolicy { priority, reach, behind, overrunners }, budget)
     }
 
     /// Arranges a look at an ordinary pod that has found no node, once kube-scheduler has had its chance to preempt.
@@ -195,7 +186,7 @@ impl Preemption {
         let policy = PreemptionPolicy {
             priority: info.priority,
             reach: Reach::Running,
-            avoids_reserved_nodes: state.lone_pod(&info).reservation().is_some(),
+            behind: state.lone_pod(&info).keeps_off(),
             overrunners: BTreeSet::new(),
         };
         let need = Need { pods: vec![info.clone()], count: 1, ..Need::default() };
@@ -248,9 +239,9 @@ impl Preemption {
             }
             return None;
         }
-        let reservation = ledger.reservation().filter(|_| policy.avoids_reserved_nodes);
+        let reservations = policy.behind.indexes().filter_map(|index| ledger.reservations().get(index));
         let mut off_limits = state.nodes_without_volumes(need.pods.iter().map(|pod| &**pod));
-        off_limits.extend(reservation.iter().flat_map(|reservation| &reservation.nodes));
+        off_limits.extend(reservations.flat_map(|reservation| &reservation.nodes));
         let preemptor = Preemptor {
             demand: &demand,
             priority: policy.priority,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::attempt::Stage;
 use super::reliance::Reliance;
 use super::{Assignment, Attempt, BindState, Change, ClusterState, Pod};
-use crate::scheduling::ledger::{AllocationKey, NodeId};
+use crate::scheduling::ledger::{AllocationKey, NodeId, Reservations};
 use crate::scheduling::messages::{CallId, Effect, Outcome};
 use crate::scheduling::model::{GangKey, PodInfo, Set, Text, Time, Uid};
 use crate::scheduling::outbox::Outbox;
@@ -48,14 +48,14 @@ impl ClusterState {
         key: &GangKey,
         placement: &Placement,
         deadline: Time,
-        unreserved_only: bool,
+        keeps_off: Reservations,
     ) {
         let (now, ask) = (self.now, self.admitted_ask(key, placement));
         let run = &mut self.gang_mut(key).run;
         let earlier = run.newest_stamp.max(run.history.committed).max(run.history.closed);
         let id = now.timestamp_millis().max(earlier + 1);
         run.history.started = Some(now);
-        run.attempt = Some(Attempt::new(id, out.next_serial(), now, deadline, unreserved_only, ask));
+        run.attempt = Some(Attempt::new(id, out.next_serial(), now, deadline, keeps_off, ask));
         self.assign_members(out, key, placement);
     }
 

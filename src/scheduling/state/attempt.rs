@@ -3,6 +3,7 @@
 use chrono::TimeDelta;
 
 use super::turn::Ask;
+use crate::scheduling::ledger::Reservations;
 use crate::scheduling::model::{Admitted, Set, Shared, Text, Time, Uid};
 
 /// The first wait before members that kube-scheduler has not brought are woken again. It doubles each time.
@@ -13,7 +14,7 @@ pub struct Attempt {
     id: i64,
     serial: u64,
     deadline: Time,
-    unreserved_only: bool,
+    keeps_off: Reservations,
     /// The members with an assignment that are not yet bound.
     pub(super) members: Set<Uid>,
     /// The most members that it has had.
@@ -46,12 +47,12 @@ pub enum Stage {
 }
 
 impl Attempt {
-    pub(super) fn new(id: i64, serial: u64, now: Time, deadline: Time, unreserved_only: bool, ask: Ask) -> Self {
+    pub(super) fn new(id: i64, serial: u64, now: Time, deadline: Time, keeps_off: Reservations, ask: Ask) -> Self {
         Self {
             id,
             serial,
             deadline,
-            unreserved_only,
+            keeps_off,
             members: Set::default(),
             size: 0,
             ask,
@@ -80,8 +81,8 @@ impl Attempt {
     }
 
     /// Whether it began behind a reservation, and so stays out of reserved room.
-    pub fn is_unreserved_only(&self) -> bool {
-        self.unreserved_only
+    pub fn keeps_off(&self) -> Reservations {
+        self.keeps_off
     }
 
     pub fn members(&self) -> &Set<Uid> {

@@ -7,8 +7,8 @@ use chrono::TimeDelta;
 
 use super::{ClusterState, Gang, Stage};
 use crate::scheduling::model::{
-    Admitted, DEFAULT_QUEUE, GangKey, GangSpec, PodInfo, PodPhase, PriorityClass, Resources, SYSTEM_CRITICAL, Shared,
-    Stamp, Text, Time, Uid,
+    Admitted, DEFAULT_QUEUE, GangKey, GangSpec, Order, PodInfo, PodPhase, PriorityClass, Resources, SYSTEM_CRITICAL,
+    Shared, Stamp, Text, Time, Uid,
 };
 use crate::scheduling::outbox::Outbox;
 
@@ -25,6 +25,7 @@ pub struct EffectiveSpec {
     pub class: Option<PriorityClass>,
     /// The lowest `maxPriority` of its queue and those above it.
     pub max_priority: Option<i32>,
+    pub order: Order,
 }
 
 impl Default for EffectiveSpec {
@@ -37,6 +38,7 @@ impl Default for EffectiveSpec {
             max_schedule_time: GangSpec::quorum_of(1).max_schedule_time,
             class: None,
             max_priority: None,
+            order: Order::default(),
         }
     }
 }
@@ -217,7 +219,8 @@ impl ClusterState {
         if let Some(spec) = gang.spec() {
             effective.is_from_spec = true;
             effective.queue = self.queue_named_by(spec);
-            effective.max_runtime = spec.max_runtime;
+            let limits = self.ledger.queues().lineage(&effective.queue).filter_map(|it| it.1.spec.max_runtime);
+            effective.max_runtime = limits.chain(spec.max_runtime).min();
             effective.max_schedule_time = spec.max_schedule_time;
             effective.class = spec.priority_class.as_ref().and_then(|name| self.priority_classes.get(name)).copied();
         }
@@ -244,6 +247,8 @@ impl ClusterState {
         effective.is_admitted = admits(&effective.queue);
         effective.max_priority =
             self.ledger.queues().lineage(&effective.queue).filter_map(|it| it.1.spec.max_priority).min();
+        let orders = self.ledger.queues().lineage(&effective.queue).filter_map(|it| it.1.spec.order);
+        effective.order = orders.last().unwrap_or(self.order);
 
         let gang = self.gang_mut(key);
         if effective != gang.effective || backfilled != gang.run.history.backfilled {

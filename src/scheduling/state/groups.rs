@@ -1,11 +1,11 @@
 //! PodGroups coming, changing and going, and the run that each gang is in.
 
 use super::gang::{Backoff, Loss, Run};
-use super::turn::Seniority;
+use super::turn::{PATIENCE, Seniority};
 use super::{BindState, Change, ClusterState, Gang, Nomination, Wait};
 use crate::scheduling::lookahead::Estimate;
 use crate::scheduling::messages::Disruption;
-use crate::scheduling::model::{GangKey, GroupInfo, History, Phase, PodPhase, Set, Text, Time, Uid};
+use crate::scheduling::model::{GangKey, GroupInfo, History, Order, Phase, PodPhase, Set, Text, Time, Uid};
 use crate::scheduling::outbox::Outbox;
 use crate::scheduling::reason::Reason;
 
@@ -215,6 +215,11 @@ impl ClusterState {
         let others = [
             gang.implicit.retry_at(),
             run.wait.seniority.as_ref().and_then(|seniority| seniority.lapses),
+            run.wait
+                .seniority
+                .as_ref()
+                .filter(|_| gang.effective.order == Order::ShortestFirst)
+                .map(|it| it.since + PATIENCE),
             run.loss.as_ref().map(|loss| loss.grace_ends),
             run.nomination.as_ref().map(Nomination::deadline),
         ];

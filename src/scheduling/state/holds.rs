@@ -1,4 +1,4 @@
-//! Room that is held for later: for lost members' replacements, for preemptors, and for the first blocked gang.
+//! Room that is held for later: for lost members' replacements, for preemptors, and for blocked gangs.
 
 use std::sync::Arc;
 
@@ -87,18 +87,17 @@ impl ClusterState {
         self.sync(out, uid);
     }
 
-    /// Replaces the reservation with this hold at this priority, or with none. `is_other_turn` says that it is for
-    /// another gang or rank than before. If anything differs, returns the nodes whose reserved room does.
-    pub fn set_reservation(
+    /// Replaces the reservations. `is_other_turn` says that they are for other gangs or ranks than before. If anything
+    /// differs, returns the nodes whose reserved room does.
+    pub fn set_reservations(
         &mut self,
-        new: Option<(Hold, i32)>,
-        footprints: Map<NodeId, Footprint>,
+        new: Vec<(Hold, i32, Map<NodeId, Footprint>)>,
         is_other_turn: bool,
     ) -> Option<Vec<NodeId>> {
-        let old = self.ledger.reservation();
+        let old = self.ledger.reservations();
         let old_nodes: Vec<NodeId> = old.iter().flat_map(|old| &old.nodes).copied().collect();
-        let is_retimed = old.map(|old| &old.hold) != new.as_ref().map(|(hold, _)| hold);
-        let changed = self.ledger.set_reservation(new, footprints);
+        let is_retimed = !old.iter().map(|old| &old.hold).eq(new.iter().map(|(hold, ..)| hold));
+        let changed = self.ledger.set_reservations(new);
         if !is_other_turn && !is_retimed && changed.is_empty() {
             return None;
         }

@@ -1,10 +1,10 @@
 //! Where a pod that binds alone may go: an ordinary pod, or a member whose gang's quorum stands.
 //!
-//! kube-scheduler chooses its node. Muster only closes nodes for what kube-scheduler does not know: holds, the
-//! reservation, quota, a required topology, and pods that were bound directly a moment ago.
+//! kube-scheduler chooses its node. Muster only closes nodes for what kube-scheduler does not know: holds,
+//! reservations, bookings, quota, a required topology, and pods that were bound directly a moment ago.
 
 use super::{ClusterState, Gang};
-use crate::scheduling::ledger::{Allocation, NodeId, Reservation};
+use crate::scheduling::ledger::{Allocation, Closed, NodeId, Reservations};
 use crate::scheduling::model::{GangKey, PodInfo, SYSTEM_CRITICAL, Set, Text, Uid};
 use crate::scheduling::planner::{self, Peers};
 use crate::scheduling::reason::Reason;
@@ -35,7 +35,7 @@ impl<'a> LonePod<'a> {
 
     /// Whether Muster has nothing to add to kube-scheduler's verdict, on any node.
     pub fn needs_no_check(self) -> bool {
-        self.gang().is_none() && self.kube_scheduler_knows_all()
+        self.gang().is_none() && self.kube_scheduler_knows_all() && !self.state.ledger.has_bookings()
     }
 
     /// The indexes of the `nodes` that are closed to the pod, or when all are, why. `None` is an unknown node.
@@ -44,13 +44,17 @@ impl<'a> LonePod<'a> {
         let (is_critical, domain) = (self.priority() >= SYSTEM_CRITICAL, self.domain());
         self.check_quota(None)?;
         let peers = if self.kube_scheduler_knows_all() { None } else { self.anti_affinity() };
+        let booked = self.booked();
         let is_closed = |id: NodeId| {
             let is_ruled_out =
                 |peers: &Peers| ledger.node(id).info.as_ref().is_some_and(|it| peers.anti_affinity_excludes(it));
             // A gang's plan makes way for a nominated pod, so keeping that off its node would stop them both.
             let peers = peers.as_ref().filter(|_| self.allocation().is_none_or(|own| own.node != id));
             let is_taken = || !self.fits_beside_holds(id, &[]) || peers.is_some_and(is_ruled_out);
-            !self.is_within(id, &domain) || !is_critical && is_taken() || self.check_quota(Some(id)).is_err()
+            booked.by(id).is_some()
+                || !self.is_within(id, &domain)
+                || !is_critical && is_taken()
+                || self.check_quota(Some(id)).is_err()
         };
         let closed: Vec<usize> =
             (0..nodes.len()).filter(|index| nodes[*index].map_or(domain.is_some(), is_closed)).collect();
@@ -59,10 +63,13 @@ impl<'a> LonePod<'a> {
         }
         nodes.iter().try_for_each(|node| self.check_quota(*node))?;
         let inside: Vec<NodeId> = nodes.iter().flatten().copied().filter(|id| self.is_within(*id, &domain)).collect();
-        let any_is_reserved = inside.iter().any(|id| !ledger.node(*id).reserved.is_empty());
-        Err(match (domain, self.reservation()) {
-            (Some(domain), _) if inside.is_empty() => domain.reason(),
-            (_, Some(reservation)) if any_is_reserved => Reason::RoomReserved(reservation.gang().clone()),
+        let reserved = inside.iter().filter(|id| self.keeps_off().cover(ledger.node(**id)));
+        let reservation = reserved.filter_map(|id| ledger.reservation_on(*id)).next();
+        let booking = inside.iter().find_map(|id| booked.by(*id));
+        Err(match (domain, reservation, booking) {
+            (Some(domain), ..) if inside.is_empty() => domain.reason(),
+            (_, Some(reservation), _) => Reason::RoomReserved(reservation.gang().clone()),
+            (.., Some(booking)) => Reason::Booked(booking.clone()),
             _ => Reason::RoomHeld,
         })
     }
@@ -83,10 +90,15 @@ impl<'a> LonePod<'a> {
         Some(peers)
     }
 
-    /// The reservation that the pod must stay out of, unless it outranks that.
-    pub fn reservation(self) -> Option<&'a Reservation> {
-        let reservation = self.state.ledger.reservation();
-        reservation.filter(|reservation| self.priority() <= reservation.priority.min(SYSTEM_CRITICAL - 1))
+    /// The reservations that the pod does not outrank, and must stay out of.
+    pub fn keeps_off(self) -> Reservations {
+        let reservations = self.state.ledger.reservations().iter().enumerate();
+        let ahead = reservations.filter(|(_, it)| self.priority() <= it.priority.min(SYSTEM_CRITICAL - 1));
+        ahead.map(|(index, _)| index).collect()
+    }
+
+    pub fn booked(self) -> Closed {
+        self.state.closed_to(self.pod, self.state.now)
     }
 
     pub fn domain(self) -> Option<Domain> {
@@ -108,10 +120,10 @@ impl<'a> LonePod<'a> {
     }
 
     /// The node that the planner would choose within the pod's domain, among those that `allowed` accepts.
-    pub fn best_node(self, unreserved_only: bool, allowed: impl Fn(NodeId) -> bool) -> Option<NodeId> {
-        let domain = self.domain();
-        let allowed = |node| allowed(node) && self.is_within(node, &domain);
-        planner::place_one(&self.state.ledger, self.pod, unreserved_only, allowed)
+    pub fn best_node(self, keeps_off: Reservations, allowed: impl Fn(NodeId) -> bool) -> Option<NodeId> {
+        let (domain, booked) = (self.domain(), self.booked());
+        let allowed = |node| allowed(node) && booked.by(node).is_none() && self.is_within(node, &domain);
+        planner::place_one(&self.state.ledger, self.pod, keeps_off, allowed)
     }
 
     /// Whether the pod fits on a node once `victims` have left. A node with nothing held is left to kube-scheduler.
@@ -120,7 +132,7 @@ impl<'a> LonePod<'a> {
         let node = state.ledger.node(id);
         // A pod that is nominated there is in the gang's way, so keeping it out would stop them both.
         let is_nominated_here = || self.allocation().is_some_and(|own| own.node == id);
-        let is_reserved = !node.reserved.is_empty() && self.reservation().is_some() && !is_nominated_here();
+        let is_reserved = !node.reserved.is_empty() && self.keeps_off().cover(node) && !is_nominated_here();
         if node.held.is_empty() && !state.unannounced.includes(id, state.now) && !is_reserved {
             return true;
         }
@@ -139,17 +151,14 @@ impl<'a> LonePod<'a> {
     /// Whether the pod would be let onto some node.
     pub fn fits_somewhere(self) -> bool {
         self.check_quota(None).is_ok()
-            && self.best_node(self.reservation().is_some(), |node| self.check_quota(Some(node)).is_ok()).is_some()
+            && self.best_node(self.keeps_off(), |node| self.check_quota(Some(node)).is_ok()).is_some()
     }
 
     /// Whether capacity that was freed on these nodes is worth another try.
     pub(super) fn is_helped_by(self, freed: &Set<NodeId>) -> bool {
         let (ledger, shape) = (&self.state.ledger, &self.pod.shape);
-        let unreserved_only = self.reservation().is_some();
-        let has_room = |id: &NodeId| match ledger.node(*id) {
-            node if unreserved_only => node.unreserved_room_for(shape) > 0,
-            node => node.room_for(shape) > 0,
-        };
+        let (keeps_off, booked) = (self.keeps_off(), self.booked());
+        let has_room = |id: &NodeId| ledger.node(*id).room_outside(keeps_off, shape) > 0 && booked.by(*id).is_none();
         let Some((_, gang)) = self.gang() else {
             return self.allocation().is_some_and(|own| freed.contains(&own.node)) || freed.iter().any(has_room);
         };
@@ -176,7 +185,7 @@ impl<'a> LonePod<'a> {
 
     fn kube_scheduler_knows_all(self) -> bool {
         let ledger = &self.state.ledger;
-        ledger.gang_holds() == 0 && self.state.unannounced.is_empty() && ledger.reservation().is_none()
+        ledger.gang_holds() == 0 && self.state.unannounced.is_empty() && ledger.reservations().is_empty()
     }
 
     /// A member that binds alone still counts against its gang's queue. What some claims take depends on the node.

@@ -13,6 +13,7 @@
 //! | a gang's age in the queue | `turn` |
 //! | room that is held for later | `holds` |
 //! | what kube-scheduler is told about waiting pods | `waking` |
+//! | learned run times, and bookings | `expectations` |
 //! | what volume and device claims add to pods and nodes | `claims` |
 //!
 //! [`Quorum`] and [`LonePod`] only read.
@@ -23,6 +24,7 @@ mod budgets;
 mod charge;
 mod claims;
 mod effective;
+mod expectations;
 mod gang;
 mod groups;
 mod holds;
@@ -51,19 +53,21 @@ pub use lone_pod::LonePod;
 pub use need::{EquivalenceKey, Need};
 pub use pod::{Assignment, BindState, Membership, Pod, RemovalStep, Request};
 pub use quorum::Quorum;
+pub use turn::PATIENCE;
 pub use unannounced::ANNOUNCEMENT;
 pub use waking::NOMINATION_LIFETIME;
 
 use super::ledger::{Ledger, NodeChanges, NodeId};
 use super::lookahead::Lookahead;
 use super::model::{
-    Admitted, DisruptionBudget, GangKey, Labels, Map, NodeInfo, PodInfo, Pool, PriorityClass, QueueConfig, Set, Shape,
-    Shared, Text, Time, Uid,
+    Admitted, DisruptionBudget, GangKey, Labels, Map, NodeInfo, Order, PodInfo, Pool, PriorityClass, QueueConfig, Set,
+    Shape, Shared, Text, Time, Uid,
 };
 use super::outbox::{Outbox, SWEEP};
 use super::settings::Settings;
 use budgets::DisruptionBudgets;
 use claims::Claims;
+use expectations::Expectations;
 use owners::Owners;
 use unannounced::Unannounced;
 
@@ -71,6 +75,7 @@ use unannounced::Unannounced;
 pub struct ClusterState {
     schedulers: Vec<Text>,
     max_schedule_time: TimeDelta,
+    order: Order,
     now: Time,
     /// When every watch had delivered its first list.
     synced_at: Option<Time>,
@@ -83,6 +88,7 @@ pub struct ClusterState {
     priority_classes: Map<Text, PriorityClass>,
     budgets: DisruptionBudgets,
     claims: Claims,
+    expectations: Expectations,
     unannounced: Unannounced,
     /// Deleted pods, remembered for a sweep so that a late filter call does not bring one back.
     tombstones: Map<Uid, Time>,
@@ -123,6 +129,8 @@ impl ClusterState {
             schedulers: settings.schedulers.clone(),
             max_schedule_time: settings.max_schedule_time,
             claims: Claims::new(settings.simulates_claims),
+            expectations: Expectations::new(settings.learns_run_times),
+            order: settings.order,
             ..Self::default()
         }
     }
@@ -312,6 +320,7 @@ impl ClusterState {
         self.admissions.sweep();
 
         self.ledger.shrink();
+        self.expectations.shrink();
         self.tombstones.shrink_to_fit();
         self.pods.shrink_to(2 * self.pods.len());
         self.gangs.shrink_to(2 * self.gangs.len());

@@ -4,8 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::{ClusterState, Placement};
-use crate::scheduling::ledger::{Budget, NodeId};
-use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Shape, Shared, Text, Topology, Uid};
+use crate::scheduling::ledger::{Budget, Closed, NodeId, Reservations};
+use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Shape, Shared, Text, Time, Topology, Uid};
 use crate::scheduling::planner::{Demand, Member, Plan};
 use crate::scheduling::reason::Reason;
 
@@ -32,7 +32,7 @@ impl Need {
     /// For the planner. A member would like to stay where it is held, or else was last sent, or else is `promised`.
     pub fn demand(&self, state: &ClusterState, promised: &Map<Uid, NodeId>, budget: Budget) -> Demand<'_> {
         state.ledger.meter().scan(15 * self.pods.len());
-        let reserving = state.ledger.reservation().map(|reservation| reservation.gang());
+        let reservations = state.ledger.reservations();
         let members = self.pods.iter().map(|info| {
             let pod = state.pod(&info.id.uid);
             let keep = pod.assigned_node().or_else(|| pod.evidence.as_ref()?.last_node);
@@ -40,7 +40,7 @@ impl Need {
                 pod: info,
                 keep: keep.or_else(|| promised.get(&info.id.uid).copied()),
                 // Beyond the room that it was promised, what looks free may be reserved for another gang.
-                may_move: keep.is_none() && reserving.is_none_or(|gang| pod.gang() == Some(gang)),
+                may_move: keep.is_none() && reservations.iter().all(|it| pod.gang() == Some(it.gang())),
                 avoid: pod.refused_nodes(state.now).cloned(),
             }
         });
@@ -48,11 +48,22 @@ impl Need {
             members: members.collect(),
             need: self.count,
             roles: self.roles.clone(),
-            unreserved_only: false,
+            keeps_off: Reservations::NONE,
+            closed: self.closed_at(state, state.now),
             topology: self.topology.clone(),
             anchors: self.anchors.clone(),
             budget,
         }
+    }
+
+    /// The bookings that keep the gang off their nodes, if it starts at this time.
+    pub fn closed_at(&self, state: &ClusterState, start: Time) -> Closed {
+        if !state.ledger.has_bookings() {
+            return Closed::default();
+        }
+        // The member that is kept off most speaks for all.
+        let strictest = self.pods.iter().max_by_key(|pod| (!pod.is_system_critical(), pod.is_long_running()));
+        strictest.map(|pod| state.closed_to(pod, start)).unwrap_or_default()
     }
 
     /// A plan for one of this need's demands, by the members' UIDs.
@@ -102,7 +113,10 @@ impl Need {
     pub fn equivalence_key(&self, state: &ClusterState) -> Option<EquivalenceKey> {
         let shape = &self.pods.first()?.shape;
         let are_alike = self.pods.iter().all(|pod| pod.shape == *shape && state.pod(&pod.id.uid).evidence.is_none());
-        let is_plain = !shape.has_peers() && self.roles.is_empty() && self.anchors.is_empty();
+        let is_plain = !shape.has_peers()
+            && self.roles.is_empty()
+            && self.anchors.is_empty()
+            && self.closed_at(state, state.now).is_empty();
         (are_alike && is_plain && !self.may_be_repelled(state)).then(|| EquivalenceKey {
             shape: shape.clone(),
             count: self.count,

@@ -18,6 +18,9 @@ const AGE_KEPT_WHEN_EVICTED: TimeDelta = TimeDelta::hours(1);
 /// For this long after the first lists, a gang that becomes ready is taken to have been ready before.
 const START_UP: TimeDelta = TimeDelta::seconds(10);
 
+/// How long a gang waits before its age counts in a queue that takes the shortest first.
+pub const PATIENCE: TimeDelta = TimeDelta::days(1);
+
 /// A gang's age in the queue.
 pub struct Seniority {
     /// In whole seconds, as it is stored.

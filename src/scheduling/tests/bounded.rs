@@ -61,7 +61,7 @@ fn gangs_that_use_up_the_budget_cost_little_at_rest() {
 fn a_gang_that_fits_a_rack_in_an_hour_reserves_it() {
     for gang in [subject(16, 2).spread(HOST, 2), subject(10, 2).apart(HOST), subject(16, 4)] {
         let (run, ..) = settle(full(2000, gang.within("rack")));
-        let (gang, at) = run.core.views().reservation().expect("it has a reservation");
+        let (gang, at) = run.core.views().reservations().next().expect("it has a reservation");
         assert_eq!(*gang, key(SUBJECT));
         assert!(at.is_some_and(|at| at > run.now + TimeDelta::minutes(55)));
     }
@@ -89,7 +89,7 @@ fn a_gang_that_uses_up_its_budget_backs_off_and_delays_nobody() {
     run.step(vec![Event::PodGone("running-0-0".to_owned().into()), Event::Pod(Box::new(edited))]);
     run.pass(seconds(1));
     assert!(run.take_costs().1 < search / 4);
-    assert!(run.core.views().reservation().is_none());
+    assert!(run.core.views().reservations().next().is_none());
 
     run.pass(seconds(30));
     assert!(run.take_costs().0 > search / 2, "it is retried");

@@ -227,7 +227,7 @@ impl Job {
             role: Some(if slot == 0 { "master" } else { "worker" }.into()),
             user: None,
             image: 0,
-            grace: USUAL_GRACE,
+            grace: self.grace.num_seconds() as u32,
             node: None,
             nominated: None,
             phase: PodPhase::Pending,

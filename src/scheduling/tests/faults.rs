@@ -52,16 +52,27 @@ pub fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
                 guaranteed: if rng.random() { gpus(rng.random_range(1..=4)) } else { Quota::new() },
                 limit: if rng.random_bool(0.4) { gpus(rng.random_range(4..=6)) } else { Quota::new() },
                 weight: rng.random_range(1..=3),
+                max_runtime: rng.random_bool(0.15).then(|| seconds(rng.random_range(10..=120))),
+                order: rng.random_bool(0.2).then_some(Order::ShortestFirst),
                 ..QueueConfig::default()
             };
             world.put_queue(name, spec);
         }
     }
+    if world.rng.random_bool(0.4) {
+        let lengths = [(); 3].map(|()| world.rng.random_range(1..=90));
+        world.teach(&gang("earlier", 1, 1), &lengths);
+    }
+    if world.rng.random_bool(0.15) {
+        let (from, length) = (world.rng.random_range(-10..STORM), world.rng.random_range(11..STORM));
+        let queue = world.rng.random_bool(0.3).then_some("a");
+        world.book(selecting("zone", "z0"), (from, from + length), queue);
+    }
     world
 }
 
 pub fn random_job(world: &mut World, name: &str) -> Job {
-    let has_queues = !world.store.policy.is_empty();
+    let has_queues = !world.store.queues().is_empty();
     let rng = &mut world.rng;
     let (members, runtime) = (rng.random_range(1..=4), rng.random_range(5..=60));
     let mut job = gang(name, members, rng.random_range(1..=2)).runs(runtime).grace(rng.random_range(1..=20));

@@ -111,7 +111,7 @@ fn a_gang_with_a_reservation_starts_on_the_best_of_what_is_free_by_then() {
     let mut world = world_of([pool("plain0", 2), pool("plain1", 2)]);
     world.start(gang("first", 1, 2).lasts(600));
     world.start(gang("job", 2, 2).favouring("pool", "good", 1));
-    assert!(world.core().views().reservation().is_some());
+    assert!(world.core().views().reservations().next().is_some());
     world.put_node(pool("good", 4));
     world.run(3);
     assert_eq!(world.nodes_of("job"), ["good"; 2]);
@@ -145,7 +145,11 @@ fn a_member_that_is_placed_again_gets_the_best_of_the_offered_nodes() {
         ledger_of([pool("spot", 1).softly_tainted("spot"), pool("plain", 2), pool("good", 3), pool("best", 4)]);
     let pods = members_of(&gang("job", 1, 1).favouring("pool", "good", 10).favouring("pool", "best", 20));
     for (offered, expected) in [(4, "best"), (3, "good"), (2, "plain"), (1, "spot")] {
-        assert_eq!(planner::place_one(&ledger, &pods[0], false, |node| node.0 < offered), ledger.find(expected));
+        assert_eq!(
+            planner::place_one(&ledger, &pods[0], crate::scheduling::ledger::Reservations::NONE, |node| node.0
+                < offered),
+            ledger.find(expected)
+        );
     }
 }
 

@@ -27,7 +27,7 @@ fn with_honest_times_backfill_never_delays_the_reserved_start() {
             world.submit(job.declares(declared).runs(rng.random_range(5..=declared - 5)));
             for _ in 0..rng.random_range(1..30) {
                 world.run(2);
-                if let Some((key, Some(at))) = world.core().views().reservation() {
+                if let Some((key, Some(at))) = world.core().views().reservations().next() {
                     promised.entry(key.name.clone()).or_insert(at);
                 }
             }

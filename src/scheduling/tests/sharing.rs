@@ -63,7 +63,7 @@ fn a_gang_behind_work_that_never_ends_reserves_nothing() {
     world.start(pods("service", 1, 1).kind("ReplicaSet"));
     world.start(gang("big", 4, 1));
     world.start(gang("small", 3, 1));
-    assert_eq!((world.bound("small"), world.core().views().reservation()), (3, None));
+    assert_eq!((world.bound("small"), world.core().views().reservations().next()), (3, None));
     assert_eq!(world.view("big").estimate, Some(Estimate::NeverFits));
 }
 
@@ -280,7 +280,7 @@ fn only_a_gang_that_can_be_made_to_leave_runs_in_a_gap() {
     let mut world = with_a_gap();
     world.start(guest.clone());
     assert_eq!(
-        (world.bound("guest"), world.core().views().reservation().map(|(gang, _)| &*gang.name)),
+        (world.bound("guest"), world.core().views().reservations().next().map(|(gang, _)| &*gang.name)),
         (2, Some("big"))
     );
 

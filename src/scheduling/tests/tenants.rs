@@ -156,7 +156,7 @@ fn a_gang_that_lacks_a_claim_holds_nothing_and_names_it() {
     let mut world = World::with_nodes(1, 4);
     world.put_policy(Event::ClaimsListed(ClaimKind::PersistentVolumeClaim, true));
     world.start(Job { claim: Some("data".into()), ..gang("tenant", 2, 2) });
-    assert_eq!((world.holds(), world.core().views().reservation()), (0, None));
+    assert_eq!((world.holds(), world.core().views().reservations().next()), (0, None));
     let reason = world.reason("tenant");
     assert!(reason.starts_with("ClaimUnavailable") && reason.contains("PersistentVolumeClaim data"), "{reason}");
     world.put_claim(claim("data"), Some(ClaimObject::VolumeClaim(Box::default())));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Views;
+use crate::scheduling::ledger::Reservations;
 use crate::scheduling::lookahead::Estimate;
 use crate::scheduling::model::{GangKey, GroupInfo, Likeness, PodInfo, Text, Uid};
 use crate::scheduling::planner::{self, Demand};
@@ -71,15 +72,16 @@ impl<'a> Views<'a> {
             }
             _ => alone.closed_among(&[])?,
         };
-        let unreserved_only = self.state.schedules(pod) && alone.reservation().is_some();
-        if let Some(node) = alone.best_node(unreserved_only, |_| true) {
+        let keeps_off = if self.state.schedules(pod) { alone.keeps_off() } else { Reservations::NONE };
+        if let Some(node) = alone.best_node(keeps_off, |_| true) {
             return Ok(self.ledger().node(node).name.clone());
         }
-        let demand = Demand { members: vec![pod.into()], need: 1, ..Demand::default() };
-        Err(match (planner::plan(self.ledger(), &demand), alone.domain(), self.reservation()) {
+        let demand = Demand { members: vec![pod.into()], need: 1, closed: alone.booked(), ..Demand::default() };
+        let reservation = alone.best_node(Reservations::NONE, |_| true).and_then(|it| self.ledger().reservation_on(it));
+        Err(match (planner::plan(self.ledger(), &demand), alone.domain(), reservation) {
             (Err(failure), ..) => Reason::NoRoom(Box::new(failure.shortfall)),
             (_, Some(domain), _) => domain.reason(),
-            (_, _, Some((gang, _))) => Reason::RoomReserved(gang.clone()),
+            (_, _, Some(reservation)) => Reason::RoomReserved(reservation.gang().clone()),
             _ => Reason::RoomHeld,
         })
     }

@@ -3,16 +3,19 @@
 //! | File | For |
 //! |---|---|
 //! | this one | the status of PodGroups and Queues |
+//! | `bookings` | the status of NodeBookings |
 //! | `metrics` | Prometheus |
 //! | `overview` | the dashboard |
 //! | `explain` | the command line, on a core that has replayed a snapshot |
 
+mod bookings;
 mod explain;
 mod metrics;
 mod overview;
 
 use std::collections::BTreeMap;
 
+pub use bookings::BookingView;
 pub use metrics::{GangCounts, MetricsSnapshot};
 pub use overview::{GangSummary, MemberSummary, NodeSummary, Overview, ResourceUsage};
 
@@ -107,7 +110,7 @@ impl<'a> Views<'a> {
             queue: gang.effective.queue.clone(),
             waiting_since: gang.run.wait.seniority.as_ref().map(|seniority| seniority.since),
             position: gang.run.wait.position,
-            estimate: gang.run.wait.estimate,
+            estimate: gang.run.wait.estimate.clone(),
             occupied_by,
             ours,
             theirs: gang.members().len() - ours,
@@ -149,9 +152,9 @@ impl<'a> Views<'a> {
         self.state.find_pod(uid).is_some_and(|pod| pod.is_assigned_and(Assignment::awaits_filter))
     }
 
-    /// The gang that room is reserved for, and when it will fit if that is known. The room is in the ledger.
-    pub fn reservation(self) -> Option<(&'a GangKey, Option<Time>)> {
-        self.ledger().reservation().map(|reservation| (reservation.gang(), reservation.hold.end))
+    /// The gangs that room is reserved for, in turn, and when each will fit if that is known. The room is in the ledger.
+    pub fn reservations(self) -> impl Iterator<Item = (&'a GangKey, Option<Time>)> {
+        self.ledger().reservations().iter().map(|reservation| (reservation.gang(), reservation.hold.end))
     }
 
     fn ledger(self) -> &'a Ledger {

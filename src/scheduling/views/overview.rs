@@ -1,6 +1,6 @@
 //! Copies of the core's state for the dashboard. Nothing here decides or plans, so each call is short.
 
-use super::{GangView, Views};
+use super::{BookingView, GangView, Views};
 use crate::api::names::POD_GROUP_API;
 use crate::scheduling::ledger::Node;
 use crate::scheduling::model::{
@@ -25,6 +25,7 @@ pub struct Overview {
     /// The gangs that wait for room, in their turn.
     pub line: Vec<GangKey>,
     pub others: Vec<GangKey>,
+    pub bookings: Vec<BookingView>,
 }
 
 pub struct NodeSummary {
@@ -57,6 +58,9 @@ pub struct GangSummary {
     pub max_runtime: Option<chrono::TimeDelta>,
     /// When the last of its bound members is due to end, if all have said.
     pub ends: Option<Time>,
+    /// Its likely end or, while it waits, its likely run time, where that is learned.
+    pub learned_end: Option<Time>,
+    pub learned_length: Option<chrono::TimeDelta>,
     pub has_reservation: bool,
 }
 
@@ -101,6 +105,7 @@ impl Views<'_> {
         });
         Overview {
             stale: self.state.is_stale(),
+            bookings: self.bookings(),
             nodes: nodes.collect(),
             resources,
             topology,
@@ -129,7 +134,9 @@ impl Views<'_> {
             since: gang.run.wait.ready_since.or_else(made),
             max_runtime: gang.effective.max_runtime,
             ends: ends.flatten(),
-            has_reservation: self.reservation().is_some_and(|(holder, _)| holder == key),
+            learned_end: self.state.learned_end(key).map(|(likely, _)| likely),
+            learned_length: self.admission.backlog().rank_of(key).and_then(|rank| Some(rank.runtime.learned()?.likely)),
+            has_reservation: self.reservations().any(|(holder, _)| holder == key),
         })
     }
 

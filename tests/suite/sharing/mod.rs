@@ -1,5 +1,7 @@
 //! Sharing a busy cluster, under the real kube-scheduler: reservation, backfill, topology, preemption and queues.
 
+pub mod bookings;
+mod learning;
 mod preemption;
 pub mod queues;
 mod reservation;

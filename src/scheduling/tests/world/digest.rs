@@ -74,7 +74,7 @@ impl Digest {
     pub fn status(&mut self, now: Time, key: &GangKey, view: &GangView) {
         self.add(now, || {
             let reason = view.reason.as_ref().map(|reason| (reason.code(), reason.to_string()));
-            let estimate = view.estimate.map(|estimate| (estimate.code(), Estimate::time(estimate)));
+            let estimate = view.estimate.as_ref().map(|estimate| (estimate.code(), Estimate::time(estimate)));
             let history = &view.history;
             let counts = (view.bound, view.running, view.waiting, history.failures, history.successes.len());
             let run = (history.started, history.committed, history.closed, history.backfilled);

@@ -100,7 +100,7 @@ impl World {
         let stored = Stored {
             phase: Some(view.phase),
             position: view.position,
-            estimate: view.estimate.and_then(Estimate::time),
+            estimate: view.estimate.as_ref().and_then(Estimate::start),
             waiting_since: view.waiting_since,
             bind_refused: matches!(view.reason, Some(Reason::BindRefused(_))),
             history: view.history,
