@@ -177,8 +177,13 @@ impl Api {
     }
 }
 
+/// Each frame is let go at once, so that the connection uses its buffer again and a page is not held twice.
 async fn read_body(response: Response<Body>) -> Result<Bytes, ApiError> {
-    Ok(response.into_body().collect().await.map_err(ApiError::transport)?.to_bytes())
+    let (mut body, mut whole) = (response.into_body(), Vec::new());
+    while let Some(frame) = body.frame().await {
+        whole.extend_from_slice(&frame.map_err(ApiError::transport)?.into_data().unwrap_or_default());
+    }
+    Ok(whole.into())
 }
 
 /// `path` may have a query already.

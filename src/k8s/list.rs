@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use super::client::with_query;
 use super::{Api, ApiError};
 
-const PAGE_SIZE: usize = 500;
+const PAGE_SIZE: usize = 250;
 
 /// The query that selects one object from a list.
 pub fn name_selector(name: &str) -> String {
@@ -52,6 +52,7 @@ impl<'a> Pages<'a> {
             Some(position) => &position.r#continue,
         };
         let url = with_query(self.path, &format!("limit={PAGE_SIZE}&continue={token}"));
+        self.body = Bytes::new();
         self.body = self.api.list(&url).await?;
         let page: Page = serde_json::from_slice(&self.body).map_err(ApiError::unreadable)?;
         self.position = Some(page.metadata);

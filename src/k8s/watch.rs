@@ -105,8 +105,21 @@ struct Marker {
     code: Option<u16>,
 }
 
-/// A hash of the resource version of each object that the sink has.
-type Known<Key> = FxHashMap<Key, u64>;
+/// Each object that the sink has.
+type Known<Key> = FxHashMap<Key, Seen>;
+
+struct Seen {
+    /// A hash of its resource version.
+    version: u32,
+    /// False from the start of a list until that has shown it. A second table would cost as much memory again.
+    is_listed: bool,
+}
+
+impl Seen {
+    fn at(version: &str) -> Self {
+        Self { version: FxBuildHasher.hash_one(version) as u32, is_listed: true }
+    }
+}
 
 /// For how long open watches have delivered nothing, and how much of that is normal for this API server.
 struct Quiet {
@@ -207,25 +220,28 @@ impl<D: Decoder<S::Event>, S: Sink> Watch<D, S> {
 
     async fn list(&self, known: &mut Known<D::Key>, quiet: &mut Quiet) -> Result<String, ApiError> {
         self.sink.listing();
-        let (mut listed, mut differed) = (Known::default(), false);
+        known.values_mut().for_each(|seen| seen.is_listed = false);
+        let mut differed = false;
         let mut pages = Pages::new(&self.api, &self.path);
         while let Some(items) = pages.next_page().await? {
             let mut events = Vec::new();
             for (key, version, event) in items.into_iter().filter_map(|item| self.decode(item)) {
                 // It enters `known` at once: if this list is cut short, a later one must still report its deletion.
-                let version = FxBuildHasher.hash_one(version);
-                differed |= known.insert(key.clone(), version) != Some(version);
-                listed.insert(key, version);
+                let seen = Seen::at(&version);
+                let version = seen.version;
+                differed |= known.insert(key, seen).is_none_or(|old| old.version != version);
                 events.push(event);
             }
             self.sink.submit(events);
         }
-        let gone = known.keys().filter(|key| !listed.contains_key(key));
-        self.sink.submit(gone.map(|key| self.decoder.gone(key.clone())).chain(self.decoder.listed(true)).collect());
-        if quiet.listed(differed || known.len() != listed.len()) {
+        let gone = known.extract_if(|_, seen| !seen.is_listed).map(|(key, _)| self.decoder.gone(key));
+        let gone: Vec<_> = gone.collect();
+        differed |= !gone.is_empty();
+        self.sink.submit(gone.into_iter().chain(self.decoder.listed(true)).collect());
+        if quiet.listed(differed) {
             warn!(path = self.path, "a list shows changes that the watch did not; a proxy may be dropping its events");
         }
-        *known = listed;
+        known.shrink_to_fit();
         self.sink.heard();
         Ok(pages.resource_version())
     }
@@ -275,7 +291,7 @@ impl<D: Decoder<S::Event>, S: Sink> Watch<D, S> {
                 known.remove(&key);
                 return Ok(Some(self.decoder.gone(key)));
             }
-            known.insert(key, FxBuildHasher.hash_one(&*version));
+            known.insert(key, Seen::at(version));
             return Ok(Some(event));
         }
         let marker: Marker = serde_json::from_str(line.object.get()).map_err(ApiError::unreadable)?;

@@ -1,10 +1,12 @@
 //! Labels and the selectors that match them.
 
-use super::{Pool, Text};
+use std::sync::Arc;
+
+use super::{Pool, Pooled, Text};
 
 /// Pairs sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Labels(Box<[(Text, Text)]>);
+pub struct Labels(Arc<[(Text, Text)]>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Text> {
@@ -15,19 +17,27 @@ impl Labels {
         self.0.iter()
     }
 
-    pub fn share(&mut self, pool: &mut Pool<Text>) {
-        for (key, value) in &mut self.0 {
-            pool.share(key);
-            pool.share(value);
-        }
+    pub fn with_shared_parts(&self, pool: &mut Pool<Text>) -> Self {
+        let mut share = |text: &Text| {
+            let mut text = text.clone();
+            pool.share(&mut text);
+            text
+        };
+        Self(self.iter().map(|(key, value)| (share(key), share(value))).collect())
+    }
+}
+
+impl Pooled for Labels {
+    fn holders(&self) -> usize {
+        Arc::strong_count(&self.0)
     }
 }
 
 impl<K: Into<Text>, V: Into<Text>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let mut pairs: Box<[_]> = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        let mut pairs: Vec<_> = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
         pairs.sort_unstable();
-        Self(pairs)
+        Self(pairs.into())
     }
 }
 

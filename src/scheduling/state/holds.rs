@@ -83,7 +83,7 @@ impl ClusterState {
         }
         out.sweep_soon(self.now);
         self.pod_mut(uid).nomination =
-            node.map(|node| PodNomination { node: self.ledger.node(node).name.clone(), until });
+            node.map(|node| Box::new(PodNomination { node: self.ledger.node(node).name.clone(), until }));
         self.sync(out, uid);
     }
 

@@ -93,6 +93,7 @@ pub struct ClusterState {
     versions: Versions,
     changes: Vec<Change>,
     texts: Pool<Text>,
+    labels: Pool<Labels>,
     shapes: Pool<Shared<Shape>>,
     admissions: Pool<Shared<Admitted>>,
 }
@@ -236,7 +237,7 @@ impl ClusterState {
 
     pub fn set_node(&mut self, out: &mut Outbox, name: &Text, mut info: Option<NodeInfo>) {
         if let Some(info) = &mut info {
-            info.labels.share(&mut self.texts);
+            info.labels = info.labels.with_shared_parts(&mut self.texts);
         }
         if self.ledger.find(name).is_none() {
             self.claims.note_new_node(name);
@@ -307,6 +308,7 @@ impl ClusterState {
         self.unannounced.sweep(now);
         self.shapes.sweep();
         let has_more = self.claims.sweep();
+        self.labels.sweep();
         self.texts.sweep();
         self.admissions.sweep();
 

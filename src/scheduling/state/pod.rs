@@ -38,9 +38,9 @@ pub struct Pod {
     /// A request to lift its gate is on its way.
     pub ungating: bool,
     /// Muster is deleting it.
-    pub removal: Option<Removal>,
+    pub removal: Option<Box<Removal>>,
     /// Where Muster has evicted a gang for this ordinary pod.
-    pub nomination: Option<PodNomination>,
+    pub nomination: Option<Box<PodNomination>>,
     pub evidence: Option<Box<Evidence>>,
 }
 

@@ -57,9 +57,10 @@ impl ClusterState {
             info.stamp.clone_from(&pod.info.stamp);
             info.bound_ungrouped = pod.info.bound_ungrouped;
         }
-        let old = std::mem::replace(&mut pod.info, Arc::new(info));
-        let changed = *old != *pod.info || has_other_fault;
+        // The ledger shares the pod that is known, so an equal one in its place would be kept twice.
+        let changed = *pod.info != info || has_other_fault;
         if changed {
+            let old = std::mem::replace(&mut pod.info, Arc::new(info));
             self.after_change(out, &uid, Some(&old));
         }
         changed
@@ -135,7 +136,7 @@ impl ClusterState {
         let now = self.now;
         let pod = self.pod_mut(uid);
         let since = pod.removal.as_ref().map_or(now, |removal| removal.since);
-        pod.removal = Some(Removal { step, why, since });
+        pod.removal = Some(Box::new(Removal { step, why, since }));
         self.write_removal(out, uid);
         self.sync(out, uid);
     }
@@ -143,7 +144,9 @@ impl ClusterState {
     /// Sends the write for a pod's removal. Its timer sends it again until the watch shows it.
     pub fn write_removal(&self, out: &mut Outbox, uid: &Uid) {
         let known = &self.pods[uid];
-        let Some(Removal { step, why, .. }) = known.removal.clone().filter(|_| known.info.is_live()) else { return };
+        let Some(Removal { step, why, .. }) = known.removal.as_deref().cloned().filter(|_| known.info.is_live()) else {
+            return;
+        };
         let pod = known.info.id.clone();
         match step {
             RemovalStep::Alone(cause) => out.emit(Effect::Release { pod, cause, why }),
@@ -177,7 +180,7 @@ impl ClusterState {
     fn share_parts(&mut self, info: &mut PodInfo) {
         self.shapes.share(&mut info.shape);
         self.texts.share(&mut info.id.namespace);
-        info.labels.share(&mut self.texts);
+        self.labels.share_or(&mut info.labels, |labels| labels.with_shared_parts(&mut self.texts));
         if let Some(admitted) = info.stamp.as_mut().and_then(|stamp| stamp.admitted.as_mut()) {
             self.admissions.share(admitted);
         }

@@ -134,11 +134,20 @@ impl Claims {
                 self.specs.share(&mut claim.spec);
                 let devices = claim.allocation.iter_mut().flat_map(|allocation| allocation.texts_mut());
                 devices.for_each(|text| texts.share(text));
+                if let (Some(owner), [only]) = (&claim.owner, &mut *claim.reserved_for)
+                    && only == owner
+                {
+                    only.clone_from(owner);
+                }
             }
             ClaimObject::Volume(volume) => {
                 volume.reach.iter_mut().for_each(|terms| self.terms.share(terms));
                 let driver = volume.attached_by.as_mut().map(|(driver, _)| driver);
-                volume.class.iter_mut().chain(driver).for_each(|text| texts.share(text));
+                let namespace = volume.claim.as_mut().map(|(namespace, _)| namespace);
+                volume.class.iter_mut().chain(driver).chain(namespace).for_each(|text| texts.share(text));
+            }
+            ClaimObject::VolumeAttachment(it) => {
+                [&mut it.driver, &mut it.node].into_iter().for_each(|it| texts.share(it))
             }
             ClaimObject::VolumeClaim(claim) => claim.class.iter_mut().for_each(|text| texts.share(text)),
             _ => {}
