@@ -116,7 +116,7 @@ fn the_queue_and_the_hints_are_read_in_every_dialect() {
 #[test]
 fn a_bad_hint_names_its_annotation() {
     for (key, text, fault) in [
-        (names::MAX_RUNTIME, "2d", "\"2d\" is not a duration"),
+        (names::MAX_RUNTIME, "2w", "\"2w\" is not a duration"),
         (names::RUN_IN_GAPS, "yes", "\"yes\" is neither"),
         (names::REQUIRE_TOPOLOGY, "zone,rack", "\"zone,rack\" is not the key of a node label"),
         (names::PREFER_TOPOLOGY, "zone,rack=a", "\"rack=a\" is not the key of a node label"),

@@ -103,11 +103,14 @@ impl Admission {
     }
 
     /// Puts a gang that has enough members in the backlog, or gives it a new rank there.
-    pub fn enqueue(&mut self, state: &mut ClusterState, key: &GangKey, need: &Need) {
+    pub fn enqueue(&mut self, state: &mut ClusterState, out: &mut Outbox, key: &GangKey, need: &Need) {
         state.join_queue(key, need);
         let rank = Rank::of(state, key, need);
         if self.reserver.reserves_for(key) {
             self.outdate_reservation();
+        }
+        if self.backlog.rank_of(key).is_some_and(|old| *old != rank) {
+            self.refresh_soon(state, out);
         }
         self.backlog.insert(rank, need.least_requests());
         self.keep_backing_off(state, key, need);

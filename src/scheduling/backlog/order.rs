@@ -152,7 +152,9 @@ impl Runtime {
     pub fn fits(self, window: Option<TimeDelta>) -> bool {
         match self {
             Self::Declared(length) => window.is_some_and(|window| length <= window),
-            Self::Learned(expected) => window.is_some_and(|window| expected.cautious <= window),
+            Self::Learned(expected) => {
+                window.is_some_and(|window| expected.cautious <= window + TimeDelta::seconds(*MARGIN).min(window / 4))
+            }
             Self::Gaps => true,
             Self::Unknown => false,
         }
@@ -216,3 +218,4 @@ impl<'a> Position<'a> {
         (self.standing, shortest_first.then_some(self.rank.runtime), self.rank)
     }
 }
+static MARGIN: std::sync::LazyLock<i64> = std::sync::LazyLock::new(|| crate::scheduling::knob("MARGIN", 0));

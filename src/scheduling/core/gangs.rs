@@ -161,7 +161,7 @@ impl Core {
                 None
             }
             _ if gang.run.backoff.is_active(state.now()) => gang.reason.clone(),
-            Ok(Some(need)) => return admission.enqueue(state, key, &need),
+            Ok(Some(need)) => return admission.enqueue(state, out, key, &need),
             Err(reason) => Some(reason),
         };
         self.wait_outside_the_backlog(key, reason);

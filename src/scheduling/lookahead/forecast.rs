@@ -248,6 +248,7 @@ impl<'a> Forecast<'a> {
             queue.as_ref() == Some(gang.queue) && is_short(gang.queue)
         });
         let mut found = Found { at: start, is_learned, overdue: by_quota.map(|(.., pod)| pod.clone()) };
+        let mut taken = Vec::new();
         for Part { shape, mut members, mut gaps } in parts {
             gaps.retain(|gap| {
                 (gap.from..=gap.until).contains(&start) && self.domain_of(gap.node, gang) == Some(domain)
@@ -265,9 +266,7 @@ impl<'a> Forecast<'a> {
                     self.work += self.overdue.len();
                     found.overdue = self.overdue.iter().find(|it| it.0 == gap.node).map(|(.., pod)| pod.clone());
                 }
-                if gang.is_learned {
-                    self.note_guess(gap.node, Some(gang.queue));
-                }
+                taken.push(gap.node);
                 self.record(gap.node, Some(gang.queue), (start, shape.clone(), -(count as Amount)));
                 if let Some(length) = self.length_of(gang) {
                     self.record(
@@ -278,6 +277,7 @@ impl<'a> Forecast<'a> {
                 }
             }
         }
+        taken.into_iter().filter(|_| gang.is_learned).for_each(|node| self.note_guess(node, Some(gang.queue)));
         Ok(found)
     }
 

@@ -155,7 +155,7 @@ fn a_queues_max_runtime_is_the_declared_time_of_gangs_with_none_or_a_longer_one(
         world.put_queue("all", QueueConfig { max_runtime: Some(seconds(60)), ..QueueConfig::default() });
         world.put_queue("debug", QueueConfig { parent: Some("all".into()), ..QueueConfig::default() });
         world.start(gang("long", 2, 1).lasts(600));
-        world.start(gang("big", 4, 1).priority(1));
+        world.start(gang("big", 4, 1).queue("debug"));
         world.start(guest.queue("debug"));
         assert_eq!((world.bound("guest"), world.view("guest").history.backfilled), (2, true));
     }

@@ -50,8 +50,7 @@ fn quota_collects_under_a_parents_limit_too() {
 fn reserved_quota_is_lent_on_the_terms_of_reserved_room() {
     let mut world = limited(5);
     world.teach(&gang("quick", 1, 1).queue("team"), &[60]);
-    world.start(gang("long", 1, 1).lasts(600).queue("team"));
-    world.start(gang("longer", 1, 1).lasts(600).queue("team"));
+    world.start(gang("long", 2, 1).lasts(600).queue("team"));
     world.start(gang("big", 4, 1).queue("team"));
     let later = [("spare", 9000), ("too-long", 9000), ("overrunner", 60)];
     later.into_iter().for_each(|(name, time)| world.start(gang(name, 1, 1).declares(time).queue("team")));

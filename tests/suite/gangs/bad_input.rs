@@ -17,7 +17,7 @@ async fn a_bad_object_holds_only_its_own_pods_also_after_a_restart() {
         ("negative", json!({"spec": {"maxScheduleTime": "-5s"}}), "spec.maxScheduleTime: \"-5s\" is not above zero"),
         ("zero", json!({"spec": {"minMember": 0}}), "spec.minMember: 0 is not at least 1"),
         ("empty", json!({"spec": {"minMember": null}}), "spec.minMember: required"),
-        ("hint", json!({"metadata": {"annotations": {MAX_RUNTIME: "1d"}}}), "max-runtime: \"1d\" is not a duration"),
+        ("hint", json!({"metadata": {"annotations": {MAX_RUNTIME: "1w"}}}), "max-runtime: \"1w\" is not a duration"),
     ];
     let pods = [
         (pod("two").group("a").annotation(MIN_MEMBER, "two"), "min-member: \"two\" is not a whole number"),

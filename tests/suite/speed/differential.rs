@@ -64,8 +64,9 @@ async fn the_planner_accepts_exactly_the_nodes_that_kube_scheduler_does() {
         let (core, pods) = (core_for(&world).await, world.list("Pod").await);
         for pod in pods.iter().filter(|pod| node_of(pod).is_none()) {
             let (info, ledger) = (pod_info(pod), core.ledger());
-            let fits =
-                ledger.nodes().filter(|(id, ..)| planner::place_one(ledger, &info, Default::default(), |it| it == *id).is_some());
+            let fits = ledger
+                .nodes()
+                .filter(|(id, ..)| planner::place_one(ledger, &info, Default::default(), |it| it == *id).is_some());
             let ours: BTreeSet<String> = fits.map(|(_, _, node)| node.name.to_string()).collect();
             // With no node left, the extender is not called.
             let theirs = offers.lock().unwrap().remove(&*info.id.uid.0).unwrap_or_default();

@@ -123,7 +123,9 @@ fn planners_nodes(core: &Core, pod: &Value) -> BTreeSet<String> {
     let (Some(info), ledger) = (core.views().usable_pod(&pod_info(pod).id.uid), core.ledger()) else {
         return BTreeSet::new();
     };
-    let fits = ledger.nodes().filter(|(id, ..)| planner::place_one(ledger, &info, Default::default(), |it| it == *id).is_some());
+    let fits = ledger
+        .nodes()
+        .filter(|(id, ..)| planner::place_one(ledger, &info, Default::default(), |it| it == *id).is_some());
     fits.map(|(_, _, node)| node.name.to_string()).collect()
 }
 
