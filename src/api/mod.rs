@@ -14,6 +14,7 @@ pub mod quantity;
 pub(crate) mod queue;
 pub(crate) mod resources;
 pub(crate) mod template;
+pub(crate) mod usage;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, ResourceExt};
