@@ -21,6 +21,7 @@ mod observe;
 mod operations;
 mod podgroups;
 mod queues;
+mod records;
 mod runtime;
 pub mod sandbox;
 pub mod scheduling;

@@ -22,6 +22,9 @@ const QUIET: Duration = Duration::from_secs(5);
 /// The core forgets a deleted pod within a minute.
 const FORGETTING: Duration = Duration::from_secs(75);
 
+/// The default of `--max-records`.
+const MOST_RECORDS: u64 = 10_000;
+
 /// What is kept from one run to the next, because it takes long to build and a run only reads it.
 #[derive(Default)]
 pub struct Sites {
@@ -125,8 +128,15 @@ pub async fn churn(setting: &Setting, contender: &Contender) -> anyhow::Result<F
     let ended = Instant::now();
     let forgotten = async || Ok(ended.elapsed() > FORGETTING || entries_left(&scrape(muster).await?) == 0.0);
     until("Muster has forgotten the gangs", forgotten).await?;
+    let settled = async || Ok(ended.elapsed() > FORGETTING || count(&arena.cluster, "gangruns").await? <= MOST_RECORDS);
+    until("Muster has folded the old records", settled).await?;
+    let (records, days) = (count(&arena.cluster, "gangruns").await?, count(&arena.cluster, "dailyusages").await?);
     let (text, end) = (scrape(muster).await?, cost::mebibytes(&muster.process, "VmRSS")?);
     let peak = cost::mebibytes(&muster.process, "VmHWM")?;
+    let written = cost::samples(&text, "muster_run_records_total").find(|(labels, _)| labels.contains("written"));
+    let (written, bound) =
+        (written.map_or(0.0, |(_, count)| count), (0..warm_up + gangs).filter(|it| it % 10 != 9).count());
+    ensure!(written >= bound as f64, "{bound} gangs were seen bound, and {written} records were written");
     remove(&Batch::gang("gang-00000".to_owned(), 8)).await?;
     witness.emptied().await?;
     warm.running.check()?;
@@ -138,9 +148,19 @@ pub async fn churn(setting: &Setting, contender: &Contender) -> anyhow::Result<F
         ("end_mib", end),
         ("series_added", added.len() as f64),
         ("entries_left", entries_left(&text)),
+        ("records_written", written),
+        ("record_objects", (records + days) as f64),
     ]);
     result.extend(added);
     Ok(result)
+}
+
+/// How many objects there are of one of Muster's kinds.
+async fn count(cluster: &Cluster, plural: &str) -> anyhow::Result<u64> {
+    let path = format!("/apis/muster.dev/v1alpha1/{plural}?limit=1");
+    let page: Value = send(cluster, Method::GET, &path, &Value::Null).await?.parse()?;
+    let listed = page["items"].as_array().map_or(0, Vec::len) as u64;
+    Ok(listed + page["metadata"]["remainingItemCount"].as_u64().unwrap_or(0))
 }
 
 /// How many entries of each kind Muster has in memory.

@@ -240,6 +240,8 @@ pub static ROWS: [Row; 20] = [
             Line("After 20,000 short gangs: growth of memory", "memory_growth_percent", "%", Below(10.0)),
             Line("The same: metric series added", "series_added", "", Nothing),
             Line("The same: entries left in memory", "entries_left", "", Nothing),
+            // A trial that spans midnight leaves two daily totals.
+            Line("The same: GangRuns and DailyUsages left", "record_objects", "objects", Below(10_003.0)),
         ],
     },
 ];

@@ -42,8 +42,24 @@ claims:
     # These free the devices of an attempt that is given up. Kubernetes asks for the second from 1.36.
     - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
   namespace: []
+# Without these Muster still schedules, but it keeps no record of runs.
+records:
+  cluster:
+    - {apiGroups: [muster.dev], resources: [gangruns], verbs: [list, watch, create, delete]}
+    - {apiGroups: [muster.dev], resources: [dailyusages], verbs: [get, list, create, update, delete]}
+  namespace:
+    # The journal of the runs that have no record yet.
+    - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+    - apiGroups: [""]
+      resources: [configmaps]
+      resourceNames: [muster-runs-0, muster-runs-1, muster-runs-2, muster-runs-3, muster-runs-4, muster-runs-5,
+        muster-runs-6, muster-runs-7, muster-runs-8, muster-runs-9, muster-runs-10, muster-runs-11,
+        muster-runs-12, muster-runs-13, muster-runs-14, muster-runs-15]
+      verbs: [get, update]
 webhooks:
   cluster:
+    # A Job gets the user of its CronJob.
+    - {apiGroups: [batch], resources: [cronjobs], verbs: [get]}
     - apiGroups: [admissionregistration.k8s.io]
       resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
       resourceNames: [muster-webhooks]

@@ -63,7 +63,7 @@ dashboard:
   onMetricsPort: false
 
 readerRole:
-  # The ClusterRole muster-reader, for `muster queue`, `explain`, `what-if` and `snapshot`. It is bound to nobody.
+  # The ClusterRole muster-reader, for `muster queue`, `history` and the other commands that read. It is bound to nobody.
   enabled: false
 
 serviceMonitor:

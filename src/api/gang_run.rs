@@ -92,3 +92,4 @@ pub const FAILED: &str = "Failed";
 pub const EVICTED: &str = "Evicted";
 pub const RELEASED: &str = "Released";
 pub const DELETED: &str = "Deleted";
+pub const OUTCOMES: [&str; 5] = [SUCCEEDED, FAILED, EVICTED, RELEASED, DELETED];

@@ -102,3 +102,8 @@ pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// On a volume too. It outranks `storageClassName`.
 pub const BETA_STORAGE_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 pub const EXTENDED_RESOURCE_CLAIM: &str = "resource.kubernetes.io/extended-resource-claim";
+
+/// One of the ConfigMaps, beside the Lease of this name, with the runs that have no GangRun yet.
+pub fn journal(lease: &str, index: usize) -> String {
+    format!("{lease}-runs-{index}")
+}

@@ -21,6 +21,8 @@ pub struct OwnerKind {
 }
 
 pub(crate) const JOB: Resource = Resource::namespaced("batch/v1", "Job", "jobs");
+/// It declares no gang itself, and only passes its user on to its Jobs.
+pub(crate) const CRON_JOB: Resource = Resource::namespaced("batch/v1", "CronJob", "cronjobs");
 pub(crate) const STATEFUL_SET: Resource = Resource::namespaced("apps/v1", "StatefulSet", "statefulsets");
 pub(crate) const REPLICA_SET: Resource = Resource::namespaced("apps/v1", "ReplicaSet", "replicasets");
 pub(crate) const DEPLOYMENT: Resource = Resource::namespaced("apps/v1", "Deployment", "deployments");

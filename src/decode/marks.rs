@@ -29,6 +29,8 @@ struct Record {
     waiting_since: Time,
     started: Time,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    resumed: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     max_runtime: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     backfilled: bool,
@@ -66,6 +68,7 @@ impl Record {
             priority: admitted.priority,
             waiting_since: admitted.waiting_since,
             started: admitted.started,
+            resumed: admitted.resumed,
             max_runtime: admitted.max_runtime.and_then(|length| length.to_std().ok()).map(|it| format!("{it:?}")),
             backfilled: admitted.backfilled,
             long_running: admitted.long_running,
@@ -75,7 +78,7 @@ impl Record {
     fn read(self) -> Option<Admitted> {
         let is_date = |time: Time| (1970..4000).contains(&time.year());
         let are_names = is_object_name(&self.pod_group) && is_object_name(&self.queue);
-        if !are_names || !is_date(self.started) || !is_date(self.waiting_since) {
+        if !are_names || !is_date(self.started) || !is_date(self.waiting_since) || !self.resumed.is_none_or(is_date) {
             return None;
         }
         let requests = self.requests.iter().map(|(name, amount)| Some((&**name, amount.parse::<Quantity>().ok()?)));
@@ -92,6 +95,7 @@ impl Record {
             priority: self.priority,
             waiting_since: self.waiting_since,
             started: self.started,
+            resumed: self.resumed,
             max_runtime,
             backfilled: self.backfilled,
             long_running: self.long_running,
@@ -120,6 +124,7 @@ mod tests {
                 priority: -5,
                 waiting_since: Time::from_timestamp(1_800_000_000, 0).unwrap(),
                 started: Time::from_timestamp_millis(1_800_000_060_123).unwrap(),
+                resumed: max_runtime.and(Time::from_timestamp_millis(1_800_000_090_456)),
                 max_runtime,
                 backfilled: true,
                 long_running: false,

@@ -4,6 +4,7 @@ mod claims;
 mod constraints;
 mod declaration;
 mod devices;
+mod exit;
 mod hints;
 #[cfg(test)]
 mod limit_tests;

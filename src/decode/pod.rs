@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 
 use super::claims::{self, PodResourceClaim};
 use super::constraints::{Affinity, RawSpread, RawToleration};
+use super::exit::{self, ContainerState};
 use super::meta::{Meta, Pairs, Str, or_default};
 use super::requests::{Requirements, Resize, ResourceList, Total, pod_requests};
 use super::{declaration, marks, pod_limits, run};
@@ -27,6 +28,8 @@ pub(crate) const POD_FIELDS: &str = "spec.affinity spec.nodeName spec.nodeSelect
     spec.initContainers.name spec.initContainers.ports spec.initContainers.resources spec.initContainers.restartPolicy \
     status.phase status.nominatedNodeName status.conditions status.resize status.resources status.allocatedResources \
     status.containerStatuses.name status.containerStatuses.resources status.containerStatuses.allocatedResources \
+    status.containerStatuses.state.terminated.exitCode status.containerStatuses.state.terminated.reason \
+    status.containerStatuses.state.terminated.finishedAt \
     status.initContainerStatuses.name status.initContainerStatuses.resources \
     status.initContainerStatuses.allocatedResources";
 
@@ -184,6 +187,8 @@ struct ContainerStatus<'a> {
     resources: Option<Requirements<'a>>,
     #[serde(borrow)]
     allocated_resources: ResourceList<'a>,
+    #[serde(borrow, deserialize_with = "or_default")]
+    state: ContainerState<'a>,
 }
 
 #[derive(Deserialize)]
@@ -228,6 +233,8 @@ impl RawPod<'_> {
         let is_bound = !spec.node_name.is_empty();
         // An unbound pod with the annotation is a copy of a victim. Its Binding will blank that.
         let why_evicted = meta.annotations.get(names::EVICTED).filter(|_| is_bound);
+        let disruption = status.conditions.iter().find(|it| &*it.r#type == "DisruptionTarget" && &*it.status == "True");
+        let exited = status.container_statuses.iter().filter(|_| matches!(&*status.phase, "Succeeded" | "Failed"));
         PodInfo {
             id: PodRef { namespace: meta.namespace.clone(), name: meta.name.clone(), uid: meta.uid.clone().into() },
             created: meta.creation_timestamp,
@@ -253,6 +260,7 @@ impl RawPod<'_> {
             terminating: meta.deletion_timestamp.is_some(),
             gone_by: meta.deletion_timestamp,
             evicted: why_evicted.or_else(|| Some(&*status.conditions.iter().find(evicted)?.message)).map(Text::from),
+            exit: exit::of_pod(exited.map(|it| &it.state), disruption.map(|it| (&*it.reason, &*it.message))),
             gated: gates().any(|ours| ours),
             gated_by_others: gates().any(|ours| !ours),
             unschedulable: status.conditions.iter().any(|it| refused(it) && &*it.reason != "SchedulingGated"),

@@ -3,10 +3,15 @@
 use serde_json::Value;
 
 use super::{Finding, Findings, NAMES_SHOWN, read};
+use crate::api::resources::{DAILY_USAGE, GANG_RUN};
 use crate::api::{self, names};
 use crate::human::abridged;
 use crate::json::{items, text};
 use crate::k8s::{Api, Resource};
+
+/// Muster schedules without these, with this loss.
+const FOR_RECORDS: [(Resource, &str); 2] =
+    [(GANG_RUN, "runs get no record"), (DAILY_USAGE, "old records of runs cannot be folded into daily totals")];
 
 pub async fn check(api: &Api) -> Findings {
     let (mut findings, mut current, mut absent, mut theirs) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -20,6 +25,11 @@ pub async fn check(api: &Api) -> Findings {
         let fix = format!("run `muster crds {kind} | kubectl apply --server-side --force-conflicts -f -`");
         match lacking(&live, &wanted) {
             _ if live.is_null() && is_needed => findings.push(Finding::error(format!("{name} is not installed"), fix)),
+            _ if live.is_null()
+                && let Some((_, loss)) = FOR_RECORDS.iter().find(|(it, _)| it.kind == kind) =>
+            {
+                findings.push(Finding::warning(format!("{name} is not installed, so {loss}"), fix));
+            }
             _ if live.is_null() => absent.push(kind),
             _ if !is_needed && !is_only_ours && live["metadata"]["labels"][names::OWN_CRD] != "true" => {
                 theirs.push(kind)

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::installation::Installation;
 use super::{CALL, Finding, Findings, NAMES_SHOWN, Options, WEBHOOKS, webhooks, with_retries};
-use crate::api::names::MUSTER;
+use crate::api::names::{MUSTER, journal};
 use crate::human::abridged;
 use crate::json::text;
 use crate::k8s::{Api, Resource};
@@ -58,6 +58,7 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
             "claims" => {
                 findings.push(Finding::warning(format!("{message}; a gang that lacks a claim will hold room"), fix));
             }
+            "records" => findings.push(Finding::warning(format!("{message}; runs may get no record"), fix)),
             _ => findings.push(Finding::error(message, fix)),
         }
     }
@@ -71,9 +72,10 @@ impl Rule {
     /// As the `resourceAttributes` of an access review.
     fn actions(&self, namespace: &str, options: &Options) -> Vec<Value> {
         let name = self.resource_names.first().map(|name| match name.as_str() {
-            MUSTER => &options.lease_name,
-            WEBHOOKS => &options.webhook_name,
-            _ => name,
+            MUSTER => options.lease_name.clone(),
+            WEBHOOKS => options.webhook_name.clone(),
+            _ if *name == journal(MUSTER, 0) => journal(&options.lease_name, 0),
+            _ => name.clone(),
         });
         let mut actions = Vec::new();
         for group in &self.api_groups {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use chrono::{SecondsFormat, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
@@ -52,6 +52,7 @@ pub struct Elector {
     demand: Demand,
     /// The Lease has been within reach, so a refusal is more likely an API server that is starting than our set-up.
     reached: AtomicBool,
+    last_term_end: Mutex<Option<DateTime<Utc>>>,
 }
 
 /// Why a leader stops.
@@ -64,7 +65,20 @@ impl Elector {
     /// No two live processes may share an `identity`. One that finds its own in the Lease resumes before it runs out.
     pub fn new(api: Api, name: String, identity: String, demand: Demand) -> Self {
         let collection = Resource::LEASE.collection(Some(api.client().default_namespace()));
-        Self { api, collection, name, identity, demand, reached: AtomicBool::new(false) }
+        Self {
+            api,
+            collection,
+            name,
+            identity,
+            demand,
+            reached: AtomicBool::new(false),
+            last_term_end: Mutex::default(),
+        }
+    }
+
+    /// When the term before this replica's last wrote the Lease.
+    pub fn last_term_end(&self) -> Option<DateTime<Utc>> {
+        *self.last_term_end.lock().expect("a panic ends the process")
     }
 
     fn path(&self) -> String {
@@ -121,6 +135,8 @@ impl Elector {
                 info!("the Lease is still ours; waiting out the last term's requests");
                 sleep_until(*settled).await;
             }
+            let renewed = lease["spec"]["renewTime"].as_str().and_then(|time| time.parse().ok());
+            *self.last_term_end.lock().expect("a panic ends the process") = renewed;
             let (until, _) = self.renew(lease).await?;
             return Ok(Some(Fence::new(until)));
         }

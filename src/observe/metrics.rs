@@ -12,6 +12,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::api::gang_run::OUTCOMES;
 use crate::scheduling::model::{Amount, CPU, DEFAULT_QUEUE, Phase, Set, Text, Time};
 use crate::scheduling::{BindResult, GangCounts, MetricsSnapshot, Outcome, Reason};
 
@@ -29,6 +30,20 @@ pub struct Metrics {
     verbs: Family<Label, Histogram>,
     api_errors: Family<[(&'static str, String); 2], Counter>,
     events_dropped: Counter,
+    runs: Family<Label, Counter>,
+    records: Family<Label, Counter>,
+}
+
+/// What has become of a GangRun.
+#[derive(Clone, Copy)]
+pub enum RecordResult {
+    Written,
+    Dropped,
+    Folded,
+}
+
+impl RecordResult {
+    const NAMES: [&str; 3] = ["written", "dropped", "folded"];
 }
 
 /// What the core says of the cluster.
@@ -57,7 +72,17 @@ impl Default for Metrics {
             verbs: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0001, 3.0, 14))),
             api_errors: Family::default(),
             events_dropped: Counter::default(),
+            runs: Family::default(),
+            records: Family::default(),
         };
+        metrics.registry.register("runs", "Runs that have ended, by outcome", metrics.runs.clone());
+        metrics.registry.register("run_records", "GangRuns, by what became of them", metrics.records.clone());
+        for outcome in OUTCOMES {
+            drop(metrics.runs.get_or_create(&[("outcome", outcome)]));
+        }
+        for result in RecordResult::NAMES {
+            drop(metrics.records.get_or_create(&[("result", result)]));
+        }
         let Self { registry, attempts, waits, evictions, binds, verbs, api_errors, events_dropped, .. } = &mut metrics;
         registry.register("attempts", "Attempts to start a gang, by outcome", attempts.clone());
         registry.register("gang_wait_seconds", "Time from having enough members to being bound", waits.clone());
@@ -140,6 +165,14 @@ impl Metrics {
 
     pub fn event_dropped(&self) {
         self.events_dropped.inc();
+    }
+
+    pub fn run_ended(&self, outcome: &'static str) {
+        self.runs.get_or_create(&[("outcome", outcome)]).inc();
+    }
+
+    pub fn run_record(&self, result: RecordResult) {
+        self.records.get_or_create(&[("result", RecordResult::NAMES[result as usize])]).inc();
     }
 
     /// The OpenMetrics text.

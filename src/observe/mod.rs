@@ -3,4 +3,4 @@
 pub mod logging;
 mod metrics;
 
-pub use metrics::{Gauges, Metrics, Reading};
+pub use metrics::{Gauges, Metrics, Reading, RecordResult};

@@ -1,16 +1,18 @@
 //! Everything that the core watches, and whether what it knows is complete and fresh.
 
+use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use rustc_hash::FxBuildHasher;
 
 use super::claims::Claims;
 use super::queue_cache::LiveQueue;
 use super::{CoreHandle, GroupCache, QueueCache};
 use crate::api::owners::OWNER_KINDS;
-use crate::api::resources::QUEUE;
+use crate::api::resources::{GANG_RUN, QUEUE};
 use crate::decode::{self, DIALECTS, Dialect, RawQueue};
 use crate::k8s::watch::{Decoder, Need, Sink, Watch};
 use crate::k8s::{Api, Resource};
@@ -38,6 +40,7 @@ pub async fn run(
             .required(Resource::PRIORITY_CLASS, Named(decode::priority_class, |name| Event::PriorityClass(name, None))),
         feeds.required(Resource::DISRUPTION_BUDGET, Budgets),
         feeds.watch(QUEUE.plural, QUEUE, Need::IfInstalled, Queues(queues)),
+        feeds.watch(GANG_RUN.plural, GANG_RUN, Need::IfAllowed, PastRuns),
     ];
     for owner in OWNER_KINDS {
         watches.push(feeds.required(owner.resource, Workloads(owner.resource)));
@@ -232,6 +235,21 @@ impl Decoder<Event> for Budgets {
 
     fn gone(&self, (namespace, name): Self::Key) -> Event {
         Event::DisruptionBudget(namespace, name, None)
+    }
+}
+
+/// The core is not told which record has gone, so a hash serves as the key, and thousands take little memory.
+struct PastRuns;
+
+impl Decoder<Event> for PastRuns {
+    type Key = u64;
+
+    fn decode(&self, json: &str) -> serde_json::Result<(u64, String, Event)> {
+        decode::run(json).map(|(key, version, event)| (FxBuildHasher.hash_one(key), version, event))
+    }
+
+    fn gone(&self, _: u64) -> Event {
+        Event::Run(None)
     }
 }
 

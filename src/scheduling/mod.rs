@@ -22,6 +22,7 @@
 //! preemption  whom to evict
 //! fast_path   what spares kube-scheduler work
 //! binding     from a placement to bound pods
+//! runs        each run of a gang, from its first bound member to its last
 //! views       what the core shows of itself
 //! core        puts the calls in order
 //! ```
@@ -46,6 +47,7 @@ mod preemption;
 pub(crate) mod queues;
 mod reason;
 mod removal;
+mod runs;
 mod settings;
 mod state;
 #[cfg(test)]

@@ -9,6 +9,8 @@ use crate::api::names;
 pub struct Settings {
     /// The `schedulerName`s whose kube-scheduler calls this extender.
     pub schedulers: Vec<Text>,
+    /// A webhook sets `muster.dev/user`, so it is not the pod's author who wrote it.
+    pub believes_users: bool,
     /// Bind plain pods on the strength of a filter call for an equivalent pod.
     pub direct_binding: bool,
     /// How many equivalent ordinary pods must be waiting before they are bound that way.
@@ -63,6 +65,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             schedulers: vec![names::MUSTER.into()],
+            believes_users: true,
             direct_binding: true,
             min_batch: 32,
             nominations: true,

@@ -86,8 +86,12 @@ async fn run_as(replica: Arc<Replica>, options: Options) -> anyhow::Result<()> {
             check_cluster(&api, &config.cluster_url, options.wait_for_api_server).await?;
             let Some(address) = options.webhooks.webhook_listen else { return anyhow::Ok(None) };
             let listener = listen("--webhook-listen", address).await?;
-            let context =
-                webhooks::Context { api: api.clone(), replica: replica.clone(), workloads: options.workloads() };
+            let context = webhooks::Context {
+                api: api.clone(),
+                replica: replica.clone(),
+                workloads: options.workloads(),
+                users: Default::default(),
+            };
             Webhooks::start(listener, options.webhooks.clone(), context, options.no_workloads).await.map(Some)
         };
         let Some(webhooks) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };

@@ -11,7 +11,7 @@ use crate::k8s::Connection;
 use crate::observe::logging;
 use crate::podgroups::Adoption;
 use crate::scheduling::Settings;
-use crate::{webhooks, workloads};
+use crate::{records, webhooks, workloads};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -57,6 +57,8 @@ pub struct Options {
     #[arg(long, default_value = MUSTER, value_name = "NAME")]
     pub lease_name: String,
     #[command(flatten)]
+    pub records: records::Options,
+    #[command(flatten)]
     pub webhooks: webhooks::Options,
     #[command(flatten)]
     pub logging: logging::Options,
@@ -75,6 +77,7 @@ impl Options {
     pub fn settings(&self) -> Settings {
         Settings {
             schedulers: self.scheduler_name.iter().map(|name| name.as_str().into()).collect(),
+            believes_users: self.webhooks.webhook_listen.is_some(),
             direct_binding: !self.no_direct_binding,
             nominations: !self.no_nominations,
             bind_concurrency: self.bind_concurrency.into(),

@@ -15,6 +15,7 @@ use super::{Server, standby};
 use crate::k8s::Fence;
 use crate::k8s::lease::{Elector, StepDown};
 use crate::podgroups::Reconciler;
+use crate::records::Records;
 use crate::runtime::feeds::{self, Freshness};
 use crate::runtime::{CoreHandle, GroupCache, LeaderState, QueueCache, Recorder, Role, writes};
 use crate::{queues, workloads};
@@ -65,6 +66,14 @@ async fn lead(server: &Server<'_>, elector: &Elector, fence: &Fence) -> anyhow::
     tasks.spawn_on(queues::run(api.clone(), core.clone(), queues), on);
     tasks.spawn_on(writes::run(effects, api.clone(), replica.metrics.clone(), core.clone(), recorder), on);
     tasks.spawn_on(record, on);
+    let records = Arc::new(Records::new(
+        api.clone(),
+        core.clone(),
+        replica.metrics.clone(),
+        &options.lease_name,
+        options.records,
+    ));
+    tasks.spawn_on(records.clone().run(elector.last_term_end()), on);
     let journal = reconciler.journal.clone();
     replica.role.send_replace(Role::Leading(LeaderState { core: core.clone(), freshness, journal }));
 
@@ -77,7 +86,7 @@ async fn lead(server: &Server<'_>, elector: &Elector, fence: &Fence) -> anyhow::
             () = reconciler.run() => bail!("the status writer stopped"),
             error = workloads, if runs_workloads => return Err(error),
         }
-        Ok(wind_down(&core, &mut reconciler).await)
+        Ok(wind_down(&core, &mut reconciler, &records).await)
     });
 
     let successor = tokio::select! {
@@ -103,7 +112,7 @@ async fn lead(server: &Server<'_>, elector: &Elector, fence: &Fence) -> anyhow::
 }
 
 /// Returns whether every commit has ended.
-async fn wind_down(core: &CoreHandle, reconciler: &mut Reconciler) -> bool {
+async fn wind_down(core: &CoreHandle, reconciler: &mut Reconciler, records: &Records) -> bool {
     core.with(|core, _| core.wind_down());
     let drained = async {
         while core.with(|core, _| core.views().has_open_commits()) {
@@ -111,6 +120,6 @@ async fn wind_down(core: &CoreHandle, reconciler: &mut Reconciler) -> bool {
         }
     };
     let drained = timeout(DRAIN, drained).await.is_ok();
-    drop(timeout(FLUSH, reconciler.flush()).await);
+    drop(timeout(FLUSH, futures::future::join(reconciler.flush(), records.flush())).await);
     drained
 }

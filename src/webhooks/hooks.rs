@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::marks;
 use super::pods::DEFAULT_SCHEDULER;
+use super::{marks, user};
 use crate::api::names;
 use crate::api::owners::OWNER_KINDS;
 use crate::api::resources::{POD_GROUP, QUEUE};
@@ -16,6 +16,7 @@ pub const DOMAIN: &str = ".webhooks.muster.dev";
 
 pub const SCHEDULER_PATH: &str = "/scheduler";
 pub const GATE_PATH: &str = "/gate";
+pub const USER_PATH: &str = "/user";
 pub const VALIDATE_PATH: &str = "/validate";
 pub const MARKS_PATH: &str = "/marks";
 
@@ -28,8 +29,8 @@ pub struct Hook {
     pub fails_closed: bool,
 }
 
-/// In the order that they are called, so the gate sees the scheduler that was set.
-pub fn mutating(schedulers: &[String]) -> Vec<Hook> {
+/// In the order that they are called, so the later ones see the scheduler that was set.
+pub fn mutating(kinds: &[&WorkloadKind], schedulers: &[String]) -> Vec<Hook> {
     let (ours, own_keys) = (json!(schedulers), declares("object", OWN_KEYS));
     // The workload engine has already seen to its own pods.
     let open = format!("!has(object.spec.nodeName) && !{}", declares("object", [Key::Label(names::WORKLOAD_KIND)]));
@@ -70,7 +71,25 @@ pub fn mutating(schedulers: &[String]) -> Vec<Hook> {
         fails_closed: false,
     };
     let attached = schedulers.iter().any(|name| name == DEFAULT_SCHEDULER);
-    if attached { vec![gate] } else { vec![scheduler, workload_scheduler, gate] }
+    let first = if attached { vec![gate] } else { vec![scheduler, workload_scheduler, gate] };
+    first.into_iter().chain(user_hooks(kinds, schedulers)).collect()
+}
+
+/// Only a request that names a user itself has to wait for Muster. That hook comes first, or it would see the other's.
+fn user_hooks(kinds: &[&WorkloadKind], schedulers: &[String]) -> [Hook; 2] {
+    let custom = kinds.iter().map(|kind| kind.resource).chain([POD_GROUP]);
+    let mut rules: Vec<Value> = user::built_in_kinds().chain(custom).map(|kind| rule(kind, WRITES)).collect();
+    // A write to the status of a built-in kind can change its annotations too.
+    rules.extend(user::built_in_kinds().map(|kind| {
+        let mut rule = rule(kind, &["UPDATE"]);
+        rule["resources"][0] = format!("{}/status", kind.plural).into();
+        rule
+    }));
+    let [written, absent] = user::conditions(schedulers);
+    [
+        Hook { name: "written-user", path: USER_PATH, rules: rules.clone(), condition: written, fails_closed: true },
+        Hook { name: "user", path: USER_PATH, rules, condition: absent, fails_closed: false },
+    ]
 }
 
 pub fn validating(kinds: &[&WorkloadKind], schedulers: &[String]) -> Vec<Hook> {
@@ -121,7 +140,7 @@ fn rule(resource: Resource, operations: &[&str]) -> Value {
 }
 
 /// Whether `object` has a value for any of the keys.
-fn declares(object: &str, keys: impl IntoIterator<Item = Key>) -> String {
+pub fn declares(object: &str, keys: impl IntoIterator<Item = Key>) -> String {
     let has = |key: Key| {
         let (map, key) = match key {
             Key::Label(key) => (format!("{object}.metadata.labels"), key),

@@ -1,5 +1,5 @@
-//! Admission webhooks: Muster's scheduler and gate for pods, validation at `kubectl apply`, and a guard on the marks
-//! of bound pods.
+//! Admission webhooks: Muster's scheduler and gate for pods, who submitted an object, validation at `kubectl apply`,
+//! and a guard on the marks of bound pods.
 //!
 //! Every replica serves them, and keeps the shared certificate and the registrations in step. No leader is needed,
 //! because each write is conditional on what was read.
@@ -11,6 +11,7 @@ mod options;
 mod pods;
 mod registration;
 mod review;
+mod user;
 mod validation;
 
 use std::sync::Arc;
@@ -126,7 +127,7 @@ impl Registrar {
         let validating = Registration::read(api, Resource::VALIDATING_WEBHOOKS, name).await?;
         let certificate = certificate::obtain(api, name, &endpoint.host(), serving).await?;
         let schedulers = &self.context.workloads.schedulers;
-        mutating.set(api, &hooks::mutating(schedulers), &endpoint, &certificate).await?;
+        mutating.set(api, &hooks::mutating(kinds, schedulers), &endpoint, &certificate).await?;
         validating.set(api, &hooks::validating(kinds, schedulers), &endpoint, &certificate).await?;
         Ok(certificate)
     }

@@ -12,7 +12,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::hooks::{GATE_PATH, MARKS_PATH, SCHEDULER_PATH, VALIDATE_PATH};
+use super::hooks::{GATE_PATH, MARKS_PATH, SCHEDULER_PATH, USER_PATH, VALIDATE_PATH};
+use super::user::Users;
 use super::{marks, pods, validation};
 use crate::k8s::Api;
 use crate::runtime::Replica;
@@ -25,6 +26,7 @@ pub struct Context {
     pub api: Api,
     pub replica: Arc<Replica>,
     pub workloads: workloads::Options,
+    pub users: Users,
 }
 
 #[derive(Deserialize)]
@@ -40,6 +42,8 @@ pub struct Request<'a> {
     pub kind: RequestKind,
     #[serde(default)]
     pub namespace: String,
+    #[serde(default)]
+    pub user_info: UserInfo,
     /// Absent for a delete.
     #[serde(borrow)]
     object: Option<&'a RawValue>,
@@ -50,6 +54,13 @@ pub struct Request<'a> {
 #[derive(Deserialize)]
 pub struct RequestKind {
     pub kind: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct UserInfo {
+    pub username: String,
+    pub groups: Vec<String>,
 }
 
 /// The default lets the request through as it is.
@@ -65,6 +76,7 @@ pub struct Decision {
 enum Task {
     SetScheduler,
     Gate,
+    SetUser,
     Validate,
     GuardMarks,
 }
@@ -73,6 +85,7 @@ pub fn router(context: Arc<Context>) -> Router {
     Router::new()
         .route(SCHEDULER_PATH, handler(Task::SetScheduler))
         .route(GATE_PATH, handler(Task::Gate))
+        .route(USER_PATH, handler(Task::SetUser))
         .route(VALIDATE_PATH, handler(Task::Validate))
         .route(MARKS_PATH, handler(Task::GuardMarks))
         .layer(DefaultBodyLimit::max(BODY_LIMIT))
@@ -91,6 +104,7 @@ async fn decide(task: Task, context: &Context, request: &Request<'_>) -> Decisio
     match task {
         Task::SetScheduler => pods::set_scheduler(context, request),
         Task::Gate => pods::gate(context, request, object).await,
+        Task::SetUser => context.users.stamp(context, request, object).await,
         Task::Validate => validation::validate(context, request, object),
         Task::GuardMarks => marks::guard(request, object),
     }

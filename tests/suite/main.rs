@@ -18,6 +18,7 @@ mod local_cluster;
 mod monitoring;
 mod parsers;
 mod placement;
+mod records;
 mod release;
 mod reuse;
 mod sharing;

@@ -1,6 +1,6 @@
 {{- $all := .Files.Get "permissions.yaml" | fromYaml }}
-{{- $cluster := concat $all.scheduling.cluster $all.claims.cluster }}
-{{- $namespace := $all.scheduling.namespace }}
+{{- $cluster := concat $all.scheduling.cluster $all.claims.cluster $all.records.cluster }}
+{{- $namespace := concat $all.scheduling.namespace $all.records.namespace }}
 {{- range $feature := list "webhooks" "workloads" }}
 {{- if (index $.Values $feature).enabled }}
 {{- $cluster = concat $cluster (index $all $feature).cluster }}

@@ -14,6 +14,7 @@ rules:
     resources: [podgroups]
     verbs: [list, watch]
   - {apiGroups: [muster.dev], resources: [queues], verbs: [list, watch]}
+  - {apiGroups: [muster.dev], resources: [gangruns, dailyusages], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

@@ -17,9 +17,10 @@ use super::fast_path::FastPath;
 use super::gates::Gates;
 use super::ledger::Ledger;
 use super::messages::{Effect, Event};
-use super::model::{GangKey, PodInfo, Time, Uid};
+use super::model::{GangKey, InheritedRuns, PodInfo, RunNews, Time, Uid};
 use super::outbox::{Outbox, PodTimer, Timer};
 use super::preemption::Preemption;
+use super::runs::Runs;
 use super::settings::Settings;
 use super::state::ClusterState;
 use super::views::Views;
@@ -36,6 +37,7 @@ pub struct Core {
     binds: BindQueue,
     gates: Gates,
     fast: FastPath,
+    runs: Runs,
 }
 
 /// What the timers that have fired leave for after the next decision.
@@ -57,6 +59,7 @@ impl Core {
             binds: BindQueue::new(settings.bind_concurrency),
             gates: Gates::new(settings.ungated_gangs),
             fast: FastPath::new(&settings),
+            runs: Runs::default(),
             state: ClusterState::new(&settings),
         }
     }
@@ -90,6 +93,23 @@ impl Core {
     /// Lets the commits under way finish, and begins no other.
     pub(crate) fn wind_down(&mut self) {
         self.attempts.wind_down();
+    }
+
+    /// Begins to follow the gangs' runs, from where earlier leaders left them.
+    pub(crate) fn follow_runs(&mut self, inherited: InheritedRuns, now: Time) {
+        self.state.advance_to(now);
+        self.runs.inherit(&self.state, inherited);
+    }
+
+    /// Absent until the runs are followed and the first lists are in.
+    pub(crate) fn take_run_news(&mut self, now: Time) -> Option<RunNews> {
+        self.pass_on_changes();
+        self.runs.take_news(&self.state, now)
+    }
+
+    #[cfg(test)]
+    pub(super) fn runs(&self) -> &Runs {
+        &self.runs
     }
 
     pub fn views(&self) -> Views<'_> {
@@ -160,7 +180,9 @@ impl Core {
         for change in self.state.take_changes() {
             self.fast.observe(&self.state, &change);
             self.preemption.observe(&change);
+            self.runs.observe(&self.state, &change);
         }
+        self.runs.begin_once_synced(&self.state);
     }
 
     fn settle(&mut self) {

@@ -32,6 +32,8 @@ pub struct Admitted {
     pub waiting_since: Time,
     /// When it took its room. The declared run time counts from here, also for members that join later.
     pub started: Time,
+    /// When members that bind alone took up the work again, after all others had ended. That begins another run.
+    pub resumed: Option<Time>,
     pub max_runtime: Option<TimeDelta>,
     /// It started in reserved room, on condition that it leaves in time.
     pub backfilled: bool,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Admitted, ClaimRef, Labels, Resources, Shape, Shared, Stamp, Taint, Text, Time};
+use super::{Admitted, ClaimRef, Labels, PodExit, Resources, Shape, Shared, Stamp, Taint, Text, Time};
 use crate::api::owners::is_owner_kind;
 
 /// The least priority of the two built-in classes, `system-cluster-critical` and `system-node-critical`.
@@ -98,6 +98,7 @@ pub struct PodInfo {
     pub gone_by: Option<Time>,
     /// Why its whole gang is being evicted, from the mark that Muster sets before it deletes any member.
     pub evicted: Option<Text>,
+    pub exit: Option<Box<PodExit>>,
     /// It carries Muster's scheduling gate.
     pub gated: bool,
     /// It carries someone else's.
@@ -132,6 +133,7 @@ impl PodInfo {
             terminating: false,
             gone_by: None,
             evicted: None,
+            exit: None,
             gated: false,
             gated_by_others: false,
             unschedulable: false,

@@ -88,6 +88,11 @@ impl Attempt {
         &self.members
     }
 
+    /// What its Bindings record, once it has been committed.
+    pub fn admitted(&self) -> Option<&Shared<Admitted>> {
+        self.admitted.as_ref()
+    }
+
     pub fn size(&self) -> usize {
         self.size
     }

@@ -3,9 +3,9 @@
 //! They follow the PodGroup until the gang binds. Each Binding records them on its pod, and from then on they follow
 //! those marks, whatever becomes of the PodGroup.
 
-use chrono::TimeDelta;
+use chrono::{SubsecRound, TimeDelta};
 
-use super::{ClusterState, Gang, Stage};
+use super::{ClusterState, Gang, MemberState, Stage};
 use crate::scheduling::model::{
     Admitted, DEFAULT_QUEUE, GangKey, GangSpec, PodInfo, PodPhase, PriorityClass, Resources, SYSTEM_CRITICAL, Shared,
     Stamp, Text, Time, Uid,
@@ -135,8 +135,20 @@ impl ClusterState {
         let attempt = gang.run.history.committed;
         let joined = gang.admitted().filter(|admitted| admitted.queue == gang.effective.queue).cloned();
         let began = if attempt > 1 { attempt } else { self.now.timestamp_millis() };
-        let admitted = joined.unwrap_or_else(|| Shared::new(self.admit(key, began, [uid].into_iter())));
+        let admitted = joined.unwrap_or_else(|| {
+            let admitted = self.admit(key, began, [uid].into_iter());
+            let resumed = gang.admitted().map_or_else(|| Some(self.resumed_at(gang)), |it| it.resumed);
+            Shared::new(Admitted { resumed, ..admitted })
+        });
         Some(Stamp { group, attempt, admitted: Some(admitted) })
+    }
+
+    /// For a gang with no marked member bound. Members whose Bindings overlap begin one run together.
+    fn resumed_at(&self, gang: &Gang) -> Time {
+        let members = gang.members().iter().take_while(|_| gang.has_open_bindings());
+        let mut binding = members.filter(|(_, state)| **state == MemberState::Binding);
+        let shared = binding.find_map(|(uid, _)| self.pods[uid].admitted()?.resumed);
+        shared.unwrap_or(self.now.trunc_subsecs(3))
     }
 
     /// Members that join bound ones keep to what those were promised.
@@ -159,6 +171,7 @@ impl ClusterState {
             priority: earlier.map_or_else(|| self.priority_of(gang), |it| it.priority),
             waiting_since: earlier.map_or(waiting_since, |it| it.waiting_since),
             started: earlier.map_or(began, |it| it.started),
+            resumed: earlier.and_then(|it| it.resumed),
             max_runtime: gang.effective.max_runtime,
             backfilled: gang.run.history.backfilled,
             long_running,

@@ -8,8 +8,12 @@ use crate::scheduling::model::{GangKey, Likeness, Owner, PodInfo, Resources, Set
 impl ClusterState {
     /// From the members that have not ended. Absent if there are none.
     pub fn likeness(&self, key: &GangKey) -> Option<Likeness> {
-        let gang = self.gang(key);
-        let members = || gang.live_members().map(|uid| &*self.pod(uid).info);
+        self.likeness_of(key, &Vec::from_iter(self.gang(key).live_members().map(|uid| &*self.pod(uid).info)))
+    }
+
+    /// From these members. Absent if there are none, or the gang has gone.
+    pub fn likeness_of(&self, key: &GangKey, pods: &[&PodInfo]) -> Option<Likeness> {
+        let (gang, members) = (self.find_gang(key)?, || pods.iter().copied());
         let first = members().min_by_key(|pod| (pod.created, &pod.id.name))?;
         let mut largest = Resources::default();
         let shapes: Set<_> = members().map(|pod| &pod.shape).collect();
@@ -32,7 +36,8 @@ impl ClusterState {
         outermost.map(|workload| &workload.id).or(pod.controller())
     }
 
+    /// Only the pod's own annotation counts, since anyone may write an owner reference. The webhook has checked that.
     pub fn user_of(&self, pod: &PodInfo) -> Option<Text> {
-        pod.user.clone()
+        pod.user.clone().filter(|_| self.believes_users)
     }
 }

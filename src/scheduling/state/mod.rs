@@ -70,6 +70,7 @@ use unannounced::Unannounced;
 #[derive(Default)]
 pub struct ClusterState {
     schedulers: Vec<Text>,
+    believes_users: bool,
     max_schedule_time: TimeDelta,
     now: Time,
     /// When every watch had delivered its first list.
@@ -121,6 +122,7 @@ impl ClusterState {
     pub fn new(settings: &Settings) -> Self {
         Self {
             schedulers: settings.schedulers.clone(),
+            believes_users: settings.believes_users,
             max_schedule_time: settings.max_schedule_time,
             claims: Claims::new(settings.simulates_claims),
             ..Self::default()

@@ -239,6 +239,7 @@ impl Job {
             unschedulable: false,
             stamp: None,
             bound_ungrouped: false,
+            exit: None,
             claims: self.claim.iter().map(|name| claim(name)).chain(self.claims.clone()).collect(),
         }
     }

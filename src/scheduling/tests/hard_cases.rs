@@ -325,6 +325,7 @@ fn member(gang: &str, index: usize, shape: &Shared<Shape>) -> PodInfo {
         unschedulable: false,
         stamp: None,
         bound_ungrouped: false,
+        exit: None,
         claims: Box::default(),
     }
 }

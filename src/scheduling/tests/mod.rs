@@ -15,6 +15,7 @@ mod planning;
 mod preemption;
 mod preferences;
 mod properties;
+mod records;
 mod sampling;
 mod sharing;
 mod shortfalls;

@@ -215,6 +215,8 @@ async fn a_workload_of_each_kind_runs_on_the_charts_rights() {
             it["status"]["appState"] == "FLStateComplete" || condition(it, "Succeeded")["status"] == "True"
         };
         world.wait_for(kind, &brief, "has succeeded", ended).await;
+        let record = crate::records::only_record(world, &group).await;
+        assert_eq!([&record["outcome"], &record["user"], &record["workload"]["kind"]], ["Succeeded", "admin", kind]);
     }
     replica.was_never_forbidden();
 }

@@ -73,3 +73,11 @@ async fn the_doctor_names_an_outdated_or_missing_crd_and_its_repair() {
     let text = String::from_utf8(world.run_muster(&["doctor", "--no-probe"]).await.stdout).unwrap();
     assert!(text.contains("is not installed") && text.contains("To mend: run `muster crds PodGroup |"), "{text}");
 }
+
+#[tokio::test]
+async fn the_doctor_warns_that_runs_get_no_record_without_the_crd_or_the_rights() {
+    let setup = World::setup().cluster(|options| options.crds.retain(|crd| crd.spec.names.kind != "GangRun"));
+    let found = diagnose(&start(setup).await, &["--no-probe", "--muster-user=nobody"]).await;
+    found.has("crds", "warning", "gangruns.muster.dev is not installed, so runs get no record");
+    found.has("rbac", "warning", "for records, nobody may not: list gangruns.muster.dev");
+}

@@ -196,7 +196,9 @@ async fn an_attached_muster_sets_no_scheduler_and_skips_other_operators_kinds() 
     world.eventually("it validates", async || dry_run(world, gang("g", 0).pod_group()).await.refused()).await;
     let answer = dry_run(world, defaulted(pod("p").group("g")).json()).await;
     assert_eq!([text(&answer.object["spec"]["schedulerName"]), &answer.warnings], ["default-scheduler", ""]);
-    assert_eq!(world.get(MUTATING, NAME).await["webhooks"].as_array().unwrap().len(), 1);
+    let hooks = world.get(MUTATING, NAME).await["webhooks"].take();
+    let names = hooks.as_array().unwrap().iter().map(|hook| text(&hook["name"]).split('.').next().unwrap());
+    assert_eq!(names.collect::<Vec<_>>(), ["gate", "written-user", "user"]);
     assert!(!dry_run(world, hyperqueue(MAX_SIZE)).await.refused());
     assert!(dry_run(world, imageless("kubeflow.org/v1", "TFJob", "tfReplicaSpecs")).await.refused());
 

@@ -30,6 +30,7 @@ async fn replicas_share_a_certificate_and_renew_it_without_a_gap() {
     world.start_muster(&args(&first).each_ref().map(String::as_str)).await;
     let issued = world.get("Secret", NAME).await;
     world.wait_for("Queue", "default", "has been written", |queue| queue["status"]["conditions"].is_array()).await;
+    world.wait_for("ConfigMap", "muster-runs-0", "has been written", |_| true).await;
     world.proxy().forget();
     let standby =
         Muster::start(&world.cluster, MUSTER.as_ref(), world.muster_kubeconfig(), &args(&second)).await.unwrap();

@@ -7,6 +7,7 @@
 //! replica    what `muster serve` does with the core's effects, and how it crashes
 //! promises   what must never happen
 //! quota      what a tenant must never gain
+//! runs       the journal and the records of runs, each of which must be written exactly once
 //! digest     a hash of what the core said, to compare two versions of it
 //! ```
 
@@ -15,6 +16,7 @@ mod digest;
 mod promises;
 mod quota;
 mod replica;
+mod runs;
 mod scheduler;
 mod store;
 
@@ -51,6 +53,7 @@ pub struct World {
     pub scheduler: scheduler::Scheduler,
     pub replica: replica::Replica,
     pub record: promises::Record,
+    pub runs: runs::Books,
     /// What to do to a job as soon as its first pod is bound.
     pub on_first_binding: BTreeMap<Text, fn(&mut World, &Text)>,
     digest: digest::Digest,
@@ -70,6 +73,7 @@ impl World {
             scheduler: Default::default(),
             replica: Default::default(),
             record: Default::default(),
+            runs: Default::default(),
             on_first_binding: BTreeMap::new(),
             digest: Default::default(),
             agenda: BTreeMap::new(),
@@ -121,11 +125,13 @@ impl World {
             let planned = self.agenda.first_key_value().map(|((at, _), _)| *at);
             let deadline = self.replica.core.as_ref().and_then(Core::next_deadline);
             let Some(next) = planned.into_iter().chain(deadline).min().filter(|next| *next <= end) else {
+                self.keep_books(end);
                 self.now = end;
                 return false;
             };
             steps_at_once = if next > self.now { 0 } else { steps_at_once + 1 };
             assert!(steps_at_once < 100_000, "time has stopped");
+            self.keep_books(next);
             self.now = self.now.max(next);
             match self.agenda.first_entry().filter(|_| planned == Some(next)) {
                 Some(step) => step.remove()(self),

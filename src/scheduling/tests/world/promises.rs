@@ -212,5 +212,6 @@ impl World {
         tracked.retain(|(kind, count)| *count > 0 && !["nodes", "strings"].contains(kind));
         assert_eq!(tracked, []);
         assert_eq!(self.core().next_deadline(), None);
+        self.assert_every_run_is_recorded();
     }
 }

@@ -26,6 +26,7 @@ impl World {
         self.trace(|| "Muster starts".to_owned());
         self.replica.term += 1;
         self.replica.core = Some(Core::new(self.settings.clone()));
+        self.open_books();
         self.store.watches = Default::default();
         let mut lists = [Feed::Pods, Feed::Nodes, Feed::Groups].map(|feed| self.store.list(feed));
         lists.rotate_left(self.rng.random_range(0..3));
@@ -46,6 +47,7 @@ impl World {
             self.trace(|| "Muster crashes".to_owned());
             self.replica.term += 1;
             self.replica.unwritten.clear();
+            self.runs.note_crash(self.now);
             self.record.disturbed = self.record.disturbed.max(self.now + downtime);
             self.drop_calls();
             self.after(downtime, Self::start_muster);
@@ -63,6 +65,7 @@ impl World {
 
     pub(super) fn tell_core(&mut self, events: Vec<Event>) {
         for event in &events {
+            self.runs.note_event(event, self.replica.core.is_some());
             self.trace(|| match event {
                 Event::Pod(pod) => {
                     format!("  > pod {} {:?} {:?} {}", pod.id.name, pod.phase, pod.node, pod.terminating)
@@ -80,6 +83,7 @@ impl World {
         let core = self.replica.core.as_mut()?;
         let answer = verb(core, self.now);
         core.check();
+        self.runs.note_step(self.now);
         let (effects, changed) = (core.take_effects(), core.take_changed());
         self.check_core(&effects);
         effects.into_iter().for_each(|effect| self.carry_out(effect));
@@ -209,6 +213,7 @@ impl World {
             Some(_) => {
                 self.bind_pod(&pod.uid, node.clone(), stamp);
                 self.check_binding(&pod.uid);
+                self.runs.note_binding(&self.store.pods[&pod.uid]);
                 let job = self.store.pods[&pod.uid].owners[0].name.clone();
                 if let Some(step) = self.on_first_binding.remove(&job) {
                     step(self, &job);

@@ -1,0 +1,168 @@
+//! Creating the GangRuns of runs that are over, a few at a time, and logging each.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::{info, warn};
+
+use super::journal::Journal;
+use super::{CALL, form};
+use crate::api::resources::GANG_RUN;
+use crate::k8s::{Api, ApiError};
+use crate::observe::{Metrics, RecordResult};
+use crate::scheduling::model::{RunId, RunRecord};
+
+const CONCURRENCY: usize = 4;
+
+/// Records that may wait. Beyond that, the one that is next is dropped.
+const BACKLOG: usize = 5000;
+
+/// The pause after a failure that is the API server's and not the record's.
+const PAUSE: Duration = Duration::from_secs(2);
+
+/// A record that is refused is sent again after each of these, since an API server that is starting refuses everyone.
+const RETRIES: [Duration; 3] = [Duration::from_secs(2), Duration::from_secs(10), Duration::from_secs(60)];
+
+pub struct Writer {
+    api: Api,
+    metrics: Arc<Metrics>,
+    /// How many GangRuns there are, and at how many no more are written.
+    stored: Arc<AtomicUsize>,
+    ceiling: usize,
+    /// By when each is due.
+    queue: Mutex<BTreeMap<(Instant, RunId), Pending>>,
+    pushed: Notify,
+    /// A failure has been logged, and nothing has been written since.
+    has_warned: AtomicBool,
+}
+
+struct Pending {
+    run: RunRecord,
+    refusals: usize,
+    is_logged: bool,
+}
+
+impl Writer {
+    pub fn new(api: Api, metrics: Arc<Metrics>, stored: Arc<AtomicUsize>, ceiling: usize) -> Self {
+        let (queue, pushed, has_warned) = Default::default();
+        Self { api, metrics, stored, ceiling, queue, pushed, has_warned }
+    }
+
+    pub fn push(&self, run: RunRecord, journal: &Journal) {
+        self.enqueue(Pending { run, refusals: 0, is_logged: false }, Duration::ZERO);
+        let surplus = {
+            let mut queue = self.queue.lock();
+            if queue.len() > BACKLOG { queue.pop_first() } else { None }
+        };
+        if let Some((_, mut pending)) = surplus {
+            self.warn_once("too many are waiting");
+            self.finish(&mut pending, Some(RecordResult::Dropped), journal);
+        }
+    }
+
+    pub async fn run(&self, journal: &Journal) {
+        let work = async || {
+            loop {
+                self.write(self.next().await, journal).await;
+            }
+        };
+        futures::future::join_all((0..CONCURRENCY).map(|_| work())).await;
+    }
+
+    fn enqueue(&self, pending: Pending, wait: Duration) {
+        self.queue.lock().insert((Instant::now() + wait, pending.run.id.clone()), pending);
+        self.pushed.notify_waiters();
+    }
+
+    async fn next(&self) -> Pending {
+        loop {
+            let pushed = self.pushed.notified();
+            let due = match self.queue.lock().first_entry() {
+                Some(first) if first.key().0 <= Instant::now() => return first.remove(),
+                first => first.map(|first| first.key().0),
+            };
+            match due {
+                Some(due) => drop(timeout_at(due, pushed).await),
+                None => pushed.await,
+            }
+        }
+    }
+
+    async fn write(&self, mut pending: Pending, journal: &Journal) {
+        if self.stored.load(Ordering::Relaxed) >= self.ceiling {
+            self.warn_once("there are too many, since older ones cannot be folded");
+            return self.finish(&mut pending, Some(RecordResult::Dropped), journal);
+        }
+        let result = match self.create(&pending.run).await {
+            Ok(()) => {
+                self.stored.fetch_add(1, Ordering::Relaxed);
+                self.has_warned.store(false, Ordering::Relaxed);
+                Some(RecordResult::Written)
+            }
+            // This or an earlier leader has written it.
+            Err(error) if error.is_conflict() => None,
+            Err(error) if has_no_namespace(&error) => Some(RecordResult::Dropped),
+            Err(error) if error.is_transient() => {
+                self.log(&mut pending);
+                self.enqueue(pending, PAUSE);
+                return sleep(PAUSE).await;
+            }
+            Err(error) => {
+                self.warn_once(&error.to_string());
+                self.log(&mut pending);
+                if let Some(wait) = RETRIES.get(pending.refusals).filter(|_| !error.is_final()) {
+                    return self.enqueue(Pending { refusals: pending.refusals + 1, ..pending }, *wait);
+                }
+                Some(RecordResult::Dropped)
+            }
+        };
+        self.finish(&mut pending, result, journal);
+    }
+
+    async fn create(&self, run: &RunRecord) -> Result<(), ApiError> {
+        let record = json!({
+            "apiVersion": GANG_RUN.api_version,
+            "kind": GANG_RUN.kind,
+            "metadata": { "name": form::name(&run.id) },
+            "spec": form::spec(run),
+        });
+        self.api.post(CALL, &GANG_RUN.collection(Some(&run.id.gang.namespace)), &record).await.map(drop)
+    }
+
+    /// With no `result`, the record was there already.
+    fn finish(&self, pending: &mut Pending, result: Option<RecordResult>, journal: &Journal) {
+        if let Some(result) = result {
+            self.log(pending);
+            self.metrics.run_record(result);
+        }
+        journal.edit().remove(&pending.run.id);
+    }
+
+    fn log(&self, Pending { run, is_logged, .. }: &mut Pending) {
+        let Some(fate) = run.fate.as_ref().filter(|_| !std::mem::replace(is_logged, true)) else { return };
+        self.metrics.run_ended(fate.outcome);
+        let (name, spec) = (form::name(&run.id), json!(form::spec(run)));
+        info!(gang = %run.id.gang, outcome = fate.outcome, record = name, %spec, "run ended");
+    }
+
+    fn warn_once(&self, error: &str) {
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
+            warn!(error, "cannot write GangRuns, so runs are only logged; `muster doctor` may say why");
+        }
+    }
+}
+
+/// The namespace is being deleted or has gone, and would have taken the record with it.
+fn has_no_namespace(error: &ApiError) -> bool {
+    match error {
+        ApiError::Status { code: 403, message } => message.contains("because it is being terminated"),
+        ApiError::Status { code: 404, message } => message.starts_with("namespaces \""),
+        _ => false,
+    }
+}

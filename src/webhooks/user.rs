@@ -1,0 +1,200 @@
+//! Who submitted an object: the annotation that only this hook sets.
+//!
+//! It is the identity of whoever created the object. What Kubernetes' controllers or Muster create has its owner's
+//! user, read from the owner itself. Neither a template nor anyone else's owner reference is believed.
+//!
+//! [`conditions`] and [`Users::concerns`] state one rule twice: an owner's annotation counts only if the hook guards it.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+
+use super::hooks::declares;
+use super::pods::DEFAULT_SCHEDULER;
+use super::review::{Context, Decision, Request, UserInfo};
+use crate::api::limits::{self, NESTING};
+use crate::api::names::{IMPLICIT, USER};
+use crate::api::owners::{CRON_JOB, OWNER_KINDS, OwnerKind};
+use crate::decode::{Key, OWN_KEYS};
+use crate::json::{items, non_empty, parse_to_depth, text};
+use crate::k8s::syntax::is_object_name;
+use crate::k8s::{Api, Resource};
+use crate::workloads;
+
+const CALL: &str = "user";
+const SELF_REVIEW: Resource =
+    Resource::cluster_scoped("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews");
+
+/// For reading an owner. It is below the 3 s that the API server gives the hook.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// How many owners' users are remembered.
+const REMEMBERED: usize = 1024;
+
+/// The service accounts, in `kube-system`, of the controllers that make one of these kinds from another.
+const CONTROLLERS: [&str; 5] = [
+    "cronjob-controller",
+    "deployment-controller",
+    "job-controller",
+    "replicaset-controller",
+    "statefulset-controller",
+];
+
+/// The built-in kinds that get the annotation.
+pub fn built_in_kinds() -> impl Iterator<Item = Resource> {
+    OWNER_KINDS.iter().map(|owner| owner.resource).chain([Resource::POD, CRON_JOB])
+}
+
+/// In CEL: for a request that writes a value of its own, and for one that leaves the annotation out or takes it away.
+/// They must not fail on any object.
+pub fn conditions(schedulers: &[String]) -> [String; 2] {
+    let value = |object: &str| {
+        let all = format!("{object}.metadata.annotations");
+        format!("(has({all}) && '{USER}' in {all} ? {all}['{USER}'] : '')")
+    };
+    let concerns = |object: &str| {
+        let ours = json!(schedulers);
+        let of_owner = |owner: &str| {
+            let (template, scheduler) =
+                (format!("{owner}.spec.template"), format!("{owner}.spec.template.spec.schedulerName"));
+            let [own, of_pods] =
+                [owner, &template].map(|it| format!("has({it}.metadata) && {}", declares(it, OWN_KEYS)));
+            format!(
+                "(has({owner}.spec) && has({template}) && has({template}.spec) && has({scheduler}) && \
+                 ({scheduler} in {ours} || {scheduler} == '{DEFAULT_SCHEDULER}' && ({own} || {of_pods})))"
+            )
+        };
+        format!(
+            "(request.resource.group == '' ? {object}.spec.schedulerName in {ours} : \
+             request.resource.resource == 'cronjobs' ? {} : request.resource.group in ['batch', 'apps'] ? {} : true)",
+            of_owner(&format!("{object}.spec.jobTemplate")),
+            of_owner(object),
+        )
+    };
+    let (new, old) = (value("object"), value("oldObject"));
+    let is_due = format!(
+        "{} && (request.operation == 'CREATE' || {new} != {old} || !{})",
+        concerns("object"),
+        concerns("oldObject")
+    );
+    [format!("{new} != '' && {is_due}"), format!("{new} == '' && {is_due}")]
+}
+
+#[derive(Default)]
+pub struct Users {
+    /// Whom Muster's own requests come from.
+    own_name: OnceCell<String>,
+    /// By the owner's UID, so that a Job's pods cost one read.
+    of_owners: Mutex<HashMap<String, String>>,
+}
+
+impl Users {
+    /// It refuses nothing. A user that cannot be told is left out.
+    pub async fn stamp(&self, context: &Context, request: &Request<'_>, object: &str) -> Decision {
+        let kind = request.kind.kind.as_str();
+        let object = parse(object);
+        let old = request.old_object.map(|old| parse(old.get()));
+        let user = match old.filter(|old| Self::concerns(context, kind, old)) {
+            Some(old) => annotated(&old).map(str::to_owned),
+            None => timeout(PATIENCE, self.submitter(context, request, &object)).await.ok().flatten(),
+        };
+        let path = format!("/metadata/annotations/{}", USER.replace('/', "~1"));
+        let change = match user {
+            user if user.as_deref() == annotated(&object) => None,
+            None => Some(json!({ "op": "remove", "path": path })),
+            Some(user) if object["metadata"]["annotations"].is_object() => {
+                Some(json!({ "op": "add", "path": path, "value": user }))
+            }
+            Some(user) => Some(json!({ "op": "add", "path": "/metadata/annotations", "value": { USER: user } })),
+        };
+        Decision { change, ..Decision::default() }
+    }
+
+    async fn submitter(&self, context: &Context, request: &Request<'_>, object: &Value) -> Option<String> {
+        let (metadata, who) = (&object["metadata"], &request.user_info);
+        let controller = items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
+        // A PodGroup that Muster makes from annotations has no user: its owners are whom its pods say.
+        let is_implicit = request.kind.kind == "PodGroup" && metadata["labels"][IMPLICIT] == "true";
+        if (controller.is_some() || is_implicit) && self.is_trusted(&context.api, who).await? {
+            return self.of_owner(context, &request.namespace, controller?).await;
+        }
+        // Another project's operator acts for somebody, and nothing says for whom.
+        let is_operator = controller.is_some() && account(who).is_some_and(|(home, _)| home != request.namespace);
+        Some(who.username.clone()).filter(|name| !is_operator && (1..=limits::USER.most).contains(&name.len()))
+    }
+
+    /// Whether the owner references that it writes are true. `system:masters` may impersonate anyone as it is.
+    async fn is_trusted(&self, api: &Api, who: &UserInfo) -> Option<bool> {
+        if account(who).is_some_and(|(home, name)| home == "kube-system" && CONTROLLERS.contains(&name))
+            || who.username == "system:kube-controller-manager"
+            || who.groups.iter().any(|group| group == "system:masters")
+        {
+            return Some(true);
+        }
+        let read = async || {
+            let review = json!({ "apiVersion": SELF_REVIEW.api_version, "kind": SELF_REVIEW.kind });
+            let answer = api.post(CALL, &SELF_REVIEW.collection(None), &review).await.map_err(drop)?;
+            let answer: Value = serde_json::from_slice(&answer).map_err(drop)?;
+            Ok::<_, ()>(text(&answer["status"]["userInfo"]["username"]).to_owned())
+        };
+        Some(*self.own_name.get_or_try_init(read).await.ok()? == who.username)
+    }
+
+    async fn of_owner(&self, context: &Context, namespace: &str, reference: &Value) -> Option<String> {
+        let [version, kind, name, uid] = ["apiVersion", "kind", "name", "uid"].map(|key| text(&reference[key]));
+        if let Some(user) = self.of_owners.lock().get(uid) {
+            return Some(user.clone());
+        }
+        let workloads = workloads::KINDS.iter().map(|it| it.resource);
+        let resource = built_in_kinds().chain(workloads).find(|it| (it.api_version, it.kind) == (version, kind))?;
+        let path = is_object_name(name).then(|| resource.object(Some(namespace), name))?;
+        let owner =
+            parse_to_depth(str::from_utf8(&context.api.get(CALL, &path).await.ok()??).ok()?, NESTING.most).ok()?;
+        let is_it = owner["metadata"]["uid"] == uid && Self::concerns(context, kind, &owner);
+        let user = annotated(&owner).filter(|_| is_it)?.to_owned();
+        // A template can stop naming Muster and name it again, which gives its object another user.
+        if OwnerKind::named(kind).map_or(resource != CRON_JOB, |it| it.has_fixed_template) {
+            let mut known = self.of_owners.lock();
+            if known.len() >= REMEMBERED {
+                known.clear();
+            }
+            known.insert(uid.to_owned(), user.clone());
+        }
+        Some(user)
+    }
+
+    /// Whether the object is Muster's, or makes pods that will be.
+    fn concerns(context: &Context, kind: &str, object: &Value) -> bool {
+        let owner = match kind {
+            "Pod" => return context.workloads.schedules(text(&object["spec"]["schedulerName"])),
+            "CronJob" => &object["spec"]["jobTemplate"],
+            _ if OwnerKind::named(kind).is_some() => object,
+            _ => return true,
+        };
+        let template = &owner["spec"]["template"];
+        let has = |object: &Value, key| match key {
+            Key::Label(key) => non_empty(&object["metadata"]["labels"][key]).is_some(),
+            Key::Annotation(key) => non_empty(&object["metadata"]["annotations"][key]).is_some(),
+        };
+        let scheduler = text(&template["spec"]["schedulerName"]);
+        let is_declared = OWN_KEYS.into_iter().any(|key| has(owner, key) || has(template, key));
+        context.workloads.schedules(scheduler) || scheduler == DEFAULT_SCHEDULER && is_declared
+    }
+}
+
+fn parse(json: &str) -> Value {
+    parse_to_depth(json, NESTING.most).unwrap_or_default()
+}
+
+fn annotated(object: &Value) -> Option<&str> {
+    non_empty(&object["metadata"]["annotations"][USER])
+}
+
+/// The namespace and the name of a service account.
+fn account(who: &UserInfo) -> Option<(&str, &str)> {
+    who.username.strip_prefix("system:serviceaccount:")?.split_once(':')
+}
