@@ -428,6 +428,11 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              maxRuntime:
+                description: The declared run time of the gangs here or below that
+                  give none, or a longer one. Such as 12h or 7d.
+                nullable: true
+                type: string
               namespaces:
                 description: The namespaces whose gangs may use it. Without the field,
                   all may; with an empty list, none.
@@ -435,6 +440,12 @@ spec:
                   type: string
                 nullable: true
                 type: array
+              order:
+                description: |-
+                  Which gang of one priority goes first: Age, or ShortestFirst for the least expected work until a gang has waited
+                  a day. Without it, as in the Queue above, and else Age.
+                nullable: true
+                type: string
               parent:
                 description: The Queue above this one. What is used here counts there
                   too, and its limit and namespaces apply here.
@@ -528,6 +539,262 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+# Source: muster/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    muster.dev/own-crd: "true"
+  name: gangruns.muster.dev
+spec:
+  group: muster.dev
+  names:
+    kind: GangRun
+    plural: gangruns
+    singular: gangrun
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.podGroup
+      name: Group
+      type: string
+    - jsonPath: .spec.user
+      name: User
+      type: string
+    - jsonPath: .spec.queue
+      name: Queue
+      type: string
+    - jsonPath: .spec.members
+      name: Members
+      type: integer
+    - jsonPath: .spec.outcome
+      name: Outcome
+      type: string
+    - jsonPath: .spec.endTime
+      name: Ended
+      type: date
+    - jsonPath: .spec.cause
+      name: Cause
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The record of one run of a gang that has ended. Muster writes
+          it, and it outlives the workload.
+        properties:
+          spec:
+            description: What ran, for whom, where, when, and how it ended.
+            properties:
+              cause:
+                description: Why it ended so, in words.
+                nullable: true
+                type: string
+              endTime:
+                description: MicroTime is version of Time with microsecond level precision.
+                format: date-time
+                type: string
+              endTimeEstimated:
+                description: Muster was not running when it ended, and endTime is
+                  the last time at which it is known to have run.
+                type: boolean
+              evictedBy:
+                description: The gang or pod that it was evicted for.
+                nullable: true
+                type: string
+              imageHash:
+                description: A hash of its members' images, in hexadecimal.
+                type: string
+              maxRuntime:
+                description: Its declared run time, as a Go duration.
+                nullable: true
+                type: string
+              memberResources:
+                additionalProperties:
+                  type: string
+                description: The most that one member requested of each resource.
+                type: object
+              members:
+                description: The most members that were bound at one time.
+                format: int32
+                type: integer
+              minMember:
+                description: Its quorum.
+                format: int32
+                type: integer
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: The node selector of its members, if they all had the
+                  same.
+                type: object
+              nodes:
+                description: The nodes that it ran on, or the first of very many.
+                items:
+                  type: string
+                type: array
+              outcome:
+                description: Succeeded, Failed, Evicted, Released or Deleted.
+                type: string
+              podGroup:
+                description: The name of the gang's PodGroup.
+                type: string
+              priority:
+                default: 0
+                format: int32
+                type: integer
+              queue:
+                type: string
+              resources:
+                additionalProperties:
+                  type: string
+                description: What those members requested together.
+                type: object
+              startTime:
+                description: MicroTime is version of Time with microsecond level precision.
+                format: date-time
+                type: string
+              stem:
+                description: The workload's name without what differs from run to
+                  run. Runs that share it are taken to be alike.
+                type: string
+              submitTime:
+                description: When its wait began.
+                format: date-time
+                type: string
+              user:
+                description: Who submitted it, from the annotation muster.dev/user.
+                  Absent if that is not known.
+                nullable: true
+                type: string
+              workload:
+                description: What owned its pods. Absent for bare pods.
+                nullable: true
+                properties:
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+            required:
+            - endTime
+            - memberResources
+            - members
+            - minMember
+            - nodes
+            - outcome
+            - podGroup
+            - queue
+            - resources
+            - startTime
+            - submitTime
+            type: object
+        required:
+        - spec
+        title: GangRun
+        type: object
+    served: true
+    storage: true
+---
+# Source: muster/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    muster.dev/own-crd: "true"
+  name: dailyusages.muster.dev
+spec:
+  group: muster.dev
+  names:
+    kind: DailyUsage
+    plural: dailyusages
+    singular: dailyusage
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.date
+      name: Date
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What a namespace's gangs used on one day, from the GangRuns that
+          are no longer kept. Muster writes it.
+        properties:
+          spec:
+            description: One namespace's totals for one day.
+            properties:
+              date:
+                description: The day in UTC, as 2026-01-31.
+                type: string
+              folded:
+                description: GangRuns that are counted here and may still exist. A
+                  reader must not count their part of this day again.
+                items:
+                  type: string
+                type: array
+              totals:
+                default: []
+                items:
+                  description: The totals of one user in one queue.
+                  properties:
+                    evictions:
+                      default: 0
+                      description: The runs that were evicted on this day.
+                      format: int64
+                      type: integer
+                    longestWaitSeconds:
+                      default: 0
+                      format: double
+                      type: number
+                    lostResourceHours:
+                      additionalProperties:
+                        format: double
+                        type: number
+                      description: The part of that which belongs to runs that were
+                        evicted.
+                      type: object
+                    queue:
+                      type: string
+                    resourceHours:
+                      additionalProperties:
+                        format: double
+                        type: number
+                      default: {}
+                      description: 'By resource: what was requested, in CPUs, bytes
+                        or devices, times the hours of this day for which it was held.'
+                      type: object
+                    runs:
+                      default: 0
+                      description: The runs that started on this day, their waits
+                        in all, and the longest of those.
+                      format: int64
+                      type: integer
+                    user:
+                      description: Absent if the user is not known.
+                      nullable: true
+                      type: string
+                    waitSeconds:
+                      default: 0
+                      format: double
+                      type: number
+                  required:
+                  - queue
+                  type: object
+                type: array
+            required:
+            - date
+            type: object
+        required:
+        - spec
+        title: DailyUsage
+        type: object
+    served: true
+    storage: true
 
 ---
 # Source: muster/templates/rbac.yaml
@@ -693,6 +960,31 @@ rules:
     - resourceclaims/binding
     verbs:
     - patch
+  - apiGroups:
+    - muster.dev
+    resources:
+    - gangruns
+    verbs:
+    - list
+    - watch
+    - create
+    - delete
+  - apiGroups:
+    - muster.dev
+    resources:
+    - dailyusages
+    verbs:
+    - get
+    - list
+    - create
+    - update
+    - delete
+  - apiGroups:
+    - batch
+    resources:
+    - cronjobs
+    verbs:
+    - get
   - apiGroups:
     - admissionregistration.k8s.io
     resourceNames:
@@ -871,6 +1163,36 @@ rules:
     - get
     - update
     - patch
+  - apiGroups:
+    - ""
+    resources:
+    - configmaps
+    verbs:
+    - create
+  - apiGroups:
+    - ""
+    resourceNames:
+    - muster-runs-0
+    - muster-runs-1
+    - muster-runs-2
+    - muster-runs-3
+    - muster-runs-4
+    - muster-runs-5
+    - muster-runs-6
+    - muster-runs-7
+    - muster-runs-8
+    - muster-runs-9
+    - muster-runs-10
+    - muster-runs-11
+    - muster-runs-12
+    - muster-runs-13
+    - muster-runs-14
+    - muster-runs-15
+    resources:
+    - configmaps
+    verbs:
+    - get
+    - update
   - apiGroups:
     - ""
     resourceNames:

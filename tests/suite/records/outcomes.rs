@@ -28,8 +28,8 @@ async fn a_job_that_succeeds_leaves_a_whole_record_that_outlives_it() {
     json_patch::merge(&mut record, &json!({"submitTime": null, "startTime": null, "endTime": null}));
     let expected = json!({
         "podGroup": "train-7", "workload": {"kind": "Job", "name": "train-7"}, "queue": "default", "priority": 0,
-        "minMember": 2, "members": 2, "resources": {"cpu": "500m", GPU: "2"},
-        "memberResources": {"cpu": "250m", GPU: "1"}, "nodeSelector": {"pool": "a"}, "nodes": ["node"],
+        "minMember": 2, "members": 2, "resources": {"cpu": "500m", GPU: "2", "pods": "2"},
+        "memberResources": {"cpu": "250m", GPU: "1", "pods": "1"}, "nodeSelector": {"pool": "a"}, "nodes": ["node"],
         "maxRuntime": "7200s", "outcome": "Succeeded", "cause": "its members succeeded",
         "stem": "train", "imageHash": "140bedbf9c3f6d56",
     });

@@ -114,7 +114,7 @@ async fn nobody_passes_as_another_by_an_annotation_a_template_or_an_owner_refere
     pods_are(world, "moved", EVE).await;
 
     for (kind, name) in [("Pod", "forged"), ("Job", "template"), ("PodGroup", "forged")] {
-        for edit in [named(ADA), json!({"metadata": {"annotations": null}})] {
+        for edit in [named(ADA), json!({"metadata": {"annotations": {USER: null}}})] {
             assert_eq!(user(&eve.patch(kind, name, edit.clone()).await.unwrap()), EVE, "{kind} {edit}");
             assert_eq!(user(&eve.patch_status(kind, name, edit.clone()).await.unwrap()), EVE, "{kind} {edit}");
         }
