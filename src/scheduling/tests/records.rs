@@ -78,3 +78,12 @@ fn a_run_whose_pods_went_while_nobody_watched_ends_when_it_was_last_seen() {
     let [run] = &records(&mut world, "unseen")[..] else { panic!("{:?}", world.runs.records) };
     assert_eq!((run.ended, run.is_end_estimated, run.members), (Some(crashed), true, 2));
 }
+
+#[test]
+fn survivors_that_are_released_make_the_run_released() {
+    let mut world = World::with_nodes(1, 4);
+    world.start(Job { replaces: false, ..gang("brittle", 3, 1).spec(|spec| spec.release_when_broken = true) });
+    world.end_pod(&world.member("brittle", 0), PodPhase::Failed);
+    world.run(40);
+    assert_eq!(outcomes(&mut world, "brittle"), ["Released"]);
+}
