@@ -23,6 +23,7 @@
 //! preemption  whom to evict
 //! fast_path   what spares kube-scheduler work
 //! binding     from a placement to bound pods
+//! runs        each run of a gang, from its first bound member to its last
 //! views       what the core shows of itself
 //! core        puts the calls in order
 //! ```
@@ -48,6 +49,7 @@ pub(crate) mod queues;
 mod reason;
 mod removal;
 mod run_times;
+mod runs;
 mod settings;
 mod state;
 #[cfg(test)]

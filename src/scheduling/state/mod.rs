@@ -74,6 +74,7 @@ use unannounced::Unannounced;
 #[derive(Default)]
 pub struct ClusterState {
     schedulers: Vec<Text>,
+    believes_users: bool,
     max_schedule_time: TimeDelta,
     order: Order,
     now: Time,
@@ -128,6 +129,7 @@ impl ClusterState {
     pub fn new(settings: &Settings) -> Self {
         Self {
             schedulers: settings.schedulers.clone(),
+            believes_users: settings.believes_users,
             max_schedule_time: settings.max_schedule_time,
             claims: Claims::new(settings.simulates_claims),
             expectations: Expectations::new(settings.learns_run_times),

@@ -17,6 +17,7 @@ mod preemption;
 mod preferences;
 mod properties;
 mod reservations;
+mod records;
 mod sampling;
 mod sharing;
 mod shortfalls;
