@@ -6,16 +6,21 @@ mod crds;
 mod demo;
 mod doctor;
 mod explain;
+mod history;
 mod kubectl;
 mod output;
+mod period;
 mod queue;
+mod report;
 mod sandbox;
 mod scheduler_config;
 mod serve;
 mod simulate;
 mod snapshot;
 mod source;
+mod spreadsheet;
 mod terminal;
+mod usage;
 mod what_if;
 
 use std::process::ExitCode;
@@ -40,6 +45,10 @@ enum Command {
     Explain(explain::Args),
     /// Predict what manifests, new nodes or a drain would do, and change nothing. Exits with 3 if something would wait
     WhatIf(what_if::Args),
+    /// Show what happened to a job, or to all: each run, its wait, and how it ended
+    History(history::Args),
+    /// Show resource-hours, waits and hours lost to eviction over a period, by queue, namespace or user
+    Usage(usage::Args),
     /// Print the cluster's scheduling state, without environment values or secrets, to replay offline
     Snapshot(snapshot::Args),
     /// Run the scheduler extender and the reconcilers
@@ -52,7 +61,7 @@ enum Command {
     Cleanup(cleanup::Args),
     /// Check an install, and say how to fix what is wrong
     Doctor(doctor::Args),
-    /// Replay a job log, a scenario or a snapshot in virtual time, and compare scheduling policies
+    /// Replay a job log, a scenario, a snapshot or the cluster's history in virtual time, and compare scheduling policies
     Simulate(simulate::Args),
     /// Show two jobs deadlock without Muster and take turns with it, on a local cluster
     Demo(demo::Args),
@@ -93,6 +102,8 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Queue(args) => queue::run(args).await,
         Command::Explain(args) => return explain::run(args).await,
         Command::WhatIf(args) => return what_if::run(args).await,
+        Command::History(args) => history::run(args).await,
+        Command::Usage(args) => usage::run(args).await,
         Command::Snapshot(args) => snapshot::run(args).await,
         Command::Completion(args) => completion::run(&args),
         Command::Serve(args) => serve::run(*args).await,
@@ -100,7 +111,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Crds(args) => crds::run(&args),
         Command::Cleanup(args) => cleanup::run(args).await,
         Command::Doctor(args) => doctor::run(args).await,
-        Command::Simulate(args) => simulate::run(&args),
+        Command::Simulate(args) => simulate::run(&args).await,
         Command::Demo(args) => demo::run(args).await,
         Command::Sandbox(args) => sandbox::run(args).await,
     };

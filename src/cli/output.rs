@@ -1,5 +1,6 @@
 //! How the commands that inspect a cluster print: the formats, tables, times and colour.
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
@@ -8,7 +9,7 @@ use serde::Serialize;
 use crate::api::limits::brief;
 use crate::human::{counted, duration, some_of};
 use crate::inspect::Remedy;
-use crate::scheduling::model::Time;
+use crate::scheduling::model::{CPU, Time, is_device};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -52,6 +53,16 @@ pub fn render<T: Serialize>(
 
 pub fn is_screen() -> bool {
     std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
+/// Devices, or where there are none, CPU.
+pub fn is_main(name: &str, amounts: &BTreeMap<String, String>) -> bool {
+    is_device(name) || name == CPU && !amounts.keys().any(|name| is_device(name))
+}
+
+pub fn requests(amounts: &BTreeMap<String, String>, all: bool) -> String {
+    let shown = amounts.iter().filter(|(name, _)| all || is_main(name, amounts));
+    shown.map(|(name, amount)| format!("{name}={amount}")).collect::<Vec<_>>().join(",")
 }
 
 pub struct Page {

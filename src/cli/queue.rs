@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use chrono::Utc;
 
-use super::output::{self, Format, Page};
+use super::output::{self, Format, Page, is_main, requests};
 use super::source::Source;
 use super::terminal::Printable;
 use crate::human::duration;
 use crate::inspect::GangStatus;
 use crate::inspect::listing::{self, Listing};
 use crate::k8s::Resource;
-use crate::scheduling::model::{CPU, is_device};
 use crate::snapshot::Reader;
 
 /// While watching, the cluster is read at most this often, and at least this often so that ages move on.
@@ -159,14 +158,4 @@ fn section<const N: usize>(page: &mut Page, heading: Option<&str>, rows: Vec<[(&
         }
         page.table(rows);
     }
-}
-
-/// Devices, or where there are none, CPU.
-fn is_main(name: &str, amounts: &BTreeMap<String, String>) -> bool {
-    is_device(name) || name == CPU && !amounts.keys().any(|name| is_device(name))
-}
-
-fn requests(amounts: &BTreeMap<String, String>, all: bool) -> String {
-    let shown = amounts.iter().filter(|(name, _)| all || is_main(name, amounts));
-    shown.map(|(name, amount)| format!("{name}={amount}")).collect::<Vec<_>>().join(",")
 }

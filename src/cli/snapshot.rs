@@ -1,6 +1,7 @@
 //! `muster snapshot`.
 
 use super::source::Cluster;
+use crate::snapshot::kinds;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +19,7 @@ enum Format {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let snapshot = args.cluster.load().await?.snapshot;
+    let snapshot = args.cluster.load(kinds::all()).await?.snapshot;
     for gap in snapshot.unread() {
         super::complain(&format!("warning: {gap}"));
     }

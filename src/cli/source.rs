@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use chrono::{TimeDelta, Utc};
 
 use crate::api::duration;
-use crate::k8s::Connection;
 use crate::k8s::syntax::is_object_name;
+use crate::k8s::{Connection, Resource};
 use crate::scheduling::model::Time;
 use crate::snapshot::{Reader, Snapshot, kinds};
 
@@ -64,10 +64,14 @@ impl Cluster {
         snapshot.max_schedule_time = self.max_schedule_time.or(snapshot.max_schedule_time);
     }
 
-    /// All that the user may read.
-    pub async fn load(&self) -> anyhow::Result<Loaded> {
+    pub fn names_a_namespace(&self) -> bool {
+        self.namespace.is_some()
+    }
+
+    /// All that the user may read of these kinds.
+    pub async fn load(&self, kinds: impl Iterator<Item = Resource>) -> anyhow::Result<Loaded> {
         let (reader, namespace) = self.connect().await?;
-        let mut snapshot = reader.capture(kinds::all(), None, &namespace).await?;
+        let mut snapshot = reader.capture(kinds, None, &namespace).await?;
         self.tell_settings(&mut snapshot);
         Ok(Loaded { snapshot, reader: Some(reader), namespace, now: Utc::now() })
     }
@@ -75,7 +79,7 @@ impl Cluster {
 
 impl Source {
     pub async fn load(&self) -> anyhow::Result<Loaded> {
-        let Some(path) = &self.snapshot else { return self.cluster.load().await };
+        let Some(path) = &self.snapshot else { return self.cluster.load(kinds::for_the_core()).await };
         let mut snapshot = Snapshot::read(path)?;
         self.cluster.tell_settings(&mut snapshot);
         let namespace = self.cluster.namespace.clone().unwrap_or_else(|| "default".to_owned());

@@ -14,6 +14,7 @@ use crate::scheduling::model::{
     Resources, Taint, Text, Time, amount_of,
 };
 use crate::scheduling::{Core, Event};
+pub(super) use crate::simulate::is_condition_taint;
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
@@ -56,8 +57,15 @@ impl FromStr for NewNodes {
 }
 
 impl NewNodes {
+    /// The nodes of every `--add-nodes`, named `new-0` upward.
+    pub fn all(wanted: &[Self], core: &Core) -> anyhow::Result<Vec<Event>> {
+        let mut next = 0;
+        let added = wanted.iter().map(|nodes| nodes.events(core, &mut next)).collect::<anyhow::Result<Vec<_>>>()?;
+        Ok(added.into_iter().flatten().collect())
+    }
+
     /// They are named `new-N`, from `next` on.
-    pub(super) fn events(&self, core: &Core, next: &mut usize) -> anyhow::Result<Vec<Event>> {
+    fn events(&self, core: &Core, next: &mut usize) -> anyhow::Result<Vec<Event>> {
         let model = match &self.model {
             Model::Like(name) => node(core, name).context("--add-nodes")?,
             Model::Sized(allocatable) => NodeInfo {
@@ -102,11 +110,6 @@ fn node(core: &Core, name: &str) -> anyhow::Result<NodeInfo> {
 fn devices_of(core: &Core, name: &str) -> usize {
     let devices = core.ledger().find(name).and_then(|id| core.ledger().node(id).claimable.devices.as_ref());
     devices.map_or(0, |node| node.devices.len())
-}
-
-/// Whether Kubernetes sets the taint for a node's condition, so that a new node would not have it.
-pub(super) fn is_condition_taint(taint: &Taint) -> bool {
-    taint.key.starts_with("node.kubernetes.io/")
 }
 
 /// Healthy nodes like `model`, each with the pods that DaemonSets run there.

@@ -53,7 +53,7 @@ pub async fn capture(reader: &Reader, scope: Option<&str>, home: &str) -> anyhow
     if snapshot.objects.iter().any(is_foreign)
         && Listing::of(&snapshot, scope)?.waiting.iter().any(|gang| gang.reason == UNREPORTED)
     {
-        return reader.capture(kinds::all(), None, scope.unwrap_or(home)).await;
+        return reader.capture(kinds::present(), None, scope.unwrap_or(home)).await;
     }
     Ok(snapshot)
 }

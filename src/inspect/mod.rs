@@ -1,10 +1,12 @@
-//! The answers of `muster queue`, `explain` and `what-if`, as data. `cli` prints them.
+//! The answers of `muster queue`, `explain`, `what-if`, `history` and `usage`, as data. `cli` prints them.
 //!
 //! ```text
 //! snapshot ─► replay ─► gang_status ─► listing                 what waits and what runs
 //!               ▲          └─────────► explanation ◄─ subject  why one thing waits
 //!               │                        holders, remedies
 //!               └─ proposal, capacity ─► prediction            what would happen
+//!
+//! snapshot ─► records ─► history, usage                        what has run
 //! ```
 //!
 //! A gang's reason is the one that the server wrote on its PodGroup, which needs no right beyond that namespace.
@@ -15,13 +17,16 @@ pub mod capacity;
 mod compute_domain;
 pub mod explanation;
 mod gang_status;
+pub mod history;
 mod holders;
 pub mod listing;
 pub mod prediction;
 mod proposal;
+pub mod records;
 mod remedies;
 mod replay;
 mod subject;
+pub mod usage;
 
 use serde_json::Value;
 

@@ -99,9 +99,7 @@ pub async fn predict(
     scenario.state.retain(|event| !is_global(event));
     scenario.state.extend(original.state.into_iter().filter(is_global));
     let baseline = scenario.play();
-    let mut next = 0;
-    let added = question.add_nodes.iter().map(|nodes| nodes.events(baseline.core(), &mut next));
-    let mut capacity: Vec<Event> = added.collect::<anyhow::Result<Vec<_>>>()?.into_iter().flatten().collect();
+    let mut capacity = NewNodes::all(&question.add_nodes, baseline.core())?;
     let (draining, drained) = capacity::drain(baseline.core(), &question.drain, now)?;
     capacity.extend(draining);
     scenario.steps.push(capacity);

@@ -13,6 +13,9 @@ const MOMENT: TimeDelta = TimeDelta::milliseconds(1100);
 /// The work of loading one object into a core, in the units of the ledger's meter.
 const EVENT_WORK: usize = 80;
 
+/// The same for a past run, which the core only takes note of.
+const RUN_WORK: usize = 8;
+
 /// A cluster, and what then happens to it.
 #[derive(Clone)]
 pub struct Scenario {
@@ -25,7 +28,8 @@ pub struct Scenario {
 
 pub struct Replay {
     cluster: VirtualCluster,
-    events: usize,
+    /// The work of loading its events.
+    loading: usize,
     /// What the steps have caused: each pod, and why.
     pub evicted: Vec<(PodInfo, Disruption)>,
 }
@@ -58,7 +62,7 @@ impl Scenario {
         let steps: Vec<&Vec<Event>> = self.steps.iter().chain(&last).collect();
         let mut cluster = VirtualCluster::new(self.settings.clone(), self.now);
         cluster.ignore(ignored);
-        let mut replay = Replay { cluster, events: 0, evicted: Vec::new() };
+        let mut replay = Replay { cluster, loading: 0, evicted: Vec::new() };
         replay.submit(self.state.iter().cloned().chain([Event::Synced]).collect());
         replay.pause();
         replay.evicted.clear();
@@ -92,7 +96,7 @@ impl Replay {
 
     /// What playing it has cost, in the units of the ledger's meter.
     pub fn work(&self) -> usize {
-        EVENT_WORK * self.events + self.core().ledger().meter().total()
+        self.loading + self.core().ledger().meter().total()
     }
 
     pub fn node_of(&self, uid: &Uid) -> Option<&Text> {
@@ -107,7 +111,8 @@ impl Replay {
     /// Evicted pods leave at once, so that what takes their room shows without the clock moving on.
     fn submit(&mut self, mut events: Vec<Event>) {
         loop {
-            self.events += events.len();
+            let work = |event: &Event| if matches!(event, Event::Run(_)) { RUN_WORK } else { EVENT_WORK };
+            self.loading += events.iter().map(work).sum::<usize>();
             self.cluster.submit(events.drain(..));
             self.cluster.settle();
             for change in self.cluster.take_changes() {

@@ -26,6 +26,13 @@ fn explainable_kinds() -> Vec<(&'static str, &'static [&'static str])> {
     kinds
 }
 
+/// Whether kubectl would take `spelled` for the kind: in any case, plural, short, or with its API group.
+pub(super) fn is_spelling_of(spelled: &str, kind: &str) -> bool {
+    let spelled = spelled.split('.').next().unwrap_or_default().to_lowercase();
+    [&*spelled, spelled.trim_end_matches('s')].contains(&&*kind.to_lowercase())
+        || explainable_kinds().iter().any(|(known, short)| *known == kind && short.contains(&&*spelled))
+}
+
 pub struct Subject {
     pub kind: &'static str,
     pub namespace: String,
@@ -41,12 +48,7 @@ pub async fn find(
     wanted: &str,
 ) -> anyhow::Result<Subject> {
     let (spelled, name) = wanted.split_once('/').map_or((None, wanted), |(kind, name)| (Some(kind), name));
-    let is_meant = |(kind, short): &(&str, &[&str])| {
-        spelled.is_none_or(|spelled| {
-            let spelled = spelled.split('.').next().unwrap_or_default().to_lowercase();
-            [&*spelled, spelled.trim_end_matches('s')].contains(&&*kind.to_lowercase()) || short.contains(&&*spelled)
-        })
-    };
+    let is_meant = |(kind, _): &(&str, &[&str])| spelled.is_none_or(|spelled| is_spelling_of(spelled, kind));
     let kinds = explainable_kinds();
     if !kinds.iter().any(is_meant) {
         let kinds = kinds.iter().map(|(kind, _)| kind.to_lowercase()).collect::<Vec<_>>().join(", ");

@@ -1,9 +1,9 @@
-//! A comparison as one page that needs nothing else: the table, and a timeline for each policy.
+//! A comparison as one page that needs nothing else: the tables, and a timeline for each policy.
 
 use super::replay::{Replay, Sample};
 use super::score::{self, Comparison};
-use super::text;
 use super::trace::Trace;
+use super::{tables, text};
 use crate::api::limits;
 use crate::human::duration;
 use crate::scheduling::model::Time;
@@ -23,13 +23,9 @@ svg{display:block;width:100%;background:#8881}text{font-size:10px;fill:currentCo
 
 pub fn render(title: &str, trace: &Trace, replays: &[Replay], comparison: &Comparison) -> String {
     let title = escape(title);
-    let rows = text::rows(comparison);
-    let head: String = rows[0].iter().map(|cell| format!("<th scope=\"col\">{}</th>", escape(cell))).collect();
-    let row = |row: &Vec<String>| {
-        let cells: String = row[1..].iter().map(|cell| format!("<td>{}</td>", escape(cell))).collect();
-        format!("<tr><th scope=\"row\">{}</th>{cells}</tr>\n", escape(&row[0]))
-    };
-    let body: String = rows[1..].iter().map(row).collect();
+    let more =
+        tables::of(comparison).into_iter().map(|it| format!("<h2>{}</h2>{}", escape(&it.title), table(&it.rows)));
+    let tables: String = [table(&text::rows(comparison))].into_iter().chain(more).collect();
     let notes: String = text::notes(comparison).iter().map(|note| format!("<li>{}</li>", escape(note))).collect();
     let end = replays.iter().map(|replay| score::end_of(trace, replay)).max().unwrap_or(trace.start);
     let axis = Axis { start: trace.start, seconds: (end - trace.start).as_seconds_f64().max(1.0) };
@@ -38,9 +34,19 @@ pub fn render(title: &str, trace: &Trace, replays: &[Replay], comparison: &Compa
         "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
          <meta name=\"viewport\" content=\"width=device-width,initial-scale=1\"><title>muster simulate: {title}</title>\
          <style>{STYLE}</style></head>\n<body><h1>{title}</h1><p>{}</p>\n\
-         <table><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table><ul>{notes}</ul>\n{timelines}</body></html>\n",
+         {tables}<ul>{notes}</ul>\n{timelines}</body></html>\n",
         text::heading(comparison)
     )
+}
+
+fn table(rows: &[Vec<String>]) -> String {
+    let head: String = rows[0].iter().map(|cell| format!("<th scope=\"col\">{}</th>", escape(cell))).collect();
+    let row = |row: &Vec<String>| {
+        let cells: String = row[1..].iter().map(|cell| format!("<td>{}</td>", escape(cell))).collect();
+        format!("<tr><th scope=\"row\">{}</th>{cells}</tr>\n", escape(&row[0]))
+    };
+    let body: String = rows[1..].iter().map(row).collect();
+    format!("<table><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table>\n")
 }
 
 /// Every policy has the same one, so that their charts compare.

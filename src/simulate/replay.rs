@@ -30,6 +30,13 @@ pub struct JobResult {
     pub stuck: Option<String>,
 }
 
+impl JobResult {
+    /// A gang that ran before the trace began, and was left alone, says nothing about the policy.
+    pub fn counts_for(&self, job: &Job) -> bool {
+        !matches!(job.origin, Origin::Present { since: Some(_), .. }) || !self.lost.is_empty()
+    }
+}
+
 /// The cluster from an instant until the next.
 #[derive(Clone, Copy)]
 pub struct Sample {

@@ -2,9 +2,9 @@
 
 use chrono::TimeDelta;
 
-use super::trace::{Job, Origin, Trace};
+use super::trace::{Job, Origin, Trace, dra_devices};
 use crate::api::limits;
-use crate::scheduling::model::{GangSpec, Map, PodInfo, Resources, Time, Uid};
+use crate::scheduling::model::{GangSpec, Map, PodInfo, Time, Uid};
 use crate::scheduling::{Core, Event, Settings};
 
 /// Work runs for its declared time, or else for `assumed`. What a ReplicaSet or the like owns runs for good.
@@ -45,13 +45,11 @@ pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: Time
         let bound = members.iter().filter(|pod| pod.node.is_some()).count();
         let since = (bound >= quorum).then(|| began.filter(|_| declared.is_some()).unwrap_or(taken));
         let runtime = (!members.iter().all(PodInfo::is_long_running)).then(|| declared.unwrap_or(assumed));
-        let origin = Origin::Present { group, pods: members, since };
+        let origin = Origin::Present { group, pods: members, since, queue: view.queue };
         jobs.push(Job { key: key.clone(), submitted: taken, runtime, quorum, user: None, origin });
     }
     jobs.sort_by(|one, other| one.key.cmp(&other.key));
     let finite = pods.into_values().filter(|pod| !pod.is_long_running());
     let departures = finite.map(|pod| (limits::after(taken, assumed), pod.id.uid.clone())).collect();
-    let mut dra_devices = Resources::default();
-    core.ledger().nodes().for_each(|(_, node, _)| dra_devices.add(&node.claimable.served, 1));
-    Trace { dra_devices, start: taken, settings, cluster, departures, jobs, skipped: Vec::new() }
+    Trace { dra_devices: dra_devices(&core), start: taken, settings, cluster, departures, jobs, skipped: Vec::new() }
 }

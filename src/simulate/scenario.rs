@@ -10,7 +10,7 @@ use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use super::trace::{self, EPOCH, Job, Origin, Trace};
 use crate::api::duration::{self, DurationError};
-use crate::api::limits::{self, COPIES, KEY, Limit, MEMBERS, NAME, REQUIREMENTS};
+use crate::api::limits::{self, COPIES, KEY, Limit, MEMBERS, NAME, REQUIREMENTS, USER};
 use crate::api::limits::{SCENARIO_PODS, SIMULATED_GANGS, SIMULATED_NODES, SIMULATED_QUEUES};
 use crate::api::names::{self, MUSTER};
 use crate::api::quantity::{Quantity, WrittenQuantity};
@@ -58,6 +58,7 @@ struct Gang {
     #[serde(default)]
     priority: i32,
     queue: Option<String>,
+    user: Option<String>,
     require_topology: Option<String>,
     prefer_topology: Option<String>,
     count: Option<usize>,
@@ -152,7 +153,8 @@ fn labels(field: &str, written: &BTreeMap<String, String>) -> Result<Labels, Str
 }
 
 fn queue(mut spec: Map<String, Value>, taken: &mut Taken) -> Result<Event, String> {
-    const FIELDS: [&str; 6] = ["parent", "guaranteed", "limit", "weight", "namespaces", "maxPriority"];
+    const FIELDS: [&str; 8] =
+        ["parent", "guaranteed", "limit", "weight", "namespaces", "maxPriority", "maxRuntime", "order"];
     let Some(Value::String(name)) = spec.remove("name") else { return Err("a queue needs a name, as text".to_owned()) };
     take(taken, "queue", &name)?;
     if let Some(field) = spec.keys().find(|field| !FIELDS.contains(&field.as_str())) {
@@ -217,13 +219,15 @@ impl Gang {
         }
         let namespace = Text::from(self.namespace.as_deref().unwrap_or("default"));
         NAME.check("namespace", namespace.len())?;
+        let user = self.user.as_deref().map(Text::from);
+        USER.check("user", user.as_deref().map_or(0, str::len))?;
         let job = |copy: usize| {
             let name = if count == 1 { self.name.clone() } else { format!("{}-{copy}", self.name) };
             take(taken, "gang", &name)?;
             let (spec, shape) = (Box::new(spec.clone()), shape.clone());
             let origin = Origin::New { spec, members, shape, priority: self.priority };
             let submitted = EPOCH + submit + every * copy as i32;
-            Ok(Job { key: trace::gang_key(&namespace, &name), submitted, runtime, quorum, user: None, origin })
+            Ok(Job { key: trace::gang_key(&namespace, &name), submitted, runtime, quorum, user: user.clone(), origin })
         };
         (0..count).map(job).collect()
     }

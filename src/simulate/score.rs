@@ -3,8 +3,9 @@
 use chrono::TimeDelta;
 use serde::Serialize;
 
+use super::by_queue::{self, QueueScore};
 use super::replay::{JobResult, Replay};
-use super::trace::{Job, Origin, Trace};
+use super::trace::{Job, Trace};
 use crate::scheduling::Policy;
 use crate::scheduling::model::Time;
 
@@ -24,6 +25,11 @@ pub struct Comparison {
     pub resource: String,
     pub skipped: Vec<Skipped>,
     pub policies: Vec<Score>,
+    /// The default policy on the cluster as it is, where the figures above are with added nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub without_added_nodes: Option<Box<Comparison>>,
+    /// What was supposed in making the trace.
+    pub notes: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -44,6 +50,7 @@ pub struct Score {
     pub utilization: Option<f64>,
     pub makespan_seconds: f64,
     pub evictions: usize,
+    pub by_queue: Vec<QueueScore>,
     pub by_size: Vec<SizeClass>,
     pub estimates: Estimates,
     pub never_started: Vec<Stuck>,
@@ -94,23 +101,16 @@ pub fn compare(trace: &Trace, replays: &[Replay]) -> Comparison {
         resource: trace.resource().to_owned(),
         skipped: trace.skipped.iter().map(|&(cause, rows)| Skipped { cause, rows }).collect(),
         policies,
+        without_added_nodes: None,
+        notes: Vec::new(),
     }
 }
 
 fn score(trace: &Trace, replay: &Replay) -> Score {
     let resource = trace.resource();
     let capacity = trace.capacity(resource) as f64;
-    // A gang that ran before the trace began, and was left alone, says nothing about the policy.
-    let waited = |(job, result): &(&Job, &JobResult)| {
-        !matches!(job.origin, Origin::Present { since: Some(_), .. }) || !result.lost.is_empty()
-    };
-    let all = || trace.jobs.iter().zip(&replay.results).filter(waited);
-    let waits: Vec<(&Job, f64)> =
-        all().filter_map(|(job, result)| Some((job, (result.started? - job.submitted).as_seconds_f64()))).collect();
-    let slowdown = |(job, wait): &(&Job, f64)| {
-        let run = job.runtime?.as_seconds_f64();
-        Some(((wait + run) / run.max(SHORTEST)).max(1.0))
-    };
+    let all = || trace.jobs.iter().zip(&replay.results).filter(|(job, result)| result.counts_for(job));
+    let waits: Vec<(&Job, f64)> = all().filter_map(|(job, result)| wait_of(job, result)).collect();
     let class_of = |job: &Job| SIZES.iter().position(|(_, most)| job.asks(resource) as f64 <= most * capacity.max(1.0));
     let by_size = SIZES.iter().enumerate().map(|(class, (size, _))| {
         let waits = || waits.iter().filter(|(job, _)| class_of(job) == Some(class)).map(|(_, wait)| *wait);
@@ -130,12 +130,23 @@ fn score(trace: &Trace, replay: &Replay) -> Score {
         utilization: Some(work / (capacity * makespan_seconds)).filter(|share| share.is_finite()),
         makespan_seconds,
         evictions: replay.results.iter().map(|result| result.lost.len()).sum(),
+        by_queue: by_queue::scores(trace, replay),
         by_size: by_size.collect(),
         estimates: estimates(&replay.results),
         never_started: stuck
             .map(|(job, result)| Stuck { gang: job.key.to_string(), reason: result.stuck.clone() })
             .collect(),
     }
+}
+
+/// Absent if it never started.
+pub fn wait_of<'a>(job: &'a Job, result: &JobResult) -> Option<(&'a Job, f64)> {
+    Some((job, (result.started? - job.submitted).as_seconds_f64()))
+}
+
+pub fn slowdown((job, wait): &(&Job, f64)) -> Option<f64> {
+    let run = job.runtime?.as_seconds_f64();
+    Some(((wait + run) / run.max(SHORTEST)).max(1.0))
 }
 
 pub fn end_of(trace: &Trace, replay: &Replay) -> Time {
@@ -157,7 +168,7 @@ fn estimates(results: &[JobResult]) -> Estimates {
     }
 }
 
-fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
     (count > 0.0).then(|| sum / count)
 }

@@ -4,18 +4,25 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use super::replay::ESTIMATES;
 use super::score::{Comparison, Score};
+use super::tables;
 use crate::human::{counted, duration};
 
 /// The most gangs that are listed as never having started.
 const LISTED: usize = 10;
 
 pub fn render(comparison: &Comparison) -> String {
+    let more = tables::of(comparison).into_iter().map(|it| format!("{}\n\n{}\n\n", it.title, table(it.rows)));
+    let (policies, more) = (table(rows(comparison)), more.collect::<String>());
+    format!("{}\n\n{policies}\n\n{more}{}\n", heading(comparison), notes(comparison).join("\n"))
+}
+
+fn table(rows: Vec<Vec<String>>) -> String {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).add_rows(rows(comparison));
+    table.load_preset(presets::NOTHING).add_rows(rows);
     for column in table.column_iter_mut().skip(1) {
         column.set_cell_alignment(CellAlignment::Right);
     }
-    format!("{}\n\n{}\n\n{}\n", heading(comparison), table.trim_fmt(), notes(comparison).join("\n"))
+    table.trim_fmt()
 }
 
 pub fn heading(comparison: &Comparison) -> String {
@@ -67,6 +74,7 @@ pub fn notes(comparison: &Comparison) -> Vec<String> {
     notes.extend(
         comparison.skipped.iter().map(|it| format!("Left out: {} with {}.", counted(it.rows, "row"), it.cause)),
     );
+    notes.extend(comparison.notes.iter().cloned());
     let stuck = &comparison.default.never_started;
     for stuck in stuck.iter().take(LISTED) {
         notes.push(format!(

@@ -3,15 +3,17 @@
 use chrono::TimeDelta;
 
 use crate::api::names;
+use crate::api::resources::GANG_RUN;
 use crate::scheduling::model::{
-    Amount, CPU, Declaration, GangKey, GangSpec, GroupInfo, Labels, NodeInfo, PodInfo, PodRef, Resources, Shape,
-    Shared, Stored, Text, Time, Uid, is_device,
+    Amount, CPU, DEFAULT_QUEUE, Declaration, GangKey, GangSpec, GroupInfo, Labels, NodeInfo, Owner, PodInfo, PodRef,
+    Resources, Shape, Shared, Stored, Taint, Text, Time, Uid, is_device,
 };
-use crate::scheduling::{Event, Settings};
+use crate::scheduling::{Core, Event, Settings};
 
 /// When a trace with no dates begins. The core takes times near 1970 for "never".
 pub const EPOCH: Time = Time::from_timestamp_nanos(1_000_000_000_000_000_000);
 
+#[derive(Clone)]
 pub struct Trace {
     pub start: Time,
     pub settings: Settings,
@@ -27,6 +29,7 @@ pub struct Trace {
     pub skipped: Vec<(&'static str, usize)>,
 }
 
+#[derive(Clone)]
 pub struct Job {
     pub key: GangKey,
     pub submitted: Time,
@@ -37,11 +40,39 @@ pub struct Job {
     pub origin: Origin,
 }
 
+#[derive(Clone)]
 pub enum Origin {
     /// Its PodGroup and pods are made when it is submitted.
     New { spec: Box<GangSpec>, members: usize, shape: Shared<Shape>, priority: i32 },
+    /// The same, for a job that has really run.
+    Recorded(Box<Recorded>),
     /// They are part of the cluster. If it runs already, since when.
-    Present { group: Uid, pods: Vec<PodInfo>, since: Option<Time> },
+    Present { group: Uid, pods: Vec<PodInfo>, since: Option<Time>, queue: Text },
+}
+
+#[derive(Clone)]
+pub struct Recorded {
+    pub spec: GangSpec,
+    /// How many members have each shape.
+    pub members: Vec<(usize, Shared<Shape>)>,
+    pub priority: i32,
+    /// What makes it like other jobs.
+    pub stem: Text,
+    pub image: u64,
+    /// From its submission to the start of its last run, as that really was.
+    pub waited: TimeDelta,
+}
+
+/// Whether Kubernetes sets the taint for a node's condition, so that a new or mended node would not have it.
+pub fn is_condition_taint(taint: &Taint) -> bool {
+    taint.key.starts_with("node.kubernetes.io/")
+}
+
+/// What the nodes have beyond their allocatable resources.
+pub fn dra_devices(core: &Core) -> Resources {
+    let mut devices = Resources::default();
+    core.ledger().nodes().for_each(|(_, node, _)| devices.add(&node.claimable.served, 1));
+    devices
 }
 
 pub fn gang_key(namespace: &Text, name: &str) -> GangKey {
@@ -66,13 +97,25 @@ impl Job {
     pub fn members(&self) -> usize {
         match &self.origin {
             Origin::New { members, .. } => *members,
+            Origin::Recorded(it) => it.members.iter().map(|(count, _)| count).sum(),
             Origin::Present { pods, .. } => pods.len(),
+        }
+    }
+
+    pub fn queue(&self) -> &str {
+        match &self.origin {
+            Origin::New { spec, .. } => spec.queue.as_deref().unwrap_or(DEFAULT_QUEUE),
+            Origin::Recorded(it) => it.spec.queue.as_deref().unwrap_or(DEFAULT_QUEUE),
+            Origin::Present { queue, .. } => queue,
         }
     }
 
     pub fn asks(&self, resource: &str) -> Amount {
         match &self.origin {
             Origin::New { members, shape, .. } => shape.requests.get(resource) * *members as Amount,
+            Origin::Recorded(it) => {
+                it.members.iter().map(|(count, shape)| shape.requests.get(resource) * *count as Amount).sum()
+            }
             Origin::Present { pods, .. } => pods.iter().map(|pod| pod.shape.requests.get(resource)).sum(),
         }
     }
@@ -80,33 +123,48 @@ impl Job {
     fn device(&self) -> Option<&Text> {
         match &self.origin {
             Origin::New { shape, .. } => Some(shape.requests.device()?.0),
+            Origin::Recorded(it) => it.members.iter().find_map(|(_, shape)| Some(shape.requests.device()?.0)),
             Origin::Present { pods, .. } => pods.iter().find_map(|pod| Some(pod.shape.requests.device()?.0)),
         }
     }
 
     pub fn group_uid(&self) -> Uid {
         match &self.origin {
-            Origin::New { .. } => self.key.name.clone().into(),
+            Origin::New { .. } | Origin::Recorded(_) => self.key.name.clone().into(),
             Origin::Present { group, .. } => group.clone(),
         }
     }
 
     /// Its PodGroup and pods, unless they exist. `index` is its place in the trace.
     pub fn objects(&self, index: usize) -> Option<(GroupInfo, Vec<PodInfo>)> {
-        let Origin::New { spec, members, shape, priority } = &self.origin else { return None };
+        let (spec, shapes, priority, recorded) = match &self.origin {
+            Origin::New { spec, members, shape, priority } => {
+                (&**spec, &[(*members, shape.clone())][..], priority, None)
+            }
+            Origin::Recorded(it) => (&it.spec, &it.members[..], &it.priority, Some(it)),
+            Origin::Present { .. } => return None,
+        };
+        // The core takes a job's stem from the name of what owns its pods.
+        let owner = recorded.map(|it| Owner {
+            uid: self.group_uid(),
+            api_version: GANG_RUN.api_version.into(),
+            kind: GANG_RUN.kind.into(),
+            name: it.stem.clone(),
+            controller: true,
+        });
         let group = GroupInfo {
             key: self.key.clone(),
             uid: self.group_uid(),
             generation: 1,
             // Gangs of one instant keep the order of the file.
             created: self.submitted + TimeDelta::nanoseconds(index as i64),
-            spec: Ok((**spec).clone()),
+            spec: Ok(spec.clone()),
             outcome: None,
             implicit: None,
             stored: Stored::default(),
         };
         let declared = Declaration { group: Some((self.key.api, self.key.name.clone())), ..Declaration::default() };
-        let member = |member: usize| {
+        let member = |(member, shape): (usize, &Shared<Shape>)| {
             let name: Text = format!("{}/{member}", self.key.name).into();
             let id = PodRef { namespace: self.key.namespace.clone(), uid: name.clone().into(), name };
             PodInfo {
@@ -114,18 +172,35 @@ impl Job {
                 priority: *priority,
                 declared: Some(Box::new(declared.clone())),
                 user: self.user.clone(),
+                owners: owner.iter().cloned().collect(),
+                image: recorded.map_or(0, |it| it.image),
                 ..PodInfo::new(id, shape.clone())
             }
         };
-        Some((group, (0..*members).map(member).collect()))
+        let shapes = shapes.iter().flat_map(|(count, shape)| std::iter::repeat_n(shape, *count));
+        Some((group, shapes.enumerate().map(member).collect()))
     }
 }
 
 impl Trace {
+    /// A core that has seen what exists at the start.
+    pub fn core(&self) -> Core {
+        let mut core = Core::new(Settings { simulates_claims: true, ..self.settings.clone() });
+        core.handle(self.cluster.iter().cloned().chain([Event::Synced]), self.start);
+        core
+    }
+
+    /// Adds to what exists at the start.
+    pub fn extend(&mut self, events: Vec<Event>) {
+        self.cluster.extend(events);
+        self.dra_devices = dra_devices(&self.core());
+    }
+
     /// Keeps every declared run time from the core.
     pub fn hide_declared_times(&mut self) {
         let new = self.jobs.iter_mut().filter_map(|job| match &mut job.origin {
             Origin::New { spec, .. } => Some(&mut **spec),
+            Origin::Recorded(it) => Some(&mut it.spec),
             Origin::Present { .. } => None,
         });
         let present = self.cluster.iter_mut().filter_map(|event| match event {

@@ -52,7 +52,12 @@ impl Reader {
     ) -> anyhow::Result<Snapshot> {
         // Authorization comes before routing, so a kind that does not exist would look forbidden.
         let served = kinds.filter(|it| it.group().is_empty() || self.groups.contains_key(it.group()));
-        let parts = try_join_all(served.map(|kind| self.read_kind(kind, scope, home))).await?;
+        let (records, present): (Vec<_>, Vec<_>) = served.partition(|kind| kinds::RECORDS.contains(kind));
+        let mut parts = try_join_all(present.into_iter().map(|kind| self.read_kind(kind, scope, home))).await?;
+        // A run goes from pods to a record to a day's total. Read in that order, one that moves on is not missed.
+        for kind in records {
+            parts.push(self.read_kind(kind, scope, home).await?);
+        }
         let mut snapshot = Snapshot { taken: Utc::now(), ..Snapshot::default() };
         parts.into_iter().for_each(|part| snapshot.extend(part));
         Ok(snapshot)

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use crate::api::names;
 use crate::api::owners::{OWNER_KINDS, OwnerKind};
-use crate::api::resources::{POD_GROUP, QUEUE};
+use crate::api::resources::{DAILY_USAGE, GANG_RUN, POD_GROUP, QUEUE};
 use crate::decode::{self, CLAIM_KINDS, DIALECTS, Key, POD_CLAIM_FIELDS, POD_FIELDS};
 use crate::json::text;
 use crate::k8s::Resource;
@@ -40,6 +40,9 @@ const HASHED: &str = "sha256:";
 /// Without all of these, the core would give wrong answers and not merely less exact ones.
 pub(super) const ESSENTIAL: [Resource; 5] = [Resource::NODE, Resource::PRIORITY_CLASS, QUEUE, POD_GROUP, Resource::POD];
 
+/// What is kept of runs that have ended, in the order in which a run passes through them.
+pub(crate) const RECORDS: [Resource; 2] = [GANG_RUN, DAILY_USAGE];
+
 /// Each kind and its fields, in the order of a file. The fields are paths with dots, separated by spaces, and a path
 /// goes through lists.
 static FIELDS: LazyLock<Vec<(Resource, &str)>> = LazyLock::new(|| {
@@ -57,11 +60,22 @@ static FIELDS: LazyLock<Vec<(Resource, &str)>> = LazyLock::new(|| {
     kinds.extend(OWNER_KINDS.iter().map(|owner| (owner.resource, OWNER_FIELDS)));
     kinds.extend(DIALECTS.iter().map(|dialect| (dialect.resource, "spec status")));
     kinds.push((Resource::POD, POD_FIELDS));
+    kinds.extend(RECORDS.map(|resource| (resource, "spec")));
     kinds
 });
 
 pub(crate) fn all() -> impl Iterator<Item = Resource> {
     FIELDS.iter().map(|(resource, _)| *resource)
+}
+
+/// The kinds that say how the cluster is now.
+pub(crate) fn present() -> impl Iterator<Item = Resource> {
+    all().filter(|resource| !RECORDS.contains(resource))
+}
+
+/// Those, and the runs from which the core learns.
+pub(crate) fn for_the_core() -> impl Iterator<Item = Resource> {
+    present().chain([GANG_RUN])
 }
 
 /// The object's kind, if a snapshot holds that kind.

@@ -127,6 +127,7 @@ impl Object {
             "Namespace" => decode::namespace(json)?.2,
             "PriorityClass" => decode::priority_class(json)?.2,
             "Queue" => decode::queue(json)?.2,
+            "GangRun" => decode::run(json)?.2,
             "PodDisruptionBudget" => decode::budget(json)?.2,
             "Pod" => {
                 #[derive(Deserialize)]

@@ -71,6 +71,9 @@ fn bad_input_is_named_by_its_line() {
         (LOG.to_owned(), &["--nodes", "0"], "--nodes"),
         (LOG.to_owned(), &["--html", "trace"], "would overwrite the trace"),
         ("; MaxProcs: 4\n".to_owned(), &[], "has no jobs"),
+        (LOG.to_owned(), &["--add-nodes", "1:absent"], "there is no node absent"),
+        (LOG.to_owned(), &["--history"], "trace"),
+        (gang(&format!("runtime: 1h, user: {}", "u".repeat(2000))), &[], "line 3: user: 2000 bytes"),
         (gang("runtime: soon"), &[], "line 3: runtime: \"soon\" is not a duration"),
         (gang("runtime: 1h, minMember: 2"), &[], "line 3: minMember: 2 is not from 1 to 1"),
         (gang("runtime: 1h, queu: a"), &[], "line 3"),
@@ -123,6 +126,22 @@ fn an_evicted_gang_runs_again_and_one_that_never_fits_says_why() {
     assert_eq!(alone["longestWaitSeconds"], 930.0);
     assert_eq!(alone["neverStarted"], json!([{"gang": "default/huge", "reason": "2 of 3 members fit; short 1 cpu"}]));
     assert_eq!(figures(&trace, &["--nodes", "3"])["neverStarted"], json!([]));
+}
+
+#[test]
+fn added_nodes_are_as_a_larger_cluster_and_the_smaller_is_shown_too() {
+    let queues = "queues: [{name: lab, order: ShortestFirst, maxRuntime: 2d}]\n";
+    let gangs = "- {name: a, queue: lab, user: ada, count: 3, members: 1, requests: {cpu: 1}, runtime: 1h}\n";
+    for (trace, nodes, queue) in [(LOG.to_owned(), "5", "default"), (format!("{queues}{CLUSTER}{gangs}"), "3", "lab")] {
+        let mut with = figures(&trace, &["--add-nodes", "1"]);
+        let without = with.as_object_mut().unwrap().remove("withoutAddedNodes").unwrap();
+        assert_eq!(
+            [&without, &with],
+            [&figures(&trace, &["--policy", "default"]), &figures(&trace, &["--nodes", nodes])]
+        );
+        assert!(with["meanWaitSeconds"].as_f64() < without["meanWaitSeconds"].as_f64(), "{with}");
+        assert_eq!([&with["byQueue"][0]["queue"], &with["byQueue"][0]["jobs"]], [&json!(queue), &with["jobs"]]);
+    }
 }
 
 #[test]

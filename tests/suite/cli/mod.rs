@@ -1,10 +1,13 @@
-//! `muster queue`, `explain`, `what-if` and `snapshot`, as a user runs them.
+//! `muster queue`, `explain`, `what-if`, `history`, `usage` and `snapshot`, as a user runs them.
 
 mod devices;
+mod history;
 mod limits;
 mod offline;
 mod predictions;
 mod reasons;
+mod records;
+mod replays;
 mod snapshots;
 
 use std::path::Path;

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::gangs::steps::{priority_class, with_claim, workload};
 
-const NOW: &str = "2026-01-01T00:00:00Z";
+pub(super) const NOW: &str = "2026-01-01T00:00:00Z";
 
 pub(super) struct Offline(TempDir);
 
@@ -318,10 +318,14 @@ fn it_works_as_a_kubectl_plugin_and_completes() {
         (&["--context=lab", "queue", "--wa"], "--watch\n:4\n"),
         (&["queue", "-o", "j"], "json\n:4\n"),
         (&["what-if", "-f", ""], ":0\n"),
+        (&["hi"], "history\n:4\n"),
+        (&["-A", "usage", "--by", "u"], "user\n:4\n"),
+        (&["history", "-o", "c"], "csv\n:4\n"),
     ] {
         assert_eq!(under("kubectl_complete-muster", typed).out, offered);
     }
     under("muster", &["completion", "bash"]).says(0, &["what-if", "--add-nodes", "complete -F"]);
+    offline.run("-A -o csv usage").says(0, &["\"queue\",\"runs\""]);
     offline.run("-n team queue").says(0, &["No gang waits in namespace team."]);
 }
 

@@ -137,6 +137,16 @@ fn later_additions_are_passed_over_and_another_format_is_named() {
 }
 
 #[test]
+fn a_saved_record_tells_the_core_how_long_its_run_took() {
+    let record = super::history::record("train", [3.0, 2.0, 1.0], json!({"stem": "train", "imageHash": "ff"}));
+    let mut saved = Snapshot::default();
+    saved.objects.push(Object::new(kinds::of(&record).unwrap(), &record));
+    let events = Snapshot::parse("f", &saved.to_json()).unwrap().events().unwrap();
+    let [Event::Run(Some(run))] = &events[..] else { panic!("{}", saved.to_json()) };
+    assert_eq!((run.length.num_minutes(), &*run.likeness.stem, run.likeness.image), (60, "train", 255));
+}
+
+#[test]
 fn every_kind_of_pod_group_and_workload_that_the_server_watches_is_kept() {
     let is_kept = |version: &str, kind: &str| kinds::of(&json!({"apiVersion": version, "kind": kind})).is_some();
     assert!(DIALECTS.iter().all(|dialect| is_kept(dialect.resource.api_version, "PodGroup")));

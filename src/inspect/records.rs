@@ -1,0 +1,235 @@
+//! The runs that a snapshot knows of: those that GangRuns record, and those that the marks on bound pods show.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, ensure};
+use chrono::TimeDelta;
+use serde::de::DeserializeOwned;
+
+use crate::api::gang_run::{GangRunSpec, WorkloadName};
+use crate::api::limits;
+use crate::api::owners::OwnerKind;
+use crate::api::resources::GANG_RUN;
+use crate::human::{counted, some_of};
+use crate::json::items;
+use crate::k8s::Resource;
+use crate::scheduling::Event;
+use crate::scheduling::model::{
+    Admitted, Amount, Map, Owner, PODS, PodInfo, Resources, Test, Time, Uid, spell, stem_of,
+};
+use crate::snapshot::{Object, Reader, Snapshot, kinds};
+
+/// The outcome of a run that is under way.
+pub const RUNNING: &str = "Running";
+
+/// A record's times are less fine than a mark's.
+const ROUNDING: TimeDelta = TimeDelta::milliseconds(1);
+
+pub struct Run {
+    pub namespace: String,
+    /// The name of its GangRun. Without one it is under way, and its end is the time of the snapshot.
+    pub record: Option<String>,
+    pub spec: GangRunSpec,
+}
+
+pub struct Records {
+    /// In the order of their starts.
+    pub runs: Vec<Run>,
+    pub notes: Vec<String>,
+}
+
+/// Which work a question is about.
+#[derive(Default)]
+pub struct Filter {
+    pub namespace: Option<String>,
+    /// Empty for any.
+    pub queues: Vec<String>,
+    pub users: Vec<String>,
+}
+
+impl Filter {
+    pub fn covers(&self, namespace: &str) -> bool {
+        self.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
+    }
+
+    pub fn admits(&self, namespace: &str, queue: &str, user: Option<&str>) -> bool {
+        self.covers(namespace)
+            && (self.queues.is_empty() || self.queues.iter().any(|wanted| wanted == queue))
+            && (self.users.is_empty() || self.users.contains(&user_name(namespace, user)))
+    }
+}
+
+/// Where the user is not known, the namespace stands in.
+pub fn user_name(namespace: &str, user: Option<&str>) -> String {
+    user.filter(|name| !name.is_empty()).map_or_else(|| format!("namespace:{namespace}"), Into::into)
+}
+
+/// Whether the kind says what is under way.
+fn shows_work(kind: Resource) -> bool {
+    kind == Resource::POD || OwnerKind::of(kind).is_some_and(|owner| owner.is_intermediate)
+}
+
+/// Reads these kinds of record, and what shows the runs that are under way.
+pub async fn capture(
+    reader: &Reader,
+    records: &[Resource],
+    scope: Option<&str>,
+    home: &str,
+) -> anyhow::Result<Snapshot> {
+    ensure_installed(reader, records).await?;
+    reader.capture(kinds::all().filter(|kind| shows_work(*kind) || records.contains(kind)), scope, home).await
+}
+
+/// A list would not tell: to a user without the right, a kind that does not exist looks forbidden.
+pub async fn ensure_installed(reader: &Reader, records: &[Resource]) -> anyhow::Result<()> {
+    let served = reader.api.get_json("discovery", &GANG_RUN.discovery_path()).await;
+    let served = served.context("cannot find out whether the cluster keeps records of runs")?.unwrap_or_default();
+    let is_missing = |kind: &&Resource| !items(&served["resources"]).iter().any(|it| it["name"] == kind.plural);
+    let missing: Vec<String> = records.iter().filter(is_missing).map(|kind| kind.full_name()).collect();
+    ensure!(
+        missing.is_empty(),
+        "this cluster keeps no records of runs: it has no {}. An administrator can add the CRDs with \
+         `muster crds | kubectl apply --server-side -f -`",
+        missing.join(" or ")
+    );
+    Ok(())
+}
+
+/// The spec of each object of this kind that `read` accepts. The others are named in a note.
+pub(super) fn specs<'a, Spec: DeserializeOwned, T>(
+    snapshot: &'a Snapshot,
+    kind: Resource,
+    filter: &Filter,
+    notes: &mut Vec<String>,
+    read: impl Fn(&'a Object, Spec) -> Result<T, String>,
+) -> Vec<T> {
+    let (mut found, mut bad, mut first_fault) = (Vec::new(), Vec::new(), None);
+    for object in snapshot.all(kind).filter(|object| filter.covers(&object.namespace)) {
+        let spec = serde_path_to_error::deserialize(object.value()["spec"].take()).map_err(|error| error.to_string());
+        match spec.and_then(|spec| read(object, spec)) {
+            Ok(item) => found.push(item),
+            Err(fault) => {
+                bad.push(format!("{}/{}", object.namespace, object.name));
+                first_fault.get_or_insert(fault);
+            }
+        }
+    }
+    notes.extend(first_fault.map(|fault| {
+        let (count, names) = (counted(bad.len(), kind.kind), some_of(&bad));
+        limits::brief(format!("left out {count} that cannot be read, {names}: {fault}"))
+    }));
+    found
+}
+
+impl Records {
+    /// It fails where no GangRun could be listed, since an empty answer would mislead.
+    pub fn of(snapshot: &Snapshot, filter: &Filter) -> anyhow::Result<Self> {
+        let mut notes = snapshot.unread();
+        let is_blind = snapshot.gaps.iter().any(|gap| gap.resource == GANG_RUN.full_name() && gap.namespace.is_some());
+        ensure!(!is_blind, "{}", notes.join("; "));
+        let mut runs = specs(snapshot, GANG_RUN, filter, &mut notes, |object, mut spec: GangRunSpec| {
+            spec.start_time = limits::time(spec.start_time);
+            spec.submit_time = limits::time(spec.submit_time).min(spec.start_time);
+            spec.end_time = limits::time(spec.end_time).max(spec.start_time);
+            Ok(Run { namespace: object.namespace.clone(), record: Some(object.name.clone()), spec })
+        });
+        // Pods may outlast their run's record, and are read before it.
+        let latest: Map<(&str, &str), Time> = runs.iter().fold(Map::default(), |mut latest, run| {
+            let start = latest.entry((&*run.namespace, &*run.spec.pod_group)).or_default();
+            *start = run.spec.start_time.max(*start);
+            latest
+        });
+        let mut unrecorded = under_way(snapshot)?;
+        unrecorded.retain(|Run { namespace, spec, .. }| {
+            latest.get(&(&**namespace, &*spec.pod_group)).is_none_or(|start| *start + ROUNDING < spec.start_time)
+        });
+        runs.extend(unrecorded);
+        runs.retain(|run| filter.admits(&run.namespace, &run.spec.queue, run.spec.user.as_deref()));
+        runs.sort_by(|one, other| one.order().cmp(&other.order()));
+        Ok(Self { runs, notes })
+    }
+}
+
+impl Run {
+    fn order(&self) -> (Time, &str, &str) {
+        (self.spec.start_time, &self.namespace, &self.spec.pod_group)
+    }
+}
+
+fn under_way(snapshot: &Snapshot) -> anyhow::Result<Vec<Run>> {
+    let objects = snapshot.objects.iter().filter(|object| shows_work(object.resource));
+    let events: Vec<Event> = objects.filter_map(|object| object.event().transpose()).collect::<Result<_, _>>()?;
+    let mut makers: Map<&Uid, &Owner> = Map::default();
+    let mut gangs: BTreeMap<(&str, &Uid, Time), (&Admitted, Vec<&PodInfo>)> = BTreeMap::new();
+    for event in &events {
+        match event {
+            Event::Workload(workload) => makers.extend(workload.controller.as_ref().map(|it| (&workload.id.uid, it))),
+            Event::Pod(pod) if !pod.has_ended() => {
+                if let Some((stamp, admitted)) = pod.stamp.as_ref().zip(pod.admitted()) {
+                    let key = (&*pod.id.namespace, &stamp.group, admitted.started);
+                    gangs.entry(key).or_insert((admitted, Vec::new())).1.push(pod);
+                }
+            }
+            _ => {}
+        }
+    }
+    let run = |((namespace, ..), (admitted, members)): ((&str, _, _), (&Admitted, Vec<&PodInfo>))| Run {
+        namespace: namespace.to_owned(),
+        record: None,
+        spec: so_far(admitted, &members, &makers, snapshot.taken),
+    };
+    Ok(gangs.into_iter().map(run).collect())
+}
+
+/// What the record would say if the run ended `now`.
+fn so_far(admitted: &Admitted, members: &[&PodInfo], makers: &Map<&Uid, &Owner>, now: Time) -> GangRunSpec {
+    let first = members.iter().min_by_key(|pod| (pod.created, &pod.id.name)).expect("a run is found by its members");
+    let workload = first.controller().map(|owner| makers.get(&owner.uid).copied().unwrap_or(owner));
+    let (mut all, mut largest) = (Resources::default(), Resources::default());
+    for pod in members {
+        all.add(&pod.shape.requests, 1);
+        largest.raise_to(&pod.shape.requests);
+    }
+    // Only the mark has the members that have succeeded, and the devices that claims bring.
+    let quorum = admitted.quorum.max(1) as Amount;
+    for (name, amount) in admitted.requests.iter().filter(|(name, _)| all.get(name) == 0) {
+        largest.add_one(name, (amount + quorum - 1) / quorum);
+    }
+    all.raise_to(&admitted.requests);
+    let spelled = |resources: &Resources| {
+        let asked = resources.iter().filter(|(name, _)| ***name != *PODS);
+        asked.map(|(name, amount)| (name.to_string(), spell(name, amount))).collect()
+    };
+    let selector = &first.shape.node_selector;
+    let is_shared = members.iter().all(|pod| pod.shape.node_selector == *selector);
+    let labels = selector.0.iter().filter(|_| is_shared).filter_map(|(key, test)| match test {
+        Test::In(values) => Some((key.to_string(), values.first()?.to_string())),
+        _ => None,
+    });
+    let nodes: BTreeSet<String> = members.iter().filter_map(|pod| Some(pod.node.as_deref()?.to_owned())).collect();
+    let images: BTreeSet<u64> = members.iter().map(|pod| pod.image).collect();
+    let count = |members: usize| i32::try_from(members).unwrap_or(i32::MAX);
+    GangRunSpec {
+        pod_group: admitted.name.to_string(),
+        workload: workload.map(|owner| WorkloadName { kind: owner.kind.to_string(), name: owner.name.to_string() }),
+        user: first.user.as_deref().map(Into::into),
+        queue: admitted.queue.to_string(),
+        priority: admitted.priority,
+        min_member: count(admitted.quorum),
+        members: count(members.len().max(admitted.quorum)),
+        resources: spelled(&all),
+        member_resources: spelled(&largest),
+        node_selector: labels.collect(),
+        nodes: nodes.into_iter().collect(),
+        submit_time: admitted.waiting_since.min(admitted.started),
+        start_time: admitted.started,
+        end_time: now.max(admitted.started),
+        end_time_estimated: false,
+        max_runtime: admitted.max_runtime.and_then(|length| length.to_std().ok()).map(|it| format!("{it:?}")),
+        outcome: RUNNING.to_owned(),
+        cause: None,
+        evicted_by: None,
+        stem: stem_of(workload.map_or(&admitted.name, |owner| &owner.name)).to_owned(),
+        image_hash: format!("{:x}", images.into_iter().fold(0, u64::wrapping_add)),
+    }
+}
