@@ -164,7 +164,7 @@ fn under_way(snapshot: &Snapshot) -> anyhow::Result<Vec<Run>> {
     for event in &events {
         match event {
             Event::Workload(workload) => makers.extend(workload.controller.as_ref().map(|it| (&workload.id.uid, it))),
-            Event::Pod(pod) if !pod.has_ended() => {
+            Event::Pod(pod) if pod.is_live() => {
                 if let Some((stamp, admitted)) = pod.stamp.as_ref().zip(pod.admitted()) {
                     let key = (&*pod.id.namespace, &stamp.group, admitted.started);
                     gangs.entry(key).or_insert((admitted, Vec::new())).1.push(pod);
@@ -221,7 +221,7 @@ fn so_far(admitted: &Admitted, members: &[&PodInfo], makers: &Map<&Uid, &Owner>,
         member_resources: spelled(&largest),
         node_selector: labels.collect(),
         nodes: nodes.into_iter().collect(),
-        submit_time: admitted.waiting_since.min(admitted.started),
+        submit_time: admitted.waiting_since.max(first.created).min(admitted.started),
         start_time: admitted.started,
         end_time: now.max(admitted.started),
         end_time_estimated: false,

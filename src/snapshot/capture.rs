@@ -11,9 +11,12 @@ use serde_json::Value;
 
 use super::{Gap, Object, Snapshot, kinds};
 use crate::api::limits::NESTING;
-use crate::api::resources::POD_GROUP;
+use crate::api::resources::{DAILY_USAGE, GANG_RUN, POD_GROUP};
 use crate::json::{items, parse_to_depth};
 use crate::k8s::{Api, ApiError, ClientConfig, Pages, Resource};
+
+/// How often the records are read while the server keeps folding them.
+const MOST_READS: usize = 4;
 
 /// A connection, and what the API server has said about itself.
 pub struct Reader {
@@ -54,13 +57,31 @@ impl Reader {
         let served = kinds.filter(|it| it.group().is_empty() || self.groups.contains_key(it.group()));
         let (records, present): (Vec<_>, Vec<_>) = served.partition(|kind| kinds::RECORDS.contains(kind));
         let mut parts = try_join_all(present.into_iter().map(|kind| self.read_kind(kind, scope, home))).await?;
-        // A run goes from pods to a record to a day's total. Read in that order, one that moves on is not missed.
-        for kind in records {
-            parts.push(self.read_kind(kind, scope, home).await?);
+        // After the pods, so that a run which gets its record meanwhile is not missed.
+        match records[..] {
+            [] => {}
+            [kind] => parts.push(self.read_kind(kind, scope, home).await?),
+            _ => parts.extend(self.read_records(scope, home).await?),
         }
         let mut snapshot = Snapshot { taken: Utc::now(), ..Snapshot::default() };
         parts.into_iter().for_each(|part| snapshot.extend(part));
         Ok(snapshot)
+    }
+
+    /// The GangRuns and the daily totals of one moment. A run that was folded between the two lists could be missed or
+    /// counted twice, so the totals must be the same before and after.
+    async fn read_records(&self, scope: Option<&str>, home: &str) -> anyhow::Result<[Snapshot; 2]> {
+        let (mut before, mut tries) = (self.read_kind(DAILY_USAGE, scope, home).await?, 1);
+        loop {
+            let runs = self.read_kind(GANG_RUN, scope, home).await?;
+            let days = self.read_kind(DAILY_USAGE, scope, home).await?;
+            let [old, new] = [&before, &days].map(|part| part.objects.iter().map(|object| object.json.get()));
+            // On the last try, the totals' own lists of folded runs have to do.
+            if old.eq(new) || tries == MOST_READS {
+                return Ok([runs, days]);
+            }
+            (before, tries) = (days, tries + 1);
+        }
     }
 
     async fn read_kind(&self, kind: Resource, scope: Option<&str>, home: &str) -> anyhow::Result<Snapshot> {

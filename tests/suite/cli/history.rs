@@ -50,7 +50,7 @@ pub(super) fn under_way(name: &str, hours: f64) -> Vec<Value> {
             .annotation("muster.dev/attempt", &format!("{name}/{}", ago(hours).timestamp_millis()))
             .annotation("muster.dev/admitted", &admitted.to_string())
             .annotation("muster.dev/user", "grace")
-            .merge(json!({"metadata": {"ownerReferences": [owner]}}))
+            .merge(json!({"metadata": {"ownerReferences": [owner], "creationTimestamp": ago(hours + 1.0)}}))
     };
     gang(name, 2).gpus_each(1).each(marked).pods()
 }

@@ -21,7 +21,9 @@ pub(super) fn cluster(more: Vec<Vec<Value>>) -> Offline {
     let mut items: Vec<Value> = nodes.into_iter().chain(more.concat()).collect();
     for (index, item) in items.iter_mut().enumerate() {
         item["metadata"]["uid"] = format!("uid-{index}").into();
-        item["metadata"]["creationTimestamp"] = NOW.into();
+        if item["metadata"]["creationTimestamp"].is_null() {
+            item["metadata"]["creationTimestamp"] = NOW.into();
+        }
     }
     let dir = TempDir::new().unwrap();
     let file = json!({"apiVersion": "muster.dev/v1", "kind": "Snapshot", "takenAt": NOW, "items": items});

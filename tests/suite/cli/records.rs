@@ -50,7 +50,7 @@ async fn queue_lists_no_records() {
         muster(world, &format!("{command} --kubeconfig {}", world.muster_kubeconfig().display())).await.says(0, &[]);
         lists.push(["gangruns", "dailyusages"].map(|kind| world.proxy().count(requests("list", kind))));
     }
-    assert_eq!(lists, [[0, 0], [1, 0], [2, 1]]);
+    assert_eq!(lists, [[0, 0], [1, 0], [2, 2]]);
 }
 
 /// Lets a new user list these groups' kinds in `team`, or everywhere. Returns the flag that makes a command theirs.
