@@ -15,7 +15,7 @@ use crate::json::items;
 use crate::k8s::Resource;
 use crate::scheduling::Event;
 use crate::scheduling::model::{
-    Admitted, Amount, Map, Owner, PODS, PodInfo, Resources, Test, Time, Uid, spell, stem_of,
+    Admitted, Amount, Map, Owner, PODS, PodInfo, Resources, RunId, Test, Time, Uid, spell, stem_of,
 };
 use crate::snapshot::{Object, Reader, Snapshot, kinds};
 
@@ -166,7 +166,7 @@ fn under_way(snapshot: &Snapshot) -> anyhow::Result<Vec<Run>> {
             Event::Workload(workload) => makers.extend(workload.controller.as_ref().map(|it| (&workload.id.uid, it))),
             Event::Pod(pod) if pod.is_live() => {
                 if let Some((stamp, admitted)) = pod.stamp.as_ref().zip(pod.admitted()) {
-                    let key = (&*pod.id.namespace, &stamp.group, admitted.started);
+                    let key = (&*pod.id.namespace, &stamp.group, RunId::of(pod, admitted).started);
                     gangs.entry(key).or_insert((admitted, Vec::new())).1.push(pod);
                 }
             }
@@ -190,11 +190,16 @@ fn so_far(admitted: &Admitted, members: &[&PodInfo], makers: &Map<&Uid, &Owner>,
         all.add(&pod.shape.requests, 1);
         largest.raise_to(&pod.shape.requests);
     }
-    // Only the mark has the members that have succeeded, and the devices that claims bring.
-    let quorum = admitted.quorum.max(1) as Amount;
+    // Only the mark has the members that have succeeded, and the devices that claims bring. Where members have taken
+    // up the work alone, it is that of the first of them.
+    let marked = if admitted.resumed.is_some() { 1 } else { admitted.quorum.max(1) };
+    let (size, started) = (members.len().max(marked), RunId::of(first, admitted).started);
+    let mut claimed = Resources::default();
     for (name, amount) in admitted.requests.iter().filter(|(name, _)| all.get(name) == 0) {
-        largest.add_one(name, (amount + quorum - 1) / quorum);
+        largest.add_one(name, (amount + marked as Amount - 1) / marked as Amount);
+        claimed.add_one(name, amount * size as Amount / marked as Amount);
     }
+    all.add(&claimed, 1);
     all.raise_to(&admitted.requests);
     let spelled = |resources: &Resources| {
         let asked = resources.iter().filter(|(name, _)| ***name != *PODS);
@@ -216,14 +221,14 @@ fn so_far(admitted: &Admitted, members: &[&PodInfo], makers: &Map<&Uid, &Owner>,
         queue: admitted.queue.to_string(),
         priority: admitted.priority,
         min_member: count(admitted.quorum),
-        members: count(members.len().max(admitted.quorum)),
+        members: count(size),
         resources: spelled(&all),
         member_resources: spelled(&largest),
         node_selector: labels.collect(),
         nodes: nodes.into_iter().collect(),
-        submit_time: admitted.waiting_since.max(first.created).min(admitted.started),
-        start_time: admitted.started,
-        end_time: now.max(admitted.started),
+        submit_time: admitted.waiting_since.max(first.created).min(started),
+        start_time: started,
+        end_time: now.max(started),
         end_time_estimated: false,
         max_runtime: admitted.max_runtime.and_then(|length| length.to_std().ok()).map(|it| format!("{it:?}")),
         outcome: RUNNING.to_owned(),

@@ -168,6 +168,19 @@ fn what_is_in_a_days_total_or_has_its_record_is_not_counted_again() {
 }
 
 #[test]
+fn a_member_that_takes_up_the_work_alone_is_a_new_run_of_one() {
+    let mut last = under_way("live", 3.0).remove(0);
+    let mark = &mut last["metadata"]["annotations"]["muster.dev/admitted"];
+    let mut admitted: Value = serde_json::from_str(text(mark)).unwrap();
+    json_patch::merge(&mut admitted, &json!({"resumed": ago(1.0), "requests": {GPU: "1", "example.com/claimed": "3"}}));
+    *mark = admitted.to_string().into();
+    let offline = cluster(vec![vec![record("live", [4.0, 3.0, 1.5], json!({})), last]]);
+    assert_eq!(column(&offline.run("history -o json").json()["runs"], "/members"), json!([1, 1]));
+    let hours = &offline.run("usage -o json").json()["total"]["resourceHours"];
+    assert_eq!(*hours, json!({GPU: 7.0, "example.com/claimed": 3.0}));
+}
+
+#[test]
 fn what_users_wrote_is_text_in_a_spreadsheet_and_harmless_in_a_terminal() {
     let users = ["=1+1", " \t@SUM(A1)", "\r-2", "+3,\"4\"\n5", "\u{1b}[2J\u{9b}"];
     let run = |(index, user): (usize, &&str)| {

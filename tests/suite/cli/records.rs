@@ -191,7 +191,16 @@ async fn history_and_usage_survive_a_kill_and_the_jobs_deletion_and_agree_with_a
     assert_eq!(total(&world).await, counted);
     muster(&world, "history job/second").await.says(0, &["second", "nvidia.com/gpu=2", "Succeeded"]);
     assert_eq!(counted["runs"], 2);
+
+    // Folded into the day's total, they count the same.
+    world.stop_muster().await;
+    world.start_muster(&["--max-records", "0"]).await;
+    world.eventually("the records are folded", async || world.list("GangRun").await.is_empty()).await;
+    let folded = total(&world).await;
+    let hours = |total: &Value| total["resourceHours"][GPU].as_f64().unwrap();
+    assert!(folded["runs"] == 2 && (hours(&folded) - hours(&counted)).abs() < 1e-9, "{folded} {counted}");
+
     // Muster and this test each see a bind and an end at their own moments: a second in all, for each of 8 GPUs.
-    let (reported, watched) = (counted["resourceHours"][GPU].as_f64().unwrap() * 3600.0, watched.await.unwrap());
+    let (reported, watched) = (hours(&counted) * 3600.0, watched.await.unwrap());
     assert!((reported - watched).abs() < 8.0 && watched > 70.0, "{reported} GPU-seconds, and the watch saw {watched}");
 }
