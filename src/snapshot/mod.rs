@@ -132,6 +132,7 @@ impl Object {
             "PriorityClass" => decode::priority_class(json)?.2,
             "Queue" => decode::queue(json)?.2,
             "NodeBooking" => serde_json::from_str::<decode::RawBooking>(json)?.event(),
+            "GangRun" => decode::run(json)?.2,
             "PodDisruptionBudget" => decode::budget(json)?.2,
             "Pod" => {
                 #[derive(Deserialize)]
