@@ -16,9 +16,9 @@ scheduling:
       resources: [podgroups]
       verbs: [get, list, watch, create, patch, delete]
     - {apiGroups: [batch.scheduler.tencent.com], resources: [podgroups/status], verbs: [patch]}
-    # create makes the Queue named default.
     - {apiGroups: [muster.dev], resources: [nodebookings], verbs: [list, watch]}
     - {apiGroups: [muster.dev], resources: [nodebookings/status], verbs: [patch]}
+    # create makes the Queue named default.
     - {apiGroups: [muster.dev], resources: [queues], verbs: [list, watch, create]}
     - {apiGroups: [muster.dev], resources: [queues/status], verbs: [patch]}
     # Some releases of these CRDs have no status subresource.

@@ -44,6 +44,10 @@ pub struct GangRunSpec {
     pub members: i32,
     /// What those members requested together.
     pub resources: BTreeMap<String, String>,
+    /// What it requested over its whole run, in CPUs, bytes or devices times hours. Absent if that is within 1% of
+    /// resources times its length.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resource_hours: BTreeMap<String, f64>,
     /// The most that one member requested of each resource.
     pub member_resources: BTreeMap<String, String>,
     /// The node selector of its members, if they all had the same.

@@ -21,7 +21,7 @@ pub fn by_day(run: &GangRunSpec) -> Vec<(NaiveDate, UsageTotal)> {
     let ended = limits::time(run.end_time).max(started);
     let wait = (started - submitted).as_seconds_f64().max(0.0);
     let is_evicted = run.outcome == EVICTED;
-    let amounts = amounts(&run.resources);
+    let amounts = mean_amounts(run, (ended - started).as_seconds_f64() / 3600.0);
     let first = started.max(ended - TimeDelta::days(MOST_DAYS - 1)).date_naive();
     let share = |day: NaiveDate| {
         let held = ended.min(midnight(day) + TimeDelta::days(1)) - started.max(midnight(day));
@@ -49,9 +49,13 @@ pub fn midnight(day: NaiveDate) -> DateTime<Utc> {
     day.and_time(NaiveTime::MIN).and_utc()
 }
 
-/// In CPUs, bytes or devices.
-fn amounts(written: &BTreeMap<String, String>) -> Vec<(String, f64)> {
-    let read = written.iter().take(RESOURCES.most).filter_map(|(name, amount)| {
+/// What a run of this length held on average, in CPUs, bytes or devices.
+fn mean_amounts(run: &GangRunSpec, hours: f64) -> Vec<(String, f64)> {
+    if !run.resource_hours.is_empty() {
+        let means = run.resource_hours.iter().take(RESOURCES.most).map(|(name, used)| (name.clone(), used / hours));
+        return means.filter(|(_, mean)| mean.is_finite() && *mean > 0.0).collect();
+    }
+    let read = run.resources.iter().take(RESOURCES.most).filter_map(|(name, amount)| {
         let millis = amount.parse::<Quantity>().ok()?.millis();
         (millis > 0).then(|| (name.clone(), millis as f64 / 1000.0))
     });
@@ -109,6 +113,14 @@ mod tests {
         assert_eq!((total.runs, total.evictions, total.longest_wait_seconds), (1, 1, 3600.0));
         let hours = BTreeMap::from([("cpu".to_owned(), 14.5), ("nvidia.com/gpu".to_owned(), 232.0)]);
         assert_eq!([&total.resource_hours, &total.lost_resource_hours], [&hours; 2]);
+    }
+
+    #[test]
+    fn a_run_whose_size_changed_counts_by_its_hours() {
+        let mut run = run("2026-01-30T22:00:00Z", "2026-01-30T22:00:00Z", "2026-01-31T08:00:00Z", "Succeeded");
+        run.resource_hours = BTreeMap::from([("nvidia.com/gpu".to_owned(), 20.0)]);
+        let hours: Vec<f64> = by_day(&run).iter().map(|(_, day)| day.resource_hours["nvidia.com/gpu"]).collect();
+        assert_eq!(hours, [4.0, 16.0]);
     }
 
     #[test]

@@ -95,7 +95,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     if args.ignore_declared {
         trace.hide_declared_times();
     }
-    trace.settings.learns_run_times = !args.no_learned_run_times;
+    trace.settings.learns_run_times &= !args.no_learned_run_times;
     trace.settings.order = match args.order {
         OrderChoice::Age => Order::Age,
         OrderChoice::ShortestFirst => Order::ShortestFirst,

@@ -29,11 +29,12 @@ pub fn render(sheet: Sheet) -> anyhow::Result<String> {
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
-/// An apostrophe goes before what could be a formula once a spreadsheet has trimmed it.
+/// An apostrophe goes before what could be a number, or a formula once a spreadsheet has trimmed it.
 fn as_text(text: String) -> String {
     let is_blank = |c: char| c.is_whitespace() || c.is_control() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{feff}');
     let is_risky = text.starts_with(['\t', '\r', '\n']) || text.trim_start_matches(is_blank).starts_with(FORMULA);
-    if is_risky { format!("'{text}") } else { text }
+    let is_number = text.parse::<f64>().is_ok_and(|_| text.contains(|c: char| c.is_ascii_digit()));
+    if is_risky || is_number { format!("'{text}") } else { text }
 }
 
 #[cfg(test)]
@@ -41,7 +42,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_text_that_could_be_a_formula_is_marked() {
+    fn only_text_that_could_be_a_formula_or_a_number_is_marked() {
+        for text in ["007", "12e3", "108000000000000000001"] {
+            assert_eq!(as_text(text.to_owned()), format!("'{text}"));
+        }
         for text in ["=1+1", "+1", "-1", "@SUM(A1)", "  =1", "\t=1", "\r\n@a", "\tb", "\u{a0}\u{feff}-2", "＝1"] {
             assert_eq!(as_text(text.to_owned()), format!("'{text}"));
         }

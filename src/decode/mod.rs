@@ -39,5 +39,7 @@ pub use podgroup::DIALECTS;
 pub(crate) use podgroup::{Dialect, LiveStatus, Project};
 pub use queue::queue;
 pub(crate) use queue::{RawQueue, queue_spec};
+pub(crate) use run::hidden_image;
+#[cfg(test)]
+pub(crate) use run::past_run;
 pub use run::run;
-pub(crate) use run::{hidden_image, past_run};

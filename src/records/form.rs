@@ -12,7 +12,7 @@ use crate::api::limits;
 use crate::api::quantity::Quantity;
 use crate::decode::DIALECTS;
 use crate::k8s::syntax::is_object_name;
-use crate::scheduling::model::{Fate, GangKey, Likeness, Resources, RunId, RunRecord, Text, spell};
+use crate::scheduling::model::{Fate, GangKey, Likeness, Resources, RunId, RunRecord, RunUsage, Text, Time, spell};
 
 /// The PodGroup's name and a hash, in at most 63 characters. It is the same in every release.
 pub fn name(RunId { gang, started }: &RunId) -> String {
@@ -37,6 +37,7 @@ pub fn spec(run: &RunRecord) -> GangRunSpec {
         min_member: count(likeness.quorum),
         members: count(run.members),
         resources: spelled(&run.resources),
+        resource_hours: uneven_hours(run),
         member_resources: spelled(&likeness.largest),
         node_selector: run.node_selector.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
         nodes: run.nodes.iter().map(Text::to_string).collect(),
@@ -53,6 +54,18 @@ pub fn spec(run: &RunRecord) -> GangRunSpec {
     }
 }
 
+/// Empty for a run that is open, or whose size and length say as much.
+fn uneven_hours(run: &RunRecord) -> BTreeMap<String, f64> {
+    let Some(ended) = run.ended else { return BTreeMap::new() };
+    let mut even = RunUsage { held: run.resources.clone(), since: run.id.started, ..RunUsage::default() };
+    even.advance(ended);
+    let used = &run.usage.hours;
+    let is_close =
+        |(name, hours): (&String, &f64)| even.hours.get(name).is_some_and(|it| (hours - it).abs() <= it / 100.0);
+    let hours = used.iter().take(limits::RESOURCES.most).map(|(name, hours)| (name.clone(), *hours));
+    if used.iter().all(is_close) { BTreeMap::new() } else { hours.collect() }
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Entry {
@@ -60,22 +73,28 @@ struct Entry {
     api_group: Text,
     has_ended: bool,
     run: GangRunSpec,
+    /// As in [`RunUsage`]. Absent while the run has held all its resources from its start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    usage: Option<(BTreeMap<String, String>, Time, BTreeMap<String, f64>)>,
 }
 
 pub fn to_entry(run: &RunRecord) -> String {
     let GangKey { namespace, api, .. } = &run.id.gang;
+    let RunUsage { held, since, hours } = &run.usage;
+    let is_even = *held == run.resources && *since == run.id.started;
     let entry = Entry {
         namespace: namespace.clone(),
         api_group: (*api).into(),
         has_ended: run.ended.is_some(),
         run: spec(run),
+        usage: (!is_even).then(|| (spelled(held), *since, hours.clone())),
     };
     serde_json::to_string(&entry).expect("an entry is plain data")
 }
 
 /// Absent if it has been damaged.
 pub fn from_entry(text: &str) -> Option<RunRecord> {
-    let Entry { namespace, api_group, has_ended, run } = serde_json::from_str(text).ok()?;
+    let Entry { namespace, api_group, has_ended, run, usage } = serde_json::from_str(text).ok()?;
     let api = DIALECTS.iter().map(|dialect| dialect.group()).find(|group| **group == *api_group)?;
     let fate = OUTCOMES.into_iter().find(|outcome| *outcome == run.outcome).map(|outcome| Fate {
         outcome,
@@ -86,6 +105,7 @@ pub fn from_entry(text: &str) -> Option<RunRecord> {
         return None;
     }
     let gang = GangKey { namespace: namespace.clone(), name: run.pod_group.into(), api };
+    let (held, since, hours) = usage.unwrap_or_else(|| (run.resources.clone(), run.start_time, BTreeMap::new()));
     Some(RunRecord {
         id: RunId { gang, started: limits::time(run.start_time) },
         likeness: Likeness {
@@ -101,6 +121,7 @@ pub fn from_entry(text: &str) -> Option<RunRecord> {
         priority: run.priority,
         members: run.members.try_into().ok()?,
         resources: amounts(&run.resources),
+        usage: RunUsage { held: amounts(&held), since: limits::time(since), hours },
         node_selector: run.node_selector.into_iter().collect(),
         nodes: run.nodes.into_iter().map(Text::from).collect(),
         submitted: run.submit_time,
@@ -131,7 +152,6 @@ pub(super) mod tests {
     use crate::api::gang_run::FAILED;
     use crate::api::names::POD_GROUP_API;
     use crate::decode::past_run;
-    use crate::scheduling::model::Time;
 
     pub fn run(group: &str) -> RunRecord {
         let started = Time::from_timestamp_millis(1_800_000_000_123).unwrap();
@@ -151,6 +171,7 @@ pub(super) mod tests {
             priority: -3,
             members: 3,
             resources: requests(3),
+            usage: RunUsage { held: requests(3), since: started, hours: BTreeMap::new() },
             node_selector: [("zone", "a")].into_iter().collect(),
             nodes: vec!["n0".into(), "n1".into()],
             submitted: started - TimeDelta::seconds(5),

@@ -20,8 +20,8 @@ use crate::scheduling::model::{RunId, RunRecord};
 
 const CONCURRENCY: usize = 4;
 
-/// Records that may wait. Beyond that, the one that is next is dropped.
-const BACKLOG: usize = 5000;
+/// Records that may wait, which is more than a full journal's. Beyond that, the one that is next is dropped.
+const BACKLOG: usize = 15_000;
 
 /// The pause after a failure that is the API server's and not the record's.
 const PAUSE: Duration = Duration::from_secs(2);

@@ -67,7 +67,3 @@ pub(crate) use views::{
     BookingView, GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot, NodeSummary, Overview, QueueView,
     ResourceUsage,
 };
-
-pub(crate) fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
-}

@@ -18,10 +18,10 @@ const SHORTEST: TimeDelta = TimeDelta::seconds(1);
 /// How long some work is expected to run in all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Expected {
-    /// The longest of the like runs.
-    pub cautious: TimeDelta,
-    /// Their geometric mean, which one very long run does not dominate.
+    /// The geometric mean of the like runs, which one very long run does not dominate.
     pub likely: TimeDelta,
+    /// The longest of them.
+    pub cautious: TimeDelta,
 }
 
 impl Expected {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use chrono::TimeDelta;
 
 use super::members::Pools;
@@ -39,11 +39,25 @@ pub fn trace(
     let mut all = jobs_of(runs);
     let submissions = all.first().zip(all.last()).map(|(first, last)| [first, last].map(|it| it.first.submit_time));
     let Some([earliest, latest]) = submissions else { anyhow::bail!("no run has been recorded") };
-    all.retain(|job| period.contains(&job.first.submit_time));
-    ensure!(!all.is_empty(), "no job was submitted in that period; the records are of {earliest} to {latest}");
+    let first = all.iter().map(|job| job.first.submit_time).find(|submitted| period.contains(submitted));
+    let start = first
+        .with_context(|| format!("no job was submitted in that period; the records are of {earliest} to {latest}"))?;
+    let is_carried_over = |job: &Attempts| job.first.submit_time < start && start < job.last.end_time;
+    all.retain(|job| period.contains(&job.first.submit_time) || is_carried_over(job));
     SIMULATED_GANGS.check("the history", all.len()).map_err(anyhow::Error::msg)?;
 
-    let (start, mut notes) = (all[0].first.submit_time, Vec::new());
+    let mut notes = Vec::new();
+    let oldest_end = runs.iter().map(|(_, run)| run.end_time).fold(limits::LAST_TIME, Time::min);
+    if period.start > Time::UNIX_EPOCH && period.start < earliest {
+        notes.push(format!("The period begins before the records, which have no run that ended before {oldest_end}."));
+    }
+    let carried_over = all.iter().filter(|job| is_carried_over(job)).count();
+    if carried_over > 0 {
+        notes.push(format!(
+            "From before the period, and submitted at its start with what was left to run: {}.",
+            counted(carried_over, "job")
+        ));
+    }
     let cluster = emptied(present, start, &mut notes);
     let mut trace = Trace {
         start,
@@ -63,7 +77,7 @@ pub fn trace(
         // The simulator makes UIDs from names, so no two may be alike, even in different namespaces.
         let name = &job.last.pod_group;
         let name = if !name.contains('#') && taken.insert(name) { name.clone() } else { format!("{name}#{index}") };
-        match job.arrival(&name, &mut pools) {
+        match job.arrival(&name, start, &mut pools) {
             Ok(job) => trace.jobs.push(job),
             Err(cause) => *skipped.entry(cause).or_default() += 1,
         }
@@ -151,7 +165,7 @@ impl Attempts<'_> {
     }
 
     /// An error is what the record has that rules it out.
-    fn arrival(&self, name: &str, pools: &mut Pools) -> Result<Job, &'static str> {
+    fn arrival(&self, name: &str, start: Time, pools: &mut Pools) -> Result<Job, &'static str> {
         let Self { first, last, .. } = self;
         let size = usize::try_from(last.members).ok().filter(|size| (1..=MEMBERS.most).contains(size));
         let size = size.ok_or("no usable size")?;
@@ -167,18 +181,21 @@ impl Attempts<'_> {
             ..GangSpec::quorum_of(quorum)
         };
         let named_after = last.workload.as_ref().map_or(&last.pod_group, |workload| &workload.name);
+        let submitted = first.submit_time.max(start);
+        let has_run = (start - last.start_time).max(TimeDelta::zero());
+        let length = if self.is_over() { last.end_time - last.start_time } else { self.longest };
         let recorded = Recorded {
             spec,
             members: pools.members(last, size).ok_or("requests that cannot be read")?,
             priority: last.priority,
             stem: if last.stem.is_empty() { stem_of(named_after) } else { &last.stem }.into(),
             image: u64::from_str_radix(&last.image_hash, 16).unwrap_or(0),
-            waited: last.start_time - first.submit_time,
+            waited: (last.start_time - submitted).max(TimeDelta::zero()),
         };
         Ok(Job {
             key: trace::gang_key(&Text::from(self.namespace), name),
-            submitted: first.submit_time,
-            runtime: Some(if self.is_over() { last.end_time - last.start_time } else { self.longest }),
+            submitted,
+            runtime: Some(length - has_run),
             quorum,
             user: last.user.as_deref().map(Text::from),
             origin: Origin::Recorded(Box::new(recorded)),
@@ -218,5 +235,11 @@ mod tests {
         let pods = pods.into_iter().map(|pod| Event::Pod(Box::new(pod)));
         core.handle(pods.chain([Event::Group(Box::new(group))]), trace.start);
         assert_eq!(core.views().likeness(&job.key), Some(itself.likeness));
+
+        let serving = GangRunSpec { end_time: new.end_time, ..old };
+        let runs = [("team", &serving), ("team", &new)];
+        let (both, notes) = super::trace(trace.cluster.clone(), Settings::default(), &runs, &period).unwrap();
+        assert_eq!((both.jobs[0].submitted, both.jobs[0].runtime), (new.submit_time, Some(TimeDelta::hours(2))));
+        assert!(notes[0].starts_with("From before the period"), "{notes:?}");
     }
 }

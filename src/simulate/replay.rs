@@ -93,7 +93,7 @@ pub fn replay(trace: &Trace, policy: Policy, progress: &dyn Fn()) -> Result<Repl
     let mut samples: Vec<Sample> = Vec::new();
     let mut submitted = 0;
     let mut now = trace.start;
-    let mut last_input = now;
+    let mut last_input = replayer.cluster.core().ledger().bookings().map(|it| it.booking.end).fold(now, Time::max);
     loop {
         replayer.cluster.set_time(now);
         while let Some(&(_, index)) = replayer.ends.first().filter(|(end, _)| *end <= now) {

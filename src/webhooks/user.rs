@@ -49,7 +49,7 @@ pub fn built_in_kinds() -> impl Iterator<Item = Resource> {
     OWNER_KINDS.iter().map(|owner| owner.resource).chain([Resource::POD, CRON_JOB])
 }
 
-/// In CEL: for a request that writes a value of its own, and for one that leaves the annotation out or takes it away.
+/// In CEL: for a request that writes a value of its own, and for any other that needs the hook.
 /// They must not fail on any object.
 pub fn conditions(schedulers: &[String]) -> [String; 2] {
     let value = |object: &str| {
@@ -76,12 +76,17 @@ pub fn conditions(schedulers: &[String]) -> [String; 2] {
         )
     };
     let (new, old) = (value("object"), value("oldObject"));
+    // A write to the status may show any spec, since the API server puts the old one back afterwards.
     let is_due = format!(
-        "{} && (request.operation == 'CREATE' || {new} != {old} || !{})",
-        concerns("object"),
-        concerns("oldObject")
+        "(request.operation == 'UPDATE' && {} ? {new} != {old} : {})",
+        concerns("oldObject"),
+        concerns("object")
     );
-    [format!("{new} != '' && {is_due}"), format!("{new} == '' && {is_due}")]
+    // A Deployment's annotations are copied to its ReplicaSets, and that one has been through this hook.
+    let is_copied = "request.resource.resource == 'replicasets' && request.userInfo.username in \
+                     ['system:serviceaccount:kube-system:deployment-controller', 'system:kube-controller-manager']";
+    let is_own = format!("({new} != '' && !({is_copied}))");
+    [format!("{is_own} && {is_due}"), format!("!{is_own} && {is_due}")]
 }
 
 #[derive(Default)]

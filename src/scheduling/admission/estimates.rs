@@ -2,11 +2,13 @@
 
 use chrono::TimeDelta;
 
+use crate::api::limits;
 use crate::scheduling::backlog::{Backlog, Rank};
 use crate::scheduling::fit::FilterFailure;
 use crate::scheduling::lookahead::{Estimate, Forecast, Found, Outlook, Timeline, Waiting};
 use crate::scheduling::model::{GangKey, Start, Text, Time, Uid};
 use crate::scheduling::outbox::{Outbox, Timer};
+use crate::scheduling::planner::Shortfall;
 use crate::scheduling::reason::Reason;
 use crate::scheduling::run_times::Expected;
 use crate::scheduling::state::ClusterState;
@@ -16,6 +18,11 @@ const PAUSE: TimeDelta = TimeDelta::microseconds(8);
 
 /// An estimate is kept until it is out by this much and by a tenth of the wait.
 const SLACK: TimeDelta = TimeDelta::seconds(30);
+
+/// What a cautious wait is multiplied by, since no forecast sees overruns or later arrivals. More of those go first
+/// where the least work does.
+const MARGIN: i32 = 2;
+const MARGIN_BY_WORK: i32 = 3;
 
 #[derive(Default)]
 pub struct Estimator {
@@ -100,7 +107,6 @@ impl<'a> Forecasts<'a> {
         if let Some(nomination) = &gang.run.nomination {
             return Estimate::AfterExit(nomination.expected.max(state.now()), nomination.description.clone());
         }
-        let is_booked = |(failure, _): &(FilterFailure, usize)| matches!(failure, FilterFailure::Booked(_));
         let can_ever_start = match &gang.reason {
             Some(Reason::Quota(excess)) => excess.asked <= excess.limit,
             Some(
@@ -108,8 +114,7 @@ impl<'a> Forecasts<'a> {
             ) => true,
             Some(Reason::SearchLimit { .. }) => return Estimate::Unplanned,
             Some(Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. })
-                if !shortfall.never_fits && state.ledger().has_bookings()
-                    || shortfall.nodes.iter().any(is_booked) && !shortfall.too_big =>
+                if self.awaits_a_booking(rank, shortfall) =>
             {
                 true
             }
@@ -138,13 +143,27 @@ impl<'a> Forecasts<'a> {
         let cautious = self.cautious.as_mut().map_or(likely.clone(), |forecast| forecast.book(&waiting));
         match (likely, cautious) {
             (Ok(Found { overdue: Some(pod), .. }), _) => Estimate::Overdue(self.describe(&pod)),
-            (Ok(likely), Ok(cautious)) => Estimate::At(Start {
-                likely: likely.at,
-                cautious: cautious.at.max(likely.at),
-                is_learned: likely.is_learned || cautious.is_learned || cautious.at > likely.at,
-            }),
+            (Ok(likely), Ok(cautious)) if likely.is_learned || cautious.is_learned || cautious.at > likely.at => {
+                let margin = if rank.work > 0 { MARGIN_BY_WORK } else { MARGIN };
+                let wait = cautious.at.max(likely.at) - state.now();
+                let cautious = limits::after(state.now(), wait * margin);
+                Estimate::At(Start { likely: likely.at, cautious, is_learned: true })
+            }
+            (Ok(likely), Ok(_)) => Estimate::At(Start::declared(likely.at)),
             (Err(unknown), _) | (_, Err(unknown)) => unknown,
         }
+    }
+
+    /// Whether a gang may have been refused a reservation only because nodes that it can use are booked.
+    fn awaits_a_booking(&self, rank: &Rank, shortfall: &Shortfall) -> bool {
+        let (state, ledger) = (self.state, self.state.ledger());
+        let is_by_rule = !matches!(shortfall.rule, None | Some(FilterFailure::Booked(_) | FilterFailure::Reserved));
+        let first = || state.gang(&rank.key).pending().iter().min().map(|uid| &state.pod(uid).info.shape);
+        if !ledger.has_bookings() || shortfall.never_fits || is_by_rule {
+            return false;
+        }
+        let mut booked = ledger.bookings().flat_map(|it| it.nodes.iter()).inspect(|_| ledger.meter().scan(1));
+        first().is_some_and(|shape| booked.any(|node| ledger.node(*node).admits(shape)))
     }
 
     fn describe(&self, uid: &Uid) -> Text {

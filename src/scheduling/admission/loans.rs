@@ -20,7 +20,7 @@ pub struct Loans {
 #[derive(Default)]
 struct Guessed {
     gangs: BTreeSet<GangKey>,
-    rounds: i64,
+    has_lent_again: bool,
 }
 
 impl Loans {
@@ -41,13 +41,11 @@ impl Loans {
 
     /// For a holder whose reserved time has come, and that is kept waiting by guesses alone. The room that stands idle
     /// meanwhile is lent once more, until their expected end. Returns false once that has been done.
-    pub fn lend_again(&mut self, state: &ClusterState, holder: &Rank) -> bool {
-        let may_lend =
-            crate::scheduling::knob("PAT", 1000) * 3600 > (state.now() - holder.age.waiting_since).num_seconds();
-        let is_due = |it: &&mut Guessed| it.rounds < crate::scheduling::knob("SLIPS", 1) && !it.gangs.is_empty();
-        let Some(guessed) = self.guessed.get_mut(&holder.key).filter(is_due).filter(|_| may_lend) else { return false };
+    pub fn lend_again(&mut self, holder: &GangKey) -> bool {
+        let is_due = |it: &&mut Guessed| !it.has_lent_again && !it.gangs.is_empty();
+        let Some(guessed) = self.guessed.get_mut(holder).filter(is_due) else { return false };
         guessed.gangs.clear();
-        guessed.rounds += 1;
+        guessed.has_lent_again = true;
         true
     }
 

@@ -1,7 +1,7 @@
 //! Checking one gang against quota, nodes and `minResources`, and remembering the plans that failed.
 
 use super::quota::HeldBack;
-use crate::scheduling::backlog::Awaits;
+use crate::scheduling::backlog::{Awaits, LaneKey};
 use crate::scheduling::ledger::{Budget, NodeId, Reservations};
 use crate::scheduling::memo::Memo;
 use crate::scheduling::model::{GangKey, Map, Resources, Uid};
@@ -40,11 +40,14 @@ impl Refusal {
         Self { reason, awaits: Awaits::Change, eventually_schedulable: false }
     }
 
-    fn for_lack_of_room(NoPlan { shortfall, bottleneck }: NoPlan, need: &Need, scope: Scope) -> Self {
+    fn for_lack_of_room(state: &ClusterState, failure: NoPlan, need: &Need, scope: Scope) -> Self {
+        let NoPlan { shortfall, bottleneck } = failure;
         // The shortfall describes one shape, and a gang with members to spare may do without that one.
         let has_choice = need.pods.len() > need.count && need.pods.iter().any(|pod| pod.shape != need.pods[0].shape);
         let awaits = match bottleneck {
-            Some((shape, room)) if scope.is_ledger_unchanged => Awaits::Room(shape, room),
+            Some((shape, room)) if scope.is_ledger_unchanged => {
+                Awaits::Room(LaneKey { shape, closed_by: need.closed_at(state, state.now()).names() }, room)
+            }
             _ => Awaits::Change,
         };
         let eventually_schedulable = !shortfall.never_fits || has_choice;
@@ -93,7 +96,7 @@ impl Placer {
         let placement = match self.plan_or_recall(state, &need, promised, scope) {
             Ok(placement) => placement,
             Err(_) if scope.budget.is_spent(state.ledger()) => return Err(need.search_limit().into()),
-            Err(failure) => return Err(Box::new(Refusal::for_lack_of_room(*failure, &need, scope))),
+            Err(failure) => return Err(Box::new(Refusal::for_lack_of_room(state, *failure, &need, scope))),
         };
         if is_limited && let Some(excess) = queues.excess(queue, &requests_of(state, &placement)) {
             return Err(excess.into());

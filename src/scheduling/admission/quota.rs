@@ -93,11 +93,11 @@ impl Turns<'_> {
                 return Some(QuotaLeft { holder, spare: *spare, window });
             }
             let asked = self.backlog.ask_of(&holder).get(&limit.1);
-            let may_fit = self.backlog.is_eventually_schedulable(&holder) || fits_in_the_end(self.state, &holder.key);
+            let is_known_to_fit =
+                self.backlog.is_eventually_schedulable(&holder) && !self.state.ledger().has_bookings();
+            let may_fit = is_known_to_fit || fits_in_the_end(self.state, &holder.key);
             let mut found = may_fit.then(|| self.collect(limit, &holder, headroom - asked)).flatten();
-            if found.is_some_and(|(_, at)| at == Some(now) && headroom < asked)
-                && self.loans.lend_again(self.state, &holder)
-            {
+            if found.is_some_and(|(_, at)| at == Some(now) && headroom < asked) && self.loans.lend_again(&holder.key) {
                 found = self.collect(limit, &holder, headroom - asked);
             }
             let Some((spare, at)) = found else {

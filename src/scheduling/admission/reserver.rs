@@ -259,7 +259,8 @@ impl Turns<'_> {
             let budget = self.backoff.budget_for(ledger, &rank.key, need.pods.len(), self.state.now());
             let began = ledger.meter().total();
             ledger.meter().scan(10 * need.pods.len());
-            let key = need.equivalence_key(self.state);
+            // Beside a booking, like gangs differ in how long they run.
+            let key = need.equivalence_key(self.state).filter(|_| !ledger.has_bookings());
             if key.as_ref().is_none_or(|key| !never_fit.contains(key))
                 && let Some(first) = self.draft(&rank, &need, budget, timeline, &Set::default())
             {
@@ -308,6 +309,11 @@ impl Turns<'_> {
             if let Some(draft) = self.draft(rank, &need, budget, timeline, &taken) {
                 drafts.push(draft);
                 latest = Some(need);
+            } else if self.draft(rank, &need, budget, timeline, &Set::default()).is_none()
+                && !budget.is_spent(self.state.ledger())
+            {
+                // It would fit nowhere, so the next gang of its pool is offered the reservation.
+                self.backlog.give_up_on(rank);
             }
         }
         drafts
@@ -348,7 +354,7 @@ impl Turns<'_> {
             found = self.state.lookahead().plan_reservation(&demand, &blocked);
         }
         let found = found?;
-        if found.at == Some(timeline.now) && self.loans.lend_again(self.state, rank) {
+        if found.at == Some(timeline.now) && self.loans.lend_again(&rank.key) {
             return self.draft(rank, need, budget, timeline, off_limits);
         }
         let interest = Interest::new(self.state.ledger(), &demand, &blocked, &found);

@@ -6,7 +6,14 @@ use chrono::TimeDelta;
 
 use super::line::Line;
 use crate::scheduling::ledger::{Ledger, MOST_RESERVATIONS, NodeId, Reservations};
-use crate::scheduling::model::{Map, Shape, Time};
+use crate::scheduling::model::{Map, Shape, Shared, Text, Time};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct LaneKey {
+    pub shape: Shared<Shape>,
+    /// The bookings whose nodes do not count.
+    pub closed_by: Vec<Text>,
+}
 
 #[derive(Default)]
 pub struct Lane {
@@ -27,16 +34,17 @@ struct Room {
 }
 
 impl Lane {
-    pub fn new(ledger: &Ledger, shape: &Shape) -> Self {
+    pub fn new(ledger: &Ledger, key: &LaneKey) -> Self {
         let mut lane = Self::default();
-        ledger.candidates(shape).for_each(|node| lane.recount(ledger, shape, node));
+        ledger.candidates(&key.shape).for_each(|node| lane.recount(ledger, key, node));
         ledger.meter().scan(5 * lane.rooms.len());
         lane
     }
 
-    pub fn recount(&mut self, ledger: &Ledger, shape: &Shape, id: NodeId) {
-        let node = ledger.node(id);
-        let total = node.room_for(shape);
+    pub fn recount(&mut self, ledger: &Ledger, key: &LaneKey, id: NodeId) {
+        let (node, shape) = (ledger.node(id), &key.shape);
+        let is_closed = key.closed_by.iter().any(|booking| ledger.is_booked_by(booking, id));
+        let total = if is_closed { 0 } else { node.room_for(shape) };
         let is_reserved = total > 0 && !node.reserved.is_empty();
         let reserved = if is_reserved { total - node.room_outside(Reservations::ALL, shape) } else { 0 };
         let new = Room { total, reserved, reservation: node.reservation };

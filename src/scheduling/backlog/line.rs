@@ -16,6 +16,9 @@ use crate::scheduling::model::{Map, Set, Text};
 /// Up to this many tiers, comparing them all is cheaper than keeping them sorted.
 const FEW_TIERS: usize = 2;
 
+/// Learned run times sort by the likely one and fit by the cautious one, so the shortest that fits may not be the first.
+const MOST_GUESSES: usize = 64;
+
 #[derive(Default)]
 struct Tier {
     by_age: BTreeSet<Rank>,
@@ -136,8 +139,11 @@ impl Line {
             if !shortest_first {
                 return tier.by_age.iter().find(allowed);
             }
-            let firsts = Runtime::FIRSTS.into_iter().filter_map(|first| tier.by_runtime.range((first, None)..).next());
-            firsts.flat_map(|(_, rank)| rank).find(allowed)
+            let first_of_kind = |first: Runtime| {
+                let most = if first.learned().is_some() { MOST_GUESSES } else { 1 };
+                tier.by_runtime.range((first, None)..).take(most).flat_map(|(_, rank)| rank).find(allowed)
+            };
+            Runtime::FIRSTS.into_iter().find_map(first_of_kind)
         });
         candidates.min_by_key(|rank| entitlements.position(rank).for_backfill(shortest_first))
     }

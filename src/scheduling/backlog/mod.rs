@@ -18,11 +18,12 @@ use blocked::Blocked;
 pub use blocked::{Limit, QuotaLeft};
 use entitlements::Entitlements;
 use lane::Lane;
+pub use lane::LaneKey;
 use line::Line;
 pub use order::{Age, Rank, Runtime, Urgency};
 
 use super::ledger::{Ledger, NodeChanges, Reservations};
-use super::model::{Amount, GangKey, Map, Resources, Shape, Shared, Text, Time};
+use super::model::{Amount, GangKey, Map, Resources, Text, Time};
 
 /// What must happen before a gang is tried again.
 #[derive(Clone)]
@@ -30,7 +31,7 @@ pub enum Awaits {
     /// Nothing: try it in this pass.
     Nothing,
     /// Room for this many pods of this shape.
-    Room(Shared<Shape>, usize),
+    Room(LaneKey, usize),
     /// This much under a queue's limit for a resource.
     Quota(Limit, Amount),
     /// The same, beside what collects there for an earlier gang.
@@ -52,7 +53,7 @@ pub struct Backlog {
     /// Those of `due` that have had no try yet.
     untried: Line,
     awaiting_change: Line,
-    lanes: Map<Shared<Shape>, Lane>,
+    lanes: Map<LaneKey, Lane>,
     over_quota: Map<Limit, BTreeMap<Amount, Line>>,
     /// Under the limits where some of those have their headroom, and quota collects for a gang.
     quota_left: Map<Limit, QuotaLeft>,
@@ -67,7 +68,13 @@ pub struct Backlog {
 impl Backlog {
     /// Puts a gang in, in place of any earlier rank of its own, to be tried in this pass.
     pub fn insert(&mut self, rank: Rank, ask: Resources) {
+        // A blocked gang keeps what has collected for it until its try, or later gangs would take that first.
+        let old = self.ranks.get(&rank.key).filter(|old| old.queue == rank.queue);
+        let blocked = old.map(|old| self.standing_of(old));
         self.remove(&rank.key);
+        if let Some((waits_for_room, limits)) = blocked {
+            self.blocked.insert(&rank, waits_for_room, limits);
+        }
         self.ranks.insert(rank.key.clone(), rank.clone());
         self.entitlements.get_mut().touch(&rank.queue);
         self.all.insert(&rank);
@@ -87,16 +94,16 @@ impl Backlog {
         keeps_off: Reservations,
         eventually_schedulable: bool,
     ) {
-        if let Awaits::Room(shape, _) = &awaits
-            && !self.lanes.contains_key(shape)
+        if let Awaits::Room(key, _) = &awaits
+            && !self.lanes.contains_key(key)
         {
-            self.lanes.insert(shape.clone(), Lane::new(ledger, shape));
+            self.lanes.insert(key.clone(), Lane::new(ledger, key));
         }
         let Some(old) = self.entries.get(rank).map(|(old, _)| old.clone()) else { return };
         self.unindex(rank, &old);
         let tried = awaits.clone();
         let line = match &tried {
-            Awaits::Room(shape, room) => (self.lanes.get_mut(shape))
+            Awaits::Room(key, room) => (self.lanes.get_mut(key))
                 .filter(|lane| *room > lane.room_outside(keeps_off))
                 .map(|lane| lane.gangs.entry(*room).or_default()),
             Awaits::Quota(limit, amount) if *amount > ledger.queues().headroom(&limit.0, &limit.1) => {
@@ -151,15 +158,16 @@ impl Backlog {
     /// Has a gang tried in this pass, whatever it awaits.
     pub fn make_due(&mut self, ledger: &Ledger, rank: &Rank) {
         if !self.due.contains(rank) {
-            self.mark_unschedulable(
-                ledger,
-                rank,
-                Awaits::Release,
-                Reservations::NONE,
-                self.is_eventually_schedulable(rank),
-            );
+            let (waits_for_room, limits) = self.standing_of(rank);
+            self.mark_unschedulable(ledger, rank, Awaits::Release, Reservations::NONE, false);
+            self.blocked.insert(rank, waits_for_room, limits);
             self.release(&rank.key, true);
         }
+    }
+
+    /// Whether room may collect for a gang, and the limits under which quota may.
+    fn standing_of(&self, rank: &Rank) -> (bool, Vec<Limit>) {
+        (self.is_eventually_schedulable(rank), self.blocked.limits_of(&rank.key).to_vec())
     }
 
     pub fn awaits_change(&self, rank: &Rank) -> bool {
@@ -227,8 +235,8 @@ impl Backlog {
                 self.awaiting_change.remove(rank);
             }
             Awaits::Release => {}
-            Awaits::Room(shape, room) => {
-                leave(self.lanes.get_mut(shape).map(|lane| &mut lane.gangs), room, rank);
+            Awaits::Room(key, room) => {
+                leave(self.lanes.get_mut(key).map(|lane| &mut lane.gangs), room, rank);
             }
             Awaits::Quota(limit, amount) | Awaits::SpareQuota(limit, amount) => {
                 if leave(self.over_quota.get_mut(limit), amount, rank) {
@@ -239,18 +247,18 @@ impl Backlog {
     }
 
     fn close_lane(&mut self, awaits: &Awaits) {
-        if let Awaits::Room(shape, _) = awaits
-            && self.lanes.get(shape).is_some_and(|lane| lane.gangs.is_empty())
+        if let Awaits::Room(key, _) = awaits
+            && self.lanes.get(key).is_some_and(|lane| lane.gangs.is_empty())
         {
-            self.lanes.remove(shape);
+            self.lanes.remove(key);
         }
     }
 
     /// Counts the room on changed nodes again.
     pub fn update_nodes(&mut self, ledger: &Ledger, changes: &NodeChanges) {
         ledger.meter().scan(self.lanes.len() * changes.len());
-        for (shape, lane) in &mut self.lanes {
-            changes.keys().for_each(|node| lane.recount(ledger, shape, *node));
+        for (key, lane) in &mut self.lanes {
+            changes.keys().for_each(|node| lane.recount(ledger, key, *node));
         }
         if changes.values().any(|freed| *freed) {
             self.requeue_all();
@@ -365,8 +373,8 @@ impl Backlog {
 
     /// Whether the room that a gang awaits is there, outside the reservations that it must keep off.
     pub fn has_room(&self, rank: &Rank, keeps_off: impl FnOnce() -> Reservations) -> bool {
-        let Some((Awaits::Room(shape, room), _)) = self.entries.get(rank) else { return false };
-        let lane = self.lanes.get(shape).filter(|lane| lane.room_outside(Reservations::NONE) >= *room);
+        let Some((Awaits::Room(key, room), _)) = self.entries.get(rank) else { return false };
+        let lane = self.lanes.get(key).filter(|lane| lane.room_outside(Reservations::NONE) >= *room);
         lane.is_some_and(|lane| lane.room_outside(keeps_off()) >= *room)
     }
 
@@ -396,8 +404,8 @@ impl Backlog {
 
     /// An earlier gang that waits for the same room or less, and so will get it first.
     pub fn ahead_of(&self, ledger: &Ledger, rank: &Rank) -> Option<&GangKey> {
-        let (Awaits::Room(shape, room), _) = self.entries.get(rank)? else { return None };
-        let rivals = self.lanes.get(shape)?.gangs.range(..=room).map(|(_, line)| line);
+        let (Awaits::Room(key, room), _) = self.entries.get(rank)? else { return None };
+        let rivals = self.lanes.get(key)?.gangs.range(..=room).map(|(_, line)| line);
         self.first_of(ledger, rivals).filter(|first| *first != rank).map(|first| &first.key)
     }
 

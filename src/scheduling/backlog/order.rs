@@ -110,7 +110,7 @@ fn pool_of(need: &Need) -> u64 {
 /// Lower is older. The times are whole seconds, so each field breaks the ties of the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Age {
-    pub waiting_since: Time,
+    waiting_since: Time,
     created: Time,
     arrival: u64,
 }
@@ -152,9 +152,7 @@ impl Runtime {
     pub fn fits(self, window: Option<TimeDelta>) -> bool {
         match self {
             Self::Declared(length) => window.is_some_and(|window| length <= window),
-            Self::Learned(expected) => {
-                window.is_some_and(|window| expected.cautious <= window + TimeDelta::seconds(*MARGIN).min(window / 4))
-            }
+            Self::Learned(expected) => window.is_some_and(|window| expected.cautious <= window),
             Self::Gaps => true,
             Self::Unknown => false,
         }
@@ -218,4 +216,3 @@ impl<'a> Position<'a> {
         (self.standing, shortest_first.then_some(self.rank.runtime), self.rank)
     }
 }
-static MARGIN: std::sync::LazyLock<i64> = std::sync::LazyLock::new(|| crate::scheduling::knob("MARGIN", 0));

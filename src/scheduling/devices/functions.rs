@@ -59,7 +59,8 @@ pub fn declare(context: &mut Context) -> Result<(), DeclarationError> {
     context.add_function("semver", |text: Arc<String>| or_error(Ordered::version(&text).map(Value::from)))?;
     context.add_function("isQuantity", |text: Arc<String>| Ordered::quantity(&text).is_some())?;
     context.add_function("isSemver", |text: Arc<String>| Ordered::version(&text).is_some())?;
-    let comparisons: [(&str, fn(Ordering) -> Value); 3] = [
+    type Comparison = fn(Ordering) -> Value;
+    let comparisons: [(&str, Comparison); 3] = [
         ("compareTo", |order| Value::Int(order as i64)),
         ("isGreaterThan", |order| order.is_gt().into()),
         ("isLessThan", |order| order.is_lt().into()),

@@ -27,6 +27,10 @@ impl Closed {
         self.0.is_empty()
     }
 
+    pub fn names(&self) -> Vec<Text> {
+        self.0.iter().map(|it| it.name.clone()).collect()
+    }
+
     /// The name of the first that has this node.
     pub fn by(&self, node: NodeId) -> Option<&Text> {
         self.on(node).next().map(|it| &it.name)
@@ -46,6 +50,10 @@ impl Ledger {
 
     pub fn has_bookings(&self) -> bool {
         !self.bookings.is_empty()
+    }
+
+    pub fn is_booked_by(&self, booking: &Text, node: NodeId) -> bool {
+        self.bookings.get(booking).is_some_and(|it| it.nodes.contains(&node))
     }
 
     /// For work in this queue that starts now, and is expected to end then or has no expected end.

@@ -1,5 +1,7 @@
 //! What is known of one run of a gang, while it lasts and once it has ended.
 
+use std::collections::BTreeMap;
+
 use chrono::TimeDelta;
 
 use super::{Admitted, GangKey, Labels, Likeness, PodInfo, Resources, Text, Time};
@@ -29,6 +31,7 @@ pub struct RunRecord {
     /// The most members that were bound at one time, and what those requested together.
     pub members: usize,
     pub resources: Resources,
+    pub usage: RunUsage,
     pub node_selector: Labels,
     pub nodes: Vec<Text>,
     pub submitted: Time,
@@ -39,6 +42,29 @@ pub struct RunRecord {
     pub is_end_estimated: bool,
     /// How it ended. Before that, what has taken it below its quorum, if anything has.
     pub fate: Option<Fate>,
+}
+
+/// What a run's members have requested over time.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RunUsage {
+    /// What those that are bound have requested from `since` on.
+    pub held: Resources,
+    pub since: Time,
+    /// Before that, in CPUs, bytes or devices times hours.
+    pub hours: BTreeMap<String, f64>,
+}
+
+impl RunUsage {
+    /// Counts what is held up to this time, unless that has been counted.
+    pub fn advance(&mut self, to: Time) {
+        if to > self.since {
+            let hours = (to - self.since).as_seconds_f64() / 3600.0;
+            for (name, millis) in self.held.iter() {
+                *self.hours.entry(name.to_string()).or_default() += millis as f64 / 1000.0 * hours;
+            }
+            self.since = to;
+        }
+    }
 }
 
 /// How a member or a run ended.

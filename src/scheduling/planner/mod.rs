@@ -123,7 +123,7 @@ impl Demand<'_> {
 
     fn room(&self, ledger: &Ledger, node: NodeId, shape: &Shape) -> usize {
         ledger.meter().search(node_check_work(shape));
-        ledger.node(node).room_outside(self.keeps_off, shape)
+        if self.closed.by(node).is_some() { 0 } else { ledger.node(node).room_outside(self.keeps_off, shape) }
     }
 }
 

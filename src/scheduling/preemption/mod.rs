@@ -272,6 +272,13 @@ impl Preemption {
             }
             return None;
         };
+        // By the time that its victims have left, it may no longer end before a booking.
+        let evicted = found.victims.iter().flat_map(|unit| &units[*unit].allocations);
+        let grace = evicted.filter_map(|(key, _)| state.ledger().get(key)).map(|it| it.pod.grace).max();
+        let closed = need.closed_at(state, state.now() + TimeDelta::seconds(grace.unwrap_or(0).into()));
+        if found.plan.iter().any(|(_, node)| closed.by(*node).is_some()) {
+            return None;
+        }
         Some(PreemptionPlan {
             places: found.plan.iter().map(|(member, node)| (need.pods[*member].clone(), *node)).collect(),
             victims: found.victims.iter().map(|unit| units[*unit].clone()).collect(),

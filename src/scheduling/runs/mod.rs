@@ -121,7 +121,7 @@ impl Runs {
             // After a broken watch, the first sight of a bound member may be that of its end.
             None if pod.info.is_live() || was_awaited => {
                 let tally = self.open.entry(run.clone()).or_insert_with(|| Tally::begin(state, &run, &pod.info));
-                tally.join(&pod.info);
+                tally.join_at(&pod.info, state.now());
                 self.note(&run, false);
                 self.members.insert(uid.clone(), Member::of(pod, run));
             }
@@ -135,11 +135,10 @@ impl Runs {
     fn leave(&mut self, state: &ClusterState, pod: &PodInfo) {
         let Some(Member { run, shape, removal }) = self.members.remove(&pod.id.uid) else { return };
         let tally = self.open.get_mut(&run).expect("a run is open while it has a member");
-        tally.give_back(&shape.requests);
-        if tally.leave(state, fate::of_member(pod, removal.map(|it| *it)), state.now()) {
-            let is_empty = tally.is_empty();
-            self.note(&run, is_empty);
-        }
+        tally.give_back(&shape.requests, state.now());
+        tally.leave(state, fate::of_member(pod, removal.map(|it| *it)), state.now());
+        let is_empty = tally.is_empty();
+        self.note(&run, is_empty);
     }
 
     fn note(&mut self, run: &RunId, is_empty: bool) {

@@ -25,13 +25,14 @@ pub fn recover(state: &ClusterState, InheritedRuns { runs, through, watched_unti
     }
     let recover = |(id, (stored, pods)): (RunId, (Option<RunRecord>, Vec<&PodInfo>))| {
         let is_over = !pods.iter().any(|pod| pod.is_live());
+        let last_seen = watched_until.unwrap_or(id.started);
         let tally = match stored {
             Some(record) if is_over && record.ended.is_some() => return Some(Tally::resume(record)),
-            Some(record) => Tally::resume(record),
+            Some(record) => Tally::resume(record).forget_members(last_seen),
             None if is_over && through.is_none_or(|through| id.started < through) => return None,
             None => Tally::describe(state, &id, pods[0], pods[1..].iter().copied()),
         };
-        Some(replay(state, tally, pods, watched_until.unwrap_or(id.started)))
+        Some(replay(state, tally, pods, last_seen))
     };
     found.into_iter().filter_map(recover).collect()
 }
@@ -55,7 +56,7 @@ fn replay(state: &ClusterState, mut tally: Tally, mut pods: Vec<&PodInfo>, last_
     left.sort_by_key(|(at, ..)| *at);
     for (at, pod, is_measured) in &left {
         if *is_measured {
-            tally.give_back(&pod.shape.requests);
+            tally.give_back(&pod.shape.requests, at.unwrap_or(last_seen).min(state.now()));
         }
         tally.leave(state, fate::of_member(pod, None), at.unwrap_or(last_seen));
     }

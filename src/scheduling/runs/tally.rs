@@ -6,7 +6,7 @@
 
 use crate::api::gang_run::{DELETED, FAILED, SUCCEEDED};
 use crate::scheduling::model::{
-    Fate, Labels, Likeness, Phase, PodInfo, Resources, RunId, RunRecord, Selector, Test, Time,
+    Fate, Labels, Likeness, Phase, PodInfo, Resources, RunId, RunRecord, RunUsage, Selector, Test, Time,
 };
 use crate::scheduling::state::ClusterState;
 
@@ -15,9 +15,8 @@ const MOST_NODES: usize = 64;
 
 pub struct Tally {
     pub record: RunRecord,
-    /// The members that are bound now, and what they request.
+    /// The members that are bound now.
     live: usize,
-    held: Resources,
     succeeded: usize,
     /// What has taken it below its quorum.
     blow: Option<Fate>,
@@ -51,6 +50,7 @@ impl Tally {
             priority: admitted.priority,
             members: 0,
             resources: Resources::default(),
+            usage: RunUsage { since: id.started, ..RunUsage::default() },
             node_selector: if is_shared { labels_of(selector) } else { Labels::default() },
             nodes: Vec::new(),
             // An evicted gang keeps its age in the queue, but its new pods have not waited for that long.
@@ -65,7 +65,22 @@ impl Tally {
     /// With no members yet.
     pub fn resume(record: RunRecord) -> Self {
         let blow = record.fate.clone().filter(|fate| fate.outcome != SUCCEEDED);
-        Self { record, live: 0, held: Resources::default(), succeeded: 0, blow }
+        Self { record, live: 0, succeeded: 0, blow }
+    }
+
+    /// Before the members that are still there join again. What it held is taken to have lasted until `last_seen`.
+    pub fn forget_members(mut self, last_seen: Time) -> Self {
+        self.record.usage.advance(last_seen);
+        self.record.usage.held = Resources::default();
+        self
+    }
+
+    /// The time until a member joins is not charged for it, unless it is of the quorum, which took its room at the start.
+    pub fn join_at(&mut self, pod: &PodInfo, now: Time) {
+        if self.record.members >= self.record.likeness.quorum {
+            self.record.usage.advance(now);
+        }
+        self.join(pod);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -78,10 +93,10 @@ impl Tally {
     }
 
     pub fn join(&mut self, pod: &PodInfo) {
-        self.held.add(&pod.shape.requests, 1);
+        self.record.usage.held.add(&pod.shape.requests, 1);
         self.join_unmeasured(pod);
         if self.live > self.record.members {
-            (self.record.members, self.record.resources) = (self.live, self.held.clone());
+            (self.record.members, self.record.resources) = (self.live, self.record.usage.held.clone());
         }
     }
 
@@ -100,12 +115,12 @@ impl Tally {
         }
     }
 
-    pub fn give_back(&mut self, requests: &Resources) {
-        self.held.add(requests, -1);
+    pub fn give_back(&mut self, requests: &Resources, at: Time) {
+        self.record.usage.advance(at);
+        self.record.usage.held.add(requests, -1);
     }
 
-    /// Returns whether the record has changed.
-    pub fn leave(&mut self, state: &ClusterState, fate: Fate, at: Time) -> bool {
+    pub fn leave(&mut self, state: &ClusterState, fate: Fate, at: Time) {
         self.live -= 1;
         let is_success = fate.outcome == SUCCEEDED;
         self.succeeded += usize::from(is_success);
@@ -120,7 +135,6 @@ impl Tally {
             let has_succeeded = is_success && self.succeeded >= self.needed();
             self.end(state, self.blow.clone().filter(|_| !has_succeeded).unwrap_or(fate), at);
         }
-        is_blow || self.is_empty()
     }
 
     /// For a run whose members, or some of them, went while nobody was watching.

@@ -113,14 +113,12 @@ impl Need {
     pub fn equivalence_key(&self, state: &ClusterState) -> Option<EquivalenceKey> {
         let shape = &self.pods.first()?.shape;
         let are_alike = self.pods.iter().all(|pod| pod.shape == *shape && state.pod(&pod.id.uid).evidence.is_none());
-        let is_plain = !shape.has_peers()
-            && self.roles.is_empty()
-            && self.anchors.is_empty()
-            && self.closed_at(state, state.now).is_empty();
+        let is_plain = !shape.has_peers() && self.roles.is_empty() && self.anchors.is_empty();
         (are_alike && is_plain && !self.may_be_repelled(state)).then(|| EquivalenceKey {
             shape: shape.clone(),
             count: self.count,
             topology: self.topology.clone(),
+            closed_by: self.closed_at(state, state.now).names(),
         })
     }
 
@@ -139,6 +137,7 @@ pub struct EquivalenceKey {
     shape: Shared<Shape>,
     count: usize,
     topology: Topology,
+    closed_by: Vec<Text>,
 }
 
 impl EquivalenceKey {

@@ -87,3 +87,24 @@ fn survivors_that_are_released_make_the_run_released() {
     world.run(40);
     assert_eq!(outcomes(&mut world, "brittle"), ["Released"]);
 }
+
+#[test]
+fn each_member_is_charged_for_its_own_time_also_across_a_crash() {
+    for crashes in [false, true] {
+        let mut world = World::with_nodes(1, 4);
+        world.start(Job { replaces: false, withheld: 1, ..gang("uneven", 4, 1).quorum(1) });
+        world.run(360);
+        (0..2).for_each(|slot| world.end_pod(&world.member("uneven", slot), PodPhase::Succeeded));
+        world.run(360);
+        if crashes {
+            world.crash_muster(seconds(100));
+        }
+        world.run(360);
+        world.create_pod("uneven", 3);
+        world.run(720);
+        world.delete_job("uneven");
+        let [run] = &records(&mut world, "uneven")[..] else { panic!("{:?}", world.runs.records) };
+        let expected = 0.1 + 0.1 + 0.5 + 0.2;
+        assert!((run.usage.hours[GPU] - expected).abs() < 0.01, "{:?}", run.usage);
+    }
+}

@@ -1,9 +1,11 @@
 //! Several reservations at once: in different pools, and under queues' limits. And nodes that are booked.
 
+use rand::SeedableRng;
+
 use super::build::*;
 use super::world::World;
-use crate::scheduling::Event;
 use crate::scheduling::model::*;
+use crate::scheduling::{Event, RefreshScope, Settings};
 
 /// Keeps one-GPU gangs coming for ten minutes or until `big` starts, and returns how many seconds that took.
 fn wait_in_traffic(world: &mut World, small: impl Fn(Job) -> Job, big: Job) -> i64 {
@@ -181,4 +183,58 @@ fn a_gang_that_would_run_into_a_booking_once_it_has_room_reserves_nothing_there(
     world.start(gang("small", 2, 1).lasts(500));
     assert_eq!((world.bound("small"), world.core().views().reservations().count()), (2, 0));
     assert_eq!(world.view("big").estimate.unwrap().time(), Some(began + seconds(1200)));
+}
+
+#[test]
+fn a_review_of_the_first_blocked_gang_gives_away_nothing_that_has_collected() {
+    for (mut world, queue) in [(limited(4), "team"), (World::with_nodes(1, 4), "default")] {
+        world.start(gang("running", 2, 1).queue(queue));
+        world.start(gang("big", 4, 1).queue(queue));
+        world.start(gang("small", 1, 1).queue(queue));
+        for weight in 2..5 {
+            world.put_queue(queue, QueueConfig { limit: gpus(4), weight, ..QueueConfig::default() });
+            world.run(5);
+            assert_eq!(world.bound("small"), 0, "in {queue}");
+        }
+    }
+}
+
+#[test]
+fn a_gang_that_fits_nowhere_leaves_its_pools_reservation_to_the_next() {
+    let mut world = two_pools();
+    world.start(gang("running", 1, 1).on("pool", "a"));
+    world.start(gang("first", 4, 1).on("pool", "a"));
+    world.start(gang("hopeless", 2, 1).on("pool", "b").within("no-such-label"));
+    assert!(wait_in_traffic(&mut world, |job| job.on("pool", "b"), gang("big", 4, 1).on("pool", "b")) <= 45);
+}
+
+#[test]
+fn nothing_is_evicted_for_a_gang_that_its_victims_grace_period_would_push_into_a_booking() {
+    for (grace, bound) in [(200, [4, 0]), (20, [0, 4])] {
+        let mut world = World::with_nodes(1, 4);
+        world.start(gang("victim", 4, 1).grace(grace));
+        world.book(Selector::default(), (600, 1200), None);
+        world.start(gang("urgent", 4, 1).declares(500).priority(10));
+        world.run(300);
+        assert_eq!(["victim", "urgent"].map(|job| world.bound(job)), bound);
+    }
+}
+
+#[test]
+fn gangs_that_a_booking_keeps_off_do_not_add_to_the_cost_of_an_event() {
+    let cost = |waiting: usize| {
+        let mut world =
+            World::new(Settings { refresh: RefreshScope::None, ..Settings::default() }, SeedableRng::seed_from_u64(0));
+        world.put_node(node("a", 4));
+        world.book(Selector::default(), (3000, 6000), None);
+        (0..waiting).for_each(|index| world.submit(gang(&format!("long-{index}"), 2, 1)));
+        world.run(30);
+        let before = world.core().ledger().meter().total();
+        world.start(gang("short", 1, 1).lasts(5));
+        world.run(30);
+        assert!(world.record.started.keys().map(|job| &**job).eq(["short"]));
+        world.core().ledger().meter().total() - before
+    };
+    let (few, many) = (cost(4), cost(100));
+    assert!(many < 2 * few, "{many} against {few}");
 }

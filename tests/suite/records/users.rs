@@ -120,6 +120,9 @@ async fn nobody_passes_as_another_by_an_annotation_a_template_or_an_owner_refere
         }
     }
 
+    let disguised = merged(named(ADA), json!({"spec": {"schedulerName": "elsewhere"}}));
+    assert_eq!(user(&eve.patch_status("Pod", "forged", disguised).await.unwrap()), EVE);
+
     world.add_namespace("operators").await;
     let operator = account(world, "operators", "operator").await;
     let made = operator.create(owned_by(pod("made").annotation(USER, ADA).json(), &adas[0])).await.unwrap();
@@ -134,6 +137,7 @@ async fn only_a_request_that_names_a_user_needs_muster_and_older_objects_stay_as
         |name: &str| merged(workload("Deployment", name, 1, pod("p")), json!({"metadata": {"namespace": "default"}}));
     ada.create(manifest("newer")).await.unwrap();
     pods_are(world, "newer", ADA).await;
+    ada.create(merged(manifest("rolled"), json!({"spec": {"paused": true}}))).await.unwrap();
     world.kill_muster();
     let refusal = ada.create(pod("forged").annotation(USER, EVE)).await.unwrap_err();
     assert!(format!("{refusal:#}").contains("failed calling webhook"), "{refusal:#}");
@@ -141,6 +145,8 @@ async fn only_a_request_that_names_a_user_needs_muster_and_older_objects_stay_as
     ada.create(vec![theirs.json(), merged(workload("Job", "theirs", 1, theirs), named(EVE))]).await.unwrap();
     assert_eq!(user(&ada.create(manifest("older")).await.unwrap()[0]), "");
     pods_are(world, "older", "").await;
+    ada.patch("Deployment", "rolled", json!({"spec": {"paused": false}})).await.unwrap();
+    pods_are(world, "rolled", "").await;
 
     world.restart_muster().await;
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };

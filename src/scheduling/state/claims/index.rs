@@ -141,7 +141,8 @@ impl ClaimIndex {
         match self.users.get_mut(id) {
             Some(Users::One(only)) if only == pod => drop(self.users.remove(id)),
             Some(Users::Many(uids)) => {
-                if uids.remove(pod) && uids.len() == 1 {
+                uids.remove(pod);
+                if uids.len() == 1 {
                     let last = uids.drain().next().map(Users::One);
                     self.users.extend(last.map(|last| (id.clone(), last)));
                 }
