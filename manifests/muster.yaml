@@ -200,6 +200,12 @@ spec:
                   evicted if it is still there when that room is needed.
                 nullable: true
                 type: boolean
+              cautiousStartTime:
+                description: When it starts if all work ahead of it takes as long
+                  as the longest of its like runs.
+                format: date-time
+                nullable: true
+                type: string
               closedAttempt:
                 description: Members bound by this attempt or an earlier one belong
                   to an earlier run, and are not counted again.
@@ -263,9 +269,14 @@ spec:
                   type: object
                 nullable: true
                 type: array
+              estimateBasis:
+                description: Declared if both times rest on declared run times alone,
+                  and Learned if on earlier runs too.
+                nullable: true
+                type: string
               estimatedStartTime:
-                description: When the group is expected to start. Absent when that
-                  is not known.
+                description: When the group is likely to start. Absent when that is
+                  not known.
                 format: date-time
                 nullable: true
                 type: string
@@ -546,6 +557,144 @@ kind: CustomResourceDefinition
 metadata:
   labels:
     muster.dev/own-crd: "true"
+  name: nodebookings.muster.dev
+spec:
+  group: muster.dev
+  names:
+    kind: NodeBooking
+    plural: nodebookings
+    singular: nodebooking
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.start
+      name: Start
+      type: string
+    - jsonPath: .spec.end
+      name: End
+      type: string
+    - jsonPath: .spec.queue
+      name: Queue
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.stillRunningCount
+      name: Still running
+      type: integer
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Nodes that are set aside for a time. Only work that is expected
+          to end before then starts on them.
+        properties:
+          spec:
+            description: Which nodes are set aside, when, and for whom.
+            properties:
+              end:
+                description: Time is a wrapper around time.Time which supports correct
+                  marshaling to YAML and JSON.  Wrappers are provided for many of
+                  the factory methods that the time package offers.
+                format: date-time
+                type: string
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: The labels that the nodes have. An empty map selects
+                  every node.
+                type: object
+              queue:
+                description: The Queue whose gangs, and those of the queues below
+                  it, may use the nodes. Without it nobody's may.
+                nullable: true
+                type: string
+              start:
+                description: Time is a wrapper around time.Time which supports correct
+                  marshaling to YAML and JSON.  Wrappers are provided for many of
+                  the factory methods that the time package offers.
+                format: date-time
+                type: string
+            required:
+            - end
+            - nodeSelector
+            - start
+            type: object
+          status:
+            description: Where the booking stands.
+            nullable: true
+            properties:
+              message:
+                default: ""
+                description: Why it is invalid, or does not do what it seems to.
+                type: string
+              nodes:
+                default: 0
+                description: How many nodes it selects.
+                format: int32
+                type: integer
+              observedGeneration:
+                default: 0
+                format: int64
+                type: integer
+              phase:
+                default: ""
+                description: Upcoming, Active, Ended or Invalid.
+                type: string
+              stillRunning:
+                default: []
+                description: The first hundred of those.
+                items:
+                  description: A gang, or a pod that is in none.
+                  properties:
+                    expectedEndTime:
+                      description: When its declared time is up, or else the longest
+                        like run would have ended. Absent if that is not known.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    kind:
+                      description: PodGroup or Pod.
+                      type: string
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  - namespace
+                  type: object
+                type: array
+              stillRunningCount:
+                default: 0
+                description: |-
+                  How many gangs and other pods are expected to be on those nodes at the start, or are there now that it has
+                  started. None is evicted.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: NodeBooking
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: muster/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    muster.dev/own-crd: "true"
   name: gangruns.muster.dev
 spec:
   group: muster.dev
@@ -646,6 +795,14 @@ spec:
                 type: integer
               queue:
                 type: string
+              resourceHours:
+                additionalProperties:
+                  format: double
+                  type: number
+                description: |-
+                  What it requested over its whole run, in CPUs, bytes or devices times hours. Absent if that is within 1% of
+                  resources times its length.
+                type: object
               resources:
                 additionalProperties:
                   type: string
@@ -884,6 +1041,19 @@ rules:
     - batch.scheduler.tencent.com
     resources:
     - podgroups/status
+    verbs:
+    - patch
+  - apiGroups:
+    - muster.dev
+    resources:
+    - nodebookings
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - muster.dev
+    resources:
+    - nodebookings/status
     verbs:
     - patch
   - apiGroups:

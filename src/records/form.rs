@@ -75,8 +75,10 @@ struct Entry {
     run: GangRunSpec,
     /// As in [`RunUsage`]. Absent while the run has held all its resources from its start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    usage: Option<(BTreeMap<String, String>, Time, BTreeMap<String, f64>)>,
+    usage: Option<StoredUsage>,
 }
+
+type StoredUsage = (BTreeMap<String, String>, Time, BTreeMap<String, f64>);
 
 pub fn to_entry(run: &RunRecord) -> String {
     let GangKey { namespace, api, .. } = &run.id.gang;

@@ -265,7 +265,12 @@ impl Turns<'_> {
                 && let Some(first) = self.draft(&rank, &need, budget, timeline, &Set::default())
             {
                 let drafts = self.draft_others(first, need, &candidates[1..], timeline);
-                self.set_reservations(candidates, drafts);
+                // Reservations that stood for a moment would requeue the gang that was given up on, in a loop.
+                if self.candidates().into_iter().eq(&candidates) {
+                    self.set_reservations(candidates, drafts);
+                } else {
+                    self.reserver.freshness = Freshness::Outdated;
+                }
             } else if budget.is_spent(self.state.ledger()) {
                 self.back_off(&rank, &need, began);
             } else {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 
-use super::{Admitted, GangKey, Labels, Likeness, PodInfo, Resources, Text, Time};
+use super::{Admitted, CPU, GangKey, Labels, Likeness, PodInfo, Resources, Text, Time};
 
 /// It follows from the marks on any member, so every process knows a run by the same one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,8 +59,9 @@ impl RunUsage {
     pub fn advance(&mut self, to: Time) {
         if to > self.since {
             let hours = (to - self.since).as_seconds_f64() / 3600.0;
-            for (name, millis) in self.held.iter() {
-                *self.hours.entry(name.to_string()).or_default() += millis as f64 / 1000.0 * hours;
+            for (name, amount) in self.held.iter() {
+                let units = amount as f64 / if **name == *CPU { 1000.0 } else { 1.0 };
+                *self.hours.entry(name.to_string()).or_default() += units * hours;
             }
             self.since = to;
         }

@@ -91,10 +91,10 @@ fn a_learned_estimate_has_a_likely_and_a_cautious_time() {
         let start = world.start_of("big");
         (world.minutes(start.likely, "long"), world.minutes(start.cautious, "long"), start.is_learned)
     };
-    assert_eq!(told(&world), (10, 20, true));
+    assert_eq!(told(&world), (10, 40, true));
     world.crash_muster(seconds(1));
     world.run(10);
-    assert_eq!(told(&world), (10, 20, true));
+    assert_eq!(told(&world), (10, 40, true));
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn a_long_max_runtime_on_the_queue_leaves_room_for_guesses() {
     let mut world = with_a_gap(world);
     world.start(gang("quick-1", 2, 1));
     assert_eq!((world.bound("quick-1"), world.view("quick-1").history.backfilled), (2, false));
-    assert_eq!(world.minutes(world.start_of("big").cautious, "long"), 20);
+    assert_eq!(world.minutes(world.start_of("big").cautious, "long"), 40);
 }
 
 #[test]

@@ -119,8 +119,8 @@ impl World {
 
     /// The controller frees a claim only when it removes the last reservation itself, or deletes the claim.
     pub(super) fn release_claims_of(&mut self, pod: &PodInfo) {
-        for name in names_of(pod, ClaimKind::ResourceClaim).cloned() {
-            let (uid, delay) = (pod.id.uid.clone(), self.lag() * 3);
+        for name in names_of(pod, ClaimKind::ResourceClaim) {
+            let (name, uid, delay) = (name.clone(), pod.id.uid.clone(), self.lag() * 3);
             self.after(delay, move |world| {
                 if world.store.pods.get(&uid).is_some_and(|pod| !pod.has_ended()) {
                     return;

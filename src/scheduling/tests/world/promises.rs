@@ -188,8 +188,15 @@ impl World {
         // Long enough for kube-scheduler to retry a pod whose wake was lost, and for that pod to run.
         self.run(800);
         let writes = self.replica.writes;
+        let guesses = |world: &Self| -> Vec<_> {
+            world.store.groups.values().map(|group| group.stored.estimate.filter(|start| start.is_learned)).collect()
+        };
+        let told = guesses(self);
         self.run(400);
-        assert_eq!(self.replica.writes, writes, "it keeps writing");
+        // A guess that has passed is replaced, and those behind it move too.
+        let has_passed = told.iter().flatten().any(|start| start.likely <= self.now);
+        let moved = told.iter().zip(guesses(self)).filter(|(old, new)| has_passed && *old != new).count();
+        assert_eq!(self.replica.writes, writes + moved, "it keeps writing");
         assert_eq!(self.holds(), 0, "room is still held");
         assert_eq!(self.record.allocated_in_vain, BTreeMap::new(), "devices are still allocated");
         for (name, _) in self.store.jobs.iter().filter(|(_, controller)| controller.job.spec.is_some()) {

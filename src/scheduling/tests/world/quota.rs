@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::World;
 use super::promises::is_ours;
 use crate::scheduling::model::{
-    DEFAULT_QUEUE, GangSpec, PodInfo, QueueConfig, Resources, SYSTEM_CRITICAL, Text, Time, Uid,
+    DEFAULT_QUEUE, GangSpec, Order, PodInfo, QueueConfig, Resources, SYSTEM_CRITICAL, Text, Time, Uid,
 };
 use crate::scheduling::tests::build::GPU;
 use crate::scheduling::{Event, GangSummary};
@@ -90,12 +90,16 @@ impl World {
         }
     }
 
-    /// Within a queue, only a gang that asks for what it has lost goes before a higher priority or a longer wait.
+    /// Within a queue, only a gang that asks for what it has lost goes before a higher priority or, where age counts,
+    /// a longer wait.
     pub(super) fn check_turns(&self) {
         let views = self.core().views();
         let line = views.overview().line;
         let line: Vec<GangSummary> = line.iter().filter_map(|key| views.gang_summary(key)).collect();
-        let standing = |gang: &GangSummary| (-gang.priority, gang.view.waiting_since);
+        let standing = |gang: &GangSummary| {
+            let order = self.core().ledger().queues().lineage(&gang.view.queue).find_map(|it| it.1.spec.order);
+            (-gang.priority, gang.view.waiting_since.filter(|_| order != Some(Order::ShortestFirst)))
+        };
         for (index, gang) in line.iter().enumerate() {
             let (name, view) = (&gang.key.name, &gang.view);
             let cap = self.core().ledger().queues().lineage(&view.queue).filter_map(|it| it.1.spec.max_priority).min();
