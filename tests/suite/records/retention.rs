@@ -97,9 +97,8 @@ async fn many_runs_leave_few_objects_and_the_same_totals() {
     let all: Vec<Value> = logged(world, "run ended").iter().map(spec_of).collect();
     let kept: Vec<Value> = world.list("GangRun").await.into_iter().map(|mut it| it["spec"].take()).collect();
     let hours = |runs: &[Value]| {
-        runs.iter()
-            .map(|it| 2.0 * (time(&it["endTime"]) - time(&it["startTime"])).as_seconds_f64() / 3600.0)
-            .sum::<f64>()
+        let by_size = |it: &Value| 2.0 * (time(&it["endTime"]) - time(&it["startTime"])).as_seconds_f64() / 3600.0;
+        runs.iter().map(|it| it["resourceHours"][GPU].as_f64().unwrap_or_else(|| by_size(it))).sum::<f64>()
     };
     let days = world.list("DailyUsage").await;
     let sum = |figure: fn(&Value) -> &Value| {
