@@ -137,6 +137,7 @@ impl<'a> Forecasts<'a> {
             queue: &rank.queue,
             length: learned.or(gang.effective.max_runtime.map(Expected::exactly)),
             is_learned: learned.is_some(),
+            lacks_room: matches!(&gang.reason, Some(Reason::NoRoom(_))),
             domain: need.topology.required.as_ref().map(|label| (label, anchor(label))),
         };
         let likely = self.likely.book(&waiting);

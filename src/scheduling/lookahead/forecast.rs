@@ -40,6 +40,8 @@ pub struct Waiting<'a> {
     pub queue: &'a Text,
     pub length: Option<Expected>,
     pub is_learned: bool,
+    /// The planner, which knows more rules than a forecast, has found that some work must end first.
+    pub lacks_room: bool,
     /// The label that it must stay within one value of, and that value if it has one already.
     pub domain: Option<(&'a Text, Option<&'a Text>)>,
 }
@@ -90,6 +92,8 @@ pub struct Forecast<'a> {
     guessed_nodes: Set<NodeId>,
     guessed_queues: Set<Text>,
     overdue: Vec<(NodeId, Option<Text>, Uid)>,
+    /// The first end of any work or booking.
+    first_end: Time,
     /// The latest start so far. Absent after a gang that has none, or no end.
     horizon: Option<Time>,
     /// Steps spent so far, and where they must end.
@@ -111,6 +115,7 @@ impl<'a> Forecast<'a> {
             guessed_nodes: Set::default(),
             guessed_queues: Set::default(),
             overdue: Vec::new(),
+            first_end: now,
             horizon: Some(now),
             work: 0,
             limit: 0,
@@ -135,6 +140,8 @@ impl<'a> Forecast<'a> {
                 forecast.overdue.push((node, queue.cloned(), pod.id.uid.clone()));
             }
         }
+        let ends = forecast.nodes.values().flat_map(|track| track.first()).map(|change| change.0);
+        forecast.first_end = ends.chain(ledger.bookings().map(|it| it.booking.end)).min().unwrap_or(now).max(now);
         // Two forecasts share the steps of one.
         let steps = if outlook == Outlook::Declared { STEPS } else { STEPS / 2 };
         forecast.limit = steps.max(forecast.work + LEAST_STEPS);
@@ -217,7 +224,7 @@ impl<'a> Forecast<'a> {
         }
         let limits = self.quota_gaps(gang);
         self.work += limits.iter().map(Vec::len).sum::<usize>();
-        let mut start = self.now;
+        let mut start = if gang.lacks_room { self.first_end } else { self.now };
         let domain = loop {
             let (mut latest, mut domain) = (start, gang.domain.and_then(|(_, value)| value));
             for gaps in &limits {
