@@ -83,8 +83,9 @@ pub fn conditions(schedulers: &[String]) -> [String; 2] {
         concerns("object")
     );
     // A Deployment's annotations are copied to its ReplicaSets, and that one has been through this hook.
-    let is_copied = "request.resource.resource == 'replicasets' && request.userInfo.username in \
-                     ['system:serviceaccount:kube-system:deployment-controller', 'system:kube-controller-manager']";
+    let is_copied = "request.resource.resource == 'replicasets' && (request.userInfo.username in \
+                     ['system:serviceaccount:kube-system:deployment-controller', 'system:kube-controller-manager'] || \
+                     has(request.userInfo.groups) && 'system:masters' in request.userInfo.groups)";
     let is_own = format!("({new} != '' && !({is_copied}))");
     [format!("{is_own} && {is_due}"), format!("!{is_own} && {is_due}")]
 }
