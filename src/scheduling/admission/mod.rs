@@ -301,7 +301,8 @@ impl Admission {
         let is_last = self.backlog.after(Some(&rank)).next().is_none();
         let wait = state.wait_mut(&rank.key);
         let is_new = wait.position.is_none();
-        if is_new && is_last {
+        // A gang without a position asks for a refresh at each try, and only a refresh of all gives it one.
+        if is_new && (is_last || !self.refresh.is_for_all()) {
             wait.position = Some(self.backlog.count() as u32);
         }
         if is_new {
