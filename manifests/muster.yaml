@@ -222,7 +222,8 @@ spec:
               conditions:
                 description: |-
                   The condition Scheduled is true once the quorum is bound. While it is false, it says why. While the group is in
-                  the queue, StartTimeKnown says why it has an estimatedStartTime or none.
+                  the queue, StartTimeKnown says why it has an estimatedStartTime or none. MembersWaiting, Restarting and
+                  NodesDown exist only while they are true.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -346,6 +347,12 @@ spec:
                   type: object
                 nullable: true
                 type: array
+              waitingMembers:
+                description: Members above the quorum that wait in line. Absent if
+                  none does.
+                format: int32
+                nullable: true
+                type: integer
               waitingSince:
                 description: When the group's present wait began. Among groups of
                   equal priority, the one that has waited longest goes first.
@@ -397,7 +404,7 @@ spec:
       name: Weight
       priority: 1
       type: integer
-    - jsonPath: .spec.guaranteed
+    - jsonPath: .status.guaranteed
       name: Guaranteed
       priority: 1
       type: string
@@ -409,6 +416,10 @@ spec:
       name: Used
       priority: 1
       type: string
+    - jsonPath: .status.conditions[?(@.type=="OverLimit")].status
+      name: OverLimit
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -418,6 +429,28 @@ spec:
             description: What the queue is promised, what it may not exceed, and who
               may use it.
             properties:
+              flavors:
+                additionalProperties:
+                  description: A queue's quota on the nodes of one Flavor.
+                  properties:
+                    guaranteed:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: What the queue can always get there, by resource.
+                      nullable: true
+                      type: object
+                    limit:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: The most that it may use there, by resource. A
+                        resource that is not named is unlimited.
+                      nullable: true
+                      type: object
+                  type: object
+                description: What it is guaranteed and limited to on the nodes of
+                  each Flavor, by the Flavor's name. The totals apply too.
+                nullable: true
+                type: object
               guaranteed:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -462,6 +495,19 @@ spec:
                   too, and its limit and namespaces apply here.
                 nullable: true
                 type: string
+              perUserLimit:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: The most that one user may use here and below, by resource.
+                  Where the user is not known, the namespace stands in.
+                nullable: true
+                type: object
+              usageHalfLife:
+                description: |-
+                  Recent use then counts in the order of this queue, of those below it and of their users. Use of this long ago
+                  counts half. Such as 12h or 7d.
+                nullable: true
+                type: string
               weight:
                 description: Its share of idle room, against its siblings'. At least
                   1, which is the default.
@@ -477,7 +523,8 @@ spec:
               conditions:
                 description: |-
                   Ready is false, and says why, while no gang can use the queue. Overpromised is true while its children are
-                  guaranteed more than it has.
+                  guaranteed more than it has, OverLimit while it uses more than a limit allows, and FlavorsMissing while it names
+                  a Flavor that does not exist.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -524,27 +571,219 @@ spec:
                   type: object
                 nullable: true
                 type: array
+              flavors:
+                additionalProperties:
+                  description: Where a queue stands on the nodes of one Flavor.
+                  properties:
+                    guaranteed:
+                      additionalProperties:
+                        type: string
+                      description: The guarantee in force there.
+                      nullable: true
+                      type: object
+                    used:
+                      additionalProperties:
+                        type: string
+                      description: What its pods there request.
+                      nullable: true
+                      type: object
+                  type: object
+                description: By name, each Flavor that it uses or has a quota on.
+                nullable: true
+                type: object
+              guaranteed:
+                additionalProperties:
+                  type: string
+                description: 'The guarantee in force: its own, or else its children''s
+                  in sum, and at least the sum over its flavors.'
+                nullable: true
+                type: object
               runningGangs:
                 default: 0
                 description: Gangs whose quorum is bound.
                 format: int32
                 type: integer
+              runningPods:
+                default: 0
+                description: Pods in no gang that are bound or have room held.
+                format: int32
+                type: integer
               used:
                 additionalProperties:
                   type: string
-                description: What its gangs' members request, of those that are bound
-                  or have room held.
+                description: What its pods request, of those that are bound or have
+                  room held.
                 nullable: true
                 type: object
+              userCount:
+                default: 0
+                description: How many users use something, listed or not.
+                format: int32
+                type: integer
+              users:
+                description: The ten users with the largest share of the cluster,
+                  largest first.
+                items:
+                  description: What one user uses in a queue.
+                  properties:
+                    name:
+                      description: The user, or namespace:NAME for the pods whose
+                        user is not known.
+                      type: string
+                    used:
+                      additionalProperties:
+                        type: string
+                      default: {}
+                      description: What their pods request.
+                      type: object
+                  required:
+                  - name
+                  type: object
+                nullable: true
+                type: array
               waitingGangs:
                 default: 0
                 description: Gangs that wait, for any reason.
+                format: int32
+                type: integer
+              waitingMembers:
+                default: 0
+                description: Members above their gang's quorum that wait.
+                format: int32
+                type: integer
+              waitingPods:
+                default: 0
+                description: Pods in no gang that wait.
                 format: int32
                 type: integer
             type: object
         required:
         - spec
         title: Queue
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: muster/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    muster.dev/own-crd: "true"
+  name: flavors.muster.dev
+spec:
+  group: muster.dev
+  names:
+    kind: Flavor
+    plural: flavors
+    singular: flavor
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Overlapping")].status
+      name: Overlapping
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.nodeLabels
+      name: Labels
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A set of nodes, such as one GPU model or spot. A Queue can have
+          a guarantee and a limit for each.
+        properties:
+          spec:
+            description: Which nodes are of this flavor.
+            properties:
+              nodeLabels:
+                additionalProperties:
+                  type: string
+                default: {}
+                description: The labels that its nodes have. Without any, it has every
+                  node.
+                type: object
+            type: object
+          status:
+            description: Where the flavor stands.
+            nullable: true
+            properties:
+              allocatable:
+                additionalProperties:
+                  type: string
+                description: What those nodes have in all.
+                nullable: true
+                type: object
+              conditions:
+                description: |-
+                  Ready is false, and says why, while the spec is invalid. Overlapping is true while another Flavor has some of
+                  its nodes.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition
+                        transitioned from one status to another. This should be when
+                        the underlying condition changed.  If that is not known, then
+                        using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating
+                        details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation
+                        that the condition was set based upon. For instance, if .metadata.generation
+                        is currently 12, but the .status.conditions[x].observedGeneration
+                        is 9, the condition is out of date with respect to the current
+                        state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating
+                        the reason for the condition's last transition. Producers
+                        of specific condition types may define expected values and
+                        meanings for this field, and whether the values are considered
+                        a guaranteed API. The value should be a CamelCase string.
+                        This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                nullable: true
+                type: array
+              nodes:
+                default: 0
+                description: How many nodes it selects.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Flavor
         type: object
     served: true
     storage: true
@@ -886,7 +1125,9 @@ spec:
             description: One namespace's totals for one day.
             properties:
               date:
-                description: The day in UTC, as 2026-01-31.
+                description: |-
+                  The day in UTC, as 2026-01-31. Or a month, as 2026-01: that includes all its days, so a reader must skip the
+                  DailyUsages that are left of those.
                 type: string
               folded:
                 description: GangRuns that are counted here and may still exist. A
@@ -1012,6 +1253,7 @@ rules:
     - batch
     resources:
     - jobs
+    - cronjobs
     verbs:
     - get
     - list
@@ -1026,6 +1268,12 @@ rules:
     - get
     - list
     - watch
+  - apiGroups:
+    - apps
+    resources:
+    - replicasets/scale
+    verbs:
+    - patch
   - apiGroups:
     - batch.scheduler.tencent.com
     resources:
@@ -1046,6 +1294,7 @@ rules:
   - apiGroups:
     - muster.dev
     resources:
+    - flavors
     - nodebookings
     verbs:
     - list
@@ -1053,6 +1302,7 @@ rules:
   - apiGroups:
     - muster.dev
     resources:
+    - flavors/status
     - nodebookings/status
     verbs:
     - patch
@@ -1229,6 +1479,12 @@ rules:
     verbs:
     - list
     - watch
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - get
   - apiGroups:
     - ""
     resources:
@@ -1413,7 +1669,7 @@ spec:
     app.kubernetes.io/name: muster
     app.kubernetes.io/component: scheduler
   ports:
-    - {name: metrics, port: 9090, targetPort: metrics}
+    - {name: metrics, port: 9090, targetPort: 9090}
 ---
 # Source: muster/templates/network.yaml
 apiVersion: v1
@@ -1430,7 +1686,7 @@ spec:
     app.kubernetes.io/name: muster
     app.kubernetes.io/component: scheduler
   ports:
-    - {name: webhooks, port: 443, targetPort: webhooks}
+    - {name: webhooks, port: 443, targetPort: 9443}
 
 ---
 # Source: muster/templates/deployment.yaml
@@ -1461,11 +1717,12 @@ spec:
     spec:
       schedulerName: default-scheduler
       securityContext:
+        fsGroup: 65532
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       nodeSelector:
         kubernetes.io/os: linux
       serviceAccountName: muster
@@ -1474,15 +1731,17 @@ spec:
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    app.kubernetes.io/name: muster
-                    app.kubernetes.io/component: scheduler
-      containers:
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/component: scheduler
+                  app.kubernetes.io/name: muster
+              topologyKey: kubernetes.io/hostname
+            weight: 100
+      # As a sidecar, Muster is ready before its kube-scheduler starts, and stops after it.
+      initContainers:
         - name: muster
+          restartPolicy: Always
           image: "muster:0.1.0"
           imagePullPolicy: IfNotPresent
           args:
@@ -1498,12 +1757,15 @@ spec:
             - {name: metrics, containerPort: 9090}
             - {name: webhooks, containerPort: 9443}
           startupProbe:
-            httpGet: {path: /healthz, port: 9090}
-            periodSeconds: 2
-            failureThreshold: 60
+            httpGet: {path: /readyz, port: 9090}
+            periodSeconds: 1
+            timeoutSeconds: 3
+            failureThreshold: 900
           livenessProbe:
             httpGet: {path: /healthz, port: 9090}
             timeoutSeconds: 5
+            # A Muster that hangs will not drain, and the kubelet stops nothing else in the pod while it waits for that.
+            terminationGracePeriodSeconds: 5
           readinessProbe:
             httpGet: {path: /readyz, port: 9090}
             periodSeconds: 5
@@ -1516,6 +1778,7 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+      containers:
         - name: kube-scheduler
           image: "registry.k8s.io/kube-scheduler:v1.34.3"
           imagePullPolicy: IfNotPresent
@@ -1523,11 +1786,7 @@ spec:
           args:
             - --config=/etc/kube-scheduler/config.yaml
             - --secure-port=0
-          # These probe Muster: a kube-scheduler whose Muster is down must give up its Lease to the other replica.
-          startupProbe:
-            httpGet: {path: /healthz, port: 9090}
-            periodSeconds: 2
-            failureThreshold: 60
+          # This probes Muster: a kube-scheduler whose Muster is down must give up its Lease to the other replica.
           livenessProbe:
             httpGet: {path: /healthz, port: 9090}
             periodSeconds: 3

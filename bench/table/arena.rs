@@ -6,17 +6,17 @@
 use std::ops::Range;
 
 use anyhow::Context;
-use futures::future::try_join_all;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
-use muster::api::names::{MUSTER, QUEUE};
+use muster::api::names::{MUSTER, QUEUE, USER};
 use muster::sandbox::{Cluster, Options, node};
 use serde_json::{Value, json};
 
 use crate::contender::Contender;
 use crate::rows::Extra;
 use crate::volumes::{self, Claim};
-use crate::{Setting, devices};
+use crate::{Setting, devices, site};
 
 pub const GPU: &str = "nvidia.com/gpu";
 pub const GPUS_PER_NODE: usize = 8;
@@ -61,12 +61,25 @@ impl Batch {
         Self { is_gang: false, ..self }
     }
 
+    pub fn on_whole_nodes(mut self) -> Self {
+        self.pod["spec"]["containers"][0] = container(GPUS_PER_NODE);
+        self
+    }
+
+    pub fn owned_by(mut self, job: &Value) -> Self {
+        let (name, uid) = (&job["metadata"]["name"], &job["metadata"]["uid"]);
+        self.pod["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid, "controller": true}]);
+        self
+    }
+
     /// For an arena with the same `extra`. Batches take the zones in turn, by their `number`.
     pub fn with(mut self, extra: Extra, number: usize) -> Self {
         let (pod, own) = (&mut self.pod, json!({"app": self.name}));
         match extra {
             Extra::None | Extra::ClaimPerMember => {}
             Extra::Volume => volumes::mount(pod, "data"),
+            Extra::Site => pod["metadata"] = site::metadata(number),
             Extra::ClaimPerGang => volumes::mount(pod, &self.name),
             Extra::Preference => {
                 let large = json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": ["large"]}]});
@@ -133,6 +146,9 @@ impl<'a> Arena<'a> {
             if has_csi || extra == Extra::ReplicaSet {
                 shape = shape.label(volumes::ZONE, &volumes::zone(index));
             }
+            if extra == Extra::Site {
+                shape = shape.label(site::MODEL, &site::model(if index < SMALL_POOL { 0 } else { index }));
+            }
             if has_csi {
                 volumes::add_csi_node(&cluster, &name).await?;
             }
@@ -142,6 +158,7 @@ impl<'a> Arena<'a> {
         let arena = Self { cluster, contender };
         match extra {
             Extra::Volume => arena.add_volume().await?,
+            Extra::Site => site::install(&arena.cluster).await?,
             Extra::Device => {
                 devices::add_class(&arena.cluster).await?;
                 devices::add_template(&arena.cluster, NAMESPACE, 1).await?;
@@ -176,7 +193,9 @@ impl<'a> Arena<'a> {
     }
 
     /// Gangs of 8 that never fit, though each of their pods would.
-    pub async fn add_backlog(&self, gangs: usize, queues: usize) -> anyhow::Result<()> {
+    pub async fn add_backlog(&self, gangs: usize, queues: usize, extra: Extra) -> anyhow::Result<()> {
+        // A site has its queues already, and its pods name them.
+        let queues = if extra == Extra::Site { 0 } else { queues };
         let queue = |index: usize| {
             let spec = json!({"guaranteed": {GPU: 32}, "limit": {GPU: 256}, "weight": 1 + index % 3});
             let metadata = json!({"name": format!("queue-{index}")});
@@ -184,8 +203,8 @@ impl<'a> Arena<'a> {
         };
         self.cluster.objects().create((0..queues).map(queue).collect::<Vec<_>>()).await?;
         let submit = async |index: usize| {
-            let mut batch = Batch::gang(format!("waiting-{index:05}"), 2 * SMALL_POOL);
-            batch.pod["spec"]["containers"][0] = container(GPUS_PER_NODE);
+            let mut batch =
+                Batch::gang(format!("waiting-{index:05}"), 2 * SMALL_POOL).on_whole_nodes().with(extra, index);
             batch.pod["spec"]["nodeSelector"] = json!({"pool": "small"});
             batch.queue = index.checked_rem(queues).map(|queue| format!("queue-{queue}"));
             self.submit(&batch).await
@@ -195,14 +214,21 @@ impl<'a> Arena<'a> {
 
     /// Creates the group, if the contender has such a thing, and then the pods.
     pub async fn submit(&self, batch: &Batch) -> anyhow::Result<()> {
-        let mut pod = batch.pod.clone();
-        if batch.is_gang {
-            let (mut group, member) = self.contender.declare(&batch.name, batch.size);
-            if let Some((group, queue)) = group.as_mut().zip(batch.queue.as_deref()) {
+        if batch.is_gang
+            && let (Some(mut group), _) = self.contender.declare(&batch.name, batch.size)
+        {
+            if let Some(queue) = batch.queue.as_deref() {
                 group["metadata"]["labels"][QUEUE] = queue.into();
             }
-            try_join_all(group.iter().map(|group| self.cluster.objects().create(group))).await?;
-            json_patch::merge(&mut pod, &member);
+            self.cluster.objects().create(group).await?;
+        }
+        self.add_pods(batch).await
+    }
+
+    pub async fn add_pods(&self, batch: &Batch) -> anyhow::Result<()> {
+        let mut pod = batch.pod.clone();
+        if batch.is_gang {
+            json_patch::merge(&mut pod, &self.contender.declare(&batch.name, batch.size).1);
         }
         let add_claim = async |name: &str, access_mode| {
             Claim { namespace: NAMESPACE, name, access_mode, zone: &batch.zone }.add(&self.cluster).await
@@ -219,7 +245,8 @@ impl<'a> Arena<'a> {
                 volumes::mount(&mut pod, &name);
             }
             pod["metadata"]["name"] = name.into();
-            let stored = send(&self.cluster, Method::POST, PODS, &pod).await?;
+            let user = pod["metadata"]["annotations"][USER].as_str();
+            let stored = send_as(&self.cluster, user, Method::POST, PODS, &pod).await?;
             if batch.extra == Extra::Device {
                 devices::add_claim(&self.cluster, &stored.parse()?, 1).await?;
             }
@@ -248,7 +275,21 @@ impl<'a> Arena<'a> {
 }
 
 pub async fn send(cluster: &Cluster, method: Method, path: &str, body: &Value) -> anyhow::Result<String> {
-    let request = http::Request::builder().method(&method).uri(path).header("content-type", "application/json");
+    send_as(cluster, None, method, path, body).await
+}
+
+/// The webhook takes a pod's user from the request.
+async fn send_as(
+    cluster: &Cluster,
+    user: Option<&str>,
+    method: Method,
+    path: &str,
+    body: &Value,
+) -> anyhow::Result<String> {
+    let mut request = http::Request::builder().method(&method).uri(path).header("content-type", "application/json");
+    if let Some(user) = user {
+        request = request.header("Impersonate-User", user).header("Impersonate-Group", "system:masters");
+    }
     let request = request.body(if body.is_null() { Vec::new() } else { body.to_string().into_bytes() })?;
     cluster.client().request_text(request).await.with_context(|| format!("{method} {path}"))
 }

@@ -63,7 +63,7 @@ pub async fn memory(setting: &Setting, sites: &mut Sites, contender: &Contender)
 }
 
 pub async fn idle(setting: &Setting, contender: &Contender) -> anyhow::Result<Figures> {
-    let mut warm = Warm::start(setting, contender, true).await?;
+    let mut warm = Warm::start(setting, contender, Some(BACKLOG)).await?;
     warm.add_backlog(setting, BACKLOG).await?;
     let began = Instant::now();
     let mut last_change = (Figures::new(), began);
@@ -99,7 +99,7 @@ async fn writes(cluster: &Cluster) -> anyhow::Result<Figures> {
 pub async fn churn(setting: &Setting, contender: &Contender) -> anyhow::Result<Figures> {
     const AT_ONCE: usize = 16;
     let (gangs, warm_up) = (setting.scaled(20_000, 1), setting.scaled(200, 1));
-    let mut warm = Warm::start(setting, contender, false).await?;
+    let mut warm = Warm::start(setting, contender, None).await?;
     let Warm { running, witness, arena, .. } = &warm;
     let muster = running.muster.as_ref().context("only Muster has this trial")?;
     let remove = async |batch: &Batch| {

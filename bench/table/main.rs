@@ -22,9 +22,11 @@ mod footprint;
 mod realistic;
 mod relay;
 mod report;
+mod restart;
 mod rows;
 #[path = "../core/scene.rs"]
 mod scene;
+mod site;
 mod timed;
 mod volumes;
 mod witness;
@@ -178,6 +180,7 @@ async fn measure(
         Trial::Live => timed::live(setting, contender).await,
         Trial::OneGang { backlog } => timed::one_gang(setting, contender, backlog).await,
         Trial::Plan { gang } => Ok(timed::plan(setting, gang)),
+        Trial::Restart => restart::lost_node(setting, contender).await,
         Trial::Memory => footprint::memory(setting, sites, contender).await,
         Trial::Idle => footprint::idle(setting, contender).await,
         Trial::Churn => footprint::churn(setting, contender).await,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::site;
 use Target::{Below, Faster, Nothing, OfCeiling, Within};
 
 /// One piece of work, at its full size.
@@ -23,6 +24,8 @@ pub enum Trial {
     Plan {
         gang: usize,
     },
+    /// A job that loses a node.
+    Restart,
     Memory,
     Idle,
     Churn,
@@ -42,6 +45,8 @@ pub enum Extra {
     Device,
     Preference,
     ReplicaSet,
+    /// A queue and a user of a site with flavors.
+    Site,
 }
 
 /// Gangs that wait, and the queues that they are spread over. With none, they are in the default queue.
@@ -49,18 +54,23 @@ pub enum Extra {
 pub struct Backlog {
     pub gangs: usize,
     pub queues: usize,
+    /// [`Extra::Site`] or none.
+    pub extra: Extra,
 }
 
-pub const BACKLOG: Backlog = Backlog { gangs: 250, queues: 0 };
+pub const BACKLOG: Backlog = Backlog { gangs: 250, queues: 0, extra: Extra::None };
 
 impl Trial {
     /// The same work for a scheduler that knows no gangs, if there is any.
     pub fn baseline(self) -> Option<Self> {
         match self {
+            Self::Drain { nodes, extra: Extra::Site, .. } => {
+                Some(Self::Drain { nodes, gang: None, extra: Extra::None })
+            }
             Self::Drain { nodes, extra, .. } => Some(Self::Drain { nodes, gang: None, extra }),
             Self::Live => Some(self),
             Self::OneGang { .. } => Some(Self::OneGang { backlog: None }),
-            Self::Plan { .. } | Self::Memory | Self::Idle | Self::Churn => None,
+            Self::Plan { .. } | Self::Restart | Self::Memory | Self::Idle | Self::Churn => None,
         }
     }
 }
@@ -79,6 +89,7 @@ impl fmt::Display for Trial {
                     Extra::Device => " with a DRA claim each",
                     Extra::Preference => " with a preference",
                     Extra::ReplicaSet => " of ReplicaSets",
+                    Extra::Site => " of a site",
                 };
                 write!(f, "drain {pods}{extra} on {nodes} nodes")
             }
@@ -87,6 +98,7 @@ impl fmt::Display for Trial {
             Self::OneGang { backlog: Some(Backlog { queues: 0, .. }) } => f.write_str("one gang beside a backlog"),
             Self::OneGang { backlog: Some(Backlog { queues, .. }) } => write!(f, "one gang beside {queues} queues"),
             Self::Plan { gang } => write!(f, "plan a gang of {gang}"),
+            Self::Restart => f.write_str("restart"),
             Self::Memory => f.write_str("memory"),
             Self::Idle => f.write_str("idle"),
             Self::Churn => f.write_str("churn"),
@@ -122,7 +134,7 @@ const fn drain(nodes: usize, gang: Option<usize>, extra: Extra) -> Trial {
 const FROM_START: Line = Line("The same, from process start", "from_start_s", "s", Faster(1.5));
 
 /// Rows with the same baseline are neighbours, so that it is measured once.
-pub static ROWS: [Row; 20] = [
+pub static ROWS: [Row; 23] = [
     Row {
         name: "drain-8",
         trial: drain(1000, Some(8), Extra::None),
@@ -136,6 +148,11 @@ pub static ROWS: [Row; 20] = [
         name: "drain-500",
         trial: drain(1000, Some(500), Extra::None),
         lines: &[Line("Drain 4,000 pods: 1,000 nodes, gangs of 500", "time_s", "s", Faster(2.5)), FROM_START],
+    },
+    Row {
+        name: "site",
+        trial: drain(1000, Some(8), Extra::Site),
+        lines: &[Line("Drain 4,000 pods: gangs of 8 in 200 queues, on 4 flavors", "time_s", "s", Faster(2.0))],
     },
     Row {
         name: "ordinary",
@@ -202,10 +219,31 @@ pub static ROWS: [Row; 20] = [
     },
     Row {
         name: "queues",
-        trial: Trial::OneGang { backlog: Some(Backlog { gangs: 1000, queues: 100 }) },
+        trial: Trial::OneGang { backlog: Some(Backlog { gangs: 1000, queues: 100, extra: Extra::None }) },
         lines: &[
             Line("One gang of 8 beside 1,000 waiting gangs in 100 queues, mean", "mean_ms", "ms", Within(2.0)),
             Line("The same, worst", "worst_ms", "ms", Within(2.0)),
+        ],
+    },
+    Row {
+        name: "site-backlog",
+        trial: Trial::OneGang { backlog: Some(Backlog { gangs: 1000, queues: site::QUEUES, extra: Extra::Site }) },
+        lines: &[
+            Line(
+                "One gang of 8 beside 1,000 users' gangs in 200 queues, on 4 flavors, mean",
+                "mean_ms",
+                "ms",
+                Within(2.0),
+            ),
+            Line("The same, worst", "worst_ms", "ms", Within(2.0)),
+        ],
+    },
+    Row {
+        name: "restart",
+        trial: Trial::Restart,
+        lines: &[
+            Line("A 16-node job that lost a node is whole again, from a spare being free", "time_s", "s", Below(5.0)),
+            Line("The same: pods of the 200 gangs behind it that were bound", "others_bound", "", Nothing),
         ],
     },
     Row {

@@ -44,7 +44,7 @@ pub async fn drain(
     let witness = Witness::start(arena.cluster.client()).await?;
     let meter = Meter::start(&mut arena.cluster, &Running::default()).await?;
     let began = Instant::now();
-    let mut running = contender.start(&arena.cluster, false).await?;
+    let mut running = contender.start(&arena.cluster, extra == Extra::Site).await?;
     if contender.is_ceiling() {
         each(0..pods, IN_FLIGHT, async |pod| arena.bind(&batches[pod / size].member(pod % size), pod).await).await?;
     }
@@ -64,14 +64,16 @@ pub struct Warm<'a> {
     pub witness: Witness,
     pub arena: Arena<'a>,
     contender: &'a Contender,
+    extra: Extra,
 }
 
 impl<'a> Warm<'a> {
-    pub async fn start(setting: &Setting, contender: &'a Contender, webhooks: bool) -> anyhow::Result<Self> {
-        let arena = Arena::start(setting, contender, setting.scaled(NODES, 1).max(FEWEST_NODES), Extra::None).await?;
+    pub async fn start(setting: &Setting, contender: &'a Contender, backlog: Option<Backlog>) -> anyhow::Result<Self> {
+        let extra = backlog.map_or(Extra::None, |it| it.extra);
+        let arena = Arena::start(setting, contender, setting.scaled(NODES, 1).max(FEWEST_NODES), extra).await?;
         let witness = Witness::start(arena.cluster.client()).await?;
-        let running = contender.start(&arena.cluster, webhooks).await?;
-        let mut warm = Self { running, witness, arena, contender };
+        let running = contender.start(&arena.cluster, backlog.is_some()).await?;
+        let mut warm = Self { running, witness, arena, contender, extra };
         let placed = warm.time_gang(0).await;
         warm.running.check()?;
         placed.map(|_| warm)
@@ -79,7 +81,7 @@ impl<'a> Warm<'a> {
 
     /// Submits the gang with this number. The ceiling binds it as soon as it exists.
     async fn submit(&self, number: usize) -> anyhow::Result<Batch> {
-        let batch = Batch::gang(format!("gang-{number:05}"), GANG);
+        let batch = Batch::gang(format!("gang-{number:05}"), GANG).with(self.extra, number);
         self.arena.submit(&batch).await?;
         if self.contender.is_ceiling() {
             each(0..GANG, GANG, async |pod| self.arena.bind(&batch.member(pod), number * GANG + pod).await).await?;
@@ -94,8 +96,12 @@ impl<'a> Warm<'a> {
     }
 
     /// Returns once every gang of the backlog exists and, under Muster, has a status.
-    pub async fn add_backlog(&self, setting: &Setting, Backlog { gangs, queues }: Backlog) -> anyhow::Result<()> {
-        self.arena.add_backlog(setting.scaled(gangs, 1), queues).await?;
+    pub async fn add_backlog(
+        &self,
+        setting: &Setting,
+        Backlog { gangs, queues, extra }: Backlog,
+    ) -> anyhow::Result<()> {
+        self.arena.add_backlog(setting.scaled(gangs, 1), queues, extra).await?;
         let judged = async || {
             let groups = self.arena.cluster.objects().list("PodGroup.batch.scheduler.tencent.com", "").await?;
             Ok(groups.iter().all(|group| group["status"]["phase"].is_string()))
@@ -106,7 +112,7 @@ impl<'a> Warm<'a> {
 
 pub async fn live(setting: &Setting, contender: &Contender) -> anyhow::Result<Figures> {
     let pods = setting.scaled(setting.pods, GANG);
-    let mut warm = Warm::start(setting, contender, false).await?;
+    let mut warm = Warm::start(setting, contender, None).await?;
     let meter = Meter::start(&mut warm.arena.cluster, &warm.running).await?;
     let began = Instant::now();
     each(1..1 + pods / GANG, IN_FLIGHT / GANG, async |number| warm.submit(number).await.map(drop)).await?;
@@ -120,7 +126,7 @@ pub async fn live(setting: &Setting, contender: &Contender) -> anyhow::Result<Fi
 }
 
 pub async fn one_gang(setting: &Setting, contender: &Contender, backlog: Option<Backlog>) -> anyhow::Result<Figures> {
-    let mut warm = Warm::start(setting, contender, backlog.is_some()).await?;
+    let mut warm = Warm::start(setting, contender, backlog).await?;
     if let Some(backlog) = backlog {
         warm.add_backlog(setting, backlog).await?;
     }

@@ -103,6 +103,10 @@ impl Witness {
         self.until(&format!("{count} binds"), |seen| seen.first_and_last.filter(|_| seen.binds >= count)).await
     }
 
+    pub fn bind_count(&self) -> usize {
+        self.seen.borrow().binds
+    }
+
     /// When the gang's last member was seen bound.
     pub async fn gang(&self, name: &str) -> anyhow::Result<Instant> {
         let whole = |seen: &Seen| seen.gangs.get(name).filter(|gang| gang.bound == gang.size).map(|it| it.last_bind);

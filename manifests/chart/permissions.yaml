@@ -10,14 +10,16 @@ scheduling:
     - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
     # These can declare a gang for their pods.
-    - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+    - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list, watch]}
     - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get, list, watch]}
+    # To let a Deployment replace the outdated members of a gang that waits.
+    - {apiGroups: [apps], resources: [replicasets/scale], verbs: [patch]}
     - apiGroups: [batch.scheduler.tencent.com]
       resources: [podgroups]
       verbs: [get, list, watch, create, patch, delete]
     - {apiGroups: [batch.scheduler.tencent.com], resources: [podgroups/status], verbs: [patch]}
-    - {apiGroups: [muster.dev], resources: [nodebookings], verbs: [list, watch]}
-    - {apiGroups: [muster.dev], resources: [nodebookings/status], verbs: [patch]}
+    - {apiGroups: [muster.dev], resources: [flavors, nodebookings], verbs: [list, watch]}
+    - {apiGroups: [muster.dev], resources: [flavors/status, nodebookings/status], verbs: [patch]}
     # create makes the Queue named default.
     - {apiGroups: [muster.dev], resources: [queues], verbs: [list, watch, create]}
     - {apiGroups: [muster.dev], resources: [queues/status], verbs: [patch]}
@@ -80,6 +82,8 @@ workloads:
       verbs: [update]
     - {apiGroups: [""], resources: [pods], verbs: [create]}
     - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+    # A node's Lease tells a crash from the loss of a peer's node.
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
     - {apiGroups: [""], resources: [services, configmaps, secrets], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}

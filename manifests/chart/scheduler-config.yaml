@@ -12,7 +12,7 @@ podMaxBackoffSeconds: 2
 profiles:
   - schedulerName: {{ .Values.schedulerName | quote }}
 extenders:
-  - urlPrefix: http://127.0.0.1:8888
+  - urlPrefix: {{ if .Values.hostNetwork }}https{{ else }}http{{ end }}://127.0.0.1:{{ (include "muster.ports" . | fromYaml).extender }}
     filterVerb: filter
     prioritizeVerb: prioritize
     preemptVerb: preempt

@@ -14,6 +14,12 @@ schedulerName: muster
 # Where the probes, the metrics, the webhooks and the pairing listen. Use "::" if pods' first address is IPv6.
 listenAddress: 0.0.0.0
 
+# Puts the pods on their nodes' network, for an API server that cannot reach pod addresses. Each then needs its own node.
+hostNetwork: false
+
+# The ports in the pod, which with hostNetwork must be free on the node. The Services keep their own.
+ports: {extender: 8888, metrics: 9090, dashboard: 9091, pairing: 8080}
+
 # The longest that one attempt to start a gang holds room, whatever its maxScheduleTime. Empty means 15m.
 maxScheduleTime: ""
 
@@ -49,6 +55,8 @@ workloads:
 
 webhooks:
   enabled: true
+  # The port in the pod. A firewall must let the API server reach it; that of a private GKE cluster allows 10250.
+  port: 9443
 
 # FLApp pairing with other parties, behind the Service muster-pairing.
 pairing:
@@ -86,6 +94,8 @@ flowSchema:
 
 # The default is a class named muster, with the highest priority that is not the system's.
 priorityClassName: ""
+# Merged into the pods' securityContext. The user and group are 65532, except on OpenShift, which assigns them.
+podSecurityContext: {}
 podAnnotations: {}
 podLabels: {}
 nodeSelector:
@@ -93,6 +103,10 @@ nodeSelector:
 tolerations: []
 # The default prefers to keep the replicas on different nodes.
 affinity: {}
+
+cleanup:
+  # How long `helm uninstall` waits for the Job that takes Muster's gates and finalizers off pods.
+  timeoutSeconds: 60
 
 attached:
   # For Muster beside the cluster's own kube-scheduler: the user that it runs as. No Deployment is installed then.

@@ -33,6 +33,7 @@ limits! {
     ROLES = 256 "roles", "`minRoleMember` and `minTaskMember`";
     RESOURCES = 256 "resources", "`minResources`, a Queue's `guaranteed` or `limit`, and a pod's requests";
     QUEUE_NAMESPACES = 10_000 "namespaces", "A Queue's `namespaces`";
+    FLAVORS = 256 "flavors", "A Queue's `flavors`";
     QUEUE_WEIGHT = 1_000_000 "", "A Queue's `weight`";
     QUEUE_DEPTH = 16 "levels", "The tree of Queues";
     LABELS = 1_024 "labels", "A pod's labels";

@@ -3,6 +3,7 @@
 pub(crate) mod daily_usage;
 pub mod duration;
 pub(crate) mod flapp;
+pub(crate) mod flavor;
 pub(crate) mod gang_run;
 pub(crate) mod hyperqueue;
 pub(crate) mod kubeflow;
@@ -10,6 +11,7 @@ pub mod limits;
 pub mod names;
 pub(crate) mod node_booking;
 pub mod owners;
+pub mod pod_failure;
 pub(crate) mod podgroup;
 pub mod quantity;
 pub(crate) mod queue;
@@ -25,6 +27,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut all = vec![
         podgroup::PodGroup::crd(),
         queue::Queue::crd(),
+        flavor::Flavor::crd(),
         node_booking::NodeBooking::crd(),
         gang_run::GangRun::crd(),
         daily_usage::DailyUsage::crd(),

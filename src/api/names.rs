@@ -33,6 +33,8 @@ pub const ATTEMPT: &str = "muster.dev/attempt";
 /// Pod annotation, written by the Binding: what the pod's gang was admitted as, in JSON, or `none` outside a gang.
 pub const ADMITTED: &str = "muster.dev/admitted";
 
+/// Pod annotation, written by the Binding of a pod that is in no gang: its queue, or blank for none.
+pub const CHARGED_TO: &str = "muster.dev/charged-to";
 /// Pod annotation: why the pod's whole gang is being evicted. It outlasts the condition, which Kubernetes resets.
 pub const EVICTED: &str = "muster.dev/evicted";
 
@@ -48,10 +50,14 @@ pub const MANAGED: &str = "muster.dev/managed";
 /// CRD label, `true`: the CRD came from `muster crds`, so no other operator serves the kind.
 pub const OWN_CRD: &str = "muster.dev/own-crd";
 
-/// Label on a PodGroup or a workload: its queue.
+/// Label or annotation on a PodGroup, a pod or a workload, and label on a Namespace: its queue.
 pub const QUEUE: &str = "muster.dev/queue";
 
-/// Kueue's label, read in the absence of [`QUEUE`]. If it names no Queue, the gang is in the default one.
+/// Volcano's annotation, read as [`KUEUE_QUEUE`] is.
+pub const VOLCANO_QUEUE: &str = "scheduling.volcano.sh/queue-name";
+/// KAI's label, read as [`KUEUE_QUEUE`] is.
+pub const KAI_QUEUE: &str = "kai.scheduler/queue";
+/// Kueue's label, read in the absence of [`QUEUE`]. It counts only if there is such a Queue.
 pub const KUEUE_QUEUE: &str = "kueue.x-k8s.io/queue-name";
 
 /// Hint: the longest that the gang runs, as a Go duration.
@@ -66,8 +72,10 @@ pub const REQUIRE_TOPOLOGY: &str = "muster.dev/require-topology";
 /// Hint: keys of node labels, joined by commas. The gang uses as few values of each as it can, the first mattering most.
 pub const PREFER_TOPOLOGY: &str = "muster.dev/prefer-topology";
 
+/// Hint, `Release` or `Wait`: what becomes of the other members when lost ones cannot be replaced.
+pub const ON_MEMBER_LOSS: &str = "muster.dev/on-member-loss";
 /// The annotations that a workload passes on to its PodGroup.
-pub const HINTS: [&str; 4] = [MAX_RUNTIME, RUN_IN_GAPS, REQUIRE_TOPOLOGY, PREFER_TOPOLOGY];
+pub const HINTS: [&str; 5] = [MAX_RUNTIME, RUN_IN_GAPS, REQUIRE_TOPOLOGY, PREFER_TOPOLOGY, ON_MEMBER_LOSS];
 
 /// Label on a workload: the PriorityClass of its gang, and of its pods that name none.
 pub const PRIORITY_CLASS: &str = "muster.dev/priority-class";

@@ -15,6 +15,15 @@ pub const SCHEDULED: &str = "Scheduled";
 /// The type of the condition that says, while the group is in the queue, why it has an estimated start or none.
 pub const START_TIME_KNOWN: &str = "StartTimeKnown";
 
+/// The type of the condition that exists while members above the quorum wait, and says why the first of them does.
+pub const MEMBERS_WAITING: &str = "MembersWaiting";
+
+/// The type of the condition that exists while the gang has lost all its members, and is first in line for their places.
+pub const RESTARTING: &str = "Restarting";
+
+/// The type of the condition that exists while members are on nodes that are unreachable or not ready.
+pub const NODES_DOWN: &str = "NodesDown";
+
 /// The quorum, and the terms on which it starts.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -83,6 +92,9 @@ pub struct PodGroupStatus {
     /// Members that have failed, deleted ones included.
     #[serde(default)]
     pub failed: i32,
+    /// Members above the quorum that wait in line. Absent if none does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_members: Option<i32>,
     /// When the latest attempt to start the group took its room.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule_start_time: Option<Time>,
@@ -115,7 +127,8 @@ pub struct PodGroupStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backfilled: Option<bool>,
     /// The condition Scheduled is true once the quorum is bound. While it is false, it says why. While the group is in
-    /// the queue, StartTimeKnown says why it has an estimatedStartTime or none.
+    /// the queue, StartTimeKnown says why it has an estimatedStartTime or none. MembersWaiting, Restarting and
+    /// NodesDown exist only while they are true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conditions: Option<Vec<Condition>>,
 }

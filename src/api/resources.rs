@@ -4,6 +4,7 @@ use crate::k8s::Resource;
 
 pub const POD_GROUP: Resource = pod_group("batch.scheduler.tencent.com/v1");
 pub const QUEUE: Resource = Resource::cluster_scoped("muster.dev/v1alpha1", "Queue", "queues");
+pub const FLAVOR: Resource = Resource::cluster_scoped("muster.dev/v1alpha1", "Flavor", "flavors");
 pub const GANG_RUN: Resource = Resource::namespaced("muster.dev/v1alpha1", "GangRun", "gangruns");
 pub const DAILY_USAGE: Resource = Resource::namespaced("muster.dev/v1alpha1", "DailyUsage", "dailyusages");
 pub const NODE_BOOKING: Resource = Resource::cluster_scoped("muster.dev/v1alpha1", "NodeBooking", "nodebookings");

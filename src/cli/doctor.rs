@@ -38,6 +38,6 @@ fn lines(Finding { check, status, message, fix }: &Finding) -> String {
         Status::Warning => "warning",
         Status::Error => "ERROR",
     };
-    let fix = fix.as_ref().map(|fix| format!("{:26}To mend: {fix}\n", "")).unwrap_or_default();
+    let fix = fix.as_ref().map(|fix| format!("{:26}To fix: {fix}\n", "")).unwrap_or_default();
     format!("{status:8}{check:18}{message}\n{fix}")
 }

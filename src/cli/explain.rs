@@ -7,6 +7,7 @@ use super::source::Source;
 use crate::human::counted;
 use crate::inspect::Reserved;
 use crate::inspect::explanation::{self, Explanation};
+use crate::inspect::pod_sets::WaitingPods;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,6 +44,24 @@ fn write(page: &mut Page, answer: &Explanation) {
             (None, None) => {}
         }
     }
+    match (&answer.waiting_pods, &answer.queue) {
+        (Some(waiting), _) => write_waiting_pods(page, waiting, answer.waiting),
+        (None, Some(queue)) if answer.gang.is_none() => page.line(&format!("It is in Queue {queue}, and in no gang")),
+        _ => {}
+    }
+    page.flavors(&answer.flavors);
+    if !answer.not_running.is_empty() {
+        page.heading("Bound, but not running");
+        let rows = answer.not_running.iter().take(page.most()).map(|it| {
+            [
+                ("PODS", Some(page.names(&it.pods))),
+                ("REASON", Some(it.reason.clone())),
+                ("WHY", Some(it.message.clone())),
+            ]
+        });
+        page.table(rows.collect::<Vec<_>>());
+        page.rest(answer.not_running.len());
+    }
     if !answer.nodes.is_empty() {
         page.heading("Why no node takes the next pod");
         for it in &answer.nodes {
@@ -50,7 +69,10 @@ fn write(page: &mut Page, answer: &Explanation) {
         }
     }
     if !answer.holders.is_empty() || answer.reservation.is_some() {
-        page.heading("Who has the room");
+        page.heading(&match &answer.limit {
+            Some(limit) => format!("Who has the quota ({} of Queue {})", limit.field, limit.queue),
+            None => "Who has the room".to_owned(),
+        });
     }
     let holders = answer.holders.iter().take(page.most()).map(|holder| {
         [
@@ -72,8 +94,25 @@ fn write(page: &mut Page, answer: &Explanation) {
     }
     page.bookings(&answer.bookings);
     if !answer.remedies.is_empty() {
-        page.heading("Any one of these would start it now");
+        let next = answer.waiting_pods.as_ref().filter(|_| *kind != "Pod").map(|it| format!("pod {}", it.next_pod));
+        page.heading(&format!("Any one of these would start {} now", next.as_deref().unwrap_or("it")));
         page.remedies(&answer.remedies);
     }
+    page.ignored_settings(&answer.ignored_settings);
     page.notes(&answer.notes);
+}
+
+/// With `is_told`, the verdict has given their reason.
+fn write_waiting_pods(page: &mut Page, waiting: &WaitingPods, is_told: bool) {
+    let WaitingPods { set, reason, message, .. } = waiting;
+    let who = match &*set.kind {
+        "PodGroup" => format!("{} above the quorum", counted(set.pods, "member")),
+        _ => format!("{} in no gang", counted(set.pods, "pod")),
+    };
+    let turn = waiting.queue_position.map(|position| format!(", turn {position}")).unwrap_or_default();
+    page.line(&format!("Waiting: {who}, in Queue {}{turn}", set.queue));
+    if !is_told {
+        page.line(&format!("{reason}: {message}"));
+    }
+    page.start(waiting.start);
 }

@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 
 use super::output::{Page, requests};
-use super::period::{Moment, Period, stamp};
+use super::period::{Period, stamp};
 use super::report::{Loaded, Report};
 use super::spreadsheet::{Cell, Sheet};
 use crate::api::resources::GANG_RUN;
@@ -15,27 +15,31 @@ pub struct Args {
     /// A PodGroup or workload: NAME, KIND/NAME or KIND NAME [default: all]
     #[arg(value_name = "NAME", num_args = 0..=2)]
     name: Vec<String>,
-    /// The runs of every namespace
-    #[arg(long, short = 'A')]
-    all_namespaces: bool,
-    /// Only what ran since then: 7d, 2026-01-31 or 2026-01-31T08:00:00Z
-    #[arg(long, value_name = "WHEN")]
-    since: Option<Moment>,
-    /// Only what ran before then. A date is its first instant, in UTC
-    #[arg(long, value_name = "WHEN")]
-    until: Option<Moment>,
     #[command(flatten)]
-    report: Report,
+    question: Question,
+}
+
+/// The flags that `usage` has too.
+#[derive(clap::Args)]
+pub(super) struct Question {
+    /// Every namespace
+    #[arg(long, short = 'A')]
+    pub all_namespaces: bool,
+    #[command(flatten)]
+    pub period: Period,
+    #[command(flatten)]
+    pub report: Report,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let Loaded { snapshot, filter, note } = args.report.load(&[GANG_RUN], args.all_namespaces).await?;
-    let period = Period { since: args.since, until: args.until }.at(snapshot.taken)?;
+    let Question { all_namespaces, period, report } = args.question;
+    let Loaded { snapshot, filter, note } = report.load(&[GANG_RUN], all_namespaces).await?;
+    let period = period.at(snapshot.taken)?;
     let name = (!args.name.is_empty()).then(|| args.name.join("/"));
     let mut history = History::of(&snapshot, name.as_deref(), &filter, &period)?;
     history.notes.extend(note);
     let write = |page: &mut Page, it: &History| write(page, it, filter.namespace.as_deref(), name.is_some());
-    args.report.print(&history, &history.notes, snapshot.taken, write, sheet)
+    report.print(&history, &history.notes, snapshot.taken, write, sheet)
 }
 
 fn write(page: &mut Page, history: &History, scope: Option<&str>, is_named: bool) {

@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod explain;
 mod history;
+mod import;
 mod kubectl;
 mod output;
 mod period;
@@ -51,6 +52,8 @@ enum Command {
     Usage(usage::Args),
     /// Print the cluster's scheduling state, without environment values or secrets, to replay offline
     Snapshot(snapshot::Args),
+    /// Print Queues, Flavors and Namespace labels for the queues of Kueue, Volcano or KAI, and change nothing
+    Import(import::Args),
     /// Run the scheduler extender and the reconcilers
     Serve(Box<serve::Args>),
     /// Print a complete KubeSchedulerConfiguration for a kube-scheduler that calls Muster
@@ -105,6 +108,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::History(args) => history::run(args).await,
         Command::Usage(args) => usage::run(args).await,
         Command::Snapshot(args) => snapshot::run(args).await,
+        Command::Import(args) => import::run(args).await,
         Command::Completion(args) => completion::run(&args),
         Command::Serve(args) => serve::run(*args).await,
         Command::SchedulerConfig(args) => scheduler_config::run(&args),

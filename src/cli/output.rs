@@ -147,6 +147,22 @@ impl Page {
         self.line(&format!("Estimated start: {} ({basis})", self.when(likely)));
     }
 
+    pub fn flavors(&mut self, flavors: &[String]) {
+        if !flavors.is_empty() {
+            self.line(&format!("Flavor: {}", self.names(flavors)));
+        }
+    }
+
+    pub fn ignored_settings(&mut self, settings: &[String]) {
+        if !settings.is_empty() {
+            self.heading("Settings that have no effect");
+            for setting in settings.iter().take(self.most()) {
+                self.line(&format!("- {setting}"));
+            }
+            self.rest(settings.len());
+        }
+    }
+
     pub fn bookings(&mut self, bookings: &[Booked]) {
         if !bookings.is_empty() {
             self.heading("Nodes that are set aside");

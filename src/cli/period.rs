@@ -38,9 +38,13 @@ impl FromStr for Moment {
 }
 
 /// An end that is absent is open.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::Args)]
 pub struct Period {
+    /// When the period begins: 7d, 2026-01-31 or 2026-01-31T08:00:00Z
+    #[arg(long, value_name = "WHEN")]
     pub since: Option<Moment>,
+    /// When it ends. A date is its first instant, in UTC [default: now]
+    #[arg(long, value_name = "WHEN")]
     pub until: Option<Moment>,
 }
 
@@ -56,6 +60,16 @@ impl FromStr for Period {
 }
 
 impl Period {
+    /// Gives it this length, unless it has a beginning.
+    pub fn or_lasting(self, length: TimeDelta) -> Self {
+        let since = self.since.unwrap_or(match self.until {
+            None => Moment::Ago(length),
+            Some(Moment::Ago(end)) => Moment::Ago(end + length),
+            Some(Moment::At(end)) => Moment::At(end - length),
+        });
+        Self { since: Some(since), ..self }
+    }
+
     pub fn at(self, now: Time) -> anyhow::Result<Range<Time>> {
         let time = |moment| match moment {
             Moment::Ago(length) => limits::time(now - length),

@@ -2,14 +2,14 @@
 
 use chrono::TimeDelta;
 
+use super::history::Question;
 use super::output::Page;
-use super::period::{Moment, Period, stamp};
-use super::report::{Loaded, Report};
+use super::period::stamp;
+use super::report::Loaded;
 use super::spreadsheet::{Cell, Sheet};
 use crate::human::duration;
-use crate::inspect::usage::{Figures, Group, Grouping, Usage};
+use crate::inspect::usage::{Figures, Group, Grouping, Usage, add_records};
 use crate::scheduling::model::{CPU, is_device};
-use crate::snapshot::kinds;
 
 /// The length of a period whose beginning is not given.
 const USUAL: TimeDelta = TimeDelta::days(30);
@@ -17,36 +17,29 @@ const USUAL: TimeDelta = TimeDelta::days(30);
 const GIB: f64 = (1u64 << 30) as f64;
 
 #[derive(clap::Args)]
+#[command(after_help = "Without -n it counts every namespace, and without --since the period is 30 days long.")]
 pub struct Args {
     /// What each row is for. Several may be given, as in queue,user
     #[arg(long, value_enum, value_name = "WHAT", value_delimiter = ',', default_value = "queue")]
     by: Vec<Grouping>,
-    /// Every namespace, as without -n
-    #[arg(long, short = 'A')]
-    all_namespaces: bool,
-    /// When the period begins: 7d, 2026-01-31 or 2026-01-31T08:00:00Z [default: 30 days before its end]
-    #[arg(long, value_name = "WHEN")]
-    since: Option<Moment>,
-    /// When it ends. A date is its first instant, in UTC [default: now]
-    #[arg(long, value_name = "WHEN")]
-    until: Option<Moment>,
     #[command(flatten)]
-    report: Report,
+    question: Question,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let everywhere = args.all_namespaces || !args.report.source.cluster.names_a_namespace();
-    let Loaded { snapshot, filter, note } = args.report.load(&kinds::RECORDS, everywhere).await?;
-    let since = args.since.unwrap_or(match args.until {
-        None => Moment::Ago(USUAL),
-        Some(Moment::Ago(length)) => Moment::Ago(length + USUAL),
-        Some(Moment::At(time)) => Moment::At(time - USUAL),
-    });
-    let period = Period { since: Some(since), until: args.until }.at(snapshot.taken)?;
+    let Question { all_namespaces, period, report } = args.question;
+    let everywhere = all_namespaces || !report.source.cluster.names_a_namespace();
+    let Loaded { mut snapshot, filter, note } = report.load(&[], everywhere).await?;
+    let period = period.or_lasting(USUAL).at(snapshot.taken)?;
+    // After the pods, so that a run which gets its record meanwhile is not missed.
+    if report.source.snapshot.is_none() {
+        let (reader, home) = report.source.cluster.connect().await?;
+        add_records(&reader, &mut snapshot, &period, filter.namespace.as_deref(), &home).await?;
+    }
     let mut usage = Usage::of(&snapshot, &args.by, &filter, &period)?;
     usage.notes.extend(note);
     let write = |page: &mut Page, it: &Usage| write(page, it, filter.namespace.as_deref());
-    args.report.print(&usage, &usage.notes, snapshot.taken, write, |it| sheet(it, &args.by))
+    report.print(&usage, &usage.notes, snapshot.taken, write, |it| sheet(it, &args.by))
 }
 
 fn write(page: &mut Page, usage: &Usage, scope: Option<&str>) {

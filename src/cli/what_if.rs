@@ -1,16 +1,18 @@
 //! `muster what-if`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
 use super::output::{self, Format, Page};
 use super::source::Source;
-use crate::files::{self, Document};
+use crate::api::limits::USER;
+use crate::files;
 use crate::human::counted;
 use crate::inspect::capacity::NewNodes;
-use crate::inspect::prediction::{self, Outcome, Prediction, Question};
+use crate::inspect::prediction::{self, Outcome, Prediction, Question, WaitingMembers};
+use crate::scheduling::model::DEFAULT_QUEUE;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("question").required(true).multiple(true)))]
@@ -24,6 +26,9 @@ pub struct Args {
     /// Drain these nodes first
     #[arg(long, value_name = "NODE", value_delimiter = ',', group = "question")]
     drain: Vec<String>,
+    /// Who submits the manifests, for limits and turns by user [default: you, where the cluster records users]
+    #[arg(long, value_name = "NAME", requires = "filename", value_parser = user)]
+    user: Option<String>,
     /// How the answer is printed
     #[arg(long, short, value_enum, default_value = "text", value_name = "FORMAT")]
     output: Format,
@@ -32,9 +37,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut question = Question { documents: Vec::new(), add_nodes: args.add_nodes, drain: args.drain };
+    let mut question =
+        Question { documents: Vec::new(), add_nodes: args.add_nodes, drain: args.drain, user: args.user };
     for path in &args.filename {
-        let documents = read(path)?;
+        let documents = files::read_all(path)?;
         ensure!(!documents.is_empty(), "{} has no objects", files::name_of(path));
         question.documents.extend(documents);
     }
@@ -44,15 +50,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(output::exit_code(answer.outcomes.iter().any(|outcome| !outcome.starts)))
 }
 
-fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
-    if !path.is_dir() {
-        return files::read(path);
-    }
-    let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> = entries.with_context(|| format!("cannot read {}", path.display()))?;
-    paths.retain(|path| path.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json"));
-    paths.sort();
-    Ok(paths.iter().map(|path| files::read(path)).collect::<anyhow::Result<Vec<_>>>()?.concat())
+fn user(name: &str) -> Result<String, String> {
+    USER.check("the name", name.len())?;
+    if name.is_empty() { Err("the name is empty".to_owned()) } else { Ok(name.to_owned()) }
 }
 
 fn write(page: &mut Page, answer: &Prediction) {
@@ -72,7 +72,8 @@ fn write(page: &mut Page, answer: &Prediction) {
         page.rest(answer.evictions.len());
     }
     if !answer.others.is_empty() {
-        page.heading("Waiting gangs whose start would change");
+        let who = if answer.others.iter().all(|it| it.kind == "PodGroup") { "gangs" } else { "gangs and pods" };
+        page.heading(&format!("Waiting {who} whose start would change"));
         let rows = answer.others.iter().take(page.most()).map(|it| {
             let start = if it.starts { "now".to_owned() } else { page.when(it.start.estimated_start_time) };
             let nodes: Vec<String> = it.placement.keys().cloned().collect();
@@ -87,6 +88,7 @@ fn write(page: &mut Page, answer: &Prediction) {
         page.heading("No gang would start, stop or move.");
     }
     page.bookings(&answer.bookings);
+    page.ignored_settings(&answer.ignored_settings);
     page.notes(&answer.notes);
 }
 
@@ -108,6 +110,11 @@ fn write_outcome(page: &mut Page, outcome: &Outcome) {
     if let Some(why) = &outcome.no_estimate {
         page.line(&format!("No estimated start: {why}"));
     }
+    if let Some(queue) = outcome.queue.as_ref().filter(|queue| *queue != DEFAULT_QUEUE || outcome.user.is_some()) {
+        let user = outcome.user.as_ref().map(|user| format!(", for {user}")).unwrap_or_default();
+        page.line(&format!("Queue: {queue}{user}"));
+    }
+    page.flavors(&outcome.flavors);
     for (node, pods) in outcome.placement.iter().take(page.most()) {
         page.line(&format!("{node}: {}", page.names(pods)));
     }
@@ -116,8 +123,12 @@ fn write_outcome(page: &mut Page, outcome: &Outcome) {
     if placed > 0 && placed < outcome.pods {
         page.line(&format!("{} of {} would have no node yet.", outcome.pods - placed, counted(outcome.pods, "pod")));
     }
+    if let Some(WaitingMembers { reason, message, .. }) = &outcome.waiting_members {
+        page.line(&format!("Members above the quorum would wait: {reason}: {message}"));
+    }
     if !outcome.remedies.is_empty() {
-        page.line("Any one of these would start it now:");
+        let next = outcome.next_pod.as_ref().filter(|_| outcome.pods > 1).map(|name| format!("pod {name}"));
+        page.line(&format!("Any one of these would start {} now:", next.as_deref().unwrap_or("it")));
         page.remedies(&outcome.remedies);
     }
 }

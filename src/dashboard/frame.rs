@@ -7,8 +7,8 @@ use serde::Deserialize;
 use super::views::ClusterView;
 use super::words::count;
 use crate::api::names::POD_GROUP_API;
-use crate::scheduling::GangSummary;
 use crate::scheduling::model::GangKey;
+use crate::scheduling::{GangSummary, PodOwner};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -57,7 +57,8 @@ impl Frame {
 
     pub fn shows(&self, gang: &GangSummary) -> bool {
         let sought = self.params.q.trim().to_lowercase();
-        sought.is_empty() || gang.key.to_string().contains(&sought) || gang.view.queue.contains(&sought)
+        let is_of_it = matches!(&gang.pod_of, Some(PodOwner::Gang(whole)) if whole.to_string().contains(&sought));
+        sought.is_empty() || is_of_it || gang.key.to_string().contains(&sought) || gang.view.queue.contains(&sought)
     }
 
     pub fn rows(&self) -> usize {
@@ -86,7 +87,19 @@ impl Frame {
         }
     }
 
-    pub fn gang_link(&self, key: &GangKey) -> Markup {
+    /// What a row is about. Only a gang has a page to link to.
+    pub fn subject(&self, gang: &GangSummary) -> Markup {
+        let plain =
+            |kind: &str, name: &str| html! { span.faint { (gang.key.namespace) "/" } (name) " " span.badge { (kind) } };
+        match &gang.pod_of {
+            None => self.gang_link(&gang.key),
+            Some(PodOwner::Gang(whole)) => html! { (self.gang_link(whole)) " " span.badge { "above the quorum" } },
+            Some(PodOwner::Controller { kind, name }) => plain(kind, name),
+            Some(PodOwner::Nobody) => plain("Pod", &gang.key.name),
+        }
+    }
+
+    fn gang_link(&self, key: &GangKey) -> Markup {
         let [namespace, name] = [&key.namespace, &key.name].map(|part| utf8_percent_encode(part, RESERVED));
         html! {
             a.gang href={ (self.root) "gangs/" (namespace) "/" (name) @if key.api != POD_GROUP_API { "?api=" (key.api) } } {

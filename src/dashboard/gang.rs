@@ -7,7 +7,7 @@ use super::home::tile;
 use super::views::{GangDetail, has_ended};
 use super::words::{self, count};
 use crate::human::duration;
-use crate::podgroups::verdict;
+use crate::podgroups::{verdict, waiting_members};
 
 pub fn page(frame: &Frame, detail: &GangDetail) -> Markup {
     let gang = &detail.gang;
@@ -19,7 +19,12 @@ pub fn page(frame: &Frame, detail: &GangDetail) -> Markup {
             span id="reason" class=(words::badge(reason)) { (reason) }
             @if gang.has_reservation { span.badge.reserving { "room reserved" } }
             @if gang.view.history.backfilled { span.badge { "backfilled" } }
+            @if gang.view.is_restarting { span.badge.warn { "restarting" } }
+            @if let Some(down) = &gang.view.down { (words::down_badge(down)) }
             p id="message" { (message) }
+            @if let Some((reason, message)) = waiting_members(&gang.view) {
+                p { span class=(words::badge(reason)) { (reason) } " " (message) }
+            }
         }
         (facts(detail))
         div.pair.even { (members(frame, detail)) (history(detail)) }
@@ -82,7 +87,10 @@ fn members(frame: &Frame, GangDetail { members, .. }: &GangDetail) -> Markup {
                         th scope="row" { (member.name) }
                         @if roles { td { (member.role.as_deref().unwrap_or("–")) } }
                         td { (member.state) }
-                        td { (member.node.as_deref().unwrap_or("–")) }
+                        td {
+                            (member.node.as_deref().unwrap_or("–"))
+                            @if let Some(outage) = member.outage { " " span.badge.bad { (outage.words()) } }
+                        }
                         td.faint { (words::requests(&member.shape.requests).collect::<Vec<_>>().join(" · ")) }
                     } } }
                 } }

@@ -5,8 +5,8 @@ use maud::{Markup, html};
 use super::frame::Frame;
 use super::views::{ClusterView, Waiting};
 use super::words::{self, count};
-use super::{nodes, shares, timeline};
-use crate::human::duration;
+use super::{flavors, nodes, shares, timeline};
+use crate::human::{counted, duration};
 use crate::podgroups::verdict;
 use crate::scheduling::Reason;
 
@@ -26,8 +26,13 @@ pub fn page(frame: &Frame, view: &ClusterView) -> Markup {
         (queue(frame, view))
         (timeline::section(frame, view))
         div.pair { (nodes::section(frame, view)) (shares::section(frame, view)) }
+        (flavors::section(frame, view))
     };
-    frame.around(&format!("{} running, {} waiting", view.running.len(), view.waiting.len()), content)
+    frame.around(&format!("{} running, {} waiting", view.running.len(), waiting_gangs(view)), content)
+}
+
+fn waiting_gangs(view: &ClusterView) -> usize {
+    view.waiting.iter().filter(|it| it.gang.pod_of.is_none()).count()
 }
 
 pub fn tile(label: &str, value: Markup, note: Markup) -> Markup {
@@ -41,12 +46,17 @@ fn totals(frame: &Frame, view: &ClusterView) -> Markup {
     let usage = nodes::sum(&view.cluster.nodes, index);
     let pods: usize = running.iter().map(|gang| gang.view.bound).sum();
     let asked = waiting.iter().map(|it| it.gang.asks.get(resource)).sum();
-    let next = waiting.iter().filter_map(|it| Some((it.gang.view.estimate.as_ref()?.time()?, &it.gang.key))).min();
+    let next = waiting
+        .iter()
+        .filter_map(|it| Some((it.gang.view.estimate.as_ref()?.time()?, &it.gang)))
+        .min_by_key(|(at, gang)| (*at, &gang.key));
+    let alone: usize = waiting.iter().filter(|it| it.gang.pod_of.is_some()).map(|it| it.gang.members).sum();
     let longest = waiting.iter().filter_map(|it| it.gang.since).min();
     html! {
         dl.tiles {
             (tile("Running", html! { (count(running.len())) }, html! { (count(pods)) " pods bound" }))
-            (tile("Waiting", html! { (count(waiting.len())) }, html! {
+            (tile("Waiting", html! { (count(waiting_gangs(view))) }, html! {
+                @if alone > 0 { "and " (counted(alone, "single pod")) " · " }
                 (amount(asked)) " " (unit) " asked for"
                 @if let Some(since) = longest { " · longest " (duration::spaced(*now - since)) }
             }))
@@ -54,7 +64,7 @@ fn totals(frame: &Frame, view: &ClusterView) -> Markup {
                 (amount(usage.used)) " of " (amount(usage.total()))
             }))
             @match next {
-                Some((at, key)) => (tile("Next start", words::moment(at.max(*now), *now), frame.gang_link(key))),
+                Some((at, gang)) => (tile("Next start", words::moment(at.max(*now), *now), frame.subject(gang))),
                 None if waiting.is_empty() => (tile("Next start", html! { "–" }, html! { "nothing waits" })),
                 None => (tile("Next start", html! { "–" }, html! { "no gang has an estimate" })),
             }
@@ -91,12 +101,14 @@ fn row(frame: &Frame, view: &ClusterView, Waiting { turn, gang }: &Waiting) -> M
     html! {
         tr {
             td.number.faint { @if let Some(turn) = turn { (turn) } @else { "–" } }
-            th scope="row" { (frame.gang_link(&gang.key)) }
+            th scope="row" { (frame.subject(gang)) }
             td { (gang.view.queue) }
             td { (words::size(gang)) }
             td.number { @if let Some(since) = gang.since { (duration::spaced(view.now - since)) } }
             td.wide {
                 span class=(words::badge(reason)) { (reason) } " "
+                @if gang.view.is_restarting { span.badge.warn { "restarting" } " " }
+                @if let Some(down) = &gang.view.down { (words::down_badge(down)) " " }
                 @if gang.has_reservation { span.badge.reserving { "room reserved" } " " }
                 span.message { (message) }
             }

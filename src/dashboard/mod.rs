@@ -3,13 +3,14 @@
 //! ```text
 //! views     copies of the core's state, shared by every viewer
 //! frame     what surrounds every page, and the links between pages
-//! home      the front page, of which timeline, shares and nodes are parts
+//! home      the front page, of which timeline, shares, flavors and nodes are parts
 //! gang      one gang
 //! words     amounts, times and reasons as they are shown
 //! ```
 //!
 //! Pages are rendered here, by templates that escape every value. The script only fetches the same page again.
 
+mod flavors;
 mod frame;
 mod gang;
 mod home;

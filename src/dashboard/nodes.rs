@@ -91,9 +91,19 @@ fn card(frame: &Frame, view: &ClusterView, nodes: &[NodeSummary], map: Markup) -
                         }
                     }
                     (map)
+                    (avoided(frame, nodes))
                 }
             }
         }
+    }
+}
+
+fn avoided(frame: &Frame, nodes: &[NodeSummary]) -> Markup {
+    let all: Vec<_> = nodes.iter().filter_map(|node| Some((&node.name, node.avoided.as_ref()?))).collect();
+    let shown = &all[..all.len().min(frame.rows())];
+    html! {
+        @for (name, why) in shown { p.note { span.badge.warn { "avoided" } " " (name) " " span.message { (why) } } }
+        (frame.more("nodes", shown.len(), all.len()))
     }
 }
 
@@ -118,7 +128,9 @@ fn bar(node: &NodeSummary, usage: ResourceUsage, resource: &str) -> Markup {
         li {
             span.name title=(node.name) { (node.name) }
             span.faint {
-                @if node.tainted { span.late { "tainted " } }
+                @if let Some(outage) = node.outage { span.late { (outage.words()) " " } }
+                @else if node.avoided.is_some() { span.late { "avoided " } }
+                @else if node.tainted { span.late { "tainted " } }
                 (words::amount(resource, usage.used)) "/" (words::amount(resource, usage.total()))
             }
             svg.bar role="img" {

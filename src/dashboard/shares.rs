@@ -1,21 +1,19 @@
-//! Each queue's use of one resource, against its guarantee and its limit.
+//! Each queue's use of one resource, against its guarantee and its limit, and by flavor and user.
 
 use maud::{Markup, html};
 
 use super::frame::Frame;
 use super::views::ClusterView;
 use super::{nodes, words};
-use crate::scheduling::model::{Map, Text};
+use crate::human::counted;
+use crate::scheduling::QueueView;
+use crate::scheduling::model::Text;
 
 pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
     let (index, resource) = frame.resource(view);
     let capacity = nodes::sum(&view.cluster.nodes, index).total();
     let queues = &view.cluster.queues;
     let shown = &queues[..queues.len().min(frame.rows())];
-    let mut waiting: Map<&Text, usize> = Map::default();
-    for it in &view.waiting {
-        *waiting.entry(&it.gang.view.queue).or_default() += 1;
-    }
     let (amount, place) = (|amount| words::amount(resource, amount), |amount| words::percent(amount, capacity));
     html! {
         section.card #queues {
@@ -24,14 +22,15 @@ pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
                 ul.legend { li.used { "used" } li.borrowed { "borrowed" } li.guarantee { "guarantee" } li.limit { "limit" } }
             }
             ul.shares.body {
-                @for (name, queue) in shown {
+                @for (name, counts) in shown {
+                    @let queue = &counts.queue;
                     @let used = queue.used.get(resource);
                     @let (guaranteed, limit) = (queue.guaranteed.get(resource), queue.spec.limit.get(resource));
                     li {
                         span.name {
                             @for ancestor in queue.path.iter().filter(|it| *it != name) { span.faint { (ancestor) " › " } }
                             a href=(frame.query(|params| params.q = name.to_string())) { (name) }
-                            @if let Some(waiting) = waiting.get(name) { span.faint { " · " (words::count(waiting)) " waiting" } }
+                            @if counts.waiting > 0 { span.faint { " · " (words::count(counts.waiting)) " waiting" } }
                         }
                         span.faint {
                             b { (amount(used)) } " used"
@@ -51,10 +50,55 @@ pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
                                 @if let Some(at) = limit { rect.limit x=(place(*at)) width="2" height="16" {} }
                             }
                         }
+                        (details(name, counts, resource))
                     }
                 }
             }
             (frame.more("queues", shown.len(), queues.len()))
         }
+    }
+}
+
+/// The rest of what the Queue's status says.
+fn details(name: &Text, view: &QueueView, resource: &str) -> Markup {
+    let (queue, amount) = (&view.queue, |amount| words::amount(resource, amount));
+    let mut overruns = queue.overruns(name);
+    let users: Vec<_> = view.top_users.iter().filter(|(_, used)| used.get(resource) > 0).collect();
+    let unlisted = queue.used_by_user.len() - view.top_users.len();
+    html! {
+        @if let Some(excess) = overruns.next() {
+            @let more = overruns.count();
+            p.detail { span.badge.bad { "over its limit" } " " (excess) @if more > 0 { "; and " (more) " more" } }
+        }
+        @for flavor in view.flavors() {
+            p.detail {
+                "Flavor " (flavor) ": "
+                b { (amount(queue.used_by_flavor.get(flavor).map_or(0, |used| used.get(resource)))) } " used"
+                @if let Some(owed) = queue.guaranteed_by_flavor.get(flavor).and_then(|it| it.get(resource)) {
+                    " · " (amount(*owed)) " guaranteed"
+                }
+                @if let Some(limit) = queue.spec.flavors.get(flavor).and_then(|it| it.limit.get(resource)) {
+                    " · limit " (amount(*limit))
+                }
+                @if view.missing_flavors.contains(flavor) { " " span.badge.bad { "FlavorNotFound" } }
+            }
+        }
+        @if !users.is_empty() {
+            p.detail {
+                "Users: "
+                @for (index, (user, used)) in users.iter().enumerate() {
+                    @if index > 0 { " · " }
+                    (user) " " b { (amount(used.get(resource))) }
+                }
+                @if unlisted > 0 { " · " (words::count(unlisted)) " more" }
+                @if let Some(limit) = queue.spec.per_user_limit.get(resource) { " · limit " (amount(*limit)) " each" }
+            }
+        }
+        @if view.running_pods + view.waiting_pods > 0 {
+            p.detail {
+                "Pods in no gang: " (words::count(view.running_pods)) " running · " (words::count(view.waiting_pods)) " waiting"
+            }
+        }
+        @if view.waiting_members > 0 { p.detail { "Above their quorum: " (counted(view.waiting_members, "member")) " waiting" } }
     }
 }

@@ -12,7 +12,15 @@ fn cluster_of(nodes: usize) -> Arc<CoreHandle> {
         let (uid, labels) = (name.clone().into(), Labels::default());
         Event::Node(
             name.clone(),
-            Some(NodeInfo { name, uid, labels, taints: Vec::new(), soft_taints: Vec::new(), allocatable }),
+            Some(NodeInfo {
+                name,
+                uid,
+                labels,
+                taints: Vec::new(),
+                soft_taints: Vec::new(),
+                marks: Default::default(),
+                allocatable,
+            }),
         )
     };
     core.submit((0..nodes).map(node).chain([Event::Synced]).collect());
@@ -31,6 +39,14 @@ fn five_thousand_nodes_make_a_small_page_from_which_each_can_be_reached() {
         &view,
     );
     assert!(last.0.contains(">node-4900<") && last.0.contains(">node-4999<") && !last.0.contains(">node-4899<"));
+}
+
+#[test]
+fn an_avoided_node_is_listed_with_the_cause_as_text() {
+    let mut view = ClusterView::take(&cluster_of(2));
+    view.cluster.nodes[1].avoided = Some("the kubelet rejected a pod with <OutOfcpu>".into());
+    let page = home::page(&Frame { root: "./", params: PageQuery::default() }, &view).0;
+    assert!(page.contains("avoided</span> node-1 ") && page.contains("with &lt;OutOfcpu&gt;"), "{page}");
 }
 
 #[tokio::test]

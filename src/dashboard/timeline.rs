@@ -146,7 +146,8 @@ fn row(frame: &Frame, axis: &Axis, Bar { gang, from, until, planned }: &Bar) -> 
     html! {
         tr {
             th scope="row" {
-                (frame.gang_link(&gang.key))
+                (frame.subject(gang))
+                @if let Some(down) = &gang.view.down { " " (words::down_badge(down)) }
                 @if gang.view.history.backfilled { " " span.badge { "backfilled" } }
             }
             td { (gang.view.queue) }

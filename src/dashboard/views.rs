@@ -8,7 +8,7 @@ use crate::podgroups;
 use crate::runtime::journal::Entry;
 use crate::runtime::{CoreHandle, LeaderState};
 use crate::scheduling::model::{GangKey, Map, Time};
-use crate::scheduling::{GangSummary, MemberSummary, Overview, Reason};
+use crate::scheduling::{GangSummary, MemberSummary, Overview, PodOwner, Reason};
 
 /// A copy serves for this long, and for at least [`REST`] times as long as it took to make.
 const FRESH: Duration = Duration::from_secs(1);
@@ -28,6 +28,7 @@ pub struct ClusterView {
     pub running: Vec<GangSummary>,
 }
 
+/// A gang, or those pods of one gang or controller that wait alone. The first of them gives the turn and the reason.
 pub struct Waiting {
     pub turn: Option<usize>,
     pub gang: GangSummary,
@@ -100,11 +101,32 @@ impl ClusterView {
         running.sort_by_cached_key(|gang| (gang.view.history.started, gang.key.clone()));
         outside.sort_by_cached_key(|gang| (gang.since, gang.key.clone()));
         let line = line.into_iter().zip(1..).map(|(gang, turn)| Waiting { turn: Some(turn), gang });
-        let waiting = line.chain(outside.into_iter().map(|gang| Waiting { turn: None, gang })).collect();
+        let waiting = fold_pods(line.chain(outside.into_iter().map(|gang| Waiting { turn: None, gang })));
         cluster.nodes.sort_by_cached_key(|node| (node.domain.as_deref().map(natural), natural(&node.name)));
-        cluster.queues.sort_by_cached_key(|(name, queue)| (queue.path.is_empty(), queue.path.clone(), name.clone()));
+        cluster
+            .queues
+            .sort_by_cached_key(|(name, view)| (view.queue.path.is_empty(), view.queue.path.clone(), name.clone()));
         Self { now: core.now(), cluster, waiting, running }
     }
+}
+
+fn fold_pods(all: impl Iterator<Item = Waiting>) -> Vec<Waiting> {
+    let (mut rows, mut row_of) = (Vec::<Waiting>::new(), Map::default());
+    for waiting in all {
+        let gang = &waiting.gang;
+        let owner = gang.pod_of.clone().filter(|owner| *owner != PodOwner::Nobody);
+        let key = owner.map(|owner| (gang.key.namespace.clone(), gang.view.queue.clone(), owner));
+        let row = key.map_or(rows.len(), |key| *row_of.entry(key).or_insert(rows.len()));
+        match rows.get_mut(row) {
+            Some(Waiting { gang: first, .. }) => {
+                first.members += gang.members;
+                first.asks.add(&gang.asks, 1);
+                first.has_reservation |= gang.has_reservation;
+            }
+            None => rows.push(waiting),
+        }
+    }
+    rows
 }
 
 pub fn has_ended(gang: &GangSummary) -> bool {

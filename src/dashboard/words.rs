@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use crate::human::duration;
 use crate::scheduling::model::{Amount, CPU, MEMORY, Resources, Time};
-use crate::scheduling::{Estimate, GangSummary};
+use crate::scheduling::{DownMembers, Estimate, GangSummary};
 
 /// A time as its distance from now, which needs no time zone.
 pub fn moment(at: Time, now: Time) -> Markup {
@@ -90,10 +90,17 @@ pub fn badge(reason: &str) -> &'static str {
         | "NoDomainFits"
         | "NodesBooked"
         | "SearchLimitReached"
+        | "NoFlavorFits"
+        | "NodeAvoided"
+        | "Restarting"
         | "Preempting"
         | "Preempted" => "badge warn",
         _ => "badge bad",
     }
+}
+
+pub fn down_badge(down: &DownMembers) -> Markup {
+    html! { span.badge.bad title=(down) { "node " (down.outage.words()) } }
 }
 
 /// `part` of `whole` as an SVG length.

@@ -1,32 +1,20 @@
 //! A NodeBooking's spec as the core's `Booking`, or one sentence that names the bad field.
 
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::meta::{Meta, untyped};
-use crate::api::limits::{self, KEY, REQUIREMENTS, brief};
+use super::custom::{RawCustom, node_selector, typed_spec};
+use crate::api::limits::{self, brief};
 use crate::api::node_booking::NodeBookingSpec;
-use crate::k8s::syntax::{is_label_key, is_object_name};
+use crate::k8s::syntax::is_object_name;
 use crate::scheduling::Event;
-use crate::scheduling::model::{Booking, Selector, Text};
+use crate::scheduling::model::{Booking, Text};
 
-/// The spec stays untyped here, so that a wrong type in it is a fault of this one booking.
-#[derive(Deserialize)]
-pub struct RawBooking<'a> {
-    #[serde(borrow)]
-    pub metadata: Meta<'a>,
-    #[serde(default, deserialize_with = "untyped")]
-    spec: Value,
-    #[serde(default, deserialize_with = "untyped")]
-    pub status: Value,
-}
-
-impl RawBooking<'_> {
+impl RawCustom<'_> {
     pub fn booking(&self) -> Result<Booking, String> {
         booking_spec(&self.spec)
     }
 
-    pub fn event(&self) -> Event {
+    pub fn booking_event(&self) -> Event {
         Event::Booking(self.metadata.name.clone(), self.booking().ok())
     }
 }
@@ -36,18 +24,8 @@ pub fn booking_spec(spec: &Value) -> Result<Booking, String> {
 }
 
 fn read_spec(spec: &Value) -> Result<Booking, String> {
-    let spec: NodeBookingSpec =
-        serde_path_to_error::deserialize(spec).map_err(|error| match error.path().iter().len() {
-            0 => format!("spec: {}", error.inner()),
-            _ => format!("spec.{}: {}", error.path(), error.inner()),
-        })?;
-    REQUIREMENTS.check("spec.nodeSelector", spec.node_selector.len())?;
-    for (key, value) in &spec.node_selector {
-        KEY.check("spec.nodeSelector", value.len())?;
-        if !is_label_key(key) {
-            return Err(format!("spec.nodeSelector: {key:?} is not the key of a node label"));
-        }
-    }
+    let spec: NodeBookingSpec = typed_spec(spec)?;
+    let selector = node_selector("spec.nodeSelector", &spec.node_selector)?;
     if spec.end <= spec.start {
         return Err(format!("spec.end: {} is not after spec.start", spec.end.to_rfc3339()));
     }
@@ -55,12 +33,7 @@ fn read_spec(spec: &Value) -> Result<Booking, String> {
     if let Some(name) = queue.as_ref().filter(|name| !is_object_name(name)) {
         return Err(format!("spec.queue: {name:?} cannot be the name of a Queue"));
     }
-    Ok(Booking {
-        selector: Selector::exactly(&spec.node_selector.iter().map(|(key, value)| (&**key, &**value)).collect()),
-        start: limits::time(spec.start),
-        end: limits::time(spec.end),
-        queue: queue.map(Text::from),
-    })
+    Ok(Booking { selector, start: limits::time(spec.start), end: limits::time(spec.end), queue: queue.map(Text::from) })
 }
 
 #[cfg(test)]

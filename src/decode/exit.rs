@@ -24,9 +24,11 @@ struct Terminated<'a> {
 }
 
 /// `containers` are those of a pod that has ended. `disruption` is the reason and the message of that condition.
+/// `reason` is the pod's own.
 pub fn of_pod<'a>(
     containers: impl Iterator<Item = &'a ContainerState<'a>> + Clone,
     disruption: Option<(&str, &str)>,
+    reason: &str,
 ) -> Option<Box<PodExit>> {
     let ended = containers.filter_map(|state| state.terminated.as_ref());
     let short = |text: String| Text::from(brief(text));
@@ -39,7 +41,14 @@ pub fn of_pod<'a>(
     let exit = PodExit {
         finished: times.max().map(limits::time),
         failure: failure.map(short),
+        rejection: is_node_fault(reason).then(|| short(reason.to_owned())),
         disruption: disruption.map(|(reason, message)| (short(reason.to_owned()), short(message.to_owned()))),
     };
     (exit != PodExit::default()).then(|| Box::new(exit))
+}
+
+/// Whether the kubelet has rejected a pod for want of something that the node claims to have. For its other reasons, such
+/// as a forbidden sysctl, the pod is to blame, and no tenant may have a node avoided with those.
+fn is_node_fault(reason: &str) -> bool {
+    reason.starts_with("OutOf") || reason == "UnexpectedAdmissionError"
 }

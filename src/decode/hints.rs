@@ -1,5 +1,6 @@
 //! The queue label and the hints: checking them where they are written, and reading them into a gang's spec.
 
+use super::directives::queue_name;
 use super::meta::Meta;
 use crate::api::limits::{self, HINT, NAME, TOPOLOGY_LEVELS, brief};
 use crate::api::{duration, names};
@@ -8,10 +9,10 @@ use crate::scheduling::model::{Extras, GangSpec, Text};
 
 /// What passes from a declaration to the PodGroup made from it. Kueue's queue label travels among the hints.
 pub fn extras(meta: &Meta) -> Result<Extras, String> {
-    for key in [names::QUEUE, names::KUEUE_QUEUE] {
-        NAME.check(key, meta.labels.get(key).map_or(0, str::len))?;
+    for (key, name) in [(names::QUEUE, queue_name(meta)), (names::KUEUE_QUEUE, meta.labels.get(names::KUEUE_QUEUE))] {
+        NAME.check(key, name.map_or(0, str::len))?;
     }
-    let mut extras = Extras { queue: meta.labels.get(names::QUEUE).map(Text::from), ..Extras::default() };
+    let mut extras = Extras { queue: queue_name(meta).map(Text::from), ..Extras::default() };
     for (key, text) in names::HINTS.into_iter().filter_map(|key| Some((key, meta.annotations.find(key)?))) {
         check_hint(key, text).map_err(|fault| format!("{key}: {fault}"))?;
         extras.hints.insert(key, text.into());
@@ -56,6 +57,9 @@ fn read_hint(spec: &mut GangSpec, key: &str, text: &str) -> Result<(), String> {
         (names::RUN_IN_GAPS, word) => {
             spec.runs_in_gaps = word.parse().map_err(|_| format!("{text:?} is neither \"true\" nor \"false\""))?;
         }
+        (names::ON_MEMBER_LOSS, "Release") => spec.release_when_broken = true,
+        (names::ON_MEMBER_LOSS, "Wait") => spec.release_when_broken = false,
+        (names::ON_MEMBER_LOSS, _) => return Err(format!("{text:?} is neither \"Release\" nor \"Wait\"")),
         (names::REQUIRE_TOPOLOGY, label) => spec.topology.required = Some(label_key(label)?),
         (names::PREFER_TOPOLOGY, labels) => {
             spec.topology.preferred =

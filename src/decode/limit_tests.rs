@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 
-use super::{DIALECTS, RawQueue, pod};
+use super::{DIALECTS, RawCustom, pod};
 use crate::api::limits::{self, Limit};
 use crate::api::names;
 use crate::scheduling::model::{GangSpec, PodInfo};
@@ -45,7 +45,7 @@ fn group(patch: &Value) -> Result<GangSpec, String> {
 }
 
 fn queue_fault(spec: &str) -> Option<String> {
-    serde_json::from_str::<RawQueue>(&format!(r#"{{"metadata": {{}}, "spec": {spec}}}"#)).unwrap().config().err()
+    serde_json::from_str::<RawCustom>(&format!(r#"{{"metadata": {{}}, "spec": {spec}}}"#)).unwrap().queue().err()
 }
 
 fn member(patch: &Value) -> PodInfo {

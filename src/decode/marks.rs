@@ -39,8 +39,10 @@ struct Record {
 }
 
 /// A Binding's annotations. [`names::ADMITTED`] is always among them, so that it replaces any that the pod came with.
-pub fn annotations(stamp: Option<&Stamp>) -> Value {
-    let Some(stamp) = stamp else { return json!({ names::ADMITTED: NO_GANG }) };
+pub fn annotations(stamp: Option<&Stamp>, queue: Option<&str>) -> Value {
+    let Some(stamp) = stamp else {
+        return json!({ names::ADMITTED: NO_GANG, names::CHARGED_TO: queue.unwrap_or_default() });
+    };
     let record = stamp.admitted.as_deref().map(|admitted| json!(Record::of(admitted)).to_string());
     json!({ names::ATTEMPT: stamp.to_string(), names::ADMITTED: record.unwrap_or_default(), names::EVICTED: "" })
 }
@@ -48,6 +50,14 @@ pub fn annotations(stamp: Option<&Stamp>) -> Value {
 /// For a pod that is bound.
 pub fn is_ungrouped(meta: &Meta) -> bool {
     meta.annotations.get(names::ADMITTED) == Some(NO_GANG)
+}
+
+/// For a pod that is bound.
+pub fn charged_to(meta: &Meta) -> Option<Text> {
+    meta.annotations
+        .find(names::CHARGED_TO)
+        .filter(|name| is_ungrouped(meta) && (name.is_empty() || is_object_name(name)))
+        .map(Text::from)
 }
 
 /// For a pod that is bound. A record that cannot be read counts as absent.
@@ -130,16 +140,17 @@ mod tests {
                 long_running: false,
             };
             let stamp = Stamp { group: "uid".into(), attempt: 7, admitted: Some(Shared::new(admitted)) };
-            assert_eq!(bound_with(&annotations(Some(&stamp))).stamp, Some(stamp));
+            assert_eq!(bound_with(&annotations(Some(&stamp), None)).stamp, Some(stamp));
         }
     }
 
     #[test]
     fn a_pod_that_was_bound_outside_any_gang_has_no_stamp_whatever_it_came_with() {
-        let mut written = annotations(None);
+        let mut written = annotations(None, Some("lab"));
         written[names::ATTEMPT] = "uid/7".into();
         let pod = bound_with(&written);
         assert!(pod.bound_ungrouped && pod.stamp.is_none());
+        assert_eq!(pod.charged_to.as_deref(), Some("lab"));
     }
 
     #[test]

@@ -3,9 +3,13 @@
 mod booking;
 mod claims;
 mod constraints;
+mod custom;
 mod declaration;
 mod devices;
+mod directives;
 mod exit;
+mod flavor;
+mod folded;
 mod hints;
 #[cfg(test)]
 mod limit_tests;
@@ -26,10 +30,15 @@ mod run;
 mod tests;
 mod volumes;
 
-pub(crate) use booking::{RawBooking, booking_spec};
+pub(crate) use booking::booking_spec;
 pub use claims::{CLAIM_KINDS, claim};
 pub(crate) use claims::{RESOURCE_CLAIM, claim_fields};
+pub(crate) use custom::RawCustom;
 pub(crate) use declaration::{Key, OWN_KEYS, foreign_keys};
+pub(crate) use directives::directives_in;
+pub use flavor::flavor;
+pub(crate) use flavor::flavor_spec;
+pub(crate) use folded::FoldedUse;
 pub(crate) use hints::{check_hint, with_extras};
 pub(crate) use meta::Str;
 pub use objects::{budget, namespace, node, priority_class, workload};
@@ -38,7 +47,7 @@ pub use pod::{RawPod, pod};
 pub use podgroup::DIALECTS;
 pub(crate) use podgroup::{Dialect, LiveStatus, Project};
 pub use queue::queue;
-pub(crate) use queue::{RawQueue, queue_spec};
+pub(crate) use queue::queue_spec;
 pub(crate) use run::hidden_image;
 #[cfg(test)]
 pub(crate) use run::past_run;

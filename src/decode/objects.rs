@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::constraints::LabelSelector;
+use super::directives::directives;
 use super::meta::{Meta, or_default};
 use super::requests::ResourceList;
 use super::{declaration, pod_limits};
@@ -68,6 +69,7 @@ pub fn node(json: &str) -> serde_json::Result<(Text, String, Event)> {
         taints,
         soft_taints,
         allocatable: Resources::from_quantities(allocatable),
+        marks: Default::default(),
     };
     Ok((meta.name.clone(), meta.resource_version, Event::Node(meta.name, Some(info))))
 }
@@ -119,11 +121,32 @@ struct WorkloadSpec {
     completions: Option<u32>,
     pod_management_policy: Option<String>,
     active_deadline_seconds: Option<i64>,
+    suspend: Option<bool>,
 }
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WorkloadStatus {
+    #[serde(deserialize_with = "or_default")]
+    conditions: Vec<WorkloadCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WorkloadCondition {
+    r#type: String,
+    status: String,
+}
+
+/// The conditions of a Job that will make no more pods.
+const ENDED: [&str; 4] = ["Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"];
 
 /// The workload's resource version, and the workload.
 pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Result<(String, Workload)> {
-    let Object { metadata: meta, spec, .. } = serde_json::from_slice::<Object<WorkloadSpec>>(json.as_ref())?;
+    let Object { metadata: meta, spec, status, .. } =
+        serde_json::from_slice::<Object<WorkloadSpec, WorkloadStatus>>(json.as_ref())?;
+    let has_ended = status.conditions.iter().any(|it| it.status == "True" && ENDED.contains(&&*it.r#type));
+    let is_idle = spec.suspend == Some(true) || spec.replicas.or(spec.parallelism) == Some(0);
     let ordered = spec.pod_management_policy.filter(|policy| policy == "OrderedReady").map(|_| 1);
     let limits = [
         (ordered, "podManagementPolicy: OrderedReady; use Parallel"),
@@ -141,6 +164,8 @@ pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Resul
         },
         controller: meta.owners().find(|owner| owner.controller).filter(|it| pod_limits::check_owner(it).is_ok()),
         declared: declaration::of_workload(&meta),
+        directives: directives(&meta),
+        is_active: !has_ended && !is_idle && meta.deletion_timestamp.is_none(),
         deadline: spec
             .active_deadline_seconds
             .and_then(|seconds| seconds.try_into().ok())

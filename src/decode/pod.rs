@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 
 use super::claims::{self, PodResourceClaim};
 use super::constraints::{Affinity, RawSpread, RawToleration};
+use super::directives::directives;
 use super::exit::{self, ContainerState};
 use super::meta::{Meta, Pairs, Str, or_default};
 use super::requests::{Requirements, Resize, ResourceList, Total, pod_requests};
@@ -26,7 +27,7 @@ pub(crate) const POD_FIELDS: &str = "spec.affinity spec.nodeName spec.nodeSelect
     spec.tolerations spec.topologySpreadConstraints spec.workloadRef spec.terminationGracePeriodSeconds \
     spec.containers.image spec.containers.name spec.containers.ports spec.containers.resources \
     spec.initContainers.name spec.initContainers.ports spec.initContainers.resources spec.initContainers.restartPolicy \
-    status.phase status.nominatedNodeName status.conditions status.resize status.resources status.allocatedResources \
+    status.phase status.reason status.nominatedNodeName status.conditions status.resize status.resources status.allocatedResources \
     status.containerStatuses.name status.containerStatuses.resources status.containerStatuses.allocatedResources \
     status.containerStatuses.state.terminated.exitCode status.containerStatuses.state.terminated.reason \
     status.containerStatuses.state.terminated.finishedAt \
@@ -147,6 +148,8 @@ struct Port<'a> {
 struct Status<'a> {
     #[serde(borrow)]
     phase: Str<'a>,
+    #[serde(borrow, deserialize_with = "or_default")]
+    reason: Str<'a>,
     nominated_node_name: Text,
     /// Up to Kubernetes 1.32. From then on it is the condition `PodResizePending`.
     #[serde(borrow, deserialize_with = "or_default")]
@@ -245,6 +248,7 @@ impl RawPod<'_> {
             preempts: &*spec.preemption_policy != "Never",
             owners: meta.owners().collect(),
             declared: declaration::of_pod(meta, native_group.iter().find_map(|(field, value)| value.map(|_| *field))),
+            directives: directives(meta),
             role: declaration::role(meta),
             user: meta.annotations.get(names::USER).filter(|it| it.len() <= limits::USER.most).map(Text::from),
             image: spec.containers.iter().map(|it| run::image_hash(&it.image)).fold(0, u64::wrapping_add),
@@ -260,12 +264,17 @@ impl RawPod<'_> {
             terminating: meta.deletion_timestamp.is_some(),
             gone_by: meta.deletion_timestamp,
             evicted: why_evicted.or_else(|| Some(&*status.conditions.iter().find(evicted)?.message)).map(Text::from),
-            exit: exit::of_pod(exited.map(|it| &it.state), disruption.map(|it| (&*it.reason, &*it.message))),
+            exit: exit::of_pod(
+                exited.map(|it| &it.state),
+                disruption.map(|it| (&*it.reason, &*it.message)),
+                &status.reason,
+            ),
             gated: gates().any(|ours| ours),
             gated_by_others: gates().any(|ours| !ours),
             unschedulable: status.conditions.iter().any(|it| refused(it) && &*it.reason != "SchedulingGated"),
             stamp: is_bound.then(|| marks::stamp(meta)).flatten(),
             bound_ungrouped: is_bound && marks::is_ungrouped(meta),
+            charged_to: is_bound.then(|| marks::charged_to(meta)).flatten(),
         }
     }
 

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::directives::ignored_keys;
 use super::hints::{extras, with_extras};
 use super::meta::{Meta, untyped};
 use super::{podgroup_spec, podgroup_status};
@@ -115,6 +116,7 @@ impl Dialect {
                 _ => None,
             },
             implicit,
+            ignored: ignored_keys(&meta),
             stored: (self.read_status)(&status),
         };
         let managed = meta.labels.get(names::MANAGED) == Some("true");

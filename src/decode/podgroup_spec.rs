@@ -10,7 +10,8 @@ use crate::api::duration;
 use crate::api::limits::{self, MEMBERS, NAME, ROLES};
 use crate::api::podgroup::PodGroupSpec;
 use crate::api::quantity::WrittenQuantity;
-use crate::scheduling::model::{GangSpec, Resources, Text};
+use crate::k8s::syntax::is_object_name;
+use crate::scheduling::model::{DEFAULT_QUEUE, GangSpec, Resources, Text};
 
 pub fn own(spec: &Value) -> Result<GangSpec, String> {
     read_spec(typed(spec)?, "minRoleMember")
@@ -25,6 +26,7 @@ struct ForeignSpec {
     min_task_member: Option<BTreeMap<String, i32>>,
     priority_class_name: Option<String>,
     schedule_timeout_seconds: Option<i32>,
+    queue: Option<String>,
 }
 
 pub fn coscheduling(spec: &Value) -> Result<GangSpec, String> {
@@ -46,7 +48,9 @@ pub fn volcano(spec: &Value) -> Result<GangSpec, String> {
     {
         spec.min_task_member = None;
     }
-    foreign_spec(spec)
+    // Volcano writes `default` where its user wrote nothing.
+    let queue = spec.queue.take().filter(|name| is_object_name(name) && name != DEFAULT_QUEUE).map(Text::from);
+    Ok(GangSpec { queue_is_optional: queue.is_some(), queue, ..foreign_spec(spec)? })
 }
 
 fn foreign_spec(spec: ForeignSpec) -> Result<GangSpec, String> {

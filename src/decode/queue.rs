@@ -2,45 +2,36 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::meta::{Meta, untyped};
+use chrono::TimeDelta;
+
+use super::custom::{RawCustom, typed_spec};
+use super::meta::Meta;
 use crate::api::duration;
-use crate::api::limits::{self, HINT, NAME, QUEUE_NAMESPACES, QUEUE_WEIGHT, brief};
+use crate::api::limits::{self, FLAVORS, HINT, NAME, QUEUE_NAMESPACES, QUEUE_WEIGHT, brief};
 use crate::api::quantity::WrittenQuantity;
-use crate::api::queue::QueueSpec;
+use crate::api::queue::{FlavorQuota, QueueSpec};
 use crate::k8s::syntax::is_object_name;
 use crate::scheduling::Event;
-use crate::scheduling::model::{Order, QueueConfig, Quota, Text, amount_of, spell};
+use crate::scheduling::model::{FlavorConfig, Order, QueueConfig, Quota, Text, amount_of, spell};
 
-/// The spec stays untyped here, so that a wrong type in it is a fault of this one queue.
-#[derive(Deserialize)]
-pub struct RawQueue<'a> {
-    #[serde(borrow)]
-    pub metadata: Meta<'a>,
-    #[serde(default, deserialize_with = "untyped")]
-    spec: Value,
-    #[serde(default, deserialize_with = "untyped")]
-    pub status: Value,
-}
-
-impl RawQueue<'_> {
-    pub fn config(&self) -> Result<QueueConfig, String> {
+impl RawCustom<'_> {
+    pub fn queue(&self) -> Result<QueueConfig, String> {
         queue_spec(&self.spec)
     }
 
     /// As [`queue`] returns them.
-    pub fn event_parts(&self) -> (Text, String, Event) {
+    pub fn queue_event(&self) -> (Text, String, Event) {
         let Meta { name, resource_version, .. } = &self.metadata;
-        let event = Event::Queue(name.clone(), Some(self.config().map_err(Text::from)));
+        let event = Event::Queue(name.clone(), Some(self.queue().map_err(Text::from)));
         (name.clone(), resource_version.clone(), event)
     }
 }
 
 /// The queue's name, its resource version, and the event that announces it.
 pub fn queue(json: &str) -> serde_json::Result<(Text, String, Event)> {
-    Ok(serde_json::from_str::<RawQueue>(json)?.event_parts())
+    Ok(serde_json::from_str::<RawCustom>(json)?.queue_event())
 }
 
 pub fn queue_spec(spec: &Value) -> Result<QueueConfig, String> {
@@ -51,21 +42,21 @@ fn read_spec(spec: &Value) -> Result<QueueConfig, String> {
     if spec.is_null() {
         return Ok(QueueConfig::default());
     }
-    let spec: QueueSpec =
-        serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))?;
+    let spec: QueueSpec = typed_spec(spec)?;
     NAME.check("spec.parent", spec.parent.as_ref().map_or(0, String::len))?;
     QUEUE_NAMESPACES.check("spec.namespaces", spec.namespaces.as_ref().map_or(0, Vec::len))?;
     let parent = spec.parent.filter(|name| !name.is_empty());
     if let Some(name) = parent.as_ref().filter(|name| !is_object_name(name)) {
         return Err(format!("spec.parent: {name:?} cannot be the name of a Queue"));
     }
-    let (guaranteed, limit) = (quota("guaranteed", spec.guaranteed)?, quota("limit", spec.limit)?);
-    for (name, promised) in &guaranteed {
-        if let Some(most) = limit.get(name).filter(|most| *most < promised) {
-            let [promised, most] = [promised, most].map(|amount| spell(name, *amount));
-            return Err(format!("spec.guaranteed[{name}]: {promised} is above the limit of {most}"));
-        }
-    }
+    let FlavorConfig { guaranteed, limit } =
+        bounds("", FlavorQuota { guaranteed: spec.guaranteed, limit: spec.limit })?;
+    FLAVORS.check("spec.flavors", spec.flavors.as_ref().map_or(0, BTreeMap::len))?;
+    let flavors = spec.flavors.into_iter().flatten().map(|(name, written)| match is_object_name(&name) {
+        true => Ok((name.as_str().into(), bounds(&format!("flavors.{name}."), written)?)),
+        false => Err(format!("spec.flavors: {name:?} cannot be the name of a Flavor")),
+    });
+    let flavors = flavors.collect::<Result<_, String>>()?;
     let weight = match spec.weight.unwrap_or(1) {
         weight @ 1.. => weight.unsigned_abs(),
         weight => return Err(format!("spec.weight: {weight} is not at least 1")),
@@ -75,9 +66,7 @@ fn read_spec(spec: &Value) -> Result<QueueConfig, String> {
         return Err(format!("spec.namespaces[{index}]: {name:?} cannot be the name of a namespace"));
     }
     let namespaces = spec.namespaces.map(|names| names.into_iter().map(Text::from).collect());
-    HINT.check("spec.maxRuntime", spec.max_runtime.as_ref().map_or(0, String::len))?;
-    let max_runtime = spec.max_runtime.as_deref().map(duration::parse_delta).transpose();
-    let max_runtime = max_runtime.map_err(|fault| format!("spec.maxRuntime: {fault}"))?.map(limits::runtime);
+    let max_runtime = length("spec.maxRuntime", spec.max_runtime)?;
     let order = match spec.order.as_deref() {
         None | Some("") => None,
         Some("Age") => Some(Order::Age),
@@ -93,7 +82,29 @@ fn read_spec(spec: &Value) -> Result<QueueConfig, String> {
         weight,
         namespaces,
         max_priority: spec.max_priority,
+        flavors,
+        per_user_limit: quota("perUserLimit", spec.per_user_limit)?,
+        usage_half_life: length("spec.usageHalfLife", spec.usage_half_life)?.map(|it| it.max(TimeDelta::seconds(1))),
     })
+}
+
+fn length(field: &str, written: Option<String>) -> Result<Option<TimeDelta>, String> {
+    HINT.check(field, written.as_ref().map_or(0, String::len))?;
+    let length = written.as_deref().map(duration::parse_delta).transpose();
+    Ok(length.map_err(|fault| format!("{field}: {fault}"))?.map(limits::runtime))
+}
+
+/// `path` is what stands between `spec.` and the two fields.
+fn bounds(path: &str, written: FlavorQuota) -> Result<FlavorConfig, String> {
+    let guaranteed = quota(&format!("{path}guaranteed"), written.guaranteed)?;
+    let limit = quota(&format!("{path}limit"), written.limit)?;
+    for (name, promised) in &guaranteed {
+        if let Some(most) = limit.get(name).filter(|most| *most < promised) {
+            let [promised, most] = [promised, most].map(|amount| spell(name, *amount));
+            return Err(format!("spec.{path}guaranteed[{name}]: {promised} is above the limit of {most}"));
+        }
+    }
+    Ok(FlavorConfig { guaranteed, limit })
 }
 
 fn quota(field: &str, written: Option<BTreeMap<String, WrittenQuantity>>) -> Result<Quota, String> {
@@ -120,6 +131,7 @@ mod tests {
         let spec = json!({
             "parent": "lab", "guaranteed": {"cpu": 1.5}, "limit": {"cpu": "2", "nvidia.com/gpu": 0},
             "weight": 3, "namespaces": ["vision"], "maxPriority": 100, "maxRuntime": "2d", "order": "ShortestFirst",
+            "flavors": {"a100": {"guaranteed": {"cpu": 1}, "limit": {"cpu": 2}}}, "perUserLimit": {"pods": 4}, "usageHalfLife": "7d",
         });
         let expected = QueueConfig {
             parent: Some("lab".into()),
@@ -130,6 +142,13 @@ mod tests {
             max_priority: Some(100),
             max_runtime: Some(chrono::TimeDelta::days(2)),
             order: Some(Order::ShortestFirst),
+            flavors: [(
+                "a100".into(),
+                FlavorConfig { guaranteed: [("cpu".into(), 1000)].into(), limit: [("cpu".into(), 2000)].into() },
+            )]
+            .into(),
+            per_user_limit: [("pods".into(), 4)].into(),
+            usage_half_life: Some(TimeDelta::days(7)),
         };
         assert_eq!(queue_spec(&spec), Ok(expected));
         assert_eq!(queue_spec(&json!({})), Ok(QueueConfig::default()));
@@ -139,6 +158,13 @@ mod tests {
     fn a_bad_spec_names_its_field() {
         for (spec, start) in [
             (json!({"weight": 0}), "spec.weight: 0 is not at least 1"),
+            (json!({"flavors": {"A 100": {}}}), "spec.flavors: \"A 100\" cannot be"),
+            (
+                json!({"flavors": {"a": {"guaranteed": {"cpu": 3}, "limit": {"cpu": 2}}}}),
+                "spec.flavors.a.guaranteed[cpu]: 3 is",
+            ),
+            (json!({"perUserLimit": {"cpu": "lots"}}), "spec.perUserLimit[cpu]: "),
+            (json!({"usageHalfLife": "0s"}), "spec.usageHalfLife: "),
             (json!({"weight": "two"}), "spec.weight: invalid type"),
             (json!({"maxRuntime": "week"}), "spec.maxRuntime: \"week\" is not a duration"),
             (json!({"order": "shortest"}), "spec.order: \"shortest\" is neither Age nor ShortestFirst"),

@@ -1,15 +1,19 @@
-//! What a GangRun says of how long like work runs.
+//! What a GangRun says of how long like work runs, and of what its queue has used.
+
+use std::hash::BuildHasher;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
+
+use rustc_hash::FxBuildHasher;
 
 use super::meta::Meta;
 use crate::api::gang_run::{DELETED, FAILED, GangRunSpec, SUCCEEDED};
 use crate::api::limits::{self, NAME, RESOURCES};
 use crate::api::quantity::Quantity;
 use crate::scheduling::Event;
-use crate::scheduling::model::{Likeness, PastRun, Resources, Text};
+use crate::scheduling::model::{Likeness, PastRun, PastUse, Resources, Text, amount_of, user_or_namespace};
 
 /// Stands before the hash that a snapshot has in place of an image.
 const HASHED_IMAGE: &str = "hash:";
@@ -25,8 +29,30 @@ struct Record<'a> {
 /// The record's namespace and name, its resource version, and the event that announces it.
 pub fn run(json: &str) -> serde_json::Result<((Text, Text), String, Event)> {
     let Record { metadata: meta, spec } = serde_json::from_str(json)?;
-    let past = spec.and_then(|spec| past_run(&meta.namespace, &meta.name, &serde_json::from_str(spec.get()).ok()?));
-    Ok(((meta.namespace, meta.name), meta.resource_version, Event::Run(past.map(Box::new))))
+    let spec: Option<GangRunSpec> = spec.and_then(|spec| serde_json::from_str(spec.get()).ok());
+    let past = spec.as_ref().and_then(|spec| past_run(&meta.namespace, &meta.name, spec));
+    let used = spec.as_ref().and_then(|spec| past_use(&meta.namespace, &meta.name, spec));
+    Ok(((meta.namespace, meta.name), meta.resource_version, Event::Run(past.map(Box::new), used.map(Box::new))))
+}
+
+pub(super) fn record_id(namespace: &str, name: &str) -> u64 {
+    FxBuildHasher.hash_one((namespace, name))
+}
+
+fn past_use(namespace: &Text, name: &Text, spec: &GangRunSpec) -> Option<PastUse> {
+    let (from, to) = (limits::time(spec.start_time), limits::time(spec.end_time));
+    let user = user_or_namespace(spec.user.as_deref(), namespace);
+    let is_too_large =
+        spec.resources.len().max(spec.resource_hours.len()) > RESOURCES.most || user.len() > limits::USER.most;
+    if to < from || is_too_large || spec.queue.len() > NAME.most {
+        return None;
+    }
+    let held = spec.resources.iter().filter_map(|(name, amount)| {
+        Some((name.as_str().into(), amount_of(name, amount.parse().ok()?) as f64 * (to - from).as_seconds_f64()))
+    });
+    let seconds =
+        if spec.resource_hours.is_empty() { held.collect() } else { PastUse::from_hours(&spec.resource_hours) };
+    Some(PastUse { id: record_id(namespace, name), queue: spec.queue.as_str().into(), user, from, to, seconds })
 }
 
 /// Absent for a run that was cut short, or whose end was not seen.

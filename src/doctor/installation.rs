@@ -9,12 +9,14 @@ use crate::api::names::MUSTER;
 use crate::api::owners::DEPLOYMENT;
 use crate::files;
 use crate::json::{items, text};
-use crate::k8s::{Api, Resource, name_selector};
+use crate::k8s::{Api, Resource, conditions, name_selector};
 
 pub struct Installation {
     pub namespace: String,
     /// The pod spec of the chart's Deployment, or `null`.
     pub pod: Value,
+    /// Why that Deployment cannot create its pods, if it cannot.
+    pub refusal: Option<String>,
     pub scheduler_name: String,
     config: Option<Value>,
 }
@@ -42,11 +44,13 @@ impl Installation {
         let profile =
             config.as_ref().map(|it| it["profiles"][0]["schedulerName"].as_str().unwrap_or("default-scheduler"));
         let scheduler_name = options.scheduler_name.as_deref().or(profile).unwrap_or(MUSTER).to_owned();
-        Ok(Self { namespace, pod: deployment["spec"]["template"]["spec"].clone(), scheduler_name, config })
+        let refusal = conditions::find(&deployment["status"], "ReplicaFailure")["message"].as_str().map(str::to_owned);
+        Ok(Self { namespace, pod: deployment["spec"]["template"]["spec"].clone(), refusal, scheduler_name, config })
     }
 
     fn container(&self, name: &str) -> &Value {
-        items(&self.pod["containers"]).iter().find(|container| container["name"] == name).unwrap_or(&Value::Null)
+        let mut containers = items(&self.pod["initContainers"]).iter().chain(items(&self.pod["containers"]));
+        containers.find(|container| container["name"] == name).unwrap_or(&Value::Null)
     }
 
     pub fn has_flag(&self, flag: &str) -> bool {

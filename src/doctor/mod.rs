@@ -6,6 +6,7 @@ mod crds;
 mod installation;
 mod members;
 mod permissions;
+mod pods;
 mod probe;
 pub mod scheduler_config;
 mod webhooks;
@@ -108,6 +109,7 @@ pub async fn examine(options: &Options) -> Findings {
     let checks = [
         ("crds", crds::check(&api).await),
         ("rbac", permissions::check(&api, options, &found).await),
+        ("pods", pods::check(&api, &found).await),
         ("leader", found.check_leader(&api, options).await),
         ("version", Ok(found.check_version(&version.unwrap_or_default()))),
         ("webhooks", webhooks::check(&api, options, &found).await),

@@ -1,8 +1,8 @@
 //! Kubernetes objects in YAML or JSON, one or many, each with the line where it begins.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -19,11 +19,23 @@ pub struct Document {
 }
 
 /// The objects in a file, with Lists taken apart. `-` is standard input.
-pub fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
+fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
     parse(&name_of(path), &text(path)?)
 }
 
-/// The same for text that has been read already.
+/// The objects in a file, or in a directory's YAML and JSON files in the order of their names.
+pub fn read_all(path: &Path) -> anyhow::Result<Vec<Document>> {
+    if !path.is_dir() {
+        return read(path);
+    }
+    let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = entries.with_context(|| format!("cannot read {}", path.display()))?;
+    paths.retain(|path| path.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json"));
+    paths.sort();
+    Ok(paths.iter().map(|path| read(path)).collect::<anyhow::Result<Vec<_>>>()?.concat())
+}
+
+/// The objects in text that has been read already.
 pub fn parse(name: &str, text: &str) -> anyhow::Result<Vec<Document>> {
     let roots = match text.trim_start().starts_with(['{', '[']).then(|| json(name, text)) {
         Some(Ok(roots)) => roots,

@@ -4,6 +4,6 @@ mod manifests;
 mod text;
 
 pub use manifests::{Document, parse};
-pub(crate) use manifests::{flatten_lists, read, yaml_options};
+pub(crate) use manifests::{flatten_lists, read_all, yaml_options};
 pub(crate) use text::name_of;
 pub use text::text;

@@ -4,7 +4,7 @@ use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
 use crate::api::names;
-use crate::json::{items, text};
+use crate::json::{items, non_empty, text};
 use crate::k8s::{Api, Resource};
 use crate::snapshot::Snapshot;
 
@@ -25,6 +25,14 @@ pub async fn dry_run(api: &Api, pod: &Value) -> anyhow::Result<Result<Value, Str
 /// The same for a workload's pod template, which a webhook may change.
 pub async fn template(api: &Api, kind: Resource, workload: &Value) -> anyhow::Result<Result<Value, String>> {
     Ok(create_dry_run(api, kind, workload, "it").await?.map(|stored| stored["spec"]["template"].clone()))
+}
+
+/// The name that the API server knows the caller by. Absent if it does not say.
+pub async fn caller(api: &Api) -> Option<String> {
+    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+    let answer = api.post("what-if", "/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).await.ok()?;
+    let answer: Value = serde_json::from_slice(&answer).ok()?;
+    non_empty(&answer["status"]["userInfo"]["username"]).map(String::from)
 }
 
 /// Under a generated name, because the object's own may be taken.

@@ -72,6 +72,7 @@ impl NewNodes {
                 name: Text::default(),
                 uid: Default::default(),
                 soft_taints: Vec::new(),
+                marks: Default::default(),
                 labels: [("kubernetes.io/os", "linux")].into_iter().collect(),
                 taints: Vec::new(),
                 allocatable: allocatable.clone(),
@@ -195,6 +196,7 @@ pub(super) fn drain(core: &Core, names: &[String], now: Time) -> anyhow::Result<
             phase: PodPhase::Pending,
             stamp: None,
             bound_ungrouped: false,
+            charged_to: None,
             ..pod.clone()
         };
         events.push(Event::Pod(Box::new(again)));

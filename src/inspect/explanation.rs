@@ -3,19 +3,20 @@
 use serde::Serialize;
 
 use super::bookings::{self, Booked};
-use super::gang_status::{GangStatus, PodGroupIndex, UNREPORTED};
-use super::holders::{self, Holder, Reserved};
+use super::gang_status::{GangStatus, PodGroupIndex, UNREPORTED, kept_places};
+use super::holders::{self, FullLimit, Holder, Reserved};
 use super::is_owned_by;
+use super::not_running::{self, NotRunning};
+use super::pod_sets::{self, UNSCHEDULABLE, WaitingPods};
 use super::remedies::{Remedy, remedies, shapes_of};
 use super::replay::{Replay, Scenario};
 use super::subject::{self, Subject};
 use crate::api::names;
+use crate::api::podgroup::RESTARTING;
 use crate::api::resources::POD_GROUP;
 use crate::human::counted;
-use crate::json::text;
-use crate::k8s::{Resource, conditions};
 use crate::scheduling::model::{GangKey, PodInfo};
-use crate::scheduling::{Estimate, Event, Reason};
+use crate::scheduling::{Estimate, Reason};
 use crate::snapshot::{Reader, Snapshot, kinds};
 
 #[derive(Default, Serialize)]
@@ -28,6 +29,18 @@ pub struct Explanation {
     pub reason: String,
     pub message: String,
     pub gang: Option<GangStatus>,
+    /// Its pods that wait to bind one by one: members above the quorum, or pods in a queue and in no gang. The nodes,
+    /// holders and remedies are then those of the next.
+    pub waiting_pods: Option<WaitingPods>,
+    /// The queue that it is in, with or without a gang.
+    pub queue: Option<String>,
+    /// Those of the nodes that it is on.
+    pub flavors: Vec<String>,
+    /// Its pods that are bound and do not run.
+    pub not_running: Vec<NotRunning>,
+    pub ignored_settings: Vec<String>,
+    /// Where a limit holds it back, the holders are those who use that.
+    pub limit: Option<FullLimit>,
     /// Why the gang has no estimated start.
     pub no_estimate: Option<String>,
     pub kueue_workload: Option<String>,
@@ -71,19 +84,41 @@ pub async fn explain(
     let key = gang_of(&subject, snapshot, &replay, &pods);
     answer.gang = key.as_ref().and_then(|key| PodGroupIndex::of(snapshot).gang_status(&replay, key));
     let inquiry = Inquiry { snapshot, scenario: &scenario, replay: &replay };
-    let unbound = pods.iter().find(|pod| pod.node.is_none() && pod.is_live());
+    let views = replay.core().views();
+    // A PodGroup owns no pods.
+    let members = scenario.pods().filter(|pod| key.is_some() && views.gang_of(&pod.id.uid) == key.as_ref());
+    let all: Vec<&PodInfo> = if subject.kind == "PodGroup" { members.collect() } else { pods.clone() };
+    let placed: Vec<&PodInfo> = all.iter().copied().filter(|pod| pod.node.is_some() && pod.is_live()).collect();
+    let of_pods = || all.iter().find_map(|pod| Some(views.payer_of(&pod.id.uid)?.0.to_string()));
+    answer.queue = answer.gang.as_ref().map(|gang| gang.queue.clone()).or_else(of_pods);
+    answer.flavors = replay.flavors_of(&placed);
+    answer.not_running = not_running::of(snapshot, &replay, &all);
+    answer.ignored_settings = replay.ignored_settings(&all, &key);
+    let unbound =
+        pod_sets::first_in_line(&replay, pods.iter().copied().filter(|pod| pod.node.is_none() && pod.is_live()));
     // A member that is evicted with its gang still has a node while it exits.
     let evicted = answer.gang.as_ref().is_some_and(|gang| gang.reason == "Preempted")
         && pods.iter().any(|pod| pod.evicted.is_some());
     let is_placed_pod = subject.kind == "Pod" && unbound.is_none() && !evicted;
     match (key.zip(answer.gang.clone()), unbound, subject.ending()) {
         (Some((key, gang)), ..) if gang.is_waiting() && !is_placed_pod => inquiry.gang(&mut answer, &key, &gang),
-        (_, Some(pod), _) => inquiry.pod(&mut answer, pod),
+        (_, Some(pod), _) => {
+            inquiry.pod(&mut answer, pod);
+            answer.waiting_pods = inquiry.waiting_pods(&pods, pod);
+        }
         (.., Some((reason, message))) => answer.set_verdict(reason.contains("Invalid"), reason, message),
         (Some((_, gang)), ..) if !is_placed_pod && gang.ended && gang.reason == "WaitingForMembers" => {
             answer.set_verdict(false, &gang.phase, "none of its members is bound or waits for a node");
         }
-        (Some((_, gang)), ..) if !is_placed_pod => answer.set_verdict(false, &gang.reason, &gang.message),
+        (Some((_, gang)), ..) if !is_placed_pod => {
+            let extras = all.iter().copied().filter(|pod| pod_sets::needs_a_node(&scenario, pod));
+            let extras = extras.filter(|pod| pod_sets::is_above_quorum(&replay, &gang, pod));
+            if let Some(next) = pod_sets::first_in_line(&replay, extras) {
+                inquiry.pod(&mut answer, next);
+                answer.waiting_pods = inquiry.waiting_pods(&all, next);
+            }
+            answer.set_verdict(false, &gang.reason, &gang.message);
+        }
         _ if pods.is_empty() && subject.kind == "PodGroup" => {
             answer.set_verdict(false, "OtherScheduler", "none of its members is under Muster's scheduler");
         }
@@ -101,7 +136,8 @@ pub async fn explain(
         let group = answer.gang.as_ref().and_then(|gang| snapshot.get(POD_GROUP, namespace, &gang.name));
         answer.notes.extend(subject.last_warning(snapshot, reader, &group.unwrap_or_default()).await);
     }
-    if answer.waiting {
+    if answer.waiting || answer.waiting_pods.is_some() {
+        answer.notes.extend(kept_places(snapshot).filter(|_| answer.reason != RESTARTING));
         answer.notes.extend(snapshot.unread());
         if !snapshot.is_replayable() {
             answer.notes.push("without those, who holds the room and what would start it cannot be shown".to_owned());
@@ -117,10 +153,7 @@ fn pods_of<'a>(subject: &Subject, snapshot: &Snapshot, scenario: &'a Scenario) -
         "Pod" => *pod.id.name == subject.name,
         _ => pod.owners.iter().any(|it| owners.iter().any(|(kind, name)| *it.kind == **kind && *it.name == **name)),
     };
-    let pods = scenario.events().filter_map(|event| match event {
-        Event::Pod(pod) if *pod.id.namespace == subject.namespace && belongs(pod) => Some(&**pod),
-        _ => None,
-    });
+    let pods = scenario.pods().filter(|pod| *pod.id.namespace == subject.namespace && belongs(pod));
     let mut pods: Vec<&PodInfo> = pods.collect();
     pods.sort_by_key(|pod| (!pod.is_live(), pod.node.is_some()));
     pods
@@ -179,6 +212,17 @@ impl Inquiry<'_> {
         {
             answer.notes.push(format!("a member is told: {message}"));
         }
+        if gang.reason == RESTARTING {
+            answer.notes.push("it is first in line, and starts once its controller has made its pods again".to_owned());
+            return;
+        }
+        if gang.reason == Reason::NODE_AVOIDED {
+            answer.notes.push("Muster tries an avoided node again by itself, within minutes".to_owned());
+            // The pod that the kubelet rejected may be gone, and with it all that a snapshot has of that.
+            if !core.ledger().has_avoided_nodes() {
+                return;
+            }
+        }
         if !self.snapshot.is_replayable() {
             return;
         }
@@ -207,6 +251,10 @@ impl Inquiry<'_> {
             }
         }
         self.obstacles(answer, Some(key), &waiting, &reason);
+        self.advise(answer, key);
+    }
+
+    fn advise(&self, answer: &mut Explanation, key: &GangKey) {
         let remedies = remedies(self.scenario, self.replay, key);
         if remedies.is_cut_short {
             answer
@@ -234,14 +282,18 @@ impl Inquiry<'_> {
             _ if pod.gated_by_others => {
                 answer.set_verdict(true, "SchedulingGated", &format!("pod {name} has a scheduling gate"))
             }
-            Err(reason) if self.snapshot.is_replayable() => {
+            // One that the replay has bound would be in its own way.
+            Err(reason) if self.snapshot.is_replayable() && self.replay.node_of(&pod.id.uid).is_none() => {
                 answer.set_verdict(true, reason.code(), &reason.to_string());
                 self.obstacles(answer, None, &[pod], &reason);
+                if let Some(key) = core.views().stand_in_of(&pod.id.uid) {
+                    self.advise(answer, &key);
+                }
             }
             _ => {
                 return answer.set_verdict(
                     true,
-                    "Unschedulable",
+                    UNSCHEDULABLE,
                     scheduler_message.as_deref().unwrap_or("kube-scheduler has yet to try it"),
                 );
             }
@@ -251,12 +303,20 @@ impl Inquiry<'_> {
         }
     }
 
+    /// Those of `pods` that wait with `next`, if that takes a turn in a queue.
+    fn waiting_pods(&self, pods: &[&PodInfo], next: &PodInfo) -> Option<WaitingPods> {
+        let waiting = pods.iter().copied().filter(|pod| pod_sets::needs_a_node(self.scenario, pod));
+        let mut sets = pod_sets::fold(self.scenario, self.replay, waiting).into_iter();
+        WaitingPods::of(sets.find(|set| set.uids.contains(&next.id.uid))?, self.snapshot, self.replay)
+    }
+
     fn obstacles(&self, answer: &mut Explanation, key: Option<&GangKey>, waiting: &[&PodInfo], reason: &Reason) {
         if let Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. } = reason {
             let count = |(failure, count): &(_, usize)| NodeCount { count: *count, cause: format!("{failure}") };
             answer.nodes = shortfall.nodes.iter().map(count).collect();
         }
         let shapes = shapes_of(waiting);
+        answer.limit = FullLimit::of(reason);
         answer.holders = holders::holders(self.scenario, self.replay, key, &shapes, reason);
         answer.reservation = holders::reservation(self.replay, &shapes);
         let ledger = self.replay.core().ledger();
@@ -264,10 +324,7 @@ impl Inquiry<'_> {
         answer.bookings = bookings::on_nodes(self.replay, is_usable);
     }
 
-    /// What the pod's own condition says.
     fn scheduler_message(&self, pod: &PodInfo) -> Option<String> {
-        let pod = self.snapshot.get(Resource::POD, &pod.id.namespace, &pod.id.name)?;
-        Some(text(&conditions::find(&pod["status"], "PodScheduled")["message"]).to_owned())
-            .filter(|message| !message.is_empty())
+        pod_sets::scheduler_message(self.snapshot, pod)
     }
 }

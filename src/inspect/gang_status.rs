@@ -8,8 +8,9 @@ use serde_json::Value;
 use super::replay::Replay;
 use crate::api::limits;
 use crate::api::names;
-use crate::api::podgroup::SCHEDULED;
+use crate::api::podgroup::{RESTARTING, SCHEDULED};
 use crate::api::resources::POD_GROUP;
+use crate::human::some_of;
 use crate::json::text;
 use crate::k8s::conditions;
 use crate::podgroups::{has_ended, verdict};
@@ -155,12 +156,21 @@ impl<'a> PodGroupIndex<'a> {
             start: estimate.into(),
             expected_end_time: start.zip(length).filter(|_| scheduled).map(|(at, length)| limits::after(at, length)),
             recorded,
-            ended: has_ended(phase, view.bound, Some(reason)),
+            ended: reason != RESTARTING && has_ended(phase, view.bound, Some(reason)),
         })
     }
 }
 
-fn spelled(resources: &Resources) -> BTreeMap<String, String> {
+/// A warning that the replay takes room to be free which the server keeps, if any gang is restarting.
+pub fn kept_places(snapshot: &Snapshot) -> Option<String> {
+    let is_restarting = |group: &&Object| conditions::find(&group.value()["status"], SCHEDULED)["reason"] == RESTARTING;
+    let groups = snapshot.objects.iter().filter(|object| object.resource.kind == POD_GROUP.kind).filter(is_restarting);
+    let names: Vec<String> = groups.map(|group| format!("{}/{}", group.namespace, group.name)).collect();
+    (!names.is_empty())
+        .then(|| format!("places are kept for the restart of {}; this answer takes them to be free", some_of(&names)))
+}
+
+pub(super) fn spelled(resources: &Resources) -> BTreeMap<String, String> {
     let asked = resources.iter().filter(|(name, _)| &***name != PODS);
     asked.map(|(name, amount)| (name.to_string(), spell(name, amount))).collect()
 }

@@ -84,7 +84,7 @@ fn is_named(run: &Run, spelled: Option<&str>, wanted: &str) -> bool {
 }
 
 impl Entry {
-    fn of(Run { namespace, record, spec }: Run) -> Self {
+    fn of(Run { namespace, record, spec, .. }: Run) -> Self {
         Self {
             user: user_name(&namespace, spec.user.as_deref()),
             end_time: record.is_some().then_some(spec.end_time),

@@ -9,6 +9,7 @@ use super::replay::{Replay, Scenario};
 
 use crate::scheduling::ledger::{Allocation, End, Node, NodeId};
 use crate::scheduling::model::{GangKey, Set, Shape, Text, Time, Uid, spell};
+use crate::scheduling::queues::{Limit, Scope};
 use crate::scheduling::{Event, Reason};
 
 #[derive(Debug, Serialize)]
@@ -30,10 +31,54 @@ pub struct Holder {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reserved {
+    /// `PodGroup`, or `Pod` for one that binds alone.
+    pub kind: &'static str,
     pub namespace: String,
     pub name: String,
     pub nodes: Vec<String>,
     pub expected_start_time: Option<Time>,
+}
+
+/// The limit that holds something back.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FullLimit {
+    pub queue: String,
+    /// Such as `spec.flavors.a100.limit`.
+    pub field: String,
+    pub resource: String,
+    pub flavor: Option<String>,
+    pub user: Option<String>,
+}
+
+impl FullLimit {
+    pub fn of(reason: &Reason) -> Option<Self> {
+        let Limit { queue, scope, resource } = limit_of(reason)?;
+        Some(Self {
+            queue: queue.to_string(),
+            field: field_of(&scope),
+            resource: resource.to_string(),
+            flavor: if let Scope::Flavor(flavor) = &scope { Some(flavor.to_string()) } else { None },
+            user: if let Scope::User(user) = &scope { Some(user.to_string()) } else { None },
+        })
+    }
+}
+
+/// Where a Queue sets its limit on this part of its use.
+pub fn field_of(scope: &Scope) -> String {
+    match scope {
+        Scope::Total => "spec.limit".to_owned(),
+        Scope::Flavor(flavor) => format!("spec.flavors.{flavor}.limit"),
+        Scope::User(_) => "spec.perUserLimit".to_owned(),
+    }
+}
+
+fn limit_of(reason: &Reason) -> Option<Limit> {
+    match reason {
+        Reason::Quota(excess) => Some(excess.key()),
+        Reason::QuotaReserved { limit, .. } => Some(limit.clone()),
+        _ => None,
+    }
 }
 
 pub fn suits(shapes: &[&Shape], node: &Node) -> bool {
@@ -51,19 +96,22 @@ pub fn holders(
     let (core, ledger) = (replay.core(), replay.core().ledger());
     let packed_by =
         || shapes.iter().max_by_key(|shape| ledger.size_of(shape)).map(|shape| Text::from(ledger.packed_by(shape)));
-    let (resource, queue) = match reason {
-        Reason::Quota(excess) => (Some(excess.resource.clone()), Some(&excess.queue)),
+    let limit = limit_of(reason);
+    let resource = match reason {
         Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. } => {
-            (shortfall.short.clone().map(|(name, _)| name).or_else(packed_by), None)
+            shortfall.short.clone().map(|(name, _)| name).or_else(packed_by)
         }
-        Reason::MinResources { resource, .. } => (Some(resource.clone()), None),
-        Reason::Evicting(_) | Reason::RoomHeld | Reason::RoomReserved(_) => (packed_by(), None),
-        _ => (None, None),
+        Reason::MinResources { resource, .. } => Some(resource.clone()),
+        Reason::Evicting(_) | Reason::RoomHeld | Reason::RoomReserved(_) => packed_by(),
+        _ => limit.as_ref().map(|limit| limit.resource.clone()),
     };
     let Some(resource) = resource else { return Vec::new() };
     let usable: Set<NodeId> = ledger.nodes().filter(|(_, node, _)| suits(shapes, node)).map(|(id, ..)| id).collect();
-    let in_the_way = |allocation: &&Allocation| match (queue, &allocation.charge.queue) {
-        (Some(full), Some(own)) => ledger.queues().lineage(own).any(|(name, _)| name == full),
+    let in_the_way = |allocation: &&Allocation| match (&limit, &allocation.charge.queue) {
+        (Some(full), Some(own)) => {
+            ledger.queues().lineage(own).any(|(name, _)| *name == full.queue)
+                && full.scope.includes(&allocation.charge.user, &ledger.node(allocation.node).flavors)
+        }
         (Some(_), None) => false,
         (None, _) => usable.contains(&allocation.node),
     };
@@ -120,6 +168,13 @@ pub fn reservation(replay: &Replay, shapes: &[&Shape]) -> Option<Reserved> {
         let mut nodes: Vec<String> = nodes.map(|node| node.name.to_string()).collect();
         nodes.sort();
         let (namespace, name) = (reservation.gang().namespace.to_string(), reservation.gang().name.to_string());
-        (!nodes.is_empty()).then_some(Reserved { namespace, name, nodes, expected_start_time: reservation.hold.end })
+        let kind = if reservation.gang().is_stand_in() { "Pod" } else { "PodGroup" };
+        (!nodes.is_empty()).then_some(Reserved {
+            kind,
+            namespace,
+            name,
+            nodes,
+            expected_start_time: reservation.hold.end,
+        })
     })
 }

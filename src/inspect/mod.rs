@@ -3,7 +3,7 @@
 //! ```text
 //! snapshot ─► replay ─► gang_status ─► listing                 what waits and what runs
 //!               ▲          └─────────► explanation ◄─ subject  why one thing waits
-//!               │                        holders, remedies
+//!               │       pod_sets         holders, remedies, not_running
 //!               └─ proposal, capacity ─► prediction            what would happen
 //!
 //! snapshot ─► records ─► history, usage                        what has run
@@ -21,8 +21,11 @@ mod gang_status;
 pub mod history;
 mod holders;
 pub mod listing;
+mod not_running;
+pub mod pod_sets;
 pub mod prediction;
 mod proposal;
+mod queue_use;
 pub mod records;
 mod remedies;
 mod replay;
@@ -33,8 +36,9 @@ use serde_json::Value;
 
 use crate::json::items;
 
-pub use gang_status::{GangStatus, StartTimes};
+pub use gang_status::StartTimes;
 pub use holders::Reserved;
+pub use queue_use::{Amounts, QueueUse};
 pub use remedies::Remedy;
 
 fn is_owned_by(object: &Value, kind: &str, name: &str) -> bool {

@@ -6,13 +6,18 @@ use anyhow::ensure;
 use chrono::TimeDelta;
 use serde::Serialize;
 
+use super::admission;
 use super::bookings::{self, Booked};
 use super::capacity::{self, NewNodes};
+use super::gang_status::kept_places;
+use super::pod_sets;
 use super::proposal::{Proposal, Submission};
 use super::remedies::{Remedy, remedies};
 use super::replay::{Replay, Scenario};
 use crate::files::Document;
-use crate::scheduling::model::{GangKey, PodInfo};
+use crate::human::some_of;
+use crate::scheduling::model::{GangKey, PodInfo, Text};
+use crate::scheduling::queues::Queue;
 use crate::scheduling::{Estimate, Event};
 use crate::snapshot::{Reader, Snapshot};
 
@@ -27,6 +32,8 @@ pub struct Question {
     pub documents: Vec<Document>,
     pub add_nodes: Vec<NewNodes>,
     pub drain: Vec<String>,
+    /// Who submits the documents, if that is not the caller.
+    pub user: Option<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -35,10 +42,12 @@ pub struct Prediction {
     /// For what was submitted, and what was drained.
     pub outcomes: Vec<Outcome>,
     pub evictions: Vec<Eviction>,
-    /// The gangs that wait now and whose start would change.
+    /// The gangs and the pods in a queue that wait now and whose start would change.
     pub others: Vec<Outcome>,
     /// Those that have not ended, with what would then be in their way.
     pub bookings: Vec<Booked>,
+    /// What the files say that would have no effect.
+    pub ignored_settings: Vec<String>,
     pub notes: Vec<String>,
 }
 
@@ -52,6 +61,13 @@ pub struct Outcome {
     /// Now, or as soon as what it evicts has exited.
     pub starts: bool,
     pub evicts: usize,
+    pub queue: Option<String>,
+    /// Whom it counts for, where its queue tells users apart.
+    pub user: Option<String>,
+    /// Those of the nodes that it would be on.
+    pub flavors: Vec<String>,
+    /// Why the members above the quorum that have no node would wait.
+    pub waiting_members: Option<WaitingMembers>,
     pub reason: Option<String>,
     pub message: Option<String>,
     pub queue_position: Option<u32>,
@@ -63,6 +79,17 @@ pub struct Outcome {
     /// The pods that would be on each node.
     pub placement: BTreeMap<String, Vec<String>>,
     pub remedies: Vec<Remedy>,
+    /// Of pods that bind one by one, the first that would wait. The remedies are those that start it.
+    pub next_pod: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WaitingMembers {
+    pub pods: usize,
+    pub reason: &'static str,
+    pub message: String,
+    pub queue_position: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -82,7 +109,7 @@ pub async fn predict(
     namespace: &str,
     question: Question,
 ) -> anyhow::Result<Prediction> {
-    let notes = snapshot.unread();
+    let mut notes = snapshot.unread();
     ensure!(
         snapshot.is_replayable(),
         "what-if needs the whole cluster, but {}. Someone who has those rights can give you a `muster snapshot`",
@@ -92,14 +119,25 @@ pub async fn predict(
     let (before, now) = (original.play(), original.now + TimeDelta::seconds(1));
     let schedulers = original.settings.schedulers.iter().map(|name| name.to_string()).collect();
     let asked = !question.documents.is_empty();
-    let mut proposal = Proposal { snapshot, live, namespace, schedulers, now, notes };
+    notes.extend(kept_places(&snapshot));
+    // Without the webhooks no pod has a user, and the caller's would not either.
+    let caller = match live.filter(|_| asked && original.pods().any(|pod| pod.user.is_some())) {
+        Some(reader) => admission::caller(&reader.api).await,
+        None => None,
+    };
+    let mut proposal = Proposal { snapshot, live, namespace, schedulers, user: question.user, caller, now, notes };
     let submissions = proposal.expand(question.documents).await?;
     let Proposal { snapshot, notes, .. } = proposal;
     ensure!(!asked || !submissions.is_empty(), "nothing in the files takes part in scheduling: {}", notes.join("; "));
 
     // Queues and classes from the files take effect as steps, so that what they start or evict is seen.
     let mut scenario = Scenario { state: snapshot.events()?, ..original.clone() };
-    let is_global = |event: &Event| matches!(event, Event::Node(..) | Event::Queue(..) | Event::PriorityClass(..));
+    let is_global = |event: &Event| {
+        matches!(
+            event,
+            Event::Node(..) | Event::Queue(..) | Event::PriorityClass(..) | Event::Flavor(..) | Event::Namespace(..)
+        )
+    };
     scenario.state.retain(|event| !is_global(event));
     scenario.state.extend(original.state.into_iter().filter(is_global));
     let baseline = scenario.play();
@@ -119,6 +157,7 @@ pub async fn predict(
     }
     report.all.evictions.extend(after.evicted.iter().map(|(pod, why)| eviction(&baseline, pod, &why.message)));
     report.others(&before);
+    report.other_pods(&baseline);
     let mut seen = BTreeSet::new();
     report.all.notes.retain(|note| seen.insert(note.clone()));
     Ok(report.all)
@@ -132,6 +171,13 @@ fn eviction(before: &Replay, pod: &PodInfo, why: &str) -> Eviction {
         pod_group: before.core().views().gang_of(&pod.id.uid).map(|key| key.name.to_string()),
         message: why.to_owned(),
     }
+}
+
+/// Absent unless the pod's queue has a limit for each user, or orders them.
+fn user_of(replay: &Replay, pod: &PodInfo) -> Option<String> {
+    let (queue, user) = replay.core().views().payer_of(&pod.id.uid)?;
+    let tells_apart = |(_, it): (&Text, &Queue)| !it.spec.per_user_limit.is_empty() || it.half_life.is_some();
+    replay.core().ledger().queues().lineage(queue).any(tells_apart).then(|| user.to_string())
 }
 
 fn new_pods(events: &[Event]) -> impl Iterator<Item = &PodInfo> {
@@ -171,12 +217,22 @@ impl Report<'_> {
         for event in events {
             match event {
                 Event::Group(group) => self.gang(&group.key),
+                Event::Queue(name, _) => self.queue(name),
+                Event::Flavor(name, _) => self.flavor(name),
                 Event::Pod(pod) => match core.views().gang_of(&pod.id.uid) {
                     Some(key) => self.gang(key),
                     None => ungrouped.push(&**pod),
                 },
                 _ => {}
             }
+        }
+        let pods: Vec<&PodInfo> = new_pods(events).collect();
+        let groups = events.iter().filter_map(|it| if let Event::Group(group) = it { Some(&group.key) } else { None });
+        for setting in self.after.ignored_settings(&pods, groups) {
+            self.all.ignored_settings.push(format!("{kind} {name}: {setting}"));
+        }
+        if let Some(user) = pods.first().filter(|pod| pod.user.is_none()).and_then(|pod| user_of(self.after, pod)) {
+            self.all.notes.push(format!("who submits is not known, so it counts for {user}; --user names someone"));
         }
         if let Some(what) =
             new_pods(events).find_map(|pod| core.views().usable_pod(&pod.id.uid)?.shape.unmodelled.clone())
@@ -196,18 +252,45 @@ impl Report<'_> {
         }
     }
 
+    fn queue(&mut self, name: &Text) {
+        let ledger = self.after.core().ledger();
+        let Some(queue) = ledger.queues().get(name) else { return };
+        let notes = &mut self.all.notes;
+        notes.extend(queue.fault.iter().map(|fault| format!("Queue {name} would be invalid: {}", fault.message)));
+        notes.extend(queue.overruns(name).map(|excess| format!("Queue {name} would be over its limit: {excess}")));
+        for flavor in queue.spec.flavors.keys().filter(|flavor| ledger.flavor_names().all(|known| known != *flavor)) {
+            let setting = format!("Queue {name}: spec.flavors.{flavor} has no effect, as there is no such Flavor");
+            self.all.ignored_settings.push(setting);
+        }
+    }
+
+    fn flavor(&mut self, name: &Text) {
+        let sets = || self.after.core().ledger().flavor_sets().keys().filter(|set| set.contains(name));
+        let others: BTreeSet<String> =
+            sets().flat_map(|set| set.iter()).filter(|it| *it != name).map(Text::to_string).collect();
+        if sets().next().is_none() {
+            self.all.notes.push(format!("Flavor {name} would select no node"));
+        } else if !others.is_empty() {
+            self.all.notes.push(format!("Flavor {name} would overlap with {}", some_of(&Vec::from_iter(others))));
+        }
+    }
+
+    fn remedies(&self, key: &GangKey) -> Vec<Remedy> {
+        let advised = self.all.outcomes.iter().filter(|outcome| !outcome.starts).count();
+        if advised < ADVISED { remedies(self.scenario, self.after, key).found } else { Vec::new() }
+    }
+
     fn gang(&mut self, key: &GangKey) {
         if self.reported.insert(key.clone()) {
-            let advised = self.all.outcomes.iter().filter(|outcome| !outcome.starts).count();
-            let remedies = if advised < ADVISED { remedies(self.scenario, self.after, key).found } else { Vec::new() };
-            self.all.outcomes.push(Outcome { remedies, ..Outcome::of(self.after, key) });
+            self.all.outcomes.push(Outcome { remedies: self.remedies(key), ..Outcome::of(self.after, key) });
         }
     }
 
     fn ungrouped(&mut self, kind: &str, namespace: &str, name: &str, pods: &[&PodInfo]) {
         let mut outcome = Outcome::named(kind, namespace, name);
         outcome.place(self.after, pods);
-        let left = pods.iter().find(|pod| self.after.node_of(&pod.id.uid).is_none());
+        let unbound = pods.iter().copied().filter(|pod| self.after.node_of(&pod.id.uid).is_none());
+        let left = pod_sets::first_in_line(self.after, unbound);
         outcome.starts = left.is_none();
         if let Some(pod) = left {
             let views = self.after.core().views();
@@ -217,8 +300,29 @@ impl Report<'_> {
             };
             outcome.reason = Some(reason.to_owned());
             outcome.message = Some(message);
+            if let Some(key) = views.stand_in_of(&pod.id.uid) {
+                outcome.take_turn(self.after, &key);
+                outcome.remedies = self.remedies(&key);
+                outcome.next_pod = Some(pod.id.name.to_string());
+            }
         }
         self.all.outcomes.push(outcome);
+    }
+
+    /// The pods that wait to bind alone, and would then start.
+    fn other_pods(&mut self, before: &Replay) {
+        let views = before.core().views();
+        let waiting = views.known_pods().filter(|pod| views.stand_in_of(&pod.id.uid).is_some());
+        let started = waiting.filter(|pod| self.after.node_of(&pod.id.uid).is_some());
+        let mut started: Vec<&PodInfo> =
+            started.filter(|pod| views.gang_of(&pod.id.uid).is_none_or(|key| !self.reported.contains(key))).collect();
+        started.sort_by_key(|pod| &pod.id);
+        for set in pod_sets::fold(self.scenario, before, started.into_iter()) {
+            let pods: Vec<&PodInfo> = set.uids.iter().filter_map(|uid| views.known_pod(uid)).collect();
+            let mut outcome = Outcome { starts: true, ..Outcome::named(&set.kind, &set.namespace, &set.name) };
+            outcome.place(self.after, &pods);
+            self.all.others.push(outcome);
+        }
     }
 
     fn others(&mut self, before: &Replay) {
@@ -248,21 +352,39 @@ impl Outcome {
         outcome.place(replay, &core.views().live_members(key));
         outcome.starts = replay.has_started(key);
         outcome.evicts = replay.evicted_for(key);
-        if let Some(view) = core.views().gang(key).filter(|_| !outcome.starts) {
-            if let Some(reason) = view.reason {
-                outcome.reason = Some(reason.code().to_owned());
-                outcome.message = Some(reason.to_string());
-            }
-            outcome.queue_position = view.position;
-            let estimate = view.estimate.or_else(|| view.position.and_then(|_| core.views().estimate(key)));
-            outcome.start = estimate.as_ref().and_then(Estimate::start).into();
-            outcome.no_estimate = estimate.filter(|it| it.start().is_none()).map(|why| why.to_string());
+        let Some(view) = core.views().gang(key) else { return outcome };
+        outcome.queue = Some(view.queue.to_string());
+        outcome.waiting_members = view.extras.map(|it| WaitingMembers {
+            pods: it.count,
+            reason: it.reason.code(),
+            message: it.reason.to_string(),
+            queue_position: it.position,
+        });
+        if !outcome.starts {
+            outcome.reason = view.reason.as_ref().map(|reason| reason.code().to_owned());
+            outcome.message = view.reason.map(|reason| reason.to_string());
+            outcome.take_turn(replay, key);
         }
         outcome
     }
 
+    fn take_turn(&mut self, replay: &Replay, key: &GangKey) {
+        let views = replay.core().views();
+        let Some(view) = views.gang(key) else { return };
+        self.queue_position = view.position;
+        let estimate = view.estimate.or_else(|| view.position.and_then(|_| views.estimate(key)));
+        self.start = estimate.as_ref().and_then(Estimate::start).into();
+        self.no_estimate = estimate.filter(|it| it.start().is_none()).map(|why| why.to_string());
+    }
+
     fn place(&mut self, replay: &Replay, pods: &[&PodInfo]) {
         self.pods = pods.len();
+        self.evicts = replay.evicted_for_pods(pods);
+        self.flavors = replay.flavors_of(pods);
+        if let Some(pod) = pods.first() {
+            self.queue = replay.core().views().payer_of(&pod.id.uid).map(|(queue, _)| queue.to_string());
+            self.user = user_of(replay, pod);
+        }
         for (pod, node) in pods.iter().filter_map(|pod| Some((pod, replay.node_of(&pod.id.uid)?))) {
             self.placement.entry(node.to_string()).or_default().push(pod.id.name.to_string());
         }

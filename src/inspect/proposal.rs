@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::{admission, compute_domain, is_owned_by};
 use crate::api::limits::{self, COPIES, KEY, NAME, WHAT_IF_PODS};
-use crate::api::owners::{OwnerKind, is_owner_kind};
-use crate::decode::{self, RawPod};
+use crate::api::names::USER;
+use crate::api::owners::{CRON_JOB, OwnerKind, is_owner_kind};
+use crate::decode::{self, RawCustom, RawPod};
 use crate::files::Document;
 use crate::json::{self, items, text};
 use crate::k8s::Resource;
@@ -37,6 +38,10 @@ pub struct Proposal<'a> {
     pub live: Option<&'a Reader>,
     pub namespace: &'a str,
     pub schedulers: Vec<String>,
+    /// Who submits, where the command line says.
+    pub user: Option<String>,
+    /// Who the webhook would say submits, for pods that get no dry run.
+    pub caller: Option<String>,
     pub now: Time,
     pub notes: Vec<String>,
 }
@@ -86,9 +91,10 @@ impl Proposal<'_> {
             if let Some(first) = seen.insert(id, origin) {
                 bail!("{about}: it is also at {first}");
             }
-            if kinds::of(&value).is_none() && workload_kind(&value).is_none() {
+            // A snapshot has CronJobs only for what they pass on to their Jobs.
+            if kinds::of(&value).is_none_or(|kind| kind == CRON_JOB) && workload_kind(&value).is_none() {
                 let (kind, version) = (text(&value["kind"]), text(&value["apiVersion"]));
-                let known = kinds::all().map(|it| (it.kind, it.api_version));
+                let known = kinds::all().filter(|it| *it != CRON_JOB).map(|it| (it.kind, it.api_version));
                 let mut known =
                     known.chain(workloads::KINDS.iter().map(|it| (it.resource.kind, it.resource.api_version)));
                 match known.find(|(known, _)| known.eq_ignore_ascii_case(kind)) {
@@ -106,6 +112,11 @@ impl Proposal<'_> {
             self.quote(&mut value, "", &about).with_context(|| about.clone())?;
             if value["kind"] == "NodeBooking" {
                 decode::booking_spec(&value["spec"]).map_err(|fault| anyhow!("{about}: {fault}"))?;
+            }
+            if value["kind"] == "Flavor" {
+                let json = value.to_string();
+                let flavor: RawCustom = serde_json::from_str(&json).with_context(|| about.clone())?;
+                flavor.flavor().map_err(|fault| anyhow!("{about}: {fault}"))?;
             }
             self.replace_existing(&mut value, with_pods, &about);
             objects.push((about, value));
@@ -330,7 +341,8 @@ impl Proposal<'_> {
             Some(reader) => admission::dry_run(&reader.api, &pod).await?.map_err(Some),
             None => Err(None),
         };
-        let admitted = tried.or_else(|why| {
+        let user = self.user.clone().or_else(|| self.caller.clone().filter(|_| tried.is_err()));
+        let mut admitted = tried.or_else(|why| {
             if let Some(why) = why {
                 self.notes.push(format!("no dry run was possible ({why}), so webhooks are not accounted for"));
                 self.live = None;
@@ -340,6 +352,9 @@ impl Proposal<'_> {
             }
             admission::imitate(&self.snapshot, &pod)
         })?;
+        if let Some(user) = user {
+            admitted["metadata"]["annotations"][USER] = user.into();
+        }
         so_far.admitted.insert(equivalence_key, admitted.clone());
         Ok(admitted)
     }

@@ -1,6 +1,7 @@
 //! The runs that a snapshot knows of: those that GangRuns record, and those that the marks on bound pods show.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use anyhow::{Context, ensure};
 use chrono::TimeDelta;
@@ -11,11 +12,11 @@ use crate::api::limits;
 use crate::api::owners::OwnerKind;
 use crate::api::resources::GANG_RUN;
 use crate::human::{counted, some_of};
-use crate::json::items;
+use crate::json::{items, text};
 use crate::k8s::Resource;
 use crate::scheduling::Event;
 use crate::scheduling::model::{
-    Admitted, Amount, Map, Owner, PODS, PodInfo, Resources, RunId, Test, Time, Uid, spell, stem_of,
+    Admitted, Amount, CPU, Map, Owner, PODS, PodInfo, Resources, RunId, Test, Text, Time, Uid, spell, stem_of,
 };
 use crate::snapshot::{Object, Reader, Snapshot, kinds};
 
@@ -30,6 +31,14 @@ pub struct Run {
     /// The name of its GangRun. Without one it is under way, and its end is the time of the snapshot.
     pub record: Option<String>,
     pub spec: GangRunSpec,
+    /// Of a run that is under way, the members whose pods are still there.
+    pub stays: Vec<Stay>,
+}
+
+/// One member's time on its node, and what it requests, in CPUs, bytes or devices.
+pub struct Stay {
+    pub times: Range<Time>,
+    pub amounts: Vec<(Text, f64)>,
 }
 
 pub struct Records {
@@ -131,7 +140,7 @@ impl Records {
             spec.start_time = limits::time(spec.start_time);
             spec.submit_time = limits::time(spec.submit_time).min(spec.start_time);
             spec.end_time = limits::time(spec.end_time).max(spec.start_time);
-            Ok(Run { namespace: object.namespace.clone(), record: Some(object.name.clone()), spec })
+            Ok(Run { namespace: object.namespace.clone(), record: Some(object.name.clone()), spec, stays: Vec::new() })
         });
         // Pods may outlast their run's record, and are read before it.
         let latest: Map<(&str, &str), Time> = runs.iter().fold(Map::default(), |mut latest, run| {
@@ -158,27 +167,66 @@ impl Run {
 
 fn under_way(snapshot: &Snapshot) -> anyhow::Result<Vec<Run>> {
     let objects = snapshot.objects.iter().filter(|object| shows_work(object.resource));
-    let events: Vec<Event> = objects.filter_map(|object| object.event().transpose()).collect::<Result<_, _>>()?;
+    let decoded = objects.filter_map(|object| object.event().map(|event| Some((object, event?))).transpose());
+    let events: Vec<(&Object, Event)> = decoded.collect::<Result<_, _>>()?;
     let mut makers: Map<&Uid, &Owner> = Map::default();
-    let mut gangs: BTreeMap<(&str, &Uid, Time), (&Admitted, Vec<&PodInfo>)> = BTreeMap::new();
-    for event in &events {
+    let mut gangs: BTreeMap<(&str, &Uid, Time), Vec<Member>> = BTreeMap::new();
+    for (object, event) in &events {
         match event {
             Event::Workload(workload) => makers.extend(workload.controller.as_ref().map(|it| (&workload.id.uid, it))),
-            Event::Pod(pod) if pod.is_live() => {
+            Event::Pod(pod) => {
                 if let Some((stamp, admitted)) = pod.stamp.as_ref().zip(pod.admitted()) {
                     let key = (&*pod.id.namespace, &stamp.group, RunId::of(pod, admitted).started);
-                    gangs.entry(key).or_insert((admitted, Vec::new())).1.push(pod);
+                    gangs.entry(key).or_default().push((bind_time(object).unwrap_or(pod.created), pod));
                 }
             }
             _ => {}
         }
     }
-    let run = |((namespace, ..), (admitted, members)): ((&str, _, _), (&Admitted, Vec<&PodInfo>))| Run {
-        namespace: namespace.to_owned(),
-        record: None,
-        spec: so_far(admitted, &members, &makers, snapshot.taken),
+    let run = |((namespace, _, started), members): ((&str, _, Time), Vec<Member>)| {
+        let live: Vec<&PodInfo> = members.iter().map(|(_, pod)| *pod).filter(|pod| pod.is_live()).collect();
+        let admitted = live.first()?.admitted()?;
+        let spec = so_far(admitted, &live, &makers, snapshot.taken);
+        let stays = stays(admitted, members, started..spec.end_time);
+        Some(Run { namespace: namespace.to_owned(), record: None, spec, stays })
     };
-    Ok(gangs.into_iter().map(run).collect())
+    Ok(gangs.into_iter().filter_map(run).collect())
+}
+
+/// A pod, after the time of its bind.
+type Member<'a> = (Time, &'a PodInfo);
+
+fn bind_time(pod: &Object) -> Option<Time> {
+    let pod = pod.value();
+    let conditions = items(&pod["status"]["conditions"]);
+    let bound = conditions.iter().find(|it| it["type"] == "PodScheduled" && it["status"] == "True")?;
+    text(&bound["lastTransitionTime"]).parse().ok().map(limits::time)
+}
+
+/// How many members the requests in a mark are of. Where members have taken up the work alone, it is the first of them.
+fn marked(admitted: &Admitted) -> usize {
+    if admitted.resumed.is_some() { 1 } else { admitted.quorum.max(1) }
+}
+
+/// As in a record, the quorum counts from when it took its room, and a later member from its bind.
+fn stays(admitted: &Admitted, mut members: Vec<Member>, run: Range<Time>) -> Vec<Stay> {
+    members.sort_by_key(|(bound, _)| *bound);
+    // Only the mark has the devices that claims bring.
+    let is_claimed = |name: &Text| members.iter().all(|(_, pod)| pod.shape.requests.get(name) == 0);
+    let units = |name: &Text, amount: Amount| amount as f64 / if **name == *CPU { 1000.0 } else { 1.0 };
+    let claimed = admitted.requests.iter().filter(|(name, _)| is_claimed(name));
+    let claimed: Vec<_> =
+        claimed.map(|(name, all)| (name.clone(), units(name, all) / marked(admitted) as f64)).collect();
+    let stay = |(index, (bound, pod)): (usize, &Member)| {
+        let is_of_quorum = index < marked(admitted) && pod.created <= run.start;
+        let start = if is_of_quorum { run.start } else { run.start.max(*bound) };
+        let deleted = pod.gone_by.map(|time| time - TimeDelta::seconds(pod.grace.into()));
+        let exited = pod.exit.as_ref().and_then(|exit| exit.finished);
+        let end = if pod.is_live() { run.end } else { deleted.into_iter().chain(exited).min()?.min(run.end) };
+        let requested = pod.shape.requests.iter().map(|(name, amount)| (name.clone(), units(name, amount)));
+        Some(Stay { times: start..end, amounts: requested.chain(claimed.iter().cloned()).collect() })
+    };
+    members.iter().enumerate().filter_map(stay).collect()
 }
 
 /// What the record would say if the run ended `now`.
@@ -190,9 +238,8 @@ fn so_far(admitted: &Admitted, members: &[&PodInfo], makers: &Map<&Uid, &Owner>,
         all.add(&pod.shape.requests, 1);
         largest.raise_to(&pod.shape.requests);
     }
-    // Only the mark has the members that have succeeded, and the devices that claims bring. Where members have taken
-    // up the work alone, it is that of the first of them.
-    let marked = if admitted.resumed.is_some() { 1 } else { admitted.quorum.max(1) };
+    // Only the mark has the members that have succeeded, and the devices that claims bring.
+    let marked = marked(admitted);
     let (size, started) = (members.len().max(marked), RunId::of(first, admitted).started);
     let mut claimed = Resources::default();
     for (name, amount) in admitted.requests.iter().filter(|(name, _)| all.get(name) == 0) {

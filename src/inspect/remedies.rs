@@ -8,16 +8,18 @@ use chrono::TimeDelta;
 use serde::Serialize;
 
 use super::capacity;
+use super::holders::field_of;
 use super::replay::{Replay, Scenario};
 use crate::api::names;
 use crate::human::{counted, some_of};
 use crate::scheduling::claimed::Claimable;
 use crate::scheduling::fit::Space;
 use crate::scheduling::model::{
-    Amount, CORDON, GangKey, GangSpec, GroupInfo, NodeInfo, PodInfo, PriorityClass, Selector, Set, Shape, Shared,
-    Taint, Text, Toleration, spell,
+    Amount, CORDON, GangKey, GangSpec, GroupInfo, NodeInfo, PodInfo, PriorityClass, QueueConfig, Selector, Set, Shape,
+    Shared, Taint, Text, Toleration, Usage, spell,
 };
 use crate::scheduling::planner::MANY_SHAPES;
+use crate::scheduling::queues::{Excess, Limit, Scope};
 use crate::scheduling::{Event, Reason};
 
 /// How many sets of taints, and how many priority classes, are tried.
@@ -60,7 +62,7 @@ struct Search<'a> {
     is_cut_short: Cell<bool>,
 }
 
-/// `replay` is of `scenario`.
+/// `replay` is of `scenario`. With the key of a stand-in, the changes are those that start its pod.
 pub fn remedies(scenario: &Scenario, replay: &Replay, key: &GangKey) -> Remedies {
     let core = replay.core();
     let waiting: Vec<&PodInfo> = core.views().live_members(key).into_iter().filter(|pod| pod.node.is_none()).collect();
@@ -81,8 +83,9 @@ pub fn remedies(scenario: &Scenario, replay: &Replay, key: &GangKey) -> Remedies
         Search { scenario, replay, group, spec, waiting, shapes, lacking, found: Vec::new(), work, is_cut_short };
     match reason {
         Reason::Members { .. } | Reason::CannotGather { .. } => search.fewer_members(),
-        Reason::Quota(_) => {
-            search.more_quota();
+        Reason::Quota(excess) => {
+            search.more_quota(&excess);
+            search.other_flavors(Some(&excess.scope));
             search.fewer_members();
         }
         Reason::NoRoom(_) | Reason::Queued { .. } | Reason::MinResources { .. } => {
@@ -91,6 +94,7 @@ pub fn remedies(scenario: &Scenario, replay: &Replay, key: &GangKey) -> Remedies
             search.fewer_rules();
             search.fewer_members();
             search.fewer_devices();
+            search.other_flavors(None);
             search.more_nodes();
             search.higher_priority();
         }
@@ -102,6 +106,11 @@ pub fn remedies(scenario: &Scenario, replay: &Replay, key: &GangKey) -> Remedies
     }
     search.found.sort_by_key(|remedy| remedy.evicts > 0);
     Remedies { found: search.found, is_cut_short: search.is_cut_short.get() }
+}
+
+fn describe_limit((Limit { queue, scope, resource }, amount): &(Limit, Amount)) -> String {
+    let field = if *scope == Scope::Total { "the limit".to_owned() } else { field_of(scope) };
+    format!("{field} of Queue {queue} to {} {resource}", spell(resource, *amount))
 }
 
 pub fn shapes_of<'a>(pods: &[&'a PodInfo]) -> Vec<&'a Shape> {
@@ -184,6 +193,10 @@ impl Search<'_> {
     }
 
     fn amended(&self, edit: impl FnOnce(&mut GangSpec)) -> Vec<Event> {
+        // A pod that binds alone has no PodGroup to edit, so such a change starts nothing.
+        if self.group.key.is_stand_in() {
+            return Vec::new();
+        }
         let mut spec = self.spec.clone();
         edit(&mut spec);
         // As an implicit group, it would be put back in step with its members' annotations.
@@ -191,11 +204,11 @@ impl Search<'_> {
     }
 
     fn with_spec(&self, edit: impl FnOnce(&mut GangSpec)) -> Option<usize> {
-        self.starts(|_| {}, self.amended(edit))
+        self.starts(|_| {}, Some(self.amended(edit)).filter(|step| !step.is_empty())?)
     }
 
     fn offer(&mut self, r#type: &'static str, description: String, evicts: Option<usize>) {
-        if let Some(evicts) = evicts {
+        if let Some(evicts) = evicts.filter(|_| self.found.iter().all(|known| known.description != description)) {
             self.found.push(Remedy { r#type, description, evicts });
         }
     }
@@ -224,7 +237,8 @@ impl Search<'_> {
             self.with_shape(|shape| shape.requests.add_one(name, (most - shape.requests.get(name)).min(0)))
         };
         if let Some((less, evicts)) = self.least(usize::try_from(now - 1).unwrap_or(0), None, capped) {
-            let description = format!("ask for {} {name} per member instead of {now}", now - less as Amount);
+            let each = if self.group.key.is_stand_in() { "pod" } else { "member" };
+            let description = format!("ask for {} {name} per {each} instead of {now}", now - less as Amount);
             self.offer("LowerRequests", description, Some(evicts));
         }
     }
@@ -350,23 +364,53 @@ impl Search<'_> {
     }
 
     /// Raises one limit after another, since a parent's or another resource's may be next.
-    fn more_quota(&mut self) {
-        let key = &self.group.key;
-        let (mut step, mut changes, mut latest) = (Vec::new(), Vec::new(), None::<Replay>);
+    fn more_quota(&mut self, first: &Excess) {
+        let (mut raised, mut excess) = (Vec::<(Limit, Amount)>::new(), first.clone());
         for _ in 0..TRIES {
-            let core = latest.as_ref().unwrap_or(self.replay).core();
-            let Some(Reason::Quota(excess)) = core.views().gang(key).and_then(|view| view.reason) else { break };
-            let Some(queue) = core.ledger().queues().get(&excess.queue) else { break };
-            let (mut spec, needed) = (queue.spec.clone(), excess.used + excess.asked);
-            spec.limit.insert(excess.resource.clone(), needed);
-            let (amount, resource) = (spell(&excess.resource, needed), &excess.resource);
-            changes.push(format!("Queue {} to {amount} {resource}", excess.queue));
-            step.push(Event::Queue(excess.queue.clone(), Some(Ok(spec))));
-            let Some(replay) = self.play(|_| {}, step.clone()) else { return };
-            latest = Some(replay);
+            raised.retain(|(limit, _)| *limit != excess.key());
+            raised.push((excess.key(), excess.used + excess.asked));
+            let Some(replay) = self.play(|_| {}, self.with_limits(&raised)) else { return };
+            if let evicts @ Some(_) = self.evictions(&replay) {
+                let changes: Vec<String> = raised.iter().map(describe_limit).collect();
+                return self.offer("RaiseQuota", format!("raise {}", changes.join(" and ")), evicts);
+            }
+            match replay.core().views().gang(&self.group.key).and_then(|view| view.reason) {
+                Some(Reason::Quota(next)) => excess = *next,
+                _ => return,
+            }
         }
-        let evicts = latest.and_then(|replay| self.evictions(&replay));
-        self.offer("RaiseQuota", format!("raise the limit of {}", changes.join(" and of ")), evicts);
+    }
+
+    /// A reason tells of one flavor, while the limit on another may be all that keeps the gang from there.
+    fn other_flavors(&mut self, tried: Option<&Scope>) {
+        let (views, ledger) = (self.replay.core().views(), self.replay.core().ledger());
+        let Some((queue, user)) = views.payer_of(&self.waiting[0].id.uid) else { return };
+        let bound = views.gang(&self.group.key).map_or(0, |view| view.bound);
+        let needed = || self.waiting.iter().take(self.spec.min_member.saturating_sub(bound).max(1));
+        let full = ledger.flavors_for(&self.waiting[0].shape).into_iter().filter_map(|flavors| {
+            let mut ask = Usage::default();
+            needed().for_each(|pod| ask.add(&pod.shape.requests, &flavors, 1));
+            ledger.queues().excess(queue, user, &ask)
+        });
+        let full = full.filter(|it| matches!(it.scope, Scope::Flavor(_)) && Some(&it.scope) != tried);
+        for excess in full.take(TRIES).collect::<Vec<_>>() {
+            self.more_quota(&excess);
+        }
+    }
+
+    fn with_limits(&self, raised: &[(Limit, Amount)]) -> Vec<Event> {
+        let mut specs: BTreeMap<&Text, QueueConfig> = BTreeMap::new();
+        for (Limit { queue, scope, resource }, amount) in raised {
+            let Some(known) = self.replay.core().ledger().queues().get(queue) else { continue };
+            let spec = specs.entry(queue).or_insert_with(|| known.spec.clone());
+            let limits = match scope {
+                Scope::Total => &mut spec.limit,
+                Scope::Flavor(flavor) => &mut spec.flavors.entry(flavor.clone()).or_default().limit,
+                Scope::User(_) => &mut spec.per_user_limit,
+            };
+            limits.insert(resource.clone(), *amount);
+        }
+        specs.into_iter().map(|(name, spec)| Event::Queue(name.clone(), Some(Ok(spec)))).collect()
     }
 
     fn higher_priority(&mut self) {

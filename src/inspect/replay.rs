@@ -1,8 +1,10 @@
 //! Running the real core on a snapshot, and on changes to it.
 
+use std::collections::BTreeSet;
+
 use chrono::TimeDelta;
 
-use crate::scheduling::model::{GangKey, Phase, PodInfo, Text, Time, Uid};
+use crate::scheduling::model::{GangKey, Phase, PodInfo, Set, Text, Time, Uid};
 use crate::scheduling::{Core, Disruption, Event, Settings};
 use crate::simulate::{PodChange, VirtualCluster};
 use crate::snapshot::Snapshot;
@@ -53,6 +55,11 @@ impl Scenario {
         self.state.iter().chain(self.steps.iter().flatten())
     }
 
+    /// As they are before any replay.
+    pub fn pods(&self) -> impl Iterator<Item = &PodInfo> {
+        self.events().filter_map(|event| if let Event::Pod(pod) = event { Some(&**pod) } else { None })
+    }
+
     pub fn play(&self) -> Replay {
         self.play_with(None, None)
     }
@@ -85,8 +92,12 @@ impl Replay {
         self.cluster.core()
     }
 
-    /// Whether the gang's quorum is bound.
+    /// Whether the gang's quorum is bound, or for a stand-in its pod.
     pub fn has_started(&self, key: &GangKey) -> bool {
+        if key.is_stand_in() {
+            let is_meant = |pod: &PodInfo| pod.id.name == key.name && pod.id.namespace == key.namespace;
+            return self.core().views().known_pods().any(|pod| is_meant(pod) && pod.node.is_some());
+        }
         self.core().views().gang(key).is_some_and(|view| view.quorum && view.bound > 0)
     }
 
@@ -103,15 +114,51 @@ impl Replay {
         self.core().views().known_pod(uid)?.node.as_ref()
     }
 
-    /// How many pods were evicted for this gang.
+    /// How many pods were evicted for this gang, its members above the quorum included, or for this stand-in's pod.
     pub fn evicted_for(&self, key: &GangKey) -> usize {
+        if key.is_stand_in() {
+            return self.evicted_for_any(&Set::from_iter([key.to_string()]));
+        }
         self.evicted.iter().filter(|(_, why)| why.preemptor.as_ref() == Some(key)).count()
+    }
+
+    /// How many were evicted for these pods as they bound alone.
+    pub fn evicted_for_pods(&self, pods: &[&PodInfo]) -> usize {
+        self.evicted_for_any(&pods.iter().map(|pod| pod.id.to_string()).collect())
+    }
+
+    /// A pod that evicts for itself is named only in what its victims are told.
+    fn evicted_for_any(&self, pods: &Set<String>) -> usize {
+        let named =
+            self.evicted.iter().filter_map(|(_, why)| why.message.strip_prefix("evicted for pod ")?.split_once(':'));
+        named.filter(|(pod, _)| pods.contains(*pod)).count()
+    }
+
+    /// The Flavors of the nodes that these pods are on.
+    pub fn flavors_of(&self, pods: &[&PodInfo]) -> Vec<String> {
+        let ledger = self.core().ledger();
+        let nodes = pods.iter().filter_map(|pod| ledger.find(pod.node.as_ref().or(self.node_of(&pod.id.uid))?));
+        let flavors: BTreeSet<&Text> = nodes.flat_map(|id| ledger.node(id).flavors.iter()).collect();
+        flavors.into_iter().map(Text::to_string).collect()
+    }
+
+    /// The settings of these pods, their owners and their PodGroups that have no effect.
+    pub fn ignored_settings<'a>(
+        &'a self,
+        pods: &[&PodInfo],
+        groups: impl IntoIterator<Item = &'a GangKey>,
+    ) -> Vec<String> {
+        let views = self.core().views();
+        let of_groups = groups.into_iter().flat_map(|key| views.ignored_by_group(key));
+        let all: BTreeSet<Text> =
+            of_groups.chain(pods.iter().flat_map(|pod| views.ignored_directives(&pod.id.uid))).collect();
+        all.iter().map(Text::to_string).collect()
     }
 
     /// Evicted pods leave at once, so that what takes their room shows without the clock moving on.
     fn submit(&mut self, mut events: Vec<Event>) {
         loop {
-            let work = |event: &Event| if matches!(event, Event::Run(_)) { RUN_WORK } else { EVENT_WORK };
+            let work = |event: &Event| if matches!(event, Event::Run(..)) { RUN_WORK } else { EVENT_WORK };
             self.loading += events.iter().map(work).sum::<usize>();
             self.cluster.submit(events.drain(..));
             self.cluster.settle();

@@ -37,7 +37,9 @@ pub struct Event {
 
 impl Event {
     pub async fn write(&self, api: &Api, what: &'static str) -> Result<(), ApiError> {
-        api.post(what, &Resource::EVENT.collection(Some(&self.about.namespace)), &self.to_json()).await.map(drop)
+        // As with a Node's, the events of an object that has no namespace go to `default`.
+        let namespace = if self.about.namespace.is_empty() { "default" } else { &self.about.namespace };
+        api.post(what, &Resource::EVENT.collection(Some(namespace)), &self.to_json()).await.map(drop)
     }
 
     fn to_json(&self) -> Value {

@@ -17,7 +17,7 @@ use crate::scheduling::model::{Amount, CPU, DEFAULT_QUEUE, Phase, Set, Text, Tim
 use crate::scheduling::{BindResult, GangCounts, MetricsSnapshot, Outcome, Reason};
 
 type Label = [(&'static str, &'static str); 1];
-type Labels = Vec<(&'static str, String)>;
+pub(super) type Labels = Vec<(&'static str, String)>;
 
 pub struct Metrics {
     registry: Registry,
@@ -188,15 +188,17 @@ impl Metrics {
     }
 }
 
-fn in_queue<const N: usize>(queue: &str, more: [(&'static str, &str); N]) -> Labels {
-    [("queue", queue)].into_iter().chain(more).map(|(key, value)| (key, value.to_owned())).collect()
+/// The client library writes a value as it is, and a user's name can hold anything.
+pub(super) fn in_queue<const N: usize>(queue: &str, more: [(&'static str, &str); N]) -> Labels {
+    let escaped = |value: &str| value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+    [("queue", queue)].into_iter().chain(more).map(|(key, value)| (key, escaped(value))).collect()
 }
 
-fn in_units(resource: &str, amount: Amount) -> f64 {
+pub(super) fn in_units(resource: &str, amount: Amount) -> f64 {
     amount as f64 / if resource == CPU { 1000.0 } else { 1.0 }
 }
 
-fn family(registry: &mut Registry, name: &str, help: &str) -> impl Fn(Labels, f64) + use<> {
+pub(super) fn family(registry: &mut Registry, name: &str, help: &str) -> impl Fn(Labels, f64) + use<> {
     let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
     registry.register(name, help, family.clone());
     move |labels, value| {
@@ -214,6 +216,11 @@ fn gauges(Reading { leading, is_busy, snapshot, now, cache_ages }: &Reading) -> 
     single("leader", "1 on the replica that schedules", f64::from(u8::from(*leading)));
     single("gauges_stale", "1 if the scheduler was too busy to be read for this scrape", f64::from(u8::from(*is_busy)));
     single("partly_bound_gangs", "Gangs with some members bound and no quorum", snapshot.partly_bound as f64);
+    single(
+        "avoided_nodes",
+        "Nodes that get no pods for now, as their kubelet rejected one",
+        snapshot.avoided_nodes as f64,
+    );
 
     // Only resources that some node has, since a pod can ask for any name.
     let resources: Set<&str> = snapshot.allocatable.iter().map(|(name, _)| &**name).chain([CPU]).collect();
@@ -222,7 +229,7 @@ fn gauges(Reading { leading, is_busy, snapshot, now, cache_ages }: &Reading) -> 
         held(vec![("resource", name.to_string())], in_units(name, snapshot.held.get(name)));
     }
     gang_gauges(&mut registry, snapshot, &resources, *now);
-    queue_gauges(&mut registry, snapshot, &resources);
+    super::quota::gauges(&mut registry, snapshot, &resources);
     let ages = family(&mut registry, "cache_age_seconds", "Time since each watch heard from the API server");
     for (name, age) in cache_ages {
         ages(vec![("resource", name.to_string())], age.as_secs_f64());
@@ -238,7 +245,8 @@ fn gang_gauges(registry: &mut Registry, snapshot: &MetricsSnapshot, resources: &
     let gangs = family(registry, "gangs", "PodGroups, by phase");
     let waiting = family(registry, "waiting_gangs", "Gangs that wait, by reason");
     let oldest = family(registry, "oldest_waiting_gang_age_seconds", "How long the longest-waiting gang has waited");
-    let asked = family(registry, "requested_resources", "What the pending members of waiting gangs ask for");
+    let asked = family(registry, "requested_resources", "What the pods that wait ask for");
+    let restarting = family(registry, "restarting_gangs", "Gangs whose members have stopped and are being made again");
     let count = |count: Option<&usize>| count.map_or(0.0, |count| *count as f64);
     let none = GangCounts::default();
     let tallies = snapshot.gangs.iter().map(|(queue, tally)| (&**queue, tally));
@@ -253,27 +261,10 @@ fn gang_gauges(registry: &mut Registry, snapshot: &MetricsSnapshot, resources: &
         {
             waiting(in_queue(queue, [("reason", code)]), count(tally.by_reason.get(code)));
         }
+        restarting(in_queue(queue, []), tally.restarting as f64);
         oldest(in_queue(queue, []), tally.oldest.map_or(0.0, |since| (now - since).as_seconds_f64()));
         for name in resources {
             asked(in_queue(queue, [("resource", name)]), in_units(name, tally.asked.get(name)));
-        }
-    }
-}
-
-fn queue_gauges(registry: &mut Registry, snapshot: &MetricsSnapshot, resources: &Set<&str>) {
-    let used = family(registry, "queue_used_resources", "What is bound or held in a queue and below it");
-    let guaranteed = family(registry, "queue_guaranteed_resources", "What a queue can always get");
-    let limit = family(registry, "queue_limit_resources", "The most that a queue may use");
-    for (name, queue) in &snapshot.queues {
-        let labels = |resource: &str| in_queue(name, [("resource", resource)]);
-        for resource in resources {
-            used(labels(resource), in_units(resource, queue.used.get(resource)));
-        }
-        for (resource, amount) in &queue.guaranteed {
-            guaranteed(labels(resource), in_units(resource, *amount));
-        }
-        for (resource, amount) in &queue.spec.limit {
-            limit(labels(resource), in_units(resource, *amount));
         }
     }
 }

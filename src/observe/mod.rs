@@ -2,5 +2,6 @@
 
 pub mod logging;
 mod metrics;
+mod quota;
 
 pub use metrics::{Gauges, Metrics, Reading, RecordResult};

@@ -1,5 +1,6 @@
 //! Writing each PodGroup's status and events, for Muster's own groups and other projects'.
 
+mod lone_pods;
 mod ownership;
 mod reconciler;
 mod status;
@@ -7,6 +8,7 @@ mod status;
 mod tests;
 mod throttle;
 
+pub use lone_pods::tell_lone_pods;
 pub use ownership::Adoption;
 pub use reconciler::Reconciler;
-pub use status::{has_ended, verdict};
+pub use status::{has_ended, verdict, waiting_members};

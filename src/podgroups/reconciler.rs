@@ -43,7 +43,7 @@ pub struct Reconciler {
     details: VecDeque<GangKey>,
     /// The keys in `details`, so that none is there twice.
     in_details: Set<GangKey>,
-    throttle: EventThrottle,
+    throttle: EventThrottle<GangKey>,
     /// Gangs whose pods' events are being held back, and until when.
     throttled: Timers<GangKey>,
     writes: JoinSet<Written>,
@@ -183,7 +183,8 @@ impl Reconciler {
     }
 
     fn record_pod_events(&mut self, key: &GangKey, view: &GangView, now: Time) {
-        match (self.throttle.due(key, view, Instant::now()), &view.reason) {
+        let reason = view.reason.as_ref().filter(|_| view.waiting > 0);
+        match (self.throttle.due(key, reason, &view.untold, Instant::now()), reason) {
             (Ok(pods), Some(reason)) => {
                 for pod in pods {
                     self.recorder.about_pod(pod, reason.code(), format!("gang {key}: {reason}"));
@@ -233,6 +234,9 @@ impl Reconciler {
 fn record_transition(recorder: &Recorder, key: &GangKey, uid: &Uid, view: &GangView) {
     let (scheduled, reason, message) = status::verdict(view);
     info!(gang = %key, phase = view.phase.name(), reason, detail = message, "gang changed");
+    if let Some(down) = view.down.as_ref().filter(|_| scheduled) {
+        return recorder.about_group(key, uid, Level::Warning, down.outage.code(), down.to_string());
+    }
     let waiting = !scheduled && matches!(view.phase, Phase::Pending | Phase::Scheduling);
     let routine = scheduled || ["WaitingForMembers", "Starting", "Queued"].contains(&reason);
     let is_warning = !routine || matches!(view.phase, Phase::Unknown | Phase::Failed);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::api::podgroup::{SCHEDULED, START_TIME_KNOWN, Successes};
+use crate::api::podgroup::{MEMBERS_WAITING, NODES_DOWN, RESTARTING, SCHEDULED, START_TIME_KNOWN, Successes};
 use crate::decode::{Dialect, Project};
 use crate::json::items;
 use crate::k8s::conditions::with_condition;
@@ -18,14 +18,28 @@ pub fn verdict(view: &GangView) -> (bool, &'static str, String) {
             (phase == Phase::Finished, "WorkloadEnded", Reason::WorkloadEnded.to_string())
         }
         (Some(reason), _) if !view.quorum => (false, reason.code(), cut(&reason.to_string(), CONDITION_LIMIT)),
-        _ if view.quorum => (true, "QuorumBound", format!("the quorum of {} is bound", view.min_member)),
+        _ if view.quorum => {
+            let down = view.down.as_ref().map(|down| format!("; {down}")).unwrap_or_default();
+            (true, "QuorumBound", format!("the quorum of {} is bound{down}", view.min_member))
+        }
         _ => (false, Reason::CacheStale.code(), Reason::CacheStale.to_string()),
     }
 }
 
-/// Whether a gang neither waits nor runs. A failed gang with members still bound waits for replacements.
+/// The reason and the message for the members above the quorum that wait.
+pub fn waiting_members(view: &GangView) -> Option<(&'static str, String)> {
+    let extras = view.extras.as_ref()?;
+    let who = match extras.count {
+        1 => "1 member above the quorum waits".to_owned(),
+        count => format!("{count} members above the quorum wait; the first"),
+    };
+    Some((extras.reason.code(), format!("{who}: {}", extras.reason)))
+}
+
+/// Whether a gang neither waits nor runs. A failed gang waits while it restarts, or has members still bound.
 pub fn has_ended(phase: Phase, bound: usize, reason: Option<&str>) -> bool {
-    matches!(phase, Phase::Finished | Phase::Failed) && bound == 0 || reason == Some(Reason::WorkloadEnded.code())
+    matches!(phase, Phase::Finished | Phase::Failed) && bound == 0 && reason != Some(RESTARTING)
+        || reason == Some(Reason::WorkloadEnded.code())
 }
 
 /// The status fields that Muster writes, given the present status. `null` removes one.
@@ -61,8 +75,27 @@ pub fn own(view: &GangView, old: &Value, now: Time) -> Value {
     status["committedAttempt"] = (*committed > 0).then_some(*committed).into();
     status["closedAttempt"] = (*closed > 0).then_some(*closed).into();
     status["conditions"] = with_condition(old, condition, scheduled, now);
+    status["waitingMembers"] = view.extras.as_ref().map(|extras| extras.count).into();
     explain_estimate(&mut status, view, now);
+    note_passing_states(&mut status, view, now);
     status
+}
+
+/// These conditions exist only while they are true.
+fn note_passing_states(status: &mut Value, view: &GangView, now: Time) {
+    let restart = || ("MembersStopped", "its members stopped, and it is first in line for their places".to_owned());
+    for (kind, found) in [
+        (MEMBERS_WAITING, waiting_members(view)),
+        (RESTARTING, view.is_restarting.then(restart)),
+        (NODES_DOWN, view.down.as_ref().map(|down| (down.outage.code(), down.to_string()))),
+    ] {
+        if let Some((reason, message)) = found {
+            let condition = json!({ "type": kind, "reason": reason, "message": message });
+            status["conditions"] = with_condition(status, condition, true, now);
+        } else if let Some(conditions) = status["conditions"].as_array_mut() {
+            conditions.retain(|condition| condition["type"] != kind);
+        }
+    }
 }
 
 /// The condition exists only in the queue, so a gang that starts at once never has it.
@@ -137,7 +170,11 @@ fn counts(view: &GangView, old: &Value) -> Value {
     })
 }
 
-const DETAILS: [&str; 5] = ["conditions", "queuePosition", "estimatedStartTime", "cautiousStartTime", "estimateBasis"];
+const DETAILS: [&str; 6] =
+    ["conditions", "waitingMembers", "queuePosition", "estimatedStartTime", "cautiousStartTime", "estimateBasis"];
+
+/// The conditions whose coming and going is worth no event.
+const DETAIL_CONDITIONS: [&str; 3] = [START_TIME_KNOWN, MEMBERS_WAITING, RESTARTING];
 
 #[derive(Debug, PartialEq)]
 pub enum Change {
@@ -152,7 +189,10 @@ pub enum Change {
 pub fn compare(old: &Value, new: &Value) -> Change {
     let each = |status: &Value, field: &str| -> Vec<Value> {
         let conditions = items(&status["conditions"]).iter();
-        conditions.filter(|it| it["type"] != START_TIME_KNOWN).map(|condition| condition[field].clone()).collect()
+        conditions
+            .filter(|it| DETAIL_CONDITIONS.iter().all(|kind| it["type"] != *kind))
+            .map(|condition| condition[field].clone())
+            .collect()
     };
     let differs = |field: &str| new.get("conditions").is_some() && each(old, field) != each(new, field);
     let changed: Vec<&str> = new

@@ -110,3 +110,13 @@ fn only_a_difference_is_a_change_and_only_a_new_phase_or_reason_a_transition() {
         assert_eq!(new["conditions"][1]["lastTransitionTime"], "1970-01-01T00:00:00Z");
     }
 }
+
+#[test]
+fn a_gang_says_that_it_restarts_only_while_it_does() {
+    let reason = Reason::Restarting { have: 0, needed: 2, kept_until: None };
+    assert!(!status::has_ended(Phase::Failed, 0, Some(reason.code())));
+    let restarting = status::own(&view(|it| (it.is_restarting, it.reason) = (true, Some(reason))), &Value::Null, at(0));
+    assert_eq!([&restarting["conditions"][0]["reason"], &restarting["conditions"][1]["type"]], ["Restarting"; 2]);
+    let later = status::own(&view(|_| {}), &restarting, at(1));
+    assert_eq!(later["conditions"].as_array().unwrap().len(), 1, "{later}");
+}

@@ -1,11 +1,12 @@
-//! Which waiting pods get their gang's reason as an event, because no filter reply has carried it.
+//! Which waiting pods get their reason as an event, because no filter reply has carried it.
 
+use std::hash::Hash;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::scheduling::model::{GangKey, Map, PodRef, Set, Uid};
-use crate::scheduling::{GangView, Reason};
+use crate::scheduling::Reason;
+use crate::scheduling::model::{Map, PodRef, Set, Uid};
 
 /// The first wait before the same reason is told again with new numbers. It doubles, up to [`LONGEST`].
 const SHORTEST: Duration = Duration::from_secs(2);
@@ -19,15 +20,26 @@ struct LastEvent {
     spacing: Duration,
 }
 
-#[derive(Default)]
-pub struct EventThrottle(Map<GangKey, LastEvent>);
+/// By gang, or by pod for those that wait alone.
+pub struct EventThrottle<K>(Map<K, LastEvent>);
 
-impl EventThrottle {
-    /// The pods to tell now, or when to ask again.
-    pub fn due<'v>(&mut self, key: &GangKey, view: &'v GangView, now: Instant) -> Result<Vec<&'v PodRef>, Instant> {
+impl<K> Default for EventThrottle<K> {
+    fn default() -> Self {
+        Self(Map::default())
+    }
+}
+
+impl<K: Clone + Eq + Hash> EventThrottle<K> {
+    /// Which of the `untold` pods to tell now, or when to ask again.
+    pub fn due<'v>(
+        &mut self,
+        key: &K,
+        reason: Option<&Reason>,
+        untold: &'v [PodRef],
+        now: Instant,
+    ) -> Result<Vec<&'v PodRef>, Instant> {
         // `Starting` gets no event: it lasts milliseconds, and a start that fails has a reason of its own.
-        let Some(reason) = view.reason.as_ref().filter(|it| !matches!(it, Reason::Starting { .. }) && view.waiting > 0)
-        else {
+        let Some(reason) = reason.filter(|it| !matches!(it, Reason::Starting { .. })) else {
             self.forget(key);
             return Ok(Vec::new());
         };
@@ -48,12 +60,16 @@ impl EventThrottle {
             }
             *last = fresh((last.spacing * 2).min(LONGEST));
         }
-        let due = view.untold.iter().filter(|pod| !last.pods.contains(&pod.uid)).collect();
-        last.pods = view.untold.iter().map(|pod| pod.uid.clone()).collect();
+        let due = untold.iter().filter(|pod| !last.pods.contains(&pod.uid)).collect();
+        last.pods = untold.iter().map(|pod| pod.uid.clone()).collect();
         Ok(due)
     }
 
-    pub fn forget(&mut self, key: &GangKey) {
+    pub fn forget(&mut self, key: &K) {
         self.0.remove(key);
+    }
+
+    pub fn retain(&mut self, keeps: impl Fn(&K) -> bool) {
+        self.0.retain(|key, _| keeps(key));
     }
 }

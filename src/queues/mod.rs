@@ -1,5 +1,7 @@
-//! Writing each Queue's status.
+//! Writing the status of each Queue and each Flavor.
 
+mod flavors;
+mod patch;
 mod reconciler;
 mod status;
 

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::status;
+use super::{flavors, status};
 use crate::api::resources::QUEUE;
 use crate::k8s::{Api, ApiError, Backoff};
-use crate::runtime::{CoreHandle, QueueCache};
+use crate::runtime::{CoreHandle, FlavorCache, QueueCache};
 use crate::scheduling::model::{DEFAULT_QUEUE, Map, Text};
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -23,9 +23,13 @@ const ABSENT_POLL: Duration = Duration::from_secs(5);
 const CONCURRENCY: usize = 4;
 
 /// Runs until it is dropped.
-pub async fn run(api: Api, core: Arc<CoreHandle>, cache: Arc<QueueCache>) {
+pub async fn run(api: Api, core: Arc<CoreHandle>, cache: Arc<QueueCache>, known_flavors: FlavorCache) {
     core.until_synced().await;
-    tokio::join!(keep_default(&api, &cache), keep_status(&api, &core, &cache));
+    tokio::join!(
+        keep_default(&api, &cache),
+        keep_status(&api, &core, &cache),
+        flavors::keep_status(&api, &core, &known_flavors)
+    );
 }
 
 /// The core has a default queue in any case. The object is there to be seen and edited.
@@ -46,21 +50,30 @@ async fn keep_default(api: &Api, cache: &QueueCache) {
 
 async fn keep_status(api: &Api, core: &CoreHandle, cache: &QueueCache) {
     let mut failing = Map::<Text, Backoff>::default();
+    // A CRD of an earlier release drops the newer fields, so the same patch would be due for ever.
+    let mut written = Map::<Text, Value>::default();
     loop {
+        written.retain(|name, patch| {
+            cache.get(name).is_some_and(|live| patch["metadata"]["resourceVersion"] == live.resource_version)
+        });
         failing.retain(|name, backoff| backoff.has_failed() && cache.get(name).is_some());
         let (views, now) = core.with(|core, now| (core.views().queue_views(), now));
         let patches = views.into_iter().filter_map(|(name, view)| {
             let live = cache.get(&name)?;
-            let status = status::patch(&view, live.generation, &live.status, now)?;
+            let status = status::patch(&name, &view, live.generation, &live.status, now)?;
             // A patch removes only the resources that it knows of, so it must meet the status that it was made from.
             let patch = json!({ "metadata": { "resourceVersion": live.resource_version }, "status": status });
-            failing.get(&name).is_none_or(|backoff| backoff.withholds(&patch).is_none()).then_some((name, patch))
+            let is_withheld = failing.get(&name).is_some_and(|backoff| backoff.withholds(&patch).is_some());
+            (!is_withheld && written.get(&name) != Some(&patch)).then_some((name, patch))
         });
         let patches: Vec<(Text, Value)> = patches.collect();
         let mut writes =
             futures::stream::iter(patches).map(|(name, patch)| write(api, name, patch)).buffer_unordered(CONCURRENCY);
         while let Some((name, patch, result)) = writes.next().await {
-            failing.entry(name).or_default().record(&patch, &result);
+            failing.entry(name.clone()).or_default().record(&patch, &result);
+            if result.is_ok() {
+                written.insert(name, patch);
+            }
         }
         sleep(PAUSE).await;
     }

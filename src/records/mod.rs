@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! the core ─► journal ─► ConfigMaps, for the next leader
-//!     └─────► writer ──► GangRuns ─► retention ─► totals ─► DailyUsages
+//!     └─────► writer ──► GangRuns ─► retention ─► totals ─► DailyUsages ─► sweep
 //! ```
 //!
 //! A run is in the journal from its start until its GangRun exists. That has a name which follows from the marks on its
@@ -12,13 +12,15 @@ mod form;
 mod journal;
 mod retention;
 mod shards;
+mod stock;
+mod sweep;
 mod totals;
 mod writer;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 pub use retention::Options;
@@ -29,6 +31,7 @@ use crate::runtime::CoreHandle;
 use crate::scheduling::model::{InheritedRuns, Time};
 use journal::Journal;
 use retention::Retention;
+use stock::Stock;
 use writer::Writer;
 
 /// How often the core is asked what has become of the runs.
@@ -48,12 +51,12 @@ pub struct Records {
 impl Records {
     /// The journal is named after the Lease.
     pub fn new(api: Api, core: Arc<CoreHandle>, metrics: Arc<Metrics>, lease: &str, options: Options) -> Self {
-        let stored = Arc::new(AtomicUsize::new(0));
+        let stock = Arc::new(Mutex::new(Stock::new(options.max_records as usize)));
         Self {
             core,
             journal: Journal::new(api.clone(), lease),
-            writer: Writer::new(api.clone(), metrics.clone(), stored.clone(), options.ceiling()),
-            retention: Retention { api, metrics, stored, options },
+            writer: Writer::new(api.clone(), metrics.clone(), stock.clone()),
+            retention: Retention { api, metrics, stock, options },
         }
     }
 

@@ -4,11 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -17,6 +17,8 @@ use tracing::warn;
 
 use super::CALL;
 use super::journal::Journal;
+use super::stock::{Counts, Stock};
+use super::sweep::sweep;
 use super::totals::{self, Existing};
 use crate::api::duration;
 use crate::api::gang_run::GangRunSpec;
@@ -25,9 +27,9 @@ use crate::k8s::{Api, ApiError, Pages};
 use crate::observe::{Metrics, RecordResult};
 use crate::scheduling::model::{Set, Time};
 
-/// The most records that one pass folds, which bounds a DailyUsage's list of them.
+/// The most records that one pass folds in a namespace, which bounds a DailyUsage's list of them.
 const MOST_PER_PASS: usize = 2000;
-const DELETES_IN_FLIGHT: usize = 4;
+const DELETES_IN_FLIGHT: usize = 16;
 
 /// The least and the most time between two passes.
 const SHORTEST: Duration = Duration::from_secs(1);
@@ -37,9 +39,6 @@ const AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// After this long, a record no longer waits for a journal that cannot be written.
 const JOURNAL_PATIENCE: TimeDelta = TimeDelta::hours(1);
 
-/// How far above the number the records may get while folding fails or falls behind.
-const OVERFLOW: usize = 10_000;
-
 #[derive(clap::Args, Clone, Copy)]
 #[group(skip)]
 pub struct Options {
@@ -48,21 +47,16 @@ pub struct Options {
     max_record_age: TimeDelta,
     /// The most GangRuns that are kept in the whole cluster. The oldest are folded into their days' totals
     #[arg(long, default_value_t = 10_000, value_name = "N", value_parser = clap::value_parser!(u32).range(..=1_000_000))]
-    max_records: u32,
-}
-
-impl Options {
-    /// The number at which no more are written.
-    pub(super) fn ceiling(self) -> usize {
-        self.max_records as usize + OVERFLOW
-    }
+    pub(super) max_records: u32,
+    /// The most DailyUsages in the whole cluster. Above it, the days of the oldest months are joined into one total each
+    #[arg(long, default_value_t = 10_000, value_name = "N")]
+    max_daily_usages: u32,
 }
 
 pub struct Retention {
     pub api: Api,
     pub metrics: Arc<Metrics>,
-    /// How many GangRuns there are: what a pass has counted, and what was written since.
-    pub stored: Arc<AtomicUsize>,
+    pub stock: Arc<Mutex<Stock>>,
     pub options: Options,
 }
 
@@ -78,6 +72,8 @@ struct Identity {
     namespace: String,
     name: String,
     uid: String,
+    #[serde(default)]
+    finalizers: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -87,47 +83,51 @@ struct Times {
     end_time: Time,
 }
 
+/// When a record's run ended, and its key.
+type Candidate = (Time, u64);
+
 impl Retention {
     pub async fn run(&self, journal: &Journal) {
-        let Options { max_record_age, max_records } = self.options;
-        let period = (max_record_age / 10).to_std().unwrap_or_default().clamp(SHORTEST, LONGEST);
-        // The namespaces whose records cannot be folded. They must not keep those of others from it.
-        let mut stuck = Set::default();
-        let (mut due, mut has_warned) = (Instant::now(), false);
+        let period = (self.options.max_record_age / 10).to_std().unwrap_or_default().clamp(SHORTEST, LONGEST);
+        let (mut due, mut has_more, mut has_warned) = (Instant::now(), false, false);
         loop {
             let (began, is_due) = (Instant::now(), due <= Instant::now());
-            if !is_due && self.stored.load(Ordering::Relaxed) <= max_records as usize {
+            if !is_due && !has_more && !self.is_needed(began) {
                 sleep(SHORTEST).await;
                 continue;
             }
-            if is_due {
-                stuck.clear();
-            }
-            match self.pass(journal, &mut stuck, is_due).await {
-                Ok(folded) => {
-                    has_warned = false;
-                    if is_due && folded < MOST_PER_PASS {
+            match self.pass(journal, is_due).await {
+                Ok(chosen) => {
+                    (has_more, has_warned) = (chosen >= MOST_PER_PASS, false);
+                    if is_due {
                         due = began + period;
                     }
-                    sleep(if folded == 0 { SHORTEST.max(began.elapsed() * 10) } else { SHORTEST }).await;
+                    sleep(if chosen == 0 { SHORTEST.max(began.elapsed() * 10) } else { SHORTEST }).await;
                 }
                 Err(error) => {
                     // Where GangRuns are not installed or not allowed, it is the writer that says so.
-                    let is_unused = self.stored.load(Ordering::Relaxed) == 0;
+                    let is_unused = self.stock.lock().total() == 0;
                     if !is_unused && !std::mem::replace(&mut has_warned, true) {
                         warn!(%error, "cannot fold old GangRuns into daily totals");
                     }
-                    sleep(if error.is_transient() { 2 * SHORTEST } else { AFTER_FAILURE }).await;
+                    sleep(wait_after(&error)).await;
                 }
             }
         }
     }
 
-    /// Returns how many records it has folded. With `sweeps`, it also goes through the totals.
-    async fn pass(&self, journal: &Journal, stuck: &mut Set<String>, sweeps: bool) -> Result<usize, ApiError> {
-        let (existing, mut chosen) = self.choose(journal, stuck).await?;
-        let (path, mut folded) = (GANG_RUN.collection(None), 0);
-        let mut pages = Pages::new(&self.api, &path);
+    fn is_needed(&self, now: Instant) -> bool {
+        let stock = self.stock.lock();
+        stock.foldable() > self.options.max_records as usize || stock.next_retry().is_some_and(|retry| retry <= now)
+    }
+
+    /// Returns how many records it has chosen to fold. With `sweeps`, it first goes through the totals.
+    async fn pass(&self, journal: &Journal, sweeps: bool) -> Result<usize, ApiError> {
+        let (existing, mut chosen) = self.choose(journal).await?;
+        let most = self.options.max_daily_usages as usize;
+        let swept = if sweeps { sweep(&self.api, &existing, most).await } else { Ok(()) };
+        let (path, count) = (GANG_RUN.collection(None), chosen.len());
+        let (mut pages, mut outcomes) = (Pages::new(&self.api, &path), BTreeMap::new());
         while !chosen.is_empty()
             && let Some(page) = pages.next_page().await?
         {
@@ -139,46 +139,69 @@ impl Retention {
                 }
             }
             for (namespace, records) in by_namespace {
-                match self.fold(&namespace, &records, &existing).await {
-                    Ok(()) => folded += records.len(),
-                    Err(error) if error.is_transient() || error.is_conflict() => return Err(error),
-                    Err(error) => {
-                        warn!(namespace, %error, "cannot fold this namespace's old GangRuns into daily totals");
-                        stuck.insert(namespace);
-                    }
+                if outcomes.get(&namespace).is_none_or(Result::is_ok) {
+                    let outcome = self.fold(&namespace, &records, &existing).await;
+                    outcomes.insert(namespace, outcome);
                 }
             }
         }
-        if sweeps {
-            totals::sweep(&self.api, &existing).await.or_else(|it| if it.is_transient() { Err(it) } else { Ok(()) })?;
-        }
-        Ok(folded)
+        outcomes.iter().for_each(|(namespace, outcome)| self.note(namespace, outcome));
+        swept.or_else(|error| if error.is_transient() { Err(error) } else { Ok(()) }).map(|()| count)
     }
 
-    /// All the records that exist, and those to fold. Above the number, a tenth go at once, so that passes are rare.
-    async fn choose(&self, journal: &Journal, stuck: &Set<String>) -> Result<(Existing, Set<u64>), ApiError> {
-        let (path, now, before) = (GANG_RUN.collection(None), Utc::now(), self.stored.load(Ordering::Relaxed));
-        let (mut existing, mut candidates, mut passed_over) = (Existing::default(), Vec::new(), 0);
+    /// Any failure may be the namespace's own: a webhook that is down gives a 500.
+    fn note(&self, namespace: &str, outcome: &Result<(), ApiError>) {
+        let Err(error) = outcome else { return self.stock.lock().note_success(namespace) };
+        if self.stock.lock().note_failure(namespace, wait_after(error), Instant::now()) {
+            warn!(namespace, %error, "cannot fold this namespace's old GangRuns into daily totals");
+        }
+    }
+
+    /// All the records that exist, and those to fold.
+    async fn choose(&self, journal: &Journal) -> Result<(Existing, Set<u64>), ApiError> {
+        let (path, now, before) = (GANG_RUN.collection(None), Utc::now(), self.stock.lock().counts());
+        let (mut existing, mut listed) = (Existing::default(), Counts::new());
+        let mut candidates: BTreeMap<String, Vec<Candidate>> = BTreeMap::new();
         let mut pages = Pages::new(&self.api, &path);
         while let Some(page) = pages.next_page().await? {
             for Record { metadata: Identity { namespace, name, .. }, spec } in read(page) {
                 let times: Times = spec.and_then(|spec| serde_json::from_str(spec.get()).ok()).unwrap_or_default();
                 let key = existing.add(&namespace, &name);
                 let is_recent = now - times.end_time < JOURNAL_PATIENCE;
-                if stuck.contains(&namespace) {
-                    passed_over += 1;
-                } else if !is_recent || !journal.edit().may_repeat(&namespace, &name, times.start_time) {
-                    candidates.push((times.end_time, key));
-                }
+                let may_go = !is_recent || !journal.edit().may_repeat(&namespace, &name, times.start_time);
+                candidates.entry(namespace.clone()).or_default().extend(may_go.then_some((times.end_time, key)));
+                *listed.entry(namespace).or_default() += 1;
             }
         }
-        self.recount(|stored| existing.count() + stored.saturating_sub(before));
+        let mut stock = self.stock.lock();
+        stock.recount(listed.clone(), &before);
+        let foldable = listed.iter().filter(|(it, _)| stock.retry_of(it).is_none()).map(|(_, count)| count).sum();
+        let (mut chosen, mut shared) = (Set::default(), Vec::new());
+        for (namespace, own) in candidates {
+            match stock.retry_of(&namespace) {
+                None => shared.extend(own),
+                // It makes room for its own records by itself, until it has shown that it can.
+                Some(retry) if retry <= Instant::now() => {
+                    let oldest = self.oldest(own, foldable + listed[&namespace], now);
+                    if oldest.is_empty() {
+                        stock.note_success(&namespace);
+                    }
+                    chosen.extend(oldest);
+                }
+                Some(_) => {}
+            }
+        }
+        chosen.extend(self.oldest(shared, foldable, now));
+        Ok((existing, chosen))
+    }
+
+    /// Those that have to go where there are `count`. Above the number, a tenth go at once, so that passes are rare.
+    fn oldest(&self, mut candidates: Vec<Candidate>, count: usize, now: Time) -> Vec<u64> {
         candidates.sort_unstable();
-        let (count, most) = (existing.count().saturating_sub(passed_over), self.options.max_records as usize);
+        let most = self.options.max_records as usize;
         let too_many = if count > most { count - (most - most / 10) } else { 0 };
         let too_old = candidates.partition_point(|(ended, _)| now - *ended > self.options.max_record_age);
-        let chosen = candidates.into_iter().take(too_many.max(too_old).min(MOST_PER_PASS));
-        Ok((existing, chosen.map(|(_, key)| key).collect()))
+        candidates.into_iter().take(too_many.max(too_old).min(MOST_PER_PASS)).map(|(_, key)| key).collect()
     }
 
     /// A record that cannot be read adds nothing to the totals.
@@ -191,22 +214,26 @@ impl Retention {
         let runs: Vec<_> = records.iter().filter_map(|(it, spec)| Some((it.name.as_str(), spec.as_ref()?))).collect();
         totals::add(&self.api, namespace, &runs, existing).await?;
         let deletes: Vec<_> = records.iter().map(|(record, _)| self.delete(record)).collect();
-        stream::iter(deletes).buffer_unordered(DELETES_IN_FLIGHT).try_collect().await
+        stream::iter(deletes).buffer_unordered(DELETES_IN_FLIGHT).try_collect::<()>().await?;
+        records.iter().find(|(record, _)| !record.finalizers.is_empty()).map_or(Ok(()), |(record, _)| {
+            Err(ApiError::Status { code: 403, message: format!("a finalizer keeps GangRun {}", record.name) })
+        })
     }
 
-    async fn delete(&self, Identity { namespace, name, uid }: &Identity) -> Result<(), ApiError> {
+    async fn delete(&self, Identity { namespace, name, uid, finalizers }: &Identity) -> Result<(), ApiError> {
         let options = json!({ "preconditions": { "uid": uid } });
         match self.api.delete(CALL, &GANG_RUN.object(Some(namespace), name), &options).await {
             Err(error) if !error.is_not_found() => return Err(error),
+            Ok(_) if !finalizers.is_empty() => return Ok(()),
             _ => self.metrics.run_record(RecordResult::Folded),
         }
-        self.recount(|stored| stored.saturating_sub(1));
+        self.stock.lock().remove(namespace);
         Ok(())
     }
+}
 
-    fn recount(&self, change: impl Fn(usize) -> usize) {
-        self.stored.update(Ordering::Relaxed, Ordering::Relaxed, change);
-    }
+fn wait_after(error: &ApiError) -> Duration {
+    if error.is_transient() || error.is_conflict() { 2 * SHORTEST } else { AFTER_FAILURE }
 }
 
 fn read(page: Vec<&RawValue>) -> Vec<Record<'_>> {

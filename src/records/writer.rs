@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,15 +12,17 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};
 
 use super::journal::Journal;
+use super::stock::Stock;
 use super::{CALL, form};
 use crate::api::resources::GANG_RUN;
 use crate::k8s::{Api, ApiError};
 use crate::observe::{Metrics, RecordResult};
-use crate::scheduling::model::{RunId, RunRecord};
+use crate::scheduling::model::{RunId, RunRecord, Text};
 
 const CONCURRENCY: usize = 4;
 
-/// Records that may wait, which is more than a full journal's. Beyond that, the one that is next is dropped.
+/// Records that may wait, which is more than a full journal's. Beyond that one is dropped, and first those of a
+/// namespace whose writes fail.
 const BACKLOG: usize = 15_000;
 
 /// The pause after a failure that is the API server's and not the record's.
@@ -32,9 +34,10 @@ const RETRIES: [Duration; 3] = [Duration::from_secs(2), Duration::from_secs(10),
 pub struct Writer {
     api: Api,
     metrics: Arc<Metrics>,
-    /// How many GangRuns there are, and at how many no more are written.
-    stored: Arc<AtomicUsize>,
-    ceiling: usize,
+    stock: Arc<Mutex<Stock>>,
+    /// The namespaces whose last write met a server error, as it does where a webhook is down, and when each is tried
+    /// again. There is no time during a try, so that such a namespace never has more than one worker.
+    failing: Mutex<BTreeMap<Text, Option<Instant>>>,
     /// By when each is due.
     queue: Mutex<BTreeMap<(Instant, RunId), Pending>>,
     pushed: Notify,
@@ -49,18 +52,14 @@ struct Pending {
 }
 
 impl Writer {
-    pub fn new(api: Api, metrics: Arc<Metrics>, stored: Arc<AtomicUsize>, ceiling: usize) -> Self {
-        let (queue, pushed, has_warned) = Default::default();
-        Self { api, metrics, stored, ceiling, queue, pushed, has_warned }
+    pub fn new(api: Api, metrics: Arc<Metrics>, stock: Arc<Mutex<Stock>>) -> Self {
+        let (failing, queue, pushed, has_warned) = Default::default();
+        Self { api, metrics, stock, failing, queue, pushed, has_warned }
     }
 
     pub fn push(&self, run: RunRecord, journal: &Journal) {
         self.enqueue(Pending { run, refusals: 0, is_logged: false }, Duration::ZERO);
-        let surplus = {
-            let mut queue = self.queue.lock();
-            if queue.len() > BACKLOG { queue.pop_first() } else { None }
-        };
-        if let Some((_, mut pending)) = surplus {
+        if let Some(mut pending) = self.surplus() {
             self.warn_once("too many are waiting");
             self.finish(&mut pending, Some(RecordResult::Dropped), journal);
         }
@@ -73,6 +72,27 @@ impl Writer {
             }
         };
         futures::future::join_all((0..CONCURRENCY).map(|_| work())).await;
+    }
+
+    fn surplus(&self) -> Option<Pending> {
+        let (mut queue, failing) = (self.queue.lock(), self.failing.lock());
+        if queue.len() <= BACKLOG {
+            return None;
+        }
+        let is_failing = |(_, run): &&(Instant, RunId)| failing.contains_key(&run.gang.namespace);
+        let key = queue.keys().find(is_failing).or(queue.keys().next())?.clone();
+        queue.remove(&key)
+    }
+
+    /// How long a record has to wait for its namespace's next try. Without a wait, it is that try.
+    fn wait_in(&self, namespace: &Text) -> Option<Duration> {
+        let mut failing = self.failing.lock();
+        let retry = failing.get_mut(namespace)?;
+        let wait = retry.map_or(PAUSE, |at| at.saturating_duration_since(Instant::now()));
+        if wait.is_zero() {
+            *retry = None;
+        }
+        (!wait.is_zero()).then_some(wait)
     }
 
     fn enqueue(&self, pending: Pending, wait: Duration) {
@@ -95,13 +115,23 @@ impl Writer {
     }
 
     async fn write(&self, mut pending: Pending, journal: &Journal) {
-        if self.stored.load(Ordering::Relaxed) >= self.ceiling {
+        let namespace = pending.run.id.gang.namespace.clone();
+        if !self.stock.lock().has_room_in(&namespace) {
             self.warn_once("there are too many, since older ones cannot be folded");
             return self.finish(&mut pending, Some(RecordResult::Dropped), journal);
         }
-        let result = match self.create(&pending.run).await {
+        if let Some(wait) = self.wait_in(&namespace) {
+            self.log(&mut pending);
+            return self.enqueue(pending, wait);
+        }
+        let created = self.create(&pending.run).await;
+        match created.as_ref().is_err_and(ApiError::is_transient) {
+            true => self.failing.lock().insert(namespace.clone(), Some(Instant::now() + PAUSE)),
+            false => self.failing.lock().remove(&namespace),
+        };
+        let result = match created {
             Ok(()) => {
-                self.stored.fetch_add(1, Ordering::Relaxed);
+                self.stock.lock().add(&namespace);
                 self.has_warned.store(false, Ordering::Relaxed);
                 Some(RecordResult::Written)
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use serde_json::Value;
 
-use crate::decode::RawBooking;
+use crate::decode::RawCustom;
 use crate::k8s::watch::Decoder;
 use crate::scheduling::Event;
 use crate::scheduling::model::{Booking, Text};
@@ -31,9 +31,9 @@ impl Decoder<Event> for BookingCache {
     type Key = Text;
 
     fn decode(&self, json: &str) -> serde_json::Result<(Text, String, Event)> {
-        let raw: RawBooking = serde_json::from_str(json)?;
-        let (spec, event) = (raw.booking(), raw.event());
-        let RawBooking { metadata: meta, status, .. } = raw;
+        let raw: RawCustom = serde_json::from_str(json)?;
+        let (spec, event) = (raw.booking(), raw.booking_event());
+        let RawCustom { metadata: meta, status, .. } = raw;
         let live = LiveBooking { name: meta.name.clone(), generation: meta.generation, spec, status };
         self.0.insert(meta.name.clone(), live);
         Ok((meta.name, meta.resource_version, event))

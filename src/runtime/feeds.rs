@@ -11,9 +11,9 @@ use rustc_hash::FxBuildHasher;
 use super::claims::Claims;
 use super::queue_cache::LiveQueue;
 use super::{CoreHandle, GroupCache, QueueCache};
-use crate::api::owners::OWNER_KINDS;
-use crate::api::resources::{GANG_RUN, NODE_BOOKING, QUEUE};
-use crate::decode::{self, DIALECTS, Dialect, RawQueue};
+use crate::api::owners::{CRON_JOB, OWNER_KINDS};
+use crate::api::resources::{FLAVOR, GANG_RUN, NODE_BOOKING, QUEUE};
+use crate::decode::{self, DIALECTS, Dialect, RawCustom};
 use crate::k8s::watch::{Decoder, Need, Sink, Watch};
 use crate::k8s::{Api, Resource};
 use crate::scheduling::Event;
@@ -30,6 +30,7 @@ pub async fn run(
     cache: Arc<GroupCache>,
     queues: Arc<QueueCache>,
     bookings: super::BookingCache,
+    flavors: super::FlavorCache,
     freshness: Arc<Freshness>,
 ) {
     let feeds = Feeds { api, core, freshness };
@@ -42,8 +43,12 @@ pub async fn run(
         feeds.watch(NODE_BOOKING.plural, NODE_BOOKING, Need::IfAllowed, bookings),
         feeds.required(Resource::DISRUPTION_BUDGET, Budgets),
         feeds.watch(QUEUE.plural, QUEUE, Need::IfInstalled, Queues(queues)),
-        feeds.watch(GANG_RUN.plural, GANG_RUN, Need::IfAllowed, PastRuns),
+        feeds.watch(FLAVOR.plural, FLAVOR, Need::IfAllowed, flavors),
+        feeds.watch(CRON_JOB.plural, CRON_JOB, Need::IfAllowed, Workloads(CRON_JOB)),
     ];
+    // The daily totals come first, since they name the runs that they have counted already.
+    let runs = feeds.watch(GANG_RUN.plural, GANG_RUN, Need::IfAllowed, PastRuns);
+    watches.push(super::folded::load(feeds.api.clone(), feeds.core.clone()).then(|()| runs).boxed());
     for owner in OWNER_KINDS {
         watches.push(feeds.required(owner.resource, Workloads(owner.resource)));
     }
@@ -251,7 +256,7 @@ impl Decoder<Event> for PastRuns {
     }
 
     fn gone(&self, _: u64) -> Event {
-        Event::Run(None)
+        Event::Run(None, None)
     }
 }
 
@@ -294,9 +299,9 @@ impl Decoder<Event> for Queues {
     type Key = Text;
 
     fn decode(&self, json: &str) -> serde_json::Result<(Text, String, Event)> {
-        let raw: RawQueue = serde_json::from_str(json)?;
-        let decoded = raw.event_parts();
-        let RawQueue { metadata: meta, status, .. } = raw;
+        let raw: RawCustom = serde_json::from_str(json)?;
+        let decoded = raw.queue_event();
+        let RawCustom { metadata: meta, status, .. } = raw;
         self.0.update(
             meta.name,
             LiveQueue { resource_version: meta.resource_version, generation: meta.generation, status },

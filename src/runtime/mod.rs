@@ -12,6 +12,8 @@
 mod bookings;
 mod claims;
 pub mod feeds;
+mod flavors;
+mod folded;
 mod group_cache;
 pub mod groups;
 mod handle;
@@ -23,6 +25,7 @@ mod watchdog;
 pub mod writes;
 
 pub use bookings::{BookingCache, LiveBooking};
+pub use flavors::{FlavorCache, LiveFlavor};
 pub use group_cache::GroupCache;
 pub use handle::CoreHandle;
 pub use queue_cache::QueueCache;

@@ -23,7 +23,7 @@ use crate::k8s::syntax::is_object_name;
 use crate::k8s::time::timestamp;
 use crate::k8s::{Api, ApiError, Resource};
 use crate::observe::Metrics;
-use crate::scheduling::model::{GangKey, Owner, PodRef, Set, Stamp, Text, Uid};
+use crate::scheduling::model::{GangKey, Owner, PodRef, Set, Text, Uid};
 use crate::scheduling::{BindResult, Cause, Confirmation, Effect, Event};
 
 /// Requests in flight for the reads that commits wait for, and again for the rest. The core limits Bindings itself.
@@ -108,8 +108,9 @@ impl Writer {
 
     async fn apply(&self, effect: &Effect) -> Result<(), ApiError> {
         match effect {
-            Effect::Bind { pod, node, stamp } => {
-                let result = self.bind(pod, node, stamp.as_ref(), "").await;
+            Effect::Bind { pod, node, stamp, queue } => {
+                let result =
+                    self.bind(pod, node, decode::marks::annotations(stamp.as_ref(), queue.as_deref()), "").await;
                 debug!(%pod, %node, ?result, "bind");
                 self.metrics.bind(&result);
                 self.core.submit(vec![Event::BindDone { pod: pod.uid.clone(), result }]);
@@ -149,7 +150,8 @@ impl Writer {
             }
             Effect::Deallocate { namespace, name, version } => self.deallocate(namespace, name, version).await?,
             Effect::Notice { gang, code, message } => {
-                info!(%gang, code, detail = message, "preemption");
+                let topic = if code.starts_with("Preempt") { "preemption" } else { "notice" };
+                info!(%gang, code, detail = message, "{topic}");
                 if let Some((uid, _)) = self.core.with(|core, _| core.views().gang(gang)?.group) {
                     self.recorder.about_group(gang, &uid, Level::Warning, code, message.clone());
                 }
@@ -173,8 +175,7 @@ impl Writer {
         Ok(())
     }
 
-    async fn bind(&self, pod: &PodRef, node: &Text, stamp: Option<&Stamp>, query: &str) -> BindResult {
-        let annotations = decode::marks::annotations(stamp);
+    async fn bind(&self, pod: &PodRef, node: &Text, annotations: Value, query: &str) -> BindResult {
         let binding = json!({
             "apiVersion": "v1",
             "kind": "Binding",
@@ -210,7 +211,10 @@ impl Writer {
     }
 
     async fn confirm(&self, gang: &GangKey, dry_runs: &[(PodRef, Text)]) -> Result<Confirmation, Confirmation> {
-        let dry_run = async |(pod, node): (PodRef, Text)| match self.bind(&pod, &node, None, "?dryRun=All").await {
+        let dry_run = async |(pod, node): (PodRef, Text)| match self
+            .bind(&pod, &node, decode::marks::annotations(None, None), "?dryRun=All")
+            .await
+        {
             BindResult::Bound(_) => Ok(()),
             BindResult::Refused(why) => Err(Confirmation::Refused(why)),
             _ => Err(Confirmation::Unavailable),

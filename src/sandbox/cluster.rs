@@ -74,7 +74,7 @@ impl Cluster {
         let dir = scratch.path();
         let (api_port, etcd_port, peer_port) = (Port::claim()?, Port::claim()?, Port::claim()?);
 
-        let mut etcd = control_plane::etcd(&binaries, dir, &etcd_port, &peer_port).start()?;
+        let mut etcd = control_plane::etcd(&binaries, dir, &etcd_port, &peer_port).await?.start()?;
         let credentials = Credentials::create(dir)?;
         let kubeconfig = dir.join("kubeconfig");
         fs::write(&kubeconfig, credentials.kubeconfig(api_port.address(), &credentials.admin_token).to_string())?;

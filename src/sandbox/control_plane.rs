@@ -2,6 +2,9 @@
 
 use std::path::Path;
 
+use anyhow::Context;
+use tokio::process::Command;
+
 use super::Binaries;
 use super::credentials::Credentials;
 use super::loopback::Port;
@@ -35,32 +38,45 @@ const CONTROLLERS: [&str; 19] = [
 /// Trades memory for less collecting while the heaps of a young cluster grow.
 const GOGC: &str = "400";
 
+/// etcd 3.4 refuses to start on Arm without this variable.
+const ARM: (&str, &str) = ("ETCD_UNSUPPORTED_ARCH", "arm64");
+
 /// The argument that turns these gates on, if there are any.
 pub fn feature_gates(names: &[String]) -> Option<String> {
     let settings: Vec<String> = names.iter().map(|name| format!("{name}=true")).collect();
     (!names.is_empty()).then(|| format!("--feature-gates={}", settings.join(",")))
 }
 
-pub fn etcd(binaries: &Binaries, dir: &Path, clients: &Port, peers: &Port) -> Launch {
-    Launch::new("etcd", binaries.etcd(), dir)
+pub async fn etcd(binaries: &Binaries, dir: &Path, clients: &Port, peers: &Port) -> anyhow::Result<Launch> {
+    let program = binaries.etcd();
+    let version = Command::new(&program).arg("--version").env(ARM.0, ARM.1).output().await;
+    let version = version.with_context(|| format!("running {}", program.display()))?.stdout;
+    Ok(Launch::new("etcd", program, dir)
         .flag("--data-dir", dir.join("etcd"))
         .flag("--listen-client-urls", clients.url())
         .flag("--advertise-client-urls", clients.url())
         .flag("--listen-peer-urls", peers.url())
         .flag("--initial-advertise-peer-urls", peers.url())
         .flag("--initial-cluster", format!("default={}", peers.url()))
+        // The API server cannot ask etcd 3.4 for its progress, and some watches start only once it has heard.
+        .flag(progress_flag(&String::from_utf8_lossy(&version)), "1s")
         .args([
             "--unsafe-no-fsync",
             // A lone member still sits out an election timeout before it serves.
             "--heartbeat-interval=20",
             "--election-timeout=100",
             "--quota-backend-bytes=8589934592",
-            // The API server cannot ask etcd 3.4 for its progress, and some watches start only once it has heard.
-            "--experimental-watch-progress-notify-interval=1s",
         ])
         .env("GOGC", GOGC)
-        // etcd 3.4 refuses to start on Arm without this.
-        .env("ETCD_UNSUPPORTED_ARCH", "arm64")
+        .env(ARM.0, ARM.1))
+}
+
+/// etcd 3.6 renamed this flag, and 3.7 refuses the old name. `version` is what `etcd --version` printed.
+fn progress_flag(version: &str) -> &'static str {
+    match ["3.4.", "3.5."].iter().any(|old| version.contains(&format!("etcd Version: {old}"))) {
+        true => "--experimental-watch-progress-notify-interval",
+        false => "--watch-progress-notify-interval",
+    }
 }
 
 pub fn api_server(

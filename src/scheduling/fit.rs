@@ -26,6 +26,7 @@ pub enum FilterFailure {
     DevicesElsewhere,
     /// It would be short of devices that suit the pod's claims even if it were empty.
     NoSuchDevices,
+    OtherFlavor,
     Unselected,
     SharedClaim,
     Port,
@@ -35,6 +36,8 @@ pub enum FilterFailure {
     NotOffered,
     /// By the NodeBooking of this name.
     Booked(Text),
+    /// For this reason.
+    Avoided(Text),
     Reserved,
 }
 
@@ -57,6 +60,8 @@ impl fmt::Display for FilterFailure {
             Self::Spread => "ruled out by topology spread",
             Self::NotOffered => "refused by kube-scheduler",
             Self::Booked(name) => return write!(f, "set aside by NodeBooking {name}"),
+            Self::OtherFlavor => "of another Flavor",
+            Self::Avoided(why) => return write!(f, "avoided for a while, as {why}"),
             Self::Reserved => "reserved",
         })
     }
@@ -70,8 +75,13 @@ pub fn node_failure(shape: &Shape, node: &NodeInfo) -> Option<FilterFailure> {
     if let Some(claim) = shape.claim_terms.iter().find(|claim| !claim.terms.iter().any(|term| term.matches(node))) {
         return Some(if claim.of_volume { FilterFailure::VolumeElsewhere } else { FilterFailure::DevicesElsewhere });
     }
-    let taint = shape.untolerated(node)?;
-    Some(if *taint.key == *CORDON { FilterFailure::Cordoned } else { FilterFailure::Tainted })
+    if let Some(taint) = shape.untolerated(node) {
+        return Some(if *taint.key == *CORDON { FilterFailure::Cordoned } else { FilterFailure::Tainted });
+    }
+    if shape.flavors.as_ref().is_some_and(|flavors| !flavors.contains(&node.marks.flavors)) {
+        return Some(FilterFailure::OtherFlavor);
+    }
+    node.marks.avoided.clone().map(FilterFailure::Avoided)
 }
 
 impl Shape {

@@ -1,7 +1,7 @@
 //! Scheduling gates, which keep waiting pods out of kube-scheduler's retry loop: who gets one, and whose is lifted.
 
 use super::backlog::{Backlog, Rank};
-use super::model::{Amount, DEFAULT_QUEUE, GangKey, PodInfo, Resources, Shape};
+use super::model::{Amount, DEFAULT_QUEUE, GangKey, PodInfo, Resources, Shape, user_or_namespace};
 use super::outbox::Outbox;
 use super::reason::Reason;
 use super::state::ClusterState;
@@ -56,12 +56,13 @@ impl Gates {
         let Some(quorum) = written.or(declared.min_member.map(|count| count as usize)) else { return false };
         let mut lacking = quorum.saturating_sub(gang.map_or(0, |gang| gang.bound() + gang.all_successes()));
         let queue = gang.filter(|gang| gang.spec().is_some()).map(|gang| &gang.effective.queue);
-        let queue = queue.or(declared.extras.queue.as_ref()).map_or(DEFAULT_QUEUE, |name| name);
+        let queue = queue.or(declared.extras.queue.as_ref()).or_else(|| state.queue_asked_for(pod));
         let shape = Shape { requests: state.likely_requests(pod), ..(*pod.shape).clone() };
         let mut ask = Resources::default();
         ask.add(&shape.requests, lacking as Amount);
         let ledger = state.ledger();
-        if ledger.queues().excess(queue, &ask).is_some() {
+        let user = user_or_namespace(state.user_of(pod).as_deref(), &pod.id.namespace);
+        if ledger.queues().excess(queue.map_or(DEFAULT_QUEUE, |name| name), &user, &ask.into()).is_some() {
             return true;
         }
         if backlog.count() < self.ungated_gangs {

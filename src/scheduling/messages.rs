@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 
 use super::model::{
     Booking, ClaimKind, ClaimObject, ClaimRef, DisruptionBudget, GangKey, GroupDraft, GroupInfo, Labels, NodeInfo,
-    Owner, PastRun, PodInfo, PodRef, PriorityClass, QueueConfig, Stamp, Text, Uid, Workload,
+    Owner, PastRun, PastUse, PodInfo, PodRef, PriorityClass, QueueConfig, Selector, Stamp, Text, Uid, Workload,
 };
 use super::reason::Reason;
 
@@ -22,6 +22,8 @@ pub enum Event {
     PriorityClass(Text, Option<PriorityClass>),
     /// Its spec, or what is wrong with them.
     Queue(Text, Option<Result<QueueConfig, Text>>),
+    /// The nodes that it selects. Absent also for one that is invalid.
+    Flavor(Text, Option<Selector>),
     /// Absent also for one that is invalid.
     Booking(Text, Option<Booking>),
     /// By namespace and name.
@@ -32,8 +34,11 @@ pub enum Event {
     DeallocationRefused(Text, Text),
     /// Whether every claim of this kind has been reported. Until then, none of that kind is taken to be missing.
     ClaimsListed(ClaimKind, bool),
-    /// A run has been recorded. Absent if it says nothing of how long like work takes.
-    Run(Option<Box<PastRun>>),
+    /// A run has been recorded: what it says of how long like work takes, if anything, and what it used.
+    Run(Option<Box<PastRun>>, Option<Box<PastUse>>),
+    /// What runs used whose own records have been folded. It counts only before [`Self::Synced`], since the core has
+    /// heard of the runs that are folded later.
+    FoldedUse(Vec<PastUse>),
     Pod(Box<PodInfo>),
     PodGone(Uid),
     Group(Box<GroupInfo>),
@@ -110,6 +115,8 @@ pub enum Effect {
         pod: PodRef,
         node: Text,
         stamp: Option<Stamp>,
+        /// The queue of a pod that is in no gang.
+        queue: Option<Text>,
     },
     /// Read a pod whose Binding went unanswered, then report [`Event::BindDone`]: `Busy` if it is still unbound.
     Verify {

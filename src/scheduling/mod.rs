@@ -64,6 +64,6 @@ pub use reason::Reason;
 pub use settings::{Policy, RefreshScope, Settings};
 pub(crate) use timers::Timers;
 pub(crate) use views::{
-    BookingView, GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot, NodeSummary, Overview, QueueView,
-    ResourceUsage,
+    BookingView, DownMembers, FlavorView, GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot,
+    MixedRevisions, NodeSummary, Overview, PodOwner, QueueView, ResourceUsage, WaitingPod,
 };

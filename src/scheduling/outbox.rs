@@ -30,6 +30,8 @@ pub enum Timer {
     QuotaReservation,
     /// A NodeBooking ends.
     Booking,
+    /// A node has been avoided for long enough.
+    Avoidance,
     /// Go on with admission, which was put off.
     Admission,
     /// Try a gang again whose search used up its budget.
@@ -58,6 +60,10 @@ pub enum PodTimer {
     Ungate,
     /// Wake it for another sample of nodes.
     Resample,
+    /// Wake it again for the room that it was granted.
+    Rewake,
+    /// It is terminating, and no longer counts against its queue.
+    GraceEnds,
     /// Read its workload, which the watch has not delivered.
     OwnerLookUp,
     /// Follow an edit of its labels that came while its Binding was on its way.

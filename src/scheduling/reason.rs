@@ -4,12 +4,12 @@
 
 use std::fmt;
 
-use chrono::TimeDelta;
+use chrono::{SecondsFormat, TimeDelta};
 
 use super::fit::FilterFailure;
-use super::model::{Amount, ClaimRef, ClaimState, GangKey, Text, spell};
+use super::model::{Amount, ClaimRef, ClaimState, GangKey, Text, Time, spell};
 use super::planner::Shortfall;
-use super::queues::Excess;
+use super::queues::{Excess, Limit};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
@@ -27,6 +27,8 @@ pub enum Reason {
     NotAdmitted {
         queue: Text,
         namespace: Text,
+        /// The other queue that the Namespace names.
+        home: Option<Text>,
     },
     WorkloadEnded,
     Members {
@@ -62,11 +64,10 @@ pub enum Reason {
         needed: Amount,
     },
     Quota(Box<Excess>),
-    /// What comes free under this queue's limit for a resource collects for that gang.
+    /// What comes free under this limit collects for that gang.
     QuotaReserved {
         behind: GangKey,
-        queue: Text,
-        resource: Text,
+        limit: Limit,
     },
     /// A search on its behalf used up the budget, so whether it fits is not known.
     SearchLimit {
@@ -76,6 +77,12 @@ pub enum Reason {
     Evicting(Text),
     /// It was evicted, and its members have not been replaced.
     Evicted(Text),
+    /// It has lost all its members, and their controller is making them again.
+    Restarting {
+        have: usize,
+        needed: usize,
+        kept_until: Option<Time>,
+    },
     Starting {
         needed: usize,
         unmodelled: Option<Text>,
@@ -103,11 +110,17 @@ pub enum Reason {
         value: Option<Text>,
     },
     AlreadyPlaced(Text),
+    /// A label or an annotation has no effect.
+    Ignored(Text),
+    NodeAvoided(Text),
     /// A member is on a node that Muster did not give it, and its gang lacks the quorum.
     BoundWithoutMuster,
 }
 
 impl Reason {
+    pub const IGNORED: &str = "SettingIgnored";
+    pub const NODE_AVOIDED: &str = "NodeAvoided";
+
     /// Every code that a gang can wait with, so that each has a metric series from the start.
     pub const GANG_CODES: &[&str] = &[
         "PodGroupNotFound",
@@ -138,6 +151,9 @@ impl Reason {
         "SearchLimitReached",
         "DevicesBusy",
         "NodesBooked",
+        "NoFlavorFits",
+        "NodeAvoided",
+        "Restarting",
     ];
 
     pub fn code(&self) -> &'static str {
@@ -179,6 +195,8 @@ impl Reason {
                     | FilterFailure::NoSuchDevices,
                 ) => "NoMatchingNodes",
                 Some(FilterFailure::Booked(_)) => "NodesBooked",
+                Some(FilterFailure::OtherFlavor) => "NoFlavorFits",
+                Some(FilterFailure::Avoided(_)) => Self::NODE_AVOIDED,
                 Some(_) => "PlacementConflict",
             },
             Self::Queued { .. } | Self::QuotaReserved { .. } => "Queued",
@@ -189,6 +207,9 @@ impl Reason {
             Self::BindRefused(_) => "BindRefused",
             Self::CacheStale => "CacheStale",
             Self::RoomHeld => "RoomHeld",
+            Self::Restarting { .. } => "Restarting",
+            Self::Ignored(_) => Self::IGNORED,
+            Self::NodeAvoided(_) => Self::NODE_AVOIDED,
             Self::AlreadyPlaced(_) => "AlreadyPlaced",
             Self::BoundWithoutMuster => "BoundWithoutMuster",
         }
@@ -205,21 +226,28 @@ impl fmt::Display for Reason {
             Self::InvalidPod(fault) | Self::InvalidGroup(fault) | Self::BindRefused(fault) => f.write_str(fault),
             Self::QueueMissing(queue) => write!(f, "Queue {queue} does not exist"),
             Self::InvalidQueue { queue, fault } => write!(f, "Queue {queue} is invalid: {fault}"),
-            Self::NotAdmitted { queue, namespace } => {
-                write!(f, "Queue {queue} does not list {namespace} in spec.namespaces")
+            Self::NotAdmitted { queue, namespace, home } => {
+                write!(f, "Queue {queue} does not list {namespace} in spec.namespaces")?;
+                home.iter().try_for_each(|home| write!(f, ", and that namespace is in Queue {home}"))
             }
             Self::Quota(excess) => excess.fmt(f),
-            Self::QuotaReserved { behind, queue, resource } => {
-                write!(f, "behind {behind} in the queue; the {resource} that Queue {queue} has left collects for it")
+            Self::QuotaReserved { behind, limit: Limit { queue, scope, resource } } => {
+                write!(f, "behind {behind} in the queue; the {resource}{scope} that Queue {queue} has left collects for it")
             }
-            Self::Booked(name) => write!(f, "the nodes with room are set aside by NodeBooking {name}"),
+            Self::Restarting { have, needed, kept_until } => {
+                write!(f, "its members stopped, and {have} of {needed} have been made again")?;
+                let time = |end: &Time| end.to_rfc3339_opts(SecondsFormat::Secs, true);
+                kept_until.iter().try_for_each(|end| write!(f, "; their places are kept until {}", time(end)))
+            }
+            Self::Ignored(message) | Self::NodeAvoided(message) => f.write_str(message),
+Self::Booked(name) => write!(f, "the nodes with room are set aside by NodeBooking {name}"),
             Self::SearchLimit { members } => write!(
                 f,
                 "the search for a place for {members} members reached its limit; will retry; fewer distinct pod specs or rules between pods make it cheaper"
             ),
             Self::Evicting(victims) => write!(f, "room is kept while it waits for {victims} to exit"),
             Self::Evicted(why) => f.write_str(why),
-            Self::RoomReserved(gang) => write!(f, "room is reserved for gang {gang}"),
+            Self::RoomReserved(gang) => write!(f, "room is reserved for {}", gang.title()),
             Self::OutsideDomain { label, value: Some(value) } => write!(f, "no room where its gang runs, on {label}={value}"),
             Self::OutsideDomain { label, value: None } => write!(f, "no room on a node with the label {label}"),
             Self::OwnerUnread(owner) => write!(f, "reading {owner} to see whether it declares a gang"),

@@ -20,10 +20,13 @@ pub fn release_if_overdue(state: &mut ClusterState, out: &mut Outbox, key: &Gang
         state.backoff_mut(key).fail(now);
         release_provisional(state, out, key, &why);
     } else if gang.spec().is_some_and(|spec| spec.release_when_broken)
+        && gang.bound() > 0
         && gang.run.loss.as_ref().is_some_and(|loss| loss.grace_ends <= now)
     {
         let survivors = gang.bound_members().cloned().collect();
         let why = format!("gang {key} lost members that could not be replaced");
+        state.restore_age(key);
+        state.forget_loss(key);
         remove_all(state, out, survivors, RemovalStep::Alone(Cause::Released), &Disruption::without_preemptor(why));
     }
 }

@@ -14,11 +14,13 @@ use tracing::warn;
 use super::{Server, standby};
 use crate::k8s::Fence;
 use crate::k8s::lease::{Elector, StepDown};
-use crate::podgroups::Reconciler;
+use crate::podgroups::{Reconciler, tell_lone_pods};
 use crate::records::Records;
 use crate::runtime::feeds::{self, Freshness};
-use crate::runtime::{BookingCache, CoreHandle, GroupCache, LeaderState, QueueCache, Recorder, Role, writes};
-use crate::{bookings, queues, workloads};
+use crate::runtime::{
+    BookingCache, CoreHandle, FlavorCache, GroupCache, LeaderState, QueueCache, Recorder, Role, writes,
+};
+use crate::{bookings, queues, rollouts, workloads};
 
 /// How long commits under way get to finish when a leader stops of its own accord. A pod's default grace is 30 s.
 const DRAIN: Duration = Duration::from_secs(20);
@@ -62,10 +64,21 @@ async fn lead(server: &Server<'_>, elector: &Elector, fence: &Fence) -> anyhow::
     let clock = core.clone();
     tasks.spawn_on(async move { clock.keep_time().await }, on);
     let queues = Arc::new(QueueCache::default());
-    let booked = BookingCache::default();
-    tasks.spawn_on(feeds::run(api.clone(), core.clone(), cache, queues.clone(), booked.clone(), freshness.clone()), on);
+    let (booked, flavors) = (BookingCache::default(), FlavorCache::default());
+    let watches = feeds::run(
+        api.clone(),
+        core.clone(),
+        cache,
+        queues.clone(),
+        booked.clone(),
+        flavors.clone(),
+        freshness.clone(),
+    );
+    tasks.spawn_on(watches, on);
     tasks.spawn_on(bookings::run(api.clone(), core.clone(), booked), on);
-    tasks.spawn_on(queues::run(api.clone(), core.clone(), queues), on);
+    tasks.spawn_on(queues::run(api.clone(), core.clone(), queues, flavors), on);
+    tasks.spawn_on(rollouts::run(api.clone(), core.clone(), recorder.clone()), on);
+    tasks.spawn_on(tell_lone_pods(core.clone(), recorder.clone()), on);
     tasks.spawn_on(writes::run(effects, api.clone(), replica.metrics.clone(), core.clone(), recorder), on);
     tasks.spawn_on(record, on);
     let records = Arc::new(Records::new(

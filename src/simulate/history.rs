@@ -152,7 +152,9 @@ fn emptied(mut events: Vec<Event>, start: Time, notes: &mut Vec<String>) -> Vec<
         Event::Claim(namespace, claim, _) if claim.kind == ClaimKind::ResourceClaim => {
             claimed.contains(&(namespace.clone(), claim.clone()))
         }
-        Event::Run(run) => run.as_ref().is_some_and(|run| run.ended <= start),
+        Event::Run(run, used) => {
+            run.as_ref().map(|run| run.ended).or(used.as_ref().map(|used| used.to)).is_some_and(|end| end <= start)
+        }
         Event::Group(_) | Event::DisruptionBudget(..) => false,
         _ => true,
     });
@@ -225,10 +227,10 @@ mod tests {
         let (old, new) = (record(1), record(2));
         let [before, itself] = [&old, &new].map(|run| past_run(&"team".into(), &"id".into(), run).unwrap());
         let mut present = vec![trace::node("a", Resources::from_iter([("cpu", 4000), (PODS, 9)]), Labels::default())];
-        present.extend([&before, &itself].map(|run| Event::Run(Some(Box::new(run.clone())))));
+        present.extend([&before, &itself].map(|run| Event::Run(Some(Box::new(run.clone())), None)));
         let period = new.submit_time..limits::LAST_TIME;
         let (trace, _) = trace(present, Settings::default(), &[("team", &old), ("team", &new)], &period).unwrap();
-        assert!(matches!(&trace.cluster[..], [Event::Node(..), Event::Run(Some(run))] if **run == before));
+        assert!(matches!(&trace.cluster[..], [Event::Node(..), Event::Run(Some(run), _)] if **run == before));
 
         let [job] = &trace.jobs[..] else { panic!("{} jobs", trace.jobs.len()) };
         let (mut core, (group, pods)) = (trace.core(), job.objects(0).unwrap());

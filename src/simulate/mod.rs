@@ -4,7 +4,7 @@
 //! swf, scenario, resume, history ─► trace ─► replay (virtual_cluster ─► core) ─► score ─► text, html
 //! ```
 
-mod by_queue;
+mod breakdown;
 pub mod history;
 pub mod html;
 mod members;

@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-use super::trace::{Job, Origin, Trace, dra_devices};
+use super::trace::{Job, Origin, Trace, dra_devices, pod_key};
 use crate::api::limits;
 use crate::scheduling::model::{GangSpec, Map, PodInfo, Time, Uid};
 use crate::scheduling::{Core, Event, Settings};
@@ -45,8 +45,24 @@ pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: Time
         let bound = members.iter().filter(|pod| pod.node.is_some()).count();
         let since = (bound >= quorum).then(|| began.filter(|_| declared.is_some()).unwrap_or(taken));
         let runtime = (!members.iter().all(PodInfo::is_long_running)).then(|| declared.unwrap_or(assumed));
+        let user = members[0].user.clone();
         let origin = Origin::Present { group, pods: members, since, queue: view.queue };
-        jobs.push(Job { key: key.clone(), submitted: taken, runtime, quorum, user: None, origin });
+        jobs.push(Job { key: key.clone(), submitted: taken, runtime, quorum, user, origin });
+    }
+    let is_ours = |pod: &&PodInfo| settings.schedulers.contains(&pod.shape.scheduler);
+    for pod in core.views().known_pods().filter(is_ours) {
+        let Some(queue) = core.views().queue_of_pod(&pod.id.uid) else { continue };
+        if pods.remove(&pod.id.uid).is_some() {
+            let (group, since) = (pod.id.uid.clone(), pod.node.as_ref().map(|_| taken));
+            jobs.push(Job {
+                key: pod_key(&pod.id.namespace, &pod.id.name),
+                submitted: taken,
+                runtime: (!pod.is_long_running()).then_some(assumed),
+                quorum: 1,
+                user: pod.user.clone(),
+                origin: Origin::Present { group, pods: vec![pod.clone()], since, queue: queue.clone() },
+            });
+        }
     }
     jobs.sort_by(|one, other| one.key.cmp(&other.key));
     let finite = pods.into_values().filter(|pod| !pod.is_long_running());

@@ -1,21 +1,22 @@
-//! Traces that people write: pools of nodes, queues and gangs, in YAML.
+//! Traces that people write: pools of nodes, flavors, queues, gangs and pods, in YAML.
 
 use std::collections::BTreeMap;
 
 use anyhow::{anyhow, ensure};
 use chrono::TimeDelta;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use super::trace::{self, EPOCH, Job, Origin, Trace};
 use crate::api::duration::{self, DurationError};
-use crate::api::limits::{self, COPIES, KEY, Limit, MEMBERS, NAME, REQUIREMENTS, USER};
+use crate::api::limits::{self, COPIES, FLAVORS, KEY, Limit, MEMBERS, NAME, REQUIREMENTS, USER};
 use crate::api::limits::{SCENARIO_PODS, SIMULATED_GANGS, SIMULATED_NODES, SIMULATED_QUEUES};
 use crate::api::names::{self, MUSTER};
 use crate::api::quantity::{Quantity, WrittenQuantity};
-use crate::decode::{queue_spec, with_extras};
+use crate::decode::{RawCustom, queue_spec, with_extras};
 use crate::files;
+use crate::k8s::syntax::is_object_name;
 use crate::scheduling::model::{Extras, GangSpec, Labels, PODS, Resources, Selector, Set, Shape, Shared, Text};
 use crate::scheduling::{Event, Settings};
 
@@ -26,8 +27,39 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 struct File {
     nodes: Vec<Spanned<Pool>>,
     #[serde(default)]
+    flavors: Vec<Spanned<Flavor>>,
+    #[serde(default)]
     queues: Vec<Spanned<Map<String, Value>>>,
+    #[serde(default)]
     gangs: Vec<Spanned<Gang>>,
+    #[serde(default)]
+    pods: Vec<Spanned<Pod>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Flavor {
+    name: String,
+    node_labels: BTreeMap<String, String>,
+}
+
+/// In a queue and in no gang. Its fields mean what a gang's do.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Pod {
+    name: String,
+    namespace: Option<String>,
+    requests: BTreeMap<String, WrittenQuantity>,
+    #[serde(default)]
+    node_selector: BTreeMap<String, String>,
+    submit: Option<String>,
+    runtime: String,
+    #[serde(default)]
+    priority: i32,
+    queue: Option<String>,
+    user: Option<String>,
+    count: Option<usize>,
+    every: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -40,7 +72,7 @@ struct Pool {
     labels: BTreeMap<String, String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Gang {
     name: String,
@@ -61,6 +93,8 @@ struct Gang {
     user: Option<String>,
     require_topology: Option<String>,
     prefer_topology: Option<String>,
+    #[serde(skip)]
+    is_pod: bool,
     count: Option<usize>,
     every: Option<String>,
 }
@@ -70,7 +104,7 @@ pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Tra
     let file: File = serde_saphyr::from_str_with_options(text, files::yaml_options(text))
         .map_err(|error| anyhow!("{name}: {}", error.render_with_formatter(&UserMessageFormatter)))?;
     ensure!(!file.nodes.is_empty(), "{name} has no nodes");
-    ensure!(!file.gangs.is_empty(), "{name} has no gangs");
+    ensure!(!file.gangs.is_empty() || !file.pods.is_empty(), "{name} has no gangs and no pods");
     ensure!(nodes.is_none() || file.nodes.len() == 1, "{name} has several pools of nodes, so --nodes cannot size it");
     let at = |line: u64| move |fault: String| anyhow!("{name}: line {line}: {}", limits::brief(fault));
     SIMULATED_QUEUES.check(name, file.queues.len()).map_err(anyhow::Error::msg)?;
@@ -79,10 +113,17 @@ pub fn parse(name: &str, text: &str, nodes: Option<usize>) -> anyhow::Result<Tra
     for Spanned { value, referenced, .. } in file.nodes {
         cluster.extend(value.nodes(nodes, &mut taken, &mut sizes).map_err(at(referenced.line()))?);
     }
+    FLAVORS.check(name, file.flavors.len()).map_err(anyhow::Error::msg)?;
+    for Spanned { value, referenced, .. } in file.flavors {
+        cluster.push(value.event(&mut taken).map_err(at(referenced.line()))?);
+    }
     for Spanned { value, referenced, .. } in file.queues {
         cluster.push(queue(value, &mut taken).map_err(at(referenced.line()))?);
     }
     for Spanned { value, referenced, .. } in file.gangs {
+        jobs.extend(value.jobs(&mut taken, &mut sizes).map_err(at(referenced.line()))?);
+    }
+    for Spanned { value, referenced, .. } in file.pods {
         jobs.extend(value.jobs(&mut taken, &mut sizes).map_err(at(referenced.line()))?);
     }
     jobs.sort_by_key(|job| job.submitted);
@@ -153,15 +194,70 @@ fn labels(field: &str, written: &BTreeMap<String, String>) -> Result<Labels, Str
 }
 
 fn queue(mut spec: Map<String, Value>, taken: &mut Taken) -> Result<Event, String> {
-    const FIELDS: [&str; 8] =
-        ["parent", "guaranteed", "limit", "weight", "namespaces", "maxPriority", "maxRuntime", "order"];
+    const FIELDS: [&str; 11] = [
+        "parent",
+        "guaranteed",
+        "limit",
+        "weight",
+        "namespaces",
+        "maxPriority",
+        "maxRuntime",
+        "order",
+        "flavors",
+        "perUserLimit",
+        "usageHalfLife",
+    ];
     let Some(Value::String(name)) = spec.remove("name") else { return Err("a queue needs a name, as text".to_owned()) };
     take(taken, "queue", &name)?;
     if let Some(field) = spec.keys().find(|field| !FIELDS.contains(&field.as_str())) {
         return Err(format!("unknown field {field}; a queue has name, {}", FIELDS.join(", ")));
     }
     let config = queue_spec(&spec.into()).map_err(|fault| fault.trim_start_matches("spec.").to_owned())?;
+    if let Some(flavor) = config.flavors.keys().find(|flavor| !taken.contains(&("flavor", flavor.to_string()))) {
+        return Err(format!("flavors.{flavor}: the file has no flavor of that name"));
+    }
     Ok(Event::Queue(name.into(), Some(Ok(config))))
+}
+
+fn check_name(name: &str) -> Result<(), String> {
+    is_object_name(name)
+        .then_some(())
+        .ok_or_else(|| format!("name: {name:?} must be lower case letters, digits, - and ."))
+}
+
+impl Flavor {
+    fn event(self, taken: &mut Taken) -> Result<Event, String> {
+        take(taken, "flavor", &self.name)?;
+        check_name(&self.name)?;
+        let object = json!({"metadata": {}, "spec": {"nodeLabels": self.node_labels}}).to_string();
+        let flavor: RawCustom = serde_json::from_str(&object).map_err(|error| error.to_string())?;
+        let selector = flavor.flavor().map_err(|fault| fault.trim_start_matches("spec.").to_owned())?;
+        Ok(Event::Flavor(self.name.into(), Some(selector)))
+    }
+}
+
+impl Pod {
+    fn jobs(self, taken: &mut Taken, sizes: &mut Sizes) -> Result<Vec<Job>, String> {
+        let Self { name, namespace, requests, node_selector, submit, runtime, priority, queue, user, count, every } =
+            self;
+        NAME.check("name", name.len())?;
+        check_name(&name)?;
+        let alone = Gang {
+            name,
+            namespace,
+            requests,
+            node_selector,
+            submit,
+            runtime,
+            priority,
+            queue,
+            user,
+            count,
+            every,
+            ..Gang::default()
+        };
+        Gang { members: 1, is_pod: true, ..alone }.jobs(taken, sizes)
+    }
 }
 
 impl Pool {
@@ -223,11 +319,12 @@ impl Gang {
         USER.check("user", user.as_deref().map_or(0, str::len))?;
         let job = |copy: usize| {
             let name = if count == 1 { self.name.clone() } else { format!("{}-{copy}", self.name) };
-            take(taken, "gang", &name)?;
+            take(taken, if self.is_pod { "pod" } else { "gang" }, &name)?;
+            let key = if self.is_pod { trace::pod_key(&namespace, &name) } else { trace::gang_key(&namespace, &name) };
             let (spec, shape) = (Box::new(spec.clone()), shape.clone());
             let origin = Origin::New { spec, members, shape, priority: self.priority };
             let submitted = EPOCH + submit + every * copy as i32;
-            Ok(Job { key: trace::gang_key(&namespace, &name), submitted, runtime, quorum, user: user.clone(), origin })
+            Ok(Job { key, submitted, runtime, quorum, user: user.clone(), origin })
         };
         (0..count).map(job).collect()
     }

@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 use serde::Serialize;
 
-use super::by_queue::{self, QueueScore};
+use super::breakdown::{self, FlavorScore, QueueScore, UserScore};
 use super::replay::{JobResult, Replay};
 use super::trace::{Job, Trace};
 use crate::scheduling::Policy;
@@ -51,9 +51,23 @@ pub struct Score {
     pub makespan_seconds: f64,
     pub evictions: usize,
     pub by_queue: Vec<QueueScore>,
+    pub by_user: Vec<UserScore>,
+    pub by_flavor: Vec<FlavorScore>,
     pub by_size: Vec<SizeClass>,
+    pub above_quorum: AboveQuorum,
     pub estimates: Estimates,
     pub never_started: Vec<Stuck>,
+}
+
+/// The members that were not needed for their gang's quorum. Each waits from when its pod is made.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AboveQuorum {
+    pub bound: usize,
+    /// Those that still waited when their gang's run ended.
+    pub never_bound: usize,
+    pub mean_wait_seconds: Option<f64>,
+    pub longest_wait_seconds: Option<f64>,
 }
 
 #[derive(Clone, Serialize)]
@@ -111,7 +125,7 @@ pub fn compare(trace: &Trace, replays: &[Replay]) -> Comparison {
 fn score(trace: &Trace, replay: &Replay) -> Score {
     let resource = trace.resource();
     let capacity = trace.capacity(resource) as f64;
-    let all = || trace.jobs.iter().zip(&replay.results).filter(|(job, result)| result.counts_for(job));
+    let all = || replay.counted(trace);
     let waits: Vec<(&Job, f64)> = all().filter_map(|(job, result)| wait_of(job, result)).collect();
     let class_of = |job: &Job| SIZES.iter().position(|(_, most)| job.asks(resource) as f64 <= most * capacity.max(1.0));
     let by_size = SIZES.iter().enumerate().map(|(class, (size, _))| {
@@ -132,7 +146,15 @@ fn score(trace: &Trace, replay: &Replay) -> Score {
         utilization: Some(work / (capacity * makespan_seconds)).filter(|share| share.is_finite()),
         makespan_seconds,
         evictions: replay.results.iter().map(|result| result.lost.len()).sum(),
-        by_queue: by_queue::scores(trace, replay),
+        by_queue: breakdown::by_queue(trace, replay),
+        by_user: breakdown::by_user(trace, replay),
+        by_flavor: breakdown::by_flavor(trace, replay),
+        above_quorum: AboveQuorum {
+            bound: replay.extra_waits.len(),
+            never_bound: replay.extras_left,
+            mean_wait_seconds: mean(replay.extra_waits.iter().copied()),
+            longest_wait_seconds: replay.extra_waits.iter().copied().reduce(f64::max),
+        },
         by_size: by_size.collect(),
         estimates: estimates(&replay.results),
         never_started: stuck

@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::replay::ESTIMATES;
-use super::score::{Comparison, Score};
+use super::score::{AboveQuorum, Comparison, Score};
 use super::tables;
 use crate::human::{counted, duration};
 
@@ -47,6 +47,15 @@ pub fn rows(comparison: &Comparison) -> Vec<Vec<String>> {
         rows.push(row(&format!("  of {} gangs", class.size), &|it| {
             it.by_size[index].mean_wait_seconds.map(duration::decimal)
         }));
+    }
+    if comparison.policies.iter().any(|it| it.above_quorum.bound + it.above_quorum.never_bound > 0) {
+        rows.extend([
+            row("Members bound above a quorum", &|it| {
+                let AboveQuorum { bound, never_bound, .. } = it.above_quorum;
+                Some(format!("{bound} of {}", bound + never_bound))
+            }),
+            row("  mean wait", &|it| it.above_quorum.mean_wait_seconds.map(duration::decimal)),
+        ]);
     }
     rows.extend([
         row(&format!("Utilisation of {}", comparison.resource), &|it| it.utilization.map(percent)),

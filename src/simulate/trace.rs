@@ -5,8 +5,8 @@ use chrono::TimeDelta;
 use crate::api::names;
 use crate::api::resources::GANG_RUN;
 use crate::scheduling::model::{
-    Amount, CPU, DEFAULT_QUEUE, Declaration, GangKey, GangSpec, GroupInfo, Labels, NodeInfo, Owner, PodInfo, PodRef,
-    Resources, Shape, Shared, Stored, Taint, Text, Time, Uid, is_device,
+    Amount, CPU, DEFAULT_QUEUE, Declaration, Directives, GangKey, GangSpec, GroupInfo, Labels, NodeInfo, Owner,
+    PodInfo, PodRef, QueueName, Resources, Shape, Shared, Stored, Taint, Text, Time, Uid, is_device,
 };
 use crate::scheduling::{Core, Event, Settings};
 
@@ -31,6 +31,7 @@ pub struct Trace {
 
 #[derive(Clone)]
 pub struct Job {
+    /// For a pod in no gang, the key under which the core has it wait.
     pub key: GangKey,
     pub submitted: Time,
     /// How long it truly runs, which the core is never told. Absent if it runs for good.
@@ -79,6 +80,10 @@ pub fn gang_key(namespace: &Text, name: &str) -> GangKey {
     GangKey { namespace: namespace.clone(), name: name.into(), api: names::POD_GROUP_API }
 }
 
+pub fn pod_key(namespace: &Text, name: &str) -> GangKey {
+    GangKey { api: GangKey::STAND_IN, ..gang_key(namespace, name) }
+}
+
 pub fn node(name: &str, allocatable: Resources, labels: Labels) -> Event {
     Event::Node(
         name.into(),
@@ -88,12 +93,18 @@ pub fn node(name: &str, allocatable: Resources, labels: Labels) -> Event {
             labels,
             taints: Vec::new(),
             soft_taints: Vec::new(),
+            marks: Default::default(),
             allocatable,
         }),
     )
 }
 
 impl Job {
+    /// Whether it is one pod in no gang.
+    pub fn is_pod(&self) -> bool {
+        self.key.is_stand_in()
+    }
+
     pub fn members(&self) -> usize {
         match &self.origin {
             Origin::New { members, .. } => *members,
@@ -135,7 +146,21 @@ impl Job {
         }
     }
 
-    /// Its PodGroup and pods, unless they exist. `index` is its place in the trace.
+    /// The pod that it is, unless it is a gang or exists.
+    pub fn pod(&self) -> Option<PodInfo> {
+        let Origin::New { shape, priority, .. } = Some(&self.origin).filter(|_| self.is_pod())? else { return None };
+        let GangKey { namespace, name, .. } = self.key.clone();
+        let queue = Some(QueueName { name: self.queue().into(), is_optional: false });
+        Some(PodInfo {
+            created: self.submitted,
+            priority: *priority,
+            directives: Some(Shared::new(Directives { queue, ..Directives::default() })),
+            user: self.user.clone(),
+            ..PodInfo::new(PodRef { namespace, uid: format!("{name}/pod").into(), name }, shape.clone())
+        })
+    }
+
+    /// A gang's PodGroup and pods, unless they exist. `index` is its place in the trace.
     pub fn objects(&self, index: usize) -> Option<(GroupInfo, Vec<PodInfo>)> {
         let (spec, shapes, priority, recorded) = match &self.origin {
             Origin::New { spec, members, shape, priority } => {
@@ -161,6 +186,7 @@ impl Job {
             spec: Ok(spec.clone()),
             outcome: None,
             implicit: None,
+            ignored: Vec::new(),
             stored: Stored::default(),
         };
         let declared = Declaration { group: Some((self.key.api, self.key.name.clone())), ..Declaration::default() };

@@ -177,7 +177,7 @@ impl VirtualCluster {
 
     fn perform(&mut self, effect: Effect) {
         match effect {
-            Effect::Bind { pod, node, stamp } => self.bind(pod, node, stamp),
+            Effect::Bind { pod, node, stamp, queue } => self.bind(pod, node, stamp, queue),
             Effect::Confirm { gang, ticket, .. } => {
                 let result = Confirmation::Read(self.groups.get(&gang).cloned().map(Box::new));
                 self.inbox.push(Event::Confirmed { gang, ticket, result });
@@ -211,12 +211,14 @@ impl VirtualCluster {
         }
     }
 
-    fn bind(&mut self, pod: PodRef, node: Text, stamp: Option<Stamp>) {
+    fn bind(&mut self, pod: PodRef, node: Text, stamp: Option<Stamp>, queue: Option<Text>) {
         let uid = pod.uid.clone();
         let mut result = BindResult::Gone;
         if self.pods.contains_key(&uid) {
             self.edit(&uid, |pod| {
                 pod.node = Some(node.clone());
+                (pod.bound_ungrouped, pod.charged_to) =
+                    (stamp.is_none(), stamp.is_none().then(|| queue.unwrap_or_default()));
                 pod.stamp = stamp;
                 pod.phase = PodPhase::Running;
                 pod.unschedulable = false;
@@ -250,6 +252,7 @@ impl VirtualCluster {
             spec: with_extras(GangSpec::quorum_of(draft.min_member as usize), &draft.extras).map_err(Text::from),
             outcome: None,
             implicit: Some(draft),
+            ignored: Vec::new(),
             stored: Stored::default(),
             key,
         };

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{Gap, Object, Snapshot, kinds};
 use crate::api::limits::NESTING;
-use crate::api::resources::{DAILY_USAGE, GANG_RUN, POD_GROUP};
+use crate::api::resources::{DAILY_USAGE, GANG_RUN, POD_GROUP, QUEUE};
 use crate::json::{items, parse_to_depth};
 use crate::k8s::{Api, ApiError, ClientConfig, Pages, Resource};
 
@@ -60,7 +60,10 @@ impl Reader {
         // After the pods, so that a run which gets its record meanwhile is not missed.
         match records[..] {
             [] => {}
-            [kind] => parts.push(self.read_kind(kind, scope, home).await?),
+            // Recent use counts the runs that have been folded too.
+            [kind] if kind != GANG_RUN || !parts.iter().any(has_half_life) => {
+                parts.push(self.read_kind(kind, scope, home).await?)
+            }
             _ => parts.extend(self.read_records(scope, home).await?),
         }
         let mut snapshot = Snapshot { taken: Utc::now(), ..Snapshot::default() };
@@ -123,4 +126,8 @@ impl Reader {
         let watches = lists.map(|(_, path)| self.api.until_event(path).boxed_local());
         select_all(watches.chain([tokio::time::sleep(limit).boxed_local()])).await;
     }
+}
+
+fn has_half_life(part: &Snapshot) -> bool {
+    part.all(QUEUE).any(|queue| !queue.value()["spec"]["usageHalfLife"].is_null())
 }

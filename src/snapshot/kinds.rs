@@ -5,25 +5,35 @@
 
 use std::sync::LazyLock;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::api::names;
-use crate::api::owners::{OWNER_KINDS, OwnerKind};
-use crate::api::resources::{DAILY_USAGE, GANG_RUN, NODE_BOOKING, POD_GROUP, QUEUE};
+use crate::api::owners::{CRON_JOB, OWNER_KINDS, OwnerKind};
+use crate::api::resources::{DAILY_USAGE, FLAVOR, GANG_RUN, NODE_BOOKING, POD_GROUP, QUEUE};
+use crate::api::{names, pod_failure};
 use crate::decode::{self, CLAIM_KINDS, DIALECTS, Key, POD_CLAIM_FIELDS, POD_FIELDS};
 use crate::json::text;
-use crate::k8s::Resource;
+use crate::k8s::{Resource, conditions};
 use crate::scheduling::model::ClaimKind;
 
 const METADATA: &str = "metadata.name metadata.namespace metadata.uid metadata.generation metadata.creationTimestamp \
     metadata.deletionTimestamp metadata.labels metadata.ownerReferences";
 
 /// Beside each kind's `size_field`.
-const OWNER_FIELDS: &str = "spec.completions spec.podManagementPolicy spec.suspend spec.activeDeadlineSeconds";
+const OWNER_FIELDS: &str = "spec.completions spec.podManagementPolicy spec.suspend spec.activeDeadlineSeconds \
+    status.conditions.type status.conditions.status";
+
+/// What `explain` needs to say why a bound pod does not run. The kubelet's messages name images and commands.
+const CONTAINER_FIELDS: &str = "status.containerStatuses.state.waiting.reason \
+    status.containerStatuses.lastState.terminated.exitCode status.containerStatuses.lastState.terminated.reason \
+    status.initContainerStatuses.state.waiting.reason status.initContainerStatuses.state.running.startedAt \
+    status.initContainerStatuses.state.terminated.exitCode status.initContainerStatuses.state.terminated.reason \
+    status.initContainerStatuses.state.terminated.finishedAt \
+    status.initContainerStatuses.lastState.terminated.exitCode status.initContainerStatuses.lastState.terminated.reason";
 
 /// Annotations that the decoders read beside Muster's own and those that name a gang.
-const ANNOTATIONS: [&str; 8] = [
+const ANNOTATIONS: [&str; 9] = [
+    names::VOLCANO_QUEUE,
     names::BIND_COMPLETED,
     names::SELECTED_NODE,
     names::BETA_STORAGE_CLASS,
@@ -52,6 +62,8 @@ static FIELDS: LazyLock<Vec<(Resource, &str)>> = LazyLock::new(|| {
         (Resource::PRIORITY_CLASS, "value preemptionPolicy globalDefault"),
         (Resource::RUNTIME_CLASS, "overhead scheduling"),
         (QUEUE, "spec status"),
+        (FLAVOR, "spec"),
+        (CRON_JOB, ""),
         (Resource::DISRUPTION_BUDGET, "spec.selector status.disruptionsAllowed status.observedGeneration"),
         (NODE_BOOKING, "spec"),
         (Resource::LIMIT_RANGE, "spec.limits"),
@@ -99,8 +111,9 @@ pub(super) fn strip(resource: Resource, object: &Value) -> Value {
     let fields = FIELDS.iter().find(|(known, _)| *known == resource).map_or("", |(_, fields)| fields);
     let is_pod = resource == Resource::POD;
     let size = OwnerKind::of(resource).map(|owner| format!("spec.{}", owner.size_field)).unwrap_or_default();
-    let lists = [METADATA, fields, &size, if is_pod { POD_CLAIM_FIELDS } else { "" }];
-    let paths: Vec<&str> = lists.into_iter().flat_map(str::split_whitespace).collect();
+    let of_pod = [POD_CLAIM_FIELDS, CONTAINER_FIELDS].into_iter().filter(|_| is_pod);
+    let paths: Vec<&str> =
+        [METADATA, fields, &size].into_iter().chain(of_pod).flat_map(str::split_whitespace).collect();
     let mut kept = keep(object, &paths);
     if let Some(Value::Array(volumes)) = kept.pointer_mut("/spec/volumes").filter(|_| is_pod) {
         volumes.retain(|volume| volume["persistentVolumeClaim"].is_object() || volume["ephemeral"].is_object());
@@ -125,11 +138,40 @@ pub(super) fn strip(resource: Resource, object: &Value) -> Value {
             kept["metadata"]["annotations"][key] = value.clone();
         }
     }
-    if let Some(Value::Array(conditions)) = kept.pointer_mut("/status/conditions").filter(|_| resource == Resource::POD)
-    {
-        conditions.retain(|it| matches!(text(&it["type"]), "PodScheduled" | "DisruptionTarget" | "PodResizePending"));
+    if let Some(status) = kept.get_mut("status").filter(|_| is_pod) {
+        strip_pod_status(status);
     }
     kept
+}
+
+fn strip_pod_status(status: &mut Value) {
+    let is_unreachable = is_unreachable(status);
+    if let Some(Value::Array(conditions)) = status.get_mut("conditions") {
+        conditions.retain_mut(|it| match text(&it["type"]) {
+            "PodScheduled" | "DisruptionTarget" | "PodResizePending" => true,
+            "Ready" | "ContainersReady" if is_unreachable => {
+                *it = json!({"type": it["type"], "status": it["status"]});
+                true
+            }
+            _ => false,
+        });
+    }
+    for list in ["containerStatuses", "initContainerStatuses"] {
+        let containers = status.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
+        // Where a kubelet has no word for an error, the reason is the runtime's whole message.
+        for waiting in containers.filter_map(|container| container.pointer_mut("/state/waiting")) {
+            if !text(&waiting["reason"]).chars().all(|it| it.is_ascii_alphanumeric()) {
+                waiting["reason"] = "Unknown".into();
+            }
+        }
+    }
+}
+
+/// Whether a pod's status says that its node has stopped reporting.
+pub(crate) fn is_unreachable(status: &Value) -> bool {
+    conditions::find(status, "Ready")["status"] == "False"
+        && serde_json::from_value(json!({"conditions": status["conditions"]}))
+            .is_ok_and(|status| pod_failure::is_unreachable(&status))
 }
 
 fn is_read(annotation: &str) -> bool {

@@ -17,8 +17,8 @@ use serde_json::value::{RawValue, to_raw_value};
 
 pub(crate) use capture::Reader;
 
-use crate::api::owners::OwnerKind;
-use crate::api::resources::POD_GROUP;
+use crate::api::owners::{CRON_JOB, OwnerKind};
+use crate::api::resources::{FLAVOR, POD_GROUP, QUEUE};
 use crate::api::{duration, limits, names};
 use crate::decode::{self, CLAIM_KINDS, DIALECTS};
 use crate::files;
@@ -44,6 +44,8 @@ pub struct Snapshot {
     pub(crate) no_learned_run_times: bool,
     pub objects: Vec<Object>,
     pub(crate) gaps: Vec<Gap>,
+    /// Its maker chose to read only some kinds, or one namespace. Such a snapshot is never saved.
+    pub(crate) is_partial: bool,
     /// The kinds of claim of which it has every object. No claim of another kind is taken to be missing.
     complete_claims: Vec<String>,
     /// For each list that was read, the path that watches on from it.
@@ -120,7 +122,7 @@ impl Object {
         if let Some(dialect) = DIALECTS.iter().find(|dialect| dialect.resource == self.resource) {
             return Ok(Some(Event::Group(Box::new(dialect.decode(json)?.0))));
         }
-        if OwnerKind::of(self.resource).is_some() {
+        if OwnerKind::of(self.resource).is_some() || self.resource == CRON_JOB {
             return Ok(Some(Event::Workload(decode::workload(self.resource, json)?.1)));
         }
         if let Some(kind) = kinds::claim_kind(self.resource) {
@@ -131,7 +133,8 @@ impl Object {
             "Namespace" => decode::namespace(json)?.2,
             "PriorityClass" => decode::priority_class(json)?.2,
             "Queue" => decode::queue(json)?.2,
-            "NodeBooking" => serde_json::from_str::<decode::RawBooking>(json)?.event(),
+            "Flavor" => decode::flavor(json)?.2,
+            "NodeBooking" => serde_json::from_str::<decode::RawCustom>(json)?.booking_event(),
             "GangRun" => decode::run(json)?.2,
             "PodDisruptionBudget" => decode::budget(json)?.2,
             "Pod" => {
@@ -183,6 +186,7 @@ impl Snapshot {
             no_learned_run_times: file.no_learned_run_times,
             objects,
             gaps: file.unread,
+            is_partial: false,
             complete_claims: file.complete_claims,
             lists: Vec::new(),
         })
@@ -225,7 +229,9 @@ impl Snapshot {
 
     /// Whether it has all that the core needs to decide as the server does.
     pub(crate) fn is_replayable(&self) -> bool {
-        !kinds::ESSENTIAL.iter().any(|kind| self.gaps.iter().any(|gap| gap.resource == kind.full_name()))
+        let lacks = |kind: &Resource| self.gaps.iter().any(|gap| gap.resource == kind.full_name());
+        let has_flavor_quota = || self.all(QUEUE).any(|queue| queue.value()["spec"]["flavors"].is_object());
+        !(self.is_partial || kinds::ESSENTIAL.iter().any(lacks) || lacks(&FLAVOR) && has_flavor_quota())
     }
 
     /// What could not be read and the right that it takes, a sentence for each scope.
@@ -246,7 +252,7 @@ impl Snapshot {
     /// Every object as the core's watches would deliver it. [`Event::Synced`] is left to the caller.
     pub fn events(&self) -> anyhow::Result<Vec<Event>> {
         let decoded = self.objects.iter().filter_map(|object| object.event().transpose());
-        let mut events = decoded.collect::<anyhow::Result<Vec<_>>>()?;
+        let mut events = self.folded_use().map(Ok).into_iter().chain(decoded).collect::<anyhow::Result<Vec<_>>>()?;
         let mut named: BTreeSet<Uid> = BTreeSet::new();
         let mut present: Set<Uid> = Set::default();
         for event in &events {
@@ -266,6 +272,15 @@ impl Snapshot {
         let complete = CLAIM_KINDS.iter().filter(|(_, resource)| self.has_every(*resource));
         events.extend(complete.map(|(kind, _)| Event::ClaimsListed(*kind, true)));
         Ok(events)
+    }
+
+    /// What the daily totals add to recent use, if there are any.
+    fn folded_use(&self) -> Option<Event> {
+        let mut days = self.all(crate::api::resources::DAILY_USAGE).peekable();
+        days.peek()?;
+        let mut folded = decode::FoldedUse::new(self.taken);
+        days.for_each(|day| folded.add(day.json.get()));
+        Some(folded.into_event())
     }
 
     /// Whether a claim of this kind, or an object behind claims, does not exist unless it is here. Slices that were

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::pods::DEFAULT_SCHEDULER;
-use super::{marks, user};
+use super::{marks, user, warnings};
 use crate::api::names;
-use crate::api::owners::OWNER_KINDS;
-use crate::api::resources::{NODE_BOOKING, POD_GROUP, QUEUE};
+use crate::api::owners::{CRON_JOB, OWNER_KINDS};
+use crate::api::resources::{FLAVOR, NODE_BOOKING, POD_GROUP, QUEUE};
 use crate::decode::{Key, OWN_KEYS, foreign_keys};
 use crate::k8s::Resource;
 use crate::workloads::adapter::WorkloadKind;
@@ -18,6 +18,7 @@ pub const SCHEDULER_PATH: &str = "/scheduler";
 pub const GATE_PATH: &str = "/gate";
 pub const USER_PATH: &str = "/user";
 pub const VALIDATE_PATH: &str = "/validate";
+pub const WARN_PATH: &str = "/warn";
 pub const MARKS_PATH: &str = "/marks";
 
 pub struct Hook {
@@ -93,7 +94,7 @@ fn user_hooks(kinds: &[&WorkloadKind], schedulers: &[String]) -> [Hook; 2] {
 }
 
 pub fn validating(kinds: &[&WorkloadKind], schedulers: &[String]) -> Vec<Hook> {
-    let resources = kinds.iter().map(|kind| kind.resource).chain([POD_GROUP, QUEUE, NODE_BOOKING]);
+    let resources = kinds.iter().map(|kind| kind.resource).chain([POD_GROUP, QUEUE, FLAVOR, NODE_BOOKING]);
     let own_kinds = Hook {
         name: "validation",
         path: VALIDATE_PATH,
@@ -125,7 +126,16 @@ pub fn validating(kinds: &[&WorkloadKind], schedulers: &[String]) -> Vec<Hook> {
         condition: marks::condition(schedulers),
         fails_closed: true,
     };
-    vec![own_kinds, declarations, marks]
+    let others = kinds.iter().map(|kind| kind.resource).chain([POD_GROUP, CRON_JOB, Resource::NAMESPACE]);
+    let rules = others.map(|resource| rule(resource, WRITES)).chain([rule(Resource::POD, &["CREATE"])]);
+    let settings = Hook {
+        name: "settings",
+        path: WARN_PATH,
+        rules: rules.chain(workload_rules()).collect(),
+        condition: warnings::condition(schedulers),
+        fails_closed: false,
+    };
+    vec![own_kinds, declarations, settings, marks]
 }
 
 const WRITES: &[&str] = &["CREATE", "UPDATE"];

@@ -9,11 +9,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::review::{Decision, Request};
-use crate::api::names::{ADMITTED, ATTEMPT, EVICTED};
+use crate::api::names::{ADMITTED, ATTEMPT, CHARGED_TO, EVICTED};
 
 /// These never change once the pod has a node. [`EVICTED`] may be set and reworded, which is how Muster evicts.
-const FIXED: [&str; 2] = [ATTEMPT, ADMITTED];
-const ALL: [&str; 3] = [ATTEMPT, ADMITTED, EVICTED];
+const FIXED: [&str; 3] = [ATTEMPT, ADMITTED, CHARGED_TO];
+const ALL: [&str; 4] = [ATTEMPT, ADMITTED, CHARGED_TO, EVICTED];
 
 #[derive(Deserialize)]
 struct Pod {

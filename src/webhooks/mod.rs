@@ -13,6 +13,7 @@ mod registration;
 mod review;
 mod user;
 mod validation;
+mod warnings;
 
 use std::sync::Arc;
 use std::time::Duration;

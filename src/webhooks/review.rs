@@ -12,9 +12,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::hooks::{GATE_PATH, MARKS_PATH, SCHEDULER_PATH, USER_PATH, VALIDATE_PATH};
+use super::hooks::{GATE_PATH, MARKS_PATH, SCHEDULER_PATH, USER_PATH, VALIDATE_PATH, WARN_PATH};
 use super::user::Users;
-use super::{marks, pods, validation};
+use super::{marks, pods, validation, warnings};
 use crate::k8s::Api;
 use crate::runtime::Replica;
 use crate::workloads;
@@ -78,6 +78,7 @@ enum Task {
     Gate,
     SetUser,
     Validate,
+    Warn,
     GuardMarks,
 }
 
@@ -87,6 +88,7 @@ pub fn router(context: Arc<Context>) -> Router {
         .route(GATE_PATH, handler(Task::Gate))
         .route(USER_PATH, handler(Task::SetUser))
         .route(VALIDATE_PATH, handler(Task::Validate))
+        .route(WARN_PATH, handler(Task::Warn))
         .route(MARKS_PATH, handler(Task::GuardMarks))
         .layer(DefaultBodyLimit::max(BODY_LIMIT))
         .with_state(context)
@@ -106,6 +108,7 @@ async fn decide(task: Task, context: &Context, request: &Request<'_>) -> Decisio
         Task::Gate => pods::gate(context, request, object).await,
         Task::SetUser => context.users.stamp(context, request, object).await,
         Task::Validate => validation::validate(context, request, object),
+        Task::Warn => warnings::of_settings(context, request, object).await,
         Task::GuardMarks => marks::guard(request, object),
     }
 }

@@ -7,7 +7,7 @@ use super::review::{Context, Decision, Request};
 use crate::api::limits::{NESTING, brief};
 use crate::api::names;
 use crate::api::owners::OwnerKind;
-use crate::decode::{self, DIALECTS, RawQueue};
+use crate::decode::{self, DIALECTS, RawCustom};
 use crate::json;
 use crate::k8s::Resource;
 use crate::scheduling::model::Phase;
@@ -15,6 +15,10 @@ use crate::workloads;
 
 /// Warnings, or the fault.
 type Finding = Result<Vec<String>, String>;
+
+/// Where an object can name its queue, strongest first.
+const QUEUE_KEYS: [(&str, &str); 3] =
+    [("labels", names::QUEUE), ("annotations", names::QUEUE), ("labels", names::KUEUE_QUEUE)];
 
 pub fn validate(context: &Context, request: &Request, object: &str) -> Decision {
     let kind = request.kind.kind.as_str();
@@ -26,6 +30,7 @@ pub fn validate(context: &Context, request: &Request, object: &str) -> Decision 
     let check = |object: &str| match OwnerKind::named(kind) {
         Some(owner) => declarations(context, owner.resource, object),
         None if kind == "Queue" => queue(object),
+        None if kind == "Flavor" => decode::flavor_spec(&parse(object)["spec"]).map(|_| Vec::new()),
         None if kind == "NodeBooking" => crate::decode::booking_spec(&parse(object)["spec"]).map(|_| Vec::new()),
         None => pod_group(object),
     };
@@ -45,8 +50,8 @@ fn parse(json: &str) -> Value {
 }
 
 fn queue(object: &str) -> Finding {
-    let queue: RawQueue = serde_json::from_str(object).map_err(|error| brief(error.to_string()))?;
-    queue.config().map(|_| Vec::new())
+    let queue: RawCustom = serde_json::from_str(object).map_err(|error| brief(error.to_string()))?;
+    queue.queue().map(|_| Vec::new())
 }
 
 fn pod_group(object: &str) -> Finding {
@@ -63,15 +68,16 @@ fn moved_while_running(old: &str, new: &str) -> Option<String> {
         || ["ready", "readyReplicas"].iter().any(|count| status[count].as_u64() > Some(0));
     let [from, to] = [&old, &new].map(queue_of);
     let moved = from.map(|(_, name)| name) != to.map(|(_, name)| name);
-    // Where the keys differ, it is Muster's own label that came or went.
-    let key = [from, to].into_iter().flatten().map(|(key, _)| key).min_by_key(|key| *key != names::QUEUE)?;
-    (runs && moved).then(|| format!("metadata.labels[{key}]: the queue cannot change while the gang runs"))
+    // Where the keys differ, it is the stronger one that came or went.
+    let (map, key) = QUEUE_KEYS[[from, to].into_iter().flatten().map(|(index, _)| index).min()?];
+    (runs && moved).then(|| format!("metadata.{map}[{key}]: the queue cannot change while the gang runs"))
 }
 
-/// The label that decides an object's queue, and its value.
-fn queue_of(object: &Value) -> Option<(&'static str, &str)> {
-    let named = |key| Some((key, object["metadata"]["labels"][key].as_str().filter(|name| !name.is_empty())?));
-    [names::QUEUE, names::KUEUE_QUEUE].into_iter().find_map(named)
+/// The index in [`QUEUE_KEYS`] of the key that decides an object's queue, and its value.
+fn queue_of(object: &Value) -> Option<(usize, &str)> {
+    let named =
+        |(index, (map, key)): (usize, (&str, &str))| Some((index, json::non_empty(&object["metadata"][map][key])?));
+    QUEUE_KEYS.into_iter().enumerate().find_map(named)
 }
 
 /// For an owner, such as a Job, that declares a gang on itself or on its template.
@@ -114,5 +120,8 @@ mod tests {
                 refused.map(|key| format!("metadata.labels[{key}]: the queue cannot change while the gang runs"));
             assert_eq!(moved_while_running(&group(&old), &group(&new)), expected, "{old} to {new}");
         }
+        let annotated = json!({"metadata": {"annotations": {QUEUE: "b"}}}).to_string();
+        let refusal = moved_while_running(&group(&json!({})), &annotated).unwrap();
+        assert!(refusal.starts_with("metadata.annotations[muster.dev/queue]"), "{refusal}");
     }
 }

@@ -137,7 +137,10 @@ pub struct Blueprint {
     pub roles: Vec<Role>,
     /// A quorum above the sum of the roles' `required`.
     pub min_member: u32,
+    /// The gang's.
     pub priority_class: Option<String>,
+    /// The priority class of pods whose template names none.
+    pub default_class: Option<String>,
     /// The queue that the spec names. Muster's queue label overrules it.
     pub queue: Option<String>,
     /// The PodGroup's `minResources`.

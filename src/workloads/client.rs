@@ -98,6 +98,15 @@ impl<'a> Objects<'a> {
         }
     }
 
+    /// Deletes the pod with this UID without waiting for its kubelet.
+    pub async fn force_delete(&self, name: &str, uid: &str) -> Result<(), ApiError> {
+        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
+        match self.api.delete(OPERATION, &self.one(name), &options).await {
+            Err(error) if error.is_not_found() || error.is_conflict() => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
     /// Takes our finalizer off the pod with this UID. Returns whether the pod was there.
     pub async fn release(&self, name: &str, uid: &str) -> Result<bool, ApiError> {
         let metadata = json!({"uid": uid, "$deleteFromPrimitiveList/finalizers": [names::RESULT_FINALIZER]});

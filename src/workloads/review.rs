@@ -7,7 +7,9 @@ use super::Options;
 use super::adapter::{Adapter, Note, Slot, Workload};
 use super::engine::render::queue_of;
 use super::validate::{self, Problem};
+use crate::decode;
 use crate::json::non_empty;
+use crate::scheduling::Reason;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Review {
@@ -56,6 +58,12 @@ pub fn validate(kind: &str, new: &Value, old: Option<&Value>, options: &Options)
         }
     }
     review
+}
+
+/// The `muster.dev/` keys on the workload that have no effect.
+pub fn ignored_settings(workload: &Workload) -> Vec<Note> {
+    let found = decode::directives_in(&workload.metadata);
+    found.iter().flat_map(|it| &it.ignored).map(|message| Note::new(Reason::IGNORED, &**message)).collect()
 }
 
 /// What is allowed, and probably not what was meant.

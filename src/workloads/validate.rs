@@ -12,7 +12,7 @@ use crate::api::quantity::WrittenQuantity;
 use crate::api::template::Resources;
 use crate::api::{limits, names};
 use crate::decode::{check_hint, check_pod_limits};
-use crate::json::items;
+use crate::json::{items, remove_nulls};
 use crate::k8s::syntax::{is_dns_label, is_object_name};
 
 /// The most pods in one workload. Its record must fit in an annotation.
@@ -134,8 +134,12 @@ impl Checks {
     }
 }
 
-/// Decodes `value`, which stands at `field`.
+/// Decodes `value`, which stands at `field`. A key with no value, such as `cpu:`, is absent.
+///
+/// The API server drops those wherever a CRD has a schema. Upstream's have one for templates, and ours do not.
 pub fn decode<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, Vec<Problem>> {
+    let mut value = value.clone();
+    drop_nulls(&mut value);
     serde_path_to_error::deserialize(value).map_err(|error| {
         let field = match error.path().to_string().as_str() {
             "." => field.to_owned(),
@@ -143,6 +147,15 @@ pub fn decode<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, Vec<
         };
         vec![Problem { field, message: error.into_inner().to_string() }]
     })
+}
+
+fn drop_nulls(value: &mut Value) {
+    remove_nulls(value);
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => fields.values_mut().for_each(drop_nulls),
+        _ => {}
+    }
 }
 
 /// The API takes a bare number for a quantity, where our types want text.

@@ -155,6 +155,22 @@ async fn when_every_source_fails_the_error_says_how_each_did() {
 }
 
 #[tokio::test]
+async fn each_etcd_gets_the_progress_flag_by_the_name_that_it_knows() {
+    let machine = Machine::new().await;
+    for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"] {
+        machine.add_tool(name, "");
+    }
+    for (version, prefix) in [("3.4.16", "experimental-"), ("3.5.21", "experimental-"), ("3.6.4", ""), ("3.7.0", "")] {
+        machine.add_tool("etcd", &format!(r#"[ "$1" = --version ] && echo etcd Version: {version} || echo "$@""#));
+        let mut demo = Command::new(MUSTER);
+        let error = demo.args(["demo", "--kubernetes-bin-dir"]).arg(machine.root.path()).output().unwrap().stderr;
+        let error = String::from_utf8(error).unwrap();
+        let flags: Vec<&str> = error.split_whitespace().filter(|word| word.contains("progress")).collect();
+        assert_eq!(flags, [format!("--{prefix}watch-progress-notify-interval")], "{version}: {error}");
+    }
+}
+
+#[tokio::test]
 async fn a_named_folder_is_used_as_it_is_or_refused_with_what_it_lacks() {
     let machine = Machine::new().await;
     let demo = |flag: &str, value: &str| {

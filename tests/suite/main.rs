@@ -18,7 +18,11 @@ mod local_cluster;
 mod monitoring;
 mod parsers;
 mod placement;
+mod quota;
+#[cfg(feature = "real-nodes")]
+mod real_nodes;
 mod records;
+mod recovery;
 mod release;
 mod reuse;
 mod sharing;

@@ -171,3 +171,73 @@ fn the_example_gives_a_table_and_a_report_with_timelines() {
     assert_eq!([page.matches("<h2>Timeline").count(), page.matches("<svg").count()], [4, 12]);
     assert!(page.contains("&lt;probe&gt;-0") && !page.contains("<probe>") && !page.contains("NaN"));
 }
+
+const SITE: &str = "\
+nodes:
+- {name: a, resources: {nvidia.com/gpu: 4}, labels: {model: a100}}
+- {name: h, resources: {nvidia.com/gpu: 4}, labels: {model: h100}}
+flavors: [{name: a100, nodeLabels: {model: a100}}, {name: h100, nodeLabels: {model: h100}}]
+";
+
+/// These fields of each row.
+fn table(rows: &Value, fields: &[&str]) -> Value {
+    let row = |row: &Value| fields.iter().map(|field| row[field].clone()).collect::<Value>();
+    rows.as_array().unwrap().iter().map(row).collect()
+}
+
+#[test]
+fn pods_in_no_gang_keep_to_the_limits_on_flavors_and_users() {
+    let trace = format!(
+        "{SITE}queues: [{{name: lab, flavors: {{h100: {{limit: {{nvidia.com/gpu: 0}}}}}}, perUserLimit: {{nvidia.com/gpu: 2}}}}]\n\
+         pods:\n\
+         - {{name: ada, user: ada, queue: lab, count: 2, requests: {{nvidia.com/gpu: 2}}, runtime: 1h}}\n\
+         - {{name: bob, user: bob, queue: lab, requests: {{nvidia.com/gpu: 2}}, runtime: 1h}}\n\
+         - {{name: huge, user: eve, queue: lab, requests: {{nvidia.com/gpu: 3}}, runtime: 1h}}\n"
+    );
+    let figures = figures(&trace, &["--policy", "default"]);
+    let by_user = table(&figures["byUser"], &["user", "jobs", "longestWaitSeconds", "resourceHours"]);
+    assert_eq!(by_user, json!([["ada", 2, 3600.0, 4.0], ["bob", 1, 0.0, 2.0], ["eve", 0, null, 0.0]]));
+    let by_flavor = table(&figures["byFlavor"], &["flavor", "jobs", "resourceHours", "utilization"]);
+    assert_eq!(by_flavor, json!([["a100", 3, 6.0, 0.75], ["h100", 0, 0.0, 0.0]]));
+    assert_eq!([&figures["utilization"], &figures["meanWaitSeconds"]], [0.375, 1200.0]);
+    assert!(figures["neverStarted"][0]["reason"].as_str().unwrap().contains("perUserLimit of 2"), "{figures}");
+    let text = String::from_utf8(simulate(&trace, &["--policy", "default"]).stdout).unwrap();
+    assert!(text.contains("By flavor") && text.contains("By user") && text.contains("75.0%"), "{text}");
+
+    for (old, new, words) in [
+        ("{h100: {limit", "{v100: {limit", "line 5: flavors.v100: the file has no flavor of that name"),
+        ("nodeLabels: {model: a100}", "nodeLabels: {a b: c}", "line 4: nodeLabels"),
+        ("name: bob,", "name: bob, members: 2,", "line 8"),
+        ("name: bob,", "name: ada-1,", "line 8: there is already a pod named ada-1"),
+    ] {
+        let said = String::from_utf8(simulate(trace.replace(old, new), &[]).stderr).unwrap();
+        assert!(said.contains(words), "{words}: {said}");
+    }
+}
+
+#[test]
+fn members_above_a_quorum_count_for_as_long_as_they_wait_and_run() {
+    let trace = format!(
+        "{CLUSTER}- {{name: elastic, members: 3, minMember: 1, requests: {{cpu: 1}}, runtime: 2h, submit: 30m}}\n\
+         pods: [{{name: first, requests: {{cpu: 1}}, runtime: 90m}}]\n"
+    );
+    let figures = figures(&trace, &["--policy", "default"]);
+    let above = json!({"bound": 1, "neverBound": 1, "meanWaitSeconds": 3600.0, "longestWaitSeconds": 3600.0});
+    assert_eq!(figures["aboveQuorum"], above);
+    // The pod's hour and a half, two hours of one member and one of another, on two nodes for two and a half.
+    assert_eq!([&figures["byQueue"][0]["resourceHours"], &figures["utilization"]], [4.5, 0.9]);
+}
+
+#[test]
+fn with_a_half_life_the_user_who_had_the_cluster_yields() {
+    let all = "queue: lab, members: 2, requests: {cpu: 1}";
+    let gangs = format!(
+        "{CLUSTER}- {{name: long, user: ada, runtime: 10h, {all}}}\n\
+         - {{name: again, user: ada, runtime: 1h, submit: 8h, {all}}}\n\
+         - {{name: new, user: bob, runtime: 1h, submit: 9h, {all}}}\n"
+    );
+    for (field, wait) in [("weight: 1", 7200.0), ("usageHalfLife: 1d", 3600.0)] {
+        let figures = figures(format!("queues: [{{name: lab, {field}}}]\n{gangs}"), &["--policy", "default"]);
+        assert_eq!(figures["byUser"][1]["meanWaitSeconds"], wait, "{field}");
+    }
+}

@@ -3,9 +3,17 @@
   annotations:
     helm.sh/hook: post-delete
     helm.sh/hook-weight: {{ quote . }}
-    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
 {{- end }}
 {{- if not .Values.bundle }}
+{{- /* The replicas lose their rights before they can free their Leases. As hooks these are deleted, and need no image. */}}
+{{- range $name := list "muster" "muster-kube-scheduler" }}
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+{{ include "muster.metadata" (list $ $name) }}
+{{- include "muster.cleanupHook" -1 }}
+---
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "muster.metadata" (list . "muster-cleanup") }}
@@ -39,6 +47,8 @@ kind: Job
 {{- include "muster.cleanupHook" 1 }}
 spec:
   backoffLimit: 3
+  # A pod that cannot pull its image never fails by itself.
+  activeDeadlineSeconds: {{ (.Values.cleanup).timeoutSeconds | default 60 }}
   template:
     spec:
       {{- include "muster.pod" . | nindent 6 }}

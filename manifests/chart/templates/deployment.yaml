@@ -7,6 +7,34 @@
 {{- end }}
 {{- $host := eq .Values.listenAddress "::" | ternary "[::]" .Values.listenAddress }}
 {{- $pairingSecret := and .Values.pairing.enabled .Values.pairing.tlsSecret }}
+{{- $ports := include "muster.ports" . | fromYaml }}
+{{- $taken := dict }}
+{{- $inUse := dict "extender" true "metrics" true "dashboard" (not .Values.dashboard.onMetricsPort) "pairing" .Values.pairing.enabled "webhooks" .Values.webhooks.enabled }}
+{{- range $name, $port := $ports }}
+{{- if get $inUse $name }}
+{{- $value := eq $name "webhooks" | ternary "webhooks.port" (printf "ports.%s" $name) }}
+{{- with get $taken (toString $port) }}
+{{- fail (printf "%s and %s are both %v" . $value $port) }}
+{{- end }}
+{{- $_ := set $taken (toString $port) $value }}
+{{- end }}
+{{- end }}
+{{- $extenderTls := dict }}
+{{- if .Values.hostNetwork }}
+{{- $extenderTls = (lookup "v1" "Secret" .Release.Namespace "muster-extender").data }}
+{{- if not $extenderTls }}
+{{- $authority := genCA "muster-extender" 36500 }}
+{{- $pair := genSignedCert "muster" (list "127.0.0.1") nil 36500 $authority }}
+{{- $extenderTls = dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $pair.Cert) "tls.key" (b64enc $pair.Key) }}
+{{- end }}
+# Every process on a node shares its loopback, so there the two containers call each other over mutual TLS.
+apiVersion: v1
+kind: Secret
+{{ include "muster.metadata" (list . "muster-extender") }}
+type: kubernetes.io/tls
+data: {{- toYaml $extenderTls | nindent 2 }}
+---
+{{- end }}
 {{- if not .Values.priorityClassName }}
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
@@ -28,7 +56,12 @@ kind: Deployment
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- if .Values.hostNetwork }}
+    # There may be no node whose ports are free for one more pod.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels: {{- include "muster.selector" . | nindent 6 }}
   template:
@@ -36,6 +69,9 @@ spec:
       labels: {{- merge (include "muster.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         checksum/scheduler-config: {{ include "muster.schedulerConfig" . | sha256sum | quote }}
+        {{- if .Values.hostNetwork }}
+        checksum/extender-ca: {{ get $extenderTls "ca.crt" | sha256sum | quote }}
+        {{- end }}
         kubectl.kubernetes.io/default-container: muster
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
@@ -45,35 +81,42 @@ spec:
       serviceAccountName: muster
       priorityClassName: {{ .Values.priorityClassName | default "muster" }}
       terminationGracePeriodSeconds: 40
-      affinity:
-        {{- if .Values.affinity }}
-        {{- toYaml .Values.affinity | nindent 8 }}
-        {{- else }}
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels: {{- include "muster.selector" . | nindent 20 }}
-        {{- end }}
-      containers:
+      {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "muster.selector" . | fromYaml)) }}
+      {{- $preferred := dict "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "podAffinityTerm" $apart)) }}
+      {{- $affinity := deepCopy (.Values.affinity | default (dict "podAntiAffinity" $preferred)) }}
+      {{- if .Values.hostNetwork }}
+      {{- /* An older kube-scheduler does not see the host ports of a sidecar. */}}
+      {{- $key := "requiredDuringSchedulingIgnoredDuringExecution" }}
+      {{- $required := append (dig "podAntiAffinity" $key list $affinity) $apart }}
+      {{- $affinity = mergeOverwrite $affinity (dict "podAntiAffinity" (dict $key $required)) }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      affinity: {{- toYaml $affinity | nindent 8 }}
+      # As a sidecar, Muster is ready before its kube-scheduler starts, and stops after it.
+      initContainers:
         - name: muster
+          restartPolicy: Always
           {{- include "muster.image" . | nindent 10 }}
           args:
             - serve
             - --wait-for-api-server
-            - --listen=127.0.0.1:8888
-            - --metrics-listen={{ $host }}:9090
+            - --listen=127.0.0.1:{{ $ports.extender }}
+            - --metrics-listen={{ $host }}:{{ $ports.metrics }}
             {{- if not .Values.dashboard.onMetricsPort }}
-            - --dashboard-listen=127.0.0.1:9091
+            - --dashboard-listen=127.0.0.1:{{ $ports.dashboard }}
+            {{- end }}
+            {{- if .Values.hostNetwork }}
+            - --extender-tls-cert=/etc/muster/extender/tls.crt
+            - --extender-tls-key=/etc/muster/extender/tls.key
+            - --extender-client-ca=/etc/muster/extender/ca.crt
             {{- end }}
             - --scheduler-name={{ .Values.schedulerName }}
             {{- with .Values.maxScheduleTime }}
             - --max-schedule-time={{ . }}
             {{- end }}
             {{- if .Values.webhooks.enabled }}
-            - --webhook-listen={{ $host }}:9443
+            - --webhook-listen={{ $host }}:{{ $ports.webhooks }}
             - --webhook-service=muster-webhooks:443
             {{- end }}
             {{- if not .Values.workloads.enabled }}
@@ -83,7 +126,7 @@ spec:
             - --workloads={{ join "," . }}
             {{- end }}
             {{- if .Values.pairing.enabled }}
-            - --pairing-listen={{ $host }}:8080
+            - --pairing-listen={{ $host }}:{{ $ports.pairing }}
             {{- with .Values.pairing.namespaces }}
             - --pairing-namespaces={{ join "," . }}
             {{- end }}
@@ -97,31 +140,40 @@ spec:
             - {{ quote . }}
             {{- end }}
           ports:
-            - {name: metrics, containerPort: 9090}
+            - {name: metrics, containerPort: {{ $ports.metrics }}}
             {{- if .Values.webhooks.enabled }}
-            - {name: webhooks, containerPort: 9443}
+            - {name: webhooks, containerPort: {{ $ports.webhooks }}}
             {{- end }}
             {{- if .Values.pairing.enabled }}
-            - {name: pairing, containerPort: 8080}
+            - {name: pairing, containerPort: {{ $ports.pairing }}}
             {{- end }}
           startupProbe:
-            httpGet: {path: /healthz, port: 9090}
-            periodSeconds: 2
-            failureThreshold: 60
+            httpGet: {path: /readyz, port: {{ $ports.metrics }}}
+            periodSeconds: 1
+            timeoutSeconds: 3
+            failureThreshold: 900
           livenessProbe:
-            httpGet: {path: /healthz, port: 9090}
+            httpGet: {path: /healthz, port: {{ $ports.metrics }}}
             timeoutSeconds: 5
+            # A Muster that hangs will not drain, and the kubelet stops nothing else in the pod while it waits for that.
+            terminationGracePeriodSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: 9090}
+            httpGet: {path: /readyz, port: {{ $ports.metrics }}}
             periodSeconds: 5
             timeoutSeconds: 3
           {{- include "muster.linger" . }}
           resources: {{- toYaml .Values.resources | nindent 12 }}
           {{- include "muster.confined" . | nindent 10 }}
-          {{- if $pairingSecret }}
+          {{- if or $pairingSecret .Values.hostNetwork }}
           volumeMounts:
+            {{- if $pairingSecret }}
             - {name: pairing, mountPath: /etc/muster/pairing, readOnly: true}
+            {{- end }}
+            {{- if .Values.hostNetwork }}
+            - {name: extender, mountPath: /etc/muster/extender, readOnly: true}
+            {{- end }}
           {{- end }}
+      containers:
         - name: kube-scheduler
           {{- include "muster.schedulerImage" . | nindent 10 }}
           command: [kube-scheduler]
@@ -131,13 +183,9 @@ spec:
             {{- range .Values.scheduler.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          # These probe Muster: a kube-scheduler whose Muster is down must give up its Lease to the other replica.
-          startupProbe:
-            httpGet: {path: /healthz, port: 9090}
-            periodSeconds: 2
-            failureThreshold: 60
+          # This probes Muster: a kube-scheduler whose Muster is down must give up its Lease to the other replica.
           livenessProbe:
-            httpGet: {path: /healthz, port: 9090}
+            httpGet: {path: /healthz, port: {{ $ports.metrics }}}
             periodSeconds: 3
             timeoutSeconds: 3
             failureThreshold: 4
@@ -146,9 +194,16 @@ spec:
           {{- include "muster.confined" . | nindent 10 }}
           volumeMounts:
             - {name: scheduler-config, mountPath: /etc/kube-scheduler, readOnly: true}
+            {{- if .Values.hostNetwork }}
+            - {name: extender, mountPath: /etc/muster/extender, readOnly: true}
+            {{- end }}
       volumes:
         - name: scheduler-config
           configMap: {name: muster-kube-scheduler}
+        {{- if .Values.hostNetwork }}
+        - name: extender
+          secret: {secretName: muster-extender}
+        {{- end }}
         {{- if $pairingSecret }}
         - name: pairing
           secret: {secretName: {{ $pairingSecret | quote }}}

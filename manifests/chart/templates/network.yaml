@@ -1,4 +1,6 @@
 {{- if not .Values.attached.user }}
+{{- /* Ports go by number, because Kubernetes before 1.33 does not find a sidecar's by name. */}}
+{{- $targets := include "muster.ports" . | fromYaml }}
 {{- $ports := dict "metrics" 9090 }}
 {{- if .Values.webhooks.enabled }}{{ $_ := set $ports "webhooks" 443 }}{{ end }}
 {{- if .Values.pairing.enabled }}{{ $_ := set $ports "pairing" 8080 }}{{ end }}
@@ -11,7 +13,7 @@ kind: Service
 spec:
   selector: {{- include "muster.selector" $ | nindent 4 }}
   ports:
-    - {name: {{ $name }}, port: {{ $port }}, targetPort: {{ $name }}}
+    - {name: {{ $name }}, port: {{ $port }}, targetPort: {{ get $targets $name }}}
 {{- end }}
 {{- if .Values.serviceMonitor.enabled }}
 ---
@@ -41,11 +43,11 @@ spec:
   ingress:
     {{- if .Values.webhooks.enabled }}
     # A selector cannot name the API server.
-    - ports: [{port: webhooks}]
+    - ports: [{port: {{ $targets.webhooks }}}]
     {{- end }}
     {{- range $name := list "metrics" "pairing" }}
     {{- with index $.Values.networkPolicy (printf "%sFrom" $name) }}
-    - ports: [{port: {{ $name }}}]
+    - ports: [{port: {{ get $targets $name }}}]
       from: {{- toYaml . | nindent 8 }}
     {{- end }}
     {{- end }}

@@ -18,11 +18,11 @@ rules:
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [list]}
+  - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list]}
   - {apiGroups: [fedlearner.k8s.io], resources: [flapps], verbs: [get]}
-  - {apiGroups: [muster.dev], resources: [nodebookings], verbs: [list]}
+  - {apiGroups: [muster.dev], resources: [flavors, nodebookings], verbs: [list]}
   - {apiGroups: [flux-framework.org], resources: [hyperqueues], verbs: [get]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs], verbs: [get]}
 {{- end }}

@@ -3,8 +3,8 @@
 //! In order: a folder that the user names, the cache, a conda-family tool on PATH, the projects' own releases.
 
 mod conda;
-mod helm;
 mod releases;
+mod tools;
 
 use std::env;
 use std::ffi::OsString;
@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use clap::{Args, FromArgMatches};
 
-pub use helm::helm;
 pub use releases::{ETCD_VERSION, Releases};
+pub use tools::{coredns, helm};
 
 const KUBERNETES_PROGRAMS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 
@@ -47,7 +47,7 @@ impl Choice {
         Ok(Self::from_arg_matches(&matches)?)
     }
 
-    fn cache(&self) -> anyhow::Result<PathBuf> {
+    pub fn cache(&self) -> anyhow::Result<PathBuf> {
         let folder = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let default =
             || Some(folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))?.join("muster"));

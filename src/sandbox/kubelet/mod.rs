@@ -51,6 +51,21 @@ impl Kubelet {
         self.cue(pod, None, Report::shut_down).await
     }
 
+    /// Ends the pod's containers as a reboot of its node does. The restart policy says whether they run again.
+    pub async fn reboot(&self, pod: &str) -> anyhow::Result<()> {
+        self.cue(pod, None, Report::reboot).await
+    }
+
+    /// Fails a pod under [`Self::keep_pending`] for lack of a resource, as a kubelet does that will not admit it.
+    pub async fn reject(&self, pod: &str, resource: &str) -> anyhow::Result<()> {
+        self.cue_when(pod, "bound and Pending", Report::is_starting, None, |report| report.reject(resource)).await
+    }
+
+    /// Puts a pod under [`Self::keep_pending`] in `ImagePullBackOff`.
+    pub async fn fail_to_pull(&self, pod: &str) -> anyhow::Result<()> {
+        self.cue_when(pod, "bound and Pending", Report::is_starting, None, Report::fail_to_pull).await
+    }
+
     /// Makes one container exit. The restart policy says whether it runs again, and the last one ends the pod.
     pub async fn exit_container(&self, pod: &str, container: &str, exit_code: i32) -> anyhow::Result<()> {
         self.cue(pod, Some(container), |report| report.exit(Some(container), exit_code)).await
@@ -83,6 +98,17 @@ impl Kubelet {
 
     /// Waits until the pod runs, then reports a change.
     async fn cue(&self, pod: &str, container: Option<&str>, change: impl Fn(&mut Report)) -> anyhow::Result<()> {
+        self.cue_when(pod, "running", Report::is_running, container, change).await
+    }
+
+    async fn cue_when(
+        &self,
+        pod: &str,
+        state: &str,
+        is_in_state: fn(&Report) -> bool,
+        container: Option<&str>,
+        change: impl Fn(&mut Report),
+    ) -> anyhow::Result<()> {
         let (namespace, name) = pod.split_once('/').unwrap_or(("default", pod));
         let api = Api::<Pod>::namespaced(self.client.clone(), namespace);
         let deadline = Instant::now() + CUE_LIMIT;
@@ -90,7 +116,7 @@ impl Kubelet {
             if let Some(current) = api.get_opt(name).await? {
                 let mut report = Report::of(&current);
                 ensure!(!report.has_ended(), "pod {pod} has already ended");
-                if report.is_running() {
+                if is_in_state(&report) {
                     if let Some(container) = container {
                         ensure!(report.runs(container), "pod {pod} has no running container named {container}");
                     }
@@ -103,7 +129,7 @@ impl Kubelet {
             }
             sleep(Duration::from_millis(25)).await;
         }
-        bail!("pod {pod} is not running after {CUE_LIMIT:?}")
+        bail!("pod {pod} is not {state} after {CUE_LIMIT:?}")
     }
 }
 

@@ -12,6 +12,8 @@ use serde_json::json;
 
 pub const SIGKILLED: i32 = 137;
 pub const SIGTERMED: i32 = 143;
+/// What containerd says of a container that it finds gone when it starts.
+const VANISHED: i32 = 255;
 
 /// One pod's status, on its way to the next.
 pub struct Report {
@@ -28,6 +30,10 @@ impl Report {
 
     pub fn is_running(&self) -> bool {
         self.status.phase.as_deref() == Some("Running")
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.spec.node_name.is_some() && self.status.phase.as_deref() == Some("Pending")
     }
 
     pub fn has_ended(&self) -> bool {
@@ -68,6 +74,15 @@ impl Report {
 
     /// One main container exits, or all of them, and the restart policy decides what follows.
     pub fn exit(&mut self, only: Option<&str>, code: i32) {
+        self.exit_as(only, code, None);
+    }
+
+    /// The node has come back without its containers. Nothing but their reason says so.
+    pub fn reboot(&mut self) {
+        self.exit_as(None, VANISHED, Some("Unknown"));
+    }
+
+    fn exit_as(&mut self, only: Option<&str>, code: i32, reason: Option<&str>) {
         let again = match self.spec.restart_policy.as_deref() {
             Some("Never") => false,
             Some("OnFailure") => code != 0,
@@ -75,7 +90,8 @@ impl Report {
         };
         for status in self.status.container_statuses.iter_mut().flatten() {
             if is_running(status) && only.is_none_or(|name| name == status.name) {
-                terminate(status, code, &self.now);
+                let terminated = terminate(status, code, &self.now);
+                terminated.reason = reason.map(str::to_owned).or(terminated.reason.take());
                 if again {
                     run_again(status, &self.now);
                 }
@@ -111,6 +127,34 @@ impl Report {
         self.set_condition("DisruptionTarget", true, Some("TerminationByKubelet")).message = Some(message.to_owned());
     }
 
+    /// A pod that is not admitted loses its conditions, even `PodScheduled`, and has no container statuses.
+    pub fn reject(&mut self, resource: &str) {
+        self.status = PodStatus {
+            phase: Some("Failed".to_owned()),
+            reason: Some(format!("OutOf{resource}")),
+            message: Some(format!("Pod was rejected: Node didn't have enough resource: {resource}")),
+            conditions: Some(Vec::new()),
+            start_time: Some(self.now.clone()),
+            ..PodStatus::default()
+        };
+    }
+
+    /// The main containers wait for their images.
+    pub fn fail_to_pull(&mut self) {
+        let backing_off = |container: &Container| {
+            let mut status = waiting(container);
+            status.state.get_or_insert_default().waiting = Some(ContainerStateWaiting {
+                reason: Some("ImagePullBackOff".to_owned()),
+                message: Some(format!("Back-off pulling image {:?}", status.image)),
+            });
+            status
+        };
+        self.status.container_statuses = Some(self.spec.containers.iter().map(backing_off).collect());
+        self.status.start_time = Some(self.now.clone());
+        self.set_condition("Initialized", true, None);
+        self.set_phase("Pending");
+    }
+
     pub fn fail(&mut self, reason: &str, message: &str) {
         self.end(SIGKILLED);
         self.status.reason = Some(reason.to_owned());
@@ -137,7 +181,10 @@ impl Report {
             _ => Some("ContainersNotReady"),
         };
         self.set_condition("PodScheduled", true, None);
-        self.set_condition("PodReadyToStartContainers", self.is_running(), None);
+        self.set_condition("PodReadyToStartContainers", !self.has_ended(), None);
+        if phase == "Succeeded" {
+            self.set_condition("Initialized", true, not_ready);
+        }
         self.set_condition("ContainersReady", not_ready.is_none(), not_ready);
         self.set_condition("Ready", not_ready.is_none(), not_ready);
     }
@@ -173,6 +220,7 @@ fn waiting(container: &Container) -> ContainerStatus {
         name: container.name.clone(),
         image: container.image.clone().unwrap_or_default(),
         state: Some(ContainerState { waiting: Some(ContainerStateWaiting::default()), ..ContainerState::default() }),
+        started: Some(false),
         ..ContainerStatus::default()
     }
 }
@@ -190,7 +238,7 @@ fn run_again(status: &mut ContainerStatus, now: &Time) {
     run(status, now);
 }
 
-fn terminate(status: &mut ContainerStatus, exit_code: i32, now: &Time) {
+fn terminate<'a>(status: &'a mut ContainerStatus, exit_code: i32, now: &Time) -> &'a mut ContainerStateTerminated {
     let terminated = ContainerStateTerminated {
         exit_code,
         reason: Some(if exit_code == 0 { "Completed" } else { "Error" }.to_owned()),
@@ -199,7 +247,7 @@ fn terminate(status: &mut ContainerStatus, exit_code: i32, now: &Time) {
         container_id: status.container_id.clone(),
         ..ContainerStateTerminated::default()
     };
-    status.state = Some(ContainerState { terminated: Some(terminated), ..ContainerState::default() });
     status.ready = false;
     status.started = Some(false);
+    status.state.insert(ContainerState::default()).terminated.insert(terminated)
 }

@@ -6,7 +6,7 @@ use crate::api::limits;
 use crate::scheduling::backlog::{Backlog, Rank};
 use crate::scheduling::fit::FilterFailure;
 use crate::scheduling::lookahead::{Estimate, Forecast, Found, Outlook, Timeline, Waiting};
-use crate::scheduling::model::{GangKey, Start, Text, Time, Uid};
+use crate::scheduling::model::{GangKey, Map, Start, Text, Time, Uid};
 use crate::scheduling::outbox::{Outbox, Timer};
 use crate::scheduling::planner::Shortfall;
 use crate::scheduling::reason::Reason;
@@ -130,16 +130,22 @@ impl<'a> Forecasts<'a> {
             return Estimate::Undeclared;
         }
         let Some(need) = state.quorum(&rank.key).current_need() else { return Estimate::Undeclared };
-        let anchor = |label| need.anchors.iter().find_map(|id| state.ledger().node(*id).label(label));
-        let learned = rank.runtime.learned();
-        let waiting = Waiting {
+        let learned = if rank.key.is_stand_in() { state.learned_length(&rank.key) } else { rank.runtime.learned() };
+        let choices = need.into_choices(state, &rank.key, &Map::default());
+        let waiting = choices.iter().map(|need| Waiting {
             pods: need.pods.iter().take(need.count.max(1)).map(|pod| &**pod).collect(),
             queue: &rank.queue,
+            user: &rank.user,
             length: learned.or(gang.effective.max_runtime.map(Expected::exactly)),
             is_learned: learned.is_some(),
             lacks_room: matches!(&gang.reason, Some(Reason::NoRoom(_))),
-            domain: need.topology.required.as_ref().map(|label| (label, anchor(label))),
-        };
+            domain: need
+                .topology
+                .required
+                .as_ref()
+                .map(|label| (label, need.anchors.iter().find_map(|id| state.ledger().node(*id).label(label)))),
+        });
+        let waiting: Vec<Waiting> = waiting.collect();
         let likely = self.likely.book(&waiting);
         let cautious = self.cautious.as_mut().map_or(likely.clone(), |forecast| forecast.book(&waiting));
         match (likely, cautious) {

@@ -24,11 +24,12 @@ use super::outbox::{Outbox, Timer};
 use super::reason::Reason;
 use super::settings::Settings;
 use super::state::{ClusterState, Need, Placement};
+use crate::scheduling::queues::Scope;
 use backoff::SearchBackoff;
 use estimates::Estimator;
 use loans::Loans;
 use placer::{Placer, Refusal};
-use quota::QuotaReserver;
+use quota::{Borrowing, QuotaReserver};
 use refresh::Refresh;
 use reserver::{Reserver, Terms, Turns};
 use step::Step;
@@ -69,7 +70,7 @@ pub struct Blocked {
 impl Blocked {
     /// Evicting would not help while the quota that it frees collects for an earlier gang.
     pub fn may_preempt(&self) -> bool {
-        !matches!(self.refusal.awaits, Awaits::SpareQuota(..))
+        !self.refusal.awaits.parts().iter().all(|part| matches!(part, Awaits::SpareQuota(..)))
     }
 }
 
@@ -105,14 +106,15 @@ impl Admission {
     /// Puts a gang that has enough members in the backlog, or gives it a new rank there.
     pub fn enqueue(&mut self, state: &mut ClusterState, out: &mut Outbox, key: &GangKey, need: &Need) {
         state.join_queue(key, need);
-        let rank = Rank::of(state, key, need);
+        let ask = need.ask(state, key);
+        let rank = Rank::of(state, key, need, &ask);
         if self.reserver.reserves_for(key) {
             self.outdate_reservation();
         }
         if self.backlog.rank_of(key).is_some_and(|old| *old != rank) {
             self.refresh_soon(state, out);
         }
-        self.backlog.insert(rank, need.least_requests());
+        self.backlog.insert(rank, ask);
         self.keep_backing_off(state, key, need);
     }
 
@@ -222,24 +224,35 @@ impl Admission {
         let borrowed = self.turns(state, out).quota_for(&rank);
         // A gang that leaves on demand uses reserved room only if it must.
         let mut keeps_off = if rank.runtime == Runtime::Gaps { access.behind } else { access.closed() };
-        let placed = borrowed.map_err(Box::<Refusal>::from).and_then(|borrowed| {
-            let placement = state.try_without_kept_room(key, |state, is_ledger_unchanged| {
-                let mut place = |keeps_off| {
-                    self.placer.place(state, key, &promised, placer::Scope { keeps_off, is_ledger_unchanged, budget })
-                };
-                match place(keeps_off) {
-                    Err(_) if keeps_off != access.closed() => {
-                        keeps_off = access.closed();
-                        place(keeps_off)
+        let placed =
+            borrowed.map_err(|held_back| Box::<Refusal>::from(*held_back)).and_then(|Borrowing { loans, closed }| {
+                let placement = state.try_without_kept_room(key, |state, is_ledger_unchanged| {
+                    let mut place = |keeps_off| {
+                        self.placer.place(
+                            state,
+                            key,
+                            &promised,
+                            placer::Scope { keeps_off, closed: &closed, is_ledger_unchanged, budget },
+                        )
+                    };
+                    match place(keeps_off) {
+                        Err(_) if keeps_off != access.closed() => {
+                            keeps_off = access.closed();
+                            place(keeps_off)
+                        }
+                        Ok(_) if access.is_barred => Err(Reason::RoomHeld.into()),
+                        placed => placed,
                     }
-                    Ok(_) if access.is_barred => Err(Reason::RoomHeld.into()),
-                    placed => placed,
-                }
-            })?;
-            Ok((placement, borrowed))
-        });
+                })?;
+                let is_used = |scope: &Scope| {
+                    placement.iter().any(|(_, node)| scope.includes(&rank.user, &state.ledger().node(*node).flavors))
+                };
+                let borrowed =
+                    loans.into_iter().filter(|(.., scope)| is_used(scope)).map(|(holder, terms, _)| (holder, terms));
+                Ok((borrowed.collect::<Vec<_>>(), placement))
+            });
         Some(match placed {
-            Ok((placement, mut borrowed)) => {
+            Ok((mut borrowed, placement)) => {
                 for (reservations, terms) in [(access.promised, Terms::Promise), (access.guessed, Terms::Guess)] {
                     let lenders = self.reserver.lenders(state, reservations - keeps_off, &placement);
                     borrowed.extend(lenders.map(|lender| (lender.clone(), terms)));
@@ -263,7 +276,7 @@ impl Admission {
         let gang = state.gang(key);
         let keeps_off = gang.attempt().filter(|_| gang.bound() == 0).map(|it| it.keeps_off()).unwrap_or_default();
         let budget = Budget::full(state.ledger(), gang.pending().len());
-        let scope = placer::Scope { keeps_off, is_ledger_unchanged: false, budget };
+        let scope = placer::Scope { keeps_off, closed: &[], is_ledger_unchanged: false, budget };
         let promised = self.reserver.promised_to(state, key);
         let placement = self.placer.place(state, key, &promised, scope).map_err(|refusal| refusal.reason)?;
         // A gang that has grown since its turn came needs another turn.

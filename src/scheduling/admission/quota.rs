@@ -3,13 +3,14 @@
 //! Like reserved room, it is worked out only when a later gang could take it.
 
 use super::reserver::{Terms, Turns};
-use crate::scheduling::backlog::{Limit, QuotaLeft, Rank};
+use crate::scheduling::backlog::{QuotaLeft, Rank};
 use crate::scheduling::fit::Space;
-use crate::scheduling::ledger::{Budget, End};
+use crate::scheduling::ledger::{Allocation, Budget, End};
 use crate::scheduling::lookahead::OVERDUE;
 use crate::scheduling::model::{Amount, GangKey, Map, Set, Time};
 use crate::scheduling::outbox::Timer;
 use crate::scheduling::planner::Ceiling;
+use crate::scheduling::queues::{Limit, Scope};
 use crate::scheduling::settings::Policy;
 use crate::scheduling::state::ClusterState;
 
@@ -26,10 +27,20 @@ struct Basis {
 }
 
 /// A later gang would take quota that collects for this holder.
+#[derive(Clone)]
 pub struct HeldBack {
     pub limit: Limit,
     pub asked: Amount,
     pub holder: GangKey,
+}
+
+/// How a gang stands with the quota that collects for earlier ones.
+#[derive(Default)]
+pub struct Borrowing {
+    /// The holders whose quota it would borrow, each with the terms, and the part of the queue's use that this is in.
+    pub loans: Vec<(GangKey, Terms, Scope)>,
+    /// The flavors that it must do without.
+    pub closed: Vec<HeldBack>,
 }
 
 impl QuotaReserver {
@@ -55,32 +66,33 @@ impl Turns<'_> {
         self.backlog.set_quota_left(left);
     }
 
-    /// The holders whose quota a gang would borrow, each with the terms.
-    pub fn quota_for(&mut self, rank: &Rank) -> Result<Vec<(GangKey, Terms)>, HeldBack> {
-        let mut loans = Vec::new();
+    /// An error if it is held back on every node.
+    pub fn quota_for(&mut self, rank: &Rank) -> Result<Borrowing, Box<HeldBack>> {
+        let mut borrowing = Borrowing::default();
         // Quota that its victims have left is its own.
         let is_nominated = self.state.gang(&rank.key).run.nomination.is_some();
-        for (limit, asked) in self.backlog.asks_under_limits(self.state.ledger(), rank) {
-            let ledger = self.state.ledger();
+        for ask in self.backlog.under_limits(self.state.ledger(), rank).collect::<Vec<_>>() {
+            let (ledger, limit, asked) = (self.state.ledger(), ask.key(), ask.asked);
             let is_behind =
                 self.backlog.first_under(ledger, &limit).is_some_and(|it| self.backlog.precedes(ledger, it, rank));
-            if is_nominated || !is_behind || asked > ledger.queues().headroom(&limit.0, &limit.1) {
+            if is_nominated || !is_behind || asked > ask.limit - ask.used {
                 continue;
             }
             let Some(QuotaLeft { holder, spare, window }) = self.quota_left(&limit) else { continue };
             if asked > spare && self.backlog.precedes(self.state.ledger(), &holder, rank) {
-                match Terms::of(self.state, rank, window) {
-                    Some(terms) => loans.push((holder.key, terms)),
-                    None => return Err(HeldBack { limit, asked, holder: holder.key }),
+                match (Terms::of(self.state, rank, window), ask.scope) {
+                    (Some(terms), scope) => borrowing.loans.push((holder.key, terms, scope)),
+                    (None, Scope::Flavor(_)) => borrowing.closed.push(HeldBack { limit, asked, holder: holder.key }),
+                    (None, _) => return Err(Box::new(HeldBack { limit, asked, holder: holder.key })),
                 }
             }
         }
-        Ok(loans)
+        Ok(borrowing)
     }
 
     fn quota_left(&mut self, limit: &Limit) -> Option<QuotaLeft> {
         let now = self.state.now();
-        let headroom = self.state.ledger().queues().headroom(&limit.0, &limit.1);
+        let headroom = self.state.ledger().queues().headroom(limit);
         loop {
             let first = self.backlog.first_under(self.state.ledger(), limit);
             let holder = first.filter(|_| self.reserver.policy() != Policy::Greedy)?.clone();
@@ -92,7 +104,7 @@ impl Turns<'_> {
                 let window = at.filter(|_| self.reserver.policy() != Policy::Fifo).map(|at| at - now);
                 return Some(QuotaLeft { holder, spare: *spare, window });
             }
-            let asked = self.backlog.ask_of(&holder).get(&limit.1);
+            let asked = limit.scope.part_of(self.backlog.ask_of(&holder)).get(&limit.resource);
             let is_known_to_fit =
                 self.backlog.is_eventually_schedulable(&holder) && !self.state.ledger().has_bookings();
             let may_fit = is_known_to_fit || fits_in_the_end(self.state, &holder.key);
@@ -111,27 +123,41 @@ impl Turns<'_> {
     }
 
     /// When the ends under a limit make up the holder's `balance`, and what is then left over. Absent if they never do.
-    fn collect(&self, (queue, resource): &Limit, holder: &Rank, mut balance: Amount) -> Option<(Amount, Option<Time>)> {
+    fn collect(
+        &self,
+        Limit { queue, scope, resource }: &Limit,
+        holder: &Rank,
+        mut balance: Amount,
+    ) -> Option<(Amount, Option<Time>)> {
         let (state, ledger, now) = (&*self.state, self.state.ledger(), self.state.now());
         let due: Set<&GangKey> = self.loans.due(state, holder).collect();
         let mut for_good = 0;
         let mut ends: Vec<(Time, Amount)> = Vec::new();
         let is_below = |name| ledger.queues().lineage(name).any(|(above, _)| above == queue);
+        let mut count = |allocation: &Allocation, is_own: bool, guess: Option<Time>| {
+            let Allocation { pod, node, charge, .. } = allocation;
+            if charge.queue.is_none() || !scope.includes(&charge.user, &ledger.node(*node).flavors) {
+                return;
+            }
+            let declared = charge.end.time().filter(|end| *end > now - OVERDUE);
+            if is_own || charge.end == End::Never {
+                for_good += pod.shape.requests.get(resource);
+            } else if let Some(end) = declared.into_iter().chain(guess).min() {
+                ends.push((end.max(now), pod.shape.requests.get(resource)));
+            }
+        };
         for (key, gang) in state.running_gangs().filter(|(_, gang)| is_below(&*gang.effective.queue)) {
             let guess =
                 if due.contains(key) { Some(now) } else { state.learned_end(key).map(|(_, cautious)| cautious) };
             ledger.meter().scan(10 + gang.members().len());
-            for allocation in gang.members().keys().filter_map(|uid| ledger.allocation(uid)) {
-                let amount = allocation.pod.shape.requests.get(resource);
-                let declared = allocation.charge.end.time().filter(|end| *end > now - OVERDUE);
-                if *key == holder.key || allocation.charge.end == End::Never {
-                    for_good += amount;
-                } else if let Some(end) = declared.into_iter().chain(guess).min() {
-                    ends.push((end.max(now), amount));
-                }
-            }
+            let allocations = gang.members().keys().filter_map(|uid| ledger.allocation(uid));
+            allocations.for_each(|allocation| count(allocation, *key == holder.key, guess));
         }
-        if balance + ledger.queues().get(queue)?.used.get(resource) < for_good {
+        for (_, pods) in state.ungrouped().filter(|(name, _)| is_below(name)) {
+            ledger.meter().scan(pods.len());
+            pods.iter().filter_map(|uid| ledger.allocation(uid)).for_each(|allocation| count(allocation, false, None));
+        }
+        if balance + ledger.queues().get(queue)?.used_in(scope, resource) < for_good {
             return None;
         }
         ends.sort_unstable();

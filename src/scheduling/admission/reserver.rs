@@ -144,11 +144,11 @@ impl Reserver {
         reservations.indexes().filter_map(|index| self.bases.get(index)).filter(could_use).map(|basis| &basis.rank.key)
     }
 
-    /// Where a gang's nomination or reservation puts its members.
+    /// Where a gang's nomination or reservation puts its members, or else where those that they replace were.
     pub fn promised_to(&self, state: &ClusterState, key: &GangKey) -> Map<Uid, NodeId> {
         match &state.gang(key).run.nomination {
             Some(nomination) => nomination.places.iter().map(|(pod, node)| (pod.id.uid.clone(), *node)).collect(),
-            None => self.basis_of(key).map(|basis| basis.places.clone()).unwrap_or_default(),
+            None => self.basis_of(key).map_or_else(|| state.former_places(key), |basis| basis.places.clone()),
         }
     }
 
@@ -259,8 +259,8 @@ impl Turns<'_> {
             let budget = self.backoff.budget_for(ledger, &rank.key, need.pods.len(), self.state.now());
             let began = ledger.meter().total();
             ledger.meter().scan(10 * need.pods.len());
-            // Beside a booking, like gangs differ in how long they run.
-            let key = need.equivalence_key(self.state).filter(|_| !ledger.has_bookings());
+            // Beside a booking, like gangs differ in how long they run, and on a flavor in their quota.
+            let key = need.equivalence_key(self.state).filter(|_| !ledger.has_bookings() && !ledger.has_flavors());
             if key.as_ref().is_none_or(|key| !never_fit.contains(key))
                 && let Some(first) = self.draft(&rank, &need, budget, timeline, &Set::default())
             {
@@ -324,8 +324,27 @@ impl Turns<'_> {
         drafts
     }
 
-    /// Absent if the gang would not fit even once all finite work had ended, or if the budget ends first.
+    /// On the flavor where the gang will fit first. Absent if it would not fit even once all finite work had ended, or
+    /// if the budget ends first.
     fn draft(
+        &mut self,
+        rank: &Rank,
+        need: &Need,
+        budget: Budget,
+        timeline: &Timeline,
+        off_limits: &Set<NodeId>,
+    ) -> Option<Draft> {
+        let mut choices = need.clone().into_choices(self.state, &rank.key, &Map::default());
+        let has_quota =
+            |it: &Need| self.state.ledger().queues().excess(&rank.queue, &rank.user, &it.least_usage()).is_none();
+        if choices.len() > 1 && choices.iter().any(has_quota) {
+            choices.retain(has_quota);
+        }
+        let drafts = choices.iter().filter_map(|choice| self.draft_choice(rank, choice, budget, timeline, off_limits));
+        drafts.min_by_key(|draft| draft.at.unwrap_or(Time::MAX_UTC))
+    }
+
+    fn draft_choice(
         &mut self,
         rank: &Rank,
         need: &Need,
@@ -360,7 +379,7 @@ impl Turns<'_> {
         }
         let found = found?;
         if found.at == Some(timeline.now) && self.loans.lend_again(&rank.key) {
-            return self.draft(rank, need, budget, timeline, off_limits);
+            return self.draft_choice(rank, need, budget, timeline, off_limits);
         }
         let interest = Interest::new(self.state.ledger(), &demand, &blocked, &found);
         let ReservationPlan { at, plan, reserved } = found;

@@ -7,10 +7,8 @@ use chrono::TimeDelta;
 use super::Rank;
 use super::entitlements::Entitlements;
 use super::line::Line;
-use crate::scheduling::model::{Amount, GangKey, Map, Text};
-
-/// A queue, and a resource that it limits.
-pub type Limit = (Text, Text);
+use crate::scheduling::model::{Amount, GangKey, Map};
+use crate::scheduling::queues::Limit;
 
 /// The pools whose first gangs are compared, and how many of those gangs are offered a reservation.
 const MOST_POOLS: usize = 64;

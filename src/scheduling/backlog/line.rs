@@ -12,6 +12,7 @@ use super::entitlements::Entitlements;
 use super::order::{Standing, TierKey};
 use super::{Rank, Runtime};
 use crate::scheduling::model::{Map, Set, Text};
+use crate::scheduling::queues::Account;
 
 /// Up to this many tiers, comparing them all is cheaper than keeping them sorted.
 const FEW_TIERS: usize = 2;
@@ -42,7 +43,7 @@ type Head = (Standing, Option<Runtime>, Rank);
 #[derive(Default)]
 struct Heads {
     sorted: BTreeSet<Head>,
-    by_queue: Map<Text, BTreeMap<TierKey, Head>>,
+    by_account: Map<Account, BTreeMap<TierKey, Head>>,
     /// Tiers whose first gang may be another.
     stale: Set<TierKey>,
     /// How many changes of entitlement it has followed.
@@ -99,13 +100,19 @@ impl Line {
         self.tiers.get(&TierKey::of(rank)).is_some_and(|tier| tier.by_age.contains(rank))
     }
 
-    pub fn spans_queues(&self) -> bool {
-        self.queues().next() != self.queues().next_back()
+    pub fn spans_accounts(&self) -> bool {
+        self.accounts().next() != self.accounts().next_back()
     }
 
-    /// The queue of each tier.
-    pub fn queues(&self) -> impl DoubleEndedIterator<Item = &Text> {
-        self.tiers.keys().map(|key| &key.queue)
+    /// The account of each tier.
+    pub fn accounts(&self) -> impl DoubleEndedIterator<Item = &Account> {
+        self.tiers.keys().map(|key| &key.account)
+    }
+
+    /// The same within one queue.
+    pub fn accounts_in<'a>(&'a self, queue: &'a Text) -> impl Iterator<Item = &'a Account> {
+        let from = TierKey::first_in(&Account { queue: queue.clone(), user: None, kind: 0 });
+        self.tiers.range(from..).map(|(key, _)| &key.account).take_while(move |account| account.queue == *queue)
     }
 
     /// The first gang of each queue and priority.
@@ -113,9 +120,9 @@ impl Line {
         self.tiers.values().filter_map(|tier| tier.by_age.first())
     }
 
-    pub fn first_in(&self, queue: &Text) -> Option<&Rank> {
-        let (_, tier) = self.tiers.range(TierKey::first_in(queue)..).next()?;
-        tier.by_age.first().filter(|rank| rank.queue == *queue)
+    pub fn first_in(&self, account: &Account) -> Option<&Rank> {
+        let (_, tier) = self.tiers.range(TierKey::first_in(account)..).next()?;
+        tier.by_age.first().filter(|rank| rank.account == *account)
     }
 
     /// The gang whose turn is first.
@@ -171,8 +178,8 @@ impl Line {
 
 impl Heads {
     fn update(&mut self, tiers: &BTreeMap<TierKey, Tier>, entitlements: &Entitlements, shortest_first: bool) {
-        for queue in entitlements.changed_since(self.seen).unwrap_or_default() {
-            self.stale.extend(self.by_queue.get(queue).into_iter().flat_map(BTreeMap::keys).cloned());
+        for account in entitlements.changed_since(self.seen).unwrap_or_default() {
+            self.stale.extend(self.by_account.get(account).into_iter().flat_map(BTreeMap::keys).cloned());
         }
         self.seen = entitlements.changes();
         for key in std::mem::take(&mut self.stale) {
@@ -180,18 +187,18 @@ impl Heads {
                 let (standing, runtime, rank) = entitlements.position(rank).for_backfill(shortest_first);
                 (standing, runtime, rank.clone())
             });
-            let of_queue = self.by_queue.entry(key.queue.clone()).or_default();
-            if of_queue.get(&key) == new.as_ref() && new.is_some() {
+            let of_account = self.by_account.entry(key.account.clone()).or_default();
+            if of_account.get(&key) == new.as_ref() && new.is_some() {
                 continue;
             }
-            if let Some(old) = of_queue.remove(&key) {
+            if let Some(old) = of_account.remove(&key) {
                 self.sorted.remove(&old);
             }
             if let Some(new) = new {
-                of_queue.insert(key, new.clone());
+                of_account.insert(key, new.clone());
                 self.sorted.insert(new);
-            } else if of_queue.is_empty() {
-                self.by_queue.remove(&key.queue);
+            } else if of_account.is_empty() {
+                self.by_account.remove(&key.account);
             }
         }
     }

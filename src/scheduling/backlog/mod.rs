@@ -3,6 +3,7 @@
 //! Most gangs wait for the cluster to have room for some number of one shape. That room is kept up to date node by
 //! node, so an event costs one step per waiting shape, however many gangs wait.
 
+mod awaits;
 mod blocked;
 mod entitlements;
 mod lane;
@@ -14,8 +15,9 @@ use std::cell::{Ref, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
+pub use awaits::Awaits;
 use blocked::Blocked;
-pub use blocked::{Limit, QuotaLeft};
+pub use blocked::QuotaLeft;
 use entitlements::Entitlements;
 use lane::Lane;
 pub use lane::LaneKey;
@@ -23,29 +25,14 @@ use line::Line;
 pub use order::{Age, Rank, Runtime, Urgency};
 
 use super::ledger::{Ledger, NodeChanges, Reservations};
-use super::model::{Amount, GangKey, Map, Resources, Text, Time};
-
-/// What must happen before a gang is tried again.
-#[derive(Clone)]
-pub enum Awaits {
-    /// Nothing: try it in this pass.
-    Nothing,
-    /// Room for this many pods of this shape.
-    Room(LaneKey, usize),
-    /// This much under a queue's limit for a resource.
-    Quota(Limit, Amount),
-    /// The same, beside what collects there for an earlier gang.
-    SpareQuota(Limit, Amount),
-    /// Anything that makes room anywhere.
-    Change,
-    /// A call of [`Backlog::release`], whatever happens until then.
-    Release,
-}
+use super::model::{Amount, GangKey, Map, Time};
+use crate::scheduling::model::Usage;
+use crate::scheduling::queues::{Account, Excess, Limit};
 
 #[derive(Default)]
 pub struct Backlog {
     /// Every waiting gang, with what it asks of its queue. The collections below index it.
-    entries: BTreeMap<Rank, (Awaits, Resources)>,
+    entries: BTreeMap<Rank, (Awaits, Usage)>,
     ranks: Map<GangKey, Rank>,
     all: Line,
     /// Those to try in this pass.
@@ -67,7 +54,7 @@ pub struct Backlog {
 
 impl Backlog {
     /// Puts a gang in, in place of any earlier rank of its own, to be tried in this pass.
-    pub fn insert(&mut self, rank: Rank, ask: Resources) {
+    pub fn insert(&mut self, rank: Rank, ask: Usage) {
         // A blocked gang keeps what has collected for it until its try, or later gangs would take that first.
         let old = self.ranks.get(&rank.key).filter(|old| old.queue == rank.queue);
         let blocked = old.map(|old| self.standing_of(old));
@@ -76,7 +63,7 @@ impl Backlog {
             self.blocked.insert(&rank, waits_for_room, limits);
         }
         self.ranks.insert(rank.key.clone(), rank.clone());
-        self.entitlements.get_mut().touch(&rank.queue);
+        self.entitlements.get_mut().touch(&rank.account);
         self.all.insert(&rank);
         self.due.insert(&rank);
         self.untried.insert(&rank);
@@ -94,40 +81,47 @@ impl Backlog {
         keeps_off: Reservations,
         eventually_schedulable: bool,
     ) {
-        if let Awaits::Room(key, _) = &awaits
-            && !self.lanes.contains_key(key)
-        {
-            self.lanes.insert(key.clone(), Lane::new(ledger, key));
-        }
         let Some(old) = self.entries.get(rank).map(|(old, _)| old.clone()) else { return };
+        for (key, _) in awaits.rooms() {
+            if !self.lanes.contains_key(key) {
+                self.lanes.insert(key.clone(), Lane::new(ledger, key));
+            }
+        }
         self.unindex(rank, &old);
         let tried = awaits.clone();
-        let line = match &tried {
-            Awaits::Room(key, room) => (self.lanes.get_mut(key))
-                .filter(|lane| *room > lane.room_outside(keeps_off))
-                .map(|lane| lane.gangs.entry(*room).or_default()),
-            Awaits::Quota(limit, amount) if *amount > ledger.queues().headroom(&limit.0, &limit.1) => {
-                Some(self.over_quota.entry(limit.clone()).or_default().entry(*amount).or_default())
-            }
-            Awaits::SpareQuota(limit, amount) => {
-                Some(self.over_quota.entry(limit.clone()).or_default().entry(*amount).or_default())
-            }
-            _ => None,
+        let is_missing = |part: &Awaits| match part {
+            Awaits::Room(key, room) => *room > self.lanes[key].room_outside(keeps_off),
+            Awaits::Quota(limit, amount) => *amount > ledger.queues().headroom(limit),
+            part => matches!(part, Awaits::SpareQuota(..) | Awaits::Release),
         };
-        if let Some(line) = line {
-            line.insert(rank);
-        } else if !matches!(awaits, Awaits::Release) {
+        if !tried.parts().iter().all(is_missing) {
             awaits = Awaits::Change;
-            self.awaiting_change.insert(rank);
         }
-        if eventually_schedulable || matches!(awaits, Awaits::Quota(..) | Awaits::SpareQuota(..)) {
-            let limits = self.asks_under_limits(ledger, rank).into_iter().map(|(limit, _)| limit).collect();
-            let is_over = |(queue, resource): &Limit| {
-                let limit = ledger.queues().get(queue).and_then(|queue| queue.spec.limit.get(resource));
-                limit.is_some_and(|limit| self.ask_of(rank).get(resource) > *limit)
-            };
-            let limits = Some(limits).filter(|limits: &Vec<Limit>| !limits.iter().any(is_over)).unwrap_or_default();
-            self.blocked.insert(rank, eventually_schedulable, limits);
+        let mut awaits_quota = false;
+        for part in awaits.parts() {
+            match part {
+                Awaits::Room(key, room) => {
+                    self.lanes
+                        .get_mut(key)
+                        .into_iter()
+                        .for_each(|lane| lane.gangs.entry(*room).or_default().insert(rank));
+                }
+                Awaits::Quota(limit, amount) | Awaits::SpareQuota(limit, amount) => {
+                    awaits_quota = true;
+                    self.over_quota.entry(limit.clone()).or_default().entry(*amount).or_default().insert(rank);
+                }
+                Awaits::Release => {}
+                _ => self.awaiting_change.insert(rank),
+            }
+        }
+        if eventually_schedulable || awaits_quota {
+            let asks: Vec<Excess> = self.under_limits(ledger, rank).collect();
+            let could_start = asks.iter().all(|it| it.asked <= it.limit);
+            self.blocked.insert(
+                rank,
+                eventually_schedulable,
+                asks.iter().filter(|_| could_start).map(Excess::key).collect(),
+            );
         }
         if let Some((entry, _)) = self.entries.get_mut(rank) {
             *entry = awaits;
@@ -226,31 +220,33 @@ impl Backlog {
             }
             lines.is_empty()
         }
-        self.entitlements.get_mut().touch(&rank.queue);
+        self.entitlements.get_mut().touch(&rank.account);
         self.blocked.remove(rank);
         self.untried.remove(rank);
-        match awaits {
-            Awaits::Nothing | Awaits::Change => {
-                self.due.remove(rank);
-                self.awaiting_change.remove(rank);
-            }
-            Awaits::Release => {}
-            Awaits::Room(key, room) => {
-                leave(self.lanes.get_mut(key).map(|lane| &mut lane.gangs), room, rank);
-            }
-            Awaits::Quota(limit, amount) | Awaits::SpareQuota(limit, amount) => {
-                if leave(self.over_quota.get_mut(limit), amount, rank) {
-                    self.over_quota.remove(limit);
+        for part in awaits.parts() {
+            match part {
+                Awaits::Nothing | Awaits::Change => {
+                    self.due.remove(rank);
+                    self.awaiting_change.remove(rank);
+                }
+                Awaits::Release | Awaits::Any(_) => {}
+                Awaits::Room(key, room) => {
+                    leave(self.lanes.get_mut(key).map(|lane| &mut lane.gangs), room, rank);
+                }
+                Awaits::Quota(limit, amount) | Awaits::SpareQuota(limit, amount) => {
+                    if leave(self.over_quota.get_mut(limit), amount, rank) {
+                        self.over_quota.remove(limit);
+                    }
                 }
             }
         }
     }
 
     fn close_lane(&mut self, awaits: &Awaits) {
-        if let Awaits::Room(key, _) = awaits
-            && self.lanes.get(key).is_some_and(|lane| lane.gangs.is_empty())
-        {
-            self.lanes.remove(key);
+        for (key, _) in awaits.rooms() {
+            if self.lanes.get(key).is_some_and(|lane| lane.gangs.is_empty()) {
+                self.lanes.remove(key);
+            }
         }
     }
 
@@ -288,7 +284,7 @@ impl Backlog {
             lines.filter_map(move |(room, line)| in_lane(lane, *room, line, entitlements))
         });
         let by_quota = self.over_quota.iter().flat_map(|(limit, lines)| {
-            let lines = lines.range(..=ledger.queues().headroom(&limit.0, &limit.1));
+            let lines = lines.range(..=ledger.queues().headroom(limit));
             lines.filter_map(move |(amount, line)| match self.quota_left.get(limit).filter(|it| *amount > it.spare) {
                 Some(left) if line.contains(&left.holder) => Some(&left.holder),
                 Some(left) => line.backfill(entitlements, false, left.window, true),
@@ -300,8 +296,8 @@ impl Backlog {
     }
 
     fn entitlements(&self, ledger: &Ledger) -> Ref<'_, Entitlements> {
-        if self.all.spans_queues() {
-            self.entitlements.borrow_mut().update(ledger.queues(), self.all.queues(), |queue| self.next_ask(queue));
+        if self.all.spans_accounts() {
+            self.entitlements.borrow_mut().update(ledger.queues(), &self.all, |account| self.next_ask(account));
         } else {
             self.entitlements.borrow_mut().clear();
         }
@@ -314,13 +310,13 @@ impl Backlog {
         lines.filter_map(|line| line.first(&entitlements)).min_by_key(|rank| entitlements.position(rank))
     }
 
-    /// What the next gang of a queue asks for, leaving aside those that waiting for room will not help.
+    /// What the next gang of an account asks for, leaving aside those that waiting for room will not help.
     ///
     /// A requeue does not change this answer. If it did, each new reservation would requeue gangs, the requeue would
     /// change the order and so pick a new reservation, and the two would loop.
-    fn next_ask(&self, queue: &Text) -> Option<&Resources> {
-        let next = [self.blocked.for_room(), &self.untried].into_iter().filter_map(|line| line.first_in(queue)).min();
-        next.or_else(|| self.all.first_in(queue)).map(|rank| &self.entries[rank].1)
+    fn next_ask(&self, account: &Account) -> Option<&Usage> {
+        let next = [self.blocked.for_room(), &self.untried].into_iter().filter_map(|line| line.first_in(account)).min();
+        next.or_else(|| self.all.first_in(account)).map(|rank| &self.entries[rank].1)
     }
 
     pub fn first_ready(&self, ledger: &Ledger) -> Option<Rank> {
@@ -346,23 +342,20 @@ impl Backlog {
         self.blocked.limits_of(&rank.key).iter().any(|limit| self.first_under(ledger, limit) == Some(rank))
     }
 
-    /// The least that a gang in the backlog asks of its queue.
-    pub fn ask_of(&self, rank: &Rank) -> &Resources {
+    /// The least that a gang in the backlog asks of its queue, on each flavor that it may use.
+    pub fn ask_of(&self, rank: &Rank) -> &Usage {
         &self.entries[rank].1
     }
 
-    /// Each limit that a gang counts against, and with how much.
-    pub fn asks_under_limits(&self, ledger: &Ledger, rank: &Rank) -> Vec<(Limit, Amount)> {
-        let limits =
-            ledger.queues().lineage(&rank.queue).flat_map(|(name, it)| it.spec.limit.keys().map(move |it| (name, it)));
-        let asks = limits.map(|(queue, resource)| (queue, resource, self.ask_of(rank).get(resource)));
-        asks.filter(|it| it.2 > 0).map(|(queue, resource, asked)| ((queue.clone(), resource.clone()), asked)).collect()
+    /// Each limit that a gang may count against, and with how much.
+    pub fn under_limits<'a>(&'a self, ledger: &'a Ledger, rank: &'a Rank) -> impl Iterator<Item = Excess> + 'a {
+        ledger.queues().under_limits(&rank.queue, &rank.user, self.ask_of(rank))
     }
 
     /// The limits under which some gang has the headroom that it awaits.
     pub fn contested_limits(&self, ledger: &Ledger) -> Vec<Limit> {
         let has_headroom = |(limit, lines): &(&Limit, &BTreeMap<Amount, Line>)| {
-            lines.keys().next().is_some_and(|least| *least <= ledger.queues().headroom(&limit.0, &limit.1))
+            lines.keys().next().is_some_and(|least| *least <= ledger.queues().headroom(limit))
         };
         self.over_quota.iter().filter(has_headroom).map(|(limit, _)| limit.clone()).collect()
     }
@@ -372,10 +365,12 @@ impl Backlog {
     }
 
     /// Whether the room that a gang awaits is there, outside the reservations that it must keep off.
-    pub fn has_room(&self, rank: &Rank, keeps_off: impl FnOnce() -> Reservations) -> bool {
-        let Some((Awaits::Room(key, room), _)) = self.entries.get(rank) else { return false };
-        let lane = self.lanes.get(key).filter(|lane| lane.room_outside(Reservations::NONE) >= *room);
-        lane.is_some_and(|lane| lane.room_outside(keeps_off()) >= *room)
+    pub fn has_room(&self, rank: &Rank, keeps_off: impl Fn() -> Reservations) -> bool {
+        let mut rooms = self.entries.get(rank).into_iter().flat_map(|(awaits, _)| awaits.rooms());
+        rooms.any(|(key, room)| {
+            let lane = self.lanes.get(key).filter(|lane| lane.room_outside(Reservations::NONE) >= room);
+            lane.is_some_and(|lane| lane.room_outside(keeps_off()) >= room)
+        })
     }
 
     /// The first gang of each queue and priority.
@@ -385,7 +380,7 @@ impl Backlog {
 
     /// A gang has turned out not to fit even once finite work has ended. It is asked again at its next try.
     pub fn give_up_on(&mut self, rank: &Rank) {
-        self.entitlements.get_mut().touch(&rank.queue);
+        self.entitlements.get_mut().touch(&rank.account);
         self.blocked.remove(rank);
     }
 
@@ -404,7 +399,7 @@ impl Backlog {
 
     /// An earlier gang that waits for the same room or less, and so will get it first.
     pub fn ahead_of(&self, ledger: &Ledger, rank: &Rank) -> Option<&GangKey> {
-        let (Awaits::Room(key, room), _) = self.entries.get(rank)? else { return None };
+        let (key, room) = self.entries.get(rank)?.0.rooms().next()?;
         let rivals = self.lanes.get(key)?.gangs.range(..=room).map(|(_, line)| line);
         self.first_of(ledger, rivals).filter(|first| *first != rank).map(|first| &first.key)
     }
@@ -412,7 +407,7 @@ impl Backlog {
     /// Every gang in the order of their turns, each queue's share growing as its gangs are taken.
     pub fn turns(&self, ledger: &Ledger) -> Vec<Rank> {
         ledger.meter().scan(10 * self.entries.len());
-        if !self.all.spans_queues() {
+        if !self.all.spans_accounts() {
             return self.entries.keys().cloned().collect();
         }
         turns::in_turn(ledger.queues(), self.entries.iter().map(|(rank, (_, ask))| (rank, ask)))

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 use rustc_hash::FxBuildHasher;
 
-use crate::scheduling::model::{Amount, GangKey, Order, PodInfo, Set, Shape, Text, Time};
-use crate::scheduling::queues::Entitlement;
+use crate::scheduling::model::{Amount, GangKey, Order, PodInfo, Set, Shape, Text, Time, Usage};
+use crate::scheduling::queues::{Account, Entitlement};
 use crate::scheduling::run_times::Expected;
 use crate::scheduling::state::{ClusterState, Gang, Need, PATIENCE};
 
@@ -28,13 +28,15 @@ pub struct Rank {
     pub age: Age,
     pub key: GangKey,
     pub queue: Text,
+    pub user: Text,
+    pub account: Account,
     pub runtime: Runtime,
     /// A hash of how its members choose nodes. Gangs that differ in it may compete for different ones.
     pub pool: u64,
 }
 
 impl Rank {
-    pub fn of(state: &ClusterState, key: &GangKey, need: &Need) -> Self {
+    pub fn of(state: &ClusterState, key: &GangKey, need: &Need, ask: &Usage) -> Self {
         let gang = state.gang(key);
         let urgency = match state.quorum(key).release_deadline() {
             None if gang.run.loss.is_none() => Urgency::Normal,
@@ -48,7 +50,7 @@ impl Rank {
             || gang.spec().is_some_and(|spec| spec.runs_in_gaps) && need.pods.iter().all(|pod| is_free_to_evict(pod));
         let runtime = match gang.effective.max_runtime {
             // Members that already run did not start on condition that they leave in time.
-            _ if gang.bound() > 0 => Runtime::Unknown,
+            _ if gang.bound() > 0 || key.is_stand_in() => Runtime::Unknown,
             None if runs_in_gaps() => Runtime::Gaps,
             declared => {
                 let learned = state.learned_length(key).map(Runtime::Learned);
@@ -65,13 +67,15 @@ impl Rank {
             pool: pool_of(need),
             key: key.clone(),
             queue: gang.effective.queue.clone(),
+            account: state.ledger().queues().account(&gang.effective.queue, &need.user, ask),
+            user: need.user.clone(),
             runtime,
         }
     }
 
     /// Whether what has been learned since it was ranked says something else of its run time.
     pub fn is_outdated(&self, state: &ClusterState) -> bool {
-        let is_open = self.runtime != Runtime::Gaps && state.gang(&self.key).bound() == 0;
+        let is_open = self.runtime != Runtime::Gaps && state.gang(&self.key).bound() == 0 && !self.key.is_stand_in();
         let differs = |old: TimeDelta, new: TimeDelta| (new - old).abs() > old / 4;
         match (self.runtime, state.learned_length(&self.key).filter(|_| is_open)) {
             (Runtime::Learned(old), Some(new)) => {
@@ -169,19 +173,19 @@ pub struct Position<'a> {
 /// The gangs that always have the same [`Standing`].
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TierKey {
-    pub queue: Text,
+    pub account: Account,
     urgency: Urgency,
     priority: Reverse<i32>,
 }
 
 impl TierKey {
     pub fn of(rank: &Rank) -> Self {
-        Self { queue: rank.queue.clone(), urgency: rank.urgency, priority: rank.priority }
+        Self { account: rank.account.clone(), urgency: rank.urgency, priority: rank.priority }
     }
 
-    /// No tier of the queue sorts before this.
-    pub fn first_in(queue: &Text) -> Self {
-        Self { queue: queue.clone(), urgency: Urgency::HalfBound, priority: Reverse(i32::MAX) }
+    /// No tier of the account sorts before this.
+    pub fn first_in(account: &Account) -> Self {
+        Self { account: account.clone(), urgency: Urgency::HalfBound, priority: Reverse(i32::MAX) }
     }
 }
 

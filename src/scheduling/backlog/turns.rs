@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::{Rank, Urgency};
-use crate::scheduling::model::{Map, Resources, Text};
-use crate::scheduling::queues::Queues;
+use crate::scheduling::model::{Map, Text, Usage};
+use crate::scheduling::queues::{Account, Queues};
 
 /// A queue's next gang. It sorts as its `Position` does, without the shares of the levels above the match that it is in.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,11 +20,11 @@ struct Entrant<'a> {
     rank: &'a Rank,
 }
 
-/// A queue's own next gang, and the winner from each of its children.
+/// The next gang of each of a queue's own accounts, and the winner from each of its children.
 #[derive(Default)]
 struct Match<'a> {
     entrants: BTreeSet<Entrant<'a>>,
-    own: Option<Entrant<'a>>,
+    own: Map<&'a Account, Option<Entrant<'a>>>,
     /// What it has entered in its parent's match.
     winner: Option<Entrant<'a>>,
 }
@@ -33,20 +33,20 @@ struct Tournament<'a> {
     tree: &'a Queues,
     /// As they would be with the gangs taken so far.
     queues: Queues,
-    /// The next gang of each queue is the last.
-    waiting: Map<&'a Text, Vec<(&'a Rank, &'a Resources)>>,
+    /// The next gang of each account is the last.
+    waiting: Map<&'a Account, Vec<(&'a Rank, &'a Usage)>>,
     matches: Map<&'a Text, Match<'a>>,
     roots: BTreeSet<Entrant<'a>>,
 }
 
 /// `gangs` are sorted, each with what it asks of its queue.
-pub fn in_turn<'a>(tree: &'a Queues, gangs: impl DoubleEndedIterator<Item = (&'a Rank, &'a Resources)>) -> Vec<Rank> {
-    let mut waiting: Map<&Text, Vec<_>> = Map::default();
-    gangs.rev().for_each(|(rank, ask)| waiting.entry(&rank.queue).or_default().push((rank, ask)));
-    let names: Vec<&Text> = waiting.keys().copied().collect();
+pub fn in_turn<'a>(tree: &'a Queues, gangs: impl DoubleEndedIterator<Item = (&'a Rank, &'a Usage)>) -> Vec<Rank> {
+    let mut waiting: Map<&Account, Vec<_>> = Map::default();
+    gangs.rev().for_each(|(rank, ask)| waiting.entry(&rank.account).or_default().push((rank, ask)));
+    let accounts: Vec<&Account> = waiting.keys().copied().collect();
     let mut tournament =
         Tournament { tree, queues: tree.clone(), waiting, matches: Map::default(), roots: BTreeSet::new() };
-    names.into_iter().for_each(|queue| tournament.enter(queue));
+    accounts.into_iter().for_each(|account| tournament.enter(account));
     std::iter::from_fn(|| tournament.take_winner()).cloned().collect()
 }
 
@@ -54,31 +54,33 @@ impl<'a> Tournament<'a> {
     fn take_winner(&mut self) -> Option<&'a Rank> {
         loop {
             let &Entrant { rank, borrowing, .. } = self.roots.first()?;
-            let gangs = self.waiting.get_mut(&rank.queue)?;
+            let gangs = self.waiting.get_mut(&rank.account)?;
             // Other queues may have used up an ancestor's guarantee since it entered. That can only set it back.
             let taken = gangs.pop_if(|(_, ask)| self.queues.borrowing(&rank.queue, ask) == borrowing);
             if let Some((_, ask)) = taken {
-                self.queues.count(&rank.queue, ask, 1);
+                // Which of its flavors it will get is not known, so it counts on all.
+                self.queues.count(&rank.queue, &rank.user, &ask.by_flavor.keys().cloned().collect(), &ask.total, 1);
             }
-            self.enter(&rank.queue);
+            self.enter(&rank.account);
             if taken.is_some() {
                 return Some(rank);
             }
         }
     }
 
-    /// Enters the queue's next gang, and plays the matches from there to the root.
-    fn enter(&mut self, queue: &'a Text) {
-        let mut new = self.waiting[queue].last().map(|&(rank, ask)| Entrant {
+    /// Enters the account's next gang, and plays the matches from there to the root.
+    fn enter(&mut self, account: &'a Account) {
+        let queue = &account.queue;
+        let mut new = self.waiting[account].last().map(|&(rank, ask)| Entrant {
             urgency: rank.urgency,
             borrowing: self.queues.borrowing(queue, ask),
             priority: rank.priority,
-            shares: Vec::new(),
+            shares: Vec::from_iter(Some(self.queues.user_share(account)).filter(|share| *share > 0)),
             rank,
         });
-        let mut old = std::mem::replace(&mut self.matches.entry(queue).or_default().own, new.clone());
+        let mut old = self.matches.entry(queue).or_default().own.insert(account, new.clone()).flatten();
         for name in self.tree.get(queue).into_iter().flat_map(|queue| queue.path.iter().rev()) {
-            let share = self.queues.get(name).map_or(0, |queue| self.queues.share(queue));
+            let share = self.queues.share(name);
             let played = self.matches.entry(name).or_default();
             replace(&mut played.entrants, old, new);
             new = played.entrants.first().cloned();

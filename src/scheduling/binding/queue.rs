@@ -139,7 +139,12 @@ impl BindQueue {
         self.last_sent.resize(self.last_sent.len().max(node.0 as usize + 1), Time::default());
         self.last_sent[node.0 as usize] = state.now();
         self.in_flight += 1;
-        out.emit(Effect::Bind { pod: id, node: state.ledger().node(node).name.clone(), stamp: stamp.clone() });
+        out.emit(Effect::Bind {
+            pod: id,
+            node: state.ledger().node(node).name.clone(),
+            stamp: stamp.clone(),
+            queue: state.pod(uid).queue.clone(),
+        });
         state.update_assignment(out, uid, |assignment| {
             assignment.state = BindState::InFlight(Request::Binding);
             assignment.sends += 1;

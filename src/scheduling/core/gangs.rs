@@ -61,16 +61,24 @@ impl Core {
         if state.find_gang(key).is_none() {
             return;
         }
+        if key.is_stand_in() && state.pod_behind(key).is_none() {
+            return self.forget_stand_in(key);
+        }
         out.mark_changed(key);
         state.follow_group(out, key);
+        let granted = state.review_grant(out, key);
         let evicted = removal::advance_eviction(state, out, key).map(Reason::Evicted);
         match evicted.or_else(|| state.quorum(key).schedulable_spec().err()) {
             Some(reason) => self.set_aside(key, reason),
+            None if granted.is_some() => self.wait_outside_the_backlog(key, granted),
             None => {
                 state.close_finished_run(key);
                 self.advance_attempt(key);
                 self.review_quorum(key);
             }
+        }
+        if !key.is_stand_in() {
+            self.state.follow_extra_members(&mut self.out, key);
         }
         self.admission.track_backfill(&self.state, key);
         self.state.track_running(key);
@@ -81,6 +89,7 @@ impl Core {
     /// Gives a gang in the backlog its try: it takes its holds, or makes room, or waits with a reason.
     pub(super) fn try_start(&mut self, key: &GangKey) {
         match self.admission.try_admit(&mut self.state, &mut self.out, key) {
+            Some(Decision::Admit { placement, .. }) if key.is_stand_in() => self.state.grant(&mut self.out, &placement),
             Some(Decision::Admit { placement, keeps_off }) => {
                 self.attempts.begin(&mut self.state, &mut self.out, &mut self.fast, key, &placement, keeps_off);
             }
@@ -110,6 +119,14 @@ impl Core {
         let victims = preemption::evict_for_gang(state, out, key, plan)?;
         admission.drop_reservation_of(state, out, key);
         Some(victims)
+    }
+
+    fn forget_stand_in(&mut self, key: &GangKey) {
+        let Self { state, out, admission, .. } = self;
+        admission.dequeue(state, out, key);
+        state.remove_group(out, key);
+        state.remove_gang_if_empty(key);
+        self.schedule_review(key);
     }
 
     /// For a gang that cannot be scheduled at all as it stands.
@@ -145,7 +162,6 @@ impl Core {
         let Self { state, out, admission, .. } = self;
         if state.quorum(key).is_met() {
             state.record_quorum(key);
-            state.wake_extra_members(out, key);
         } else {
             state.hold_lost_places(key);
         }

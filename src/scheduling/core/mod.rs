@@ -17,7 +17,7 @@ use super::fast_path::FastPath;
 use super::gates::Gates;
 use super::ledger::Ledger;
 use super::messages::{Effect, Event};
-use super::model::{GangKey, InheritedRuns, PodInfo, RunNews, Time, Uid};
+use super::model::{GangKey, InheritedRuns, PodInfo, RunNews, Set, Time, Uid};
 use super::outbox::{Outbox, PodTimer, Timer};
 use super::preemption::Preemption;
 use super::runs::Runs;
@@ -79,7 +79,9 @@ impl Core {
 
     /// The gangs whose view may have changed since the last call.
     pub fn take_changed(&mut self) -> Vec<GangKey> {
-        if self.is_synced() { self.out.take_changed() } else { Vec::new() }
+        let changed = if self.is_synced() { self.out.take_changed() } else { Vec::new() };
+        let mut seen = Set::default();
+        changed.iter().filter_map(|key| self.state.written_gang(key)).filter(|key| seen.insert(*key)).cloned().collect()
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
@@ -112,6 +114,11 @@ impl Core {
         &self.runs
     }
 
+    #[cfg(test)]
+    pub(super) fn account_of(&self, key: &GangKey) -> Option<&crate::scheduling::queues::Account> {
+        self.admission.backlog().rank_of(key).map(|rank| &rank.account)
+    }
+
     pub fn views(&self) -> Views<'_> {
         Views::new(&self.state, &self.admission, &self.binds)
     }
@@ -139,7 +146,7 @@ impl Core {
             Event::ClaimsStale(stale) => self.fast.set_claims_stale(stale),
             Event::Node(name, info) => state.set_node(out, &name, info),
             Event::Namespace(name, labels) => {
-                state.set_namespace(name, labels);
+                state.set_namespace(out, name, labels);
                 admission.refresh_soon(state, out);
             }
             Event::PriorityClass(name, class) => state.set_priority_class(out, name, class),
@@ -153,11 +160,16 @@ impl Core {
             Event::Claim(namespace, claim, object) => state.set_claim(out, (namespace, claim), object),
             Event::DeallocationRefused(namespace, name) => state.keep_allocation(namespace, name),
             Event::ClaimsListed(kind, is_listed) => state.set_claims_listed(kind, is_listed),
-            Event::Run(None) => {}
-            Event::Run(Some(run)) => {
-                state.learn(&run);
-                admission.reconsider(state, out);
+            Event::Flavor(name, selector) => state.set_flavor(out, name, selector),
+            Event::Run(run, used) => {
+                used.into_iter().for_each(|used| state.note_past_use(*used));
+                if let Some(run) = run {
+                    state.learn(&run);
+                    admission.reconsider(state, out);
+                }
             }
+            Event::FoldedUse(_) if state.is_synced() => {}
+            Event::FoldedUse(used) => used.into_iter().for_each(|used| state.note_past_use(used)),
             Event::Booking(name, booking) => {
                 state.set_booking(out, name, booking);
                 admission.reconsider(state, out);
@@ -243,6 +255,8 @@ impl Core {
             Timer::Pod(uid, PodTimer::Repair) => state.repair_condition(out, &uid),
             Timer::Pod(uid, PodTimer::Ungate) => state.retry_ungating(out, &uid),
             Timer::Pod(uid, PodTimer::Resample) => state.wake(out, &uid),
+            Timer::Pod(uid, PodTimer::Rewake) => state.rewake(out, &uid),
+            Timer::Pod(uid, PodTimer::GraceEnds) => state.sync(out, &uid),
             Timer::Pod(uid, PodTimer::OwnerLookUp) => state.look_up_owner(out, &uid),
             Timer::Pod(uid, PodTimer::Membership) => state.resolve_membership(out, &uid),
             Timer::Pod(uid, PodTimer::Preemption) => due.preemptors.push(uid),
@@ -256,6 +270,7 @@ impl Core {
                 state.end_bookings(out);
                 admission.reconsider(state, out);
             }
+            Timer::Avoidance => state.review_avoided_nodes(out),
             Timer::Admission => admission.resume(),
             Timer::SearchRetry => due.retry = true,
             Timer::Throttle => admission.release_throttled(state, out),
@@ -268,7 +283,7 @@ impl Core {
     /// Reviews every marked gang, and starts waiting ones in order, until there is nothing left to do or the step is
     /// spent.
     fn decide(&mut self) {
-        let mut tries = 0..TRIES_PER_GANG * self.state.gangs().len().max(1);
+        let mut tries = 0;
         loop {
             self.state.follow_claims(&mut self.out);
             while self.state.has_unmatched_selectors() && !self.puts_off(Timer::Selectors) {
@@ -282,7 +297,10 @@ impl Core {
             let Self { state, out, admission, .. } = self;
             admission.follow_ledger(state, out);
             match admission.next_to_try(state, out) {
-                Some(key) if tries.next().is_some() => self.try_start(&key),
+                Some(key) if tries < TRIES_PER_GANG * state.gangs().len() => {
+                    tries += 1;
+                    self.try_start(&key);
+                }
                 Some(key) => {
                     if cfg!(test) {
                         panic!("{key} is tried for ever");

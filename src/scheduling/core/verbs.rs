@@ -118,16 +118,29 @@ impl Core {
             {
                 self.pin_member(&key, uid, offer).unwrap_or_else(|| Verdict::Refuse(self.state.gang(&key).refusal()))
             }
+            _ if let Some(reason) = self.wait_for_turn(uid) => Verdict::Refuse(reason),
             _ => {
                 let verdict = self.place_batch(uid, offer).unwrap_or_else(|| self.judge_lone_pod(uid, offer));
                 let is_refused = matches!(verdict, Verdict::Refuse(_));
                 if is_refused {
-                    self.state.await_room(uid);
+                    self.state.await_room(&mut self.out, uid);
                 }
                 self.fast.note_lone_verdict(&self.state, &mut self.out, uid, offer, !is_refused);
                 verdict
             }
         }
+    }
+
+    /// Why a pod that binds alone must wait, unless it needs no turn or has been granted room.
+    fn wait_for_turn(&mut self, uid: &Uid) -> Option<Reason> {
+        let pod = self.state.pod(uid);
+        let is_contested = || self.admission.backlog().count() > 0 || self.state.lone_pod(&pod.info).needs_a_turn();
+        if !pod.has_stand_in && pod.may_need_a_turn() && is_contested() {
+            self.state.ask_for_turn(&mut self.out, uid);
+            self.decide();
+        }
+        let (_, stand_in) = self.state.stand_in_of(uid).filter(|_| !self.state.pod(uid).is_granted())?;
+        Some(stand_in.reason.clone().unwrap_or(Reason::RoomHeld))
     }
 
     /// Also the call for a member that is placed already brings a sample, which may prove the next gangs.

@@ -101,7 +101,9 @@ impl Batches {
         let priority = Reverse(caller.info.priority);
         let first = (priority, Time::MIN_UTC, PodRef { namespace: "".into(), name: "".into(), uid: "".into() });
         let next = self.candidates.range(first..).take(WINDOW).take_while(|(other, ..)| *other == priority);
-        let equivalent = next.map(|(.., pod)| &pod.uid).filter(|it| state.pod(it).info.shape == caller.info.shape);
+        let equivalent = next
+            .map(|(.., pod)| &pod.uid)
+            .filter(|it| state.pod(it).info.shape == caller.info.shape && state.pod(it).queue == caller.queue);
         let others: Vec<Uid> = equivalent.take(LARGEST - 1).cloned().collect();
         (others.len() >= least).then(|| Batch { caller: uid.clone(), others })
     }
@@ -159,6 +161,7 @@ impl Batches {
         offered: &Set<NodeId>,
     ) -> Option<NodeId> {
         let pod = state.lone_pod(&state.pod(uid).info);
+        pod.check_quota(None).ok()?;
         let is_preferred = |id| state.ledger().node(id).info.as_ref().is_some_and(|node| node.soft_taints.is_empty());
         let node = pod.best_node(pod.keeps_off(), |id| offered.contains(&id) && is_preferred(id))?;
         self.last_placed = state.now();
@@ -182,7 +185,7 @@ fn queue_order(pod: &PodInfo) -> QueueOrder {
 fn is_eligible(pod: &Pod) -> bool {
     let info = &pod.info;
     let waits = info.node.is_none() && info.is_live() && !info.gated && !info.gated_by_others;
-    let is_ordinary = pod.ours && pod.is_ordinary() && !info.is_system_critical();
+    let is_ordinary = pod.ours && pod.is_ordinary() && !info.is_system_critical() && !pod.has_stand_in;
     let is_nominated = info.nominated.is_some() || pod.nomination.is_some();
     // No plan checks a batch again before it is bound, so kube-scheduler's verdict must cover all of the shape.
     let is_covered = || info.claims.is_empty() && info.shape.is_plain() && evidence_key(&info.shape) == info.shape;

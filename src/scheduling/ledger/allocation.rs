@@ -110,8 +110,9 @@ impl Hold {
 /// What an allocation counts against, and how it ranks as a victim.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Charge {
-    /// Ordinary pods are in no queue.
+    /// Absent for a pod that is in none.
     pub queue: Option<Text>,
+    pub user: Text,
     pub end: End,
     pub priority: i32,
     pub is_evictable: bool,

@@ -4,14 +4,23 @@ use std::sync::Arc;
 
 use super::{Allocation, Ledger, NodeId};
 use crate::scheduling::claimed::{Claimable, taken_beyond_requests};
-use crate::scheduling::model::{DeviceUse, Map, NodeDevices, NodeInfo, Resources, Set, Shape, Text, Uid};
+use crate::scheduling::model::{
+    DeviceUse, FlavorSet, Map, NodeDevices, NodeInfo, Resources, Set, Shape, Text, Uid, Usage,
+};
 
 /// A queue, the claim or else its pod, the claim's index in that pod, and whether it is allocated.
 type ChargeKey = (Text, Uid, usize, bool);
 
 /// What each claim was charged when its first pod came, and how many pods it has.
 #[derive(Default)]
-pub struct ClaimCharges(Map<ChargeKey, (Resources, usize)>);
+pub struct ClaimCharges(Map<ChargeKey, ClaimCharge>);
+
+struct ClaimCharge {
+    amounts: Resources,
+    user: Text,
+    flavors: FlavorSet,
+    pods: usize,
+}
 
 impl Ledger {
     /// Sets an existing node's devices and attach limits. Returns whether that changed anything.
@@ -40,20 +49,28 @@ impl Ledger {
     }
 
     /// What pods on these nodes ask of their queue together.
-    pub fn quota_for<'a>(&self, placed: impl Iterator<Item = (&'a Shape, NodeId)>) -> Resources {
-        let (mut total, mut shared) = (Resources::default(), Set::default());
+    pub fn quota_for<'a>(&self, placed: impl Iterator<Item = (&'a Shape, NodeId)>) -> Usage {
+        let (mut total, mut shared) = (Usage::default(), Set::default());
         for (shape, node) in placed {
-            total.add(&shape.requests, 1);
+            let flavors = &self.node(node).flavors;
+            total.add(&shape.requests, flavors, 1);
             let claims = shape.claimed.iter().flat_map(|claimed| &claimed.devices);
             for claim in claims.filter(|claim| claim.shared.as_ref().is_none_or(|id| shared.insert(id))) {
                 let is_charged =
                     |id: &Uid| self.allocations_on(node).any(|it| it.charge.queue.is_some() && it.pod.shape.shares(id));
                 if !claim.shared.as_ref().is_some_and(is_charged) {
-                    total.add(&self.node(node).claimable.charge_beyond_requests(claim), 1);
+                    total.add(&self.node(node).claimable.charge_beyond_requests(claim), flavors, 1);
                 }
             }
         }
         total
+    }
+
+    /// What these allocations' pods request of their queue.
+    pub fn usage_of<'a>(&self, allocations: impl Iterator<Item = &'a Allocation>) -> Usage {
+        let mut usage = Usage::default();
+        allocations.for_each(|it| usage.add(&it.pod.shape.requests, &self.node(it.node).flavors, 1));
+        usage
     }
 
     /// What these allocations take together, each claim once.
@@ -70,13 +87,19 @@ impl Ledger {
         for (index, claim) in claimed.devices.iter().enumerate().filter(|(_, claim)| claim.devices.is_variable()) {
             let (owner, index) = claim.shared.as_ref().map_or((&allocation.pod.id.uid, index), |claim| (claim, 0));
             let key = (queue.clone(), owner.clone(), index, matches!(claim.devices, DeviceUse::Allocated { .. }));
-            let claimable = &self.nodes[allocation.node.0 as usize].claimable;
-            let (amounts, pods) =
-                self.claim_charges.0.entry(key.clone()).or_insert_with(|| (claimable.charge_beyond_requests(claim), 0));
+            let node = &self.nodes[allocation.node.0 as usize];
+            let first = || ClaimCharge {
+                amounts: node.claimable.charge_beyond_requests(claim),
+                user: allocation.charge.user.clone(),
+                flavors: node.flavors.clone(),
+                pods: 0,
+            };
+            let ClaimCharge { amounts, user, flavors, pods } =
+                self.claim_charges.0.entry(key.clone()).or_insert_with(first);
             let had_none = *pods == 0;
             *pods = pods.saturating_add_signed(sign as isize);
             if had_none || *pods == 0 {
-                self.queues.count(queue, amounts, sign.into());
+                self.queues.count(queue, user, flavors, amounts, sign.into());
             }
             if *pods == 0 {
                 self.claim_charges.0.remove(&key);

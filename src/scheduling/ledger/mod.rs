@@ -3,6 +3,7 @@
 mod allocation;
 mod bookings;
 mod claims;
+mod flavors;
 mod label_index;
 mod node;
 mod reservations;
@@ -20,8 +21,11 @@ pub use work::{Budget, Meter, node_check_work, peer_check_work, preference_work,
 
 use super::claimed::taken_beyond_requests;
 use super::fit::{Space, count_claims, remove_ports};
-use super::model::{Amount, Labels, Map, NodeInfo, PodInfo, PodTerm, Resources, Set, Shape, Text, Time, Uid};
+use super::model::{
+    Amount, FlavorSet, Labels, Map, NodeInfo, PodInfo, PodTerm, Resources, Set, Shape, Text, Time, Uid,
+};
 use super::queues::Queues;
+use crate::api::names;
 use claims::ClaimCharges;
 use label_index::LabelIndex;
 use scarcity::Scarcity;
@@ -40,6 +44,9 @@ pub struct Ledger {
     kept: Map<Uid, Allocation>,
     reservations: Vec<Reservation>,
     bookings: bookings::Bookings,
+    flavors: flavors::Flavors,
+    /// Why, by the name of the node.
+    avoided: BTreeMap<Text, Text>,
     /// Per resource, the nodes that have some free, in packing order: tier, then least free.
     by_free: Map<Text, BTreeSet<PackingEntry>>,
     scarcity: Scarcity,
@@ -184,6 +191,11 @@ impl Ledger {
         term.matches(&pod.labels, &pod.id.namespace, labels.unwrap_or(&self.no_labels))
     }
 
+    /// The queue that a Namespace names.
+    pub fn namespace_queue(&self, name: &str) -> Option<&Text> {
+        self.namespaces.get(name)?.get(names::QUEUE).filter(|queue| !queue.is_empty())
+    }
+
     pub fn set_namespace(&mut self, name: Text, labels: Option<Labels>) {
         match labels {
             Some(labels) => self.namespaces.insert(name, labels),
@@ -194,6 +206,9 @@ impl Ledger {
     /// Adds, changes or removes a node. Returns it when that changed anything.
     pub fn set_node(&mut self, name: &Text, mut info: Option<NodeInfo>) -> Option<NodeId> {
         let id = if info.is_some() { self.entry(name) } else { self.find(name)? };
+        if let Some(info) = &mut info {
+            info.marks = self.marks_for(info);
+        }
         let node = &mut self.nodes[id.0 as usize];
         if info.is_none() {
             node.claimable = Default::default();
@@ -223,6 +238,7 @@ impl Ledger {
         });
         self.rank_devices();
         self.match_bookings(id);
+        self.match_flavors(id);
         self.vacate_if_unused(id);
         Some(id)
     }
@@ -239,6 +255,7 @@ impl Ledger {
         let node = &mut self.nodes[id.0 as usize];
         node.name = name.clone();
         node.last_labels = Labels::default();
+        node.flavors = FlavorSet::default();
         self.ids.insert(name.clone(), id);
         id
     }
@@ -295,6 +312,7 @@ impl Ledger {
 
     pub fn shrink(&mut self) {
         self.by_label = LabelIndex::default();
+        self.flavors.forget_shapes();
         self.pods.shrink_to(2 * self.pods.len());
         self.kept.shrink_to(2 * self.kept.len());
     }
@@ -373,7 +391,8 @@ impl Ledger {
             self.nodes[allocation.node.0 as usize].long_running.resources.add(requests, sign.into());
         }
         if let Some(queue) = &allocation.charge.queue {
-            self.queues.count(queue, requests, sign.into());
+            let flavors = &self.nodes[allocation.node.0 as usize].flavors;
+            self.queues.count(queue, &allocation.charge.user, flavors, requests, sign.into());
         }
         self.count_claim_charges(allocation, sign);
     }

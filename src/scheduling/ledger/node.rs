@@ -4,7 +4,7 @@ use super::scarcity::Rarity;
 use super::{AllocationKey, Reservations};
 use crate::scheduling::claimed::Claimable;
 use crate::scheduling::fit::{Footprint, Space};
-use crate::scheduling::model::{Claimed, HostPort, Labels, NodeInfo, Resources, Shape, Shared, Text};
+use crate::scheduling::model::{Claimed, FlavorSet, HostPort, Labels, NodeInfo, Resources, Shape, Shared, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub u32);
@@ -17,6 +17,8 @@ pub struct Node {
     /// The labels that a deleted node had, while pods outlast it.
     pub(super) last_labels: Labels,
     pub(super) rarity: Rarity,
+    /// What its pods are charged to. It outlasts the node, as they may.
+    pub flavors: FlavorSet,
     /// Allocatable, less every allocation. Negative when the node is overfilled.
     pub free: Resources,
     /// The part of what is allocated that is only held for gangs.

@@ -7,9 +7,10 @@ use chrono::TimeDelta;
 use super::{Estimate, OVERDUE, Timeline};
 use crate::api::limits;
 use crate::scheduling::fit::Space;
-use crate::scheduling::ledger::{Closed, Ledger, NodeId, node_check_work};
-use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Time, Uid};
+use crate::scheduling::ledger::{Charge, Closed, Ledger, NodeId, node_check_work};
+use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Time, Uid, Usage};
 use crate::scheduling::planner::is_one_to_a_node;
+use crate::scheduling::queues::Scope;
 use crate::scheduling::run_times::Expected;
 
 /// The steps that one forecast may take, and how many of them are left however many declared ends it has to read.
@@ -38,12 +39,40 @@ pub struct Waiting<'a> {
     /// The members that it needs.
     pub pods: Vec<&'a PodInfo>,
     pub queue: &'a Text,
+    pub user: &'a Text,
     pub length: Option<Expected>,
     pub is_learned: bool,
     /// The planner, which knows more rules than a forecast, has found that some work must end first.
     pub lacks_room: bool,
     /// The label that it must stay within one value of, and that value if it has one already.
     pub domain: Option<(&'a Text, Option<&'a Text>)>,
+}
+
+impl Waiting<'_> {
+    fn payer(&self) -> Option<Payer<'_>> {
+        Some((self.queue, self.user))
+    }
+
+    /// A member counts on a flavor if it may use no other.
+    fn usage(&self) -> Usage {
+        let mut usage = Usage::default();
+        self.pods.iter().for_each(|pod| usage.add(&pod.shape.requests, pod.shape.certain_flavors(), 1));
+        usage
+    }
+}
+
+/// A queue and a user.
+type Payer<'a> = (&'a Text, &'a Text);
+
+fn payer_of(charge: &Charge) -> Option<Payer<'_>> {
+    charge.queue.as_ref().map(|queue| (queue, &charge.user))
+}
+
+/// When a gang could start, and in which gaps.
+struct Slot<'g> {
+    start: Time,
+    domain: Option<&'g Text>,
+    parts: Vec<Part<'g>>,
 }
 
 /// Changes to what is free, in order of time: so many pods of a shape leave, or when negative, arrive.
@@ -83,8 +112,8 @@ pub struct Forecast<'a> {
     now: Time,
     outlook: Outlook,
     nodes: Map<NodeId, Track>,
-    /// For the queues that have a limit.
-    queues: Map<Text, Track>,
+    /// For the parts of queues' use that have a limit.
+    queues: Map<(Text, Scope), Track>,
     /// Shapes of gangs with no estimate. What becomes of the nodes that they could use is not known.
     unknown_shapes: Set<Shared<Shape>>,
     unknown_nodes: Set<NodeId>,
@@ -126,7 +155,7 @@ impl<'a> Forecast<'a> {
             for allocation in guess.pods.iter().filter_map(|uid| ledger.allocation(uid)) {
                 guessed.insert(&allocation.pod.id.uid);
                 let (node, queue) = (allocation.node, allocation.charge.queue.as_ref());
-                forecast.record(node, queue, (end.max(now), allocation.pod.shape.clone(), 1));
+                forecast.record(node, payer_of(&allocation.charge), (end.max(now), allocation.pod.shape.clone(), 1));
                 forecast.note_guess(node, queue);
             }
         }
@@ -135,7 +164,7 @@ impl<'a> Forecast<'a> {
             if guessed.contains(&pod.id.uid) {
                 continue;
             }
-            forecast.record(node, queue, (end.max(now), pod.shape.clone(), 1));
+            forecast.record(node, payer_of(&allocation.charge), (end.max(now), pod.shape.clone(), 1));
             if end < now && pod.is_live() {
                 forecast.overdue.push((node, queue.cloned(), pod.id.uid.clone()));
             }
@@ -160,14 +189,14 @@ impl<'a> Forecast<'a> {
     fn note_guess(&mut self, node: NodeId, queue: Option<&Text>) {
         self.guessed_nodes.insert(node);
         let lineage = queue.into_iter().flat_map(|queue| self.ledger.queues().lineage(queue));
-        self.guessed_queues.extend(lineage.filter(|it| !it.1.spec.limit.is_empty()).map(|(name, _)| name.clone()));
+        self.guessed_queues.extend(lineage.filter(|it| it.1.has_limits()).map(|(name, _)| name.clone()));
     }
 
     fn length_of(&self, gang: &Waiting) -> Option<TimeDelta> {
         gang.length.map(|length| if self.outlook == Outlook::Likely { length.likely } else { length.cautious })
     }
 
-    fn record(&mut self, node: NodeId, queue: Option<&Text>, change: (Time, Shared<Shape>, Amount)) {
+    fn record(&mut self, node: NodeId, payer: Option<Payer>, change: (Time, Shared<Shape>, Amount)) {
         let insert = |track: &mut Track| {
             let index = track.partition_point(|known| known.0 <= change.0);
             match index.checked_sub(1).map(|last| &mut track[last]) {
@@ -176,16 +205,20 @@ impl<'a> Forecast<'a> {
             }
         };
         insert(self.nodes.entry(node).or_default());
-        let lineage = queue.into_iter().flat_map(|queue| self.ledger.queues().lineage(queue));
-        for (name, _) in lineage.filter(|(_, queue)| !queue.spec.limit.is_empty()) {
-            insert(self.queues.entry(name.clone()).or_default());
+        if let Some((queue, user)) = payer {
+            for (name, _, scope) in
+                self.ledger.queues().limited_scopes(queue, user, self.ledger.node(node).flavors.iter())
+            {
+                insert(self.queues.entry((name.clone(), scope)).or_default());
+            }
         }
         self.work += 1;
     }
 
-    /// Finds the next gang's start, and books its room from then on.
-    pub fn book(&mut self, gang: &Waiting) -> Result<Found, Estimate> {
-        let found = match self.find(gang) {
+    /// Finds the next gang's first start on any of its choices of flavor, and books its room from then on.
+    pub fn book(&mut self, choices: &[Waiting]) -> Result<Found, Estimate> {
+        let gang = &choices[0];
+        let found = match self.take_first(choices) {
             Err(Estimate::TooFarBack) if self.outlook != Outlook::Declared => return self.extrapolate(gang),
             found => found,
         };
@@ -208,11 +241,31 @@ impl<'a> Forecast<'a> {
         Ok(Found { at, is_learned: true, overdue: None })
     }
 
-    fn find(&mut self, gang: &Waiting) -> Result<Found, Estimate> {
+    fn take_first(&mut self, choices: &[Waiting]) -> Result<Found, Estimate> {
+        let (mut slots, mut short_shapes) = (Vec::new(), Vec::new());
+        for gang in choices {
+            slots.extend(self.find(gang, &mut short_shapes)?.map(|slot| (gang, slot)));
+        }
+        let Some((gang, slot)) = slots.into_iter().min_by_key(|(_, slot)| slot.start) else {
+            short_shapes.into_iter().for_each(|shape| self.mark_unknown(shape));
+            return Err(Estimate::Undeclared);
+        };
+        Ok(self.take(gang, slot))
+    }
+
+    /// Absent if no known end makes way. If it is room that is lacking, the gang's shapes are added to `short_shapes`.
+    fn find<'g>(
+        &mut self,
+        gang: &Waiting<'g>,
+        short_shapes: &mut Vec<&'g Shared<Shape>>,
+    ) -> Result<Option<Slot<'g>>, Estimate>
+    where
+        'a: 'g,
+    {
         let mut parts: Vec<Part> = Vec::new();
         let mut indexes = Map::default();
         self.work += gang.pods.len();
-        for pod in &gang.pods {
+        for &pod in &gang.pods {
             let index = *indexes.entry(&pod.shape).or_insert(parts.len());
             if index == parts.len() {
                 if self.is_out_of_steps() {
@@ -228,14 +281,14 @@ impl<'a> Forecast<'a> {
         let domain = loop {
             let (mut latest, mut domain) = (start, gang.domain.and_then(|(_, value)| value));
             for gaps in &limits {
-                let Some((time, _)) = earliest(gaps, 1, start, |_| Some(())) else { return Err(Estimate::Undeclared) };
+                let Some((time, _)) = earliest(gaps, 1, start, |_| Some(())) else { return Ok(None) };
                 latest = latest.max(time);
             }
             for part in &parts {
                 let allowed = |node| self.domain_of(node, gang).filter(|value| domain.is_none() || *value == domain);
                 let Some((time, value)) = earliest(&part.gaps, part.members, start, allowed) else {
-                    parts.iter().for_each(|part| self.mark_unknown(part.shape));
-                    return Err(Estimate::Undeclared);
+                    short_shapes.extend(parts.iter().map(|part| part.shape));
+                    return Ok(None);
                 };
                 latest = latest.max(time);
                 domain = value;
@@ -248,10 +301,13 @@ impl<'a> Forecast<'a> {
                 return Err(Estimate::TooFarBack);
             }
         };
-        let limited = || self.ledger.queues().lineage(gang.queue).filter(|(_, queue)| !queue.spec.limit.is_empty());
-        let is_learned = limited().any(|(name, _)| self.guessed_queues.contains(name));
+        Ok(Some(Slot { start, domain, parts }))
+    }
+
+    fn take(&mut self, gang: &Waiting, Slot { start, domain, parts }: Slot) -> Found {
+        let is_learned = self.ledger.queues().lineage(gang.queue).any(|(name, _)| self.guessed_queues.contains(name));
         let by_quota = self.overdue.iter().filter(|_| start == self.now).find(|(_, queue, _)| {
-            let is_short = |name: &Text| self.ledger.queues().excess(name, &requests_of(gang)).is_some();
+            let is_short = |name: &Text| self.ledger.queues().excess(name, gang.user, &gang.usage()).is_some();
             queue.as_ref() == Some(gang.queue) && is_short(gang.queue)
         });
         let mut found = Found { at: start, is_learned, overdue: by_quota.map(|(.., pod)| pod.clone()) };
@@ -274,18 +330,14 @@ impl<'a> Forecast<'a> {
                     found.overdue = self.overdue.iter().find(|it| it.0 == gap.node).map(|(.., pod)| pod.clone());
                 }
                 taken.push(gap.node);
-                self.record(gap.node, Some(gang.queue), (start, shape.clone(), -(count as Amount)));
+                self.record(gap.node, gang.payer(), (start, shape.clone(), -(count as Amount)));
                 if let Some(length) = self.length_of(gang) {
-                    self.record(
-                        gap.node,
-                        Some(gang.queue),
-                        (limits::after(start, length), shape.clone(), count as Amount),
-                    );
+                    self.record(gap.node, gang.payer(), (limits::after(start, length), shape.clone(), count as Amount));
                 }
             }
         }
         taken.into_iter().filter(|_| gang.is_learned).for_each(|node| self.note_guess(node, Some(gang.queue)));
-        Ok(found)
+        found
     }
 
     /// Absent for a node that lacks the gang's required label.
@@ -330,14 +382,18 @@ impl<'a> Forecast<'a> {
 
     /// For each limit over the gang, when it allows all that the gang asks.
     fn quota_gaps(&self, gang: &Waiting) -> Vec<Vec<Gap>> {
-        let limited = self.ledger.queues().lineage(gang.queue).filter(|(_, queue)| !queue.spec.limit.is_empty());
-        let gaps = limited.map(|(name, queue)| {
+        if !self.ledger.queues().is_limited(gang.queue) {
+            return Vec::new();
+        }
+        let usage = gang.usage();
+        let limited = self.ledger.queues().limited_scopes(gang.queue, gang.user, usage.by_flavor.keys());
+        let gaps = limited.map(|(name, queue, scope)| {
             let (mut ask, mut headroom) = (Resources::default(), Resources::default());
-            for (resource, limit) in &queue.spec.limit {
-                ask.add_one(resource, gang.pods.iter().map(|pod| pod.shape.requests.get(resource)).sum());
-                headroom.add_one(resource, limit - queue.used.get(resource));
+            for (resource, limit) in queue.limits(&scope).into_iter().flatten() {
+                ask.add_one(resource, scope.part_of(&usage).get(resource));
+                headroom.add_one(resource, limit - queue.used_in(&scope, resource));
             }
-            let track = self.queues.get(name).map_or(&[][..], Vec::as_slice);
+            let track = self.queues.get(&(name.clone(), scope)).map_or(&[][..], Vec::as_slice);
             let room = |space: &Space| space.copies_of(&ask).min(1);
             let mut gaps = Vec::new();
             self.scan(&mut gaps, NodeId(0), Space::of(&headroom), room, track, self.length_of(gang));
@@ -411,10 +467,4 @@ fn earliest<D: Copy + Eq + std::hash::Hash>(
 /// One, unless the shape has long rules about nodes.
 fn steps_per_node(shape: &Shape) -> usize {
     1 + node_check_work(shape) / 8
-}
-
-fn requests_of(gang: &Waiting) -> Resources {
-    let mut requests = Resources::default();
-    gang.pods.iter().for_each(|pod| requests.add(&pod.shape.requests, 1));
-    requests
 }

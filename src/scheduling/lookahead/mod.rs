@@ -13,7 +13,7 @@ pub use estimate::Estimate;
 pub use forecast::{Forecast, Found, Outlook, Waiting};
 pub use reservation::{Blocked, Interest, ReservationPlan};
 pub use timeline::{Guess, Timeline};
-pub use victims::{Preemptor, Unit, VictimKind};
+pub use victims::{Preemptor, QuotaAsk, Unit, VictimKind};
 
 use super::ledger::Ledger;
 

@@ -1,4 +1,4 @@
-//! Choosing whom to evict so that a whole gang fits: the mildest kind of victim first, then the fewest pods.
+//! Choosing whom to evict so that a whole gang fits: the mildest kind of victim, then the fewest pods, then the least work.
 //!
 //! Units are taken in order until the gang fits, and then each that can be spared is given back. A few are compared
 //! exhaustively.
@@ -6,10 +6,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use chrono::TimeDelta;
+
 use super::Lookahead;
 use super::trial_snapshot::{REMOVAL_WORK, TrialSnapshot};
-use crate::scheduling::ledger::{AllocationKey, Ledger, NodeId};
-use crate::scheduling::model::{Amount, GangKey, Map, PodInfo, Resources, Selector, Set, Text};
+use crate::scheduling::ledger::{Allocation, AllocationKey, Charge, Ledger, NodeId};
+use crate::scheduling::model::{Amount, GangKey, Map, PodInfo, Resources, Selector, Set, Text, Usage};
 use crate::scheduling::planner::{Demand, Plan, tie_breaker};
 
 /// Up to this many units, every combination is tried.
@@ -45,6 +47,10 @@ pub struct Unit {
     pub allocations: Vec<(AllocationKey, Vec<usize>)>,
     /// Those of a whole gang that are above its quorum.
     pub extras: Vec<AllocationKey>,
+    /// What it requests of its queue.
+    pub usage: Usage,
+    /// How long its pods have run, added up.
+    pub work: TimeDelta,
 }
 
 pub struct Preemptor<'a> {
@@ -53,24 +59,41 @@ pub struct Preemptor<'a> {
     /// What must be free to it in all.
     pub min_resources: &'a Resources,
     /// The most that any choice of its members asks for, which a guarantee must cover for it to reclaim.
-    pub most: Resources,
-    /// Its queue and the least that it asks of it. An ordinary pod has none.
-    pub queue: Option<(Text, Resources)>,
+    pub most: Usage,
+    /// Absent for a pod that is in no queue.
+    pub quota: Option<QuotaAsk>,
+    /// The resources that it is short of.
+    pub contested: Vec<Text>,
     /// Nodes that are reserved for a gang ahead of it.
     pub off_limits: Set<NodeId>,
 }
 
+pub struct QuotaAsk {
+    pub queue: Text,
+    pub user: Text,
+    pub least: Usage,
+}
+
 impl Preemptor<'_> {
-    /// Whether priority or a guarantee entitles it to the room of work with this priority, in this queue.
-    pub fn may_evict(&self, ledger: &Ledger, priority: i32, queue: Option<&Text>) -> bool {
-        let queues = ledger.queues();
-        match (&self.queue, queue) {
-            (Some((own, _)), Some(theirs)) => {
-                priority < self.priority && queues.exposes(theirs, own) || queues.may_reclaim(own, &self.most, theirs)
-            }
-            (None, Some(theirs)) => priority < self.priority && queues.exposes(theirs, ""),
-            (_, None) => priority < self.priority,
+    /// Whether priority or a guarantee entitles it to the room of this work, which has this priority and queue.
+    pub fn may_evict(&self, ledger: &Ledger, priority: i32, queue: Option<&Text>, work: &Usage) -> bool {
+        let Some(theirs) = queue else { return priority < self.priority };
+        let (queues, own) = (ledger.queues(), self.quota.as_ref().map_or("", |it| &it.queue));
+        let (most, contested) = (&self.most, &self.contested);
+        if queues.exposes(theirs, work, own, contested) {
+            return priority < self.priority || queues.is_owed(own, most, theirs, contested);
         }
+        queues.is_owed(own, most, theirs, contested) && queues.borrows_from(theirs, work, own, most, contested)
+    }
+
+    /// The same for one pod.
+    pub fn may_evict_pod(&self, ledger: &Ledger, allocation: &Allocation) -> bool {
+        let Charge { priority, queue, .. } = &allocation.charge;
+        self.may_evict(ledger, *priority, queue.as_ref(), &ledger.usage_of([allocation].into_iter()))
+    }
+
+    fn has_quota_for(&self, ledger: &Ledger, ask: &Usage) -> bool {
+        self.quota.as_ref().is_none_or(|it| ledger.queues().excess(&it.queue, &it.user, ask).is_none())
     }
 }
 
@@ -171,43 +194,47 @@ impl Search<'_> {
     }
 
     /// Whether a unit's queue is below its guarantee, once `leaving` has gone too.
-    fn cuts_into_a_guarantee(&self, unit: usize, leaving: impl Fn(&str) -> Amount) -> bool {
-        let queue = self.units[unit].queue.as_ref().and_then(|name| self.snapshot.ledger().queues().get(name));
-        queue.is_some_and(|it| it.guaranteed.iter().any(|(name, owed)| it.used.get(name) - leaving(name) < *owed))
+    fn cuts_into_a_guarantee(&self, unit: usize, leaving: &Usage) -> bool {
+        let Unit { queue, usage, .. } = &self.units[unit];
+        queue.as_ref().is_some_and(|name| self.snapshot.ledger().queues().falls_below_guarantee(name, usage, leaving))
     }
 
-    /// The worst that is done, then whether a guarantee suffers, then how many pods stop, then how many units.
-    fn cost(&self) -> (Option<(VictimKind, i32)>, bool, usize, usize) {
+    /// The worst that is done, then whether a guarantee suffers, how many pods stop, how many whole minutes of work are
+    /// lost, and how many units go.
+    fn cost(&self) -> (Option<(VictimKind, i32)>, bool, usize, i64, usize) {
         let stopping = |key: &&AllocationKey| !self.snapshot.removed()[*key].is_gang_hold();
         let taken = self.taken.list();
         let worst = taken.iter().map(|unit| self.severity(*unit)).max();
-        let cuts = taken.iter().any(|unit| self.cuts_into_a_guarantee(*unit, |_| 0));
-        (worst, cuts, self.named.keys().filter(stopping).count(), taken.len())
+        let cuts = taken.iter().any(|unit| self.cuts_into_a_guarantee(*unit, &Usage::default()));
+        let work = taken.iter().map(|unit| self.units[*unit].work.num_minutes()).sum();
+        (worst, cuts, self.named.keys().filter(stopping).count(), work, taken.len())
     }
 
     /// The units that could help, mildest first. Those of one node stay together, so that whole nodes come free.
     fn order(&self) -> Vec<usize> {
         let (ledger, nearness) = (self.snapshot.ledger(), self.snapshot.nearness());
         let allocations = |unit: usize| self.units[unit].allocations.iter().filter_map(|(key, _)| ledger.get(key));
-        let mut pods_to_stop: Map<NodeId, usize> = Map::default();
-        for unit in 0..self.units.len() {
-            let nodes: Set<NodeId> = allocations(unit).map(|allocation| allocation.node).collect();
-            nodes
-                .into_iter()
-                .for_each(|node| *pods_to_stop.entry(node).or_default() += self.units[unit].allocations.len());
+        let mut to_stop: Map<NodeId, (usize, TimeDelta)> = Map::default();
+        for (index, unit) in self.units.iter().enumerate() {
+            for node in allocations(index).map(|allocation| allocation.node).collect::<Set<_>>() {
+                let (pods, work) = to_stop.entry(node).or_default();
+                (*pods, *work) =
+                    (*pods + unit.allocations.len(), work.checked_add(&unit.work).unwrap_or(TimeDelta::MAX));
+            }
         }
         ledger.meter().scan(30 * self.units.iter().map(|unit| unit.allocations.len()).sum::<usize>());
         let over_quota = !self.within_quota();
         let resource = ledger.packed_by(&self.snapshot.shape);
         let dislike = tie_breaker(ledger, &self.snapshot.shape, &self.snapshot.nodes);
         let keyed = (0..self.units.len()).filter_map(|unit| {
-            let nearest = allocations(unit)
-                .filter_map(|it| Some((nearness.get(&it.node)?, pods_to_stop[&it.node], dislike(it.node), it.node)))
-                .min();
-            let freed = |name: &str| allocations(unit).map(|it| it.pod.shape.requests.get(name)).sum::<Amount>();
-            let harm = (self.severity(unit), self.cuts_into_a_guarantee(unit, freed));
-            // Among equals, the youngest has least to lose.
-            let gain = Reverse((freed(resource), allocations(unit).map(|it| it.pod.created).max()));
+            let place = |node: NodeId| {
+                let (nearness, (pods, work)) = (nearness.get(&node)?, to_stop[&node]);
+                Some((nearness, pods, work.num_minutes(), dislike(node), work, node))
+            };
+            let nearest = allocations(unit).filter_map(|it| place(it.node)).min();
+            let Unit { usage, work, .. } = &self.units[unit];
+            let harm = (self.severity(unit), self.cuts_into_a_guarantee(unit, usage));
+            let gain = (Reverse(usage.total.get(resource)), *work);
             let key = (harm, nearest.is_none(), nearest, self.units[unit].allocations.len(), gain);
             (nearest.is_some() || over_quota).then_some((key, unit))
         });
@@ -223,7 +250,8 @@ impl Search<'_> {
         // evicting it whole would only make it reclaim its place.
         let extras = || unit.extras.iter().filter(|key| !self.named.contains_key(*key));
         extras().for_each(|key| self.snapshot.remove(key));
-        let may_evict = self.preemptor.may_evict(self.snapshot.ledger(), unit.priority, unit.queue.as_ref());
+        let may_evict =
+            self.preemptor.may_evict(self.snapshot.ledger(), unit.priority, unit.queue.as_ref(), &unit.usage);
         extras().for_each(|key| self.snapshot.restore(key));
         if unit.kind != VictimKind::Overrun && !may_evict {
             return false;
@@ -278,14 +306,12 @@ impl Search<'_> {
     }
 
     fn within_quota(&self) -> bool {
-        let queues = self.snapshot.ledger().queues();
-        self.preemptor.queue.as_ref().is_none_or(|(queue, ask)| queues.excess(queue, ask).is_none())
+        self.preemptor.quota.as_ref().is_none_or(|it| self.preemptor.has_quota_for(self.snapshot.ledger(), &it.least))
     }
 
     fn allows(&self, plan: &Plan) -> bool {
-        let queues = self.snapshot.ledger().queues();
-        let ask = || self.preemptor.demand.requests(self.snapshot.ledger(), plan);
-        self.preemptor.queue.as_ref().is_none_or(|(queue, _)| queues.excess(queue, &ask()).is_none())
+        let (ledger, preemptor) = (self.snapshot.ledger(), self.preemptor);
+        (preemptor.quota.is_none() || preemptor.has_quota_for(ledger, &preemptor.demand.requests(ledger, plan)))
             && self.has_minimum()
     }
 
@@ -359,9 +385,7 @@ impl Search<'_> {
                 continue;
             }
             self.give_back(unit);
-            let queues = self.snapshot.ledger().queues();
-            let has_quota = self.preemptor.queue.as_ref().is_none_or(|(queue, _)| queues.excess(queue, &ask).is_none());
-            if !has_quota || !self.has_minimum() {
+            if !self.preemptor.has_quota_for(self.snapshot.ledger(), &ask) || !self.has_minimum() {
                 self.take_again(unit);
             }
         }

@@ -18,6 +18,8 @@ pub struct GroupInfo {
     pub outcome: Option<Phase>,
     /// Present when Muster made the group from annotations.
     pub implicit: Option<GroupDraft>,
+    /// As [`super::Directives::ignored`].
+    pub ignored: Vec<Text>,
     pub stored: Stored,
 }
 
@@ -32,7 +34,7 @@ pub struct GangSpec {
     pub release_when_broken: bool,
     /// Absent for the default queue.
     pub queue: Option<Text>,
-    /// The queue was named in Kueue's label, so one that does not exist means the default.
+    /// The queue was named in Kueue's or Volcano's way, so one that does not exist counts as none.
     pub queue_is_optional: bool,
     pub max_runtime: Option<TimeDelta>,
     /// With no `max_runtime`, it may still use reserved room, and is evicted when that room is needed.

@@ -2,6 +2,7 @@
 
 mod claims;
 mod devices;
+mod directives;
 mod groups;
 mod marks;
 mod objects;
@@ -13,10 +14,12 @@ mod runs;
 mod selector;
 mod shape;
 mod shared;
+mod usage;
 mod volumes;
 
 pub use claims::*;
 pub use devices::*;
+pub use directives::*;
 pub use groups::*;
 pub use marks::*;
 pub use objects::*;
@@ -28,6 +31,7 @@ pub use runs::*;
 pub use selector::*;
 pub use shape::*;
 pub use shared::*;
+pub use usage::*;
 pub use volumes::*;
 
 pub type Time = chrono::DateTime<chrono::Utc>;

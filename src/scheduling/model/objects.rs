@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Admitted, ClaimRef, Labels, PodExit, Resources, Shape, Shared, Stamp, Taint, Text, Time};
-use crate::api::owners::is_owner_kind;
+use super::{
+    Admitted, ClaimRef, Directives, FlavorSet, Labels, PodExit, Resources, Shape, Shared, Stamp, Taint, Text, Time,
+};
+use crate::api::owners::{CRON_JOB, is_owner_kind};
 
 /// The least priority of the two built-in classes, `system-cluster-critical` and `system-node-critical`.
 pub const SYSTEM_CRITICAL: i32 = 2_000_000_000;
@@ -44,6 +46,21 @@ pub struct GangKey {
     pub api: &'static str,
 }
 
+impl GangKey {
+    /// The `api` of a stand-in, which has no PodGroup and has its pod's name.
+    pub const STAND_IN: &str = "pod";
+
+    /// Whether this is the gang of one that waits in line for a pod which binds alone.
+    pub fn is_stand_in(&self) -> bool {
+        self.api == Self::STAND_IN
+    }
+
+    /// Such as "gang a/b", or for a stand-in "pod a/b-0".
+    pub fn title(&self) -> String {
+        format!("{} {self}", if self.is_stand_in() { "pod" } else { "gang" })
+    }
+}
+
 impl fmt::Display for GangKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
@@ -60,6 +77,15 @@ pub struct NodeInfo {
     /// Those with the effect `PreferNoSchedule`.
     pub soft_taints: Vec<Taint>,
     pub allocatable: Resources,
+    pub marks: NodeMarks,
+}
+
+/// What the ledger knows of a node beyond the node's own object.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeMarks {
+    pub flavors: FlavorSet,
+    /// Why Muster places nothing there for now.
+    pub avoided: Option<Text>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +109,7 @@ pub struct PodInfo {
     pub preempts: bool,
     pub owners: Box<[Owner]>,
     pub declared: Option<Box<Declaration>>,
+    pub directives: Option<Shared<Directives>>,
     pub role: Option<Text>,
     /// Its annotation `muster.dev/user`.
     pub user: Option<Text>,
@@ -108,6 +135,8 @@ pub struct PodInfo {
     pub stamp: Option<Stamp>,
     /// Muster bound it as an ordinary pod, so no label that it is given later puts it in a gang.
     pub bound_ungrouped: bool,
+    /// The queue that it was then bound in, or blank for none. Absent if an earlier release bound it.
+    pub charged_to: Option<Text>,
 }
 
 impl PodInfo {
@@ -123,6 +152,7 @@ impl PodInfo {
             preempts: true,
             owners: Box::default(),
             declared: None,
+            directives: None,
             role: None,
             user: None,
             image: 0,
@@ -139,6 +169,7 @@ impl PodInfo {
             unschedulable: false,
             stamp: None,
             bound_ungrouped: false,
+            charged_to: None,
         }
     }
 
@@ -177,7 +208,12 @@ impl PodInfo {
     }
 
     pub fn is_evictable(&self) -> bool {
-        !self.is_system_critical() && !self.is_controlled_by(&["DaemonSet", "Node"])
+        !self.is_system_critical() && !self.is_per_node()
+    }
+
+    /// Whether it is a DaemonSet's or a static pod.
+    pub fn is_per_node(&self) -> bool {
+        self.is_controlled_by(&["DaemonSet", "Node"])
     }
 
     fn is_controlled_by(&self, kinds: &[&str]) -> bool {
@@ -199,6 +235,10 @@ impl Owner {
     pub fn can_declare(&self) -> bool {
         is_owner_kind(&self.api_version, &self.kind)
     }
+
+    pub fn is_cron_job(&self) -> bool {
+        *self.api_version == *CRON_JOB.api_version && *self.kind == *CRON_JOB.kind
+    }
 }
 
 /// What the labels and annotations of a pod or a workload say about a gang.
@@ -219,7 +259,7 @@ pub struct Extras {
     pub hints: BTreeMap<&'static str, Text>,
 }
 
-/// A Job, StatefulSet, ReplicaSet or Deployment.
+/// A Job, StatefulSet, ReplicaSet, Deployment or CronJob.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
     pub id: Owner,
@@ -229,4 +269,7 @@ pub struct Workload {
     pub width: Option<(u32, &'static str)>,
     /// A Job's `activeDeadlineSeconds`.
     pub deadline: Option<u32>,
+    pub directives: Option<Shared<Directives>>,
+    /// It will make its pods again: it has not ended, and is neither suspended, scaled to zero nor being deleted.
+    pub is_active: bool,
 }

@@ -27,6 +27,17 @@ pub struct QueueConfig {
     pub max_runtime: Option<TimeDelta>,
     /// Absent for that of the queue above.
     pub order: Option<Order>,
+    pub flavors: BTreeMap<Text, FlavorConfig>,
+    pub per_user_limit: Quota,
+    /// Absent for that of the queue above.
+    pub usage_half_life: Option<TimeDelta>,
+}
+
+/// A queue's quota on the nodes of one Flavor.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FlavorConfig {
+    pub guaranteed: Quota,
+    pub limit: Quota,
 }
 
 /// Which of a queue's gangs of one priority goes first.
@@ -49,6 +60,9 @@ impl Default for QueueConfig {
             max_priority: None,
             max_runtime: None,
             order: None,
+            flavors: BTreeMap::new(),
+            per_user_limit: Quota::new(),
+            usage_half_life: None,
         }
     }
 }

@@ -87,6 +87,8 @@ pub struct PodExit {
     pub failure: Option<Text>,
     /// The reason and the message of its condition `DisruptionTarget`.
     pub disruption: Option<(Text, Text)>,
+    /// The reason with which the kubelet refused to start it, such as `OutOfcpu`.
+    pub rejection: Option<Text>,
 }
 
 /// What earlier leaders have left of the runs that they were following.

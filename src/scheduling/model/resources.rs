@@ -20,6 +20,8 @@ const FEW: usize = 32;
 pub struct Resources(Vec<(Text, Amount)>);
 
 impl Resources {
+    pub const NONE: &Self = &Self(Vec::new());
+
     pub fn from_quantities<'a>(quantities: impl IntoIterator<Item = (&'a str, Quantity)>) -> Self {
         quantities.into_iter().map(|(name, quantity)| (name, amount_of(name, quantity))).collect()
     }

@@ -1,7 +1,8 @@
 //! What a pod asks of a node and of its neighbours.
 
 use super::{
-    ClaimTerms, Claimed, Labels, NodeInfo, PreferredTerm, Resources, Selector, Shared, Test, Text, Uid, Values,
+    ClaimTerms, Claimed, FlavorSet, Labels, NodeInfo, PreferredTerm, Resources, Selector, Shared, Test, Text, Uid,
+    Values,
 };
 
 /// The taint that stands for `spec.unschedulable`.
@@ -32,6 +33,8 @@ pub struct Shape {
     pub claimed: Option<Shared<Claimed>>,
     /// The shape that the spec alone gives, if claims have changed it.
     pub written: Option<Shared<Shape>>,
+    /// The flavors of the nodes that its gang may use in one plan. No pod's own shape has any.
+    pub flavors: Option<Vec<FlavorSet>>,
 }
 
 impl Shape {
@@ -67,6 +70,11 @@ impl Shape {
 
     pub fn shares(&self, claim: &Uid) -> bool {
         self.claimed.iter().flat_map(|claimed| &claimed.devices).any(|it| it.shared.as_ref() == Some(claim))
+    }
+
+    /// The flavors that it is charged to wherever it goes.
+    pub fn certain_flavors(&self) -> &[Text] {
+        if let Some([only]) = self.flavors.as_deref() { only } else { &[] }
     }
 
     /// The shape without what its claims add.

@@ -55,7 +55,7 @@ pub fn classify<'a>(ledger: &'a Ledger, demand: &'a Demand<'a>) -> (Vec<Class<'a
 
 /// All that decides which nodes admit a shape.
 pub fn node_rules(shape: &Shape) -> impl Eq + std::hash::Hash + '_ {
-    (&shape.node_selector, &shape.node_terms, &shape.tolerations, &shape.claim_terms)
+    (&shape.node_selector, &shape.node_terms, &shape.tolerations, &shape.claim_terms, &shape.flavors)
 }
 
 /// Which rules select each member. Replicas differ in labels such as their index, which matters only if some rule

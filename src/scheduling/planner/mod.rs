@@ -25,7 +25,7 @@ pub use shortfall::Shortfall;
 use trial::Trial;
 
 use super::ledger::{Budget, Closed, Ledger, NodeId, Reservations, node_check_work};
-use super::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Topology, is_device};
+use super::model::{Amount, Map, PodInfo, Set, Shape, Shared, Text, Topology, Usage, is_device};
 
 /// Beyond this many shapes, a gang cannot afford a pass over the nodes for each.
 pub const MANY_SHAPES: usize = 16;
@@ -117,7 +117,7 @@ impl Demand<'_> {
     }
 
     /// What a plan asks of the gang's queue.
-    pub fn requests(&self, ledger: &Ledger, plan: &Plan) -> Resources {
+    pub fn requests(&self, ledger: &Ledger, plan: &Plan) -> Usage {
         ledger.quota_for(plan.iter().map(|(member, node)| (&*self.members[*member].pod.shape, *node)))
     }
 

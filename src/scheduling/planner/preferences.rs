@@ -205,7 +205,8 @@ fn best_plan(trial: &mut Trial, plain: Plan) -> Plan {
             false => topology::place(trial, &demand.candidates(ledger)).ok(),
         };
         // With members to spare it may choose larger ones, for which their queue might have no room.
-        if let Some(plan) = plan.filter(|plan| staying(plan) >= stayed && asked.covers(&demand.requests(ledger, plan)))
+        if let Some(plan) =
+            plan.filter(|plan| staying(plan) >= stayed && asked.total.covers(&demand.requests(ledger, plan).total))
             && let merit = trial.merit_of(&plan)
             && merit > best.0
         {

@@ -3,11 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use chrono::TimeDelta;
+
 use super::vetting::Vetting;
 use super::{PreemptionPolicy, Reach};
 use crate::scheduling::ledger::{Allocation, AllocationKey};
 use crate::scheduling::lookahead::{Preemptor, Unit, VictimKind};
-use crate::scheduling::model::{GangKey, Map};
+use crate::scheduling::model::{GangKey, Map, PodInfo};
 use crate::scheduling::state::ClusterState;
 
 pub struct Candidates<'a> {
@@ -25,8 +27,12 @@ impl Candidates<'_> {
         let mut units = Vec::new();
         let mut verdicts = Map::default();
         for allocation in ledger.allocations().take_while(|_| self.policy.reach > Reach::Overrunners) {
-            let (priority, queue) = (allocation.charge.priority, allocation.charge.queue.as_ref());
-            if !*verdicts.entry((priority, queue)).or_insert_with(|| self.preemptor.may_evict(ledger, priority, queue))
+            let Allocation { pod, node, charge, .. } = allocation;
+            // Only a guarantee tells apart work of one priority.
+            let work = charge.queue.as_ref().map(|queue| (queue, &pod.shape, &ledger.node(*node).flavors));
+            if !*verdicts
+                .entry((charge.priority, work))
+                .or_insert_with(|| self.preemptor.may_evict_pod(ledger, allocation))
             {
                 continue;
             }
@@ -38,7 +44,8 @@ impl Candidates<'_> {
             }
         }
         units.sort_unstable_by(|one, other| one.allocations.cmp(&other.allocations));
-        for key in gangs.into_iter().filter(|key| Some(*key) != own) {
+        let whole = own.and_then(|key| state.gang_behind(key));
+        for key in gangs.into_iter().filter(|key| Some(*key) != own && Some(*key) != whole) {
             let gang = state.gang(key);
             if gang.bound() == 0 {
                 units.extend(self.holds_of(key));
@@ -95,7 +102,15 @@ impl Candidates<'_> {
             queue: charges().find_map(|charge| charge.queue.clone()),
             allocations: members.iter().map(entry).collect(),
             extras: Vec::new(),
+            usage: self.state.ledger().usage_of(members.iter().copied()),
+            work: members.iter().filter(|it| it.is_bound()).map(|it| self.time_run(&it.pod)).sum(),
         })
+    }
+
+    /// No mark says when an ordinary pod or a late member was bound, so those count from their creation.
+    fn time_run(&self, pod: &PodInfo) -> TimeDelta {
+        let started = pod.admitted().map_or(pod.created, |admitted| admitted.started.max(pod.created));
+        (self.state.now() - started).max(TimeDelta::zero())
     }
 
     /// The holds of a gang that has sent no Binding, whatever their cause.

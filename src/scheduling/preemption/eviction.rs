@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::PreemptionPlan;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::lookahead::{Unit, VictimKind};
-use crate::scheduling::messages::{Disruption, Effect, Outcome};
+use crate::scheduling::messages::{Disruption, Outcome};
 use crate::scheduling::model::{GangKey, PodInfo, Set, Text, Time, Uid};
 use crate::scheduling::outbox::Outbox;
 use crate::scheduling::removal;
@@ -25,8 +25,12 @@ pub fn evict_for_gang(state: &mut ClusterState, out: &mut Outbox, key: &GangKey,
     let PreemptionPlan { places, victims, leaving } = plan;
     let gang = state.gang(key);
     let queue = Some(gang.effective.queue.clone());
-    let beneficiary =
-        Beneficiary { name: format!("gang {key}"), gang: Some(key.clone()), priority: state.priority_of(gang), queue };
+    let beneficiary = Beneficiary {
+        name: key.title(),
+        gang: state.written_gang(key).cloned(),
+        priority: state.priority_of(gang),
+        queue,
+    };
     let stopped = evict(state, out, &victims, &beneficiary);
 
     let ledger = state.ledger();
@@ -43,7 +47,7 @@ pub fn evict_for_gang(state: &mut ClusterState, out: &mut Outbox, key: &GangKey,
     let description: Text = describe(state, &awaited).into();
     if !stopped.is_empty() {
         let message = format!("evicting {} to make room", describe(state, &stopped));
-        out.emit(Effect::Notice { gang: key.clone(), code: "Preempting", message });
+        state.notify(out, key, "Preempting", message);
     }
     state.nominate_gang(key, Nomination { places, victims: awaited, description: description.clone(), expected });
     if !victims.is_empty() {
@@ -68,10 +72,11 @@ fn evict(state: &mut ClusterState, out: &mut Outbox, victims: &[Unit], beneficia
     for unit in rest.into_iter().chain(extras) {
         let why = Disruption { message: beneficiary.justify(unit).into(), preemptor: beneficiary.gang.clone() };
         if let Some(key) = &unit.gang {
-            out.emit(Effect::Notice { gang: key.clone(), code: "Preempted", message: why.message.to_string() });
+            state.notify(out, key, "Preempted", why.message.to_string());
             out.mark_dirty(key);
             if unit.kind == VictimKind::Hold {
                 state.drop_nomination(key);
+                state.forget_loss(key);
                 state.end_attempt(out, key, Outcome::Abandoned, &why.message);
                 continue;
             }

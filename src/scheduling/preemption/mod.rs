@@ -4,10 +4,12 @@
 //! |---|---|
 //! | this one | whether a gang or an ordinary pod may preempt, and the search for its victims |
 //! | `candidates` | what could be evicted, as units that go together |
+//! | `contested` | the resources that a preemptor is short of |
 //! | `eviction` | stopping the victims, and nominating the preemptor |
 //! | `vetting` | the victims that kube-scheduler chooses by itself |
 
 mod candidates;
+mod contested;
 mod eviction;
 mod vetting;
 
@@ -23,6 +25,7 @@ use super::model::{GangKey, Map, PodInfo, Text, Uid};
 use super::outbox::{Outbox, PodTimer, Timer};
 use super::planner::Ceiling;
 use super::state::{Change, ClusterState, EquivalenceKey, MemberState, Need};
+use crate::scheduling::lookahead::QuotaAsk;
 use candidates::Candidates;
 pub use eviction::evict_for_gang;
 use vetting::Vetting;
@@ -36,8 +39,8 @@ const NEXT_LOOK: TimeDelta = TimeDelta::seconds(15);
 
 #[derive(Default)]
 pub struct Preemption {
-    /// Searches that found nobody to evict, by the need, the policy and the preemptor's queue.
-    failed: Memo<(EquivalenceKey, PreemptionPolicy, Option<Text>), ()>,
+    /// Searches that found nobody to evict, by the need, the policy, and the preemptor's queue and user.
+    failed: Memo<(EquivalenceKey, PreemptionPolicy, Option<Text>, Text), ()>,
     /// Rounds of eviction that each ordinary pod has caused.
     rounds: Map<Uid, u32>,
     vetting: Vetting,
@@ -145,12 +148,17 @@ impl Preemption {
         } else {
             Reach::Holds
         };
-        let has_targets =
-            || ledger.has_priority_below(priority) || ledger.queues().may_reclaim_any(queue, &need.most_requests());
-        if overrunners.is_empty() && (reach == Reach::Overrunners || !has_targets()) {
+        if overrunners.is_empty() && reach == Reach::Overrunners {
             return None;
         }
-        self.search(state, Some(key), &need, PreemptionPolicy { priority, reach, behind, overrunners }, budget)
+        let (queue, policy) = (queue.clone(), PreemptionPolicy { priority, reach, behind, overrunners });
+        need.into_choices(state, key, &Map::default()).iter().find_map(|choice| {
+            let ledger = state.ledger();
+            let has_targets = !policy.overrunners.is_empty()
+                || ledger.has_priority_below(priority)
+                || ledger.queues().may_reclaim_any(&queue, &choice.most_usage());
+            has_targets.then(|| self.search(state, Some(key), choice, policy.clone(), budget))?
+        })
     }
 
     /// Arranges a look at an ordinary pod that has found no node, once kube-scheduler has had its chance to preempt.
@@ -162,7 +170,10 @@ impl Preemption {
 
     /// Renews or ends an ordinary pod's nomination. If it has none, returns whether to [`Self::preempt_for_pod`].
     pub fn review_pod(&self, state: &mut ClusterState, out: &mut Outbox, uid: &Uid) -> bool {
-        if !state.find_pod(uid).is_some_and(|pod| pod.nomination.is_some() || self.is_preemptor(state, uid)) {
+        if !state
+            .find_pod(uid)
+            .is_some_and(|pod| pod.nomination.is_some() && !pod.has_stand_in || self.is_preemptor(state, uid))
+        {
             return false;
         }
         let (pod, ledger, next) = (state.pod(uid), state.ledger(), state.now() + NEXT_LOOK);
@@ -202,13 +213,15 @@ impl Preemption {
         }
     }
 
-    /// An ordinary pod that has found no node, and that Muster may evict a gang for.
+    /// An ordinary pod that has found no node, and that Muster may evict a gang for. One that takes turns does so through
+    /// its stand-in.
     fn is_preemptor(&self, state: &ClusterState, uid: &Uid) -> bool {
         let pod = state.pod(uid);
         let info = &pod.info;
         let waits = info.unschedulable && info.node.is_none() && pod.assignment.is_none() && info.is_live();
         let has_rounds_left = || self.rounds.get(uid).is_none_or(|rounds| *rounds < rounds_for(info));
-        waits && pod.ours && pod.is_ordinary() && info.preempts && has_rounds_left()
+        let is_on_its_own = pod.is_ordinary() && !pod.takes_turns() && state.lone_pod(info).check_quota(None).is_ok();
+        waits && pod.ours && is_on_its_own && info.preempts && has_rounds_left()
     }
 
     /// `key` is the preemptor's gang, unless it is an ordinary pod.
@@ -227,7 +240,7 @@ impl Preemption {
         let queue = key.map(|key| state.gang(key).effective.queue.clone());
         let memo_key =
             need.equivalence_key(state).filter(|key| need.min_resources.is_empty() && key.is_fully_modelled());
-        let memo_key = memo_key.map(|need| (need, policy.clone(), queue.clone()));
+        let memo_key = memo_key.map(|key| (key, policy.clone(), queue.clone(), need.user.clone()));
         if memo_key.as_ref().is_some_and(|key| self.failed.at(version).contains_key(key)) {
             return None;
         }
@@ -242,19 +255,20 @@ impl Preemption {
         let reservations = policy.behind.indexes().filter_map(|index| ledger.reservations().get(index));
         let mut off_limits = state.nodes_without_volumes(need.pods.iter().map(|pod| &**pod));
         off_limits.extend(reservations.flat_map(|reservation| &reservation.nodes));
+        let quota = queue.map(|queue| QuotaAsk { queue, user: need.user.clone(), least: need.least_usage() });
         let preemptor = Preemptor {
             demand: &demand,
             priority: policy.priority,
             min_resources: &need.min_resources,
-            most: need.most_requests(),
-            queue: queue.map(|queue| (queue, need.least_requests())),
+            most: need.most_usage(),
+            contested: contested::of_gang(ledger, need, &demand, quota.as_ref()),
+            quota,
             off_limits,
         };
         let leaving: Vec<&Allocation> = ledger.allocations().filter(|it| is_leaving(state, it)).collect();
         // It may be nominated without evicting only for room that it could have taken anyway. Room that its equals
         // are leaving is shared out by the queue.
-        let outranks_leavers =
-            leaving.iter().any(|it| preemptor.may_evict(ledger, it.charge.priority, it.charge.queue.as_ref()));
+        let outranks_leavers = leaving.iter().any(|it| preemptor.may_evict_pod(ledger, it));
         let leaving: Vec<Uid> = leaving.into_iter().map(|allocation| allocation.pod.id.uid.clone()).collect();
         let kept = key.into_iter().flat_map(|key| state.kept_keys(key));
         let gone: Vec<AllocationKey> = leaving.iter().cloned().map(AllocationKey::Pod).chain(kept).collect();

@@ -180,17 +180,6 @@ impl ClusterState {
         }
     }
 
-    pub(super) fn queue_named_by(&self, spec: &GangSpec) -> Text {
-        let counts = |name: &&Text| !spec.queue_is_optional || self.ledger.queues().get(name).is_some();
-        spec.queue.as_ref().filter(counts).cloned().unwrap_or_else(|| DEFAULT_QUEUE.into())
-    }
-
-    /// The queue, this one or one above it, that keeps the namespace out.
-    pub(super) fn queue_excluding(&self, queue: &str, namespace: &Text) -> Option<&Text> {
-        let mut lineage = self.ledger.queues().lineage(queue);
-        lineage.find(|(_, it)| it.spec.namespaces.as_ref().is_some_and(|list| !list.contains(namespace))).map(|it| it.0)
-    }
-
     /// Works out whether the bound members ever made a quorum, also where no PodGroup can tell.
     pub(super) fn update_tenure(&mut self, key: &GangKey) {
         let gang = self.gang(key);
@@ -231,7 +220,7 @@ impl ClusterState {
         let mut effective = old.clone();
         if let Some(spec) = gang.spec() {
             effective.is_from_spec = true;
-            effective.queue = self.queue_named_by(spec);
+            effective.queue = self.queue_of_gang(key, gang);
             let limits = self.ledger.queues().lineage(&effective.queue).filter_map(|it| it.1.spec.max_runtime);
             effective.max_runtime = limits.chain(spec.max_runtime).min();
             effective.max_schedule_time = spec.max_schedule_time;
@@ -258,14 +247,17 @@ impl ClusterState {
             effective.queue = queue.clone();
         }
         effective.is_admitted = admits(&effective.queue);
-        effective.max_priority =
-            self.ledger.queues().lineage(&effective.queue).filter_map(|it| it.1.spec.max_priority).min();
+        effective.max_priority = self.ledger.queues().max_priority(&effective.queue);
         let orders = self.ledger.queues().lineage(&effective.queue).filter_map(|it| it.1.spec.order);
         effective.order = orders.last().unwrap_or(self.order);
 
         let gang = self.gang_mut(key);
         if effective != gang.effective || backfilled != gang.run.history.backfilled {
-            let members: Vec<Uid> = gang.members().keys().cloned().collect();
+            // No pod is charged by its stand-in.
+            let members: Vec<Uid> = gang.members().keys().filter(|_| !key.is_stand_in()).cloned().collect();
+            if effective.queue != gang.effective.queue && !key.is_stand_in() {
+                gang.unwarned.extend(gang.pending().clone());
+            }
             (gang.effective, gang.run.history.backfilled) = (effective, backfilled);
             gang.require_replan();
             members.iter().for_each(|uid| self.sync(out, uid));

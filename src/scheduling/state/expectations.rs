@@ -115,13 +115,17 @@ impl ClusterState {
 
     /// The bookings that keep a pod off their nodes, if it or its gang starts at `start`.
     pub fn closed_to(&self, pod: &PodInfo, start: Time) -> Closed {
-        let gang = self.find_pod(&pod.id.uid).and_then(|pod| pod.gang()).map(|key| self.gang(key));
+        let known = self.find_pod(&pod.id.uid);
+        let gang = known.and_then(|pod| pod.gang()).map(|key| self.gang(key));
         // What must run on every node, or keeps the cluster alive, is not kept off any.
         let is_exempt = !gang.map_or(pod.is_evictable(), |gang| gang.effective.lets_evict(pod));
         if !self.ledger.has_bookings() || is_exempt {
             return Closed::default();
         }
-        self.ledger.closed_to(gang.map(|gang| &gang.effective.queue), self.expected_end(pod, start))
+        self.ledger.closed_to(
+            gang.map(|gang| &gang.effective.queue).or_else(|| known?.queue.as_ref()),
+            self.expected_end(pod, start),
+        )
     }
 
     pub fn set_booking(&mut self, out: &mut Outbox, name: Text, booking: Option<Booking>) {

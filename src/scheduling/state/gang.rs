@@ -1,12 +1,16 @@
 //! What the core knows of one gang. [`Gang::phase`] follows from it, as drawn in `docs/architecture.md`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use chrono::TimeDelta;
 
 use super::attempt::{Attempt, Stage};
+use super::avoidance::Failures;
 use super::effective::{EffectiveSpec, Tenure};
 use super::implicit::ImplicitGroup;
+use super::restarts::Restarts;
+use super::stand_ins::ExtraMembers;
 use super::turn::Seniority;
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::lookahead::{Estimate, OVERDUE};
@@ -56,6 +60,11 @@ pub struct Gang {
     pub implicit: ImplicitGroup,
     pub effective: EffectiveSpec,
     pub(super) tenure: Tenure,
+    /// The member whose queue name counts where the PodGroup has none.
+    pub(super) queue_namer: Option<Uid>,
+    /// Members that may have to be told of labels and annotations that have no effect.
+    pub(super) unwarned: BTreeSet<Uid>,
+    pub(super) extras: ExtraMembers,
     /// Why it is being evicted whole, until the last member has been deleted.
     pub evicting: Option<Disruption>,
     /// Why it waits.
@@ -78,6 +87,10 @@ pub struct Run {
     pub wait: Wait,
     pub loss: Option<Loss>,
     pub nomination: Option<Nomination>,
+    pub(super) restarts: Restarts,
+    pub(super) failures: Failures,
+    /// Its PodGroup has changed since it was last warned of what has no effect there.
+    pub(super) is_unwarned: bool,
 }
 
 /// What failed attempts mean for the next one.
@@ -121,15 +134,30 @@ pub struct Wait {
 
 /// A gang that reached its quorum and has fallen below it.
 pub struct Loss {
-    /// When the lost members' places stop being held.
+    /// When the wait for the first lost member's replacement ends.
     pub grace_ends: Time,
+    /// Until when places are held, which each further loss puts off.
+    pub kept_until: Time,
+    /// How many of `members` had their places given up before such a loss.
+    pub lapsed: usize,
     /// The lost members, as they were while bound.
     pub members: Vec<Arc<PodInfo>>,
+    /// It has lost them all, and its controller will make them again.
+    pub is_restart: bool,
 }
 
 impl Loss {
     pub(super) fn new(now: Time) -> Self {
-        Self { grace_ends: now + REPLACEMENT_GRACE, members: Vec::new() }
+        let grace_ends = now + REPLACEMENT_GRACE;
+        Self { grace_ends, kept_until: grace_ends, lapsed: 0, members: Vec::new(), is_restart: false }
+    }
+
+    pub(super) fn add(&mut self, member: Arc<PodInfo>, now: Time) {
+        if self.kept_until <= now {
+            self.lapsed = self.members.len();
+        }
+        self.kept_until = self.kept_until.max(now + REPLACEMENT_GRACE);
+        self.members.push(member);
     }
 }
 
@@ -158,7 +186,10 @@ impl Gang {
         }
         let old = match state {
             Some(state) => self.members.insert(uid.clone(), state),
-            None => self.members.remove(uid),
+            None => {
+                self.unwarned.remove(uid);
+                self.members.remove(uid)
+            }
         };
         if let Some(old) = old {
             self.counts[old as usize] -= 1;

@@ -29,13 +29,15 @@ impl ClusterState {
         let has_new_spec = old.is_none_or(|old| old.spec != group.spec);
         let needs_review =
             has_new_spec || old.is_some_and(|old| old.outcome != group.outcome || old.implicit != group.implicit);
+        let is_unwarned = has_new_spec || old.is_some_and(|old| old.ignored != group.ignored);
         gang.group = Some(group);
+        gang.run.is_unwarned |= is_unwarned && self.synced_at.is_some();
         if has_new_spec {
             gang.run.backoff.until = None;
             gang.run.wait.preemptions = 0;
             gang.require_replan();
         }
-        if needs_review {
+        if needs_review || is_unwarned {
             gang.implicit.group_changed();
             out.mark_dirty(&key);
         }
@@ -73,7 +75,10 @@ impl ClusterState {
         self.restore_run(out, key);
         self.forget_lapsed_age(key);
         self.update_tenure(key);
+        self.elect_queue_namer(key, None);
         self.update_effective_spec(out, key);
+        self.warn_of_members(out, key);
+        self.warn_of_group(out, key);
     }
 
     /// Forgets a gang that has neither a PodGroup nor members.
@@ -104,6 +109,7 @@ impl ClusterState {
                 estimate: stored.estimate.map(Estimate::At),
                 ..Wait::default()
             },
+            is_unwarned: gang.run.is_unwarned,
             ..Run::default()
         };
         let mut found = History::default();
@@ -221,7 +227,9 @@ impl ClusterState {
                 .filter(|_| gang.effective.order == Order::ShortestFirst)
                 .map(|it| it.since + PATIENCE),
             run.loss.as_ref().map(|loss| loss.grace_ends),
+            run.loss.as_ref().map(|loss| loss.kept_until),
             run.nomination.as_ref().map(Nomination::deadline),
+            self.grant_ends(key),
         ];
         // A gang that waits may fit once the nodes that kube-scheduler refused are no longer avoided.
         let waiting = gang.pending().iter().take_while(|_| is_queued);

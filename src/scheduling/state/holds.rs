@@ -44,13 +44,16 @@ impl ClusterState {
         result
     }
 
-    /// Holds each lost member's place from when that member has left its node, while any other member is bound.
+    /// Holds each lost member's place from when that member has left its node, while any other member is bound or
+    /// the gang is restarting.
     pub fn hold_lost_places(&mut self, key: &GangKey) {
-        let gang = &self.gangs[key];
-        match gang.run.loss {
-            Some(_) if gang.bound() == 0 => self.forget_loss(key),
-            Some(_) => self.hold_kept_room(key),
-            None => {}
+        if self.gangs[key].run.loss.is_none() {
+            return;
+        }
+        if self.gangs[key].bound() > 0 || self.awaits_restart(key) {
+            self.hold_kept_room(key)
+        } else {
+            self.forget_loss(key)
         }
     }
 
@@ -58,6 +61,7 @@ impl ClusterState {
         if self.gangs[key].run.loss.is_some() {
             self.release_kept_room(key);
             self.gang_mut(key).run.loss = None;
+            self.end_restart(key);
             self.hold_kept_room(key);
         }
     }
@@ -122,11 +126,15 @@ impl ClusterState {
     fn kept_places(&self, key: &GangKey) -> impl Iterator<Item = KeptPlace<'_>> + use<'_> {
         let run = &self.gangs[key].run;
         let lost = run.loss.iter().flat_map(move |loss| {
-            let in_force = self.now < loss.grace_ends && run.attempt.is_none() && run.nomination.is_none();
-            loss.members.iter().map(move |pod| {
+            let in_force = self.now < loss.kept_until && run.attempt.is_none() && run.nomination.is_none();
+            loss.members.iter().enumerate().map(move |(index, pod)| {
                 let has_left = self.ledger.allocation(&pod.id.uid).is_none();
-                let node = pod.node.as_ref().and_then(|node| self.ledger.find(node)).filter(|_| in_force && has_left);
-                KeptPlace { pod, node, cause: HoldCause::LostMember, end: loss.grace_ends }
+                let node = pod
+                    .node
+                    .as_ref()
+                    .and_then(|node| self.ledger.find(node))
+                    .filter(|_| in_force && has_left && index >= loss.lapsed);
+                KeptPlace { pod, node, cause: HoldCause::LostMember, end: loss.kept_until }
             })
         });
         let nominated = run.nomination.iter().flat_map(move |nomination| {
@@ -146,7 +154,7 @@ impl ClusterState {
                 pod: pod.clone(),
                 node,
                 hold: Some(Box::new(Hold { owner: HoldOwner::Gang(key.clone()), cause, end: Some(end) })),
-                charge: charge::without_end(pod, Some(gang)),
+                charge: charge::without_end(pod, Some(gang), self.charged_user(pod, true)),
             });
             (AllocationKey::Kept(pod.id.uid.clone()), allocation)
         });

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::ClusterState;
-use crate::scheduling::model::{GangKey, Likeness, Owner, PodInfo, Resources, Set, Text, stem_of};
+use crate::scheduling::model::{GangKey, Likeness, Owner, PodInfo, Resources, Set, Text, stem_of, user_or_namespace};
 
 impl ClusterState {
     /// From the members that have not ended. Absent if there are none.
@@ -34,6 +34,11 @@ impl ClusterState {
     pub fn workload_of<'a>(&'a self, pod: &'a PodInfo) -> Option<&'a Owner> {
         let outermost = self.owners.chain_of(pod).ok().and_then(|chain| chain.first().copied());
         outermost.map(|workload| &workload.id).or(pod.controller())
+    }
+
+    /// The webhook does not see the pods of other schedulers.
+    pub(super) fn charged_user(&self, pod: &PodInfo, ours: bool) -> Text {
+        user_or_namespace(pod.user.as_deref().filter(|_| ours && self.believes_users), &pod.id.namespace)
     }
 
     /// Only the pod's own annotation counts, since anyone may write an owner reference. The webhook has checked that.

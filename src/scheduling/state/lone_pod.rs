@@ -1,11 +1,13 @@
 //! Where a pod that binds alone may go: an ordinary pod, or a member whose gang's quorum stands.
 //!
 //! kube-scheduler chooses its node. Muster only closes nodes for what kube-scheduler does not know: holds,
-//! reservations, bookings, quota, a required topology, and pods that were bound directly a moment ago.
+//! reservations, bookings, quota, flavors, a required topology, avoided nodes, and pods that were bound directly a moment
+//! ago.
 
+use super::choices::has_devices;
 use super::{ClusterState, Gang};
 use crate::scheduling::ledger::{Allocation, Closed, NodeId, Reservations};
-use crate::scheduling::model::{GangKey, PodInfo, SYSTEM_CRITICAL, Set, Text, Uid};
+use crate::scheduling::model::{FlavorSet, GangKey, PodInfo, SYSTEM_CRITICAL, Set, Text, Uid, Usage, add_under};
 use crate::scheduling::planner::{self, Peers};
 use crate::scheduling::reason::Reason;
 
@@ -35,7 +37,17 @@ impl<'a> LonePod<'a> {
 
     /// Whether Muster has nothing to add to kube-scheduler's verdict, on any node.
     pub fn needs_no_check(self) -> bool {
-        self.gang().is_none() && self.kube_scheduler_knows_all() && !self.state.ledger.has_bookings()
+        let ledger = &self.state.ledger;
+        self.payer().is_none()
+            && self.kube_scheduler_knows_all()
+            && !ledger.has_bookings()
+            && !ledger.has_avoided_nodes()
+    }
+
+    /// Whether admission must see it even if nothing else waits: to choose its flavor, or to say why it cannot start.
+    pub fn needs_a_turn(self) -> bool {
+        let has_flavor_quota = |(queue, _): (&Text, _)| self.state.ledger.queues().has_flavor_quota(queue);
+        self.payer().is_some_and(has_flavor_quota) || self.check_quota(None).is_err()
     }
 
     /// The indexes of the `nodes` that are closed to the pod, or when all are, why. `None` is an unknown node.
@@ -44,7 +56,8 @@ impl<'a> LonePod<'a> {
         let (is_critical, domain) = (self.priority() >= SYSTEM_CRITICAL, self.domain());
         self.check_quota(None)?;
         let peers = if self.kube_scheduler_knows_all() { None } else { self.anti_affinity() };
-        let booked = self.booked();
+        let (booked, flavors) = (self.booked(), self.flavors());
+        let avoided = |id: NodeId| ledger.node(id).info.as_ref()?.marks.avoided.as_ref().filter(|_| !is_critical);
         let is_closed = |id: NodeId| {
             let is_ruled_out =
                 |peers: &Peers| ledger.node(id).info.as_ref().is_some_and(|it| peers.anti_affinity_excludes(it));
@@ -53,6 +66,8 @@ impl<'a> LonePod<'a> {
             let is_taken = || !self.fits_beside_holds(id, &[]) || peers.is_some_and(is_ruled_out);
             booked.by(id).is_some()
                 || !self.is_within(id, &domain)
+                || avoided(id).is_some()
+                || flavors.is_some_and(|own| *own != ledger.node(id).flavors)
                 || !is_critical && is_taken()
                 || self.check_quota(Some(id)).is_err()
         };
@@ -70,6 +85,9 @@ impl<'a> LonePod<'a> {
             (Some(domain), ..) if inside.is_empty() => domain.reason(),
             (_, Some(reservation), _) => Reason::RoomReserved(reservation.gang().clone()),
             (.., Some(booking)) => Reason::Booked(booking.clone()),
+            _ if let Some((id, why)) = inside.iter().find_map(|id| Some((*id, avoided(*id)?))) => {
+                Reason::NodeAvoided(format!("node {} is avoided for a while, as {why}", ledger.node(id).name).into())
+            }
             _ => Reason::RoomHeld,
         })
     }
@@ -121,8 +139,10 @@ impl<'a> LonePod<'a> {
 
     /// The node that the planner would choose within the pod's domain, among those that `allowed` accepts.
     pub fn best_node(self, keeps_off: Reservations, allowed: impl Fn(NodeId) -> bool) -> Option<NodeId> {
-        let (domain, booked) = (self.domain(), self.booked());
-        let allowed = |node| allowed(node) && booked.by(node).is_none() && self.is_within(node, &domain);
+        let (domain, booked, flavors) = (self.domain(), self.booked(), self.flavors());
+        let is_of_flavor = |node| flavors.is_none_or(|own| *own == self.state.ledger.node(node).flavors);
+        let allowed =
+            |node| allowed(node) && is_of_flavor(node) && booked.by(node).is_none() && self.is_within(node, &domain);
         planner::place_one(&self.state.ledger, self.pod, keeps_off, allowed)
     }
 
@@ -138,7 +158,8 @@ impl<'a> LonePod<'a> {
         }
         // kube-scheduler weighs its own nominations. Muster's count against pods that do not outrank them.
         let must_respect = |other: &PodInfo| {
-            other.id != pod.id && other.priority >= pod.priority && state.pod(&other.id.uid).nomination.is_some()
+            let (known, is_granted) = (state.pod(&other.id.uid), self.is_granted());
+            other.id != pod.id && known.nomination.is_some() && (other.priority >= pod.priority || is_granted)
         };
         let space = state.ledger.space_without(id, |other| {
             other.is_nominated() && !must_respect(&other.pod)
@@ -150,8 +171,9 @@ impl<'a> LonePod<'a> {
 
     /// Whether the pod would be let onto some node.
     pub fn fits_somewhere(self) -> bool {
-        self.check_quota(None).is_ok()
-            && self.best_node(self.keeps_off(), |node| self.check_quota(Some(node)).is_ok()).is_some()
+        self.is_granted()
+            || self.check_quota(None).is_ok()
+                && self.best_node(self.keeps_off(), |node| self.check_quota(Some(node)).is_ok()).is_some()
     }
 
     /// Whether capacity that was freed on these nodes is worth another try.
@@ -159,14 +181,36 @@ impl<'a> LonePod<'a> {
         let (ledger, shape) = (&self.state.ledger, &self.pod.shape);
         let (keeps_off, booked) = (self.keeps_off(), self.booked());
         let has_room = |id: &NodeId| ledger.node(*id).room_outside(keeps_off, shape) > 0 && booked.by(*id).is_none();
-        let Some((_, gang)) = self.gang() else {
-            return self.allocation().is_some_and(|own| freed.contains(&own.node)) || freed.iter().any(has_room);
-        };
-        // Quota that is freed on one node can be used on another, and a gang whose last member leaves a node may go to
-        // another domain.
-        let any_node_counts = ledger.queues().is_limited(&gang.effective.queue)
-            || gang.spec().is_some_and(|spec| spec.topology.required.is_some());
-        (any_node_counts || freed.iter().any(has_room)) && self.fits_somewhere()
+        // Quota that is freed on one node can be used on another.
+        if self.payer().is_some_and(|(queue, _)| ledger.queues().is_limited(queue)) {
+            return self.fits_somewhere();
+        }
+        self.allocation().is_some_and(|own| freed.contains(&own.node)) || freed.iter().any(has_room)
+    }
+
+    fn is_granted(self) -> bool {
+        self.state.find_pod(&self.pod.id.uid).is_some_and(|pod| pod.is_granted())
+    }
+
+    /// The queue and the user that it is charged to.
+    fn payer(self) -> Option<(&'a Text, &'a Text)> {
+        let pod = self.state.find_pod(&self.pod.id.uid)?;
+        Some((self.gang().map(|(_, gang)| &gang.effective.queue).or(pod.queue.as_ref())?, &pod.user))
+    }
+
+    /// The flavors that it must keep to: those of its place in an attempt, of its grant, or of its gang's devices.
+    fn flavors(self) -> Option<&'a FlavorSet> {
+        let (state, uid) = (self.state, &self.pod.id.uid);
+        let pod = state.find_pod(uid).filter(|_| state.ledger.has_flavors())?;
+        let has_quota = self.payer().is_some_and(|(queue, _)| state.ledger.queues().has_flavor_quota(queue));
+        let whole = self.gang().filter(|_| has_devices(self.pod));
+        // After a grant that came to nothing, kube-scheduler may know better.
+        let is_first_grant = state.stand_in_of(uid).is_some_and(|(_, it)| it.run.backoff.failures == 0);
+        let granted = self.allocation().filter(|_| is_first_grant).map(|own| own.node);
+        match pod.assigned_node().or(granted).filter(|_| has_quota || whole.is_some()) {
+            Some(node) => Some(&state.ledger.node(node).flavors),
+            None => state.flavors_in_use(whole?.1, self.pod),
+        }
     }
 
     fn gang(self) -> Option<(&'a GangKey, &'a Gang)> {
@@ -174,9 +218,10 @@ impl<'a> LonePod<'a> {
         Some((key, self.state.gang(key)))
     }
 
-    /// A member's is capped by its queue.
+    /// It is capped by its queue.
     fn priority(self) -> i32 {
-        self.gang().map_or(self.pod.priority, |(_, gang)| gang.effective.capped(self.pod.priority))
+        let cap = self.payer().and_then(|(queue, _)| self.state.ledger.queues().max_priority(queue));
+        self.pod.priority.min(cap.unwrap_or(i32::MAX))
     }
 
     fn allocation(self) -> Option<&'a Allocation> {
@@ -188,14 +233,24 @@ impl<'a> LonePod<'a> {
         ledger.gang_holds() == 0 && self.state.unannounced.is_empty() && ledger.reservations().is_empty()
     }
 
-    /// A member that binds alone still counts against its gang's queue. What some claims take depends on the node.
+    /// Whether its queue takes it. What some claims take, and the flavors that it is charged to, depend on the node.
     pub fn check_quota(self, node: Option<NodeId>) -> Result<(), Reason> {
         let (ledger, shape) = (&self.state.ledger, &*self.pod.shape);
-        let Some((_, gang)) = self.gang().filter(|_| node.is_none() || shape.claimed.is_some()) else { return Ok(()) };
-        let on_node = node.map(|node| ledger.quota_for([(shape, node)].into_iter()));
-        match ledger.queues().excess(&gang.effective.queue, on_node.as_ref().unwrap_or(&shape.requests)) {
-            Some(excess) => Err(Reason::Quota(Box::new(excess))),
-            None => Ok(()),
+        let Some((queue, user)) = self.payer() else { return Ok(()) };
+        if node.is_none() && self.gang().is_none() {
+            self.state.check_queue(queue, &self.pod.id.namespace)?;
         }
+        if node.is_some() && shape.claimed.is_none() && !ledger.has_flavors() || !ledger.queues().is_limited(queue) {
+            return Ok(());
+        }
+        let mut ask =
+            node.map_or_else(|| shape.requests.clone().into(), |node| ledger.quota_for([(shape, node)].into_iter()));
+        // What it has been granted is in its queue's use already.
+        if let Some(own) = self.allocation().filter(|own| own.charge.queue.is_some()) {
+            let Usage { total, by_flavor } = ledger.quota_for([(shape, own.node)].into_iter());
+            ask.total.add(&total, -1);
+            by_flavor.iter().for_each(|(flavor, granted)| add_under(&mut ask.by_flavor, flavor, granted, -1));
+        }
+        ledger.queues().excess(queue, user, &ask).map_or(Ok(()), |excess| Err(Reason::Quota(Box::new(excess))))
     }
 }

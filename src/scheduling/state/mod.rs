@@ -10,6 +10,10 @@
 //! | assignments, attempts and bind calls | `assignments` |
 //! | PodGroups and their runs | `groups` |
 //! | a gang's queue, run time and priority, and the marks that fix them | `effective` |
+//! | the queue that a pod or a gang is in, and names that have no effect | `queueing`, `warnings` |
+//! | what the records say that queues have used | `usage_history` |
+//! | turns for pods that bind alone | `stand_ins` |
+//! | restarts in place, and nodes that are avoided | `restarts`, `avoidance` |
 //! | a gang's age in the queue | `turn` |
 //! | room that is held for later | `holds` |
 //! | what kube-scheduler is told about waiting pods | `waking` |
@@ -20,8 +24,10 @@
 
 mod assignments;
 mod attempt;
+mod avoidance;
 mod budgets;
 mod charge;
+mod choices;
 mod claims;
 mod effective;
 mod expectations;
@@ -32,15 +38,21 @@ mod implicit;
 mod likeness;
 mod lone_pod;
 mod need;
+mod outages;
 mod owners;
 mod pod;
 mod pods;
+mod queueing;
 mod quorum;
 mod reliance;
 mod reshaping;
+mod restarts;
+mod stand_ins;
 mod turn;
 mod unannounced;
+mod usage_history;
 mod waking;
+mod warnings;
 
 use std::sync::Arc;
 
@@ -51,6 +63,7 @@ pub use attempt::{Attempt, FIRST_RETRY, Stage};
 pub use gang::{Gang, MemberState, Nomination, Wait};
 pub use lone_pod::LonePod;
 pub use need::{EquivalenceKey, Need};
+pub use outages::Outage;
 pub use pod::{Assignment, BindState, Membership, Pod, RemovalStep, Request};
 pub use quorum::Quorum;
 pub use turn::PATIENCE;
@@ -65,6 +78,7 @@ use super::model::{
 };
 use super::outbox::{Outbox, SWEEP};
 use super::settings::Settings;
+use crate::scheduling::model::{Directives, Selector};
 use budgets::DisruptionBudgets;
 use claims::Claims;
 use expectations::Expectations;
@@ -91,6 +105,11 @@ pub struct ClusterState {
     claims: Claims,
     expectations: Expectations,
     unannounced: Unannounced,
+    ungrouped: queueing::Ungrouped,
+    warned: warnings::Warned,
+    usage_history: usage_history::UsageHistory,
+    restarting: restarts::Restarting,
+    rejections: avoidance::Rejections,
     /// Deleted pods, remembered for a sweep so that a late filter call does not bring one back.
     tombstones: Map<Uid, Time>,
     /// Unschedulable pods that bind alone, which Muster must wake when there is room for them.
@@ -104,6 +123,7 @@ pub struct ClusterState {
     labels: Pool<Labels>,
     shapes: Pool<Shared<Shape>>,
     admissions: Pool<Shared<Admitted>>,
+    directives: Pool<Shared<Directives>>,
 }
 
 /// Counters that tell a cache when its results no longer stand.
@@ -239,6 +259,7 @@ impl ClusterState {
     /// Time never goes back.
     pub fn advance_to(&mut self, now: Time) {
         self.now = self.now.max(now);
+        self.ledger.queues_mut().age(self.now);
     }
 
     pub fn set_stale(&mut self, out: &mut Outbox, stale: bool) {
@@ -253,15 +274,26 @@ impl ClusterState {
         if self.ledger.find(name).is_none() {
             self.claims.note_new_node(name);
         }
+        self.report_outage(out, name, info.as_ref());
+        let flavor_sets = self.ledger.flavor_sets().len();
         if let Some(node) = self.ledger.set_node(name, info) {
             self.changes.push(Change::NodeChanged(node));
             self.replan_holders_of(out, node);
             out.sweep_soon(self.now);
         }
+        // Gangs have other flavors to choose from.
+        if self.is_synced() && self.ledger.has_flavors() && flavor_sets != self.ledger.flavor_sets().len() {
+            self.after_queue_change(out);
+        }
     }
 
-    pub fn set_namespace(&mut self, name: Text, labels: Option<Labels>) {
-        self.ledger.set_namespace(name, labels);
+    pub fn set_flavor(&mut self, out: &mut Outbox, name: Text, selector: Option<Selector>) {
+        let Some(nodes) = self.ledger.set_flavor(name, selector) else { return };
+        for node in nodes {
+            self.changes.push(Change::NodeChanged(node));
+            self.replan_holders_of(out, node);
+        }
+        self.after_queue_change(out);
     }
 
     pub fn set_priority_class(&mut self, out: &mut Outbox, name: Text, class: Option<PriorityClass>) {
@@ -280,6 +312,11 @@ impl ClusterState {
         // Until the first lists are in, every gang and every node is marked already.
         if self.ledger.queues_mut().set(name, spec) && self.is_synced() {
             self.after_queue_change(out);
+            self.update_queues(out, |pod| pod.gang().is_none() || !pod.ours);
+            // The cap on their priority may be another.
+            let charged: Vec<Uid> = self.ungrouped().flat_map(|(_, pods)| pods).cloned().collect();
+            charged.iter().for_each(|uid| self.sync(out, uid));
+            self.follow_half_lives();
         }
     }
 
@@ -322,6 +359,8 @@ impl ClusterState {
         self.labels.sweep();
         self.texts.sweep();
         self.admissions.sweep();
+        self.directives.sweep();
+        self.warned = Default::default();
 
         self.ledger.shrink();
         self.expectations.shrink();
@@ -345,6 +384,7 @@ impl ClusterState {
                     "{name} has another state in its gang"
                 );
             }
+            assert!(!pod.has_stand_in || pod.may_need_a_turn(), "{name} waits for a turn that it cannot use");
             assert!(pod.call.is_none() || pod.assignment.is_some(), "{name} has an open call and no assignment");
             if let Some(assignment) = &pod.assignment {
                 assert_eq!(self.ledger.allocation(uid).map(|it| it.node), Some(assignment.node), "{name} has no hold");
@@ -354,7 +394,9 @@ impl ClusterState {
         }
         for (key, gang) in &self.gangs {
             assert!(
-                gang.members().keys().all(|uid| self.pods[uid].gang() == Some(key)),
+                gang.members()
+                    .keys()
+                    .all(|uid| self.pods[uid].gang() == Some(key) || key.is_stand_in() && self.pods[uid].has_stand_in),
                 "{key} lists a pod of another gang"
             );
             for (_, pod) in self.attempt_members(key) {

@@ -1,18 +1,20 @@
 //! The members that a gang must place together, and what the planner and the queues are asked for them.
 
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::{ClusterState, Placement};
 use crate::scheduling::ledger::{Budget, Closed, NodeId, Reservations};
-use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Shape, Shared, Text, Time, Topology, Uid};
+use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Time, Topology, Uid, Usage};
 use crate::scheduling::planner::{Demand, Member, Plan};
 use crate::scheduling::reason::Reason;
 
 /// Beyond this many matches of a term against a member, a cache would save little.
 const MOST_MATCHES: usize = 10_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Need {
     /// Those to choose from, oldest first.
     pub pods: Vec<Arc<PodInfo>>,
@@ -26,6 +28,10 @@ pub struct Need {
     pub topology: Topology,
     /// The nodes of the bound members, when topology makes them matter.
     pub anchors: Vec<NodeId>,
+    /// Whose limit it counts against, and whose recent use orders it.
+    pub user: Text,
+    /// Nodes to use only if it fits nowhere else.
+    pub shunned: Set<NodeId>,
 }
 
 impl Need {
@@ -73,24 +79,41 @@ impl Need {
 
     /// The least that any choice of members asks for.
     pub fn least_requests(&self) -> Resources {
-        self.total(|amounts| amounts.sort_unstable())
+        self.total(Ord::cmp, |_| true)
     }
 
     /// The most that any choice of members asks for.
     pub fn most_requests(&self) -> Resources {
-        self.total(|amounts| amounts.sort_unstable_by(|one, other| other.cmp(one)))
+        self.total(|one, other| other.cmp(one), |_| true)
     }
 
-    /// Per resource, the sum of the requests that `sort` puts first.
-    fn total(&self, sort: impl Fn(&mut [Amount])) -> Resources {
+    /// The same, with the part that is sure to be on each flavor.
+    pub fn least_usage(&self) -> Usage {
+        self.usage(Ord::cmp)
+    }
+
+    pub fn most_usage(&self) -> Usage {
+        self.usage(|one, other| other.cmp(one))
+    }
+
+    fn usage(&self, order: fn(&Amount, &Amount) -> Ordering) -> Usage {
+        let flavors: BTreeSet<&Text> = self.pods.iter().flat_map(|pod| pod.shape.certain_flavors()).collect();
+        let on = |flavor: &Text| (flavor.clone(), self.total(order, |shape| shape.certain_flavors().contains(flavor)));
+        Usage { total: self.total(order, |_| true), by_flavor: flavors.into_iter().map(on).collect() }
+    }
+
+    /// Per resource, the sum of the requests that come first in `order`. A shape that does not count requests nothing.
+    fn total(&self, order: fn(&Amount, &Amount) -> Ordering, counts: impl Fn(&Shape) -> bool) -> Resources {
+        let requests =
+            || self.pods.iter().map(|pod| if counts(&pod.shape) { &pod.shape.requests } else { Resources::NONE });
         let mut all = Resources::default();
-        self.pods.iter().for_each(|pod| all.add(&pod.shape.requests, 1));
+        requests().for_each(|requests| all.add(requests, 1));
         if self.pods.len() == self.count {
             return all;
         }
         let sum = |name: &str| {
-            let mut amounts: Vec<_> = self.pods.iter().map(|pod| pod.shape.requests.get(name)).collect();
-            sort(&mut amounts);
+            let mut amounts: Vec<_> = requests().map(|requests| requests.get(name)).collect();
+            amounts.sort_unstable_by(order);
             amounts.into_iter().take(self.count).sum()
         };
         all.iter().map(|(name, _)| (&**name, sum(name))).collect()

@@ -2,7 +2,7 @@
 
 use super::pod::Membership;
 use crate::api::names;
-use crate::scheduling::model::{Declaration, GangKey, GroupDraft, Map, Owner, PodInfo, Set, Uid, Workload};
+use crate::scheduling::model::{Declaration, Directives, GangKey, GroupDraft, Map, Owner, PodInfo, Set, Uid, Workload};
 use crate::scheduling::reason::Reason;
 
 /// A Deployment's pods are two owners away from it.
@@ -25,7 +25,8 @@ impl Owners {
             return Vec::new();
         }
         self.forget(&uid);
-        if let Some(parent) = workload.controller.as_ref().filter(|parent| parent.can_declare()) {
+        if let Some(parent) = workload.controller.as_ref().filter(|parent| parent.can_declare() || parent.is_cron_job())
+        {
             self.dependents.entry(parent.uid.clone()).or_default().insert(uid.clone());
         }
         self.missing.remove(&uid);
@@ -69,6 +70,18 @@ impl Owners {
         Ok(chain)
     }
 
+    /// What the pod and its known owners ask for, from the nearest.
+    pub fn directives_of<'a>(&'a self, pod: &'a PodInfo) -> impl Iterator<Item = &'a Directives> {
+        let find = |owner: Option<&Owner>| self.workloads.get(&owner?.uid);
+        let owners = std::iter::successors(find(pod.controller()), move |it| find(it.controller.as_ref()));
+        let of_owners = owners.take(LONGEST_CHAIN).filter_map(|workload| workload.directives.as_deref());
+        pod.directives.as_deref().into_iter().chain(of_owners)
+    }
+
+    pub fn is_active(&self, workload: &Uid) -> bool {
+        self.workloads.get(workload).is_some_and(|workload| workload.is_active)
+    }
+
     /// Entries in memory.
     pub fn count(&self) -> usize {
         self.workloads.len() + self.dependents.len()
@@ -97,7 +110,11 @@ impl Owners {
 /// The pod's gang, and the implicit PodGroup that it asks for, if any.
 ///
 /// The pod's own declaration comes first, then its outermost workload's. A ReplicaSet's is a copy that may be stale.
-pub fn read_declarations(pod: &PodInfo, outermost: Option<&Workload>) -> (Membership, Option<GroupDraft>) {
+pub fn read_declarations(
+    pod: &PodInfo,
+    outermost: Option<&Workload>,
+    owners: &Owners,
+) -> (Membership, Option<GroupDraft>) {
     let inherited = outermost.and_then(|workload| workload.declared.as_deref());
     let sources: Vec<&Declaration> = pod.declared.as_deref().into_iter().chain(inherited).collect();
     let invalid = |fault| (Membership::Undecided(Box::new(Reason::InvalidPod(fault))), None);
@@ -116,6 +133,11 @@ pub fn read_declarations(pod: &PodInfo, outermost: Option<&Workload>) -> (Member
         if let Some(inherited) = inherited {
             extras.queue = extras.queue.or_else(|| inherited.extras.queue.clone());
             extras.hints = inherited.extras.hints.clone().into_iter().chain(extras.hints).collect();
+        }
+        for directives in owners.directives_of(pod) {
+            let named = directives.queue.as_ref().filter(|it| !it.is_optional);
+            extras.queue = extras.queue.or_else(|| named.map(|it| it.name.clone()));
+            extras.hints = directives.hints.clone().into_iter().chain(extras.hints).collect();
         }
         if let Some(deadline) = outermost.and_then(|workload| workload.deadline) {
             extras.hints.entry(names::MAX_RUNTIME).or_insert_with(|| format!("{deadline}s").into());

@@ -16,6 +16,12 @@ use crate::scheduling::reason::Reason;
 pub struct Pod {
     pub info: Arc<PodInfo>,
     pub membership: Membership,
+    /// Its own queue. A member that is Muster's has none, and is in its gang's.
+    pub queue: Option<Text>,
+    /// Whom it is charged to.
+    pub user: Text,
+    /// A gang of one waits in line for it.
+    pub has_stand_in: bool,
     /// The node that Muster has given it. It lasts until the watch shows the pod bound.
     pub assignment: Option<Assignment>,
     /// The open bind call, which is always for the assigned node.
@@ -39,7 +45,7 @@ pub struct Pod {
     pub ungating: bool,
     /// Muster is deleting it.
     pub removal: Option<Box<Removal>>,
-    /// Where Muster has evicted a gang for this ordinary pod.
+    /// Where Muster has evicted a gang for this ordinary pod, or has granted it room in its turn.
     pub nomination: Option<Box<PodNomination>>,
     pub evidence: Option<Box<Evidence>>,
 }
@@ -176,6 +182,9 @@ impl Pod {
     pub(super) fn new(info: PodInfo, ours: bool, now: Time, is_watched: bool) -> Self {
         Self {
             membership: Membership::Ordinary,
+            queue: None,
+            user: Text::default(),
+            has_stand_in: false,
             assignment: None,
             call: None,
             ours,

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::scheduling::ledger::{Allocation, AllocationKey, Hold, HoldCause, HoldOwner, NodeId};
 use crate::scheduling::messages::{Disruption, Effect};
-use crate::scheduling::model::{GangKey, PodInfo, PodPhase, Uid, Workload};
+use crate::scheduling::model::{GangKey, PodInfo, PodPhase, Time, Uid, Workload};
 use crate::scheduling::outbox::{Outbox, PodTimer, REWRITE, Timer};
 use crate::scheduling::reason::Reason;
 
@@ -20,16 +20,26 @@ use crate::scheduling::reason::Reason;
 const UNWATCHED: TimeDelta = TimeDelta::seconds(120);
 
 /// How long the watch has to deliver a new pod's workload before it is read directly.
-const WATCH_LAG: TimeDelta = TimeDelta::milliseconds(250);
+pub(super) const WATCH_LAG: TimeDelta = TimeDelta::milliseconds(250);
 
 impl ClusterState {
     /// The first lists arrive in any order, so membership is worked out again once all are in.
     pub fn set_synced(&mut self, out: &mut Outbox) {
         self.synced_at = Some(self.now);
-        let uids: Vec<Uid> = self.pods.keys().cloned().collect();
+        let mut uids: Vec<Uid> = self.pods.keys().cloned().collect();
+        // Pods that get in line in the same second do so in this order.
+        uids.sort_by_cached_key(|uid| {
+            let info = Some(&self.pods[uid].info).filter(|info| info.node.is_none())?;
+            Some((info.created, info.id.name.len(), info.id.name.clone()))
+        });
         uids.iter().for_each(|uid| self.resolve_membership(out, uid));
         uids.iter().for_each(|uid| self.warn_if_bound_without_muster(out, uid));
         uids.iter().for_each(|uid| self.clear_stale_nomination(out, uid));
+        for uid in &uids {
+            let bound_at = self.pods[uid].info.stamp.as_ref().and_then(|it| Time::from_timestamp_millis(it.attempt));
+            bound_at.into_iter().for_each(|at| self.note_failure(out, uid, at));
+        }
+        self.follow_half_lives();
     }
 
     /// Records a pod from the watch. Returns whether that changed anything.
@@ -38,7 +48,7 @@ impl ClusterState {
         let ours = self.schedules(&info) || self.pods.get(&uid).is_some_and(|pod| pod.ours);
         if !ours {
             // No Binding of Muster's has replaced what its author wrote.
-            (info.stamp, info.bound_ungrouped) = (None, false);
+            (info.stamp, info.bound_ungrouped, info.charged_to) = (None, false, None);
         }
         self.share_parts(&mut info);
         let Some(known) = self.pods.get(&uid) else {
@@ -56,6 +66,7 @@ impl ClusterState {
         if pod.info.node.is_some() || info.node.is_none() && pod.bind_state() == Some(BindState::Acked) {
             info.stamp.clone_from(&pod.info.stamp);
             info.bound_ungrouped = pod.info.bound_ungrouped;
+            info.charged_to.clone_from(&pod.info.charged_to);
         }
         // The ledger shares the pod that is known, so an equal one in its place would be kept twice.
         let changed = *pod.info != info || has_other_fault;
@@ -83,12 +94,13 @@ impl ClusterState {
         let Some(pod) = self.pods.get(uid) else { return };
         let info = pod.info.clone();
         self.drop_assignment(out, uid, "the pod was deleted");
+        self.drop_stand_in(out, uid);
         self.leave_gang(out, uid);
         self.owners.unlink_pod(&info);
         let node = self.pods[uid].claims_on.map(|(node, _)| &self.ledger.node(node).name);
         self.claims.note_move(&info, node);
         self.claims.relink(Some(&info), None);
-        self.ledger.set_allocation(AllocationKey::Pod(uid.clone()), None);
+        self.put_allocation(uid, None);
         self.awaiting_room.remove(uid);
         out.clear_pod_timers(uid);
         self.pods.remove(uid);
@@ -96,6 +108,9 @@ impl ClusterState {
     }
 
     pub fn put_workload(&mut self, out: &mut Outbox, workload: Workload) {
+        if !workload.is_active {
+            self.review_restarts(out);
+        }
         for uid in self.owners.put(workload) {
             if self.pods.contains_key(&uid) {
                 self.resolve_membership(out, &uid);
@@ -105,6 +120,7 @@ impl ClusterState {
 
     /// Members keep their gang, so that the pods of a deleted Job do not turn ordinary and start alone.
     pub fn remove_workload(&mut self, out: &mut Outbox, workload: &Uid) {
+        self.review_restarts(out);
         for uid in self.owners.remove(workload) {
             if self.pods.get(&uid).is_some_and(|pod| matches!(pod.membership, Membership::Undecided(_))) {
                 self.resolve_membership(out, &uid);
@@ -180,13 +196,15 @@ impl ClusterState {
     fn share_parts(&mut self, info: &mut PodInfo) {
         self.shapes.share(&mut info.shape);
         self.texts.share(&mut info.id.namespace);
+        info.directives.iter_mut().for_each(|directives| self.directives.share(directives));
         self.labels.share_or(&mut info.labels, |labels| labels.with_shared_parts(&mut self.texts));
         if let Some(admitted) = info.stamp.as_mut().and_then(|stamp| stamp.admitted.as_mut()) {
             self.admissions.share(admitted);
         }
         let owners =
             info.owners.iter_mut().flat_map(|it| [&mut it.uid.0, &mut it.api_version, &mut it.kind, &mut it.name]);
-        for text in owners.chain(&mut info.node).chain(&mut info.role).chain(&mut info.user) {
+        for text in owners.chain(&mut info.node).chain(&mut info.role).chain(&mut info.user).chain(&mut info.charged_to)
+        {
             self.texts.share(text);
         }
     }
@@ -212,7 +230,15 @@ impl ClusterState {
             self.drop_assignment(out, uid, "the pod is being deleted");
         }
         let has_new_marks = |old: &PodInfo| old.node.is_none() && self.is_marked_otherwise(uid);
-        if old.is_none_or(|old| old.declared != info.declared || old.owners != info.owners || has_new_marks(old)) {
+        let is_named_otherwise = |old: &PodInfo| {
+            old.directives != info.directives
+                || old.user != info.user
+                || old.charged_to != info.charged_to
+                    && info.charged_to.as_deref().unwrap_or("") != self.pods[uid].queue.as_deref().unwrap_or("")
+        };
+        if old.is_none_or(|old| {
+            old.declared != info.declared || old.owners != info.owners || has_new_marks(old) || is_named_otherwise(old)
+        }) {
             if let Some(old) = old {
                 self.owners.unlink_pod(old);
             }
@@ -221,6 +247,14 @@ impl ClusterState {
         if old.is_some_and(|old| old.nominated != info.nominated) {
             out.set_timer(Timer::Pod(uid.clone(), PodTimer::NominationCleared), None);
             self.wake_if_nominated(out, uid);
+        }
+        if self.is_synced() && old.is_some_and(|old| !old.has_ended()) && info.has_ended() {
+            self.note_failure(out, uid, self.now);
+        }
+        if old.is_none_or(|old| old.gone_by != info.gone_by)
+            && let Some(gone_by) = info.gone_by
+        {
+            out.set_timer(Timer::Pod(uid.clone(), PodTimer::GraceEnds), gone_by);
         }
         self.count_ending(uid, old);
         self.sync_from(out, uid, old);
@@ -277,9 +311,12 @@ impl ClusterState {
         if ours {
             self.owners.link_pod(&info);
         }
+        let mut user = self.charged_user(&info, ours);
+        self.texts.share(&mut user);
+        self.pod_mut(uid).user = user;
         let chain = if ours { self.owners.chain_of(&info) } else { Ok(Vec::new()) };
         let (membership, draft) = match chain {
-            Ok(chain) => read_declarations(&info, chain.first().copied()),
+            Ok(chain) => read_declarations(&info, chain.first().copied(), &self.owners),
             Err(owner) => {
                 let reason = Reason::OwnerUnread(format!("{} {}", owner.kind, owner.name).into());
                 out.set_timer(Timer::Pod(uid.clone(), PodTimer::OwnerLookUp), self.now + WATCH_LAG);
@@ -298,16 +335,19 @@ impl ClusterState {
         if self.pods[uid].membership != membership {
             self.change_membership(out, uid, membership.clone());
         }
+        self.update_queue(out, uid);
+        self.warn_of_pod(out, uid);
         match membership {
             Membership::Member(key) => {
                 out.mark_dirty(&key);
+                self.elect_queue_namer(&key, Some(uid));
                 if let Some(draft) = draft.filter(|_| self.is_synced() && ours && info.is_live()) {
                     let gang = self.gang_mut(&key);
                     gang.implicit.declare(draft, info.created, gang.group.as_ref());
                 }
             }
             _ if self.is_synced() && info.gated => self.wake(out, uid),
-            _ => {}
+            _ => self.follow_stand_in(out, uid),
         }
     }
 
@@ -318,9 +358,11 @@ impl ClusterState {
 
     fn change_membership(&mut self, out: &mut Outbox, uid: &Uid, membership: Membership) {
         self.drop_assignment(out, uid, "the pod's gang has changed");
+        self.drop_stand_in(out, uid);
         self.leave_gang(out, uid);
         self.awaiting_room.remove(uid);
         self.pod_mut(uid).membership = membership;
+        self.pod_mut(uid).queue = self.queue_of_pod(self.pod(uid)).cloned();
         self.claims.note_move(&self.pods[uid].info, None);
         self.sync(out, uid);
         let pod = &self.pods[uid];
@@ -336,11 +378,12 @@ impl ClusterState {
     }
 
     /// Makes the ledger and the gang agree with the pod. Every method that changes a pod ends with this.
-    pub(super) fn sync(&mut self, out: &mut Outbox, uid: &Uid) {
+    pub fn sync(&mut self, out: &mut Outbox, uid: &Uid) {
         self.sync_from(out, uid, None);
     }
 
     fn sync_from(&mut self, out: &mut Outbox, uid: &Uid, old: Option<&Arc<PodInfo>>) {
+        self.follow_stand_in(out, uid);
         let pod = &self.pods[uid];
         let info = &pod.info;
         let gang = pod.gang().and_then(|key| self.gangs.get(key)).map(|gang| &**gang);
@@ -349,10 +392,15 @@ impl ClusterState {
             Some(node) => Some((self.ledger.entry(node), None)),
             None => self.hold_for(pod).map(|(node, hold)| (node, Some(Box::new(hold)))),
         };
-        let allocation =
-            place.map(|(node, hold)| Allocation { pod: info.clone(), node, hold, charge: charge::of_pod(pod, gang) });
-        self.ledger.set_allocation(AllocationKey::Pod(uid.clone()), allocation);
-        let state = pod.member_state();
+        let allocation = place.map(|(node, hold)| Allocation {
+            pod: info.clone(),
+            node,
+            hold,
+            charge: charge::of_pod(pod, gang, self.ledger.queues(), self.now),
+        });
+        self.put_allocation(uid, allocation);
+        let pod = &self.pods[uid];
+        let (info, state) = (&pod.info, pod.member_state());
         if state != MemberState::Pending {
             self.awaiting_room.remove(uid);
         }
@@ -366,6 +414,14 @@ impl ClusterState {
         self.clear_stale_nomination(out, uid);
     }
 
+    fn put_allocation(&mut self, uid: &Uid, allocation: Option<Allocation>) {
+        let old = self.ledger.allocation(uid).and_then(|old| old.charge.queue.as_ref());
+        let new =
+            allocation.as_ref().and_then(|new| new.charge.queue.as_ref()).filter(|_| self.pods[uid].queue.is_some());
+        self.ungrouped.follow(uid, old, new);
+        self.ledger.set_allocation(AllocationKey::Pod(uid.clone()), allocation);
+    }
+
     /// The room that is held for an unbound pod.
     fn hold_for(&self, pod: &Pod) -> Option<(NodeId, Hold)> {
         let uid = &pod.info.id.uid;
@@ -375,10 +431,10 @@ impl ClusterState {
             let end = attempt.filter(|attempt| attempt.members().contains(uid)).map(|attempt| attempt.deadline());
             return Some((node, Hold { owner, cause: HoldCause::Assignment, end }));
         }
-        if !pod.ours || !pod.is_ordinary() || pod.info.terminating {
+        if !pod.ours || !(pod.is_ordinary() || pod.has_stand_in) || pod.info.terminating {
             return None;
         }
-        let (node, end) = match (&pod.info.nominated, &pod.nomination) {
+        let (node, end) = match (pod.info.nominated.as_ref().filter(|_| !pod.has_stand_in), &pod.nomination) {
             (Some(by_kube_scheduler), _) => (by_kube_scheduler, None),
             (None, Some(by_muster)) => (&by_muster.node, Some(by_muster.until)),
             (None, None) => return None,
@@ -419,7 +475,7 @@ impl ClusterState {
             gang.evicting = gang.evicting.take().or_else(|| info.evicted.clone().map(Disruption::without_preemptor));
         } else if old.is_some_and(MemberState::is_bound) {
             if let Some(pod) = if_lost.filter(|pod| gang.run.history.committed > 0 && !gang.is_provisional(pod)) {
-                gang.run.loss.get_or_insert(Loss::new(self.now)).members.push(pod);
+                gang.run.loss.get_or_insert(Loss::new(self.now)).add(pod, self.now);
             }
             // The plan counted on this member.
             gang.require_replan();

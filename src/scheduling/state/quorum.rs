@@ -31,11 +31,16 @@ impl<'a> Quorum<'a> {
         if let Some(class) = spec.priority_class.as_ref().filter(|it| !self.state.priority_classes.contains_key(*it)) {
             return Err(Reason::PriorityClassMissing(class.clone()));
         }
-        self.check_queue(spec).map(|()| spec)
+        self.state.check_queue(&self.state.queue_of_gang(self.key, self.gang), &self.key.namespace).map(|()| spec)
     }
 
     pub fn is_met(self) -> bool {
         self.is_met_counting(|_| true)
+    }
+
+    /// Whether it is met without any success, and so for every controller.
+    pub fn stands_on_bound_members(self) -> bool {
+        self.is_met_counting(|_| false)
     }
 
     /// Whether the quorum stands for this member's controller, so that the member needs no sibling to bind.
@@ -46,6 +51,9 @@ impl<'a> Quorum<'a> {
     /// The pending members that cannot bind alone, or why there are too few of them. `Ok(None)` when none waits.
     pub fn need(self, spec: &GangSpec) -> Result<Option<Need>, Reason> {
         let gang = self.gang;
+        if self.stands_on_bound_members() {
+            return Ok(None);
+        }
         let have = gang.bound() + gang.pending().len() + gang.all_successes();
         if have < spec.min_member {
             return Err(self.too_few(have, spec.min_member, None));
@@ -77,7 +85,8 @@ impl<'a> Quorum<'a> {
     /// The nodes of the bound members, when topology makes them matter.
     pub fn anchors(self) -> impl Iterator<Item = NodeId> + use<'a> {
         let has_topology = self.gang.spec().is_some_and(|spec| spec.topology != Topology::default());
-        let bound = self.gang.bound_members().take_while(move |_| has_topology);
+        let whole = self.state.gang_behind(self.key).map_or(self.gang, |key| self.state.gang(key));
+        let bound = whole.bound_members().take_while(move |_| has_topology);
         bound.filter_map(move |uid| Some(self.state.ledger.allocation(uid)?.node))
     }
 
@@ -127,25 +136,11 @@ impl<'a> Quorum<'a> {
         &self.state.pod(uid).info
     }
 
-    /// Whether the gang's queue exists, works, and takes gangs from its namespace.
-    fn check_queue(self, spec: &GangSpec) -> Result<(), Reason> {
-        let (name, queues) = (self.state.queue_named_by(spec), self.state.ledger.queues());
-        let queue = queues.get(&name).ok_or_else(|| Reason::QueueMissing(name.clone()))?;
-        if let Some(fault) = &queue.fault {
-            return Err(Reason::InvalidQueue { queue: name, fault: fault.message.clone() });
-        }
-        let namespace = &self.key.namespace;
-        match self.state.queue_excluding(&name, namespace) {
-            Some(queue) => Err(Reason::NotAdmitted { queue: queue.clone(), namespace: namespace.clone() }),
-            None => Ok(()),
-        }
-    }
-
     fn credit(self, controller: &Option<Uid>) -> usize {
         self.gang.successes(|other, _| other == controller)
     }
 
-    fn stands_for(self, controller: &Option<Uid>) -> bool {
+    pub fn stands_for(self, controller: &Option<Uid>) -> bool {
         self.is_met_counting(|other| other == controller)
     }
 
@@ -204,7 +199,19 @@ impl<'a> Quorum<'a> {
         let starts_from_nothing = gang.bound() + gang.all_successes() == 0;
         let min_resources = if starts_from_nothing { spec.min_resources.clone() } else { Resources::default() };
         let (topology, anchors) = (spec.topology.clone(), self.anchors().collect());
-        Ok(Some(Need { pods, count, roles, bound: gang.bound(), succeeded: level, min_resources, topology, anchors }))
+        let (user, shunned) = (self.state.pod(&pods[0].id.uid).user.clone(), self.state.shunned_by(gang));
+        Ok(Some(Need {
+            pods,
+            user,
+            shunned,
+            count,
+            roles,
+            bound: gang.bound(),
+            succeeded: level,
+            min_resources,
+            topology,
+            anchors,
+        }))
     }
 
     /// Names the claim of the first member that lacks one.
@@ -219,6 +226,13 @@ impl<'a> Quorum<'a> {
         let gang = self.gang;
         if let Some(why) = &gang.run.wait.evicted {
             return Reason::Evicted(why.clone());
+        }
+        if let Some(loss) = gang.run.loss.as_ref().filter(|_| gang.is_restarting()) {
+            return Reason::Restarting {
+                have,
+                needed,
+                kept_until: Some(loss.kept_until).filter(|end| self.state.now < *end),
+            };
         }
         if have + gang.count(MemberState::LacksClaim) >= needed
             && let Some(reason) = self.unusable_claim()

@@ -5,7 +5,7 @@ use chrono::TimeDelta;
 use super::{Assignment, Attempt, ClusterState, Membership};
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::messages::Effect;
-use crate::scheduling::model::{GangKey, Set, Text, Uid};
+use crate::scheduling::model::{Set, Text, Uid};
 use crate::scheduling::outbox::{Outbox, PodTimer, REWRITE, Timer};
 
 /// How long a member's `nominatedNodeName` stands after the last filter call for its gang.
@@ -60,36 +60,30 @@ impl ClusterState {
         pod.unschedulable |= pod.info.unschedulable;
     }
 
-    /// Wakes a pod that binds alone, and that filter has refused, once capacity is freed for it.
-    pub fn await_room(&mut self, uid: &Uid) {
-        self.awaiting_room.insert(uid.clone());
+    /// Wakes a pod that binds alone, and that filter has refused, once its turn comes or capacity is freed for it.
+    pub fn await_room(&mut self, out: &mut Outbox, uid: &Uid) {
+        let pod = &self.pods[uid];
+        if pod.may_need_a_turn() && !pod.is_granted() {
+            self.ask_for_turn(out, uid);
+        } else {
+            self.awaiting_room.insert(uid.clone());
+        }
     }
 
-    /// Wakes a gated or unschedulable pod that binds alone: now if it fits anywhere, and otherwise when it does.
+    /// Wakes a gated or unschedulable pod that binds alone: now if it fits anywhere, and otherwise when it does. One that
+    /// takes turns gets in line.
     pub fn wake_when_it_fits(&mut self, out: &mut Outbox, uid: &Uid) {
         let pod = &self.pods[uid];
         let needs_waking = pod.unschedulable || pod.info.gated && !pod.ungating;
         if !needs_waking || pod.assignment.is_some() || pod.info.node.is_some() || self.awaiting_room.contains(uid) {
             return;
         }
-        if self.lone_pod(&pod.info).fits_somewhere() {
+        if pod.takes_turns() {
+            self.sync(out, uid);
+        } else if self.lone_pod(&pod.info).fits_somewhere() {
             self.wake(out, uid);
         } else {
-            self.await_room(uid);
-        }
-    }
-
-    /// The same for each member that a gang's quorum lets bind alone.
-    pub fn wake_extra_members(&mut self, out: &mut Outbox, key: &GangKey) {
-        let quorum = self.quorum(key);
-        let is_due = |uid: &&Uid| {
-            let pod = &self.pods[*uid];
-            !self.awaiting_room.contains(uid)
-                && (pod.unschedulable || pod.info.gated)
-                && quorum.lets_bind_alone(&pod.info)
-        };
-        for uid in self.gangs[key].pending().iter().filter(is_due).cloned().collect::<Vec<_>>() {
-            self.wake_when_it_fits(out, &uid);
+            self.await_room(out, uid);
         }
     }
 

@@ -19,6 +19,7 @@ pub fn node(name: &str, gpus: Amount) -> NodeInfo {
         labels: [(HOST, name)].into_iter().collect(),
         taints: Vec::new(),
         soft_taints: Vec::new(),
+        marks: Default::default(),
         allocatable: [(GPU, gpus), (CPU, 16_000), (PODS, 110)].into_iter().collect(),
     }
 }
@@ -77,6 +78,13 @@ pub fn claim(name: &str) -> ClaimRef {
     ClaimRef { kind: ClaimKind::PersistentVolumeClaim, name: name.into() }
 }
 
+pub fn naming(queue: &str) -> Shared<Directives> {
+    Shared::new(Directives {
+        queue: Some(QueueName { name: queue.into(), is_optional: false }),
+        ..Directives::default()
+    })
+}
+
 pub fn gpus(count: Amount) -> Quota {
     Quota::from([(GPU.into(), count)])
 }
@@ -103,6 +111,11 @@ pub struct Job {
     pub claims: Vec<ClaimRef>,
     /// It is a Job that names the gang, and its pods do not.
     pub is_declared_by_owner: bool,
+    /// The queue that its pods name.
+    pub pod_queue: Option<Text>,
+    pub user: Option<Text>,
+    /// It is of a kind that Muster runs, and so restarts in place.
+    pub is_own_kind: bool,
 }
 
 pub fn gang(name: &str, members: usize, gpus_each: Amount) -> Job {
@@ -124,6 +137,9 @@ pub fn pods(name: &str, count: usize, gpus_each: Amount) -> Job {
         claim: None,
         claims: Vec::new(),
         is_declared_by_owner: false,
+        pod_queue: None,
+        user: None,
+        is_own_kind: false,
     }
 }
 
@@ -168,7 +184,18 @@ impl Job {
     }
 
     pub fn queue(self, queue: &str) -> Self {
+        if self.spec.is_none() {
+            return Self { pod_queue: Some(queue.into()), ..self };
+        }
         self.spec(|spec| spec.queue = Some(queue.into()))
+    }
+
+    pub fn user(self, user: &str) -> Self {
+        Self { user: Some(user.into()), ..self }
+    }
+
+    pub fn own_kind(self) -> Self {
+        Self { is_own_kind: true, ..self }
     }
 
     pub fn class(self, name: &str) -> Self {
@@ -218,14 +245,17 @@ impl Job {
         PodInfo {
             id: PodRef { namespace: "test".into(), name: name.clone(), uid: name.into() },
             created: now,
-            labels: [("job", &*self.name)].into_iter().collect(),
+            labels: [("job", &*self.name)]
+                .into_iter()
+                .chain(self.is_own_kind.then_some((names::WORKLOAD_KIND, self.kind)))
+                .collect(),
             shape: Shared::new(self.shapes[slot].clone()),
             priority: self.priority,
             preempts: self.preempts,
             owners: [self.owner()].into(),
             declared: self.declaration().filter(|_| !self.is_declared_by_owner),
             role: Some(if slot == 0 { "master" } else { "worker" }.into()),
-            user: None,
+            user: self.user.clone(),
             image: 0,
             grace: self.grace.num_seconds() as u32,
             node: None,
@@ -239,6 +269,8 @@ impl Job {
             unschedulable: false,
             stamp: None,
             bound_ungrouped: false,
+            charged_to: None,
+            directives: self.pod_queue.as_deref().map(naming),
             exit: None,
             claims: self.claim.iter().map(|name| claim(name)).chain(self.claims.clone()).collect(),
         }

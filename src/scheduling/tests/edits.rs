@@ -102,7 +102,7 @@ fn cheat(world: &mut World) {
     let pod = pods.choose(&mut world.rng).cloned();
     let queue = *[OTHERS_QUEUE, OTHERS_QUEUE, "a", "b", "none"].choose(&mut world.rng).unwrap();
     let (group, more) = (key(&job.name), world.rng.random_range(1..=4));
-    match (world.rng.random_range(0..12), pod) {
+    match (world.rng.random_range(0..13), pod) {
         (0, _) => world.edit_spec(&job.name, |spec| spec.queue = Some(queue.into())),
         (1, _) => world.edit_spec(&job.name, |spec| spec.max_runtime = (more > 1).then(|| seconds(100 * more))),
         (2, _) => world.edit_spec(&job.name, |spec| spec.priority_class = Some(CLASSES[2].0.into())),
@@ -129,6 +129,7 @@ fn cheat(world: &mut World) {
             world.note_loss(&pod);
             world.delete_pod(&pod);
         }
+        (11, Some(pod)) => world.edit_pod(&pod, |pod| pod.directives = Some(naming(queue))),
         _ if job.is_declared_by_owner => world.put_owner(&Job { spec: None, ..job }),
         _ => {}
     }

@@ -44,10 +44,20 @@ pub fn random_world_from(settings: Settings, mut rng: SmallRng) -> World {
         let has_zone = index < 3 || world.rng.random();
         world.put_node(if has_zone { node.labelled("zone", &format!("z{}", index % 2)) } else { node });
     }
+    let has_flavors = world.rng.random_bool(0.3);
+    if has_flavors {
+        world.put_flavors("zone", &["z0", "z1"]);
+    }
     if world.rng.random_bool(0.5) {
         for name in ["top", "a", "b"] {
             let rng = &mut world.rng;
+            let on_flavor =
+                FlavorConfig { guaranteed: gpus(rng.random_range(0..=2)), limit: gpus(rng.random_range(2..=4)) };
+            let flavor = ["z0", "z1"].choose(rng).filter(|_| has_flavors && rng.random_bool(0.7));
             let spec = QueueConfig {
+                flavors: flavor.map(|name| ((*name).into(), on_flavor)).into_iter().collect(),
+                per_user_limit: if rng.random_bool(0.2) { gpus(rng.random_range(2..=4)) } else { Quota::new() },
+                usage_half_life: rng.random_bool(0.2).then(|| seconds(rng.random_range(10..=600))),
                 parent: (name != "top" && rng.random()).then(|| "top".into()),
                 guaranteed: if rng.random() { gpus(rng.random_range(1..=4)) } else { Quota::new() },
                 limit: if rng.random_bool(0.4) { gpus(rng.random_range(4..=6)) } else { Quota::new() },
@@ -78,6 +88,8 @@ pub fn random_job(world: &mut World, name: &str) -> Job {
     let mut job = gang(name, members, rng.random_range(1..=2)).runs(runtime).grace(rng.random_range(1..=20));
     job.priority = *[0, 0, 0, 1, 2].choose(rng).unwrap();
     job.preempts = rng.random_bool(0.9);
+    job.user = ["ana", "ben"].choose(rng).filter(|_| rng.random_bool(0.7)).map(|name| (*name).into());
+    job.is_own_kind = rng.random_bool(0.3);
     match rng.random_range(0..10) {
         0 | 1 => job = job.favouring("zone", "z1", 10),
         2 => job.shapes[0].prefer(HOST, "n0", 1),
@@ -85,7 +97,9 @@ pub fn random_job(world: &mut World, name: &str) -> Job {
     }
     if rng.random_bool(0.15) {
         let shunned = rng.random_bool(0.3).then(|| term("j0", HOST)).filter(|_| name != "j0");
-        return Job { spec: None, ..job }.shaped(|shape| shape.anti_affinity.extend(shunned.clone()));
+        let pod_queue =
+            ["a", "b"].choose(rng).filter(|_| has_queues && rng.random_bool(0.7)).map(|name| (*name).into());
+        return Job { spec: None, pod_queue, ..job }.shaped(|shape| shape.anti_affinity.extend(shunned.clone()));
     }
     let limit = seconds(rng.random_range(20..=60));
     job = job.spec(|spec| spec.max_schedule_time = limit);
@@ -112,6 +126,7 @@ pub fn random_job(world: &mut World, name: &str) -> Job {
         0 | 1 if members > 1 => job = job.quorum(members - 1),
         2 => job.shapes[0].requests = shape(0).requests,
         3 => job.withheld = 1,
+        4 => job = job.quorum(1),
         _ => {}
     }
     job
@@ -122,16 +137,22 @@ fn is_feasible(world: &World, job: &Job) -> bool {
     let pods: Vec<PodInfo> = (0..job.shapes.len() - job.withheld).map(|slot| job.pod(slot, 0, world.now)).collect();
     let need = job.spec.as_ref().map_or(1, |spec| spec.min_member);
     let label = job.spec.as_ref().and_then(|spec| spec.topology.required.as_ref());
-    let domain = |node: &NodeInfo| label.and_then(|label| node.labels.get(label)).cloned();
+    let domain =
+        |node: &NodeInfo| (label.and_then(|label| node.labels.get(label)).cloned(), world.store.flavors_of(node));
     let within = |value| world.store.nodes.values().filter(|node| domain(node) == value).collect::<Vec<_>>();
     let mut ask = Resources::default();
     pods.iter().take(need).for_each(|pod| ask.add(&pod.shape.requests, 1));
-    let allowed = job.spec.as_ref().and_then(|spec| spec.queue.as_ref()).is_none_or(|queue| {
-        let mut limits = world.core().ledger().queues().lineage(queue).flat_map(|(_, queue)| &queue.spec.limit);
-        limits.all(|(resource, limit)| ask.get(resource) <= *limit)
-    });
-    let mut usable = world.store.nodes.values().filter(|node| label.is_none() || domain(node).is_some());
-    allowed && usable.any(|node| fits(&within(domain(node)), &pods, need, &mut Vec::new()))
+    let queue = job.spec.as_ref().and_then(|spec| spec.queue.as_ref()).or(job.pod_queue.as_ref());
+    let is_allowed = |node: &NodeInfo| {
+        let flavors = world.store.flavors_of(node);
+        queue.into_iter().flat_map(|queue| world.core().ledger().queues().lineage(queue)).all(|(_, queue)| {
+            let on_flavors = flavors.iter().filter_map(|flavor| queue.spec.flavors.get(flavor)).map(|it| &it.limit);
+            let mut limits = on_flavors.chain([&queue.spec.limit, &queue.spec.per_user_limit]).flatten();
+            limits.all(|(resource, limit)| ask.get(resource) <= *limit)
+        })
+    };
+    let mut usable = world.store.nodes.values().filter(|node| label.is_none() || domain(node).0.is_some());
+    usable.any(|node| is_allowed(node) && fits(&within(domain(node)), &pods, need, &mut Vec::new()))
 }
 
 fn submit_jobs(world: &mut World) {
@@ -160,7 +181,7 @@ pub fn strike(world: &mut World) {
     let node = world.store.nodes.values().choose(&mut world.rng).cloned();
     let job = world.store.jobs.keys().choose(&mut world.rng).cloned();
     let while_ = world.rng.random_range(1..40);
-    match (world.rng.random_range(0..12), pod, node, job) {
+    match (world.rng.random_range(0..14), pod, node, job) {
         (0 | 1, ..) => world.crash_muster(TimeDelta::milliseconds(while_ * 50)),
         // A failover: the standby waits out the lease.
         (2, ..) => world.crash_muster(seconds(15 + while_)),
@@ -188,6 +209,11 @@ pub fn strike(world: &mut World) {
         }
         (10, .., Some(job)) => world.delete_job(&job),
         (11, .., Some(job)) => refuse_for(world, job, while_),
+        (12, .., Some(job)) => world.crash_job(&job),
+        (13, _, Some(node), _) => {
+            world.store.rejecting.insert(node.name.clone());
+            world.after(seconds(while_), move |world| world.store.rejecting.retain(|name| *name != node.name));
+        }
         _ => {}
     }
 }

@@ -210,6 +210,7 @@ fn node(index: usize, nodes: usize) -> Event {
         labels: [(HOST, &*name), ("rack", &rack), ("zone", &zone)].into_iter().collect(),
         taints: Vec::new(),
         soft_taints: Vec::new(),
+        marks: Default::default(),
         allocatable: [(GPU, 8), (CPU, 64_000), (PODS, 110)].into_iter().collect(),
     };
     Event::Node(name.into(), Some(info))
@@ -292,6 +293,7 @@ impl Gang {
             spec: Ok(self.spec),
             outcome: None,
             implicit: None,
+            ignored: Vec::new(),
             stored: Stored::default(),
         };
         self.pods.into_iter().map(|pod| Event::Pod(Box::new(pod))).chain([Event::Group(Box::new(group))])
@@ -325,6 +327,8 @@ fn member(gang: &str, index: usize, shape: &Shared<Shape>) -> PodInfo {
         unschedulable: false,
         stamp: None,
         bound_ungrouped: false,
+        charged_to: None,
+        directives: None,
         exit: None,
         claims: Box::default(),
     }

@@ -23,7 +23,7 @@ impl World {
         for length in lengths {
             let (id, likeness) = (self.store.policy.len().to_string().into(), likeness.clone());
             let run = PastRun { id, likeness, ended: self.now, length: seconds(*length) };
-            self.put_policy(Event::Run(Some(Box::new(run))));
+            self.put_policy(Event::Run(Some(Box::new(run)), None));
         }
     }
 

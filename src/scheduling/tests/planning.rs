@@ -78,7 +78,7 @@ fn compare(rng: &mut SmallRng, most_nodes: usize, most_members: usize, kinds: us
         let id = ledger.set_node(&node.name, Some(node.clone())).unwrap();
         if rng.random_bool(0.4) && takes(node, pod, &placed) {
             placed.push((pod, node));
-            let charge = Charge { queue: None, end: End::Unknown, priority: 0, is_evictable: true };
+            let charge = Charge { queue: None, user: "".into(), end: End::Unknown, priority: 0, is_evictable: true };
             let allocation = Allocation { pod: Arc::new(pod.clone()), node: id, hold: None, charge };
             ledger.set_allocation(AllocationKey::Pod(pod.id.uid.clone()), Some(allocation));
         }

@@ -2,7 +2,8 @@
 //!
 //! | File | For |
 //! |---|---|
-//! | this one | the status of PodGroups and Queues |
+//! | this one | the status of PodGroups |
+//! | `queues` | the status of Queues and Flavors |
 //! | `bookings` | the status of NodeBookings |
 //! | `metrics` | Prometheus |
 //! | `overview` | the dashboard |
@@ -12,21 +13,24 @@ mod bookings;
 mod explain;
 mod metrics;
 mod overview;
+mod queues;
+mod rollouts;
 
-use std::collections::BTreeMap;
+use std::fmt;
 
 pub use bookings::BookingView;
 pub use metrics::{GangCounts, MetricsSnapshot};
-pub use overview::{GangSummary, MemberSummary, NodeSummary, Overview, ResourceUsage};
+pub use overview::{GangSummary, MemberSummary, NodeSummary, Overview, PodOwner, ResourceUsage};
+pub use queues::{FlavorView, QueueView};
+pub use rollouts::MixedRevisions;
 
 use super::admission::Admission;
 use super::binding::BindQueue;
 use super::ledger::Ledger;
 use super::lookahead::Estimate;
 use super::model::{GangKey, History, Phase, PodRef, Text, Time, Uid};
-use super::queues::Queue;
 use super::reason::Reason;
-use super::state::{Assignment, ClusterState, Gang, MemberState, Pod, Quorum};
+use super::state::{Assignment, ClusterState, Gang, MemberState, Outage, Pod, Quorum, Wait};
 use crate::api::names::POD_GROUP_API;
 
 #[derive(Clone, Copy)]
@@ -46,6 +50,8 @@ pub struct GangView {
     pub quorum: bool,
     /// It had its quorum, has fallen below it, and some members are still bound.
     pub has_lost_members: bool,
+    /// It has lost all its members, and is first in line for their places.
+    pub is_restarting: bool,
     pub min_member: usize,
     pub bound: usize,
     pub running: usize,
@@ -63,13 +69,47 @@ pub struct GangView {
     pub theirs: usize,
     /// Waiting members whose last filter reply, if they had one, did not give the reason.
     pub untold: Vec<PodRef>,
+    /// Members above its quorum that wait in line.
+    pub extras: Option<WaitingExtras>,
+    pub down: Option<DownMembers>,
 }
 
-/// The counts include the queues below.
-pub struct QueueView {
-    pub queue: Queue,
-    pub waiting: usize,
-    pub running: usize,
+/// The reason, the position and the estimate are those of the first.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WaitingExtras {
+    pub count: usize,
+    pub reason: Reason,
+    pub position: Option<u32>,
+    pub estimate: Option<Estimate>,
+}
+
+/// The bound members whose node is unreachable or not ready. The names are those of the first.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DownMembers {
+    pub count: usize,
+    pub pod: Text,
+    pub node: Text,
+    pub outage: Outage,
+}
+
+impl fmt::Display for DownMembers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "member {} is on node {}, which is {}", self.pod, self.node, self.outage.words())?;
+        match self.count {
+            1 => Ok(()),
+            count => write!(f, "; {count} members are on such nodes"),
+        }
+    }
+}
+
+/// A pod that binds alone and waits in line.
+pub struct WaitingPod {
+    pub id: PodRef,
+    /// Present for a member above the quorum.
+    pub gang: Option<GangKey>,
+    pub reason: Reason,
+    /// Filter's last reply, if it has been asked.
+    pub last_refusal: Option<Text>,
 }
 
 impl<'a> Views<'a> {
@@ -102,6 +142,7 @@ impl<'a> Views<'a> {
             reason: gang.reason.clone(),
             quorum,
             has_lost_members: gang.run.loss.is_some() && gang.bound() > 0,
+            is_restarting: gang.is_restarting(),
             min_member: gang.spec().map_or(0, |spec| spec.min_member),
             bound: gang.bound(),
             running: gang.count(MemberState::Running),
@@ -114,27 +155,18 @@ impl<'a> Views<'a> {
             occupied_by,
             ours,
             theirs: gang.members().len() - ours,
+            extras: self.waiting_extras(key, gang),
+            down: self.down_members(gang),
             untold,
         })
     }
 
-    pub fn queue_views(self) -> BTreeMap<Text, QueueView> {
-        let queues = self.ledger().queues();
-        let blank =
-            |(name, queue): (&Text, &Queue)| (name.clone(), QueueView { queue: queue.clone(), waiting: 0, running: 0 });
-        let mut views: BTreeMap<Text, QueueView> = queues.iter().map(blank).collect();
-        for (key, gang) in self.our_gangs().filter(|(_, gang)| gang.group.is_some()) {
-            let (phase, _) = self.phase_and_quorum(key, gang);
-            let running = matches!(phase, Phase::Scheduled | Phase::Running);
-            let own = &gang.effective.queue;
-            let above = queues.lineage(own).map(|(name, _)| name).filter(|name| *name != own);
-            for name in above.chain([own]) {
-                let Some(view) = views.get_mut(name) else { continue };
-                view.running += usize::from(running);
-                view.waiting += usize::from(!running && waits_for(gang, phase).is_some());
-            }
-        }
-        views
+    pub fn pods_in_line(self) -> Vec<WaitingPod> {
+        let pods = self.waiting_pods().filter_map(|(pod, stand_in)| {
+            let (id, gang, last_refusal) = (pod.info.id.clone(), pod.gang().cloned(), pod.last_refusal.clone());
+            Some(WaitingPod { id, gang, reason: stand_in.reason.clone()?, last_refusal })
+        });
+        pods.collect()
     }
 
     /// Whether some commit has begun and not ended.
@@ -161,6 +193,37 @@ impl<'a> Views<'a> {
         self.state.ledger()
     }
 
+    /// The pods that bind alone and wait in line, each with its stand-in.
+    fn waiting_pods(self) -> impl Iterator<Item = (&'a Pod, &'a Gang)> {
+        let all = self.state.gangs().filter_map(move |(key, gang)| Some((self.state.pod_behind(key)?, gang)));
+        all.filter(|(pod, _)| !pod.is_granted())
+    }
+
+    fn waiting_extras(self, key: &GangKey, gang: &Gang) -> Option<WaitingExtras> {
+        let waiting = gang.pending().iter().filter(|uid| !key.is_stand_in() && !self.state.pod(uid).is_granted());
+        let stand_ins: Vec<&Gang> = waiting.filter_map(|uid| Some(self.state.stand_in_of(uid)?.1)).collect();
+        let first =
+            stand_ins.iter().min_by_key(|it| (it.run.wait.position.unwrap_or(u32::MAX), it.run.wait.arrival))?;
+        let Wait { position, estimate, .. } = &first.run.wait;
+        Some(WaitingExtras {
+            count: stand_ins.len(),
+            reason: first.reason.clone()?,
+            position: *position,
+            estimate: estimate.clone(),
+        })
+    }
+
+    fn down_members(self, gang: &Gang) -> Option<DownMembers> {
+        let down = gang.bound_members().filter_map(|uid| {
+            let pod = &self.state.pod(uid).info;
+            let node = pod.node.as_ref()?;
+            Some((&pod.id.name, node, self.state.outage_of(node)?))
+        });
+        let down: Vec<_> = down.collect();
+        let &(pod, node, outage) = down.iter().min_by_key(|(pod, ..)| (pod.len(), *pod))?;
+        Some(DownMembers { count: down.len(), pod: pod.clone(), node: node.clone(), outage })
+    }
+
     fn is_queued(self, key: &GangKey) -> bool {
         self.admission.backlog().rank_of(key).is_some()
     }
@@ -174,11 +237,13 @@ impl<'a> Views<'a> {
     fn our_gangs(self) -> impl Iterator<Item = (&'a GangKey, &'a Gang)> {
         self.state.gangs().filter(move |(key, gang)| {
             gang.group.is_some() && key.api == POD_GROUP_API
-                || gang.members().keys().any(|uid| self.state.pod(uid).ours)
+                || !key.is_stand_in() && gang.members().keys().any(|uid| self.state.pod(uid).ours)
         })
     }
 }
 
 fn waits_for(gang: &Gang, phase: Phase) -> Option<&Reason> {
-    gang.reason.as_ref().filter(|_| !gang.pending().is_empty() || matches!(phase, Phase::Pending | Phase::Unknown))
+    gang.reason.as_ref().filter(|_| {
+        !gang.pending().is_empty() || gang.is_restarting() || matches!(phase, Phase::Pending | Phase::Unknown)
+    })
 }

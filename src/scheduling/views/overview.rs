@@ -1,13 +1,14 @@
 //! Copies of the core's state for the dashboard. Nothing here decides or plans, so each call is short.
 
-use super::{BookingView, GangView, Views};
+use std::collections::BTreeMap;
+
+use super::{BookingView, FlavorView, GangView, QueueView, Views};
 use crate::api::names::POD_GROUP_API;
 use crate::scheduling::ledger::Node;
 use crate::scheduling::model::{
-    Amount, CPU, GangKey, MEMORY, NodeInfo, PodPhase, Resources, Shape, Shared, Text, Time,
+    Amount, CPU, FlavorSet, GangKey, MEMORY, NodeInfo, PodPhase, Resources, Shape, Shared, Text, Time,
 };
-use crate::scheduling::queues::Queue;
-use crate::scheduling::state::MemberState;
+use crate::scheduling::state::{MemberState, Outage};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -21,7 +22,8 @@ pub struct Overview {
     /// The label that [`NodeSummary::domain`] is the value of: one that gangs ask to be placed by, or else the zone.
     pub topology: Text,
     pub nodes: Vec<NodeSummary>,
-    pub queues: Vec<(Text, Queue)>,
+    pub queues: Vec<(Text, QueueView)>,
+    pub flavors: BTreeMap<Text, FlavorView>,
     /// The gangs that wait for room, in their turn.
     pub line: Vec<GangKey>,
     pub others: Vec<GangKey>,
@@ -32,6 +34,10 @@ pub struct NodeSummary {
     pub name: Text,
     pub domain: Option<Text>,
     pub tainted: bool,
+    pub outage: Option<Outage>,
+    /// Why Muster places nothing there for now.
+    pub avoided: Option<Text>,
+    pub flavors: FlavorSet,
     /// One for each of [`Overview::resources`].
     pub usage: Vec<ResourceUsage>,
 }
@@ -62,6 +68,16 @@ pub struct GangSummary {
     pub learned_end: Option<Time>,
     pub learned_length: Option<chrono::TimeDelta>,
     pub has_reservation: bool,
+    /// Present for a stand-in, whose key names a pod and no PodGroup.
+    pub pod_of: Option<PodOwner>,
+}
+
+/// What a pod that waits alone belongs to.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum PodOwner {
+    Gang(GangKey),
+    Controller { kind: Text, name: Text },
+    Nobody,
 }
 
 pub struct MemberSummary {
@@ -70,6 +86,8 @@ pub struct MemberSummary {
     pub state: &'static str,
     /// Where it is bound, or where its place is held.
     pub node: Option<Text>,
+    /// Of the node that it is bound to, unless it has succeeded or failed.
+    pub outage: Option<Outage>,
     pub shape: Shared<Shape>,
 }
 
@@ -89,7 +107,6 @@ impl ResourceUsage {
 
 impl Views<'_> {
     pub fn overview(self) -> Overview {
-        let queues = self.ledger().queues();
         let mut devices = self.ledger().devices_by_scarcity();
         devices.sort_by_key(|name| !name.ends_with("/gpu"));
         let devices = devices.into_iter().take(MOST_DEVICES).cloned();
@@ -101,6 +118,9 @@ impl Views<'_> {
             name: node.name.clone(),
             domain: info.labels.get(&topology).cloned(),
             tainted: !info.taints.is_empty(),
+            outage: Outage::of(info),
+            avoided: info.marks.avoided.clone(),
+            flavors: info.marks.flavors.clone(),
             usage: resources.iter().map(|resource| ResourceUsage::of(node, info, resource)).collect(),
         });
         Overview {
@@ -109,16 +129,18 @@ impl Views<'_> {
             nodes: nodes.collect(),
             resources,
             topology,
-            queues: queues.iter().map(|(name, queue)| (name.clone(), queue.clone())).collect(),
+            queues: self.queue_views().into_iter().collect(),
+            flavors: self.flavor_views(),
             line: self.admission.backlog().turns(self.ledger()).into_iter().map(|rank| rank.key).collect(),
             others: self.state.gangs().map(|(key, _)| key).filter(|key| !self.is_queued(key)).cloned().collect(),
         }
     }
 
-    /// Absent for a gang that is gone, or that is another scheduler's.
+    /// Absent for a gang that is gone or is another scheduler's, and for a stand-in whose pod no longer waits.
     pub fn gang_summary(self, key: &GangKey) -> Option<GangSummary> {
         let view = self.gang(key).filter(|view| view.ours > 0 || view.group.is_some() && key.api == POD_GROUP_API)?;
         let gang = self.state.gang(key);
+        let pod_of = if key.is_stand_in() { Some(self.owner_behind(key)?) } else { None };
         let live = || gang.live_members().map(|uid| self.state.pod(uid));
         let mut asks = Resources::default();
         live().for_each(|pod| asks.add(&pod.info.shape.requests, 1));
@@ -137,6 +159,16 @@ impl Views<'_> {
             learned_end: self.state.learned_end(key).map(|(likely, _)| likely),
             learned_length: self.admission.backlog().rank_of(key).and_then(|rank| Some(rank.runtime.learned()?.likely)),
             has_reservation: self.reservations().any(|(holder, _)| holder == key),
+            pod_of,
+        })
+    }
+
+    fn owner_behind(self, key: &GangKey) -> Option<PodOwner> {
+        let pod = self.state.pod_behind(key).filter(|pod| !pod.is_granted())?;
+        Some(match (pod.gang(), pod.info.controller()) {
+            (Some(gang), _) => PodOwner::Gang(gang.clone()),
+            (_, Some(owner)) => PodOwner::Controller { kind: owner.kind.clone(), name: owner.name.clone() },
+            _ => PodOwner::Nobody,
         })
     }
 
@@ -160,7 +192,9 @@ impl Views<'_> {
             };
             let info = &pod.info;
             let node = info.node.clone().or(assigned);
+            let is_there = !matches!(info.phase, PodPhase::Succeeded | PodPhase::Failed);
             MemberSummary {
+                outage: info.node.as_ref().filter(|_| is_there).and_then(|node| self.state.outage_of(node)),
                 name: info.id.name.clone(),
                 role: info.role.clone(),
                 state,

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Context;
+use super::heartbeats::Heartbeats;
 use super::queue::Key;
 use crate::k8s::Backoff;
 use crate::scheduling::model::PodInfo;
@@ -21,6 +22,9 @@ use crate::workloads::pairing::Call;
 pub struct Memo {
     pub uid: String,
     pub generation: Option<i64>,
+    /// Its label for a priority class, which changes its pods and not its generation.
+    pub class: Option<String>,
+    pub heartbeats: Heartbeats,
     /// Passes in a row that ended in an error.
     pub errors: u32,
     /// The warnings that have been sent and still hold.

@@ -7,6 +7,7 @@ mod cache;
 mod events;
 mod gate;
 mod group;
+mod heartbeats;
 mod leftovers;
 mod memo;
 mod provide;

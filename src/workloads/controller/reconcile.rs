@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::cache::Stub;
 use super::group::Group;
+use super::heartbeats::{self, Heartbeats};
 use super::memo::{Memo, Refusal};
 use super::provide::{Obstacle, Part, Provider, QUOTA_EXCEEDED, name_in_use};
 use super::queue::{Key, Next};
@@ -22,6 +23,7 @@ use crate::k8s::{ApiError, Resource};
 use crate::workloads::adapter::{Adapter, Blueprint, Note, OBJECT_KINDS, Progress, Record, Workload};
 use crate::workloads::client::Objects;
 use crate::workloads::conditions::INVALID_SPEC;
+use crate::workloads::engine::losses::Heard;
 use crate::workloads::engine::member::{Member, State};
 use crate::workloads::engine::objects::{self, Changes};
 use crate::workloads::engine::render::{Owner, QUEUE_LABELS, group_name, queue_of};
@@ -83,6 +85,12 @@ async fn read_and_run(context: &Arc<Context>, key: &Key, memo: &mut Memo) -> Res
         *memo = Memo { uid: workload.uid().to_owned(), generation: workload.metadata.generation, ..Memo::default() };
     }
 
+    if memo.class.as_deref() != workload.label(names::PRIORITY_CLASS) {
+        memo.class = workload.label(names::PRIORITY_CLASS).map(str::to_owned);
+        memo.admitted.clear();
+        memo.refusal = None;
+    }
+
     let is_ours = |pod: &&Member| pod.owner.as_deref() == Some(workload.uid());
     let mut pass = Pass {
         context,
@@ -117,11 +125,11 @@ struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     async fn run(&mut self, adapter: &dyn Adapter, mut group: Option<Group>) -> Result<Next, ApiError> {
-        let (owner, blueprint) = (self.owner, adapter.blueprint());
+        let (owner, blueprint) = (self.owner, self.owner.blueprint(adapter));
         let uid = owner.workload.uid();
         let foreign_group = group.take_if(|group| group.controller().is_none_or(|(_, its_uid)| its_uid != uid));
         let before = group.as_ref().map(Group::record).unwrap_or_default();
-        let mut step = step(adapter, &blueprint, before.clone(), &self.pods, self.now);
+        let mut step = self.decide(adapter, &blueprint, &before).await?;
         self.memo.calls_on_delete = if step.record.outcome.is_none() { adapter.calls_on_delete() } else { Vec::new() };
         let mut blocked = foreign_group.map(|other| name_in_use(POD_GROUP, other.metadata("name")));
 
@@ -137,7 +145,8 @@ impl<'a> Pass<'a> {
                 Ok(created) => group = Some(created),
                 Err(obstacle) => blocked = Some(self.explain(obstacle)?),
             }
-            for warning in review::warnings(adapter, &self.context.options) {
+            let ignored = review::ignored_settings(owner.workload);
+            for warning in review::warnings(adapter, &self.context.options).into_iter().chain(ignored) {
                 events::emit(self.context, owner, Level::Warning, &warning).await;
             }
         }
@@ -155,6 +164,7 @@ impl<'a> Pass<'a> {
             let to_delete = changes.delete.iter().map(|id| &existing[id]).filter(|(_, stub)| !stub.is_shared);
             self.remove(&step.delete, to_delete.collect()).await?;
             leftovers::release(self.context, self.key, step.release.clone()).await?;
+            self.force_delete(&step.force).await?;
             blocked = self.create(adapter, &step, &changes).await?;
         } else {
             // Without a PodGroup nothing can be recorded, so nothing is done.
@@ -197,6 +207,32 @@ impl<'a> Pass<'a> {
         let retry =
             self.memo.refusal.as_ref().map(|refusal| (refusal.until - Instant::now()).max(Duration::from_secs(1)));
         Ok(timer.into_iter().chain(retry).min().map_or(Next::Rest, Next::After))
+    }
+
+    /// One step, with what has been heard of nodes if it turns on that.
+    async fn decide(
+        &mut self,
+        adapter: &dyn Adapter,
+        blueprint: &Blueprint,
+        record: &Record,
+    ) -> Result<Step<'a>, ApiError> {
+        let mut heartbeats: Heartbeats = std::mem::take(&mut self.memo.heartbeats);
+        let unheard = step(adapter, blueprint, record.clone(), &self.pods, &|_| Heard::Nothing, self.now);
+        if unheard.in_doubt.is_empty() {
+            return Ok(unheard);
+        }
+        heartbeats.listen(&self.context.api, &unheard.in_doubt).await?;
+        let mut step = step(adapter, blueprint, record.clone(), &self.pods, &|node| heartbeats.heard(node), self.now);
+        if !step.in_doubt.is_empty() {
+            step.wake_at(after(Utc::now(), heartbeats::INTERVAL));
+            self.memo.heartbeats = heartbeats;
+        }
+        Ok(step)
+    }
+
+    async fn force_delete(&self, pods: &[&Member]) -> Result<(), ApiError> {
+        let api = self.api(Resource::POD);
+        write_all(pods.iter().map(|pod| api.force_delete(&pod.name, &pod.uid)).collect()).await
     }
 
     /// Says why the workload cannot work. Pods from a time when it could are left as they are.
@@ -266,7 +302,7 @@ impl<'a> Pass<'a> {
         };
         let why = self.explain(obstacle)?;
         if why.reason == QUOTA_EXCEEDED && !has_gang && !step.is_placed && !step.create.is_empty() {
-            let waiting = self.pods.iter().copied().filter(|pod| step.pending.contains(&pod.slot) && !pod.bound);
+            let waiting = self.pods.iter().copied().filter(|pod| step.pending.contains(&pod.slot) && !pod.is_bound());
             self.remove(&waiting.collect::<Vec<_>>(), Vec::new()).await?;
         }
         Ok(Some(why).filter(|_| !has_gang))

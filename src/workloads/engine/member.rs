@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
 use crate::api::names;
+use crate::api::pod_failure::{self, BY_KUBELET, Failure, NODE_RESTARTED, TAINT_EVICTION};
 use crate::k8s::time::from_api;
 use crate::workloads::adapter::Slot;
 
@@ -24,6 +25,7 @@ pub struct PodView {
 struct SpecView {
     node_name: String,
     restart_policy: String,
+    priority_class_name: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,11 +38,22 @@ pub struct Member {
     pub attempt: u32,
     /// Whether it has our finalizer.
     pub held: bool,
-    pub bound: bool,
+    /// Empty until it is bound.
+    pub node: String,
+    /// Its priority class, and the one that it was created with, before admission.
+    pub class: Option<String>,
+    pub asked_class: Option<String>,
     pub phase: Phase,
     pub deletion: Option<Deletion>,
     /// How often the kubelet has run its containers again, where its policy is that they are.
     pub restarts: u32,
+    /// Whether those containers last ended with their node.
+    pub has_rebooted: bool,
+    /// Whether one that did has yet to run again.
+    pub is_recovering: bool,
+    pub is_unreachable: bool,
+    /// Whether its status puts its end down to a restart of its node.
+    ended_with_node: bool,
     /// The containers that have exited and will not be restarted.
     exits: Box<[Exit]>,
     /// Whether that is all of them.
@@ -64,12 +77,16 @@ pub struct Deletion {
     came_first: bool,
     /// When the grace period ends.
     pub due: DateTime<Utc>,
+    /// Whether the API server still waits for the kubelet.
+    awaits_kubelet: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 struct Exit {
     container: String,
     code: i32,
+    /// Whether nobody saw it, so that the code is made up.
+    is_unseen: bool,
     at: Option<DateTime<Utc>>,
 }
 
@@ -122,7 +139,9 @@ impl Member {
             asked: due.checked_sub_signed(grace).unwrap_or(due),
             came_first: exits.is_empty() && phase == Phase::Running,
             due,
+            awaits_kubelet: !grace.is_zero(),
         };
+        let rebooted = || pod_failure::lost_containers(status).filter(|_| pod.spec.restart_policy != "Never");
         Self {
             name: meta.name.clone().unwrap_or_default(),
             uid: meta.uid.clone().unwrap_or_default(),
@@ -130,10 +149,16 @@ impl Member {
             slot: Slot { role: role.cloned().unwrap_or_default(), index: number(names::INDEX).unwrap_or(u32::MAX) },
             attempt: number(names::REPLICA_ATTEMPT).unwrap_or(0),
             held: meta.finalizers.iter().flatten().any(|finalizer| finalizer == names::RESULT_FINALIZER),
-            bound: !pod.spec.node_name.is_empty(),
+            node: pod.spec.node_name.clone(),
+            class: pod.spec.priority_class_name.clone(),
+            asked_class: meta.annotations.as_ref().and_then(|all| all.get(names::PRIORITY_CLASS)).cloned(),
             phase,
             deletion: meta.deletion_timestamp.as_ref().map(from_api).map(deletion),
             restarts: if pod.spec.restart_policy == "Never" { 0 } else { restarts.fold(0, u32::saturating_add) },
+            has_rebooted: rebooted().next().is_some(),
+            is_recovering: rebooted().any(|container| container.state.as_ref().is_none_or(|it| it.running.is_none())),
+            is_unreachable: pod_failure::is_unreachable(status),
+            ended_with_node: Failure::of(status) == Failure::NodeLost(NODE_RESTARTED),
             exits,
             has_exited,
             disruption: disruption(status).map(Box::new),
@@ -144,9 +169,19 @@ impl Member {
     pub fn following(pod: &PodView, before: Option<&Self>) -> Self {
         let mut member = Self::new(pod);
         if let Some((now, then)) = member.deletion.as_mut().zip(before.and_then(|before| before.deletion)) {
-            *now = Deletion { due: now.due, ..then };
+            *now = Deletion { due: now.due, awaits_kubelet: now.awaits_kubelet, ..then };
         }
         member
+    }
+
+    pub fn is_bound(&self) -> bool {
+        !self.node.is_empty()
+    }
+
+    /// Whether its deletion waits for a kubelet that is not expected to answer.
+    pub fn is_stranded(&self) -> bool {
+        let by_taint = self.disruption.as_ref().is_some_and(|cause| cause.reason == TAINT_EVICTION);
+        (self.is_unreachable || by_taint) && self.deletion.is_some_and(|deletion| deletion.awaits_kubelet)
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -155,7 +190,7 @@ impl Member {
 
     /// Whether it holds a place on a node, and is staying.
     pub fn is_placed(&self) -> bool {
-        self.bound && !self.has_stopped() && self.deletion.is_none()
+        self.is_bound() && !self.has_stopped() && self.deletion.is_none()
     }
 
     /// The main container decides, so that a sidecar can neither hold up a result nor change it.
@@ -190,7 +225,13 @@ impl Member {
                 _ => lead.is_zero() && (deletion.came_first || !self.held),
             }
         });
-        if disrupted || killed { State::Displaced(deleted()) } else { own }
+        match own {
+            _ if disrupted || killed => State::Displaced(deleted()),
+            State::Failed(_) if self.ended_with_node && exit.is_none_or(|exit| exit.is_unseen) => {
+                State::Displaced(NODE_RESTARTED.to_owned())
+            }
+            own => own,
+        }
     }
 }
 
@@ -205,28 +246,18 @@ fn exits(containers: &Option<Vec<ContainerStatus>>) -> impl Iterator<Item = Exit
         Some(Exit {
             container: container.name.clone(),
             code: end.exit_code,
+            is_unseen: pod_failure::is_unseen(end),
             at: end.finished_at.as_ref().map(from_api),
         })
     })
 }
 
 fn disruption(status: &PodStatus) -> Option<Disruption> {
-    let mut conditions = status.conditions.iter().flatten();
-    if let Some(mark) = conditions.find(|one| one.type_ == "DisruptionTarget" && one.status == "True") {
-        let reason = mark.reason.clone().unwrap_or_else(|| mark.type_.clone());
-        // The kubelet publishes and stamps its own mark only once the containers have stopped.
-        let at = mark.last_transition_time.as_ref().filter(|_| reason != "TerminationByKubelet").map(from_api);
-        return Some(Disruption { reason, at });
-    }
-    let reason = status.reason.as_deref()?;
-    let by_the_node = match reason {
-        // The kubelet also evicts a pod that outgrows its own storage limit, which would only happen again.
-        "Evicted" => !status.message.as_deref().unwrap_or_default().contains("limit"),
-        "Terminated" | "Shutdown" | "NodeShutdown" | "NodeLost" | "Preempting" => true,
-        "NodeAffinity" | "NodePorts" | "UnexpectedAdmissionError" => true,
-        other => other.starts_with("OutOf"),
-    };
-    by_the_node.then(|| Disruption { reason: reason.to_owned(), at: None })
+    let reason = Failure::stated(status).reason()?;
+    // The kubelet publishes and stamps its own mark only once the containers have stopped.
+    let mark = pod_failure::disruption_target(status).filter(|_| reason != BY_KUBELET);
+    let at = mark.and_then(|mark| mark.last_transition_time.as_ref()).map(from_api);
+    Some(Disruption { reason: reason.to_owned(), at })
 }
 
 #[cfg(test)]

@@ -1,13 +1,17 @@
 //! The decisions that all kinds share. Nothing here has a client or a clock.
 
+pub mod losses;
 pub mod member;
 pub mod objects;
+mod priority;
 pub mod quota;
 pub mod record;
 pub mod render;
 pub mod step;
 mod tally;
 
+#[cfg(test)]
+mod loss_tests;
 #[cfg(test)]
 pub mod sim;
 #[cfg(test)]

@@ -22,6 +22,9 @@ pub struct Record {
     /// No pod is created before this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused_until: Option<DateTime<Utc>>,
+    /// When the excuses in [`RoleRecord::excused`] lapse.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) excused_until: Option<DateTime<Utc>>,
     /// The failures that are the user's own.
     pub failures: u32,
     /// The same, for containers that the kubelet ran again in their pods.
@@ -56,6 +59,9 @@ pub struct RoleRecord {
     /// Displaced, and the replacement has yet to start.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub vacant: BTreeSet<u32>,
+    /// Their pods were running when the gang lost a member, so the next crash of each is not its own.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) excused: BTreeSet<u32>,
     /// The role's share of [`Record::failures`].
     #[serde(skip_serializing_if = "is_zero")]
     pub failures: u32,
@@ -75,6 +81,7 @@ impl Record {
             succeeded: BTreeSet::new(),
             failed: BTreeSet::new(),
             vacant: BTreeSet::new(),
+            excused: BTreeSet::new(),
             failures: 0,
             restarts: BTreeMap::new(),
         };
@@ -99,6 +106,22 @@ impl Record {
     pub(super) fn retire(&mut self, slot: &Slot) {
         self.set_attempt(slot, self.attempt(slot).saturating_add(1));
         self.role_mut(&slot.role).restarts.remove(&slot.index);
+        self.role_mut(&slot.role).excused.remove(&slot.index);
+    }
+
+    /// How many of the pod's restarts have yet to be dealt with.
+    pub(super) fn new_restarts(&self, pod: &Member) -> u32 {
+        pod.restarts.saturating_sub(self.role(&pod.slot.role).restarts.get(&pod.slot.index).copied().unwrap_or(0))
+    }
+
+    pub(super) fn is_excused(&self, slot: &Slot) -> bool {
+        self.role(&slot.role).excused.contains(&slot.index)
+    }
+
+    pub(super) fn forget_lapsed_excuses(&mut self, now: DateTime<Utc>) {
+        if self.excused_until.take_if(|until| *until <= now).is_some() {
+            self.roles.values_mut().for_each(|role| role.excused.clear());
+        }
     }
 
     /// Forgets all but the attempts, by which `pods`, of the last run, are told from those of the next.

@@ -36,7 +36,8 @@ pub fn group_name(kind: &str, name: &str) -> String {
 
 /// The label that names the workload's queue on its PodGroup. A name that came under Kueue's key stays under it.
 pub fn queue_of(workload: &Workload, blueprint: &Blueprint) -> Option<(&'static str, String)> {
-    let own = [workload.label(names::QUEUE), blueprint.queue.as_deref()].map(|name| (names::QUEUE, name));
+    let noted = workload.annotation(names::QUEUE).filter(|name| is_label_value(name));
+    let own = [workload.label(names::QUEUE), noted, blueprint.queue.as_deref()].map(|name| (names::QUEUE, name));
     let annotated = workload.annotation(KUEUE_QUEUE).filter(|name| is_label_value(name));
     let kueue = [workload.label(KUEUE_QUEUE), annotated].map(|name| (KUEUE_QUEUE, name));
     own.into_iter().chain(kueue).find_map(|(key, name)| Some((key, name.filter(|name| !name.is_empty())?.to_owned())))
@@ -59,6 +60,15 @@ impl Object {
 }
 
 impl Owner<'_> {
+    /// The adapter's, overruled by the workload's label for a priority class.
+    pub fn blueprint(self, adapter: &dyn Adapter) -> Blueprint {
+        let mut blueprint = adapter.blueprint();
+        if let Some(class) = self.workload.label(names::PRIORITY_CLASS) {
+            blueprint.default_class = Some(class.to_owned());
+        }
+        blueprint
+    }
+
     pub fn pod(self, adapter: &dyn Adapter, slot: &Slot, attempt: u32, scheduler: &str) -> Value {
         let mut template = adapter.pod(slot);
         let mut pod = json!({"spec": template["spec"].take()});
@@ -77,12 +87,16 @@ impl Owner<'_> {
         }
         push(&mut metadata["finalizers"], names::RESULT_FINALIZER.into());
         let spec = &mut pod["spec"];
-        let class = self.workload.label(names::PRIORITY_CLASS);
-        for (key, default) in [("schedulerName", Some(scheduler)), ("priorityClassName", class)] {
+        let class = self.blueprint(adapter).default_class;
+        for (key, default) in [("schedulerName", Some(scheduler)), ("priorityClassName", class.as_deref())] {
             if let Some(default) = default.filter(|_| non_empty(&spec[key]).is_none()) {
                 spec[key] = default.into();
             }
         }
+        let asked = non_empty(&spec["priorityClassName"]).map(Value::from);
+        let annotations = pod["metadata"]["annotations"].as_object_mut().expect("it has its index");
+        annotations.remove(names::PRIORITY_CLASS);
+        annotations.extend(asked.map(|class| (names::PRIORITY_CLASS.to_owned(), class)));
         pod
     }
 

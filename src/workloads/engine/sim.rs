@@ -6,6 +6,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::losses::Heard;
 use super::member::{Member, PodView};
 use super::render::Owner;
 use super::step::{Quorum, step};
@@ -20,6 +21,8 @@ pub struct Sim {
     pub record: Record,
     /// By name.
     pub pods: BTreeMap<String, Value>,
+    /// What is heard of nodes. Each pod has a node of its own name, and those that are not here are alive.
+    pub nodes: BTreeMap<String, Heard>,
     pub replies: BTreeMap<String, Reply>,
     pub calls: Vec<Call>,
     /// The reasons of the warnings so far.
@@ -54,6 +57,7 @@ impl Sim {
             workload: workload("a", spec),
             record: Record::default(),
             pods: BTreeMap::new(),
+            nodes: BTreeMap::new(),
             replies: BTreeMap::new(),
             calls: Vec::new(),
             warnings: Vec::new(),
@@ -100,7 +104,7 @@ impl Sim {
 
     pub fn start_pods(&mut self) {
         for pod in self.pods.values_mut().filter(|pod| pod["status"].is_null()) {
-            pod["spec"]["nodeName"] = "node".into();
+            pod["spec"]["nodeName"] = pod["metadata"]["name"].clone();
             pod["status"] = json!({"phase": "Running"});
         }
         self.settle();
@@ -115,6 +119,52 @@ impl Sim {
 
     pub fn lose_node_of(&mut self, name: &str) {
         self.set_status(name, json!({"phase": "Failed", "reason": "NodeLost"}));
+    }
+
+    /// Its node restarts. The kubelet runs the container again unless the pod's policy is `Never`.
+    pub fn reboot_node_of(&mut self, name: &str) {
+        let spec = &self.pods[name]["spec"];
+        let (main, stays) = (spec["containers"][0]["name"].clone(), spec["restartPolicy"] != "Never");
+        let dead = json!({"terminated": {"exitCode": 255, "reason": "Unknown"}});
+        let phase = if stays { "Running" } else { "Failed" };
+        self.set_status(name, json!({"phase": phase, "containerStatuses": [{"name": main, "state": dead}]}));
+        if stays {
+            let again = json!({"name": main, "state": {"running": {}}, "lastState": dead, "restartCount": 1});
+            self.set_status(name, json!({"phase": phase, "containerStatuses": [again]}));
+        }
+    }
+
+    /// The process exits with 1, and the kubelet runs it again unless the pod's policy is `Never`.
+    pub fn crash(&mut self, name: &str) {
+        let pod = &self.pods[name];
+        if pod["spec"]["restartPolicy"] == "Never" {
+            return self.exit(name, 1);
+        }
+        let container = json!({
+            "name": pod["spec"]["containers"][0]["name"],
+            "state": {"running": {}},
+            "lastState": {"terminated": {"exitCode": 1, "reason": "Error"}},
+            "restartCount": pod["status"]["containerStatuses"][0]["restartCount"].as_u64().unwrap_or(0) + 1,
+        });
+        self.set_status(name, json!({"phase": "Running", "containerStatuses": [container]}));
+    }
+
+    /// The kubelet fails the pod, as when it rejects it or shuts down.
+    pub fn fail_with(&mut self, name: &str, reason: &str, message: &str) {
+        self.set_status(name, json!({"phase": "Failed", "reason": reason, "message": message}));
+    }
+
+    /// What the node controller does to the pods of a node that it no longer hears from.
+    pub fn mark_unreachable(&mut self, name: &str) {
+        let conditions = json!([{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]);
+        self.set_status(name, json!({"phase": "Running", "conditions": conditions}));
+    }
+
+    /// Marks the pod with this reason and starts deleting it.
+    pub fn evict(&mut self, name: &str, reason: &str, grace: i64) {
+        let mark = json!({"type": "DisruptionTarget", "status": "True", "reason": reason});
+        self.set_status(name, json!({"phase": "Running", "conditions": [mark]}));
+        self.terminate(name, grace);
     }
 
     pub fn set_status(&mut self, name: &str, status: Value) {
@@ -153,14 +203,15 @@ impl Sim {
 
     fn pass(&mut self) {
         let (adapter, members) = (self.adapter(), self.members());
-        let (blueprint, pods) = (adapter.blueprint(), members.iter().collect::<Vec<_>>());
-        let first = step(adapter.as_ref(), &blueprint, self.record.clone(), &pods, self.now);
+        let (blueprint, pods) = (self.owner().blueprint(adapter.as_ref()), members.iter().collect::<Vec<_>>());
+        let nodes = |node: &str| self.nodes.get(node).copied().unwrap_or(Heard::Alive);
+        let first = step(adapter.as_ref(), &blueprint, self.record.clone(), &pods, &nodes, self.now);
         // A restart after the record is stored, with the same pods, must count nothing twice.
         let stored = serde_json::from_str(&json!(first.record).to_string()).unwrap();
-        assert_eq!(step(adapter.as_ref(), &blueprint, stored, &pods, self.now).record, first.record);
+        assert_eq!(step(adapter.as_ref(), &blueprint, stored, &pods, &nodes, self.now).record, first.record);
 
         self.record = first.record;
-        self.pods.retain(|name, _| !first.delete.iter().any(|pod| pod.name == *name));
+        self.pods.retain(|name, _| !first.delete.iter().chain(&first.force).any(|pod| pod.name == *name));
         for slot in first.create.iter().chain(&first.extras) {
             let pod = self.owner().pod(adapter.as_ref(), slot, self.record.attempt(slot), "muster");
             let name = pod["metadata"]["name"].as_str().unwrap().to_owned();

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
+use super::losses::{self, Nodes};
 use super::member::{Member, Phase, State};
 use super::record::{Outcome, Record};
-use super::{after, tally};
+use super::{after, priority, tally};
 use crate::workloads::adapter::{Adapter, Blueprint, Clean, Note, Role, Slot, Verdict};
 
 /// How long after its grace period a pod is taken to be stuck.
@@ -24,12 +25,16 @@ pub struct Step<'a> {
     /// Pods beyond the quorum, created as far as there is quota.
     pub extras: Vec<Slot>,
     pub delete: Vec<&'a Member>,
+    /// Pods on lost nodes whose names are needed. They are deleted without waiting for the kubelet.
+    pub force: Vec<&'a Member>,
     /// Pods whose finalizer has done its job.
     pub release: Vec<&'a Member>,
     pub pending: BTreeSet<Slot>,
     pub running: BTreeSet<Slot>,
     /// Whether any pod that is staying has a node.
     pub is_placed: bool,
+    /// The nodes to hear from before a crash can be judged.
+    pub in_doubt: BTreeSet<String>,
     pub warnings: Vec<Note>,
     pub wake: Option<DateTime<Utc>>,
 }
@@ -39,12 +44,13 @@ pub fn step<'a>(
     blueprint: &Blueprint,
     record: Record,
     pods: &[&'a Member],
+    nodes: Nodes,
     now: DateTime<Utc>,
 ) -> Step<'a> {
     let mut step = Step { record, ..Step::default() };
     if step.record.outcome.is_none() {
         if !blueprint.suspended || step.record.started.is_some() {
-            step.observe(adapter, blueprint, pods, now);
+            step.observe(adapter, blueprint, pods, nodes, now);
         } else if let Verdict::End(outcome) = adapter.judge(&step.record, now) {
             step.record.outcome = Some(outcome);
         }
@@ -61,7 +67,14 @@ pub fn step<'a>(
 }
 
 impl<'a> Step<'a> {
-    fn observe(&mut self, adapter: &dyn Adapter, blueprint: &Blueprint, pods: &[&Member], now: DateTime<Utc>) {
+    fn observe(
+        &mut self,
+        adapter: &dyn Adapter,
+        blueprint: &Blueprint,
+        pods: &[&Member],
+        nodes: Nodes,
+        now: DateTime<Utc>,
+    ) {
         let started = *self.record.started.get_or_insert(now);
         // Pods are ahead of the record only if the PodGroup was deleted, and the record with it.
         for pod in pods.iter().filter(|pod| blueprint.role_of(&pod.slot).is_some()) {
@@ -69,16 +82,19 @@ impl<'a> Step<'a> {
                 self.record.set_attempt(&pod.slot, pod.attempt);
             }
         }
-        let current: Vec<_> = pods
+        priority::retire_outdated(adapter, blueprint, &mut self.record, pods);
+        let mut current: Vec<_> = pods
             .iter()
             .filter(|pod| pod.attempt == self.record.attempt(&pod.slot) && !self.record.is_closed(&pod.slot))
             .filter_map(|pod| blueprint.role_of(&pod.slot).map(|role| (role, *pod, pod.state(&role.main_container))))
             .collect();
+        losses::give_up_on_lost(&self.record, &mut current, nodes);
         let slots_in = |wanted| current.iter().filter(|one| one.2 == wanted).map(|one| one.1.slot.clone()).collect();
         self.pending = slots_in(State::Pending);
         self.running = slots_in(State::Running);
 
-        let tally = tally::count(&mut self.record, blueprint, &current, now);
+        let tally = tally::count(&mut self.record, blueprint, &current, nodes, now);
+        self.in_doubt = tally.in_doubt;
         self.warnings = tally.survived;
         if self.has_quorum(blueprint) {
             self.record.running_since.get_or_insert(now);
@@ -133,6 +149,7 @@ impl<'a> Step<'a> {
         self.release = pods.iter().copied().filter(|pod| pod.held).collect();
         self.pending.clear();
         self.running.clear();
+        self.in_doubt.clear();
         self.wake = None;
     }
 
@@ -149,7 +166,7 @@ impl<'a> Step<'a> {
         }
     }
 
-    fn fill(&mut self, adapter: &dyn Adapter, blueprint: &Blueprint, pods: &[&Member], now: DateTime<Utc>) {
+    fn fill(&mut self, adapter: &dyn Adapter, blueprint: &Blueprint, pods: &[&'a Member], now: DateTime<Utc>) {
         if let Some(until) = self.record.paused_until.filter(|until| now < *until) {
             return self.wake_at(until);
         }
@@ -158,8 +175,10 @@ impl<'a> Step<'a> {
         for pod in pods {
             let has_another_name = || pod.name != adapter.pod_name(&pod.slot, self.record.attempt(&pod.slot));
             let stuck_from = pod.deletion.map(|deletion| after(deletion.due, OVERSTAY));
-            match stuck_from.filter(|_| blueprint.role_of(&pod.slot).is_some() && has_another_name()) {
-                Some(time) if now >= time => continue,
+            let can_go_ahead = || has_another_name() || (pod.is_stranded() && !self.record.is_closed(&pod.slot));
+            match stuck_from.filter(|_| blueprint.role_of(&pod.slot).is_some() && can_go_ahead()) {
+                Some(time) if now >= time && has_another_name() => continue,
+                Some(time) if now >= time => self.force.push(pod),
                 Some(time) => self.wake_at(time),
                 None => {}
             }

@@ -213,6 +213,7 @@ impl Adapter for Job {
             roles: self.roles(),
             min_member: scheduling.min_available.map_or(0, i32::unsigned_abs),
             priority_class: given(&scheduling.priority_class).or_else(of_templates),
+            default_class: given(&scheduling.priority_class),
             queue: given(&scheduling.queue),
             min_resources: scheduling.min_resources.clone(),
             schedule_timeout: scheduling.schedule_timeout_seconds.map(i64::from).map(seconds),

@@ -31,9 +31,13 @@ const DIALECT: Dialect = Dialect {
     restart: Restart::OnFailure,
 };
 
-/// Its last code is one that the policy ExitCode retries: a master that is slow to start is not the worker's fault.
+/// BusyBox's `nslookup` asks for the name in every search domain, and exits 1 unless all have it. So its answer counts too.
+///
+/// The last code is one that the policy ExitCode retries: a master that is slow to start is not the worker's fault.
 const AWAIT_MASTER: &str = r#"for try in `seq 100`; do
-  nslookup "$0" && exit 0
+  answer=`nslookup "$0" 2>&1` && exit 0
+  case "$answer" in *Name:*Address*) exit 0 ;; esac
+  echo "$answer"
   echo "waiting for $0 ($try of 100)"
   sleep 2
 done

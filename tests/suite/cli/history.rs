@@ -181,6 +181,37 @@ fn a_member_that_takes_up_the_work_alone_is_a_new_run_of_one() {
 }
 
 #[test]
+fn each_member_of_running_work_counts_for_its_own_time() {
+    let member = |name: &str, bound: f64, exited: Option<f64>| {
+        let mut pod = under_way("live", 10.0).remove(0);
+        pod["metadata"]["name"] = name.into();
+        pod["status"]["conditions"] =
+            json!([{"type": "PodScheduled", "status": "True", "lastTransitionTime": ago(bound)}]);
+        if let Some(hours) = exited {
+            let state = json!({"terminated": {"exitCode": 0, "finishedAt": ago(hours)}});
+            pod["status"]["phase"] = "Succeeded".into();
+            pod["status"]["containerStatuses"] = json!([{"name": "main", "state": state}]);
+        }
+        pod
+    };
+    // The quorum took its room 10 hours ago, and one of it left after 3. Two more joined later.
+    let quorum = vec![member("first", 9.9, None), member("done", 9.9, Some(7.0))];
+    let offline = cluster(vec![quorum, vec![member("late", 2.0, None), member("last", 0.5, None)]]);
+    let hours = |flags: &str| column(&offline.run(&format!("usage -o json {flags}")).json()["rows"], GPU_HOURS);
+    assert_eq!(["-A", "--until 4h", "--since 4h"].map(hours), [json!([15.5]), json!([9.0]), json!([6.5])]);
+}
+
+#[test]
+fn a_months_total_stands_for_its_days() {
+    let folded = record("train", [26.0, 26.0, 22.0], json!({}));
+    let totals = vec![day("default", "2025-12", 50.0, &[&folded]), day("default", "2025-12-20", 7.0, &[])];
+    let offline = cluster(vec![totals, vec![folded, day("team", "2025-12-20", 3.0, &[])]]);
+    let answer = offline.run("usage --by namespace -o json").json();
+    assert_eq!(column(&answer["rows"], GPU_HOURS), json!([50.0, 3.0]));
+    assert_eq!(answer["notes"], json!(["older runs of 2025-12 are kept as a month's total, which counts whole"]));
+}
+
+#[test]
 fn what_users_wrote_is_text_in_a_spreadsheet_and_harmless_in_a_terminal() {
     let users = ["=1+1", " \t@SUM(A1)", "\r-2", "+3,\"4\"\n5", "\u{1b}[2J\u{9b}"];
     let run = |(index, user): (usize, &&str)| {

@@ -1,14 +1,19 @@
-//! `muster queue`, `explain`, `what-if`, `history`, `usage` and `snapshot`, as a user runs them.
+//! `muster queue`, `explain`, `what-if`, `history`, `usage`, `import` and `snapshot`, as a user runs them.
 
 mod devices;
 mod history;
+mod import;
+mod import_cluster;
 mod limits;
 mod offline;
 mod predictions;
+mod quota;
 mod reasons;
 mod records;
 mod replays;
+mod sites;
 mod snapshots;
+mod troubles;
 
 use std::path::Path;
 use std::process::Output;

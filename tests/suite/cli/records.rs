@@ -53,6 +53,28 @@ async fn queue_lists_no_records() {
     assert_eq!(lists, [[0, 0], [1, 0], [2, 2]]);
 }
 
+#[tokio::test]
+async fn usage_reads_only_the_totals_of_its_period() {
+    let world = &World::setup().without_muster().without_scheduler().without_controllers().start().await;
+    let date = |days: i64| (chrono::Utc::now() - chrono::TimeDelta::days(days)).date_naive().to_string();
+    // Whatever is read and cannot be understood is named in a note.
+    let total = |days: i64, is_labelled: bool, is_sound: bool| {
+        let mut total = day("default", &date(days), days as f64, &[]);
+        if is_labelled {
+            total["metadata"]["labels"] = json!({"muster.dev/month": date(days)[..7]});
+        }
+        if !is_sound {
+            total["spec"]["date"] = "unreadable".into();
+        }
+        total
+    };
+    world.apply(vec![total(100, true, true), total(101, false, true)]).await;
+    world.apply([20, 99, 102, 300].map(|days| total(days, true, false)).to_vec()).await;
+    let answer = muster(world, &format!("usage -o json --since {} --until {}", date(101), date(99))).await.json();
+    assert_eq!([&answer["total"]["resourceHours"][GPU], &answer["notes"]], [&json!(201.0), &json!([])]);
+    muster(world, "usage --since 390d").await.says(0, &["left out 4 DailyUsages"]);
+}
+
 /// Lets a new user list these groups' kinds in `team`, or everywhere. Returns the flag that makes a command theirs.
 async fn user(world: &World, name: &str, scope: &str, rules: Value) -> String {
     let (version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": name, "namespace": "team"}));

@@ -138,3 +138,20 @@ fn without_the_flag_a_snapshot_still_goes_on_from_the_present() {
     let figures = offline.run("simulate -o json --add-nodes 1").json();
     assert_eq!([gist(&figures["withoutAddedNodes"]), gist(&figures)], [(0, 1, 0.0), (1, 0, 0.0)]);
 }
+
+#[test]
+fn a_history_keeps_to_todays_quota_on_flavors() {
+    let closed = vec![queue("default", json!({"flavors": {"a100": {"limit": {GPU: 0}}}}))];
+    let figures = replay(&cluster(vec![super::quota::flavors(), closed, burst("a", 2, &json!({}))]), "");
+    assert_eq!(gist(&figures), (2, 0, 1.0));
+    assert_eq!(column(&figures["byFlavor"], "/resourceHours"), json!([0.0, 8.0]));
+    assert_eq!(column(&figures["byUser"], "/user"), json!(["ada"]));
+}
+
+#[test]
+fn a_snapshots_pods_in_a_queue_wait_and_run_as_jobs() {
+    let pods = (0..3).map(|index| pod(&format!("plain-{index}")).gpus(4).label(super::quota::QUEUE, "team").json());
+    let offline = cluster(vec![vec![queue("team", json!({"limit": {GPU: 4}}))], pods.collect()]);
+    let figures = offline.run("simulate --policy default -o json").json();
+    assert_eq!((gist(&figures), figures["utilization"].as_f64()), ((3, 0, 2.0), Some(0.5)));
+}

@@ -142,7 +142,7 @@ fn a_saved_record_tells_the_core_how_long_its_run_took() {
     let mut saved = Snapshot::default();
     saved.objects.push(Object::new(kinds::of(&record).unwrap(), &record));
     let events = Snapshot::parse("f", &saved.to_json()).unwrap().events().unwrap();
-    let [Event::Run(Some(run))] = &events[..] else { panic!("{}", saved.to_json()) };
+    let [Event::Run(Some(run), _)] = &events[..] else { panic!("{}", saved.to_json()) };
     assert_eq!((run.length.num_minutes(), &*run.likeness.stem, run.likeness.image), (60, "train", 255));
 }
 

@@ -74,7 +74,7 @@ async fn a_commit_ends_although_a_renewal_succeeds_just_after_the_lease_has_laps
     let mut world = start().await;
     let busy = half_bind(&world, world.proxy(), &gang_in("main", "paused", 2)).await;
     let renewal = world.proxy().hold_reply(requests("update", "leases"));
-    world.eventually("a renewal is under way", async || renewal.hits() == 1).await;
+    world.eventually("a renewal is under way", async || renewal.hits() >= 1).await;
     world.muster_mut().process.signal(libc::SIGSTOP);
     drop((renewal, busy));
     // The renewal before this one lapses after 7 s, and this one would last for 9 s.

@@ -125,3 +125,19 @@ async fn volcano_roles_are_part_of_the_quorum() {
     group.reaches(world, "Running").await;
     assert_eq!(bound_of(world, "workers").await, 1);
 }
+
+#[tokio::test]
+async fn volcanos_queue_counts_if_there_is_such_a_queue_and_is_reported_if_not() {
+    let world = &with_their_crds().start().await;
+    world.add_node("node", node().gpus(2)).await;
+    world.apply(crate::sharing::queues::queue("closed", json!({"limit": {"pods": 0}}))).await;
+    world.wait_for("Queue", "closed", "is ready", |queue| condition(queue, "Ready")["status"] == "True").await;
+    for name in ["closed", "absent"] {
+        world.apply(Group(VOLCANO, name).manifest(json!({"minMember": 1, "queue": name}))).await;
+        world.apply(members(name, 1, |pod| pod.annotation("scheduling.k8s.io/group-name", name))).await;
+    }
+    is_told(world, "closed-0", "Queue closed uses 0 of its limit of 0").await;
+    world.eventually("the other is bound", async || bound_of(world, "absent").await == 1).await;
+    let says = |event: &Value| text(&event["message"]).contains("absent has no effect, as there is no such Queue");
+    world.eventually("it is reported", async || world.events("PodGroup", "absent").await.iter().any(says)).await;
+}

@@ -39,7 +39,14 @@ async fn slow_replies_and_late_members_outlast_the_call(world: &World) {
     assert_eq!(world.proxy().count(requests("delete", "pods")), 0);
 }
 
-both_ways!(a_large_gang_starts_from_samples, scheduler_defaults());
+/// With the default timeout, 200 bind calls would have to arrive within 5 s, which depends on the machine's load.
+fn default_sampling() -> Setup {
+    World::setup().without_controllers().without_kubelet().with_proxy().scheduler_config(|config| {
+        config["percentageOfNodesToScore"] = Value::Null;
+    })
+}
+
+both_ways!(a_large_gang_starts_from_samples, default_sampling());
 async fn a_large_gang_starts_from_samples(world: &World) {
     world.add_nodes("node", 300, node().gpus(1)).await;
     let large = gang("large", 200).gpus_each(1);

@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use muster::sandbox::{Cluster, Options};
 use tokio::runtime::{Builder, Runtime};
 
-use super::sweep::{self, Crds};
+use super::sweep::Broom;
 use super::{Loan, must};
 
 /// A cluster's own client works only while the runtime that made it does, and a test's runtime ends with the test.
@@ -20,8 +20,7 @@ static RUNTIME: LazyLock<Runtime> =
 pub(super) struct ControlPlane {
     pub cluster: Cluster,
     options: Options,
-    /// As they were at the start.
-    crds: Crds,
+    broom: Broom,
 }
 
 impl ControlPlane {
@@ -29,9 +28,18 @@ impl ControlPlane {
         let start = async {
             // Each loan has a kubelet of its own, so that no test inherits another's holds.
             let cluster = Cluster::start(Options { kubelet: false, ..options.clone() }).await?;
-            anyhow::Ok(Self { crds: Crds::read(cluster.client()).await?, cluster, options })
+            anyhow::Ok(Self { broom: Broom::new(cluster.client()).await?, cluster, options })
         };
         must(RUNTIME.spawn(start).await.unwrap())
+    }
+
+    /// An idle control plane's timers and watches would take a tenth of a core from the tests that run.
+    fn pause(&mut self) {
+        self.cluster.processes().for_each(|process| process.signal(libc::SIGSTOP));
+    }
+
+    fn resume(&mut self) {
+        self.cluster.processes().for_each(|process| process.signal(libc::SIGCONT));
     }
 
     fn suits(&self, wanted: &Options) -> bool {
@@ -42,7 +50,7 @@ impl ControlPlane {
     }
 }
 
-/// The idle control planes, the longest idle first.
+/// The idle control planes, paused, the longest idle first.
 #[derive(Clone, Default)]
 pub struct Pool(Arc<Mutex<VecDeque<ControlPlane>>>);
 
@@ -56,7 +64,8 @@ impl Pool {
     /// An idle control plane with these options, emptied, or else a new one.
     pub async fn lend(&self, options: Options) -> Loan {
         while let Some(mut plane) = self.take(&options) {
-            match sweep::empty(&mut plane.cluster, &plane.crds).await {
+            plane.resume();
+            match plane.broom.empty(&mut plane.cluster).await {
                 Ok(()) => return Loan::new(self.clone(), plane, options.kubelet).await,
                 // What an earlier test did is no reason for this one to fail.
                 Err(error) => eprintln!("not reusing {}: {error:#}", plane.cluster.dir().display()),
@@ -72,9 +81,10 @@ impl Pool {
         idle.remove(latest)
     }
 
-    /// An idle control plane still uses CPU, so the pool keeps about one for each test that can run at a time.
-    pub(super) fn take_back(&self, plane: ControlPlane) {
-        let most = std::thread::available_parallelism().map_or(1, NonZero::get) + 1;
+    /// A paused control plane still uses memory, so the pool keeps two for each core, and a few for rarer options.
+    pub(super) fn take_back(&self, mut plane: ControlPlane) {
+        let most = 2 * std::thread::available_parallelism().map_or(1, NonZero::get) + 4;
+        plane.pause();
         let mut idle = self.0.lock().unwrap();
         idle.push_back(plane);
         let surplus = if idle.len() > most { idle.pop_front() } else { None };

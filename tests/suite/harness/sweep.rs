@@ -26,55 +26,91 @@ const PASSED_OVER: [&str; 6] =
 /// Admission may go on applying these from a cache after they are deleted, for up to 30 s.
 const CACHED: [&str; 3] = ["LimitRange", "ResourceQuota", "ValidatingAdmissionPolicy"];
 
+/// What most tests leave.
+const USUAL: [&str; 11] = [
+    "ConfigMap",
+    "DailyUsage",
+    "Event",
+    "GangRun",
+    "Job",
+    "Lease",
+    "Node",
+    "Pod",
+    "PodGroup",
+    "PriorityClass",
+    "Queue",
+];
+
 /// Leaves out the built-in roles and the API server's own Lease.
 const NOT_BUILT_IN: &str = "!kubernetes.io/bootstrapping,!apiserver.kubernetes.io/identity";
 
 /// The UID, generation and labels of each CRD. The garbage collector takes 30 s to notice a change, so none is undone.
 #[derive(PartialEq)]
-pub(super) struct Crds(Vec<Value>);
+struct Crds(Vec<Value>);
 
 impl Crds {
-    pub async fn read(client: Client) -> anyhow::Result<Self> {
+    async fn read(client: Client) -> anyhow::Result<Self> {
         let crds = Api::<CustomResourceDefinition>::all(client).list_metadata(&ListParams::default()).await?;
         let entry = |it: ObjectMeta| json!([it.uid, it.generation, it.labels]);
         Ok(Self(crds.into_iter().map(|crd| entry(crd.metadata)).collect()))
     }
 }
 
-/// Fails if the control plane cannot be made as good as new.
-pub(super) async fn empty(cluster: &mut Cluster, crds: &Crds) -> anyhow::Result<()> {
-    cluster.processes().try_for_each(|process| process.check())?;
-    let client = connect(cluster.kubeconfig()).await;
-    let mut obstacle = String::new();
-    let sweep = async {
-        ensure!(Crds::read(client.clone()).await? == *crds, "its CRDs have changed");
-        let kinds = kinds(&client).await?;
-        // A controller may replace what is being deleted, so only a pass that finds nothing ends this.
+/// What it takes to empty one control plane.
+pub(super) struct Broom {
+    /// As they were at the start.
+    crds: Crds,
+    /// Found at the first sweep. They change only with the CRDs.
+    kinds: Vec<ApiResource>,
+}
+
+impl Broom {
+    pub async fn new(client: Client) -> anyhow::Result<Self> {
+        Ok(Self { crds: Crds::read(client).await?, kinds: Vec::new() })
+    }
+
+    /// Fails if the control plane cannot be made as good as new.
+    pub async fn empty(&mut self, cluster: &mut Cluster) -> anyhow::Result<()> {
+        cluster.processes().try_for_each(|process| process.check())?;
+        let client = connect(cluster.kubeconfig()).await;
+        let mut obstacle = String::new();
+        let outcome = timeout(LIMIT, self.sweep(&client, &mut obstacle)).await;
+        outcome.with_context(|| format!("not empty after {LIMIT:?}: {obstacle}"))?
+    }
+
+    /// A controller may replace what is being deleted, so only a look at every kind that finds nothing ends this.
+    /// That look is most of the cost, so the likely kinds are cleared before it.
+    async fn sweep(&mut self, client: &Client, obstacle: &mut String) -> anyhow::Result<()> {
+        ensure!(Crds::read(client.clone()).await? == self.crds, "its CRDs have changed");
+        if self.kinds.is_empty() {
+            self.kinds = kinds(client).await?;
+        }
+        let likely: Vec<_> = self.kinds.iter().filter(|kind| USUAL.contains(&&*kind.kind)).cloned().collect();
+        let mut left = leftovers(client, &likely).await?;
         loop {
-            let left = leftovers(&client, &kinds).await?;
-            if let Some((kind, _)) = left.iter().find(|(kind, _)| CACHED.contains(&kind.kind.as_str())) {
-                bail!("it has had a {}", kind.kind);
-            }
-            let outcome = match left.first() {
-                Some((kind, object)) => {
-                    obstacle = format!("{} {} is still there", kind.kind, object.name.as_deref().unwrap_or_default());
-                    let only_namespaces = left.iter().all(|(kind, _)| kind.kind == "Namespace");
-                    let removals =
-                        stream::iter(&left).map(|(kind, object)| remove(&client, kind, object, only_namespaces));
-                    removals.buffer_unordered(IN_FLIGHT).collect::<Vec<_>>().await.into_iter().collect()
-                }
-                None => match admits_a_member(&client).await {
-                    Ok(()) => return Ok(()),
-                    refused => refused,
-                },
-            };
-            if let Err(error) = outcome {
-                obstacle = format!("{error:#}");
+            if let Err(error) = remove_all(client, &left).await {
+                *obstacle = format!("{error:#}");
                 sleep(RETRY).await;
             }
+            left = leftovers(client, &self.kinds).await?;
+            if let Some((kind, _)) = left.iter().find(|(kind, _)| CACHED.contains(&kind.kind.as_str())) {
+                bail!("it has had a {}", kind.kind);
+            } else if let Some((kind, object)) = left.first() {
+                *obstacle = format!("{} {} is still there", kind.kind, object.name.as_deref().unwrap_or_default());
+            } else if let Err(error) = admits_a_member(client).await {
+                *obstacle = format!("{error:#}");
+                sleep(RETRY).await;
+            } else {
+                return Ok(());
+            }
         }
-    };
-    timeout(LIMIT, sweep).await.with_context(|| format!("not empty after {LIMIT:?}: {obstacle}"))?
+    }
+}
+
+async fn remove_all(client: &Client, left: &[(&ApiResource, ObjectMeta)]) -> anyhow::Result<()> {
+    let only_namespaces = left.iter().all(|(kind, _)| kind.kind == "Namespace");
+    let removals = stream::iter(left).map(|(kind, object)| remove(client, kind, object, only_namespaces));
+    removals.buffer_unordered(IN_FLIGHT).collect::<Vec<_>>().await.into_iter().collect()
 }
 
 /// Every kind that a test can leave behind. Pods and events come last, after whatever makes them.

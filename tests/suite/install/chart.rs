@@ -26,8 +26,8 @@ async fn its_pods_are_created(world: &World) {
     world.eventually("both replicas exist", async || pods().await.len() == 2).await;
     for pod in pods().await {
         assert_eq!(pod["spec"]["schedulerName"], "default-scheduler");
-        let containers = pod["spec"]["containers"].as_array().unwrap();
-        assert!(containers.iter().all(|it| it["securityContext"]["readOnlyRootFilesystem"] == true));
+        let containers = ["initContainers", "containers"].map(|list| pod["spec"][list].as_array().unwrap());
+        assert!(containers.into_iter().flatten().all(|it| it["securityContext"]["readOnlyRootFilesystem"] == true));
     }
 }
 
@@ -133,6 +133,9 @@ async fn an_uninstall_leaves_no_gate_finalizer_or_registration_behind() {
         assert_eq!(world.select(kind, "app.kubernetes.io/name=muster").await, Vec::<Value>::new());
     }
     assert!(world.exists(POD_GROUP, "huge").await);
+    for lease in ["muster", "muster-kube-scheduler"] {
+        assert!(!world.exists("Lease", &format!("{NAMESPACE}/{lease}")).await, "{lease}");
+    }
 }
 
 const POD_GROUP: &str = "PodGroup.batch.scheduler.tencent.com";

@@ -71,7 +71,33 @@ async fn the_doctor_names_an_outdated_or_missing_crd_and_its_repair() {
     world.delete("CustomResourceDefinition", name).await;
     world.wait_until_gone("CustomResourceDefinition", name).await;
     let text = String::from_utf8(world.run_muster(&["doctor", "--no-probe"]).await.stdout).unwrap();
-    assert!(text.contains("is not installed") && text.contains("To mend: run `muster crds PodGroup |"), "{text}");
+    assert!(text.contains("is not installed") && text.contains("To fix: run `muster crds PodGroup |"), "{text}");
+}
+
+#[tokio::test]
+async fn the_doctor_names_a_pod_that_is_refused_or_has_no_node() {
+    let world = World::setup().without_muster().without_scheduler().without_kubelet().start().await;
+    world.add_namespace(NAMESPACE).await;
+    let spec = json!({"schedulerName": "default-scheduler", "restartPolicy": null, "serviceAccountName": "muster"});
+    let labels = json!({"app.kubernetes.io/name": "muster"});
+    let template = pod("muster").spec(spec).merge(json!({"metadata": {"labels": labels}})).template();
+    let deployment = json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "muster", "namespace": NAMESPACE},
+        "spec": {"selector": {"matchLabels": labels}, "template": template},
+    });
+    world.apply(deployment).await;
+    let is_refused = |it: &Value| !condition(it, "ReplicaFailure").is_null();
+    world.wait_for("Deployment", "muster-system/muster", "is refused its pod", is_refused).await;
+    diagnose(&world, &["--no-probe"]).await.has("pods", "error", "serviceaccount \\\"muster\\\" not found");
+
+    let _scheduler = world.start_default_scheduler().await;
+    world.apply(pod("kube-system/static").scheduler("default-scheduler").merge(json!({"metadata": {"labels": labels}})).needs(
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": "kube-system"}}),
+    )).await;
+    world
+        .wait_for("Pod", "kube-system/static", "was tried", |it| condition(it, "PodScheduled")["status"] == "False")
+        .await;
+    diagnose(&world, &["--no-probe"]).await.has("pods", "error", "kube-system/static has no node: no nodes available");
 }
 
 #[tokio::test]

@@ -15,11 +15,11 @@ use muster::sandbox::binaries::{self, Choice};
 use crate::harness::*;
 
 const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests");
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/chart");
-const NAMESPACE: &str = "muster-system";
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/chart");
+pub const NAMESPACE: &str = "muster-system";
 
 /// Runs Helm with no settings or cluster but those given.
-async fn try_helm(kubeconfig: Option<&Path>, args: &[&str]) -> Output {
+pub async fn try_helm(kubeconfig: Option<&Path>, args: &[&str]) -> Output {
     let home = tempfile::tempdir().unwrap();
     let mut command = tokio::process::Command::new(binaries::helm(&Choice::from_env().unwrap()).await.unwrap());
     command.args(args).args(["--namespace", NAMESPACE]).kill_on_drop(true);
@@ -28,7 +28,7 @@ async fn try_helm(kubeconfig: Option<&Path>, args: &[&str]) -> Output {
     command.output().await.unwrap()
 }
 
-async fn helm(world: &World, args: &[&str]) -> String {
+pub async fn helm(world: &World, args: &[&str]) -> String {
     printed(try_helm(Some(world.cluster.kubeconfig()), args).await)
 }
 
@@ -39,7 +39,7 @@ fn printed(output: Output) -> String {
 }
 
 #[track_caller]
-fn complaint(output: Output) -> String {
+pub fn complaint(output: Output) -> String {
     assert!(!output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     String::from_utf8(output.stderr).unwrap()
 }
@@ -57,9 +57,9 @@ fn strings(list: &Value) -> Vec<String> {
 }
 
 /// What `muster doctor` found.
-struct Diagnosis(Vec<Value>);
+pub struct Diagnosis(Vec<Value>);
 
-async fn diagnose(world: &World, args: &[&str]) -> Diagnosis {
+pub async fn diagnose(world: &World, args: &[&str]) -> Diagnosis {
     let output = world.run_muster(&[&["doctor", "-o", "json"], args].concat()).await;
     let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
     let findings = report["findings"].as_array().unwrap().clone();
@@ -70,13 +70,13 @@ async fn diagnose(world: &World, args: &[&str]) -> Diagnosis {
 impl Diagnosis {
     /// Some finding of this check has this status, and these words in its message or its repair.
     #[track_caller]
-    fn has(&self, check: &str, status: &str, words: &str) {
+    pub fn has(&self, check: &str, status: &str, words: &str) {
         let is_it = |it: &Value| it["check"] == check && it["status"] == status && it.to_string().contains(words);
         assert!(self.0.iter().any(is_it), "no {status} of {check} with {words:?} in {:#}", json!(self.0));
     }
 
     #[track_caller]
-    fn is_clean(&self) {
+    pub fn is_clean(&self) {
         assert!(self.0.iter().all(|finding| finding["status"] == "ok"), "{:#}", json!(self.0));
         self.has("scheduler", "ok", "calls Muster");
     }

@@ -56,7 +56,7 @@ pub struct Replica {
 impl Replica {
     pub async fn start(world: &World) -> Self {
         let spec = &world.get("Deployment", "muster-system/muster").await["spec"]["template"]["spec"];
-        let [muster_spec, scheduler_spec] = [0, 1].map(|index| &spec["containers"][index]);
+        let [muster_spec, scheduler_spec] = ["initContainers", "containers"].map(|list| &spec[list][0]);
         let kubeconfig = service_account(world, spec["serviceAccountName"].as_str().unwrap()).await;
         let mut network = Network::default();
 
@@ -69,7 +69,7 @@ impl Replica {
             });
         }
         let mut muster = launch_muster(world, args).env("KUBECONFIG", &kubeconfig).start().unwrap();
-        network.probe(&mut muster, &muster_spec["readinessProbe"]).await;
+        network.probe(&mut muster, &muster_spec["startupProbe"]).await;
         network.probe(&mut muster, &scheduler_spec["livenessProbe"]).await;
 
         let map = format!("{NAMESPACE}/{}", spec["volumes"][0]["configMap"]["name"].as_str().unwrap());
@@ -107,9 +107,10 @@ async fn behind(world: &World, service: &str) -> u16 {
         service["selector"].as_object().unwrap().iter().all(|(key, it)| template["metadata"]["labels"][key] == *it)
     );
     assert_eq!(service["ports"][0]["port"].to_string(), port);
-    let mut ports = template["spec"]["containers"][0]["ports"].as_array().unwrap().iter();
-    ports.find(|port| port["name"] == service["ports"][0]["targetPort"]).unwrap()["containerPort"].as_u64().unwrap()
-        as u16
+    let mut ports = template["spec"]["initContainers"][0]["ports"].as_array().unwrap().iter();
+    let target = &service["ports"][0]["targetPort"];
+    assert!(ports.any(|port| port["containerPort"] == *target));
+    target.as_u64().unwrap() as u16
 }
 
 impl Drop for Replica {

@@ -86,7 +86,9 @@ fn each_alert_fires_on_its_trouble_alone() {
 
 async fn one_gang_runs_and_one_waits(world: &World) {
     world.add_node("node", node().gpus(4)).await;
-    let spec = json!({"guaranteed": {"nvidia.com/gpu": 2}, "limit": {"nvidia.com/gpu": 8}});
+    world.apply(crate::sharing::status::flavor("all", json!({}))).await;
+    let mut spec = json!({"guaranteed": {"nvidia.com/gpu": 2}, "limit": {"nvidia.com/gpu": 8}});
+    spec["flavors"] = json!({"all": spec});
     let name = json!({"name": "vision"});
     world.apply(json!({"apiVersion": "muster.dev/v1alpha1", "kind": "Queue", "metadata": name, "spec": spec})).await;
     let member = |name| gang(name, 2).gpus_each(2).merge(json!({"metadata": {"labels": {QUEUE: "vision"}}}));

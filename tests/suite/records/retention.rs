@@ -1,6 +1,6 @@
 //! Records are kept within an age and a number, and what is folded is counted once.
 
-use chrono::{NaiveDate, TimeDelta};
+use chrono::{Datelike, NaiveDate, TimeDelta};
 
 use super::*;
 
@@ -130,6 +130,83 @@ async fn a_namespace_that_refuses_its_totals_keeps_no_other_from_folding() {
     world.eventually("only the other is folded", async || names(world, "GangRun").await == ["stuck"]).await;
 }
 
+fn inside(namespace: &str, mut object: Value) -> Value {
+    object["metadata"]["namespace"] = namespace.into();
+    object
+}
+
+async fn count_in(world: &World, namespace: &str) -> usize {
+    world.list("GangRun").await.iter().filter(|it| it["metadata"]["namespace"] == namespace).count()
+}
+
+#[tokio::test]
+async fn namespaces_that_cannot_fold_cause_no_relisting_and_cost_others_no_record() {
+    let world = &mut without_muster().await;
+    let stuck = ["a-quota", "b-webhook", "c-finalizer"];
+    for namespace in stuck {
+        world.add_namespace(namespace).await;
+        for name in ["one", "two", "three"] {
+            let mut old = inside(namespace, record(name, "ada", evening(20), 1, "Succeeded"));
+            if namespace == stuck[2] {
+                old["metadata"]["finalizers"] = json!(["example.com/keep"]);
+            }
+            world.create(old).await;
+        }
+    }
+    world
+        .create([("kept", 5), ("older", 9)].map(|(name, ago)| record(name, "bob", evening(ago), 1, "Failed")).to_vec())
+        .await;
+    let _quota = world.proxy().fail(requests("create", "dailyusages").when(move |it| it.namespace == stuck[0]), 403);
+    let webhook = world.proxy().fail(requests("delete", "gangruns").when(move |it| it.namespace == stuck[1]), 500);
+    world.start_muster(&["--max-records=1"]).await;
+    world.eventually("all three are named", async || logged(world, "cannot fold this namespace").len() == 3).await;
+    world.eventually("the other keeps its newest", async || count_in(world, "default").await == 1).await;
+    assert!(world.exists("GangRun", "kept").await);
+
+    drop(webhook);
+    world.eventually("one recovers", async || count_in(world, stuck[1]).await == 0).await;
+    let lists = || world.proxy().count(requests("list", "gangruns"));
+    let before = lists();
+    // At most the next tries of the other two, each of which lists twice.
+    world.consistently(std::time::Duration::from_secs(6), "it rests", async || lists() <= before + 4).await;
+    assert!(world.exists("GangRun", "kept").await);
+}
+
+#[tokio::test]
+async fn old_days_are_joined_into_months_once_and_later_runs_go_there() {
+    let world = &mut without_muster().await;
+    let first = |days_ago| evening(days_ago).with_day(1).unwrap();
+    let day = |start: DateTime<Utc>, index: i64| {
+        let date = (start + TimeDelta::days(index)).date_naive().to_string();
+        let total = json!({"queue": "vision", "user": "ada", "runs": 1, "resourceHours": {GPU: 10}});
+        let spec = json!({"date": date, "totals": [total]});
+        json!({"apiVersion": "muster.dev/v1alpha1", "kind": "DailyUsage", "metadata": {"name": date}, "spec": spec})
+    };
+    let days: Vec<Value> = [200, 100].into_iter().flat_map(|ago| [0, 1, 2].map(|it| day(first(ago), it))).collect();
+    world.create(days.clone()).await;
+    let used = async |world: &World| {
+        let answer = world.run_muster(&["usage", "--since=300d", "-o=json"]).await;
+        let total = &serde_json::from_slice::<Value>(&answer.stdout).unwrap()["total"];
+        [&total["runs"], &total["resourceHours"][GPU]].map(|it| it.as_f64().unwrap())
+    };
+
+    // Cut short between the month's total and the deletion of its days.
+    let deletes = world.proxy().fail(requests("delete", "dailyusages").after(1), 503);
+    world.start_muster(&["--max-daily-usages=4"]).await;
+    world.eventually("one day is deleted", async || deletes.hits() > 0).await;
+    world.kill_muster();
+    drop(deletes);
+    assert_eq!((names(world, "DailyUsage").await.len(), used(world).await), (6, [6.0, 60.0]));
+
+    world.create(record("late", "ada", first(200) + TimeDelta::days(1), 10, "Succeeded")).await;
+    world.restart_muster().await;
+    let expected = [&name_of(&days[0])[..7], name_of(&days[3]), name_of(&days[4]), name_of(&days[5])];
+    world.eventually("four are left", async || names(world, "DailyUsage").await == expected).await;
+    world.wait_until_gone("GangRun", "late").await;
+    assert_eq!(used(world).await, [7.0, 80.0]);
+    assert_eq!(world.select("DailyUsage", "muster.dev/month").await.len(), 4);
+}
+
 #[tokio::test]
 async fn a_bad_limit_is_refused_by_name() {
     for (flag, words) in [("--max-record-age=soon", "is not a duration"), ("--max-records=9999999", "--max-records")] {
@@ -137,4 +214,25 @@ async fn a_bad_limit_is_refused_by_name() {
         let output = command.args(["serve", flag]).env("KUBECONFIG", "/dev/null").output().await.unwrap();
         assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(words), "{output:?}");
     }
+}
+
+#[tokio::test]
+async fn a_namespace_whose_writes_fail_is_tried_one_record_at_a_time_and_delays_no_other() {
+    let world = &start(World::setup().with_proxy().without_controllers()).await;
+    world.add_namespace("strict").await;
+    let writes = || requests("create", "gangruns").when(|it| it.namespace == "strict");
+    let webhook = world.proxy().fail(writes(), 500);
+    let short = |name: &str| gpu_gang(name, 1).each(|pod| pod.run_for("100ms"));
+    for index in 0..12 {
+        world.create(short(&format!("strict/short-{index}"))).await;
+    }
+    world.eventually("all have ended", async || logged(world, "run ended").len() == 12).await;
+    world.proxy().forget();
+    world.create(short("free")).await;
+    only_record(world, "free").await;
+    world.eventually("it is tried again", async || world.proxy().count(writes()) >= 3).await;
+    let tries = world.proxy().seen(writes());
+    assert!(tries.windows(2).all(|pair| (pair[1].at - pair[0].at).as_secs() >= 2), "{tries:?}");
+    drop(webhook);
+    world.eventually("none is lost", async || count_in(world, "strict").await == 12).await;
 }

@@ -5,6 +5,7 @@ mod learning;
 mod preemption;
 pub mod queues;
 mod reservation;
+pub mod status;
 
 use muster::sandbox::kubelet::script;
 

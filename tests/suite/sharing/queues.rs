@@ -87,6 +87,8 @@ async fn idle_quota_is_lent_up_to_the_limit_and_reclaimed(setup: Setup) {
 both_ways!(a_fault_is_reported_and_stops_nothing_else);
 async fn a_fault_is_reported_and_stops_nothing_else(setup: Setup) {
     let world = &start(setup).await;
+    world.apply(super::status::flavor("broken", json!({"no such key": "x"}))).await;
+    super::status::is_recorded(world, "Flavor", "broken", "InvalidSpec", "spec.nodeLabels").await;
     world.apply(EXAMPLE).await;
     world.delete("Queue", "speech").await;
     world.add_node("node", node()).await;

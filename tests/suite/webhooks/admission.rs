@@ -206,5 +206,6 @@ async fn an_attached_muster_sets_no_scheduler_and_skips_other_operators_kinds() 
     world.start_muster(&["--webhook-listen", &address, "--webhook-url", &url, "--no-workloads"]).await;
     let rules = world.get(VALIDATING, NAME).await["webhooks"][0]["rules"].take();
     assert_eq!((&rules[0]["resources"], &rules[1]["resources"]), (&json!(["podgroups"]), &json!(["queues"])));
-    assert_eq!((&rules[2]["resources"], &rules[3]), (&json!(["nodebookings"]), &Value::Null));
+    assert_eq!((&rules[2]["resources"], &rules[3]["resources"]), (&json!(["flavors"]), &json!(["nodebookings"])));
+    assert_eq!(rules[4], Value::Null);
 }

@@ -3,6 +3,7 @@
 mod admission;
 mod certificate;
 mod gates;
+mod warnings;
 
 use muster::api::names::MUSTER as SCHEDULER;
 use muster::sandbox::loopback::Port;
@@ -59,11 +60,12 @@ impl Answer {
     }
 }
 
-/// A dry run of creating the object in `default`.
+/// A dry run of creating the object, in `default` if its kind has namespaces.
 async fn dry_run(world: &World, object: Value) -> Answer {
     let root = if object["apiVersion"] == "v1" { "api" } else { "apis" };
     let (version, kind) = (text(&object["apiVersion"]), text(&object["kind"]).to_lowercase());
-    let request = http::Request::post(format!("/{root}/{version}/namespaces/default/{kind}s?dryRun=All"));
+    let scope = if ["flavor", "namespace"].contains(&&*kind) { "" } else { "namespaces/default/" };
+    let request = http::Request::post(format!("/{root}/{version}/{scope}{kind}s?dryRun=All"));
     let request = request.header("content-type", "application/json").body(object.to_string().into_bytes().into());
     let (head, body) = world.cluster.client().send(request.unwrap()).await.unwrap().into_parts();
     let warnings = head.headers.get_all("warning").iter().map(|it| it.to_str().unwrap().replace('\\', "")).collect();

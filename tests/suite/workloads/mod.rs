@@ -6,9 +6,11 @@ mod hq_scripts;
 mod input;
 mod kubeflow;
 mod lifecycle;
+mod lost_nodes;
 mod pairing;
 mod peer;
 mod quota;
+mod terms;
 
 use crate::harness::{Value, World, condition, json, name_of};
 

@@ -233,8 +233,13 @@ impl ClusterState {
             gone_by,
             ..PodInfo::new(name, shape)
         };
-        let charge =
-            Charge { queue: None, end: gone_by.map_or(End::Unknown, End::At), priority: i32::MAX, is_evictable: false };
+        let charge = Charge {
+            queue: None,
+            user: Text::default(),
+            end: gone_by.map_or(End::Unknown, End::At),
+            priority: i32::MAX,
+            is_evictable: false,
+        };
         let node = self.ledger.entry(node);
         let allocation = Allocation { pod: Arc::new(pod), node, hold: None, charge };
         self.ledger.set_allocation(AllocationKey::Pod(uid.clone()), Some(allocation));

@@ -33,7 +33,7 @@ impl Digest {
 
     pub fn effect(&mut self, now: Time, effect: &Effect) {
         self.add(now, || match effect {
-            Effect::Bind { pod, node, stamp } => {
+            Effect::Bind { pod, node, stamp, .. } => {
                 format!("bind {pod} {node} {:?}", stamp.as_ref().map(ToString::to_string))
             }
             Effect::Verify { pod } => format!("verify {pod}"),

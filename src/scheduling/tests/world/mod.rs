@@ -26,7 +26,7 @@ use chrono::TimeDelta;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::build::{Job, key, node, seconds};
+use super::build::{GPU, Job, key, node, seconds};
 use crate::scheduling::model::{Amount, PodInfo, Text, Time};
 use crate::scheduling::{Core, GangView, Settings};
 pub use claims::{CLASS, DRIVER};
@@ -179,6 +179,22 @@ impl World {
 
     pub fn bound(&self, job: &str) -> usize {
         self.nodes_of(job).len()
+    }
+
+    /// The GPUs that a queue is charged.
+    pub fn used(&self, queue: &str) -> Amount {
+        self.core().ledger().queues().get(queue).expect("the queue exists").used.get(GPU)
+    }
+
+    /// Why the first of its waiting pods that bind alone waits, as `Code: message`.
+    pub fn pod_reason(&self, job: &str) -> String {
+        let views = self.core().views();
+        let reason = self.pods_of(job).find_map(|pod| views.gang(&views.stand_in_of(&pod.id.uid)?)?.reason);
+        reason.map(|reason| format!("{}: {reason}", reason.code())).unwrap_or_default()
+    }
+
+    pub fn has_notice(&self, part: &str) -> bool {
+        self.replica.notices.iter().any(|notice| notice.contains(part))
     }
 
     pub fn holds(&self) -> usize {

@@ -142,9 +142,10 @@ impl World {
         covering.peek().is_some() && covering.all(|budget| budget.allowed == 0)
     }
 
-    /// Nothing is promised twice, anti-affinity holds, and a gang stays in its domain.
+    /// Nothing is promised twice, anti-affinity holds, and a gang stays in its domain and on its flavor.
     pub(super) fn check_binding(&mut self, uid: &Uid) {
         self.check_marks(uid);
+        self.check_limits(uid);
         self.check_claims_of(uid);
         let pod = &self.store.pods[uid];
         let job = &pod.owners[0].name;
@@ -172,6 +173,14 @@ impl World {
         let Some(spec) = self.store.controller_of(pod).and_then(|controller| controller.job.spec.as_ref()) else {
             return;
         };
+        let has_gpus = |pod: &PodInfo| pod.shape.requests.get(build::GPU) > 0;
+        let siblings = placed().filter(|other| other.owners[0].name == *job && other.is_live() && has_gpus(other));
+        for other in siblings
+            .filter(|_| has_gpus(pod) && !job.starts_with(TENANT))
+            .filter_map(|it| self.store.nodes.get(it.node.as_ref()?))
+        {
+            assert_eq!(self.store.flavors_of(other), self.store.flavors_of(node), "{job} mixes flavors");
+        }
         if let Some(label) = spec.topology.required.as_ref().filter(|_| !job.starts_with(TENANT)) {
             assert!(node.labels.get(label).is_some(), "{job} is on a node outside every domain");
             let siblings = placed().filter(|other| other.owners[0].name == *job && other.is_live());

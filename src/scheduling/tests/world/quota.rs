@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::World;
 use super::promises::is_ours;
 use crate::scheduling::model::{
-    DEFAULT_QUEUE, GangSpec, Order, PodInfo, QueueConfig, Resources, SYSTEM_CRITICAL, Text, Time, Uid,
+    Amount, DEFAULT_QUEUE, GangSpec, Order, PodInfo, QueueConfig, Quota, Resources, SYSTEM_CRITICAL, Text, Time, Uid,
 };
 use crate::scheduling::tests::build::GPU;
 use crate::scheduling::{Event, GangSummary};
@@ -38,17 +38,32 @@ impl Grants {
 }
 
 impl World {
-    /// The marks of a pod that has just been bound are true, and its queues are within their limits.
+    /// The marks of a pod that has just been bound are true.
     pub(super) fn check_marks(&mut self, uid: &Uid) {
         let pod = &self.store.pods[uid];
         let (job, grants) = (&pod.owners[0].name, &mut self.record.grants);
-        let Some(admitted) = pod.admitted() else { return assert!(pod.bound_ungrouped, "{} has no marks", pod.id) };
+        let Some(admitted) = pod.admitted() else {
+            assert!(pod.charged_to.as_deref() != Some(OTHERS_QUEUE), "{} was admitted to another team's queue", pod.id);
+            return assert!(pod.bound_ungrouped, "{} has no marks", pod.id);
+        };
         assert!(*admitted.queue != *OTHERS_QUEUE, "{} was admitted to another team's queue", pod.id);
-        assert!(grants.named[job].contains(&admitted.queue), "{job} never named {}", admitted.queue);
+        // Where the PodGroup names none, a tenant's label on any member may have.
+        let is_open = job.starts_with(TENANT) && grants.named[job].iter().any(|name| **name == *DEFAULT_QUEUE);
+        let of_namespace = self.replica.core.as_ref().and_then(|core| core.ledger().namespace_queue("test"));
+        let mut others = pod.directives.iter().flat_map(|it| &it.queue).map(|it| &it.name).chain(of_namespace);
+        assert!(
+            is_open || grants.named[job].contains(&admitted.queue) || others.any(|name| *name == admitted.queue),
+            "{job} never named {}",
+            admitted.queue
+        );
         assert!(admitted.waiting_since.timestamp() >= grants.submitted[job].timestamp(), "{job} is older than itself");
         assert!(admitted.priority < SYSTEM_CRITICAL || pod.is_system_critical(), "{job} has a system class");
         grants.most.entry(job.clone()).or_default().raise_to(&admitted.requests);
+    }
 
+    /// The queues of a pod that has just been bound are within their limits: in all, on its flavors, and for its user.
+    pub(super) fn check_limits(&self, uid: &Uid) {
+        let pod = &self.store.pods[uid];
         // A queue that is deleted keeps its limit for the Bindings that are on their way.
         let queues: BTreeMap<&Text, &QueueConfig> = (self.store.policy.iter())
             .filter_map(|event| if let Event::Queue(name, Some(Ok(spec))) = event { Some((name, spec)) } else { None })
@@ -57,18 +72,32 @@ impl World {
         let was_deleted =
             |name: &Text| self.store.policy.iter().any(|it| matches!(it, Event::Queue(queue, None) if queue == name));
         let lineage = |pod: &PodInfo| -> Vec<Text> {
-            let queue = pod.admitted().map(|admitted| admitted.queue.clone());
+            let queue = pod.admitted().map(|admitted| admitted.queue.clone()).or(pod.charged_to.clone());
             let parent = |name: &Text| queues.get(name).filter(|_| !was_deleted(name))?.parent.clone();
             std::iter::successors(queue, parent).collect()
         };
-        for name in lineage(pod) {
-            let Some(queue) = queues.get(&name).filter(|queue| !queue.limit.is_empty()) else { continue };
-            let mut used = Resources::default();
-            let charged = self.store.pods.values().filter(|it| !it.has_ended() && lineage(it).contains(&name));
-            charged.for_each(|pod| used.add(&pod.shape.requests, 1));
-            let within =
-                |(resource, limit): (&Text, &_)| pod.shape.requests.get(resource) == 0 || used.get(resource) <= *limit;
-            assert!(queue.limit.iter().all(within), "Queue {name} is over its limit: {used:?}");
+        let flavors = |pod: &PodInfo| {
+            pod.node
+                .as_ref()
+                .and_then(|node| self.store.nodes.get(node))
+                .map(|node| self.store.flavors_of(node))
+                .unwrap_or_default()
+        };
+        let counts = |pod: &PodInfo| !pod.has_ended() && pod.gone_by.is_none_or(|gone_by| self.now < gone_by);
+        for (name, queue) in lineage(pod).into_iter().filter_map(|name| queues.get_key_value(&name)) {
+            let check = |limits: &Quota, what: &str, is_part: &dyn Fn(&PodInfo) -> bool| {
+                for (resource, limit) in limits.iter().filter(|(resource, _)| pod.shape.requests.get(resource) > 0) {
+                    let charged =
+                        self.store.pods.values().filter(|it| counts(it) && lineage(it).contains(name) && is_part(it));
+                    let used: Amount = charged.map(|pod| pod.shape.requests.get(resource)).sum();
+                    assert!(used <= *limit, "Queue {name} is over its limit {what}: {used} {resource}");
+                }
+            };
+            check(&queue.limit, "in all", &|_| true);
+            check(&queue.per_user_limit, "for a user", &|other| other.user == pod.user);
+            for (flavor, quota) in flavors(pod).iter().filter_map(|flavor| queue.flavors.get_key_value(flavor)) {
+                check(&quota.limit, flavor, &|other| flavors(other).contains(flavor));
+            }
         }
     }
 
@@ -78,6 +107,14 @@ impl World {
             let (pod, charge) = (&allocation.pod, &allocation.charge);
             assert!(charge.queue.as_deref() != Some(OTHERS_QUEUE), "another team is charged for {}", pod.id);
             let Some(stored) = self.store.pods.get(&pod.id.uid).filter(|_| allocation.is_bound()) else { continue };
+            if pod.gone_by.is_some_and(|gone_by| gone_by <= self.now) {
+                continue;
+            }
+            assert!(
+                stored.charged_to.as_deref().is_none_or(str::is_empty) || charge.queue == stored.charged_to,
+                "{} has changed its queue",
+                pod.id
+            );
             let Some(admitted) = stored.admitted().filter(|_| is_ours(stored)) else { continue };
             assert_eq!(charge.queue.as_ref(), Some(&admitted.queue), "{} has changed its queue", pod.id);
             assert!(charge.is_evictable || pod.is_system_critical(), "{} has shielded itself", pod.id);
@@ -90,7 +127,7 @@ impl World {
         }
     }
 
-    /// Within a queue, only a gang that asks for what it has lost goes before a higher priority or, where age counts,
+    /// Within an account, only a gang that asks for what it has lost goes before a higher priority or, where age counts,
     /// a longer wait.
     pub(super) fn check_turns(&self) {
         let views = self.core().views();
@@ -104,11 +141,13 @@ impl World {
             let (name, view) = (&gang.key.name, &gang.view);
             let cap = self.core().ledger().queues().lineage(&view.queue).filter_map(|it| it.1.spec.max_priority).min();
             assert!(gang.priority <= cap.unwrap_or(SYSTEM_CRITICAL - 1), "{name} has priority {}", gang.priority);
-            let is_passed = |it: &&GangSummary| it.view.queue == view.queue && standing(it) < standing(gang);
+            let is_passed = |it: &&GangSummary| {
+                self.core().account_of(&it.key) == self.core().account_of(&gang.key) && standing(it) < standing(gang)
+            };
             let Some(passed) = line[index..].iter().find(is_passed) else { continue };
             let granted = self.record.grants.most.get(name).map_or(0, |most| most.get(GPU));
             let has_extras = gang.members > view.min_member;
-            let is_owed = view.bound > 0 && (has_extras || gang.asks.get(GPU) <= granted);
+            let is_owed = (view.bound > 0 || view.is_restarting) && (has_extras || gang.asks.get(GPU) <= granted);
             assert!(is_owed, "{name} has passed {}, asking for {:?}", passed.key, gang.asks);
         }
     }

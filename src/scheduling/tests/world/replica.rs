@@ -3,8 +3,9 @@
 use chrono::TimeDelta;
 use rand::Rng;
 
+use super::store::Marks;
 use super::{Feed, World};
-use crate::scheduling::model::{GangKey, PodRef, Set, Stamp, Stored, Text, Time};
+use crate::scheduling::model::{GangKey, PodRef, Set, Stored, Text, Time};
 use crate::scheduling::tests::build::seconds;
 use crate::scheduling::{BindResult, Confirmation, Core, Effect, Estimate, Event, Reason};
 
@@ -125,7 +126,10 @@ impl World {
             Effect::Notice { gang, code, message } => {
                 self.replica.notices.push(format!("{}: {code}: {message}", gang.name))
             }
-            Effect::Warn { pod, reason } => self.replica.notices.push(format!("{}: {}", pod.name, reason.code())),
+            Effect::Warn { pod, reason } => self.replica.notices.push(match reason {
+                Reason::Ignored(why) => format!("{}: {why}", pod.name),
+                _ => format!("{}: {}", pod.name, reason.code()),
+            }),
             _ => {}
         }
         self.replica.writes += 1;
@@ -141,8 +145,8 @@ impl World {
     fn arrive(&mut self, effect: Effect, answered: bool) {
         let fails = self.unlucky();
         let answer = match effect {
-            Effect::Bind { pod, node, stamp } => {
-                Event::BindDone { pod: pod.uid.clone(), result: self.try_binding(pod, node, stamp, fails) }
+            Effect::Bind { pod, node, stamp, queue } => {
+                Event::BindDone { pod: pod.uid.clone(), result: self.try_binding(pod, node, (stamp, queue), fails) }
             }
             Effect::Verify { pod } => {
                 let result = match self.store.pods.get(&pod.uid).map(|live| live.node.clone()) {
@@ -187,31 +191,31 @@ impl World {
         self.store.jobs.values().any(|controller| controller.refused && last(&controller.slots))
     }
 
-    fn try_binding(&mut self, pod: PodRef, node: Text, stamp: Option<Stamp>, fails: bool) -> BindResult {
+    fn try_binding(&mut self, pod: PodRef, node: Text, marks: Marks, fails: bool) -> BindResult {
         if !fails {
-            return self.apply_binding(&pod, node, stamp);
+            return self.apply_binding(&pod, node, marks);
         }
         self.record.disturbed = self.record.disturbed.max(self.now);
         match self.rng.random_range(0..4) {
             0 => return BindResult::Busy("429".into()),
-            1 => drop(self.apply_binding(&pod, node, stamp)),
+            1 => drop(self.apply_binding(&pod, node, marks)),
             2 => {
                 let delay = seconds(self.rng.random_range(1..10));
-                self.in_this_term(delay, move |world| drop(world.apply_binding(&pod, node, stamp)));
+                self.in_this_term(delay, move |world| drop(world.apply_binding(&pod, node, marks)));
             }
             _ => {}
         }
         BindResult::Unknown("timed out".into())
     }
 
-    fn apply_binding(&mut self, pod: &PodRef, node: Text, stamp: Option<Stamp>) -> BindResult {
+    fn apply_binding(&mut self, pod: &PodRef, node: Text, marks: Marks) -> BindResult {
         match self.store.pods.get(&pod.uid) {
             None => BindResult::Gone,
             Some(live) if let Some(node) = &live.node => BindResult::Bound(node.clone()),
             Some(live) if live.gated => BindResult::Busy("gated".into()),
             Some(_) if self.is_refused(pod) => BindResult::Refused("denied by policy".into()),
             Some(_) => {
-                self.bind_pod(&pod.uid, node.clone(), stamp);
+                self.bind_pod(&pod.uid, node.clone(), marks);
                 self.check_binding(&pod.uid);
                 self.runs.note_binding(&self.store.pods[&pod.uid]);
                 let job = self.store.pods[&pod.uid].owners[0].name.clone();

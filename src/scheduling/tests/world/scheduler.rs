@@ -8,7 +8,7 @@ use rand::seq::IndexedRandom;
 
 use super::World;
 use crate::api::names;
-use crate::scheduling::model::{ClaimAllocation, NodeInfo, PodInfo, Text, Time, Uid};
+use crate::scheduling::model::{ClaimAllocation, ClaimKind, NodeInfo, PodInfo, Text, Time, Uid};
 use crate::scheduling::tests::build::seconds;
 use crate::scheduling::tests::planning::takes;
 use crate::scheduling::{CallId, Event, Verdict};
@@ -146,6 +146,10 @@ impl World {
         self.after(delay, move |world| {
             if world.caller(call).is_some() && !world.pre_bind(&pod) || world.replica.core.is_none() {
                 return world.answer_call(call, false);
+            }
+            // A call can outlast its caller, but none is made for a pod whose devices were never allocated.
+            if world.caller(call).is_none() && pod.claims.iter().any(|claim| claim.kind == ClaimKind::ResourceClaim) {
+                return;
             }
             world.scheduler.bind_calls += 1;
             world.tell_core(vec![Event::BindCall { call, pod: uid.clone(), node }]);

@@ -9,7 +9,7 @@ use super::World;
 use super::claims::claim_event;
 use crate::scheduling::Event;
 use crate::scheduling::model::*;
-use crate::scheduling::tests::build::{Job, key, seconds};
+use crate::scheduling::tests::build::{Job, key, seconds, selecting};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Feed {
@@ -29,6 +29,9 @@ pub struct Watch {
     /// While the watch is dead: the deletions that the next list will reveal.
     missed: Option<Vec<Event>>,
 }
+
+/// What a Binding writes on a member, and on any other pod.
+pub type Marks = (Option<Stamp>, Option<Text>);
 
 pub struct Controller {
     pub job: Job,
@@ -52,6 +55,9 @@ pub struct Store {
     pub watches: [Watch; 4],
     /// Whether new pods pass through the gating webhook.
     pub gating: bool,
+    /// The nodes whose kubelets reject every pod, and those whose kubelets do not answer.
+    pub rejecting: BTreeSet<Text>,
+    pub unreachable: BTreeSet<Text>,
 }
 
 impl Store {
@@ -78,13 +84,22 @@ impl Store {
         latest.into_iter().filter_map(|(name, spec)| Some((name.clone(), spec.clone()?.ok()?))).collect()
     }
 
+    /// The Flavors that select a node.
+    pub fn flavors_of(&self, node: &NodeInfo) -> Vec<Text> {
+        let selecting = |event: &Event| match event {
+            Event::Flavor(name, Some(selector)) if selector.matches(&node.labels) => Some(name.clone()),
+            _ => None,
+        };
+        self.policy.iter().filter_map(selecting).collect()
+    }
+
     pub fn controller_of(&self, pod: &PodInfo) -> Option<&Controller> {
         self.jobs.get(&pod.owners[0].name)
     }
 }
 
 impl World {
-    pub(super) fn publish(&mut self, feed: Feed, event: Event) {
+    pub fn publish(&mut self, feed: Feed, event: Event) {
         let twice = self.unlucky();
         match &mut self.store.watches[feed as usize].missed {
             None if twice => self.deliver(feed, vec![event.clone(), event]),
@@ -159,9 +174,21 @@ impl World {
         self.put_policy(Event::Queue(name.into(), Some(Ok(spec))));
     }
 
+    /// A Flavor for each of these values of a node label, with the value as its name.
+    pub fn put_flavors(&mut self, label: &str, values: &[&str]) {
+        values.iter().for_each(|value| self.put_policy(Event::Flavor((*value).into(), Some(selecting(label, value)))));
+    }
+
     pub fn put_owner(&mut self, job: &Job) {
-        let owner =
-            Workload { id: job.owner(), controller: None, declared: job.declaration(), width: None, deadline: None };
+        let owner = Workload {
+            id: job.owner(),
+            controller: None,
+            declared: job.declaration(),
+            width: None,
+            deadline: None,
+            directives: None,
+            is_active: true,
+        };
         self.store.owners.insert(owner.id.uid.clone(), owner.clone());
         self.publish(Feed::Groups, Event::Workload(owner));
     }
@@ -179,6 +206,7 @@ impl World {
             spec: Ok(spec.clone()),
             outcome: None,
             implicit: None,
+            ignored: Vec::new(),
             stored: Stored::default(),
         };
         self.record.grants.note_spec(&job.name, spec, self.now);
@@ -283,9 +311,10 @@ impl World {
     }
 
     /// A Binding has been accepted.
-    pub fn bind_pod(&mut self, uid: &Uid, node: Text, stamp: Option<Stamp>) {
+    pub fn bind_pod(&mut self, uid: &Uid, node: Text, (stamp, queue): Marks) {
         self.edit_pod(uid, |pod| {
-            pod.bound_ungrouped = stamp.is_none();
+            (pod.bound_ungrouped, pod.charged_to) =
+                (stamp.is_none(), stamp.is_none().then(|| queue.unwrap_or_default()));
             (pod.node, pod.stamp, pod.unschedulable) = (Some(node.clone()), stamp, false);
         });
         let runtime = self.store.controller_of(&self.store.pods[uid]).and_then(|it| it.job.runtime);
@@ -294,6 +323,11 @@ impl World {
             if !world.store.nodes.contains_key(&node) {
                 world.note_loss(&uid);
                 return world.drop_pod(&uid);
+            }
+            if world.store.rejecting.contains(&node) {
+                let exit = PodExit { rejection: Some("OutOfcpu".into()), ..PodExit::default() };
+                world.edit_pod(&uid, |pod| pod.exit = Some(Box::new(exit)));
+                return world.end_pod(&uid, PodPhase::Failed);
             }
             world.edit_pod(&uid, |pod| pod.phase = if pod.has_ended() { pod.phase } else { PodPhase::Running });
             if let Some(runtime) = runtime {
@@ -323,6 +357,12 @@ impl World {
         self.vacate(&pod, phase == PodPhase::Succeeded);
     }
 
+    /// Every bound pod fails.
+    pub fn crash_job(&mut self, job: &str) {
+        let pods: Vec<Uid> = self.pods_of(job).map(|pod| pod.id.uid.clone()).collect();
+        pods.iter().for_each(|uid| self.end_pod(uid, PodPhase::Failed));
+    }
+
     pub fn delete_pod(&mut self, uid: &Uid) {
         let Some(pod) = self.store.pods.get(uid).filter(|pod| !pod.terminating).cloned() else { return };
         if pod.node.is_none() || pod.has_ended() {
@@ -332,7 +372,9 @@ impl World {
         let (uid, gone_by) = (uid.clone(), self.now + grace);
         self.edit_pod(&uid, |pod| (pod.terminating, pod.gone_by) = (true, Some(gone_by)));
         self.vacate(&pod, false);
-        self.after(grace, move |world| world.drop_pod(&uid));
+        if pod.node.as_ref().is_none_or(|node| !self.store.unreachable.contains(node)) {
+            self.after(grace, move |world| world.drop_pod(&uid));
+        }
     }
 
     pub fn drop_pod(&mut self, uid: &Uid) {

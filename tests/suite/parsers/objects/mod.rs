@@ -241,7 +241,7 @@ impl Cluster {
 
     fn perform(&mut self, effect: Effect, writer: &mut Writer, woken: &mut Vec<Uid>) {
         match effect {
-            Effect::Bind { pod, node, stamp } => {
+            Effect::Bind { pod, node, stamp, .. } => {
                 let result = self.bind(&pod.uid, node, stamp, writer);
                 self.inbox.push(Event::BindDone { pod: pod.uid, result });
             }

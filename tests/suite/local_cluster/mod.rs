@@ -1,5 +1,7 @@
 //! The local cluster and its simulated kubelet, with no Muster involved.
 
+pub mod reports;
+
 use std::time::{Duration, Instant};
 
 use muster::sandbox::kubelet::script;

@@ -1,13 +1,27 @@
-//! The tree of queues: what each is promised, what it uses, and what follows for limits, order and reclaim.
+//! The tree of queues: what each is promised, and what it uses.
+//!
+//! | File | What follows from that |
+//! |---|---|
+//! | `limits` | whether a request may be added |
+//! | `guarantees` | what is borrowed, and so who goes first and who may be evicted |
+//! | `recent` | use in the past, decayed |
+
+mod guarantees;
+mod limits;
+mod recent;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-use super::model::{Amount, DEFAULT_QUEUE, Map, QueueConfig, Quota, Resources, Set, Text, spell};
-use crate::api::limits;
+use chrono::TimeDelta;
+
+pub use guarantees::{Account, Contested, Entitlement};
+pub use limits::{Excess, Limit, Scope};
+use recent::RecentUse;
+
+use super::model::{Amount, DEFAULT_QUEUE, FlavorSet, Map, QueueConfig, Quota, Resources, Set, Text, add_under, spell};
 
 /// Bounds every walk up the tree, and lets a path's guarantees fit in [`Entitlement::borrowing`].
-const DEEPEST: usize = limits::QUEUE_DEPTH.most;
+const DEEPEST: usize = crate::api::limits::QUEUE_DEPTH.most;
 const _: () = assert!(DEEPEST <= u16::BITS as usize);
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,10 +33,16 @@ pub struct Queue {
     pub fault: Option<Fault>,
     /// Its children are guaranteed more than it is. It still works.
     pub overpromised: Option<Text>,
-    /// Its own guarantee, and for resources that it does not name, the sum of its children's.
+    /// Its own guarantee, and for resources that it does not name, the sum of its children's. It is never less than
+    /// the sum over its flavors.
     pub guaranteed: Quota,
+    pub guaranteed_by_flavor: BTreeMap<Text, Quota>,
     /// What is bound or held in it and below it.
     pub used: Resources,
+    pub used_by_flavor: BTreeMap<Text, Resources>,
+    pub used_by_user: BTreeMap<Text, Resources>,
+    /// Its own `usageHalfLife`, or the nearest above it.
+    pub half_life: Option<TimeDelta>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,43 +52,20 @@ pub struct Fault {
     pub message: Text,
 }
 
-/// A request that would take a queue past its limit.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Excess {
-    pub queue: Text,
-    pub resource: Text,
-    pub asked: Amount,
-    pub used: Amount,
-    pub limit: Amount,
-}
-
-impl fmt::Display for Excess {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { queue, resource, .. } = self;
-        let [asked, used, limit] = [self.asked, self.used, self.limit].map(|amount| spell(resource, amount));
-        write!(f, "asks for {asked} {resource}; Queue {queue} uses {used} of its limit of {limit}")
-    }
-}
-
-/// How entitled a queue is to go next. Lower goes first.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Entitlement {
-    /// A bit per level from the root, highest first: set where its next gang would go beyond the guarantee.
-    pub borrowing: u16,
-    /// Per level from the root: the dominant share of the cluster that is borrowed, over the weight.
-    pub shares: Vec<u64>,
-}
+/// The sums of the guarantees of one queue's children, in all (`None`) and on each flavor.
+type Promised = BTreeMap<Option<Text>, Quota>;
 
 #[derive(Clone)]
 pub struct Queues {
     /// With `direct`, the truth. `tree` follows from them.
     written: BTreeMap<Text, Result<QueueConfig, Text>>,
-    /// Use by the queue that gangs name, whether or not it exists.
-    direct: Map<Text, Resources>,
+    /// Use by the queue that pods are charged to, whether or not it exists, and then by user and flavors.
+    direct: Map<Text, BTreeMap<(Text, FlavorSet), Resources>>,
     tree: Map<Text, Queue>,
     /// Every name that some Queue gives as its parent, and the sum of the guarantees of each queue's children.
     parents: Set<Text>,
-    promised: Map<Text, Quota>,
+    promised: Map<Text, Promised>,
+    recent: RecentUse,
     capacity: Resources,
     /// The name under which a resource is counted, by another name that a Queue may give it.
     aliases: BTreeMap<Text, Text>,
@@ -88,21 +85,11 @@ impl Default for Queues {
             version: 0,
             parents: Set::default(),
             promised: Map::default(),
+            recent: RecentUse::default(),
             last_counted: None,
         };
         queues.rebuild();
         queues
-    }
-}
-
-impl Queue {
-    fn covers(&self, ask: &Resources) -> bool {
-        self.guaranteed.keys().any(|name| ask.get(name) > 0)
-            && self.guaranteed.iter().all(|(name, most)| self.used.get(name) + ask.get(name) <= *most)
-    }
-
-    fn borrows(&self) -> bool {
-        self.guaranteed.is_empty() || self.guaranteed.iter().any(|(name, most)| self.used.get(name) > *most)
     }
 }
 
@@ -140,11 +127,15 @@ impl Queues {
         has_changed
     }
 
-    /// The one queue whose entitlement may have changed since a version, if no other's can have.
+    /// The one queue whose use has changed since a version, if nothing else has. Only the entitlements in its tree can
+    /// differ.
     pub fn only_change_since(&self, version: u64) -> Option<&Text> {
-        let (name, _) = self.last_counted.as_ref().filter(|(_, since)| *since <= version)?;
-        let has_parent = self.tree.get(name).is_some_and(|queue| queue.path.len() > 1);
-        (!has_parent && !self.parents.contains(name)).then_some(name)
+        self.last_counted.as_ref().filter(|(_, since)| *since <= version).map(|(name, _)| name)
+    }
+
+    /// The top of a queue's tree. Absent if it has neither a parent nor children.
+    pub fn root_of(&self, name: &Text) -> Option<&Text> {
+        self.tree.get(name)?.path.first().filter(|root| *root != name || self.parents.contains(name))
     }
 
     /// Changes whenever a queue's entitlement may have.
@@ -170,100 +161,49 @@ impl Queues {
         self.capacity.add(allocatable, times);
     }
 
-    pub fn count(&mut self, name: &Text, requests: &Resources, times: Amount) {
+    pub fn count(&mut self, name: &Text, user: &Text, flavors: &FlavorSet, requests: &Resources, times: Amount) {
         if self.last_counted.as_ref().is_none_or(|(last, _)| last != name) {
             self.last_counted = Some((name.clone(), self.version));
         }
         self.version += 1;
         let direct = self.direct.entry(name.clone()).or_default();
-        direct.add(requests, times);
+        add_under(direct, &(user.clone(), flavors.clone()), requests, times);
         if direct.is_empty() {
             self.direct.remove(name);
         }
-        self.count_upward(name, requests, times);
+        self.count_upward(name, user, flavors, requests, times);
     }
 
-    fn count_upward(&mut self, name: &Text, requests: &Resources, times: Amount) {
+    fn count_upward(&mut self, name: &Text, user: &Text, flavors: &[Text], requests: &Resources, times: Amount) {
         let mut next = Some(name.clone());
         while let Some(queue) = next.and_then(|name| self.tree.get_mut(&name)) {
             queue.used.add(requests, times);
+            flavors.iter().for_each(|flavor| add_under(&mut queue.used_by_flavor, flavor, requests, times));
+            add_under(&mut queue.used_by_user, user, requests, times);
             next = queue.path.iter().rev().nth(1).cloned();
         }
+    }
+
+    /// For a queue that is new in the tree.
+    fn count_again(&mut self, name: &Text) {
+        for ((user, flavors), used) in self.direct.get(name).cloned().unwrap_or_default() {
+            self.count_upward(name, &user, &flavors, &used, 1);
+        }
+    }
+
+    /// The lowest `maxPriority` of the queue and those above it.
+    pub fn max_priority(&self, name: &str) -> Option<i32> {
+        self.lineage(name).filter_map(|(_, queue)| queue.spec.max_priority).min()
+    }
+
+    /// Whether the queue or one above it has a guarantee or a limit on some flavor.
+    pub fn has_flavor_quota(&self, name: &str) -> bool {
+        self.lineage(name).any(|(_, queue)| !queue.spec.flavors.is_empty() || !queue.guaranteed_by_flavor.is_empty())
     }
 
     /// A queue and its ancestors, from the root down.
     pub fn lineage<'a>(&'a self, name: &str) -> impl Iterator<Item = (&'a Text, &'a Queue)> + use<'a> {
         self.tree.get(name).into_iter().flat_map(|queue| &queue.path).map(|name| (name, &self.tree[name]))
-    }
-
-    /// Whether the queue or one above it has a limit.
-    pub fn is_limited(&self, name: &str) -> bool {
-        self.lineage(name).any(|(_, queue)| !queue.spec.limit.is_empty())
-    }
-
-    /// The first limit, from the root down, that `ask` would break.
-    pub fn excess(&self, name: &str, ask: &Resources) -> Option<Excess> {
-        self.lineage(name).find_map(|(name, queue)| {
-            queue.spec.limit.iter().find_map(|(resource, &limit)| {
-                let (asked, used) = (ask.get(resource), queue.used.get(resource));
-                let excess = || Excess { queue: name.clone(), resource: resource.clone(), asked, used, limit };
-                (asked > 0 && used + asked > limit).then(excess)
-            })
-        })
-    }
-
-    pub fn headroom(&self, name: &str, resource: &str) -> Amount {
-        let queue = self.tree.get(name);
-        queue.and_then(|queue| Some(queue.spec.limit.get(resource)? - queue.used.get(resource))).unwrap_or(Amount::MAX)
-    }
-
-    /// The entitlement of a queue whose next gang asks for `ask`.
-    pub fn entitlement(&self, name: &str, ask: &Resources) -> Entitlement {
-        let shares = self.lineage(name).map(|(_, queue)| self.share(queue)).collect();
-        Entitlement { borrowing: self.borrowing(name, ask), shares }
-    }
-
-    /// See [`Entitlement::borrowing`].
-    pub fn borrowing(&self, name: &str, ask: &Resources) -> u16 {
-        let mut borrowing = 0;
-        for (level, (_, queue)) in self.lineage(name).enumerate() {
-            // Levels below the queue repeat its own bit, so that paths of different lengths compare.
-            let below = u16::MAX >> level;
-            borrowing = borrowing & !below | if queue.covers(ask) { 0 } else { below };
-        }
-        borrowing
-    }
-
-    /// In millionths of the cluster.
-    pub fn share(&self, queue: &Queue) -> u64 {
-        let shares = queue.used.iter().filter_map(|(name, used)| {
-            let borrowed = (used - queue.guaranteed.get(name).unwrap_or(&0)).max(0);
-            (borrowed * 1_000_000).checked_div(self.capacity.get(name) * Amount::from(queue.spec.weight))
-        });
-        shares.max().map_or(0, |share| u64::try_from(share).unwrap_or(u64::MAX))
-    }
-
-    /// The queues of each path below the last one that they share.
-    fn branches(&self, one: &str, other: &str) -> [&[Text]; 2] {
-        let [one, other] = [one, other].map(|name| self.tree.get(name).map_or(&[][..], |queue| &queue.path));
-        let shared = one.iter().zip(other).take_while(|(one, other)| one == other).count();
-        [&one[shared..], &other[shared..]]
-    }
-
-    /// Whether no guarantee shields the work in `victim` from a gang in `taker`.
-    pub fn exposes(&self, victim: &str, taker: &str) -> bool {
-        self.branches(victim, taker)[0].iter().all(|name| self.tree[name].borrows())
-    }
-
-    /// Whether a gang in `taker` that asks for `ask` has a guarantee that `victim` has borrowed from.
-    pub fn may_reclaim(&self, taker: &str, ask: &Resources, victim: &str) -> bool {
-        self.branches(taker, victim)[0].first().is_some_and(|name| self.tree[name].covers(ask))
-            && self.exposes(victim, taker)
-    }
-
-    pub fn may_reclaim_any(&self, taker: &str, ask: &Resources) -> bool {
-        self.lineage(taker).any(|(_, queue)| queue.covers(ask))
-            && self.direct.keys().any(|victim| self.may_reclaim(taker, ask, victim))
     }
 
     fn rebuild(&mut self) {
@@ -277,9 +217,7 @@ impl Queues {
             self.settle_guarantee(&name);
             self.promise_to_parent(&name, 1);
         }
-        for (name, used) in self.direct.clone() {
-            self.count_upward(&name, &used, 1);
-        }
+        self.direct.keys().cloned().collect::<Vec<_>>().iter().for_each(|name| self.count_again(name));
     }
 
     /// Adds a queue that is nobody's parent. Only its ancestors change.
@@ -293,21 +231,21 @@ impl Queues {
             self.settle_guarantee(name);
             self.promise_to_parent(name, 1);
         }
-        if let Some(used) = self.direct.get(name).cloned() {
-            self.count_upward(name, &used, 1);
-        }
+        self.count_again(name);
     }
 
     fn unused_queue(&self, name: &Text) -> Queue {
         let mut spec = self.written.get(name).and_then(|spec| spec.clone().ok()).unwrap_or_default();
-        for quota in [&mut spec.guaranteed, &mut spec.limit] {
+        let of_flavors = spec.flavors.values_mut().flat_map(|it| [&mut it.guaranteed, &mut it.limit]);
+        for quota in of_flavors.chain([&mut spec.guaranteed, &mut spec.limit, &mut spec.per_user_limit]) {
             for (alias, name) in &self.aliases {
                 let Some(amount) = quota.remove(alias) else { continue };
                 quota.entry(name.clone()).and_modify(|known| *known = amount.min(*known)).or_insert(amount);
             }
         }
         let (path, fault) = self.path_of(name).map_or_else(|fault| (Vec::new(), Some(fault)), |path| (path, None));
-        Queue { guaranteed: spec.guaranteed.clone(), spec, path, fault, ..Queue::default() }
+        let half_life = path.iter().rev().find_map(|name| self.written.get(name)?.as_ref().ok()?.usage_half_life);
+        Queue { guaranteed: spec.guaranteed.clone(), spec, path, fault, half_life, ..Queue::default() }
     }
 
     fn path_of(&self, name: &Text) -> Result<Vec<Text>, Fault> {
@@ -338,16 +276,32 @@ impl Queues {
     /// Works out a queue's guarantee from its own spec and from what its children are promised.
     fn settle_guarantee(&mut self, name: &Text) {
         let Some(queue) = self.tree.get_mut(name) else { return };
-        queue.guaranteed.clone_from(&queue.spec.guaranteed);
+        let of_flavors = queue.spec.flavors.iter().map(|(flavor, it)| (Some(flavor.clone()), it.guaranteed.clone()));
+        let mut all: Promised = of_flavors.chain([(None, queue.spec.guaranteed.clone())]).collect();
         queue.overpromised = None;
-        for (resource, &promised) in self.promised.get(name).into_iter().flatten() {
-            let limit = queue.spec.limit.get(resource).copied().unwrap_or(Amount::MAX);
-            let own = *queue.guaranteed.entry(resource.clone()).or_insert(promised.min(limit));
-            if promised > own && queue.overpromised.is_none() {
-                let [promised, own] = [promised, own].map(|amount| spell(resource, amount));
-                queue.overpromised =
-                    Some(format!("its children are guaranteed {promised} {resource}, and it has {own}").into());
+        for (flavor, sums) in self.promised.get(name).into_iter().flatten() {
+            let scope = flavor.clone().map_or(Scope::Total, Scope::Flavor);
+            for (resource, &promised) in sums {
+                let limit = queue.limit(&scope, resource).unwrap_or(Amount::MAX);
+                let own =
+                    *all.entry(flavor.clone()).or_default().entry(resource.clone()).or_insert(promised.min(limit));
+                if promised > own && queue.overpromised.is_none() {
+                    let [promised, own] = [promised, own].map(|amount| spell(resource, amount));
+                    let how = format!("its children are guaranteed {promised} {resource}{scope}, and it has {own}");
+                    queue.overpromised = Some(how.into());
+                }
             }
+        }
+        queue.guaranteed = all.remove(&None).unwrap_or_default();
+        let named = all.into_iter().filter(|(_, quota)| !quota.is_empty());
+        queue.guaranteed_by_flavor = named.filter_map(|(flavor, quota)| Some((flavor?, quota))).collect();
+        let mut sums = Quota::new();
+        for (resource, amount) in queue.guaranteed_by_flavor.values().flatten() {
+            *sums.entry(resource.clone()).or_default() += amount;
+        }
+        for (resource, sum) in sums {
+            let sum = sum.min(queue.limit(&Scope::Total, &resource).unwrap_or(sum));
+            queue.guaranteed.entry(resource).and_modify(|total| *total = sum.max(*total)).or_insert(sum);
         }
     }
 
@@ -355,7 +309,11 @@ impl Queues {
     fn promise_to_parent(&mut self, name: &Text, sign: Amount) {
         let Some(queue) = self.tree.get(name) else { return };
         let Some(parent) = queue.path.iter().rev().nth(1) else { return };
-        let sums = self.promised.entry(parent.clone()).or_default();
-        queue.guaranteed.iter().for_each(|(name, amount)| *sums.entry(name.clone()).or_default() += amount * sign);
+        let promised = self.promised.entry(parent.clone()).or_default();
+        let of_flavors = queue.guaranteed_by_flavor.iter().map(|(flavor, quota)| (Some(flavor.clone()), quota));
+        for (flavor, quota) in of_flavors.chain([(None, &queue.guaranteed)]) {
+            let sums = promised.entry(flavor).or_default();
+            quota.iter().for_each(|(name, amount)| *sums.entry(name.clone()).or_default() += amount * sign);
+        }
     }
 }
