@@ -7,6 +7,7 @@ pub(crate) mod flavor;
 pub(crate) mod gang_run;
 pub(crate) mod hyperqueue;
 pub(crate) mod kubeflow;
+pub mod layout;
 pub mod limits;
 pub mod names;
 pub(crate) mod node_booking;

@@ -7,6 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::layout::Layout;
 use super::quantity::WrittenQuantity;
 
 /// The type of the condition that is true once the quorum is bound, and else says why not.
@@ -68,6 +69,8 @@ pub struct PodGroupSpec {
     /// them running, and Release deletes them so that the group gathers again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_member_loss: Option<String>,
+    #[serde(flatten)]
+    pub layout: Layout,
 }
 
 /// Where the group stands.

@@ -100,10 +100,9 @@ fn read_volcano_workload(meta: &Meta) -> Option<Result<Declaration, String>> {
     // Workloads of different kinds may share a name.
     let name = object_name(&format!("{}-{}", meta.name, meta.uid.get(..8).unwrap_or_default()));
     let group = Some((names::POD_GROUP_API, name));
-    Some(
-        quorum
-            .and_then(|quorum| Ok(Declaration { group, min_member: Some(quorum), extras: extras(meta)?, fault: None })),
-    )
+    Some(quorum.and_then(|quorum| {
+        Ok(Declaration { group, min_member: Some(quorum), extras: extras(meta)?, ..Declaration::default() })
+    }))
 }
 
 fn finish(declared: Option<Result<Declaration, String>>, place: &str) -> Option<Box<Declaration>> {
@@ -132,7 +131,7 @@ fn read_own(meta: &Meta) -> Result<Option<Declaration>, String> {
         return Ok(None);
     }
     let group = name.map(|name| (names::POD_GROUP_API, name.into()));
-    Ok(Some(Declaration { group, min_member, extras: extras(meta)?, fault: None }))
+    Ok(Some(Declaration { group, min_member, extras: extras(meta)?, ..Declaration::default() }))
 }
 
 fn read_foreign(meta: &Meta, form: &Form) -> Result<Option<Declaration>, String> {
@@ -149,7 +148,7 @@ fn read_foreign(meta: &Meta, form: &Form) -> Result<Option<Declaration>, String>
         (None, Some(_)) => return Err(format!("{}: {name:?} cannot be the name of a PodGroup", form.name.name())),
         (None, None) => return Ok(None),
     };
-    Ok(Some(Declaration { group: Some(group), min_member, extras: extras(meta)?, fault: None }))
+    Ok(Some(Declaration { group: Some(group), min_member, extras: extras(meta)?, ..Declaration::default() }))
 }
 
 fn unread(meta: &Meta, native: Option<&str>) -> Option<String> {

@@ -46,6 +46,7 @@ pub(crate) use pod::{POD_CLAIM_FIELDS, POD_FIELDS, check_pod_limits, pod_body};
 pub use pod::{RawPod, pod};
 pub use podgroup::DIALECTS;
 pub(crate) use podgroup::{Dialect, LiveStatus, Project};
+pub(crate) use podgroup_spec::implicit_spec;
 pub use queue::queue;
 pub(crate) use queue::queue_spec;
 pub(crate) use run::hidden_image;

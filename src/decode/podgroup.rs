@@ -1,5 +1,7 @@
 //! The projects that define a kind named PodGroup, and reading any of them into the core's one type.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -7,6 +9,7 @@ use super::directives::ignored_keys;
 use super::hints::{extras, with_extras};
 use super::meta::{Meta, untyped};
 use super::{podgroup_spec, podgroup_status};
+use crate::api::layout::Layout;
 use crate::api::limits::brief;
 use crate::api::{names, resources};
 use crate::k8s::Resource;
@@ -102,7 +105,8 @@ impl Dialect {
             let mut owners: Vec<Owner> = meta.owners().collect();
             owners.sort();
             let min_member = spec.as_ref().map_or(0, |spec| spec.min_member as u32);
-            GroupDraft { min_member, owners, extras: extras.unwrap_or_default() }
+            let layout = Layout::deserialize(&written).ok().filter(|it| *it != Layout::default()).map(Arc::new);
+            GroupDraft { min_member, layout, owners, extras: extras.unwrap_or_default() }
         });
         let group = GroupInfo {
             key: GangKey { namespace: meta.namespace.clone(), name: meta.name.clone(), api: self.group() },

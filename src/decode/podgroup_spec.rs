@@ -6,15 +6,24 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::hints::with_extras;
 use crate::api::duration;
+use crate::api::layout::Layout;
 use crate::api::limits::{self, MEMBERS, NAME, ROLES};
 use crate::api::podgroup::PodGroupSpec;
 use crate::api::quantity::WrittenQuantity;
 use crate::k8s::syntax::is_object_name;
-use crate::scheduling::model::{DEFAULT_QUEUE, GangSpec, Resources, Text};
+use crate::scheduling::model::{DEFAULT_QUEUE, GangSpec, GroupDraft, Resources, Text};
 
 pub fn own(spec: &Value) -> Result<GangSpec, String> {
     read_spec(typed(spec)?, "minRoleMember")
+}
+
+/// The spec of the PodGroup that Muster would make from this draft.
+pub fn implicit_spec(draft: &GroupDraft) -> Result<GangSpec, String> {
+    let layout = draft.layout.as_deref().cloned().unwrap_or_default();
+    let spec = PodGroupSpec { min_member: i32::try_from(draft.min_member).ok(), layout, ..PodGroupSpec::default() };
+    with_extras(read_spec(spec, "minRoleMember")?, &draft.extras)
 }
 
 /// The fields of scheduler-plugins' and Volcano's PodGroups. Each has some of them.
@@ -62,6 +71,7 @@ fn foreign_spec(spec: ForeignSpec) -> Result<GangSpec, String> {
         priority_class_name: spec.priority_class_name,
         max_schedule_time: spec.schedule_timeout_seconds.filter(|limit| *limit > 0).map(|limit| format!("{limit}s")),
         on_member_loss: None,
+        layout: Layout::default(),
     };
     read_spec(converted, "minTaskMember")
 }

@@ -94,6 +94,10 @@ fn patch(key: &GangKey, existing: Option<&Uid>, draft: &GroupDraft) -> Value {
         json!({ "apiVersion": &*owner.api_version, "kind": &*owner.kind, "name": &*owner.name, "uid": &*owner.uid.0 })
     });
     let hints = names::HINTS.iter().map(|key| ((*key).to_owned(), json!(draft.extras.hints.get(key))));
+    let mut spec = json!({ "minMember": draft.min_member, "parts": null, "minParts": null, "laterMembers": null });
+    if let Some(layout) = &draft.layout {
+        json_patch::merge(&mut spec, &json!(layout));
+    }
     json!({
         "apiVersion": dialect.resource.api_version,
         "kind": dialect.resource.kind,
@@ -108,6 +112,6 @@ fn patch(key: &GangKey, existing: Option<&Uid>, draft: &GroupDraft) -> Value {
             "annotations": hints.collect::<Map<_, _>>(),
             "ownerReferences": owners.collect::<Vec<_>>(),
         },
-        "spec": { "minMember": draft.min_member },
+        "spec": spec,
     })
 }

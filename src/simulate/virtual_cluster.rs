@@ -6,10 +6,10 @@ use std::collections::{BTreeSet, VecDeque};
 
 use chrono::TimeDelta;
 
-use crate::decode::with_extras;
+use crate::decode::implicit_spec;
 use crate::scheduling::ledger::{NodeId, Reservations};
 use crate::scheduling::model::{
-    GangKey, GangSpec, GroupDraft, GroupInfo, Map, PodInfo, PodPhase, PodRef, Set, Stamp, Stored, Text, Time, Uid,
+    GangKey, GroupDraft, GroupInfo, Map, PodInfo, PodPhase, PodRef, Set, Stamp, Stored, Text, Time, Uid,
 };
 use crate::scheduling::{
     BindResult, CallId, Confirmation, Core, Disruption, Effect, Event, Settings, Verdict, planner,
@@ -249,7 +249,7 @@ impl VirtualCluster {
             uid: old.map_or_else(|| format!("implicit-{}", self.serial).into(), |old| old.uid.clone()),
             generation: old.map_or(1, |old| old.generation + 1),
             created: old.map_or(self.now, |old| old.created),
-            spec: with_extras(GangSpec::quorum_of(draft.min_member as usize), &draft.extras).map_err(Text::from),
+            spec: implicit_spec(&draft).map_err(Text::from),
             outcome: None,
             implicit: Some(draft),
             ignored: Vec::new(),

@@ -1,10 +1,12 @@
 //! PodGroups: what they ask for, and what is stored in their status.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chrono::TimeDelta;
 
 use super::{Extras, GangKey, Owner, Resources, Text, Time, Uid};
+use crate::api::layout::Layout;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct GroupInfo {
@@ -73,6 +75,7 @@ impl GangSpec {
 #[derive(Clone, Debug, PartialEq)]
 pub struct GroupDraft {
     pub min_member: u32,
+    pub layout: Option<Arc<Layout>>,
     /// Sorted. With none, the group goes with its last pod.
     pub owners: Vec<Owner>,
     pub extras: Extras,

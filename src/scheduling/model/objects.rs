@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use super::{
     Admitted, ClaimRef, Directives, FlavorSet, Labels, PodExit, Resources, Shape, Shared, Stamp, Taint, Text, Time,
 };
+use crate::api::layout::Layout;
 use crate::api::owners::{CRON_JOB, is_owner_kind};
 
 /// The least priority of the two built-in classes, `system-cluster-critical` and `system-node-critical`.
@@ -247,6 +249,8 @@ pub struct Declaration {
     /// The PodGroup's API group and name.
     pub group: Option<(&'static str, Text)>,
     pub min_member: Option<u32>,
+    /// For the PodGroup that is made from it. It goes with `min_member`.
+    pub layout: Option<Arc<Layout>>,
     pub extras: Extras,
     /// Why it cannot be followed.
     pub fault: Option<Text>,

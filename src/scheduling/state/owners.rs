@@ -145,7 +145,8 @@ pub fn read_declarations(
         // Several workloads may share a group, so none of them is its controller.
         let owner = outermost.map(|workload| &workload.id).or(pod.controller());
         let owners = owner.map(|owner| Owner { controller: false, ..owner.clone() }).into_iter().collect();
-        GroupDraft { min_member, owners, extras }
+        let layout = sources.iter().find(|source| source.min_member.is_some()).and_then(|it| it.layout.clone());
+        GroupDraft { min_member, layout, owners, extras }
     });
     let is_cron_run = |job: &&Workload| job.controller.as_ref().is_some_and(|owner| &*owner.kind == "CronJob");
     if draft.is_some()
