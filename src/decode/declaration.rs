@@ -86,13 +86,14 @@ const KOORDINATOR_GROUPS: &str = "gang.scheduling.koordinator.sh/groups";
 
 /// `native` is the field of the pod's spec that names one of Kubernetes' own groups, if it has one.
 pub fn of_pod(meta: &Meta, native: Option<&str>) -> Option<Box<Declaration>> {
-    let own = read_own(meta).transpose();
-    let declared = own.or_else(|| FORMS.iter().find_map(|form| read_foreign(meta, form).transpose()));
-    finish(declared.or_else(|| unread(meta, native).map(Err)), "")
+    own_or_foreign(meta, "", || {
+        let declared = FORMS.iter().find_map(|form| read_foreign(meta, form).transpose());
+        declared.or_else(|| unread(meta, native).map(Err))
+    })
 }
 
 pub fn of_workload(meta: &Meta) -> Option<Box<Declaration>> {
-    finish(read_own(meta).transpose().or_else(|| read_volcano_workload(meta)), "on the pod's workload, ")
+    own_or_foreign(meta, "on the pod's workload, ", || read_volcano_workload(meta))
 }
 
 fn read_volcano_workload(meta: &Meta) -> Option<Result<Declaration, String>> {
@@ -105,9 +106,15 @@ fn read_volcano_workload(meta: &Meta) -> Option<Result<Declaration, String>> {
     }))
 }
 
-fn finish(declared: Option<Result<Declaration, String>>, place: &str) -> Option<Box<Declaration>> {
+fn own_or_foreign(
+    meta: &Meta,
+    place: &str,
+    foreign: impl FnOnce() -> Option<Result<Declaration, String>>,
+) -> Option<Box<Declaration>> {
+    let own = read_own(meta).transpose();
+    let is_foreign = own.is_none();
     let faulty = |fault| Declaration { fault: Some(brief(format!("{place}{fault}")).into()), ..Declaration::default() };
-    declared.map(|declared| Box::new(declared.unwrap_or_else(faulty)))
+    own.or_else(foreign).map(|declared| Box::new(Declaration { is_foreign, ..declared.unwrap_or_else(faulty) }))
 }
 
 fn read_own(meta: &Meta) -> Result<Option<Declaration>, String> {

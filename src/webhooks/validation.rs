@@ -87,7 +87,8 @@ fn declarations(context: &Context, resource: Resource, object: &str) -> Finding 
     else {
         return Ok(Vec::new());
     };
-    if let Some(fault) = [&pod.declared, &workload.declared].into_iter().flatten().find_map(|it| it.fault.as_ref()) {
+    let of_pod = pod.declared.as_deref().filter(|it| !it.yields_to(workload.declared.as_deref()));
+    if let Some(fault) = of_pod.into_iter().chain(workload.declared.as_deref()).find_map(|it| it.fault.as_ref()) {
         return Err(fault.to_string());
     }
     // Its pods will be given our scheduler.

@@ -254,6 +254,15 @@ pub struct Declaration {
     pub extras: Extras,
     /// Why it cannot be followed.
     pub fault: Option<Text>,
+    /// It is in another project's form.
+    pub is_foreign: bool,
+}
+
+impl Declaration {
+    /// Whether a pod's declaration is passed over, because its workload names a gang in Muster's own keys.
+    pub fn yields_to(&self, workload: Option<&Self>) -> bool {
+        self.is_foreign && workload.is_some_and(|it| !it.is_foreign && (it.group.is_some() || it.fault.is_some()))
+    }
 }
 
 /// The queue label and the hints, which pass from a declaration to the PodGroup made from it.

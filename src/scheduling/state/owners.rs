@@ -109,14 +109,16 @@ impl Owners {
 
 /// The pod's gang, and the implicit PodGroup that it asks for, if any.
 ///
-/// The pod's own declaration comes first, then its outermost workload's. A ReplicaSet's is a copy that may be stale.
+/// Muster's keys come before other projects' forms. Within each, the pod's declaration comes first, then its outermost
+/// workload's. A ReplicaSet's is a copy that may be stale.
 pub fn read_declarations(
     pod: &PodInfo,
     outermost: Option<&Workload>,
     owners: &Owners,
 ) -> (Membership, Option<GroupDraft>) {
     let inherited = outermost.and_then(|workload| workload.declared.as_deref());
-    let sources: Vec<&Declaration> = pod.declared.as_deref().into_iter().chain(inherited).collect();
+    let of_pod = pod.declared.as_deref().filter(|declared| !declared.yields_to(inherited));
+    let sources: Vec<&Declaration> = of_pod.into_iter().chain(inherited).collect();
     let invalid = |fault| (Membership::Undecided(Box::new(Reason::InvalidPod(fault))), None);
     if let Some(fault) = sources.iter().find_map(|source| source.fault.clone()) {
         return invalid(fault);
