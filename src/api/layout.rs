@@ -35,10 +35,10 @@ pub struct Part {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub match_labels: BTreeMap<String, String>,
     /// Keys of pod labels. Members that agree on all of them are one replica of the part, and the minimums and the
-    /// topology hold for each replica. Without any, the part is one replica.
+    /// topology hold for each replica. A pod that lacks one is not in the part. Without any, the part is one replica.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replica_keys: Vec<String>,
-    /// How many members make a replica whole.
+    /// How many members make a replica whole. The default is 1, or 0 for a part with children.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min_member: Option<i32>,
     /// How many of its children must be whole. The default is all of them.
@@ -50,7 +50,7 @@ pub struct Part {
     /// The key of a node label. Each replica goes to nodes with one value of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub require_topology: Option<String>,
-    /// No two replicas share a value of requireTopology.
+    /// Each replica shares its value of requireTopology with no other exclusive replica of the gang, of any part.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exclusive: bool,
     /// Keys of node labels. Each replica uses as few values of each as it can, the first mattering most.

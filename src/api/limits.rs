@@ -27,10 +27,12 @@ limits! {
     KEY = 317 "bytes", "The name of a resource, and a key or value in a pod's rules";
     USER = 1_024 "bytes", "`muster.dev/user`";
     HINT = 8_192 "bytes", "The text of a hint";
-    TOPOLOGY_LEVELS = 16 "keys", "`muster.dev/prefer-topology`";
+    TOPOLOGY_LEVELS = 16 "keys", "`muster.dev/prefer-topology`, `muster.dev/max-domains`, and the topology of one part";
     RUNTIME = 87_600 "hours", "`muster.dev/max-runtime`";
     MEMBERS = 200_000 "members", "`minMember`, `muster.dev/min-member`, and the minimum of one role";
-    ROLES = 256 "roles", "`minRoleMember` and `minTaskMember`";
+    ROLES = 256 "roles", "`minRoleMember`, `minTaskMember` and `muster.dev/role-topology`";
+    PARTS = 4_096 "parts", "A PodGroup's `parts`";
+    PART_DEPTH = 8 "levels", "The tree of parts";
     RESOURCES = 256 "resources", "`minResources`, a Queue's `guaranteed` or `limit`, and a pod's requests";
     QUEUE_NAMESPACES = 10_000 "namespaces", "A Queue's `namespaces`";
     FLAVORS = 256 "flavors", "A Queue's `flavors`";

@@ -72,10 +72,17 @@ pub const REQUIRE_TOPOLOGY: &str = "muster.dev/require-topology";
 /// Hint: keys of node labels, joined by commas. The gang uses as few values of each as it can, the first mattering most.
 pub const PREFER_TOPOLOGY: &str = "muster.dev/prefer-topology";
 
+/// Hint: `ROLE=LABEL` or `ROLE=prefer:LABEL`, joined by commas. The topology of each part, or of each role.
+pub const ROLE_TOPOLOGY: &str = "muster.dev/role-topology";
+
+/// Hint: `LABEL=COUNT`, joined by commas. The gang uses at most so many values of each node label, and waits for that.
+pub const MAX_DOMAINS: &str = "muster.dev/max-domains";
+
 /// Hint, `Release` or `Wait`: what becomes of the other members when lost ones cannot be replaced.
 pub const ON_MEMBER_LOSS: &str = "muster.dev/on-member-loss";
 /// The annotations that a workload passes on to its PodGroup.
-pub const HINTS: [&str; 5] = [MAX_RUNTIME, RUN_IN_GAPS, REQUIRE_TOPOLOGY, PREFER_TOPOLOGY, ON_MEMBER_LOSS];
+pub const HINTS: [&str; 7] =
+    [MAX_RUNTIME, RUN_IN_GAPS, REQUIRE_TOPOLOGY, PREFER_TOPOLOGY, ROLE_TOPOLOGY, MAX_DOMAINS, ON_MEMBER_LOSS];
 
 /// Label on a workload: the PriorityClass of its gang, and of its pods that name none.
 pub const PRIORITY_CLASS: &str = "muster.dev/priority-class";

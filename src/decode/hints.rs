@@ -2,6 +2,7 @@
 
 use super::directives::queue_name;
 use super::meta::Meta;
+use super::parts::apply_role_topology;
 use crate::api::limits::{self, HINT, NAME, TOPOLOGY_LEVELS, brief};
 use crate::api::{duration, names};
 use crate::k8s::syntax::is_label_key;
@@ -39,7 +40,7 @@ pub fn with_extras(mut spec: GangSpec, extras: &Extras) -> Result<GangSpec, Stri
 }
 
 fn read_hint(spec: &mut GangSpec, key: &str, text: &str) -> Result<(), String> {
-    if key == names::PREFER_TOPOLOGY {
+    if key == names::PREFER_TOPOLOGY || key == names::MAX_DOMAINS {
         TOPOLOGY_LEVELS.admit(text.split(',').count())?;
     }
     HINT.admit(text.len())?;
@@ -65,12 +66,30 @@ fn read_hint(spec: &mut GangSpec, key: &str, text: &str) -> Result<(), String> {
             spec.topology.preferred =
                 labels.split(',').map(|label| label_key(label.trim())).collect::<Result<_, _>>()?;
         }
+        (names::ROLE_TOPOLOGY, entries) => apply_role_topology(spec, entries)?,
+        (names::MAX_DOMAINS, entries) => spec.topology.caps = caps(entries)?,
         _ => {}
     }
     Ok(())
 }
 
-fn label_key(text: &str) -> Result<Text, String> {
+fn caps(text: &str) -> Result<Vec<(Text, usize)>, String> {
+    let mut caps: Vec<(Text, usize)> = Vec::new();
+    for entry in text.split(',').map(str::trim) {
+        let cap = entry.split_once('=').and_then(|(label, most)| Some((label, most.trim().parse::<u32>().ok()?)));
+        let Some((label, most @ 1..)) = cap else {
+            return Err(format!("{entry:?} is not the key of a node label and a count of at least 1, such as rack=2"));
+        };
+        let label = label_key(label.trim())?;
+        if caps.iter().any(|(known, _)| *known == label) {
+            return Err(format!("{label} is given twice"));
+        }
+        caps.push((label, most as usize));
+    }
+    Ok(caps)
+}
+
+pub(super) fn label_key(text: &str) -> Result<Text, String> {
     is_label_key(text)
         .then(|| text.into())
         .ok_or_else(|| format!("{text:?} is not the key of a node label, such as topology.kubernetes.io/zone"))

@@ -16,6 +16,7 @@ mod limit_tests;
 pub(crate) mod marks;
 mod meta;
 mod objects;
+mod parts;
 mod pod;
 mod pod_limits;
 mod podgroup;

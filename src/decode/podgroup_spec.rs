@@ -99,6 +99,7 @@ fn read_spec(spec: PodGroupSpec, roles_field: &str) -> Result<GangSpec, String> 
         MEMBERS.check(format_args!("spec.{roles_field}[{role}]"), count)?;
         gang.min_roles.push((role.into(), count));
     }
+    gang.parts = super::parts::read(&spec.layout)?;
     let quantities = spec.min_resources.iter().flatten().map(|(name, written)| {
         written.parse().map(|amount| (name.as_str(), amount)).map_err(|it| format!("spec.minResources[{name}]: {it}"))
     });

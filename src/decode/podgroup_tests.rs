@@ -100,8 +100,11 @@ fn the_queue_and_the_hints_are_read_in_every_dialect() {
         gang.queue = Some("ours".into());
         gang.max_runtime = Some(TimeDelta::hours(1));
         gang.runs_in_gaps = true;
-        gang.topology =
-            Topology { required: Some("example.com/zone".into()), preferred: vec!["block".into(), "rack".into()] };
+        gang.topology = Topology {
+            required: Some("example.com/zone".into()),
+            preferred: vec!["block".into(), "rack".into()],
+            caps: Vec::new(),
+        };
     });
     let optional = with(1, |gang| {
         gang.queue = Some("theirs".into());

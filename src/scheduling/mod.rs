@@ -65,5 +65,5 @@ pub use settings::{Policy, RefreshScope, Settings};
 pub(crate) use timers::Timers;
 pub(crate) use views::{
     BookingView, DownMembers, FlavorView, GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot,
-    MixedRevisions, NodeSummary, Overview, PodOwner, QueueView, ResourceUsage, WaitingPod,
+    MixedRevisions, NodeSummary, Overview, PartView, PodOwner, QueueView, ResourceUsage, WaitingPod,
 };

@@ -9,6 +9,7 @@ use chrono::{SecondsFormat, TimeDelta};
 use super::fit::FilterFailure;
 use super::model::{Amount, ClaimRef, ClaimState, GangKey, Text, Time, spell};
 use super::planner::Shortfall;
+use super::planner::parts::Misfit;
 use super::queues::{Excess, Limit};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +39,8 @@ pub enum Reason {
         gated: usize,
         elsewhere: usize,
     },
+    /// The part with this title lacks members.
+    InPart(Text, Box<Reason>),
     CannotGather {
         have: usize,
         needed: usize,
@@ -109,6 +112,8 @@ pub enum Reason {
         label: Text,
         value: Option<Text>,
     },
+    /// No room is where a cap or its part lets a member go.
+    OutsideConfines(Box<Misfit>),
     AlreadyPlaced(Text),
     /// A label or an annotation has no effect.
     Ignored(Text),
@@ -166,6 +171,7 @@ impl Reason {
             Self::WorkloadEnded => "WorkloadEnded",
             Self::Members { elsewhere: 0, .. } => "WaitingForMembers",
             Self::Members { .. } => "WrongScheduler",
+            Self::InPart(_, reason) => reason.code(),
             Self::CannotGather { .. } => "WorkloadCannotGather",
             Self::UnusableClaim { .. } => "ClaimUnavailable",
             Self::DevicesBusy(_) => "DevicesBusy",
@@ -177,7 +183,7 @@ impl Reason {
             Self::Evicting(_) => "Preempting",
             Self::Evicted(_) => "Preempted",
             Self::RoomReserved(_) => "RoomReserved",
-            Self::OutsideDomain { .. } => "NoDomainFits",
+            Self::OutsideDomain { .. } | Self::OutsideConfines(_) => "NoDomainFits",
             Self::NoRoom(shortfall) if shortfall.domain.is_some() => "NoDomainFits",
             Self::NoRoom(shortfall) => match shortfall.rule {
                 None
@@ -250,6 +256,8 @@ Self::Booked(name) => write!(f, "the nodes with room are set aside by NodeBookin
             Self::RoomReserved(gang) => write!(f, "room is reserved for {}", gang.title()),
             Self::OutsideDomain { label, value: Some(value) } => write!(f, "no room where its gang runs, on {label}={value}"),
             Self::OutsideDomain { label, value: None } => write!(f, "no room on a node with the label {label}"),
+            Self::OutsideConfines(misfit) => write!(f, "no room where it may go: {misfit}"),
+            Self::InPart(title, reason) => write!(f, "{title}: {reason}"),
             Self::OwnerUnread(owner) => write!(f, "reading {owner} to see whether it declares a gang"),
             Self::GroupMissing(key) => write!(f, "PodGroup {key} ({}) does not exist", key.api),
             Self::PriorityClassMissing(name) => write!(f, "spec.priorityClassName: {name:?} does not exist"),

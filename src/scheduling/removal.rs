@@ -31,14 +31,17 @@ pub fn release_if_overdue(state: &mut ClusterState, out: &mut Outbox, key: &Gang
     }
 }
 
-/// Releases the members that were bound by an attempt which has not reached the quorum.
+/// Releases the members that were bound by an attempt which has not reached the quorum, or has left their optional part
+/// half bound.
 pub fn release_provisional(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, why: &str) {
     let quorum = state.quorum(key);
-    if !quorum.is_met() {
-        let members = quorum.provisional_members().map(|pod| pod.id.uid.clone()).collect();
-        let why = format!("gang {key} could not start whole: {why}");
-        remove_all(state, out, members, RemovalStep::Alone(Cause::Released), &Disruption::without_preemptor(why));
-    }
+    let (members, what) = match state.parts_of(state.gang(key)) {
+        _ if !quorum.is_met() => (quorum.provisional_members().map(|pod| pod.id.uid.clone()).collect(), "gang"),
+        Some(parts) => (parts.half_bound().cloned().collect(), "an optional part of gang"),
+        None => return,
+    };
+    let why = format!("{what} {key} could not start whole: {why}");
+    remove_all(state, out, members, RemovalStep::Alone(Cause::Released), &Disruption::without_preemptor(why));
 }
 
 pub fn evict_pod(state: &mut ClusterState, out: &mut Outbox, uid: &Uid, why: &Disruption) {

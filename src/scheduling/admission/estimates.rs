@@ -139,6 +139,7 @@ impl<'a> Forecasts<'a> {
             length: learned.or(gang.effective.max_runtime.map(Expected::exactly)),
             is_learned: learned.is_some(),
             lacks_room: matches!(&gang.reason, Some(Reason::NoRoom(_))),
+            packings: need.packings(state),
             domain: need
                 .topology
                 .required

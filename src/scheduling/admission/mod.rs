@@ -274,7 +274,10 @@ impl Admission {
     /// A new plan for a gang whose attempt is under way, on a state without that attempt's holds.
     pub fn replan(&mut self, state: &ClusterState, key: &GangKey) -> Result<Placement, Reason> {
         let gang = state.gang(key);
-        let keeps_off = gang.attempt().filter(|_| gang.bound() == 0).map(|it| it.keeps_off()).unwrap_or_default();
+        // An optional replica that has yet to bind is no more entitled to reserved room than a gang that has.
+        let is_optional = || state.quorum(key).is_met() && state.parts_of(gang).is_some_and(|it| it.are_settled());
+        let keeps_off =
+            gang.attempt().filter(|_| gang.bound() == 0 || is_optional()).map(|it| it.keeps_off()).unwrap_or_default();
         let budget = Budget::full(state.ledger(), gang.pending().len());
         let scope = placer::Scope { keeps_off, closed: &[], is_ledger_unchanged: false, budget };
         let promised = self.reserver.promised_to(state, key);

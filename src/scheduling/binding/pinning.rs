@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 
 use crate::scheduling::ledger::{Allocation, Node, NodeId, Reservations};
-use crate::scheduling::model::{GangKey, Set, Topology, Uid};
+use crate::scheduling::model::{GangKey, GangSpec, Set, Uid};
 use crate::scheduling::outbox::Outbox;
 use crate::scheduling::state::{ClusterState, Pod};
 
@@ -33,7 +33,8 @@ pub fn pin_without_loss(
     nodes: &Set<NodeId>,
 ) -> Option<NodeId> {
     let pod = state.pod(uid);
-    let sibling = state.attempt_members(key).find(|(_, other)| is_movable(other) && can_take_over(pod, other, nodes));
+    let sibling =
+        state.attempt_members(key).find(|(_, other)| is_movable(other) && can_take_over(state, pod, other, nodes));
     let node = match sibling.map(|(uid, _)| uid.clone()) {
         Some(sibling) => state.swap_nodes(out, key, uid, &sibling),
         None => move_to_equal_node(state, out, key, uid, nodes)?,
@@ -87,7 +88,7 @@ fn choose(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, uid: &Uid, 
     if pod.info.gated_by_others || pod.lacks_claim() {
         return None;
     }
-    let sibling = state.attempt_members(key).find(|(_, other)| can_take_over(pod, other, nodes));
+    let sibling = state.attempt_members(key).find(|(_, other)| can_take_over(state, pod, other, nodes));
     if let Some(sibling) = sibling.map(|(uid, _)| uid.clone()) {
         return Some(state.swap_nodes(out, key, uid, &sibling));
     }
@@ -129,9 +130,8 @@ fn move_to_equal_node(
     }
     let mut free = ledger.node(from).free.clone();
     sharing.iter().for_each(|pod| free.add(&pod.info.shape.requests, 1));
-    let topology = &gang.spec()?.topology;
-    let is_equal =
-        |id: &NodeId| ledger.node(*id).free == free && are_alike(ledger.node(from), ledger.node(*id), topology);
+    let spec = gang.spec()?;
+    let is_equal = |id: &NodeId| ledger.node(*id).free == free && are_alike(ledger.node(from), ledger.node(*id), spec);
     let mut equal: Set<NodeId> = nodes.iter().copied().filter(is_equal).collect();
     if equal.is_empty() {
         return None;
@@ -151,13 +151,15 @@ fn move_to_equal_node(
 }
 
 /// Whether packing and the gang's topology tell two nodes apart by nothing but what is free on them.
-fn are_alike(one: &Node, other: &Node, topology: &Topology) -> bool {
+fn are_alike(one: &Node, other: &Node, spec: &GangSpec) -> bool {
+    let GangSpec { topology, parts, .. } = spec;
+    let own = topology.required.iter().chain(&topology.preferred).chain(topology.caps.iter().map(|cap| &cap.0));
     let (Some(first), Some(second)) = (&one.info, &other.info) else { return false };
     (&first.allocatable, &first.taints) == (&second.allocatable, &second.taints)
         && first.soft_taints == second.soft_taints
         && one.reserved.is_empty()
         && other.reserved.is_empty()
-        && topology.required.iter().chain(&topology.preferred).all(|label| one.label(label) == other.label(label))
+        && own.chain(parts.iter().flat_map(|parts| parts.labels())).all(|label| one.label(label) == other.label(label))
 }
 
 /// Whether kube-scheduler has been told nothing of the member's node, by filter or by a nomination.
@@ -166,7 +168,7 @@ fn is_movable(pod: &Pod) -> bool {
 }
 
 /// Whether `other` has one of `nodes`, kube-scheduler has not been told so, and that node suits `pod` as well.
-fn can_take_over(pod: &Pod, other: &Pod, nodes: &Set<NodeId>) -> bool {
+fn can_take_over(state: &ClusterState, pod: &Pod, other: &Pod, nodes: &Set<NodeId>) -> bool {
     // A swap must not give the sibling a node that it is known to be refused, nor push it out for a no-show.
     let is_fair = if pod.assignment.is_some() { other.evidence.is_none() } else { !pod.was_no_show() };
     other.is_assigned_and(|assignment| assignment.awaits_filter() && nodes.contains(&assignment.node))
@@ -175,6 +177,9 @@ fn can_take_over(pod: &Pod, other: &Pod, nodes: &Set<NodeId>) -> bool {
         && other.info.role == pod.info.role
         && other.info.controller() == pod.info.controller()
         && is_fair
+        && pod.gang().and_then(|key| state.gang(key).spec()?.parts.as_ref()).is_none_or(|parts| {
+            pod.assignment.is_some() && !parts.has_topology() || parts.are_in_one_replica(&pod.info, &other.info)
+        })
 }
 
 /// kube-scheduler knows only of the holds that filter, a nomination or a Binding has told it about.

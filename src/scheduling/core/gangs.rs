@@ -91,6 +91,9 @@ impl Core {
         match self.admission.try_admit(&mut self.state, &mut self.out, key) {
             Some(Decision::Admit { placement, .. }) if key.is_stand_in() => self.state.grant(&mut self.out, &placement),
             Some(Decision::Admit { placement, keeps_off }) => {
+                for message in self.state.roles_without_members(key) {
+                    self.state.notify(&mut self.out, key, Reason::IGNORED, message.to_string());
+                }
                 self.attempts.begin(&mut self.state, &mut self.out, &mut self.fast, key, &placement, keeps_off);
             }
             Some(Decision::Blocked(blocked)) => {

@@ -1,9 +1,11 @@
 //! Playing the queue forward: each gang in turn takes the first gap that expected ends open and that it fits in.
 //!
-//! It counts resources, queue limits, bookings and required domains. Of the rules between pods it knows only one to a node.
+//! It counts resources, queue limits, bookings, required domains, caps and the domains of replicas. Of the rules between
+//! pods it knows only one to a node.
 
 use chrono::TimeDelta;
 
+use super::packed_gaps::{Rooms, ShapePacking};
 use super::{Estimate, OVERDUE, Timeline};
 use crate::api::limits;
 use crate::scheduling::fit::Space;
@@ -46,9 +48,15 @@ pub struct Waiting<'a> {
     pub lacks_room: bool,
     /// The label that it must stay within one value of, and that value if it has one already.
     pub domain: Option<(&'a Text, Option<&'a Text>)>,
+    pub packings: Vec<ShapePacking>,
 }
 
 impl Waiting<'_> {
+    /// An empty count for each cap or size of replica that bears on this shape.
+    fn rooms<'a>(&'a self, ledger: &'a Ledger, shape: &Shared<Shape>) -> Vec<Rooms<'a>> {
+        self.packings.iter().filter(|it| it.shape == *shape).map(|it| it.rooms(ledger)).collect()
+    }
+
     fn payer(&self) -> Option<Payer<'_>> {
         Some((self.queue, self.user))
     }
@@ -281,12 +289,13 @@ impl<'a> Forecast<'a> {
         let domain = loop {
             let (mut latest, mut domain) = (start, gang.domain.and_then(|(_, value)| value));
             for gaps in &limits {
-                let Some((time, _)) = earliest(gaps, 1, start, |_| Some(())) else { return Ok(None) };
+                let Some((time, _)) = earliest(gaps, 1, start, |_| Some(()), Vec::new) else { return Ok(None) };
                 latest = latest.max(time);
             }
             for part in &parts {
                 let allowed = |node| self.domain_of(node, gang).filter(|value| domain.is_none() || *value == domain);
-                let Some((time, value)) = earliest(&part.gaps, part.members, start, allowed) else {
+                let rooms = || gang.rooms(self.ledger, part.shape);
+                let Some((time, value)) = earliest(&part.gaps, part.members, start, allowed, rooms) else {
                     short_shapes.extend(parts.iter().map(|part| part.shape));
                     return Ok(None);
                 };
@@ -318,6 +327,9 @@ impl<'a> Forecast<'a> {
             });
             // The gaps that open last waste least.
             gaps.sort_unstable_by_key(|gap| (std::cmp::Reverse(gap.from), gap.until, gap.node));
+            if let Some(rooms) = gang.rooms(self.ledger, shape).into_iter().next() {
+                gaps = packed_first(gaps, rooms);
+            }
             for gap in gaps {
                 let count = gap.count.min(members);
                 members -= count;
@@ -444,23 +456,38 @@ impl<'a> Forecast<'a> {
     }
 }
 
-/// The first time from `start` on at which the gaps of one domain take `members`, and that domain.
-fn earliest<D: Copy + Eq + std::hash::Hash>(
+/// Puts first the parts of the gaps that whole replicas, or a gang under its cap, would take.
+fn packed_first(gaps: Vec<Gap>, mut rooms: Rooms) -> Vec<Gap> {
+    gaps.iter().for_each(|gap| rooms.add(gap.node, gap.count as isize));
+    let mut share = rooms.shares();
+    let split = |gap: Gap| {
+        let count = share(gap.node, gap.count);
+        (Gap { count, ..gap }, Gap { count: gap.count - count, ..gap })
+    };
+    let (first, rest): (Vec<Gap>, Vec<Gap>) = gaps.into_iter().map(split).unzip();
+    first.into_iter().chain(rest).filter(|gap| gap.count > 0).collect()
+}
+
+/// The first time from `start` on at which the gaps of one domain take `members` and suffice for the `packed` rooms, and
+/// that domain.
+fn earliest<'r, D: Copy + Eq + std::hash::Hash>(
     gaps: &[Gap],
     members: usize,
     start: Time,
     domain: impl Fn(NodeId) -> Option<D>,
+    packed: impl Fn() -> Vec<Rooms<'r>>,
 ) -> Option<(Time, D)> {
     let live = gaps.iter().filter(|gap| gap.until >= start);
     let edges = live.flat_map(|gap| [(gap.from.max(start), false, gap), (gap.until, true, gap)]);
     let mut edges: Vec<_> = edges.filter(|(time, ..)| *time < Time::MAX_UTC).collect();
     edges.sort_unstable_by_key(|(time, closes, gap)| (*time, *closes, gap.node));
-    let mut rooms: Map<D, usize> = Map::default();
+    let mut rooms: Map<D, (usize, Vec<Rooms>)> = Map::default();
     edges.into_iter().find_map(|(time, closes, gap)| {
         let domain = domain(gap.node)?;
-        let room = rooms.entry(domain).or_default();
+        let (room, packed) = rooms.entry(domain).or_insert_with(|| (0, packed()));
         *room = if closes { *room - gap.count } else { *room + gap.count };
-        (*room >= members).then_some((time, domain))
+        packed.iter_mut().for_each(|it| it.add(gap.node, if closes { -1 } else { 1 } * gap.count as isize));
+        (*room >= members && packed.iter().all(Rooms::suffice)).then_some((time, domain))
     })
 }
 

@@ -2,6 +2,7 @@
 
 mod estimate;
 mod forecast;
+mod packed_gaps;
 mod reservation;
 mod timeline;
 mod trial_snapshot;
@@ -11,6 +12,7 @@ use chrono::TimeDelta;
 
 pub use estimate::Estimate;
 pub use forecast::{Forecast, Found, Outlook, Waiting};
+pub use packed_gaps::ShapePacking;
 pub use reservation::{Blocked, Interest, ReservationPlan};
 pub use timeline::{Guess, Timeline};
 pub use victims::{Preemptor, QuotaAsk, Unit, VictimKind};

@@ -29,7 +29,10 @@ pub struct TrialSnapshot<'a> {
 }
 
 /// How near a node is to taking one more member. Lower is nearer.
-pub type Nearness = (Reverse<usize>, Option<Text>, Amount);
+pub type Nearness = (DomainRank, DomainRank, Amount);
+
+/// The room in a domain, and its value.
+type DomainRank = (Reverse<usize>, Option<Text>);
 
 impl<'a> TrialSnapshot<'a> {
     pub fn new(ledger: &'a mut Ledger, demand: &'a Demand<'a>, off_limits: &Set<NodeId>) -> Self {
@@ -108,19 +111,26 @@ impl<'a> TrialSnapshot<'a> {
         self.fit()
     }
 
-    /// Within the required domain that has most room, the nodes that lack least for their next member come first.
+    /// Within the required domain that has most room, and within the roomiest for a replica or under a cap, the nodes
+    /// that lack least for their next member come first.
     pub fn nearness(&self) -> Map<NodeId, Nearness> {
-        let domain = |id: NodeId| {
-            self.ledger.node(id).info.as_ref()?.labels.get(self.demand.topology.required.as_ref()?).cloned()
-        };
         self.ledger.meter().scan(12 * self.rooms.len());
-        let mut by_domain: Map<Option<Text>, usize> = Map::default();
-        self.rooms.iter().for_each(|(id, room)| *by_domain.entry(domain(*id)).or_default() += room);
-        let nearness = self.rooms.iter().map(|(&id, &room)| {
-            let domain = domain(id);
-            (id, (Reverse(by_domain[&domain]), domain, lack(self.ledger.node(id), &self.shape, room)))
-        });
+        let (outer, inner) =
+            (self.ranks(self.demand.topology.required.as_ref()), self.ranks(self.ceiling.packed_label()));
+        let nearness = self
+            .rooms
+            .iter()
+            .map(|(&id, &room)| (id, (outer(id), inner(id), lack(self.ledger.node(id), &self.shape, room))));
         nearness.collect()
+    }
+
+    fn ranks<'s>(&'s self, label: Option<&'s Text>) -> impl Fn(NodeId) -> DomainRank + 's {
+        let domain = move |id: NodeId| self.ledger.node(id).label(label?);
+        let mut rooms: Map<Option<&Text>, usize> = Map::default();
+        for (id, room) in self.rooms.iter().take_while(|_| label.is_some()) {
+            *rooms.entry(domain(*id)).or_default() += room;
+        }
+        move |id| (Reverse(rooms.get(&domain(id)).copied().unwrap_or(0)), domain(id).cloned())
     }
 }
 

@@ -30,7 +30,7 @@ pub enum VictimKind {
     Hold,
     /// A backfilled gang whose time is up.
     Overrun,
-    /// One member above its gang's quorum.
+    /// One member above its gang's quorum, or an optional part.
     Extra,
     /// A whole gang, or an ordinary pod.
     Whole,

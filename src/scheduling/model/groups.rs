@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use super::{Extras, GangKey, Owner, Resources, Text, Time, Uid};
+use super::{Extras, GangKey, Owner, Parts, Resources, Shared, Text, Time, Uid};
 use crate::api::layout::Layout;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +29,7 @@ pub struct GroupInfo {
 pub struct GangSpec {
     pub min_member: usize,
     pub min_roles: Vec<(Text, usize)>,
+    pub parts: Option<Shared<Parts>>,
     pub min_resources: Resources,
     pub priority_class: Option<Text>,
     pub max_schedule_time: TimeDelta,
@@ -51,6 +52,8 @@ pub struct Topology {
     pub required: Option<Text>,
     /// The gang uses as few values of each as it can, the first mattering most.
     pub preferred: Vec<Text>,
+    /// The gang uses at most so many values of each, and no node that lacks one.
+    pub caps: Vec<(Text, usize)>,
 }
 
 impl GangSpec {
@@ -58,6 +61,7 @@ impl GangSpec {
         Self {
             min_member,
             min_roles: Vec::new(),
+            parts: None,
             min_resources: Resources::default(),
             priority_class: None,
             max_schedule_time: TimeDelta::seconds(60),

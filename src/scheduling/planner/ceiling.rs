@@ -1,12 +1,13 @@
 //! Ruling out places by counting: the most members that each domain of a gang's required label could take.
 //!
-//! The count knows "one to a node", "one to a zone" and hard spread, and follows the ledger node by node. It may be too
-//! high and is never too low, so a search that it spares would have failed.
+//! The count knows "one to a node", "one to a zone", hard spread, caps and replicas, and follows the ledger node by node.
+//! It may be too high and is never too low, so a search that it spares would have failed.
 
 use std::collections::BTreeMap;
 
 use super::Demand;
 use super::classes::node_rules;
+use super::parts::Packing;
 use super::peers::{Peers, counts_toward};
 
 use crate::scheduling::ledger::{Ledger, Node, NodeId, node_check_work};
@@ -40,6 +41,7 @@ struct Count {
 enum Rule {
     None,
     OnePer(Text),
+    Packed(Packing),
     /// `others` are the members outside the count, which may raise the emptiest domain.
     Spread {
         label: Text,
@@ -76,7 +78,9 @@ impl Ceiling {
 
     /// Whether the gang might fit if every node were empty.
     pub fn allows_when_empty(ledger: &Ledger, demand: &Demand) -> bool {
-        let has_rules = demand.topology.required.is_some() || demand.members.iter().any(|it| it.pod.shape.has_peers());
+        let has_rules = demand.topology.required.is_some()
+            || demand.has_structure()
+            || demand.members.iter().any(|it| it.pod.shape.has_peers());
         !has_rules || {
             let nodes: Vec<NodeId> = ledger.nodes().map(|(id, ..)| id).collect();
             Self::counting(ledger, demand, &nodes, Node::room_when_empty).allows_any()
@@ -95,6 +99,11 @@ impl Ceiling {
         let is_open: Vec<bool> = (0..domains).map(|domain| counts.iter().all(|count| count.allows(domain))).collect();
         let domain_of = numbered.into_iter().collect();
         Self { domain_of, counts, open: is_open.iter().filter(|is_open| **is_open).count(), is_open }
+    }
+
+    /// The label of the gang's largest replicas, or else of its first cap.
+    pub fn packed_label(&self) -> Option<&Text> {
+        self.counts.iter().find_map(|count| if let Rule::Packed(it) = &count.rule { Some(&it.label) } else { None })
     }
 
     pub fn allows_any(&self) -> bool {
@@ -183,6 +192,10 @@ fn counts_for(ledger: &Ledger, demand: &Demand) -> Vec<Count> {
     if !has_count_of_all {
         add(pods().collect(), Rule::None);
     }
+    for packing in Packing::all(ledger, demand) {
+        let members: Vec<_> = packing.members.iter().map(|member| demand.members[*member].pod).collect();
+        counts.push(Count::new(smallest_shape(&members), packing.least, Rule::Packed(packing)));
+    }
     ledger.meter().search(counts.len() * demand.members.len() * 2);
     counts
 }
@@ -210,7 +223,7 @@ impl Count {
     fn fill(&mut self, ledger: &Ledger, nodes: &[(NodeId, usize)], domains: usize, room: fn(&Node, &Shape) -> usize) {
         let (label, pods) = match &self.rule {
             Rule::None => (None, None),
-            Rule::OnePer(label) => (Some(label), None),
+            Rule::OnePer(label) | Rule::Packed(Packing { label, .. }) => (Some(label), None),
             Rule::Spread { label, pods, .. } => (Some(label), Some(pods)),
         };
         self.domains = vec![Tally::default(); domains];
@@ -220,7 +233,11 @@ impl Count {
         for &(id, domain) in nodes {
             let node = ledger.node(id);
             let room = room(node, &self.shape);
-            let cell = label.and_then(|label| node.label(label)).map(|value| {
+            let value = label.and_then(|label| node.label(label));
+            if matches!(&self.rule, Rule::Packed(packing) if !value.is_some_and(|value| packing.may_use(value))) {
+                continue;
+            }
+            let cell = value.map(|value| {
                 *cells.entry((domain, value)).or_insert_with(|| {
                     self.cells.push(Cell { room: 0, pods: pods.and_then(|pods| pods.get(value).copied()) });
                     self.cells.len() - 1
@@ -261,6 +278,7 @@ impl Count {
     fn allows(&self, domain: usize) -> bool {
         let tally = &self.domains[domain];
         let per_cell = match self.rule {
+            Rule::Packed(ref packing) => return packing.fits(&tally.rooms),
             Rule::None | Rule::OnePer(_) => 1,
             Rule::Spread { max_skew, has_too_few_domains: true, .. } => max_skew,
             Rule::Spread { max_skew, others, .. } => {

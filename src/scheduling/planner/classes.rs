@@ -1,5 +1,6 @@
 //! Sorting a gang's members into classes that no rule can tell apart.
 
+use super::parts::ROOT;
 use super::peers::Peers;
 use super::{Demand, Member};
 use crate::scheduling::ledger::{Ledger, node_check_work, selector_work};
@@ -11,6 +12,8 @@ pub struct Class<'a> {
     pub unplaced: Vec<usize>,
     /// Its entry in [`Demand::roles`].
     pub role: Option<usize>,
+    /// Its innermost branch in [`Demand::parts`].
+    pub home: usize,
     /// Its entry among the [`Peers`]. Classes that differ only in their requests share one.
     pub peers: Option<usize>,
     /// The work of checking one node for it.
@@ -31,7 +34,8 @@ pub fn classify<'a>(ledger: &'a Ledger, demand: &'a Demand<'a>) -> (Vec<Class<'a
         let role = member.pod.role.as_ref().and_then(|role| roles.get(role)).copied();
         let selection = selections.of(member.pod);
         let alone = member.avoid.as_ref().map(|_| index);
-        let class = *known_classes.entry((shape, role, selection, alone)).or_insert(classes.len());
+        let home = demand.parts.as_ref().map_or(ROOT, |tree| tree.home(&member.pod.id.uid));
+        let class = *known_classes.entry((shape, role, home, selection, alone)).or_insert(classes.len());
         if class == classes.len() {
             let peers = (interdependent || selection.is_some()).then(|| {
                 let eligible_nodes = (!shape.spread.is_empty()).then(|| node_rules(shape));
@@ -42,7 +46,7 @@ pub fn classify<'a>(ledger: &'a Ledger, demand: &'a Demand<'a>) -> (Vec<Class<'a
                 })
             });
             let check_work = node_check_work(shape) + peers.map_or(0, |peers| all_peers[peers].check_work());
-            classes.push(Class { sample: member, unplaced: Vec::new(), role, peers, check_work });
+            classes.push(Class { sample: member, unplaced: Vec::new(), role, home, peers, check_work });
         }
         classes[class].unplaced.push(index);
         if demand.budget.is_spent(ledger) {

@@ -7,6 +7,7 @@
 mod ceiling;
 mod classes;
 mod oversized;
+pub mod parts;
 mod peers;
 mod preferences;
 mod rotation;
@@ -30,6 +31,7 @@ use super::model::{Amount, Map, PodInfo, Set, Shape, Shared, Text, Topology, Usa
 /// Beyond this many shapes, a gang cannot afford a pass over the nodes for each.
 pub const MANY_SHAPES: usize = 16;
 
+#[derive(Clone)]
 pub struct Member<'a> {
     pub pod: &'a PodInfo,
     /// A node to stay on, if the gang can be placed that way.
@@ -67,11 +69,18 @@ pub struct Demand<'a> {
     pub topology: Topology,
     /// Where members already run. Their domains are the gang's.
     pub anchors: Vec<NodeId>,
+    /// The parts that must be whole, and their topology.
+    pub parts: Option<Arc<parts::PartTree>>,
     /// Once it is spent, finding no plan shows nothing.
     pub budget: Budget,
 }
 
 impl Demand<'_> {
+    /// Whether it is for [`parts`] to plan.
+    pub fn has_structure(&self) -> bool {
+        self.parts.is_some() || !self.topology.caps.is_empty()
+    }
+
     /// The distinct shapes, in the members' order.
     pub fn shapes(&self) -> Vec<&Shared<Shape>> {
         let mut seen = Set::default();
@@ -140,6 +149,13 @@ pub struct NoPlan {
 /// A failure describes nothing if the demand's budget is spent afterwards.
 pub fn plan(ledger: &Ledger, demand: &Demand) -> Result<Plan, Box<NoPlan>> {
     let mut trial = Trial::new(ledger, demand);
+    if demand.has_structure() {
+        let nodes = demand.candidates(ledger);
+        return match parts::place(&mut trial, &nodes) {
+            Some(plan) => Ok(preferences::improve(&mut trial, plan)),
+            None => Err(parts::blame(&mut trial, &nodes)),
+        };
+    }
     let mut roomiest = Vec::new();
     if demand.topology != Topology::default() {
         match topology::place(&mut trial, &demand.candidates(ledger)) {
@@ -158,17 +174,21 @@ pub fn plan(ledger: &Ledger, demand: &Demand) -> Result<Plan, Box<NoPlan>> {
             fill(&mut trial, &roomiest);
             Err(Box::new(NoPlan { shortfall: Shortfall::of_domain(&trial, label), bottleneck: None }))
         }
-        _ => Err(Box::new(NoPlan {
-            shortfall: Shortfall::of(&trial),
-            bottleneck: ShapeCounts::count(&trial).bottleneck(demand),
-        })),
+        _ => Err(explain_failure(&trial)),
     }
+}
+
+/// For a trial that has failed with no regard to topology.
+fn explain_failure(trial: &Trial) -> Box<NoPlan> {
+    Box::new(NoPlan { shortfall: Shortfall::of(trial), bottleneck: ShapeCounts::count(trial).bottleneck(trial.demand) })
 }
 
 /// A plan on these nodes alone, filled in this order. It does not use the ledger's packing order.
 pub fn fit(ledger: &Ledger, demand: &Demand, nodes: &[NodeId]) -> Option<Plan> {
     let mut trial = Trial::new(ledger, demand);
-    if demand.topology == Topology::default() {
+    if demand.has_structure() {
+        parts::place(&mut trial, nodes)
+    } else if demand.topology == Topology::default() {
         fill(&mut trial, nodes)
     } else {
         topology::place(&mut trial, nodes).ok()

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use super::trial::Trial;
-use super::{Demand, MANY_SHAPES, Plan, search, topology};
+use super::{Demand, MANY_SHAPES, Plan, parts, search, topology};
 use crate::scheduling::ledger::{Ledger, NodeId, preference_work};
 use crate::scheduling::model::{Appeal, Map, Shape, Shared, Topology, is_device};
 
@@ -144,7 +144,8 @@ fn ranks_nodes(ledger: &Ledger, shape: &Shape) -> bool {
 
 /// The topology that a user asks for matters more than which of the nodes with its device a gang takes.
 fn counts_waste(demand: &Demand, resource: &str) -> bool {
-    demand.topology.preferred.is_empty() || !is_device(resource)
+    demand.topology.preferred.is_empty() && demand.parts.as_ref().is_none_or(|tree| !tree.has_preferences)
+        || !is_device(resource)
 }
 
 /// The plan, or one that suits the members better. It works within the gang's budget and then gives that work back, so
@@ -157,7 +158,9 @@ pub fn improve(trial: &mut Trial, plan: Plan) -> Plan {
 fn could_be_bettered(trial: &Trial, plan: &Plan) -> bool {
     let Trial { ledger, demand, .. } = trial;
     // Otherwise the plain search has followed the packing order, which puts waste last.
-    let may_waste = demand.topology != Topology::default() || demand.members.iter().any(|it| it.keep.is_some());
+    let may_waste = demand.topology != Topology::default()
+        || demand.parts.is_some()
+        || demand.members.iter().any(|it| it.keep.is_some());
     if !may_waste && !trial.classes.iter().any(|class| ranks_nodes(ledger, &class.sample.pod.shape)) {
         return false;
     }
@@ -201,6 +204,7 @@ fn best_plan(trial: &mut Trial, plain: Plan) -> Plan {
         }
         trial.restart(None);
         let plan = match demand.topology == Topology::default() {
+            _ if demand.has_structure() => parts::place(trial, &demand.candidates(ledger)),
             true => search::complete(trial).then(|| trial.plan()),
             false => topology::place(trial, &demand.candidates(ledger)).ok(),
         };

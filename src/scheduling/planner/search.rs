@@ -12,13 +12,13 @@ use crate::scheduling::ledger::NodeId;
 use crate::scheduling::model::{Set, Text};
 
 /// Node checks that one backtracking search may spend: about a millisecond's worth.
-const CHECKS: usize = 20_000;
+pub const CHECKS: usize = 20_000;
 
 /// The work after which best fit leaves the remaining members to a [`Rotation`].
 const BEST_FIT_WORK: usize = 100_000;
 
 /// Backtracking gets nowhere on more members than this within its checks. It also bounds the recursion.
-const DEEPEST: usize = 64;
+pub const DEEPEST: usize = 64;
 
 /// Tries each way in turn. If none completes the trial, it is left with the most members that any placed.
 pub fn complete(trial: &mut Trial) -> bool {

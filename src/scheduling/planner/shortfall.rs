@@ -6,6 +6,7 @@ use std::fmt;
 
 use super::MANY_SHAPES;
 use super::oversized::Oversized;
+use super::parts::Misfit;
 use super::trial::Trial;
 use crate::scheduling::fit::{FilterFailure, Space, copies, node_failure};
 use crate::scheduling::ledger::NodeId;
@@ -31,6 +32,8 @@ pub struct Shortfall {
     pub never_fits: bool,
     /// The node label that the gang must stay within one value of, when that alone stops it.
     pub domain: Option<Text>,
+    /// The part or the cap that stops it, when the members alone would fit.
+    pub misfit: Option<Misfit>,
     /// A gang whose holds are in the way, when the rest would fit without holds.
     pub held_by: Option<GangKey>,
     /// A terminating pod that has some of what is short.
@@ -159,7 +162,12 @@ impl fmt::Display for Shortfall {
                 "{bound} of {quorum} members are bound, {succeeded} succeeded, and {fit} of {needed} more fit"
             )?,
         }
-        if let Some(label) = &self.domain {
+        if let Some(misfit) = &self.misfit {
+            write!(f, "; {misfit}")?;
+            if self.nodes.is_empty() {
+                return Ok(());
+            }
+        } else if let Some(label) = &self.domain {
             return write!(f, " within one value of the node label {label}");
         }
         match (&self.rule, &self.oversized, &self.short) {

@@ -60,7 +60,7 @@ impl Candidates<'_> {
         self.policy.reach == Reach::Running
     }
 
-    /// Adds a unit for each member above the quorum, and one for the whole gang.
+    /// Adds a unit for each member above the quorum and each optional part, and one for the whole gang.
     fn add_running_gang(&self, key: &GangKey, units: &mut Vec<Unit>) {
         let ledger = self.state.ledger();
         let bound = self.state.gang(key).bound_members();
@@ -72,9 +72,11 @@ impl Candidates<'_> {
             let shapes = self.preemptor.demand.shapes();
             let is_useful = |it: &&Allocation| shapes.iter().any(|shape| ledger.node(it.node).admits(shape));
             let (useful, rest): (Vec<&Allocation>, Vec<&Allocation>) = members.iter().copied().partition(is_useful);
-            for extra in self.state.quorum(key).extras(useful.into_iter().chain(rest), |it| &it.pod) {
-                extras.push(AllocationKey::Pod(extra.pod.id.uid.clone()));
-                units.extend(self.unit(VictimKind::Extra, Some(key), &[extra]));
+            let in_order = [useful, rest].concat();
+            for set in self.state.quorum(key).extras(&Vec::from_iter(in_order.iter().map(|it| &*it.pod))) {
+                let set: Vec<&Allocation> = set.into_iter().map(|member| in_order[member]).collect();
+                extras.extend(set.iter().map(|extra| AllocationKey::Pod(extra.pod.id.uid.clone())));
+                units.extend(self.unit(VictimKind::Extra, Some(key), &set));
             }
         }
         let kind = if self.policy.overrunners.contains(key) { VictimKind::Overrun } else { VictimKind::Whole };

@@ -206,7 +206,9 @@ impl Preemption {
         // kube-scheduler does not preempt for devices.
         let is_up_to_muster =
             self.vetting.has_vetoed(uid) || info.shape.claimed.as_ref().is_some_and(|it| it.has_requests());
-        let needs_muster = |unit: &Unit| is_up_to_muster || unit.gang.is_some() && unit.kind != VictimKind::Extra;
+        let needs_muster = |unit: &Unit| {
+            is_up_to_muster || unit.gang.is_some() && (unit.kind != VictimKind::Extra || unit.allocations.len() > 1)
+        };
         if plan.victims.iter().any(needs_muster) {
             eviction::evict_for_pod(state, out, &info, &plan, state.now() + NEXT_LOOK);
             *self.rounds.entry(uid.clone()).or_default() += 1;

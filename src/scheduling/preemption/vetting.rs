@@ -116,9 +116,10 @@ fn are_borrowed(state: &ClusterState, victims: &[Uid], contested: &Contested) ->
     })
 }
 
-/// Whether the victims are all of the gang's bound members, or only members above its quorum.
+/// Whether the victims are all of the gang's bound members, or only members above its quorum and whole optional parts.
 fn can_lose(state: &ClusterState, key: &GangKey, victims: &[&PodInfo]) -> bool {
     let gang = state.gang(key);
-    let are_extras = || state.quorum(key).extras(victims.iter(), |pod| pod).len() == victims.len();
+    let are_extras =
+        || state.quorum(key).extras(victims).into_iter().flatten().collect::<Set<_>>().len() == victims.len();
     gang.attempt().is_none() && (gang.spec().is_none() || victims.len() >= gang.bound() || are_extras())
 }

@@ -9,6 +9,7 @@ use super::attempt::{Attempt, Stage};
 use super::avoidance::Failures;
 use super::effective::{EffectiveSpec, Tenure};
 use super::implicit::ImplicitGroup;
+use super::parts::KnownWholeness;
 use super::restarts::Restarts;
 use super::stand_ins::ExtraMembers;
 use super::turn::Seniority;
@@ -89,6 +90,7 @@ pub struct Run {
     pub nomination: Option<Nomination>,
     pub(super) restarts: Restarts,
     pub(super) failures: Failures,
+    pub(super) wholeness: KnownWholeness,
     /// Its PodGroup has changed since it was last warned of what has no effect there.
     pub(super) is_unwarned: bool,
 }

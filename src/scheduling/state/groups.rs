@@ -35,6 +35,7 @@ impl ClusterState {
         if has_new_spec {
             gang.run.backoff.until = None;
             gang.run.wait.preemptions = 0;
+            gang.run.wholeness.forget();
             gang.require_replan();
         }
         if needs_review || is_unwarned {
@@ -163,16 +164,19 @@ impl ClusterState {
         if run.history.successes.len() < before {
             run.history.closed = run.history.closed.max(closed.unwrap_or(0));
             run.history.failures = 0;
+            run.wholeness.forget();
             run.member_failed = false;
         }
     }
 
     /// The quorum stands, so no bound member is provisional any more, and no lost one is waited for.
+    /// An attempt that has bound only some of an optional replica is not over yet.
     pub fn record_quorum(&mut self, key: &GangKey) {
+        let is_settled = self.parts_of(self.gang(key)).is_none_or(|parts| parts.are_settled());
         let gang = self.gang_mut(key);
         gang.tenure.note_quorum();
         let run = &mut gang.run;
-        run.history.committed = run.history.committed.max(run.newest_stamp).max(1);
+        run.history.committed = run.history.committed.max(if is_settled { run.newest_stamp } else { 0 }).max(1);
         run.member_failed = false;
         self.forget_loss(key);
     }

@@ -5,6 +5,7 @@
 //! ago.
 
 use super::choices::has_devices;
+use super::parts::Confines;
 use super::{ClusterState, Gang};
 use crate::scheduling::ledger::{Allocation, Closed, NodeId, Reservations};
 use crate::scheduling::model::{FlavorSet, GangKey, PodInfo, SYSTEM_CRITICAL, Set, Text, Uid, Usage, add_under};
@@ -17,16 +18,20 @@ pub struct LonePod<'a> {
     pod: &'a PodInfo,
 }
 
-/// Where a member of a gang with a required topology must stay.
+/// Where a member must stay, by its gang's required label, its caps and its parts. It has at least one of them.
 pub struct Domain {
-    pub label: Text,
-    /// Absent until the gang has a node.
-    pub value: Option<Text>,
+    /// The label, and its value once the gang has a node.
+    required: Option<(Text, Option<Text>)>,
+    confines: Option<Confines>,
 }
 
 impl Domain {
     pub fn reason(self) -> Reason {
-        Reason::OutsideDomain { label: self.label, value: self.value }
+        match (self.confines.and_then(|it| it.tightest(self.required.is_none())), self.required) {
+            (Some(misfit), _) => Reason::OutsideConfines(Box::new(misfit)),
+            (None, Some((label, value))) => Reason::OutsideDomain { label, value },
+            (None, None) => Reason::RoomHeld,
+        }
     }
 }
 
@@ -121,20 +126,25 @@ impl<'a> LonePod<'a> {
 
     pub fn domain(self) -> Option<Domain> {
         let (key, gang) = self.gang()?;
-        let label = gang.spec()?.topology.required.as_ref()?;
+        let confines = self.state.confines_of(gang, self.pod).filter(|it| it.tightest(true).is_some());
+        let Some(label) = &gang.spec()?.topology.required else {
+            return confines.is_some().then_some(Domain { required: None, confines });
+        };
         // When no member is bound, the first that is assigned chooses for the rest.
         let in_attempt = self.state.attempt_members(key).map(|(_, pod)| pod);
         let members = in_attempt.chain(gang.members().keys().map(|uid| self.state.pod(uid)));
         let mut nodes = self.state.quorum(key).anchors().chain(members.filter_map(|pod| pod.assigned_node()));
         let value = nodes.find_map(|node| self.state.ledger.node(node).label(label)).cloned();
-        Some(Domain { label: label.clone(), value })
+        Some(Domain { required: Some((label.clone(), value)), confines })
     }
 
     pub fn is_within(self, node: NodeId, domain: &Option<Domain>) -> bool {
-        domain.as_ref().is_none_or(|Domain { label, value }| {
-            let found = self.state.ledger.node(node).label(label);
-            found.is_some_and(|found| value.as_ref().is_none_or(|value| value == found))
-        })
+        let Some(Domain { required, confines }) = domain else { return true };
+        let node = self.state.ledger.node(node);
+        let is_in = |(label, value): &(Text, Option<Text>)| {
+            node.label(label).is_some_and(|found| value.as_ref().is_none_or(|value| value == found))
+        };
+        required.as_ref().is_none_or(is_in) && confines.as_ref().is_none_or(|confines| confines.admit(node))
     }
 
     /// The node that the planner would choose within the pod's domain, among those that `allowed` accepts.

@@ -20,7 +20,7 @@
 //! | learned run times, and bookings | `expectations` |
 //! | what volume and device claims add to pods and nodes | `claims` |
 //!
-//! [`Quorum`] and [`LonePod`] only read.
+//! [`Quorum`], [`LonePod`] and `parts` only read.
 
 mod assignments;
 mod attempt;
@@ -40,6 +40,7 @@ mod lone_pod;
 mod need;
 mod outages;
 mod owners;
+mod parts;
 mod pod;
 mod pods;
 mod queueing;
@@ -399,6 +400,7 @@ impl ClusterState {
                     .all(|uid| self.pods[uid].gang() == Some(key) || key.is_stand_in() && self.pods[uid].has_stand_in),
                 "{key} lists a pod of another gang"
             );
+            self.parts_of(gang).into_iter().for_each(parts::GangParts::check);
             for (_, pod) in self.attempt_members(key) {
                 assert!(pod.assignment.is_some(), "{key} has a member in its attempt that has no node");
                 assert!(!pod.member_state().is_bound(), "{key} holds for a bound pod");

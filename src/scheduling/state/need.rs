@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use super::parts::PartsNeed;
 use super::{ClusterState, Placement};
 use crate::scheduling::ledger::{Budget, Closed, NodeId, Reservations};
+use crate::scheduling::lookahead::ShapePacking;
 use crate::scheduling::model::{Amount, Map, PodInfo, Resources, Set, Shape, Shared, Text, Time, Topology, Uid, Usage};
 use crate::scheduling::planner::{Demand, Member, Plan};
 use crate::scheduling::reason::Reason;
@@ -20,6 +22,7 @@ pub struct Need {
     pub pods: Vec<Arc<PodInfo>>,
     pub count: usize,
     pub roles: Vec<(Text, usize)>,
+    pub parts: Option<PartsNeed>,
     /// The members that count toward the quorum already.
     pub bound: usize,
     pub succeeded: usize,
@@ -58,8 +61,17 @@ impl Need {
             closed: self.closed_at(state, state.now),
             topology: self.topology.clone(),
             anchors: self.anchors.clone(),
+            parts: self.parts.as_ref().map(|parts| parts.tree.clone()),
             budget,
         }
+    }
+
+    /// For a forecast: what its caps and replicas ask of the domains.
+    pub fn packings(&self, state: &ClusterState) -> Vec<ShapePacking> {
+        if self.parts.is_none() && self.topology.caps.is_empty() {
+            return Vec::new();
+        }
+        ShapePacking::all(&state.ledger, &self.demand(state, &Map::default(), Budget::default()))
     }
 
     /// The bookings that keep the gang off their nodes, if it starts at this time.
@@ -79,42 +91,54 @@ impl Need {
 
     /// The least that any choice of members asks for.
     pub fn least_requests(&self) -> Resources {
-        self.total(Ord::cmp, |_| true)
+        self.total(Ord::cmp, self.count, |_| true)
     }
 
     /// The most that any choice of members asks for.
     pub fn most_requests(&self) -> Resources {
-        self.total(|one, other| other.cmp(one), |_| true)
+        self.total(|one, other| other.cmp(one), self.most(), |_| true)
     }
 
     /// The same, with the part that is sure to be on each flavor.
     pub fn least_usage(&self) -> Usage {
-        self.usage(Ord::cmp)
+        self.usage(Ord::cmp, self.count)
     }
 
     pub fn most_usage(&self) -> Usage {
-        self.usage(|one, other| other.cmp(one))
+        self.usage(|one, other| other.cmp(one), self.most())
     }
 
-    fn usage(&self, order: fn(&Amount, &Amount) -> Ordering) -> Usage {
+    /// How many members a plan may take.
+    fn most(&self) -> usize {
+        self.parts.as_ref().map_or(self.count, |parts| parts.most.max(self.count))
+    }
+
+    fn usage(&self, order: fn(&Amount, &Amount) -> Ordering, members: usize) -> Usage {
         let flavors: BTreeSet<&Text> = self.pods.iter().flat_map(|pod| pod.shape.certain_flavors()).collect();
-        let on = |flavor: &Text| (flavor.clone(), self.total(order, |shape| shape.certain_flavors().contains(flavor)));
-        Usage { total: self.total(order, |_| true), by_flavor: flavors.into_iter().map(on).collect() }
+        let on = |flavor: &Text| {
+            (flavor.clone(), self.total(order, members, |shape| shape.certain_flavors().contains(flavor)))
+        };
+        Usage { total: self.total(order, members, |_| true), by_flavor: flavors.into_iter().map(on).collect() }
     }
 
-    /// Per resource, the sum of the requests that come first in `order`. A shape that does not count requests nothing.
-    fn total(&self, order: fn(&Amount, &Amount) -> Ordering, counts: impl Fn(&Shape) -> bool) -> Resources {
+    /// Per resource, the sum for the `members` that come first in `order`. A shape that does not count requests nothing.
+    fn total(
+        &self,
+        order: fn(&Amount, &Amount) -> Ordering,
+        members: usize,
+        counts: impl Fn(&Shape) -> bool,
+    ) -> Resources {
         let requests =
             || self.pods.iter().map(|pod| if counts(&pod.shape) { &pod.shape.requests } else { Resources::NONE });
         let mut all = Resources::default();
         requests().for_each(|requests| all.add(requests, 1));
-        if self.pods.len() == self.count {
+        if self.pods.len() == members {
             return all;
         }
         let sum = |name: &str| {
             let mut amounts: Vec<_> = requests().map(|requests| requests.get(name)).collect();
             amounts.sort_unstable_by(order);
-            amounts.into_iter().take(self.count).sum()
+            amounts.into_iter().take(members).sum()
         };
         all.iter().map(|(name, _)| (&**name, sum(name))).collect()
     }
@@ -127,7 +151,7 @@ impl Need {
     /// Changes when the gang asks for something else, and not when a member is replaced by one like it.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (self.count, &self.roles, &self.topology).hash(&mut hasher);
+        (self.count, &self.roles, &self.topology, self.parts.as_ref().map(|it| it.tree.parts())).hash(&mut hasher);
         self.pods.iter().for_each(|pod| (&pod.shape, pod.priority).hash(&mut hasher));
         hasher.finish()
     }
@@ -136,7 +160,7 @@ impl Need {
     pub fn equivalence_key(&self, state: &ClusterState) -> Option<EquivalenceKey> {
         let shape = &self.pods.first()?.shape;
         let are_alike = self.pods.iter().all(|pod| pod.shape == *shape && state.pod(&pod.id.uid).evidence.is_none());
-        let is_plain = !shape.has_peers() && self.roles.is_empty() && self.anchors.is_empty();
+        let is_plain = !shape.has_peers() && self.roles.is_empty() && self.parts.is_none() && self.anchors.is_empty();
         (are_alike && is_plain && !self.may_be_repelled(state)).then(|| EquivalenceKey {
             shape: shape.clone(),
             count: self.count,

@@ -460,6 +460,13 @@ impl ClusterState {
     ) {
         let gang = self.gangs.entry(key.clone()).or_default();
         let old = gang.set_member(uid, new);
+        let is_as_it_was =
+            |was: &Arc<PodInfo>| (&was.labels, &was.role) == (&self.pods[uid].info.labels, &self.pods[uid].info.role);
+        if !([old, new].iter().all(|it| it.is_some_and(MemberState::is_bound))
+            && if_lost.as_ref().is_some_and(is_as_it_was))
+        {
+            gang.run.wholeness.forget();
+        }
         if matches!(old, None | Some(MemberState::LacksClaim))
             && new == Some(MemberState::Pending)
             && self.synced_at.is_some()

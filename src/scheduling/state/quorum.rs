@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::parts::{GangParts, PartsNeed};
 use super::{ClusterState, Gang, MemberState, Need};
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::model::{GangKey, GangSpec, Map, PodInfo, Resources, Text, Time, Topology, Uid};
+use crate::scheduling::planner::parts::Lack;
 use crate::scheduling::reason::Reason;
 
 /// Questions about one gang.
@@ -45,14 +47,16 @@ impl<'a> Quorum<'a> {
 
     /// Whether the quorum stands for this member's controller, so that the member needs no sibling to bind.
     pub fn lets_bind_alone(self, pod: &PodInfo) -> bool {
-        self.schedulable_spec().is_ok() && self.stands_for(&pod.controller_uid())
+        self.schedulable_spec().is_ok()
+            && self.stands_for(&pod.controller_uid())
+            && self.parts().is_none_or(|parts| !parts.held_back().contains(&pod.id.uid))
     }
 
     /// The pending members that cannot bind alone, or why there are too few of them. `Ok(None)` when none waits.
     pub fn need(self, spec: &GangSpec) -> Result<Option<Need>, Reason> {
         let gang = self.gang;
         if self.stands_on_bound_members() {
-            return Ok(None);
+            return self.optional_need(spec);
         }
         let have = gang.bound() + gang.pending().len() + gang.all_successes();
         if have < spec.min_member {
@@ -64,7 +68,7 @@ impl<'a> Quorum<'a> {
         }
         by_controller.retain(|controller, _| !self.stands_for(controller));
         if by_controller.is_empty() && self.is_met() {
-            return Ok(None);
+            return self.optional_need(spec);
         }
         // A success counts only toward its own controller's pods, so the controllers with most successes go first.
         let mut levels: BTreeSet<usize> = by_controller.keys().map(|controller| self.credit(controller)).collect();
@@ -90,8 +94,9 @@ impl<'a> Quorum<'a> {
         bound.filter_map(move |uid| Some(self.state.ledger.allocation(uid)?.node))
     }
 
-    /// As many of `members`, in order, as the gang can lose and keep its quorum and its roles.
-    pub fn extras<T>(self, members: impl Iterator<Item = T>, pod: impl Fn(&T) -> &PodInfo) -> Vec<T> {
+    /// As many of `members`, in order, as the gang can lose and keep its quorum, its roles and its parts. Each set of
+    /// indexes goes together: one member, or an optional replica or part. Sets may overlap.
+    pub fn extras(self, members: &[&PodInfo]) -> Vec<Vec<usize>> {
         let Some(spec) = self.gang.spec() else { return Vec::new() };
         let mut spare = (self.gang.bound() + self.gang.all_successes()).saturating_sub(spec.min_member);
         if spare == 0 {
@@ -100,14 +105,17 @@ impl<'a> Quorum<'a> {
         let bound_in_role = self.bound_by_role(spec);
         let spare_in = |(role, least): &'a (Text, usize)| (role, bound_in_role(role).saturating_sub(*least));
         let mut spare_by_role: Map<&Text, usize> = spec.min_roles.iter().map(spare_in).collect();
+        if let Some(parts) = self.parts() {
+            return parts.spare_sets(members, spare, spare_by_role);
+        }
         let mut extras = Vec::new();
-        for member in members {
-            match pod(&member).role.as_ref().and_then(|role| spare_by_role.get_mut(role)) {
+        for (index, member) in members.iter().enumerate() {
+            match member.role.as_ref().and_then(|role| spare_by_role.get_mut(role)) {
                 Some(0) => continue,
                 Some(in_role) => *in_role -= 1,
                 None => {}
             }
-            extras.push(member);
+            extras.push(vec![index]);
             spare -= 1;
             if spare == 0 {
                 break;
@@ -149,7 +157,11 @@ impl<'a> Quorum<'a> {
         self.gang.spec().is_some_and(|spec| {
             self.gang.bound() + self.gang.successes(|controller, _| counts(controller)) >= spec.min_member
                 && self.lacking_roles(spec, &counts).is_empty()
-        })
+        }) && self.parts().is_none_or(GangParts::are_met)
+    }
+
+    fn parts(self) -> Option<GangParts<'a>> {
+        self.state.parts_of(self.gang)
     }
 
     fn bound_by_role(self, spec: &GangSpec) -> impl Fn(&Text) -> usize + use<'a> {
@@ -177,7 +189,7 @@ impl<'a> Quorum<'a> {
     ) -> Result<Option<Need>, Reason> {
         let gang = self.gang;
         let chosen = by_controller.iter().filter(|(controller, _)| self.credit(controller) >= level);
-        let mut pods: Vec<Arc<PodInfo>> = chosen.flat_map(|(_, pods)| pods.iter().copied().cloned()).collect();
+        let pods: Vec<Arc<PodInfo>> = chosen.flat_map(|(_, pods)| pods.iter().copied().cloned()).collect();
         let count = spec.min_member.saturating_sub(gang.bound() + level);
         if pods.len() < count {
             return Err(self.too_few(gang.bound() + level + pods.len(), spec.min_member, None));
@@ -191,11 +203,51 @@ impl<'a> Quorum<'a> {
             let least = spec.min_roles.iter().find(|(known, _)| known == role).map_or(0, |(_, least)| *least);
             return Err(self.too_few(least - lacking + in_role(role), least, Some(role.clone())));
         }
-        if count == 0 && roles.is_empty() {
-            return Ok(None);
+        if count == 0 && roles.is_empty() && self.parts().is_none_or(GangParts::are_met) {
+            return self.optional_need(spec);
         }
+        self.need_of(spec, pods, count, roles, level)
+    }
+
+    /// For a gang whose quorum stands: the optional parts and replicas that wait, of which it asks for one.
+    fn optional_need(self, spec: &GangSpec) -> Result<Option<Need>, Reason> {
+        match self.parts().map(GangParts::optional_members).filter(|pods| !pods.is_empty()) {
+            Some(pods) => self.need_of(spec, pods, 0, Vec::new(), self.gang.all_successes()),
+            None => Ok(None),
+        }
+    }
+
+    /// What the planner must know of the parts, which may ask for more of the `pods` and rule some out.
+    fn narrow_to_parts(self, pods: &mut Vec<Arc<PodInfo>>, count: &mut usize) -> Result<Option<PartsNeed>, Reason> {
+        let Some(parts) = self.parts() else {
+            let whole = self.state.gang_behind(self.key).and_then(|key| self.state.parts_of(self.state.gang(key)));
+            return Ok(whole.and_then(|parts| parts.for_stand_in(&pods[0])));
+        };
+        parts.narrow(pods, count).map_err(|lack| {
+            let Some(Lack { title, have, needed }) = lack else {
+                return self.too_few(pods.len(), (*count).max(1), None);
+            };
+            match self.too_few(have, needed, Some(title.clone())) {
+                Reason::Members { have, needed, gated, elsewhere, .. } => {
+                    Reason::InPart(title, Box::new(Reason::Members { have, needed, role: None, gated, elsewhere }))
+                }
+                other => other,
+            }
+        })
+    }
+
+    fn need_of(
+        self,
+        spec: &GangSpec,
+        mut pods: Vec<Arc<PodInfo>>,
+        mut count: usize,
+        roles: Vec<(Text, usize)>,
+        level: usize,
+    ) -> Result<Option<Need>, Reason> {
+        let gang = self.gang;
         // By length first, so that worker-2 comes before worker-10.
         pods.sort_by_cached_key(|pod| (pod.created, pod.id.name.len(), pod.id.name.clone()));
+        let parts = self.narrow_to_parts(&mut pods, &mut count)?;
         let starts_from_nothing = gang.bound() + gang.all_successes() == 0;
         let min_resources = if starts_from_nothing { spec.min_resources.clone() } else { Resources::default() };
         let (topology, anchors) = (spec.topology.clone(), self.anchors().collect());
@@ -206,6 +258,7 @@ impl<'a> Quorum<'a> {
             shunned,
             count,
             roles,
+            parts,
             bound: gang.bound(),
             succeeded: level,
             min_resources,

@@ -33,6 +33,8 @@ struct Terms {
     spec: GangSpec,
     /// The controllers whose members may bind alone. Absent for all.
     controllers: Option<Vec<Option<Uid>>>,
+    /// The members that start only with their part.
+    held_back: Set<Uid>,
 }
 
 impl Pod {
@@ -105,8 +107,10 @@ impl ClusterState {
         });
         for uid in members {
             let pod = self.pod(&uid);
-            let is_alone =
-                |terms: &&Terms| terms.controllers.as_ref().is_none_or(|all| all.contains(&pod.info.controller_uid()));
+            let is_alone = |terms: &&Terms| {
+                terms.controllers.as_ref().is_none_or(|all| all.contains(&pod.info.controller_uid()))
+                    && !terms.held_back.contains(&uid)
+            };
             match terms
                 .as_ref()
                 .filter(is_alone)
@@ -129,7 +133,8 @@ impl ClusterState {
         let with_successes = gang.run.history.successes.keys().map(|(controller, _)| controller);
         let controllers = (!quorum.stands_on_bound_members())
             .then(|| with_successes.filter(|it| quorum.stands_for(it)).cloned().collect());
-        Some(Terms { spec: self.stand_in_spec(self.pod(any)), controllers })
+        let held_back = self.parts_of(gang).map(|parts| parts.held_back().clone()).unwrap_or_default();
+        Some(Terms { spec: self.stand_in_spec(self.pod(any)), controllers, held_back })
     }
 
     /// The turn of a stand-in has come.

@@ -62,7 +62,7 @@ impl Ask {
 
     fn of_need(need: &Need) -> Self {
         let for_roles: usize = need.roles.iter().map(|(_, count)| count).sum();
-        let requests = if for_roles > need.count {
+        let requests = if for_roles > need.count && need.parts.is_none() {
             Need { pods: need.pods.clone(), count: for_roles, ..Need::default() }.most_requests()
         } else {
             need.most_requests()

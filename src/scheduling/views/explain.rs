@@ -89,11 +89,12 @@ impl<'a> Views<'a> {
 
     /// The same for a PodGroup that somebody wrote.
     pub fn ignored_by_group(self, key: &GangKey) -> Vec<Text> {
-        let Some(group) = self.state.group(key).filter(|group| group.implicit.is_none()) else { return Vec::new() };
+        let roles = self.state.roles_without_members(key);
+        let Some(group) = self.state.group(key).filter(|group| group.implicit.is_none()) else { return roles };
         let queue = &self.state.gang(key).effective.queue;
         let named = group.spec.as_ref().ok().and_then(|spec| spec.queue.as_ref()).filter(|named| *named != queue);
         let named = named.map(|named| format!("the queue name {named} has no effect: the gang is in Queue {queue}"));
-        group.ignored.iter().cloned().chain(named.map(Text::from)).collect()
+        group.ignored.iter().cloned().chain(named.map(Text::from)).chain(roles).collect()
     }
 
     /// A waiting gang's start as things stand, undamped.

@@ -5,6 +5,7 @@
 //! | this one | the status of PodGroups |
 //! | `queues` | the status of Queues and Flavors |
 //! | `bookings` | the status of NodeBookings |
+//! | `parts` | a gang's parts, for the dashboard and the command line |
 //! | `metrics` | Prometheus |
 //! | `overview` | the dashboard |
 //! | `explain` | the command line, on a core that has replayed a snapshot |
@@ -13,6 +14,7 @@ mod bookings;
 mod explain;
 mod metrics;
 mod overview;
+mod parts;
 mod queues;
 mod rollouts;
 
@@ -21,6 +23,7 @@ use std::fmt;
 pub use bookings::BookingView;
 pub use metrics::{GangCounts, MetricsSnapshot};
 pub use overview::{GangSummary, MemberSummary, NodeSummary, Overview, PodOwner, ResourceUsage};
+pub use parts::PartView;
 pub use queues::{FlavorView, QueueView};
 pub use rollouts::MixedRevisions;
 
@@ -202,11 +205,14 @@ impl<'a> Views<'a> {
     fn waiting_extras(self, key: &GangKey, gang: &Gang) -> Option<WaitingExtras> {
         let waiting = gang.pending().iter().filter(|uid| !key.is_stand_in() && !self.state.pod(uid).is_granted());
         let stand_ins: Vec<&Gang> = waiting.filter_map(|uid| Some(self.state.stand_in_of(uid)?.1)).collect();
-        let first =
-            stand_ins.iter().min_by_key(|it| (it.run.wait.position.unwrap_or(u32::MAX), it.run.wait.arrival))?;
+        // The members of optional parts wait in the gang's own name.
+        let parts = self.state.parts_of(gang).filter(|_| gang.reason.is_some() && self.state.quorum(key).is_met());
+        let optional = parts.map_or(0, |it| it.held_back().iter().filter(|uid| gang.pending().contains(*uid)).count());
+        let all = stand_ins.iter().copied().chain((optional > 0).then_some(gang));
+        let first = all.min_by_key(|it| (it.run.wait.position.unwrap_or(u32::MAX), it.run.wait.arrival))?;
         let Wait { position, estimate, .. } = &first.run.wait;
         Some(WaitingExtras {
-            count: stand_ins.len(),
+            count: stand_ins.len() + optional,
             reason: first.reason.clone()?,
             position: *position,
             estimate: estimate.clone(),

@@ -112,7 +112,9 @@ impl Views<'_> {
         let devices = devices.into_iter().take(MOST_DEVICES).cloned();
         let resources: Vec<Text> = devices.chain([CPU.into(), MEMORY.into()]).collect();
         let wanted = self.state.gangs().filter_map(|(_, gang)| Some(&gang.spec()?.topology));
-        let topology = wanted.filter_map(|it| it.required.as_ref().or(it.preferred.first())).min();
+        let topology = wanted
+            .filter_map(|it| it.required.as_ref().or(it.caps.first().map(|cap| &cap.0)).or(it.preferred.first()))
+            .min();
         let topology = topology.cloned().unwrap_or_else(|| ZONE.into());
         let nodes = self.ledger().nodes().map(|(_, node, info)| NodeSummary {
             name: node.name.clone(),
