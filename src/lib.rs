@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod api;
+mod autoscaling;
 mod bookings;
 pub mod cli;
 mod dashboard;

@@ -1,5 +1,6 @@
 //! What users write and read: custom resources, well-known names, and the formats of their fields.
 
+pub mod autoscalers;
 pub(crate) mod daily_usage;
 pub mod duration;
 pub(crate) mod flapp;

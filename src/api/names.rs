@@ -41,6 +41,17 @@ pub const EVICTED: &str = "muster.dev/evicted";
 /// Annotation on a pod and on what owns it: who submitted it. Only the webhook sets it.
 pub const USER: &str = "muster.dev/user";
 
+/// Annotation on a pod or a node: the keys, joined by commas, of the autoscalers' annotations that Muster has put there.
+pub const AUTOSCALER_MARKS: &str = "muster.dev/autoscaler-marks";
+/// Node annotation: the gang that Muster keeps the node from scale-down for.
+pub const KEPT_FOR: &str = "muster.dev/kept-for";
+/// The name of a ProvisioningRequest that Muster has made: a label on it and its PodTemplates, and an annotation on pods.
+pub const REQUEST: &str = "muster.dev/provisioning-request";
+/// Annotation on such a request: one more than the requests that have ended in a row before it.
+pub const REQUEST_ATTEMPT: &str = "muster.dev/request-attempt";
+/// Annotation on such a request: the Flavors, joined by commas, whose quota its nodes count against.
+pub const REQUEST_FLAVORS: &str = "muster.dev/request-flavors";
+
 /// The scheduling gate on pods whose gang lacks room.
 pub const GATE: &str = "muster.dev/waiting";
 

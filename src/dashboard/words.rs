@@ -83,7 +83,7 @@ pub fn size(gang: &GangSummary) -> String {
 pub fn badge(reason: &str) -> &'static str {
     match reason {
         "QuorumBound" | "Starting" => "badge good",
-        "Queued" | "WaitingForMembers" | "WorkloadEnded" => "badge",
+        "Queued" | "Provisioning" | "WaitingForMembers" | "WorkloadEnded" => "badge",
         "InsufficientResources"
         | "MinResourcesUnavailable"
         | "QuotaExceeded"
@@ -92,6 +92,7 @@ pub fn badge(reason: &str) -> &'static str {
         | "SearchLimitReached"
         | "NoFlavorFits"
         | "NodeAvoided"
+        | "ProvisioningFailed"
         | "Restarting"
         | "Preempting"
         | "Preempted" => "badge warn",

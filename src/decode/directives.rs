@@ -20,7 +20,7 @@ const LABELS: [&str; 8] = [
     names::HYPERQUEUE_SERVICE,
 ];
 /// Beside the hints.
-const ANNOTATIONS: [&str; 13] = [
+const ANNOTATIONS: [&str; 15] = [
     names::QUEUE,
     names::MIN_MEMBER,
     names::OUTCOME,
@@ -29,6 +29,8 @@ const ANNOTATIONS: [&str; 13] = [
     names::ADMITTED,
     names::CHARGED_TO,
     names::EVICTED,
+    names::AUTOSCALER_MARKS,
+    names::REQUEST,
     names::USER,
     names::INDEX,
     names::REPLICA_ATTEMPT,

@@ -1,5 +1,6 @@
 //! JSON from the API server, read straight into the core's types. Only the fields that decisions need are kept.
 
+pub(crate) mod autoscalers;
 mod booking;
 mod claims;
 mod constraints;
@@ -42,6 +43,7 @@ pub(crate) use flavor::flavor_spec;
 pub(crate) use folded::FoldedUse;
 pub(crate) use hints::{check_hint, with_extras};
 pub(crate) use meta::Str;
+pub(crate) use objects::node_with_facts;
 pub use objects::{budget, namespace, node, priority_class, workload};
 pub(crate) use pod::{POD_CLAIM_FIELDS, POD_FIELDS, check_pod_limits, pod_body};
 pub use pod::{RawPod, pod};

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::autoscalers::{self, NodeFacts};
 use super::constraints::LabelSelector;
 use super::directives::directives;
 use super::meta::{Meta, or_default};
@@ -55,7 +56,12 @@ struct NodeStatus<'a> {
 }
 
 pub fn node(json: &str) -> serde_json::Result<(Text, String, Event)> {
+    node_with_facts(json).map(|(node, _)| node)
+}
+
+pub fn node_with_facts(json: &str) -> serde_json::Result<((Text, String, Event), NodeFacts)> {
     let Object { metadata: meta, spec, status, .. } = serde_json::from_str::<Object<NodeSpec, NodeStatus>>(json)?;
+    let facts = autoscalers::of_node(&meta);
     let cordon =
         spec.unschedulable.then(|| RawTaint { key: CORDON.into(), value: "".into(), effect: "NoSchedule".into() });
     let all = cordon.into_iter().chain(spec.taints).map(|RawTaint { key, value, effect }| Taint { key, value, effect });
@@ -71,7 +77,7 @@ pub fn node(json: &str) -> serde_json::Result<(Text, String, Event)> {
         allocatable: Resources::from_quantities(allocatable),
         marks: Default::default(),
     };
-    Ok((meta.name.clone(), meta.resource_version, Event::Node(meta.name, Some(info))))
+    Ok(((meta.name.clone(), meta.resource_version, Event::Node(meta.name, Some(info))), facts))
 }
 
 pub fn namespace(json: &str) -> serde_json::Result<(Text, String, Event)> {

@@ -272,6 +272,10 @@ impl RawPod<'_> {
             gated: gates().any(|ours| ours),
             gated_by_others: gates().any(|ours| !ours),
             unschedulable: status.conditions.iter().any(|it| refused(it) && &*it.reason != "SchedulingGated"),
+            autoscalers: super::autoscalers::of_pod(
+                meta,
+                status.conditions.iter().find(|it| refused(it)).map(|it| &*it.reason),
+            ),
             stamp: is_bound.then(|| marks::stamp(meta)).flatten(),
             bound_ungrouped: is_bound && marks::is_ungrouped(meta),
             charged_to: is_bound.then(|| marks::charged_to(meta)).flatten(),

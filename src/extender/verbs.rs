@@ -107,6 +107,10 @@ async fn filter(State(replica): Shared, body: Body) -> Answer {
             let kept = all.filter(|index| held.binary_search(index).is_err()).collect();
             (kept, held, format!("node(s) refused by Muster: {}", Reason::RoomHeld))
         }
+        // A refusal would make the pod `Unschedulable`, and an autoscaler would add a node for it.
+        Verdict::Refuse(reason) if core.with(|core, _| core.views().hides_refusal(&pod.id.uid)) => {
+            return try_again(&cut(&format!("refused by Muster: {reason}"), EVENT_LIMIT));
+        }
         Verdict::Refuse(reason) => {
             // The message is repeated for every node, and ends up in an event.
             (Vec::new(), all.collect(), cut(&format!("node(s) refused by Muster: {reason}"), EVENT_LIMIT))

@@ -13,7 +13,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use crate::api::gang_run::OUTCOMES;
-use crate::scheduling::model::{Amount, CPU, DEFAULT_QUEUE, Phase, Set, Text, Time};
+use crate::scheduling::model::{Amount, CPU, DEFAULT_QUEUE, Phase, RequestState, Set, Text, Time};
 use crate::scheduling::{BindResult, GangCounts, MetricsSnapshot, Outcome, Reason};
 
 type Label = [(&'static str, &'static str); 1];
@@ -221,6 +221,11 @@ fn gauges(Reading { leading, is_busy, snapshot, now, cache_ages }: &Reading) -> 
         "Nodes that get no pods for now, as their kubelet rejected one",
         snapshot.avoided_nodes as f64,
     );
+    single("kept_nodes", "Nodes that are kept from scale-down for gangs", snapshot.kept_nodes as f64);
+    let requests = family(&mut registry, "provisioning_requests", "Muster's ProvisioningRequests, by state");
+    for state in RequestState::NAMES {
+        requests(vec![("state", state.to_owned())], snapshot.requests.get(state).map_or(0.0, |count| *count as f64));
+    }
 
     // Only resources that some node has, since a pod can ask for any name.
     let resources: Set<&str> = snapshot.allocatable.iter().map(|(name, _)| &**name).chain([CPU]).collect();

@@ -11,6 +11,7 @@ use rustc_hash::FxBuildHasher;
 use super::claims::Claims;
 use super::queue_cache::LiveQueue;
 use super::{CoreHandle, GroupCache, QueueCache};
+use crate::api::autoscalers::PROVISIONING_REQUEST;
 use crate::api::owners::{CRON_JOB, OWNER_KINDS};
 use crate::api::resources::{FLAVOR, GANG_RUN, NODE_BOOKING, QUEUE};
 use crate::decode::{self, DIALECTS, Dialect, RawCustom};
@@ -24,6 +25,7 @@ use crate::scheduling::model::{GangKey, Text, Uid};
 const DISPENSABLE_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Runs every watch until it is dropped.
+#[expect(clippy::too_many_arguments, reason = "each cache has a reader of its own")]
 pub async fn run(
     api: Api,
     core: Arc<CoreHandle>,
@@ -31,12 +33,13 @@ pub async fn run(
     queues: Arc<QueueCache>,
     bookings: super::BookingCache,
     flavors: super::FlavorCache,
+    autoscalers: super::AutoscalerFeeds,
     freshness: Arc<Freshness>,
 ) {
     let feeds = Feeds { api, core, freshness };
     let mut watches = vec![
         feeds.required(Resource::POD, Pods),
-        feeds.required(Resource::NODE, Named(decode::node, |name| Event::Node(name, None))),
+        feeds.required(Resource::NODE, autoscalers.nodes),
         feeds.required(Resource::NAMESPACE, Named(decode::namespace, |name| Event::Namespace(name, None))),
         feeds
             .required(Resource::PRIORITY_CLASS, Named(decode::priority_class, |name| Event::PriorityClass(name, None))),
@@ -51,6 +54,14 @@ pub async fn run(
     watches.push(super::folded::load(feeds.api.clone(), feeds.core.clone()).then(|()| runs).boxed());
     for owner in OWNER_KINDS {
         watches.push(feeds.required(owner.resource, Workloads(owner.resource)));
+    }
+    if autoscalers.watches_requests {
+        watches.push(feeds.watch(
+            PROVISIONING_REQUEST.plural,
+            PROVISIONING_REQUEST,
+            Need::IfAllowed,
+            super::autoscalers::Requests,
+        ));
     }
     for (kind, resource) in decode::CLAIM_KINDS {
         watches.push(feeds.watch(resource.plural, resource, Need::IfAllowed, Claims(kind)));

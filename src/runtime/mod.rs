@@ -9,6 +9,7 @@
 //!
 //! `journal` keeps each gang's latest changes for the dashboard, and `watchdog` tells whether the core is stuck.
 
+mod autoscalers;
 mod bookings;
 mod claims;
 pub mod feeds;
@@ -24,6 +25,7 @@ mod replica;
 mod watchdog;
 pub mod writes;
 
+pub use autoscalers::{AutoscalerFeeds, NodeCache};
 pub use bookings::{BookingCache, LiveBooking};
 pub use flavors::{FlavorCache, LiveFlavor};
 pub use group_cache::GroupCache;

@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
 use super::{CoreHandle, Recorder, groups};
+use crate::api::autoscalers::POD_MARKS;
 use crate::api::names;
 use crate::api::owners::OwnerKind;
 use crate::decode;
@@ -108,9 +109,12 @@ impl Writer {
 
     async fn apply(&self, effect: &Effect) -> Result<(), ApiError> {
         match effect {
-            Effect::Bind { pod, node, stamp, queue } => {
-                let result =
-                    self.bind(pod, node, decode::marks::annotations(stamp.as_ref(), queue.as_deref()), "").await;
+            Effect::Bind { pod, node, stamp, queue, marks } => {
+                let mut annotations = decode::marks::annotations(stamp.as_ref(), queue.as_deref());
+                for (key, value) in marks.iter().flat_map(|it| decode::autoscalers::putting_on(POD_MARKS, *it)) {
+                    annotations[key] = value;
+                }
+                let result = self.bind(pod, node, annotations, "").await;
                 debug!(%pod, %node, ?result, "bind");
                 self.metrics.bind(&result);
                 self.core.submit(vec![Event::BindDone { pod: pod.uid.clone(), result }]);

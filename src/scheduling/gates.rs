@@ -1,19 +1,21 @@
 //! Scheduling gates, which keep waiting pods out of kube-scheduler's retry loop: who gets one, and whose is lifted.
 
-use super::backlog::{Backlog, Rank};
+use super::backlog::Backlog;
 use super::model::{Amount, DEFAULT_QUEUE, GangKey, PodInfo, Resources, Shape, user_or_namespace};
 use super::outbox::Outbox;
-use super::reason::Reason;
+use super::settings::Settings;
 use super::state::ClusterState;
 
 pub struct Gates {
     /// How many gangs that are short of room stay ungated, because cluster autoscalers ignore gated pods.
     ungated_gangs: usize,
+    /// Beside other gangs, one that lacks room is gated until it has been found to lack only nodes.
+    limits_scale_up: bool,
 }
 
 impl Gates {
-    pub fn new(ungated_gangs: usize) -> Self {
-        Self { ungated_gangs }
+    pub fn new(settings: &Settings) -> Self {
+        Self { ungated_gangs: settings.ungated_gangs, limits_scale_up: settings.autoscalers.limits_scale_up() }
     }
 
     pub fn lift(&self, state: &mut ClusterState, out: &mut Outbox, key: &GangKey) {
@@ -23,13 +25,14 @@ impl Gates {
         }
     }
 
-    /// Shows cluster autoscalers the gangs at the front of `turns`.
-    pub fn lift_at_the_front(&self, state: &mut ClusterState, out: &mut Outbox, turns: &[Rank]) {
-        // More nodes would not help a gang that is over its quota.
-        let short_of_room = turns.iter().filter(|rank| !matches!(state.gang(&rank.key).reason, Some(Reason::Quota(_))));
-        for rank in short_of_room.take(self.ungated_gangs).collect::<Vec<_>>() {
-            self.lift(state, out, &rank.key);
-        }
+    /// Shows cluster autoscalers the first of the gangs that lack only nodes.
+    pub fn lift_at_the_front<'a>(
+        &self,
+        state: &mut ClusterState,
+        out: &mut Outbox,
+        buyers: impl Iterator<Item = &'a GangKey>,
+    ) {
+        buyers.take(self.ungated_gangs).for_each(|key| self.lift(state, out, key));
     }
 
     /// The PodGroup that a new pod names, if there is a backlog and its quorum is known from nowhere else.
@@ -48,7 +51,8 @@ impl Gates {
     pub fn should_gate(&self, state: &ClusterState, backlog: &Backlog, pod: &PodInfo) -> bool {
         let Some(declared) = pod.declared.as_ref().filter(|_| state.is_synced()) else { return false };
         let Some((api, name)) = declared.group.clone() else { return false };
-        let gang = state.find_gang(&GangKey { namespace: pod.id.namespace.clone(), name, api });
+        let key = GangKey { namespace: pod.id.namespace.clone(), name, api };
+        let gang = state.find_gang(&key);
         if gang.is_some_and(|gang| gang.attempt().is_some() || gang.run.loss.is_some()) {
             return false;
         }
@@ -65,7 +69,12 @@ impl Gates {
         if ledger.queues().excess(queue.map_or(DEFAULT_QUEUE, |name| name), &user, &ask.into()).is_some() {
             return true;
         }
-        if backlog.count() < self.ungated_gangs {
+        // It may be behind another gang, for room or for quota. If it is not, its gate is lifted within a second or two.
+        let has_rivals = backlog.count() > usize::from(backlog.rank_of(&key).is_some());
+        let is_limited = ledger.queues().is_limited(queue.map_or(DEFAULT_QUEUE, |name| name));
+        let is_behind = || backlog.first_eventually_schedulable(ledger).is_some_and(|first| first.key != key);
+        if backlog.count() < self.ungated_gangs && !(has_rivals && (self.limits_scale_up || is_limited || is_behind()))
+        {
             return false;
         }
         let mut nodes = ledger.candidates(&shape);

@@ -39,6 +39,12 @@ pub enum Event {
     /// What runs used whose own records have been folded. It counts only before [`Self::Synced`], since the core has
     /// heard of the runs that are folded later.
     FoldedUse(Vec<PastUse>),
+    /// By namespace and name. Absent also for a ProvisioningRequest that is not Muster's.
+    NodeRequest(Text, Text, Option<Box<super::model::NodeRequest>>),
+    /// Whether ProvisioningRequests can be listed.
+    NodeRequestsServed(bool),
+    /// The gang's request could not be created, for this reason.
+    NodeRequestRefused(GangKey, Text),
     Pod(Box<PodInfo>),
     PodGone(Uid),
     Group(Box<GroupInfo>),
@@ -117,6 +123,8 @@ pub enum Effect {
         stamp: Option<Stamp>,
         /// The queue of a pod that is in no gang.
         queue: Option<Text>,
+        /// The autoscalers' marks that the pod has, if it is to get those that it lacks.
+        marks: Option<super::model::MarkSet>,
     },
     /// Read a pod whose Binding went unanswered, then report [`Event::BindDone`]: `Busy` if it is still unbound.
     Verify {

@@ -18,6 +18,7 @@
 //! state       the ledger, the pods and the gangs, and their only writer
 //! backlog     the gangs that wait for room, in order
 //! removal     taking bound pods off their nodes
+//! autoscaling who may have nodes bought, and what autoscalers are told
 //! gates       scheduling gates
 //! admission   whose turn it is, the reservation, positions and estimates
 //! preemption  whom to evict
@@ -29,6 +30,7 @@
 //! ```
 
 mod admission;
+mod autoscaling;
 mod backlog;
 mod binding;
 pub(crate) mod claimed;
@@ -60,8 +62,8 @@ mod views;
 pub use self::core::Core;
 pub(crate) use lookahead::Estimate;
 pub use messages::*;
-pub use reason::Reason;
-pub use settings::{Policy, RefreshScope, Settings};
+pub use reason::{Provisioning, Reason};
+pub use settings::{AutoscalerSettings, Policy, RefreshScope, Settings};
 pub(crate) use timers::Timers;
 pub(crate) use views::{
     BookingView, DownMembers, FlavorView, GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot,

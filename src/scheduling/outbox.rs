@@ -42,6 +42,8 @@ pub enum Timer {
     Selectors,
     /// Ask again for the claims that are to be freed.
     Deallocation,
+    /// Decide anew which gangs nodes are bought for.
+    Autoscaling,
     /// Give back the memory of what is gone.
     Sweep,
 }
@@ -123,6 +125,10 @@ impl Outbox {
 
     pub fn has_timer(&self, timer: &Timer) -> bool {
         self.timers.is_set(timer)
+    }
+
+    pub fn timer(&self, timer: &Timer) -> Option<Time> {
+        self.timers.get(timer)
     }
 
     pub fn next_deadline(&self) -> Option<Time> {

@@ -55,6 +55,11 @@ pub enum Reason {
         state: ClaimState,
     },
     NoRoom(Box<Shortfall>),
+    /// What an autoscaler is doing about the `lack` of room.
+    Provisioning {
+        stage: Box<Provisioning>,
+        lack: Box<Reason>,
+    },
     /// That gang is gathering devices which cannot be counted exactly, and this one could be given them too.
     DevicesBusy(GangKey),
     Queued {
@@ -122,7 +127,69 @@ pub enum Reason {
     BoundWithoutMuster,
 }
 
+/// Where a gang that lacks room stands with the node autoscaler. `request` names its ProvisioningRequest.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Provisioning {
+    Requested {
+        request: Text,
+        members: usize,
+        note: Option<Text>,
+    },
+    Provisioned {
+        request: Text,
+    },
+    Ended {
+        request: Text,
+        how: Text,
+        retry_at: Time,
+    },
+    Refused {
+        request: Text,
+        why: Text,
+    },
+    Unavailable,
+    /// The gangs that nodes are being added for leave too little quota.
+    OverQuota(Excess),
+}
+
+impl Provisioning {
+    pub fn awaits_nodes(&self) -> bool {
+        matches!(self, Self::Requested { .. } | Self::Provisioned { .. } | Self::Ended { .. })
+    }
+
+    fn describe(&self, f: &mut fmt::Formatter<'_>, lack: &Reason) -> fmt::Result {
+        match self {
+            Self::Requested { request, members, note } => {
+                let noun = if *members == 1 { "member" } else { "members" };
+                write!(f, "ProvisioningRequest {request} asks for nodes for {members} {noun}")?;
+                note.iter().try_for_each(|note| write!(f, " ({note})"))?;
+            }
+            Self::Provisioned { request } => {
+                write!(f, "ProvisioningRequest {request} is provisioned, and room is held as its nodes join")?;
+            }
+            Self::Ended { request, how, retry_at } => {
+                let time = retry_at.to_rfc3339_opts(SecondsFormat::Secs, true);
+                write!(f, "ProvisioningRequest {request} {how}; will ask again at {time}")?;
+            }
+            Self::Refused { request, why } => write!(f, "cannot create ProvisioningRequest {request}: {why}")?,
+            Self::Unavailable => {
+                return write!(
+                    f,
+                    "{lack}; no ProvisioningRequest is made, as that kind is not installed or may not be listed"
+                );
+            }
+            Self::OverQuota(excess) => write!(f, "{excess}, counting the gangs that nodes are being added for")?,
+        }
+        write!(f, "; {lack}")
+    }
+}
+
 impl Reason {
+    /// The reason without what an autoscaler is doing about it.
+    pub fn lack(&self) -> &Self {
+        if let Self::Provisioning { lack, .. } = self { lack } else { self }
+    }
+
     pub const IGNORED: &str = "SettingIgnored";
     pub const NODE_AVOIDED: &str = "NodeAvoided";
 
@@ -159,6 +226,8 @@ impl Reason {
         "NoFlavorFits",
         "NodeAvoided",
         "Restarting",
+        "Provisioning",
+        "ProvisioningFailed",
     ];
 
     pub fn code(&self) -> &'static str {
@@ -174,6 +243,12 @@ impl Reason {
             Self::InPart(_, reason) => reason.code(),
             Self::CannotGather { .. } => "WorkloadCannotGather",
             Self::UnusableClaim { .. } => "ClaimUnavailable",
+            Self::Provisioning { stage, lack } => match **stage {
+                Provisioning::Requested { .. } | Provisioning::Provisioned { .. } => "Provisioning",
+                Provisioning::Ended { .. } | Provisioning::Refused { .. } => "ProvisioningFailed",
+                Provisioning::Unavailable => lack.code(),
+                Provisioning::OverQuota(_) => "QuotaExceeded",
+            },
             Self::DevicesBusy(_) => "DevicesBusy",
             Self::QueueMissing(_) => "QueueNotFound",
             Self::InvalidQueue { .. } => "InvalidQueue",
@@ -283,6 +358,7 @@ Self::Booked(name) => write!(f, "the nodes with room are set aside by NodeBookin
             }
             Self::UnusableClaim { pod, claim, state } => write!(f, "member {pod} names {claim}, which {state}"),
             Self::NoRoom(shortfall) => shortfall.fmt(f),
+            Self::Provisioning { stage, lack } => stage.describe(f, lack),
             Self::DevicesBusy(gang) => write!(
                 f,
                 "gang {gang} is being given devices that only kube-scheduler can count; such gangs start one at a time"

@@ -25,6 +25,7 @@ pub struct Settings {
     pub bind_concurrency: usize,
     /// How many gangs that are short of room stay ungated, for cluster autoscalers to see.
     pub ungated_gangs: usize,
+    pub autoscalers: AutoscalerSettings,
     /// The longest that one attempt holds room, whatever its PodGroup asks for.
     pub max_schedule_time: TimeDelta,
     pub policy: Policy,
@@ -35,6 +36,23 @@ pub struct Settings {
     pub order: Order,
     /// No cluster stands behind the core, so it takes claims to be made, allocated and freed when they would be.
     pub simulates_claims: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct AutoscalerSettings {
+    /// The class of the ProvisioningRequests that gangs ask for nodes with.
+    pub class: Option<Text>,
+    /// Pods that must not cause a scale-up are kept from being `Unschedulable`.
+    pub hides_pods: bool,
+    /// Bound members and the nodes that gangs collect get the annotations that stop a scale-down.
+    pub marks: bool,
+}
+
+impl AutoscalerSettings {
+    /// Whether more than a gate keeps a waiting pod from causing a scale-up.
+    pub fn limits_scale_up(&self) -> bool {
+        self.class.is_some() || self.hides_pods
+    }
 }
 
 /// Which waiting gangs are looked at again a second after a change.
@@ -73,6 +91,7 @@ impl Default for Settings {
             long_offer: 300,
             bind_concurrency: 32,
             ungated_gangs: 5,
+            autoscalers: AutoscalerSettings { class: None, hides_pods: false, marks: true },
             // Above the ten minutes that kube-scheduler waits for a volume.
             max_schedule_time: TimeDelta::minutes(15),
             policy: Policy::default(),

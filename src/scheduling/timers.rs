@@ -34,6 +34,10 @@ impl<K: Clone + Ord> Timers<K> {
         }
     }
 
+    pub fn get(&self, key: &K) -> Option<Time> {
+        self.due.get(key).copied()
+    }
+
     pub fn is_set(&self, key: &K) -> bool {
         self.due.contains_key(key)
     }

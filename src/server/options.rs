@@ -11,7 +11,7 @@ use crate::k8s::Connection;
 use crate::observe::logging;
 use crate::podgroups::Adoption;
 use crate::scheduling::Settings;
-use crate::{records, webhooks, workloads};
+use crate::{autoscaling, records, webhooks, workloads};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -60,6 +60,8 @@ pub struct Options {
     #[arg(long, default_value = MUSTER, value_name = "NAME")]
     pub lease_name: String,
     #[command(flatten)]
+    pub autoscalers: autoscaling::Options,
+    #[command(flatten)]
     pub records: records::Options,
     #[command(flatten)]
     pub webhooks: webhooks::Options,
@@ -86,6 +88,7 @@ impl Options {
             learns_run_times: !self.no_learned_run_times,
             bind_concurrency: self.bind_concurrency.into(),
             ungated_gangs: self.ungated_gangs,
+            autoscalers: self.autoscalers.settings(),
             max_schedule_time: self.max_schedule_time,
             ..Settings::default()
         }

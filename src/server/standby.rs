@@ -48,6 +48,7 @@ async fn watch(Server { options, api, replica, threads, .. }: &Server<'_>) {
         Arc::default(),
         Default::default(),
         Default::default(),
+        Default::default(),
         Arc::default(),
     );
     let work = threads.spawn(async move {

@@ -18,9 +18,9 @@ use crate::podgroups::{Reconciler, tell_lone_pods};
 use crate::records::Records;
 use crate::runtime::feeds::{self, Freshness};
 use crate::runtime::{
-    BookingCache, CoreHandle, FlavorCache, GroupCache, LeaderState, QueueCache, Recorder, Role, writes,
+    AutoscalerFeeds, BookingCache, CoreHandle, FlavorCache, GroupCache, LeaderState, QueueCache, Recorder, Role, writes,
 };
-use crate::{bookings, queues, rollouts, workloads};
+use crate::{autoscaling, bookings, queues, rollouts, workloads};
 
 /// How long commits under way get to finish when a leader stops of its own accord. A pod's default grace is 30 s.
 const DRAIN: Duration = Duration::from_secs(20);
@@ -65,6 +65,8 @@ async fn lead(server: &Server<'_>, elector: &Elector, fence: &Fence) -> anyhow::
     tasks.spawn_on(async move { clock.keep_time().await }, on);
     let queues = Arc::new(QueueCache::default());
     let (booked, flavors) = (BookingCache::default(), FlavorCache::default());
+    let autoscalers =
+        AutoscalerFeeds { watches_requests: options.autoscalers.provisioning_class.is_some(), ..Default::default() };
     let watches = feeds::run(
         api.clone(),
         core.clone(),
@@ -72,9 +74,11 @@ async fn lead(server: &Server<'_>, elector: &Elector, fence: &Fence) -> anyhow::
         queues.clone(),
         booked.clone(),
         flavors.clone(),
+        autoscalers.clone(),
         freshness.clone(),
     );
     tasks.spawn_on(watches, on);
+    tasks.spawn_on(autoscaling::run(api.clone(), core.clone(), autoscalers.nodes, options.autoscalers.clone()), on);
     tasks.spawn_on(bookings::run(api.clone(), core.clone(), booked), on);
     tasks.spawn_on(queues::run(api.clone(), core.clone(), queues, flavors), on);
     tasks.spawn_on(rollouts::run(api.clone(), core.clone(), recorder.clone()), on);

@@ -177,7 +177,7 @@ impl VirtualCluster {
 
     fn perform(&mut self, effect: Effect) {
         match effect {
-            Effect::Bind { pod, node, stamp, queue } => self.bind(pod, node, stamp, queue),
+            Effect::Bind { pod, node, stamp, queue, .. } => self.bind(pod, node, stamp, queue),
             Effect::Confirm { gang, ticket, .. } => {
                 let result = Confirmation::Read(self.groups.get(&gang).cloned().map(Box::new));
                 self.inbox.push(Event::Confirmed { gang, ticket, result });

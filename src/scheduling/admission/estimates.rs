@@ -107,6 +107,11 @@ impl<'a> Forecasts<'a> {
         if let Some(nomination) = &gang.run.nomination {
             return Estimate::AfterExit(nomination.expected.max(state.now()), nomination.description.clone());
         }
+        if gang.run.wait.provisioning.as_ref().is_some_and(|stage| stage.awaits_nodes())
+            && !backlog.is_eventually_schedulable(rank)
+        {
+            return Estimate::AwaitsNodes;
+        }
         let can_ever_start = match &gang.reason {
             Some(Reason::Quota(excess)) => excess.asked <= excess.limit,
             Some(

@@ -131,6 +131,7 @@ impl Admission {
     /// Takes a gang out of the backlog, with its nomination and its reservation.
     pub fn dequeue(&mut self, state: &mut ClusterState, out: &mut Outbox, key: &GangKey) {
         state.drop_nomination(key);
+        state.end_provisioning(key);
         let wait = state.wait_mut(key);
         wait.position = None;
         wait.estimate = None;

@@ -70,7 +70,7 @@ impl Turns<'_> {
     pub fn quota_for(&mut self, rank: &Rank) -> Result<Borrowing, Box<HeldBack>> {
         let mut borrowing = Borrowing::default();
         // Quota that its victims have left is its own.
-        let is_nominated = self.state.gang(&rank.key).run.nomination.is_some();
+        let is_nominated = self.state.gang(&rank.key).has_its_room_held();
         for ask in self.backlog.under_limits(self.state.ledger(), rank).collect::<Vec<_>>() {
             let (ledger, limit, asked) = (self.state.ledger(), ask.key(), ask.asked);
             let is_behind =

@@ -214,7 +214,7 @@ impl Turns<'_> {
     pub fn access_for(&mut self, rank: &Rank) -> Option<Access> {
         loop {
             // Room that its victims have left is its own, whoever has since reserved it.
-            if self.state.gang(&rank.key).run.nomination.is_some() || !self.is_behind_blocked_gang(rank) {
+            if self.state.gang(&rank.key).has_its_room_held() || !self.is_behind_blocked_gang(rank) {
                 return Some(Access::default());
             }
             if self.reserver.policy == Policy::Fifo {

@@ -19,6 +19,7 @@ const LONE_SENDS: u32 = 3;
 
 pub struct BindQueue {
     concurrency: usize,
+    marks_members: bool,
     /// Entries whose pod is no longer [`BindState::Queued`] are skipped.
     waiting: VecDeque<Uid>,
     in_flight: usize,
@@ -35,8 +36,8 @@ pub enum Sent {
 }
 
 impl BindQueue {
-    pub fn new(concurrency: usize) -> Self {
-        Self { concurrency, waiting: VecDeque::new(), in_flight: 0, last_sent: Vec::new() }
+    pub fn new(concurrency: usize, marks_members: bool) -> Self {
+        Self { concurrency, marks_members, waiting: VecDeque::new(), in_flight: 0, last_sent: Vec::new() }
     }
 
     /// How many requests wait or are in flight.
@@ -144,6 +145,7 @@ impl BindQueue {
             node: state.ledger().node(node).name.clone(),
             stamp: stamp.clone(),
             queue: state.pod(uid).queue.clone(),
+            marks: (self.marks_members && stamp.is_some()).then_some(state.pod(uid).info.autoscalers.marks),
         });
         state.update_assignment(out, uid, |assignment| {
             assignment.state = BindState::InFlight(Request::Binding);

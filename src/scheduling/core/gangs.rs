@@ -26,6 +26,7 @@ impl Core {
             state.forget_loss(key);
             admission.dequeue(state, out, key);
             state.remove_group(out, key);
+            self.autoscaling.follow(state, out, key, false);
         }
     }
 
@@ -104,6 +105,8 @@ impl Core {
             }
             None => {}
         }
+        let is_queued = self.admission.backlog().rank_of(key).is_some();
+        self.autoscaling.follow(&self.state, &mut self.out, key, is_queued);
     }
 
     /// Returns whom a blocked gang waits for, if room is being made for it.
@@ -199,6 +202,7 @@ impl Core {
     /// Arranges the next review that time alone calls for.
     fn schedule_review(&mut self, key: &GangKey) {
         let is_queued = self.admission.backlog().rank_of(key).is_some();
+        self.autoscaling.follow(&self.state, &mut self.out, key, is_queued);
         self.out.set_timer(Timer::Gang(key.clone()), self.state.next_review(key, is_queued));
     }
 }

@@ -12,12 +12,14 @@ mod verbs;
 use chrono::TimeDelta;
 
 use super::admission::Admission;
+use super::autoscaling::Autoscaling;
+use super::backlog::Rank;
 use super::binding::{Attempts, BindQueue, Sent};
 use super::fast_path::FastPath;
 use super::gates::Gates;
 use super::ledger::Ledger;
 use super::messages::{Effect, Event};
-use super::model::{GangKey, InheritedRuns, PodInfo, RunNews, Set, Time, Uid};
+use super::model::{GangKey, InheritedRuns, PodInfo, RunNews, Set, Text, Time, Uid};
 use super::outbox::{Outbox, PodTimer, Timer};
 use super::preemption::Preemption;
 use super::runs::Runs;
@@ -35,6 +37,7 @@ pub struct Core {
     preemption: Preemption,
     attempts: Attempts,
     binds: BindQueue,
+    autoscaling: Autoscaling,
     gates: Gates,
     fast: FastPath,
     runs: Runs,
@@ -47,6 +50,7 @@ struct Due {
     retry: bool,
     refresh: bool,
     forecast: bool,
+    autoscaling: bool,
 }
 
 impl Core {
@@ -56,8 +60,9 @@ impl Core {
             admission: Admission::new(&settings),
             preemption: Preemption::default(),
             attempts: Attempts::default(),
-            binds: BindQueue::new(settings.bind_concurrency),
-            gates: Gates::new(settings.ungated_gangs),
+            binds: BindQueue::new(settings.bind_concurrency, settings.autoscalers.marks),
+            autoscaling: Autoscaling::new(&settings),
+            gates: Gates::new(&settings),
             fast: FastPath::new(&settings),
             runs: Runs::default(),
             state: ClusterState::new(&settings),
@@ -120,7 +125,12 @@ impl Core {
     }
 
     pub fn views(&self) -> Views<'_> {
-        Views::new(&self.state, &self.admission, &self.binds)
+        Views::new(&self.state, &self.admission, &self.binds, &self.autoscaling)
+    }
+
+    /// Says which nodes have joined lately, and when.
+    pub(crate) fn set_new_nodes(&mut self, nodes: Vec<(Text, Time)>) {
+        self.autoscaling.set_new_nodes(nodes);
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -174,6 +184,11 @@ impl Core {
                 state.set_booking(out, name, booking);
                 admission.reconsider(state, out);
             }
+            Event::NodeRequest(namespace, name, request) => {
+                self.autoscaling.set_request(state, out, (namespace, name), request.map(|it| *it));
+            }
+            Event::NodeRequestsServed(is_served) => self.autoscaling.set_requests_served(state, out, is_served),
+            Event::NodeRequestRefused(gang, why) => self.autoscaling.note_refusal(state, out, &gang, why),
             Event::Pod(info) => self.on_pod(*info),
             Event::PodGone(uid) => state.remove_pod(out, &uid),
             Event::Group(group) => self.on_group(*group),
@@ -200,6 +215,7 @@ impl Core {
         for change in self.state.take_changes() {
             self.fast.observe(&self.state, &change);
             self.preemption.observe(&change);
+            self.autoscaling.observe(&change);
             self.runs.observe(&self.state, &change);
         }
         self.runs.begin_once_synced(&self.state);
@@ -212,6 +228,11 @@ impl Core {
         let mut due = Due::default();
         while let Some(timer) = self.out.pop_timer(self.state.now()) {
             self.on_timer(timer, &mut due);
+        }
+        if due.autoscaling {
+            self.review_marked_gangs();
+            let turns = self.admission.backlog().turns(self.state.ledger());
+            self.review_buyers(&turns);
         }
         self.decide();
         if due.retry && !self.puts_off(Timer::SearchRetry) {
@@ -264,6 +285,7 @@ impl Core {
                 state.clear_stale_nomination(out, &uid);
             }
             Timer::Refresh => due.refresh = true,
+            Timer::Autoscaling => due.autoscaling = true,
             Timer::Forecast => due.forecast = true,
             Timer::Reservation | Timer::QuotaReservation => due.refresh |= admission.on_reservation_due(state, out),
             Timer::Booking => {
@@ -289,11 +311,10 @@ impl Core {
             while self.state.has_unmatched_selectors() && !self.puts_off(Timer::Selectors) {
                 self.state.match_selectors(&mut self.out);
             }
-            while let Some(key) = self.out.pop_dirty() {
-                self.review(&key);
-                self.state.follow_claims(&mut self.out);
-            }
+            self.review_marked_gangs();
             self.pass_on_changes();
+            self.autoscaling.hold_new_room(&mut self.state, &mut self.out);
+            self.review_marked_gangs();
             let Self { state, out, admission, .. } = self;
             admission.follow_ledger(state, out);
             match admission.next_to_try(state, out) {
@@ -318,6 +339,20 @@ impl Core {
                 None => return,
             }
         }
+    }
+
+    fn review_marked_gangs(&mut self) {
+        while let Some(key) = self.out.pop_dirty() {
+            self.review(&key);
+            self.state.follow_claims(&mut self.out);
+        }
+    }
+
+    /// Decides which of the waiting gangs nodes may be bought for, and lets autoscalers see those.
+    fn review_buyers(&mut self, turns: &[Rank]) {
+        let Self { state, out, admission, autoscaling, gates, .. } = self;
+        autoscaling.review(state, out, admission.backlog(), turns);
+        gates.lift_at_the_front(state, out, autoscaling.shown());
     }
 
     /// Gives a gang whose search used up its budget another try, with the reservation that it may then be due.
@@ -351,7 +386,9 @@ impl Core {
         self.admission.update_reservation(&mut self.state, &mut self.out);
         self.decide();
         let turns = self.admission.publish_positions(&mut self.state, &mut self.out);
-        self.gates.lift_at_the_front(&mut self.state, &mut self.out, &turns);
+        if !turns.is_empty() {
+            self.review_buyers(&turns);
+        }
     }
 
     /// The caches go first, since they keep shapes alive.

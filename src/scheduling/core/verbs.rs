@@ -140,7 +140,7 @@ impl Core {
             self.decide();
         }
         let (_, stand_in) = self.state.stand_in_of(uid).filter(|_| !self.state.pod(uid).is_granted())?;
-        Some(stand_in.reason.clone().unwrap_or(Reason::RoomHeld))
+        Some(stand_in.shown_reason().unwrap_or(Reason::RoomHeld))
     }
 
     /// Also the call for a member that is placed already brings a sample, which may prove the next gangs.

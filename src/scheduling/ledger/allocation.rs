@@ -94,6 +94,8 @@ pub enum HoldCause {
     LostMember,
     /// Victims are leaving the room.
     Preemption,
+    /// An autoscaler is adding the rest of the gang's nodes.
+    Provisioning,
     /// Room collects for a blocked gang. See [`super::Reservation`].
     Reservation,
 }

@@ -33,6 +33,10 @@ impl Ledger {
         self.flavors.selectors.keys()
     }
 
+    pub fn flavor_selectors(&self) -> impl Iterator<Item = (&Text, &Selector)> {
+        self.flavors.selectors.iter()
+    }
+
     /// The nodes, by the Flavors that select them. Those of no Flavor are under the empty set.
     pub fn flavor_sets(&self) -> &BTreeMap<FlavorSet, BTreeSet<NodeId>> {
         &self.flavors.nodes

@@ -15,6 +15,8 @@ pub enum Estimate {
     Undeclared,
     /// No amount of waiting makes room for it.
     NeverFits,
+    /// Only new nodes can, and an autoscaler has been asked for them.
+    AwaitsNodes,
     TooFarBack,
     /// The search for its place was cut short.
     Unplanned,
@@ -40,6 +42,7 @@ impl Estimate {
             Self::Overdue(_) => "RunTimeExceeded",
             Self::Undeclared => "RunTimesUnknown",
             Self::NeverFits => "NeverFits",
+            Self::AwaitsNodes => "Provisioning",
             Self::TooFarBack => "TooFarBack",
             Self::Unplanned => "SearchLimitReached",
         }
@@ -55,6 +58,7 @@ impl fmt::Display for Estimate {
             Self::Overdue(work) => return write!(f, "it waits for {work}, which has outlived its declared time"),
             Self::Undeclared => "work ahead of it has no muster.dev/max-runtime, or has outlived it",
             Self::NeverFits => "it would not fit even once all finite work had ended",
+            Self::AwaitsNodes => "it starts when the autoscaler has added its nodes",
             Self::TooFarBack => "too many gangs are ahead of it to play the queue that far",
             Self::Unplanned => "the search for its place was cut short",
         })

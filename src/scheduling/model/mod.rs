@@ -1,5 +1,6 @@
 //! The cluster as the core sees it: small values of integers and shared strings, parsed once at the boundary.
 
+mod autoscalers;
 mod claims;
 mod devices;
 mod directives;
@@ -18,6 +19,7 @@ mod shared;
 mod usage;
 mod volumes;
 
+pub use autoscalers::*;
 pub use claims::*;
 pub use devices::*;
 pub use directives::*;

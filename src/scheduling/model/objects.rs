@@ -134,6 +134,7 @@ pub struct PodInfo {
     pub gated_by_others: bool,
     /// Its condition `PodScheduled` is false, and not because of a gate.
     pub unschedulable: bool,
+    pub autoscalers: super::AutoscalerMarks,
     pub stamp: Option<Stamp>,
     /// Muster bound it as an ordinary pod, so no label that it is given later puts it in a gang.
     pub bound_ungrouped: bool,
@@ -169,6 +170,7 @@ impl PodInfo {
             gated: false,
             gated_by_others: false,
             unschedulable: false,
+            autoscalers: Default::default(),
             stamp: None,
             bound_ungrouped: false,
             charged_to: None,

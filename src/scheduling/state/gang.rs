@@ -88,6 +88,7 @@ pub struct Run {
     pub wait: Wait,
     pub loss: Option<Loss>,
     pub nomination: Option<Nomination>,
+    pub arrivals: super::provisioning::Arrivals,
     pub(super) restarts: Restarts,
     pub(super) failures: Failures,
     pub(super) wholeness: KnownWholeness,
@@ -128,6 +129,7 @@ pub struct Wait {
     pub ready_since: Option<Time>,
     pub position: Option<u32>,
     pub estimate: Option<Estimate>,
+    pub provisioning: Option<Box<crate::scheduling::reason::Provisioning>>,
     /// Rounds of eviction that it has caused.
     pub preemptions: u32,
     /// Why it was evicted, until it is back in the queue.
@@ -264,7 +266,7 @@ impl Gang {
 
     /// The reason to give a member that filter or bind turns down.
     pub fn refusal(&self) -> Reason {
-        self.reason.clone().unwrap_or(Reason::CacheStale)
+        self.shown_reason().unwrap_or(Reason::CacheStale)
     }
 
     /// Successes under the controllers and in the roles that `counts` accepts.

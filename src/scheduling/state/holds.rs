@@ -143,7 +143,13 @@ impl ClusterState {
                 KeptPlace { pod, node, cause: HoldCause::Preemption, end: nomination.deadline() }
             })
         });
-        lost.chain(nominated)
+        let arrived = run.arrivals.places.iter().map(move |(pod, node)| {
+            let node =
+                self.ledger.find(node).filter(|it| run.nomination.is_none() && self.ledger.node(*it).info.is_some());
+            KeptPlace { pod, node, cause: HoldCause::Provisioning, end: run.arrivals.until }
+        });
+        // A later place of the same pod replaces an earlier one.
+        arrived.chain(lost).chain(nominated)
     }
 
     /// Makes the ledger have those of the gang's kept places that are in force, and no others.

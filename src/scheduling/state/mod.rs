@@ -16,6 +16,7 @@
 //! | restarts in place, and nodes that are avoided | `restarts`, `avoidance` |
 //! | a gang's age in the queue | `turn` |
 //! | room that is held for later | `holds` |
+//! | a gang's request for nodes, and the room held as they join | `provisioning` |
 //! | what kube-scheduler is told about waiting pods | `waking` |
 //! | learned run times, and bookings | `expectations` |
 //! | what volume and device claims add to pods and nodes | `claims` |
@@ -43,6 +44,7 @@ mod owners;
 mod parts;
 mod pod;
 mod pods;
+mod provisioning;
 mod queueing;
 mod quorum;
 mod reliance;

@@ -267,6 +267,7 @@ impl Job {
             gated: false,
             gated_by_others: false,
             unschedulable: false,
+            autoscalers: Default::default(),
             stamp: None,
             bound_ungrouped: false,
             charged_to: None,

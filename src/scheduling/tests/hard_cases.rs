@@ -324,6 +324,7 @@ fn member(gang: &str, index: usize, shape: &Shared<Shape>) -> PodInfo {
         evicted: None,
         gated: false,
         gated_by_others: false,
+        autoscalers: Default::default(),
         unschedulable: false,
         stamp: None,
         bound_ungrouped: false,

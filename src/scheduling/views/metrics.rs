@@ -24,6 +24,9 @@ pub struct MetricsSnapshot {
     pub queues: BTreeMap<Text, QueueView>,
     pub flavors: BTreeMap<Text, FlavorView>,
     pub avoided_nodes: usize,
+    pub kept_nodes: usize,
+    /// ProvisioningRequests, by state.
+    pub requests: Map<&'static str, usize>,
     pub partly_bound: usize,
     pub held: Resources,
     pub allocatable: Resources,
@@ -58,6 +61,10 @@ impl Views<'_> {
                     .asked
                     .add(&pod.info.shape.requests, 1);
             }
+        }
+        snapshot.kept_nodes = self.kept_nodes().len();
+        for (_, request, _) in self.autoscaling.requests() {
+            *snapshot.requests.entry(request.state.name()).or_default() += 1;
         }
         for (_, node, info) in self.ledger().nodes() {
             snapshot.avoided_nodes += usize::from(info.marks.avoided.is_some());

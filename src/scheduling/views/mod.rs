@@ -6,10 +6,12 @@
 //! | `queues` | the status of Queues and Flavors |
 //! | `bookings` | the status of NodeBookings |
 //! | `parts` | a gang's parts, for the dashboard and the command line |
+//! | `autoscalers` | ProvisioningRequests, and the marks on pods and nodes |
 //! | `metrics` | Prometheus |
 //! | `overview` | the dashboard |
 //! | `explain` | the command line, on a core that has replayed a snapshot |
 
+mod autoscalers;
 mod bookings;
 mod explain;
 mod metrics;
@@ -28,6 +30,7 @@ pub use queues::{FlavorView, QueueView};
 pub use rollouts::MixedRevisions;
 
 use super::admission::Admission;
+use super::autoscaling::Autoscaling;
 use super::binding::BindQueue;
 use super::ledger::Ledger;
 use super::lookahead::Estimate;
@@ -41,6 +44,7 @@ pub struct Views<'a> {
     state: &'a ClusterState,
     admission: &'a Admission,
     binds: &'a BindQueue,
+    autoscaling: &'a Autoscaling,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,8 +120,13 @@ pub struct WaitingPod {
 }
 
 impl<'a> Views<'a> {
-    pub(super) fn new(state: &'a ClusterState, admission: &'a Admission, binds: &'a BindQueue) -> Self {
-        Self { state, admission, binds }
+    pub(super) fn new(
+        state: &'a ClusterState,
+        admission: &'a Admission,
+        binds: &'a BindQueue,
+        autoscaling: &'a Autoscaling,
+    ) -> Self {
+        Self { state, admission, binds, autoscaling }
     }
 
     /// Absent once the gang has neither a PodGroup nor members.
@@ -129,7 +138,8 @@ impl<'a> Views<'a> {
         let oldest = owned.min_by_key(|pod| (!pod.is_live(), pod.created, &pod.id.name));
         let mut occupied_by: Vec<Uid> = oldest.iter().flat_map(|pod| &pod.owners).map(|it| it.uid.clone()).collect();
         occupied_by.sort();
-        let message = gang.reason.as_ref().map(Reason::to_string);
+        let reason = gang.shown_reason();
+        let message = reason.as_ref().map(Reason::to_string);
         // kube-scheduler never calls filter for a pod that lacks a claim.
         let is_waiting = |pod: &&Pod| matches!(pod.member_state(), MemberState::Pending | MemberState::LacksClaim);
         let waiting = members().take_while(|_| message.is_some()).filter(is_waiting);
@@ -142,7 +152,7 @@ impl<'a> Views<'a> {
         Some(GangView {
             group: gang.group.as_ref().map(|group| (group.uid.clone(), group.generation)),
             phase,
-            reason: gang.reason.clone(),
+            reason,
             quorum,
             has_lost_members: gang.run.loss.is_some() && gang.bound() > 0,
             is_restarting: gang.is_restarting(),
@@ -167,7 +177,7 @@ impl<'a> Views<'a> {
     pub fn pods_in_line(self) -> Vec<WaitingPod> {
         let pods = self.waiting_pods().filter_map(|(pod, stand_in)| {
             let (id, gang, last_refusal) = (pod.info.id.clone(), pod.gang().cloned(), pod.last_refusal.clone());
-            Some(WaitingPod { id, gang, reason: stand_in.reason.clone()?, last_refusal })
+            Some(WaitingPod { id, gang, reason: stand_in.shown_reason()?, last_refusal })
         });
         pods.collect()
     }
@@ -213,7 +223,7 @@ impl<'a> Views<'a> {
         let Wait { position, estimate, .. } = &first.run.wait;
         Some(WaitingExtras {
             count: stand_ins.len() + optional,
-            reason: first.reason.clone()?,
+            reason: first.shown_reason()?,
             position: *position,
             estimate: estimate.clone(),
         })
@@ -248,8 +258,8 @@ impl<'a> Views<'a> {
     }
 }
 
-fn waits_for(gang: &Gang, phase: Phase) -> Option<&Reason> {
-    gang.reason.as_ref().filter(|_| {
+fn waits_for(gang: &Gang, phase: Phase) -> Option<Reason> {
+    gang.shown_reason().filter(|_| {
         !gang.pending().is_empty() || gang.is_restarting() || matches!(phase, Phase::Pending | Phase::Unknown)
     })
 }

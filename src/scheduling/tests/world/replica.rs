@@ -145,7 +145,7 @@ impl World {
     fn arrive(&mut self, effect: Effect, answered: bool) {
         let fails = self.unlucky();
         let answer = match effect {
-            Effect::Bind { pod, node, stamp, queue } => {
+            Effect::Bind { pod, node, stamp, queue, .. } => {
                 Event::BindDone { pod: pod.uid.clone(), result: self.try_binding(pod, node, (stamp, queue), fails) }
             }
             Effect::Verify { pod } => {

@@ -1,0 +1,111 @@
+//! A ProvisioningRequest and its PodTemplates, from a gang's members.
+//!
+//! A template has only what decides where a pod may go, so no command or environment value is copied.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use crate::api::autoscalers::{POD_TEMPLATE, PROVISIONING_REQUEST};
+use crate::api::names;
+use crate::decode::Dialect;
+use crate::decode::autoscalers::terms_annotations;
+use crate::json::items;
+use crate::k8s::Resource;
+use crate::scheduling::model::RequestDraft;
+
+const OF_THE_POD: [&str; 14] = [
+    "affinity",
+    "hostNetwork",
+    "nodeSelector",
+    "os",
+    "overhead",
+    "preemptionPolicy",
+    "priority",
+    "priorityClassName",
+    "resourceClaims",
+    "resources",
+    "runtimeClassName",
+    "schedulerName",
+    "tolerations",
+    "topologySpreadConstraints",
+];
+const OF_A_CONTAINER: [&str; 5] = ["name", "image", "ports", "resources", "restartPolicy"];
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
+pub fn request(draft: &RequestDraft, class: &str, parameters: &BTreeMap<String, String>) -> Value {
+    let sets = draft.pod_sets.iter().enumerate();
+    let sets = sets
+        .map(|(index, set)| json!({ "count": set.count, "podTemplateRef": { "name": template_name(draft, index) } }));
+    let mut request = object(PROVISIONING_REQUEST, draft, &draft.name);
+    request["metadata"]["annotations"] = terms_annotations(&draft.terms);
+    request["spec"] = json!({ "provisioningClassName": class, "podSets": sets.collect::<Vec<_>>() });
+    if !parameters.is_empty() {
+        request["spec"]["parameters"] = json!(parameters);
+    }
+    request
+}
+
+/// For the pod set of this index. `source` is one of its pods.
+pub fn pod_template(draft: &RequestDraft, index: usize, source: &Value) -> Value {
+    let (set, written) = (&draft.pod_sets[index], &source["spec"]);
+    let mut spec = pick(written, &OF_THE_POD);
+    for list in ["containers", "initContainers"].into_iter().filter(|list| written[list].is_array()) {
+        spec[list] = items(&written[list]).iter().map(|it| pick(it, &OF_A_CONTAINER)).collect();
+    }
+    // A claim of one member's would send all of them where that one is, or be refused to the second.
+    let claims =
+        items(&written["volumes"]).iter().filter(|it| set.shares_claims && it["persistentVolumeClaim"].is_object());
+    spec["volumes"] = claims.cloned().collect();
+    for (key, value) in &set.node_labels {
+        spec["nodeSelector"][&**key] = (**value).into();
+    }
+    let mut labels: Map<String, Value> =
+        set.sample.labels.iter().map(|(key, value)| (key.to_string(), (**value).into())).collect();
+    labels.insert(names::REQUEST.to_owned(), (*draft.name).into());
+    if let Some(domain) = &draft.domain {
+        let together =
+            json!({ "labelSelector": { "matchLabels": { names::REQUEST: &*draft.name } }, "topologyKey": &**domain });
+        let terms = &mut spec["affinity"]["podAffinity"][REQUIRED];
+        *terms = items(terms).iter().cloned().chain([together]).collect();
+    }
+    if !source["metadata"]["uid"].is_null() {
+        drop_label_keys(&mut spec);
+    }
+    let mut template = object(POD_TEMPLATE, draft, &template_name(draft, index));
+    template["template"] = json!({ "metadata": { "labels": labels }, "spec": spec });
+    template
+}
+
+/// The API server has merged these into a stored pod's selectors, and refuses a template that has a key in both.
+fn drop_label_keys(spec: &mut Value) {
+    let Value::Object(fields) = spec else {
+        return spec.as_array_mut().into_iter().flatten().for_each(drop_label_keys);
+    };
+    let selector = fields.get("labelSelector").cloned().unwrap_or_default();
+    for list in ["matchLabelKeys", "mismatchLabelKeys"] {
+        if let Some(Value::Array(keys)) = fields.get_mut(list) {
+            keys.retain(|key| items(&selector["matchExpressions"]).iter().all(|test| test["key"] != *key));
+        }
+    }
+    fields.values_mut().for_each(drop_label_keys);
+}
+
+fn template_name(draft: &RequestDraft, index: usize) -> String {
+    format!("{}-{index}", draft.name)
+}
+
+fn object(kind: Resource, draft: &RequestDraft, name: &str) -> Value {
+    let group = Dialect::of(&draft.gang).resource;
+    let owner = json!({ "apiVersion": group.api_version, "kind": group.kind, "name": &*draft.gang.name, "uid": &*draft.group.0 });
+    json!({
+        "apiVersion": kind.api_version,
+        "kind": kind.kind,
+        "metadata": { "name": name, "labels": { names::REQUEST: &*draft.name }, "ownerReferences": [owner] },
+    })
+}
+
+fn pick(object: &Value, keys: &[&str]) -> Value {
+    let present = keys.iter().filter(|key| !object[**key].is_null());
+    Value::Object(present.map(|key| ((*key).to_owned(), object[*key].clone())).collect())
+}
