@@ -60,6 +60,16 @@ records:
         muster-runs-6, muster-runs-7, muster-runs-8, muster-runs-9, muster-runs-10, muster-runs-11,
         muster-runs-12, muster-runs-13, muster-runs-14, muster-runs-15]
       verbs: [get, update]
+# To keep the nodes that gangs collect from scale-down, by annotations.
+marks:
+  cluster:
+    - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  namespace: []
+provisioning:
+  cluster:
+    - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [get, list, watch, create, delete]}
+    - {apiGroups: [""], resources: [podtemplates], verbs: [list, create, delete]}
+  namespace: []
 webhooks:
   cluster:
     # A Job gets the user of its CronJob.

@@ -58,6 +58,17 @@ webhooks:
   # The port in the pod. A firewall must let the API server reach it; that of a private GKE cluster allows 10250.
   port: 9443
 
+autoscalers:
+  # For cluster-autoscaler: a gang that lacks only nodes asks for them in one ProvisioningRequest of this class, such as
+  # best-effort-atomic-scale-up.autoscaling.x-k8s.io.
+  provisioningClass: ""
+  # The parameters of those requests, as strings.
+  provisioningParameters: {}
+  # For Karpenter: keeps pods that wait for quota or their turn from showing as Unschedulable.
+  hideWaitingPods: false
+  # Annotates members, and the nodes that gangs collect, so that no autoscaler removes them. That takes the right to patch nodes.
+  marks: true
+
 # FLApp pairing with other parties, behind the Service muster-pairing.
 pairing:
   enabled: false
@@ -105,7 +116,7 @@ tolerations: []
 affinity: {}
 
 cleanup:
-  # How long `helm uninstall` waits for the Job that takes Muster's gates and finalizers off pods.
+  # How long `helm uninstall` waits for the Job that takes Muster's gates, finalizers and marks off pods and nodes.
   timeoutSeconds: 60
 
 attached:

@@ -27,6 +27,9 @@ pub struct Cluster {
     /// As given to `muster serve`
     #[arg(long)]
     no_learned_run_times: bool,
+    /// As given to `muster serve` [default: that of its ProvisioningRequests, if there are any]
+    #[arg(long, value_name = "NAME", value_parser = crate::autoscaling::Options::class)]
+    provisioning_class: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -66,6 +69,7 @@ impl Cluster {
         }
         snapshot.max_schedule_time = self.max_schedule_time.or(snapshot.max_schedule_time);
         snapshot.no_learned_run_times |= self.no_learned_run_times;
+        snapshot.provisioning_class = self.provisioning_class.clone().or(snapshot.provisioning_class.take());
     }
 
     pub fn names_a_namespace(&self) -> bool {

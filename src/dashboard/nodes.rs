@@ -131,6 +131,7 @@ fn bar(node: &NodeSummary, usage: ResourceUsage, resource: &str) -> Markup {
                 @if let Some(outage) = node.outage { span.late { (outage.words()) " " } }
                 @else if node.avoided.is_some() { span.late { "avoided " } }
                 @else if node.tainted { span.late { "tainted " } }
+                @else if let Some(gang) = &node.kept_for { span title={ "kept from scale-down for " (gang) } { "kept " } }
                 (words::amount(resource, usage.used)) "/" (words::amount(resource, usage.total()))
             }
             svg.bar role="img" {

@@ -31,7 +31,10 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
     let kinds = read(api, &PROVISIONING_REQUEST.discovery_path()).await?;
     if items(&kinds["resources"]).iter().all(|kind| kind["name"] != PROVISIONING_REQUEST.plural) {
         findings.push(Finding::warning(
-            format!("{} has no ProvisioningRequests here, so gangs get nodes pod by pod", PROVISIONING_REQUEST.api_version),
+            format!(
+                "{} has no ProvisioningRequests here, so gangs get nodes pod by pod",
+                PROVISIONING_REQUEST.api_version
+            ),
             "install cluster-autoscaler's CRD, and start it with --enable-provisioning-requests",
         ));
         return Ok(findings);
@@ -45,7 +48,9 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
             format!("the class {class} adds no nodes"),
             "use best-effort-atomic-scale-up.autoscaling.x-k8s.io, or your provider's class",
         ),
-        _ if unanswered.is_empty() => Finding::ok(format!("gangs ask for nodes in ProvisioningRequests of the class {class}")),
+        _ if unanswered.is_empty() => {
+            Finding::ok(format!("gangs ask for nodes in ProvisioningRequests of the class {class}"))
+        }
         _ => Finding::warning(
             format!("no autoscaler has answered {}", abridged(&unanswered, NAMES_SHOWN)),
             format!("check that it has --enable-provisioning-requests and serves the class {class}"),

@@ -57,6 +57,12 @@ impl Installation {
         items(&self.container(MUSTER)["args"]).iter().any(|arg| text(arg).split('=').next() == Some(flag))
     }
 
+    pub fn flag_value(&self, flag: &str) -> Option<&str> {
+        let mut args = items(&self.container(MUSTER)["args"]).iter().map(text);
+        let found = args.find(|arg| arg.split('=').next() == Some(flag))?;
+        found.split_once('=').map(|(_, value)| value).or_else(|| args.next())
+    }
+
     pub fn logs(&self, container: &str) -> String {
         match self.pod.is_null() {
             true => format!("read {container}'s log"),

@@ -2,6 +2,7 @@
 //!
 //! The only thing that it stores in the cluster is one short-lived pod, which cannot run.
 
+mod autoscalers;
 mod crds;
 mod installation;
 mod members;
@@ -47,6 +48,9 @@ pub struct Options {
     /// What `muster serve` was given as --webhook-name
     #[arg(long, default_value = WEBHOOKS, value_name = "NAME", value_parser = name)]
     webhook_name: String,
+    /// What `muster serve` was given as --provisioning-class [default: as in its Deployment]
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    provisioning_class: Option<String>,
     /// How long to wait for kube-scheduler to try the probe pod
     #[arg(long, default_value = "20s", value_name = "DURATION", value_parser = duration::parse)]
     timeout: Duration,
@@ -113,6 +117,7 @@ pub async fn examine(options: &Options) -> Findings {
         ("leader", found.check_leader(&api, options).await),
         ("version", Ok(found.check_version(&version.unwrap_or_default()))),
         ("webhooks", webhooks::check(&api, options, &found).await),
+        ("autoscalers", autoscalers::check(&api, options, &found).await),
         ("scheduler-config", Ok(found.check_config())),
         ("scheduler", if options.no_probe { Ok(Vec::new()) } else { probe::check(&api, options, &found).await }),
         ("members", members::check(&api, &found.scheduler_name).await),

@@ -41,6 +41,8 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
     let is_on = |feature: &str| match feature {
         "webhooks" => has_webhooks,
         "workloads" => !found.has_flag("--no-workloads"),
+        "marks" => !found.has_flag("--no-autoscaler-marks"),
+        "provisioning" => super::autoscalers::class(options, found).is_some(),
         _ => true,
     };
 
@@ -58,6 +60,8 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
             "claims" => {
                 findings.push(Finding::warning(format!("{message}; a gang that lacks a claim will hold room"), fix));
             }
+            "marks" => findings
+                .push(Finding::warning(format!("{message}; autoscalers may remove nodes that gangs collect"), fix)),
             "records" => findings.push(Finding::warning(format!("{message}; runs may get no record"), fix)),
             _ => findings.push(Finding::error(message, fix)),
         }

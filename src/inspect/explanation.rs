@@ -311,6 +311,7 @@ impl Inquiry<'_> {
     }
 
     fn obstacles(&self, answer: &mut Explanation, key: Option<&GangKey>, waiting: &[&PodInfo], reason: &Reason) {
+        let reason = reason.lack();
         if let Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. } = reason {
             let count = |(failure, count): &(_, usize)| NodeCount { count: *count, cause: format!("{failure}") };
             answer.nodes = shortfall.nodes.iter().map(count).collect();

@@ -74,6 +74,7 @@ pub fn remedies(scenario: &Scenario, replay: &Replay, key: &GangKey) -> Remedies
     if waiting.is_empty() || replay.has_started(key) {
         return Remedies::default();
     }
+    let reason = reason.lack().clone();
     let lacking = match &reason {
         Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. } => Some(shortfall.needed - shortfall.fit),
         _ => None,
@@ -374,7 +375,7 @@ impl Search<'_> {
                 let changes: Vec<String> = raised.iter().map(describe_limit).collect();
                 return self.offer("RaiseQuota", format!("raise {}", changes.join(" and ")), evicts);
             }
-            match replay.core().views().gang(&self.group.key).and_then(|view| view.reason) {
+            match replay.core().views().gang(&self.group.key).and_then(|view| Some(view.reason?.lack().clone())) {
                 Some(Reason::Quota(next)) => excess = *next,
                 _ => return,
             }

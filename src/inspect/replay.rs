@@ -48,7 +48,9 @@ impl Scenario {
             _ => None,
         });
         let now = created.fold(snapshot.taken, Time::max);
-        Ok(Self { settings: snapshot.settings(), now, state, steps: Vec::new() })
+        let mut settings = snapshot.settings();
+        settings.autoscalers.class = snapshot.provisioning_class();
+        Ok(Self { settings, now, state, steps: Vec::new() })
     }
 
     pub fn events(&self) -> impl Iterator<Item = &Event> {

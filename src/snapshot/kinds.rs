@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use crate::api::owners::{CRON_JOB, OWNER_KINDS, OwnerKind};
 use crate::api::resources::{DAILY_USAGE, FLAVOR, GANG_RUN, NODE_BOOKING, POD_GROUP, QUEUE};
-use crate::api::{names, pod_failure};
+use crate::api::{autoscalers, names, pod_failure};
 use crate::decode::{self, CLAIM_KINDS, DIALECTS, Key, POD_CLAIM_FIELDS, POD_FIELDS};
 use crate::json::text;
 use crate::k8s::{Resource, conditions};
@@ -66,6 +66,7 @@ static FIELDS: LazyLock<Vec<(Resource, &str)>> = LazyLock::new(|| {
         (CRON_JOB, ""),
         (Resource::DISRUPTION_BUDGET, "spec.selector status.disruptionsAllowed status.observedGeneration"),
         (NODE_BOOKING, "spec"),
+        (autoscalers::PROVISIONING_REQUEST, "spec.provisioningClassName spec.podSets status.conditions"),
         (Resource::LIMIT_RANGE, "spec.limits"),
         (Resource::QUOTA, "spec status"),
     ];
@@ -178,6 +179,7 @@ fn is_read(annotation: &str) -> bool {
     let names_a_gang = |key| matches!(key, Key::Annotation(key) if key == annotation);
     annotation.starts_with("muster.dev/") && annotation != names::RECORD
         || ANNOTATIONS.contains(&annotation)
+        || [autoscalers::CONSUME_REQUEST, autoscalers::OLD_CONSUME_REQUEST].contains(&annotation)
         || decode::OWN_KEYS.into_iter().chain(decode::foreign_keys()).any(names_a_gang)
 }
 

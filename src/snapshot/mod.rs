@@ -17,6 +17,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 pub(crate) use capture::Reader;
 
+use crate::api::autoscalers::PROVISIONING_REQUEST;
 use crate::api::owners::{CRON_JOB, OwnerKind};
 use crate::api::resources::{FLAVOR, POD_GROUP, QUEUE};
 use crate::api::{duration, limits, names};
@@ -42,6 +43,8 @@ pub struct Snapshot {
     pub(crate) max_schedule_time: Option<TimeDelta>,
     /// The user has said that the server has `--no-learned-run-times`.
     pub(crate) no_learned_run_times: bool,
+    /// The server's `--provisioning-class`, if the user has said what it is.
+    pub(crate) provisioning_class: Option<String>,
     pub objects: Vec<Object>,
     pub(crate) gaps: Vec<Gap>,
     /// Its maker chose to read only some kinds, or one namespace. Such a snapshot is never saved.
@@ -82,6 +85,8 @@ struct File<Item> {
     max_schedule_time: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     no_learned_run_times: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    provisioning_class: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unread: Vec<Gap>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -135,6 +140,7 @@ impl Object {
             "Queue" => decode::queue(json)?.2,
             "Flavor" => decode::flavor(json)?.2,
             "NodeBooking" => serde_json::from_str::<decode::RawCustom>(json)?.booking_event(),
+            "ProvisioningRequest" => decode::autoscalers::request(json)?.2,
             "GangRun" => decode::run(json)?.2,
             "PodDisruptionBudget" => decode::budget(json)?.2,
             "Pod" => {
@@ -184,6 +190,7 @@ impl Snapshot {
             schedulers,
             max_schedule_time,
             no_learned_run_times: file.no_learned_run_times,
+            provisioning_class: file.provisioning_class,
             objects,
             gaps: file.unread,
             is_partial: false,
@@ -201,6 +208,7 @@ impl Snapshot {
             scheduler_names: self.schedulers.clone(),
             max_schedule_time: self.max_schedule_time.and_then(|it| it.to_std().ok()).map(|it| format!("{it:?}")),
             no_learned_run_times: self.no_learned_run_times,
+            provisioning_class: self.provisioning_class.clone(),
             unread: self.gaps.clone(),
             complete_claims: self.complete_claims.clone(),
             items: Vec::new(),
@@ -271,7 +279,17 @@ impl Snapshot {
         events.extend(named.into_iter().filter(|uid| !present.contains(uid)).map(Event::WorkloadGone));
         let complete = CLAIM_KINDS.iter().filter(|(_, resource)| self.has_every(*resource));
         events.extend(complete.map(|(kind, _)| Event::ClaimsListed(*kind, true)));
+        events.extend(self.provisioning_class().map(|_| Event::NodeRequestsServed(true)));
         Ok(events)
+    }
+
+    /// As the user has said, or else that of Muster's latest ProvisioningRequest.
+    pub(crate) fn provisioning_class(&self) -> Option<Text> {
+        let ours = self.all(PROVISIONING_REQUEST).filter_map(|object| match object.decode() {
+            Ok(Some(Event::NodeRequest(_, _, request))) => request,
+            _ => None,
+        });
+        self.provisioning_class.as_deref().map(Text::from).or_else(|| Some(ours.max_by_key(|it| it.created)?.class))
     }
 
     /// What the daily totals add to recent use, if there are any.

@@ -25,6 +25,11 @@ kind: ClusterRole
 {{- include "muster.cleanupHook" 0 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+  # For what Muster has told node autoscalers, also under earlier values.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list, delete]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, delete]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [list]

@@ -115,6 +115,18 @@ spec:
             {{- with .Values.maxScheduleTime }}
             - --max-schedule-time={{ . }}
             {{- end }}
+            {{- with (.Values.autoscalers).provisioningClass }}
+            - --provisioning-class={{ . }}
+            {{- range $key, $value := $.Values.autoscalers.provisioningParameters }}
+            - {{ printf "--provisioning-parameter=%s=%s" $key $value | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if (.Values.autoscalers).hideWaitingPods }}
+            - --hide-waiting-pods
+            {{- end }}
+            {{- if eq (toString (.Values.autoscalers).marks) "false" }}
+            - --no-autoscaler-marks
+            {{- end }}
             {{- if .Values.webhooks.enabled }}
             - --webhook-listen={{ $host }}:{{ $ports.webhooks }}
             - --webhook-service=muster-webhooks:443

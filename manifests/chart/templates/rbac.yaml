@@ -7,6 +7,12 @@
 {{- $namespace = concat $namespace (index $all $feature).namespace }}
 {{- end }}
 {{- end }}
+{{- if ne (toString (.Values.autoscalers).marks) "false" }}
+{{- $cluster = concat $cluster $all.marks.cluster }}
+{{- end }}
+{{- if (.Values.autoscalers).provisioningClass }}
+{{- $cluster = concat $cluster $all.provisioning.cluster }}
+{{- end }}
 {{- $subject := dict "kind" "ServiceAccount" "name" "muster" "namespace" .Release.Namespace }}
 {{- $roles := dict "muster" "muster" }}
 {{- if .Values.attached.user }}

@@ -20,6 +20,7 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list]}
   - {apiGroups: [fedlearner.k8s.io], resources: [flapps], verbs: [get]}
   - {apiGroups: [muster.dev], resources: [flavors, nodebookings], verbs: [list]}

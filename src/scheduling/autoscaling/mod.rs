@@ -266,7 +266,7 @@ impl Autoscaling {
         let gang = state.gang(key);
         let group = gang.group.as_ref().map(|group| group.uid.clone());
         let earlier = round.earlier.remove(key).filter(|it| it.group == group && !matches!(it.way, Way::BackingOff));
-        let standing = self.requests.standing(&key.namespace, group.as_ref(), now);
+        let standing = self.requests.standing(&key.namespace, gang, now);
         if let Standing::Ended { name, .. } = &standing {
             // It is the record of how often the gang has asked.
             round.kept.insert((key.namespace.clone(), name.clone()));

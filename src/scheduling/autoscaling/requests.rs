@@ -11,7 +11,7 @@ use crate::api::autoscalers::MOST_POD_SETS;
 use crate::scheduling::model::{
     GangKey, Map, NodeRequest, PodInfo, PodSet, RequestDraft, RequestState, RequestTerms, Set, Text, Time, Uid,
 };
-use crate::scheduling::state::{ClusterState, Need};
+use crate::scheduling::state::{ClusterState, Gang, Need};
 
 /// The wait after the first request that ends. It doubles with each further one.
 const FIRST_BACKOFF: TimeDelta = TimeDelta::seconds(10);
@@ -101,10 +101,15 @@ impl Requests {
         ids.map(|id| (&id.1, &self.all[id])).max_by_key(|(_, request)| (request.terms.attempt, request.created))
     }
 
-    pub fn standing(&self, namespace: &Text, group: Option<&Uid>, now: Time) -> Standing {
+    pub fn standing(&self, namespace: &Text, gang: &Gang, now: Time) -> Standing {
+        let group = gang.group.as_ref().map(|group| &group.uid);
         let Some((name, request)) = group.and_then(|group| self.latest(namespace, group)) else {
             return Standing::None;
         };
+        // The gang has started since, and now waits for something more. The time of creation is in whole seconds.
+        if (request.created + TimeDelta::seconds(1)).timestamp_millis() <= gang.run.history.committed {
+            return Standing::None;
+        }
         let (name, terms) = (name.clone(), request.terms.clone());
         let (at, how) = match &request.state {
             RequestState::Pending { note, .. } => {

@@ -37,6 +37,8 @@ pub struct NodeSummary {
     pub outage: Option<Outage>,
     /// Why Muster places nothing there for now.
     pub avoided: Option<Text>,
+    /// The gang that it is kept from scale-down for.
+    pub kept_for: Option<GangKey>,
     pub flavors: FlavorSet,
     /// One for each of [`Overview::resources`].
     pub usage: Vec<ResourceUsage>,
@@ -116,12 +118,14 @@ impl Views<'_> {
             .filter_map(|it| it.required.as_ref().or(it.caps.first().map(|cap| &cap.0)).or(it.preferred.first()))
             .min();
         let topology = topology.cloned().unwrap_or_else(|| ZONE.into());
+        let kept = self.kept_nodes();
         let nodes = self.ledger().nodes().map(|(_, node, info)| NodeSummary {
             name: node.name.clone(),
             domain: info.labels.get(&topology).cloned(),
             tainted: !info.taints.is_empty(),
             outage: Outage::of(info),
             avoided: info.marks.avoided.clone(),
+            kept_for: kept.get(&node.name).copied().cloned(),
             flavors: info.marks.flavors.clone(),
             usage: resources.iter().map(|resource| ResourceUsage::of(node, info, resource)).collect(),
         });
