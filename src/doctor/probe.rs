@@ -60,7 +60,7 @@ async fn follow(api: &Api, path: &str, timeout: Duration, found: &Installation) 
                 format!("{name} bound a lone member without Muster's consent"),
                 "give it the extender as `muster scheduler-config` prints it, with no ignorable or managedResources",
             ),
-            "Unschedulable" if message.contains(MISSING_GROUP) => Finding::ok(format!("{name} calls Muster")),
+            _ if message.contains(MISSING_GROUP) => Finding::ok(format!("{name} calls Muster")),
             _ if Instant::now() < deadline => {
                 sleep(Duration::from_millis(200)).await;
                 continue;

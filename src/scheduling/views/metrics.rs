@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{FlavorView, QueueView, Views, waits_for};
-use crate::scheduling::model::{Phase, Resources, Text, Time, Uid};
+use crate::scheduling::model::{Map, Phase, Resources, Text, Time, Uid};
 
 /// The gangs that are in one queue itself.
 #[derive(Default)]
