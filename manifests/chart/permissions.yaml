@@ -30,6 +30,14 @@ scheduling:
     - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
       resources: [podgroups/status]
       verbs: [patch]
+    - {apiGroups: [scheduling.run.ai, scheduling.k8s.io], resources: [podgroups], verbs: [get, list, watch]}
+    - {apiGroups: [scheduling.run.ai, scheduling.k8s.io], resources: [podgroups/status], verbs: [patch]}
+    - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [get, list, watch]}
+    - {apiGroups: [scheduler.grove.io], resources: [podgangs/status], verbs: [patch]}
+    # Other projects' gangs refer to these.
+    - {apiGroups: [scheduling.k8s.io], resources: [workloads], verbs: [list, watch]}
+    - {apiGroups: [kai.scheduler], resources: [topologies], verbs: [list, watch]}
+    - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
     - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
   namespace:
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

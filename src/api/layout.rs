@@ -34,6 +34,9 @@ pub struct Part {
     /// The labels of its members. Without any, they are the members of its children, or else those whose role is its name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub match_labels: BTreeMap<String, String>,
+    /// Only labels pick its members, even if it lists none. Other projects' groups need this; a PodGroup has no field for it.
+    #[serde(skip)]
+    pub matches_any_role: bool,
     /// Keys of pod labels. Members that agree on all of them are one replica of the part, and the minimums and the
     /// topology hold for each replica. A pod that lacks one is not in the part. Without any, the part is one replica.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

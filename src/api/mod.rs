@@ -17,7 +17,7 @@ pub mod pod_failure;
 pub(crate) mod podgroup;
 pub mod quantity;
 pub(crate) mod queue;
-pub(crate) mod resources;
+pub mod resources;
 pub(crate) mod template;
 pub(crate) mod usage;
 

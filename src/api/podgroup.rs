@@ -12,6 +12,8 @@ use super::quantity::WrittenQuantity;
 
 /// The type of the condition that is true once the quorum is bound, and else says why not.
 pub const SCHEDULED: &str = "Scheduled";
+/// The type of a condition on another project's group: it had its quorum, and some of those members are still bound.
+pub const MEMBERS_LOST: &str = "MembersLost";
 
 /// The type of the condition that says, while the group is in the queue, why it has an estimated start or none.
 pub const START_TIME_KNOWN: &str = "StartTimeKnown";

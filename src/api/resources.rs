@@ -13,6 +13,22 @@ pub const COSCHEDULING_POD_GROUP: Resource = pod_group("scheduling.x-k8s.io/v1al
 /// scheduler-plugins' PodGroup before it moved to `x-k8s.io`.
 pub const EARLY_COSCHEDULING_POD_GROUP: Resource = pod_group("scheduling.sigs.k8s.io/v1alpha1");
 pub const VOLCANO_POD_GROUP: Resource = pod_group("scheduling.volcano.sh/v1beta1");
+/// What Volcano's `networkTopology` refers to.
+pub const HYPER_NODE: Resource = Resource::cluster_scoped("topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes");
+pub const KAI_POD_GROUP: Resource = pod_group("scheduling.run.ai/v2alpha2");
+pub const KAI_TOPOLOGY: Resource = Resource::cluster_scoped("kai.scheduler/v1alpha1", "Topology", "topologies");
+pub const POD_GANG: Resource = Resource::namespaced("scheduler.grove.io/v1alpha1", "PodGang", "podgangs");
+/// Kubernetes' own, from 1.37.
+pub const NATIVE_POD_GROUP: Resource = pod_group("scheduling.k8s.io/v1beta1");
+/// That of 1.36.
+pub const EARLY_NATIVE_POD_GROUP: Resource = pod_group("scheduling.k8s.io/v1alpha2");
+/// That of 1.35, which has no PodGroup. Later Workloads hold only templates, which their PodGroups copy.
+pub const NATIVE_WORKLOAD: Resource = Resource::namespaced("scheduling.k8s.io/v1alpha1", "Workload", "workloads");
+
+/// Whether an object of this kind stands for one gang.
+pub fn is_group_kind(kind: &str) -> bool {
+    kind == POD_GROUP.kind || kind == POD_GANG.kind
+}
 
 const fn pod_group(api_version: &'static str) -> Resource {
     Resource::namespaced(api_version, "PodGroup", "podgroups")

@@ -72,7 +72,11 @@ fn write(page: &mut Page, answer: &Prediction) {
         page.rest(answer.evictions.len());
     }
     if !answer.others.is_empty() {
-        let who = if answer.others.iter().all(|it| it.kind == "PodGroup") { "gangs" } else { "gangs and pods" };
+        let who = if answer.others.iter().all(|it| crate::api::resources::is_group_kind(&it.kind)) {
+            "gangs"
+        } else {
+            "gangs and pods"
+        };
         page.heading(&format!("Waiting {who} whose start would change"));
         let rows = answer.others.iter().take(page.most()).map(|it| {
             let start = if it.starts { "now".to_owned() } else { page.when(it.start.estimated_start_time) };

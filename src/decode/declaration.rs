@@ -1,13 +1,18 @@
 //! The labels and annotations by which a pod or a workload declares a gang, in Muster's keys or another project's.
 
+use std::sync::Arc;
+
 use sha2::{Digest, Sha256};
 
+use super::forms::{grove, kai, kueue, yunikorn};
 use super::hints::extras;
 use super::meta::Meta;
+use super::podgroup_spec::implicit_spec;
+use crate::api::layout::Layout;
 use crate::api::limits::{MEMBERS, NAME, brief};
 use crate::api::names;
 use crate::k8s::syntax::is_object_name;
-use crate::scheduling::model::{Declaration, Text};
+use crate::scheduling::model::{Declaration, GroupDraft, Text};
 
 #[derive(Clone, Copy)]
 pub enum Key {
@@ -16,7 +21,7 @@ pub enum Key {
 }
 
 impl Key {
-    fn read<'m>(self, meta: &'m Meta) -> Option<&'m str> {
+    pub(super) fn read<'m>(self, meta: &'m Meta) -> Option<&'m str> {
         match self {
             Self::Label(key) => meta.labels.get(key),
             Self::Annotation(key) => meta.annotations.get(key),
@@ -33,9 +38,9 @@ impl Key {
 pub const OWN_KEYS: [Key; 3] =
     [Key::Label(names::GROUP), Key::Annotation(names::GROUP), Key::Annotation(names::MIN_MEMBER)];
 
-/// The keys by which a pod declares a gang in another project's way, whether or not Muster reads it.
+/// The keys by which a pod declares a gang in another project's way.
 pub fn foreign_keys() -> impl Iterator<Item = Key> {
-    FORMS.iter().map(|form| form.name).chain(UNREAD)
+    FORMS.iter().map(|form| form.name).chain(WITHOUT_OBJECT)
 }
 
 /// Another project's way for a pod to name its gang.
@@ -47,7 +52,7 @@ struct Form {
     api: Option<&'static str>,
 }
 
-const FORMS: [Form; 6] = [
+const FORMS: [Form; 8] = [
     Form { name: Key::Label("scheduling.x-k8s.io/pod-group"), quorum: None, api: Some("scheduling.x-k8s.io") },
     Form { name: Key::Label("pod-group.scheduling.sigs.k8s.io"), quorum: None, api: Some("scheduling.sigs.k8s.io") },
     Form { name: Key::Annotation("scheduling.k8s.io/group-name"), quorum: None, api: Some("scheduling.volcano.sh") },
@@ -66,16 +71,32 @@ const FORMS: [Form; 6] = [
         quorum: Some(Key::Label("pod-group.scheduling.sigs.k8s.io/min-available")),
         api: None,
     },
+    Form { name: Key::Annotation(kai::GROUP), quorum: None, api: Some("scheduling.run.ai") },
+    Form { name: Key::Label(grove::GANG), quorum: None, api: Some("scheduler.grove.io") },
 ];
 
-/// Keys that declare a gang in a way that Muster does not read.
-const UNREAD: [Key; 6] = [
-    Key::Label("kueue.x-k8s.io/pod-group-name"),
-    Key::Annotation("kueue.x-k8s.io/pod-group-name"),
-    Key::Annotation("pod-group-name"),
-    Key::Annotation("yunikorn.apache.org/task-group-name"),
-    Key::Annotation("yunikorn.apache.org/task-groups"),
+/// The keys of the other forms, which have no object for a gang.
+const WITHOUT_OBJECT: [Key; 5] = [
+    Key::Label(kueue::GROUP),
+    Key::Annotation(kueue::GROUP),
+    Key::Annotation(yunikorn::TASK_GROUP),
+    Key::Annotation(yunikorn::TASK_GROUPS),
     Key::Annotation(VOLCANO_QUORUM),
+];
+
+/// The fields of a pod's spec that name one of Kubernetes' own groups.
+pub const NATIVE_FIELDS: [&str; 2] = ["schedulingGroup", "workloadRef"];
+
+/// Other projects' annotations that are read beside those which name a gang.
+pub const SETTINGS: [&str; 8] = [
+    kueue::TOTAL,
+    kueue::FAST_ADMISSION,
+    yunikorn::APP_ID,
+    yunikorn::PARAMETERS,
+    yunikorn::QUEUE,
+    kai::JOB_QUORUM,
+    kai::PLACEMENT[0].0,
+    kai::PLACEMENT[1].0,
 ];
 
 /// Volcano reads this on a workload, and makes a group of its pods.
@@ -84,26 +105,47 @@ const VOLCANO_QUORUM: &str = "scheduling.volcano.sh/group-min-member";
 /// A JSON list of Koordinator's gangs that start only together.
 const KOORDINATOR_GROUPS: &str = "gang.scheduling.koordinator.sh/groups";
 
-/// `native` is the field of the pod's spec that names one of Kubernetes' own groups, if it has one.
-pub fn of_pod(meta: &Meta, native: Option<&str>) -> Option<Box<Declaration>> {
+/// `native` is what the pod's spec says of Kubernetes' own groups, and `json` is the whole pod, where it is at hand.
+pub fn of_pod(
+    meta: &Meta,
+    native: Option<Result<Declaration, String>>,
+    json: Option<&str>,
+) -> Option<Box<Declaration>> {
     own_or_foreign(meta, "", || {
-        let declared = FORMS.iter().find_map(|form| read_foreign(meta, form).transpose());
-        declared.or_else(|| unread(meta, native).map(Err))
+        let declared = FORMS.iter().find_map(|form| read_foreign(meta, form).transpose()).or(native);
+        let declared = declared.or_else(|| kueue::declaration(meta, json).transpose());
+        declared.or_else(|| yunikorn::declaration(meta).transpose()).or_else(|| misplaced(meta).map(Err))
     })
 }
 
 pub fn of_workload(meta: &Meta) -> Option<Box<Declaration>> {
-    own_or_foreign(meta, "on the pod's workload, ", || read_volcano_workload(meta))
+    own_or_foreign(meta, "on the pod's workload, ", || {
+        let (key, text) =
+            [VOLCANO_QUORUM, kai::JOB_QUORUM].into_iter().find_map(|key| Some((key, meta.annotations.get(key)?)))?;
+        Some(read_sized_workload(meta, key, text))
+    })
 }
 
-fn read_volcano_workload(meta: &Meta) -> Option<Result<Declaration, String>> {
-    let quorum = count(VOLCANO_QUORUM, meta.annotations.get(VOLCANO_QUORUM)?);
+/// A workload whose annotation `key` makes a gang of its pods.
+fn read_sized_workload(meta: &Meta, key: &str, quorum: &str) -> Result<Declaration, String> {
+    let (min_member, mut extras) = (Some(count(key, quorum)?), extras(meta)?);
+    kai::add_placement(meta, &mut extras)?;
     // Workloads of different kinds may share a name.
     let name = object_name(&format!("{}-{}", meta.name, meta.uid.get(..8).unwrap_or_default()));
-    let group = Some((names::POD_GROUP_API, name));
-    Some(quorum.and_then(|quorum| {
-        Ok(Declaration { group, min_member: Some(quorum), extras: extras(meta)?, ..Declaration::default() })
-    }))
+    Ok(Declaration { group: Some((names::POD_GROUP_API, name)), min_member, extras, ..Declaration::default() })
+}
+
+/// Adds the quorum and the layout that `key` calls for, unless the PodGroup made from them would be refused.
+pub(super) fn with_layout(
+    key: &str,
+    declared: Declaration,
+    quorum: u32,
+    layout: Layout,
+) -> Result<Declaration, String> {
+    let layout = Some(Arc::new(layout));
+    let draft = GroupDraft { min_member: quorum, layout, owners: Vec::new(), extras: declared.extras.clone() };
+    implicit_spec(&draft).map_err(|fault| format!("{key}: as a PodGroup's {fault}"))?;
+    Ok(Declaration { min_member: Some(quorum), layout: draft.layout, ..declared })
 }
 
 fn own_or_foreign(
@@ -158,16 +200,13 @@ fn read_foreign(meta: &Meta, form: &Form) -> Result<Option<Declaration>, String>
     Ok(Some(Declaration { group: Some(group), min_member, extras: extras(meta)?, ..Declaration::default() }))
 }
 
-fn unread(meta: &Meta, native: Option<&str>) -> Option<String> {
-    let key = UNREAD.iter().find(|key| key.read(meta).is_some()).map(|key| key.name()).or(native)?;
-    Some(format!(
-        "{key} declares a gang in a form that Muster does not read; add {} and {}",
-        names::GROUP,
-        names::MIN_MEMBER
-    ))
+fn misplaced(meta: &Meta) -> Option<String> {
+    meta.annotations.get(VOLCANO_QUORUM).map(|_| {
+        format!("{VOLCANO_QUORUM} is read on a workload, not on a pod; add {} and {}", names::GROUP, names::MIN_MEMBER)
+    })
 }
 
-fn count(key: &str, text: &str) -> Result<u32, String> {
+pub(super) fn count(key: &str, text: &str) -> Result<u32, String> {
     let count = text.trim().parse::<usize>().ok().filter(|count| *count >= 1);
     let count = count.ok_or_else(|| format!("{key}: {text:?} is not a whole number of at least 1"))?;
     MEMBERS.check(key, count).map(|()| count as u32)
@@ -176,11 +215,12 @@ fn count(key: &str, text: &str) -> Result<u32, String> {
 pub fn role(meta: &Meta) -> Option<Text> {
     const VOLCANO: &str = "volcano.sh/task-spec";
     let keys = [Key::Label(names::ROLE), Key::Annotation(VOLCANO), Key::Label(VOLCANO)];
-    keys.into_iter().find_map(|key| key.read(meta)).map(Text::from)
+    let of_parts = [Key::Label(kai::SUBGROUP), Key::Label(grove::CLIQUE), Key::Annotation(yunikorn::TASK_GROUP)];
+    keys.into_iter().chain(of_parts).find_map(|key| key.read(meta)).map(Text::from)
 }
 
 /// The text itself if it can name an object, else a name made from it.
-fn object_name(text: &str) -> Text {
+pub(super) fn object_name(text: &str) -> Text {
     if is_object_name(text) {
         return text.into();
     }

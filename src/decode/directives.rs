@@ -1,5 +1,6 @@
 //! The queue name and the hints on any object, and the `muster.dev/` keys there that have no effect.
 
+use super::forms::yunikorn;
 use super::hints::check_hint;
 use super::meta::Meta;
 use crate::api::limits::{NAME, brief};
@@ -44,6 +45,7 @@ pub fn directives(meta: &Meta) -> Option<Shared<Directives>> {
     let of_volcano = || meta.annotations.get(names::VOLCANO_QUEUE).filter(|name| *name != DEFAULT_QUEUE);
     let optional =
         || meta.labels.get(names::KUEUE_QUEUE).or_else(|| meta.labels.get(names::KAI_QUEUE)).or_else(of_volcano);
+    let optional = || optional().or_else(|| yunikorn::queue(meta));
     let named = queue_name(meta).map(|name| (name, false)).or_else(|| optional().map(|name| (name, true)));
     let mut found = Directives { ignored: ignored_keys(meta), ..Directives::default() };
     match named.map(|(name, is_optional)| NAME.check("the queue name", name.len()).map(|()| (name, is_optional))) {

@@ -98,7 +98,7 @@ fn read_part(part: &layout::Part, parent: Option<usize>, children: usize) -> Res
     Ok(Part {
         name: part.name.as_str().into(),
         parent,
-        members: match (part.match_labels.is_empty(), children) {
+        members: match (part.match_labels.is_empty() && !part.matches_any_role, children) {
             (false, _) => PartMembers::Labelled(labels.collect()),
             (true, 0) => PartMembers::OfRole,
             (true, _) => PartMembers::OfChildren,

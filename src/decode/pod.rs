@@ -12,6 +12,7 @@ use super::claims::{self, PodResourceClaim};
 use super::constraints::{Affinity, RawSpread, RawToleration};
 use super::directives::directives;
 use super::exit::{self, ContainerState};
+use super::forms::{self, native};
 use super::meta::{Meta, Pairs, Str, or_default};
 use super::requests::{Requirements, Resize, ResourceList, Total, pod_requests};
 use super::{declaration, marks, pod_limits, run};
@@ -100,12 +101,12 @@ partial_struct! {
         "resources" => resources: Requirements<'a>,
         "schedulerName" => scheduler_name: Text,
         "schedulingGates" => gates: Vec<Gate<'a>>,
-        "schedulingGroup" => scheduling_group: Option<IgnoredAny>,
+        "schedulingGroup" => scheduling_group: Option<native::SchedulingGroup>,
         "terminationGracePeriodSeconds" => grace: Option<i64>,
         "tolerations" => tolerations: Vec<RawToleration<'a>>,
         "topologySpreadConstraints" => spread: Vec<RawSpread<'a>>,
         "volumes" => volumes: Vec<Pairs<'a, &'a RawValue>>,
-        "workloadRef" => workload_ref: Option<IgnoredAny>,
+        "workloadRef" => workload_ref: Option<native::WorkloadRef>,
     }
     harmless: "activeDeadlineSeconds" "automountServiceAccountToken" "dnsConfig" "dnsPolicy" "enableServiceLinks"
         "ephemeralContainers" "hostAliases" "hostIPC" "hostNetwork" "hostPID" "hostname" "hostnameOverride"
@@ -207,12 +208,12 @@ pub struct RawPod<'a> {
 /// The pod's resource version, and the pod.
 pub fn pod(json: &str) -> serde_json::Result<(String, PodInfo)> {
     let raw: RawPod = serde_json::from_str(json)?;
-    let info = raw.info();
+    let info = pod_limits::enforce(raw.read(Some(json)));
     Ok((raw.metadata.resource_version, info))
 }
 
 pub fn pod_body(body: &[u8]) -> Option<PodInfo> {
-    serde_json::from_slice(body).ok().as_ref().map(RawPod::info)
+    Some(pod(str::from_utf8(body).ok()?).ok()?.1)
 }
 
 /// For the template of a workload. What is no pod at all is left to other checks.
@@ -226,11 +227,17 @@ impl RawPod<'_> {
     }
 
     fn as_written(&self) -> PodInfo {
+        self.read(None)
+    }
+
+    /// `json` is what it was parsed from, where that is at hand.
+    fn read(&self, json: Option<&str>) -> PodInfo {
         let Self { metadata: meta, spec, status } = self;
-        let labels = meta.labels.to_labels();
+        let labels = forms::labels_of_pod(meta);
         let unless_empty = |text: &Text| (!text.is_empty()).then(|| text.clone());
         let gates = || spec.gates.iter().map(|gate| *gate.name == *names::GATE);
-        let native_group = [("spec.schedulingGroup", spec.scheduling_group), ("spec.workloadRef", spec.workload_ref)];
+        let native = spec.scheduling_group.as_ref().map(|group| group.declaration(meta));
+        let native = native.or_else(|| Some(spec.workload_ref.as_ref()?.declaration(meta)));
         let refused = |it: &Condition| &*it.r#type == "PodScheduled" && &*it.status == "False";
         let evicted = |it: &&Condition| &*it.reason == Cause::GANG_EVICTED && &*it.status == "True";
         let is_bound = !spec.node_name.is_empty();
@@ -247,7 +254,7 @@ impl RawPod<'_> {
             priority: spec.priority,
             preempts: &*spec.preemption_policy != "Never",
             owners: meta.owners().collect(),
-            declared: declaration::of_pod(meta, native_group.iter().find_map(|(field, value)| value.map(|_| *field))),
+            declared: declaration::of_pod(meta, native, json),
             directives: directives(meta),
             role: declaration::role(meta),
             user: meta.annotations.get(names::USER).filter(|it| it.len() <= limits::USER.most).map(Text::from),

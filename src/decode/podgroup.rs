@@ -1,4 +1,4 @@
-//! The projects that define a kind named PodGroup, and reading any of them into the core's one type.
+//! The projects that define a kind for a gang, and reading any of them into the core's one type.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::directives::ignored_keys;
+use super::forms::{grove, kai, native, volcano};
 use super::hints::{extras, with_extras};
 use super::meta::{Meta, untyped};
 use super::{podgroup_spec, podgroup_status};
@@ -13,13 +14,15 @@ use crate::api::layout::Layout;
 use crate::api::limits::brief;
 use crate::api::{names, resources};
 use crate::k8s::Resource;
-use crate::scheduling::model::{GangKey, GangSpec, GroupDraft, GroupInfo, Owner, Phase, Stored, Uid};
+use crate::scheduling::model::{GangKey, GangSpec, GroupDraft, GroupInfo, Owner, Phase, Stored, Text, Uid};
 
 pub struct Dialect {
     pub resource: Resource,
     pub(crate) project: Project,
     read_spec: fn(&Value) -> Result<GangSpec, String>,
     read_status: fn(&Value) -> Stored,
+    /// What the spec asks for in vain.
+    ignored: fn(&Value) -> Vec<String>,
 }
 
 /// Whose PodGroup it is. `podgroups::status` writes a status in that project's form.
@@ -29,38 +32,76 @@ pub(crate) enum Project {
     Coscheduling,
     EarlyCoscheduling,
     Volcano,
+    Kai,
+    Grove,
+    /// With the type of its condition.
+    Kubernetes(&'static str),
 }
 
-pub static DIALECTS: [Dialect; 4] = [
+/// Of those that share an API group, a server has only one.
+pub static DIALECTS: [Dialect; 8] = [
     Dialect {
         resource: resources::POD_GROUP,
         project: Project::Muster,
         read_spec: podgroup_spec::own,
         read_status: podgroup_status::own,
+        ignored: |_| Vec::new(),
     },
     Dialect {
         resource: resources::COSCHEDULING_POD_GROUP,
         project: Project::Coscheduling,
         read_spec: podgroup_spec::coscheduling,
         read_status: podgroup_status::coscheduling,
+        ignored: |_| Vec::new(),
     },
     Dialect {
         resource: resources::EARLY_COSCHEDULING_POD_GROUP,
         project: Project::EarlyCoscheduling,
         read_spec: podgroup_spec::coscheduling,
         read_status: podgroup_status::early_coscheduling,
+        ignored: |_| Vec::new(),
     },
     Dialect {
         resource: resources::VOLCANO_POD_GROUP,
         project: Project::Volcano,
-        read_spec: podgroup_spec::volcano,
+        read_spec: volcano::spec,
         read_status: podgroup_status::volcano,
+        ignored: volcano::ignored,
+    },
+    Dialect {
+        resource: resources::KAI_POD_GROUP,
+        project: Project::Kai,
+        read_spec: kai::spec,
+        read_status: podgroup_status::by_conditions,
+        ignored: kai::ignored,
+    },
+    Dialect {
+        resource: resources::POD_GANG,
+        project: Project::Grove,
+        read_spec: grove::spec,
+        read_status: podgroup_status::by_conditions,
+        ignored: |_| Vec::new(),
+    },
+    Dialect {
+        resource: resources::NATIVE_POD_GROUP,
+        project: Project::Kubernetes("PodGroupInitiallyScheduled"),
+        read_spec: native::spec,
+        read_status: podgroup_status::by_conditions,
+        ignored: native::ignored,
+    },
+    Dialect {
+        resource: resources::EARLY_NATIVE_POD_GROUP,
+        project: Project::Kubernetes("PodGroupScheduled"),
+        read_spec: native::spec,
+        read_status: podgroup_status::by_conditions,
+        ignored: native::ignored,
     },
 ];
 
 /// A PodGroup's status as the API server has it, and what is needed to write it.
 #[derive(Clone)]
 pub struct LiveStatus {
+    pub(crate) dialect: &'static Dialect,
     pub(crate) uid: Uid,
     pub(crate) resource_version: String,
     pub(crate) status: Value,
@@ -81,7 +122,12 @@ struct Raw<'a> {
 
 impl Dialect {
     pub(crate) fn of(key: &GangKey) -> &'static Self {
-        DIALECTS.iter().find(|dialect| dialect.group() == key.api).expect("every gang key comes from a dialect")
+        Self::versions(key.api).next().expect("every gang key comes from a dialect")
+    }
+
+    /// The dialects of one API group.
+    pub(crate) fn versions(api: &'static str) -> impl Iterator<Item = &'static Self> {
+        DIALECTS.iter().filter(move |dialect| dialect.group() == api)
     }
 
     /// Its API group, which is the `api` of its gangs' keys.
@@ -97,7 +143,7 @@ impl Dialect {
         self.resource.object(Some(&key.namespace), &key.name)
     }
 
-    pub fn decode(&self, json: impl AsRef<[u8]>) -> serde_json::Result<(GroupInfo, LiveStatus)> {
+    pub fn decode(&'static self, json: impl AsRef<[u8]>) -> serde_json::Result<(GroupInfo, LiveStatus)> {
         let Raw { metadata: meta, spec: written, status } = serde_json::from_slice(json.as_ref())?;
         let extras = extras(&meta);
         let spec = extras.clone().and_then(|extras| with_extras((self.read_spec)(&written)?, &extras));
@@ -120,11 +166,20 @@ impl Dialect {
                 _ => None,
             },
             implicit,
-            ignored: ignored_keys(&meta),
+            ignored: ignored_keys(&meta)
+                .into_iter()
+                .chain((self.ignored)(&written).into_iter().map(Text::from))
+                .collect(),
             stored: (self.read_status)(&status),
         };
         let managed = meta.labels.get(names::MANAGED) == Some("true");
-        let live = LiveStatus { uid: group.uid.clone(), resource_version: meta.resource_version, status, managed };
+        let live = LiveStatus {
+            dialect: self,
+            uid: group.uid.clone(),
+            resource_version: meta.resource_version,
+            status,
+            managed,
+        };
         Ok((group, live))
     }
 }

@@ -26,43 +26,27 @@ pub fn implicit_spec(draft: &GroupDraft) -> Result<GangSpec, String> {
     with_extras(read_spec(spec, "minRoleMember")?, &draft.extras)
 }
 
-/// The fields of scheduler-plugins' and Volcano's PodGroups. Each has some of them.
+/// The fields that other projects' groups have in common. Each has some of them.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct ForeignSpec {
-    min_member: Option<i32>,
-    min_resources: Option<BTreeMap<String, WrittenQuantity>>,
-    min_task_member: Option<BTreeMap<String, i32>>,
-    priority_class_name: Option<String>,
-    schedule_timeout_seconds: Option<i32>,
-    queue: Option<String>,
+pub(super) struct ForeignSpec {
+    pub min_member: Option<i32>,
+    pub min_resources: Option<BTreeMap<String, WrittenQuantity>>,
+    pub min_task_member: Option<BTreeMap<String, i32>>,
+    pub priority_class_name: Option<String>,
+    pub schedule_timeout_seconds: Option<i32>,
+    pub queue: Option<String>,
+    #[serde(skip)]
+    pub layout: Layout,
 }
 
 pub fn coscheduling(spec: &Value) -> Result<GangSpec, String> {
-    foreign_spec(typed(spec)?)
+    foreign_spec(ForeignSpec { queue: None, ..typed(spec)? })
 }
 
-pub fn volcano(spec: &Value) -> Result<GangSpec, String> {
-    let mut spec: ForeignSpec = typed(spec)?;
-    // Volcano's own controller adds quota names such as `requests.cpu` and `count/pods`, which no node has.
-    let is_quota_name = |name: &str| ["requests.", "limits.", "count/"].iter().any(|prefix| name.starts_with(prefix));
-    if let Some(resources) = &mut spec.min_resources {
-        resources.retain(|name, _| !is_quota_name(name));
-    }
-    // Volcano ignores the roles when together they ask for more than the quorum.
-    let total = |roles: &BTreeMap<String, i32>| roles.values().map(|count| i64::from(*count)).sum::<i64>();
-    let quorum = spec.min_member.filter(|quorum| *quorum > 0);
-    if let (Some(quorum), Some(roles)) = (quorum, &spec.min_task_member)
-        && total(roles) > quorum.into()
-    {
-        spec.min_task_member = None;
-    }
+pub(super) fn foreign_spec(spec: ForeignSpec) -> Result<GangSpec, String> {
     // Volcano writes `default` where its user wrote nothing.
-    let queue = spec.queue.take().filter(|name| is_object_name(name) && name != DEFAULT_QUEUE).map(Text::from);
-    Ok(GangSpec { queue_is_optional: queue.is_some(), queue, ..foreign_spec(spec)? })
-}
-
-fn foreign_spec(spec: ForeignSpec) -> Result<GangSpec, String> {
+    let queue = spec.queue.filter(|name| is_object_name(name) && name != DEFAULT_QUEUE).map(Text::from);
     let converted = PodGroupSpec {
         // Those schedulers take a quorum of zero for no constraint.
         min_member: spec.min_member.filter(|quorum| *quorum != 0).or(Some(1)),
@@ -71,12 +55,12 @@ fn foreign_spec(spec: ForeignSpec) -> Result<GangSpec, String> {
         priority_class_name: spec.priority_class_name,
         max_schedule_time: spec.schedule_timeout_seconds.filter(|limit| *limit > 0).map(|limit| format!("{limit}s")),
         on_member_loss: None,
-        layout: Layout::default(),
+        layout: spec.layout,
     };
-    read_spec(converted, "minTaskMember")
+    Ok(GangSpec { queue_is_optional: queue.is_some(), queue, ..read_spec(converted, "minTaskMember")? })
 }
 
-fn typed<T: Default + DeserializeOwned>(spec: &Value) -> Result<T, String> {
+pub(super) fn typed<T: Default + DeserializeOwned>(spec: &Value) -> Result<T, String> {
     if spec.is_null() {
         return Ok(T::default());
     }

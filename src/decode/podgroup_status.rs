@@ -4,7 +4,7 @@ use chrono::Utc;
 use serde_json::Value;
 
 use crate::api::limits;
-use crate::api::podgroup::{PodGroupStatus, SCHEDULED};
+use crate::api::podgroup::{MEMBERS_LOST, PodGroupStatus, SCHEDULED};
 use crate::json;
 use crate::k8s::conditions;
 use crate::k8s::time::from_api;
@@ -52,6 +52,13 @@ pub fn coscheduling(status: &Value) -> Stored {
 
 pub fn volcano(status: &Value) -> Stored {
     foreign(status, &["Running", "Unknown", "Completed"])
+}
+
+/// KAI's, Grove's and Kubernetes' own.
+pub fn by_conditions(status: &Value) -> Stored {
+    let holds = |kind: &&str| conditions::find(status, kind)["status"] == "True";
+    let committed = if [SCHEDULED, MEMBERS_LOST].iter().any(holds) { Utc::now().timestamp_millis() } else { 0 };
+    Stored { history: History { committed, ..History::default() }, ..Stored::default() }
 }
 
 /// Other projects' statuses have no field for attempts. So if the phase says that the quorum was reached, every

@@ -85,8 +85,12 @@ fn other_projects_specs_mean_what_they_mean_there() {
     }
 }
 
-fn hinted(dialect: &Dialect, labels: Value, annotations: Value) -> Result<GangSpec, String> {
-    let group = json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": {"minMember": 1}});
+fn hinted(dialect: &'static Dialect, labels: Value, annotations: Value) -> Result<GangSpec, String> {
+    let spec = match dialect.resource.kind {
+        "PodGang" => json!({"podgroups": [{"name": "all", "minReplicas": 1}]}),
+        _ => json!({"minMember": 1, "schedulingPolicy": {"basic": {}}}),
+    };
+    let group = json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec});
     dialect.decode(group.to_string()).unwrap().0.spec.map_err(|fault| fault.to_string())
 }
 

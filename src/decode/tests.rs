@@ -192,11 +192,8 @@ fn a_declaration_that_cannot_be_followed_says_why() {
         (annotated(json!({"scheduling.k8s.io/group-name": "a/b"})), "cannot be the name of a PodGroup"),
         (annotated(json!({KOORDINATOR_NAME: "g", KOORDINATOR_QUORUM: "few"})), "min-available: \"few\""),
         (annotated(tied), "ties gangs together"),
-        (annotated(json!({"pod-group-name": "g"})), "pod-group-name declares a gang in a form that Muster does not"),
-        (annotated(json!({"kueue.x-k8s.io/pod-group-name": "g"})), "kueue.x-k8s.io/pod-group-name declares"),
-        (annotated(json!({"yunikorn.apache.org/task-group-name": "g"})), "task-group-name declares"),
-        (json!({"spec": {"workloadRef": {"name": "g"}}}), "spec.workloadRef declares"),
-        (json!({"spec": {"schedulingGroup": {"podGroupName": "g"}}}), "spec.schedulingGroup declares"),
+        (annotated(json!({"pod-group-name": "a/b"})), "pod-group-name: \"a/b\" cannot be the name"),
+        (annotated(json!({"scheduling.volcano.sh/group-min-member": "2"})), "is read on a workload, not on a pod"),
     ] {
         let fault = read(object).declared.and_then(|declared| declared.fault).unwrap_or_default();
         assert!(fault.contains(words), "{fault:?} lacks {words:?}");

@@ -4,6 +4,7 @@
 
 mod autoscalers;
 mod crds;
+mod forms;
 mod installation;
 mod members;
 mod permissions;
@@ -120,6 +121,7 @@ pub async fn examine(options: &Options) -> Findings {
         ("autoscalers", autoscalers::check(&api, options, &found).await),
         ("scheduler-config", Ok(found.check_config())),
         ("scheduler", if options.no_probe { Ok(Vec::new()) } else { probe::check(&api, options, &found).await }),
+        ("forms", forms::check(&api, &found.pod).await),
         ("members", members::check(&api, &found.scheduler_name).await),
     ];
     let unchecked = |error: anyhow::Error| {

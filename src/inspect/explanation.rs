@@ -13,7 +13,7 @@ use super::replay::{Replay, Scenario};
 use super::subject::{self, Subject};
 use crate::api::names;
 use crate::api::podgroup::RESTARTING;
-use crate::api::resources::POD_GROUP;
+use crate::api::resources::{POD_GROUP, is_group_kind};
 use crate::human::counted;
 use crate::scheduling::model::{GangKey, PodInfo};
 use crate::scheduling::{Estimate, Reason};
@@ -87,7 +87,7 @@ pub async fn explain(
     let views = replay.core().views();
     // A PodGroup owns no pods.
     let members = scenario.pods().filter(|pod| key.is_some() && views.gang_of(&pod.id.uid) == key.as_ref());
-    let all: Vec<&PodInfo> = if subject.kind == "PodGroup" { members.collect() } else { pods.clone() };
+    let all: Vec<&PodInfo> = if is_group_kind(subject.kind) { members.collect() } else { pods.clone() };
     let placed: Vec<&PodInfo> = all.iter().copied().filter(|pod| pod.node.is_some() && pod.is_live()).collect();
     let of_pods = || all.iter().find_map(|pod| Some(views.payer_of(&pod.id.uid)?.0.to_string()));
     answer.queue = answer.gang.as_ref().map(|gang| gang.queue.clone()).or_else(of_pods);
@@ -119,7 +119,7 @@ pub async fn explain(
             }
             answer.set_verdict(false, &gang.reason, &gang.message);
         }
-        _ if pods.is_empty() && subject.kind == "PodGroup" => {
+        _ if pods.is_empty() && is_group_kind(subject.kind) => {
             answer.set_verdict(false, "OtherScheduler", "none of its members is under Muster's scheduler");
         }
         _ if pods.is_empty() => answer.set_verdict(true, "NoPods", "it has no pods"),
@@ -161,7 +161,7 @@ fn pods_of<'a>(subject: &Subject, snapshot: &Snapshot, scenario: &'a Scenario) -
 
 fn gang_of(subject: &Subject, snapshot: &Snapshot, replay: &Replay, pods: &[&PodInfo]) -> Option<GangKey> {
     let key = |api, name: &str| GangKey { namespace: subject.namespace.as_str().into(), name: name.into(), api };
-    if subject.kind == "PodGroup" {
+    if is_group_kind(subject.kind) {
         return Some(key(kinds::of(&subject.object)?.group(), &subject.name));
     }
     pods.iter().find_map(|pod| replay.core().views().gang_of(&pod.id.uid).cloned()).or_else(|| {

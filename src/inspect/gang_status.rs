@@ -9,7 +9,7 @@ use super::replay::Replay;
 use crate::api::limits;
 use crate::api::names;
 use crate::api::podgroup::{RESTARTING, SCHEDULED};
-use crate::api::resources::POD_GROUP;
+use crate::api::resources::{POD_GROUP, is_group_kind};
 use crate::human::some_of;
 use crate::json::text;
 use crate::k8s::conditions;
@@ -85,7 +85,7 @@ impl GangStatus {
 
 impl<'a> PodGroupIndex<'a> {
     pub fn of(snapshot: &'a Snapshot) -> Self {
-        let groups = snapshot.objects.iter().filter(|object| object.resource.kind == POD_GROUP.kind);
+        let groups = snapshot.objects.iter().filter(|object| is_group_kind(object.resource.kind));
         let groups = groups.map(|group| ((group.resource.group(), &*group.namespace, &*group.name), group)).collect();
         Self { groups, replayable: snapshot.is_replayable() }
     }

@@ -34,7 +34,7 @@ pub struct Listing {
 /// Reads no more of the cluster than the listing needs.
 pub async fn capture(reader: &Reader, scope: Option<&str>, home: &str) -> anyhow::Result<Snapshot> {
     let is_needed = |resource: &Resource| {
-        matches!(resource.kind, "Namespace" | "Queue" | "PodGroup" | "Pod" | "CronJob")
+        matches!(resource.kind, "Namespace" | "Queue" | "PodGroup" | "PodGang" | "Workload" | "Pod" | "CronJob")
             || OwnerKind::of(*resource).is_some()
     };
     let mut snapshot = reader.capture(kinds::all().filter(is_needed), scope, home).await?;

@@ -22,6 +22,7 @@ pub mod history;
 mod holders;
 pub mod listing;
 mod not_running;
+mod pod_clique_set;
 pub mod pod_sets;
 pub mod prediction;
 mod proposal;

@@ -126,7 +126,8 @@ pub async fn predict(
         None => None,
     };
     let mut proposal = Proposal { snapshot, live, namespace, schedulers, user: question.user, caller, now, notes };
-    let submissions = proposal.expand(question.documents).await?;
+    let documents = super::pod_clique_set::expand(question.documents, &mut proposal.notes)?;
+    let submissions = proposal.expand(documents).await?;
     let Proposal { snapshot, notes, .. } = proposal;
     ensure!(!asked || !submissions.is_empty(), "nothing in the files takes part in scheduling: {}", notes.join("; "));
 
@@ -348,7 +349,7 @@ impl Outcome {
 
     fn of(replay: &Replay, key: &GangKey) -> Self {
         let core = replay.core();
-        let mut outcome = Self::named("PodGroup", &key.namespace, &key.name);
+        let mut outcome = Self::named(key.kind(), &key.namespace, &key.name);
         outcome.place(replay, &core.views().live_members(key));
         outcome.starts = replay.has_started(key);
         outcome.evicts = replay.evicted_for(key);

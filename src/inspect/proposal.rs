@@ -7,7 +7,8 @@ use super::{admission, compute_domain, is_owned_by};
 use crate::api::limits::{self, COPIES, KEY, NAME, WHAT_IF_PODS};
 use crate::api::names::USER;
 use crate::api::owners::{CRON_JOB, OwnerKind, is_owner_kind};
-use crate::decode::{self, RawCustom, RawPod};
+use crate::api::resources::is_group_kind;
+use crate::decode::{self, RawCustom, RawPod, ReferentKind};
 use crate::files::Document;
 use crate::json::{self, items, text};
 use crate::k8s::Resource;
@@ -94,7 +95,10 @@ impl Proposal<'_> {
             // A snapshot has CronJobs only for what they pass on to their Jobs.
             if kinds::of(&value).is_none_or(|kind| kind == CRON_JOB) && workload_kind(&value).is_none() {
                 let (kind, version) = (text(&value["kind"]), text(&value["apiVersion"]));
-                let known = kinds::all().filter(|it| *it != CRON_JOB).map(|it| (it.kind, it.api_version));
+                // Other projects and versions have kinds named as those that gangs refer to.
+                let known = kinds::all()
+                    .filter(|it| *it != CRON_JOB && ReferentKind::of(*it).is_none())
+                    .map(|it| (it.kind, it.api_version));
                 let mut known =
                     known.chain(workloads::KINDS.iter().map(|it| (it.resource.kind, it.resource.api_version)));
                 match known.find(|(known, _)| known.eq_ignore_ascii_case(kind)) {
@@ -122,7 +126,7 @@ impl Proposal<'_> {
             objects.push((about, value));
         }
         // Pods find their priority class wherever in the files it is.
-        objects.sort_by_key(|(_, object)| makes_pods(object) || object["kind"] == "PodGroup");
+        objects.sort_by_key(|(_, object)| makes_pods(object) || is_group_kind(text(&object["kind"])));
         let (mut submissions, mut so_far) = (Vec::new(), PodsSoFar::default());
         for (about, object) in objects {
             submissions.push(self.submit(object, &about, &mut so_far).await.context(about)?);
@@ -177,7 +181,7 @@ impl Proposal<'_> {
         let namespace = if known.is_none_or(|it| it.namespaced) { text(&object["metadata"]["namespace"]) } else { "" };
         let namespace = namespace.to_owned();
         let old = known.and_then(|known| self.snapshot.get(known, &namespace, &name));
-        if !makes_pods(object) && (kind != "PodGroup" || !with_pods) {
+        if !makes_pods(object) && (!is_group_kind(&kind) || !with_pods) {
             if let Some(old) = old {
                 for key in ["uid", "creationTimestamp", "generation"] {
                     object["metadata"][key] = old["metadata"][key].clone();
@@ -226,7 +230,7 @@ impl Proposal<'_> {
             }
             _ if object["kind"] == "Pod" => (Vec::new(), vec![(object.clone(), vec![new.name.clone()])]),
             (_, kind) => {
-                if let Some(kind) = kind.filter(|kind| kind.kind != "PodGroup") {
+                if let Some(kind) = kind.filter(|kind| !is_group_kind(kind.kind)) {
                     object["metadata"]["namespace"] = if kind.namespaced { &*new.namespace } else { "" }.into();
                     self.snapshot.objects.retain(|it| {
                         it.resource != kind || it.name != new.name || kind.namespaced && it.namespace != new.namespace

@@ -16,7 +16,7 @@ const KUEUE: &str = "kueue.x-k8s.io";
 
 /// In the order in which a bare name is looked up: each kind, and its other spellings.
 fn explainable_kinds() -> Vec<(&'static str, &'static [&'static str])> {
-    let mut kinds: Vec<(&str, &[&str])> = vec![("PodGroup", &["pg", "pgs"])];
+    let mut kinds: Vec<(&str, &[&str])> = vec![("PodGroup", &["pg", "pgs"]), ("PodGang", &[])];
     kinds.extend(["PyTorchJob", "TFJob", "FLApp", "Hyperqueue"].map(|kind| (kind, &[][..])));
     // What the user made comes before what a controller made from it.
     let mut owners: Vec<&OwnerKind> = OWNER_KINDS.iter().collect();

@@ -1,5 +1,6 @@
 //! Writing each PodGroup's status and events, for Muster's own groups and other projects'.
 
+mod conditions;
 mod lone_pods;
 mod ownership;
 mod reconciler;

@@ -3,7 +3,8 @@
 use serde_json::Value;
 use tracing::warn;
 
-use crate::decode::{Dialect, LiveStatus, Project};
+use super::conditions::gist;
+use crate::decode::{LiveStatus, Project};
 use crate::scheduling::GangView;
 use crate::scheduling::model::{GangKey, Map, Uid};
 
@@ -24,7 +25,7 @@ pub struct StatusOwnership {
 /// A group that Muster has served. It stays Muster's after its last pod has gone.
 struct OwnedGroup {
     uid: Uid,
-    /// The phase that it should have, if nobody else writes to it.
+    /// The [`gist`] that its status should have, if nobody else writes to it.
     written: Option<Value>,
     overruled: u8,
 }
@@ -36,7 +37,7 @@ impl StatusOwnership {
 
     /// Whether to write the group's status. No write to it may be in flight.
     pub fn may_write(&mut self, key: &GangKey, view: &GangView, live: &LiveStatus) -> bool {
-        let dialect = Dialect::of(key);
+        let dialect = live.dialect;
         if dialect.is_own() {
             return true;
         }
@@ -46,7 +47,7 @@ impl StatusOwnership {
         }
         let phase = &live.status["phase"];
         if let Some(owned) = self.owned.get_mut(key).filter(|owned| owned.uid == live.uid) {
-            if owned.written.take_if(|written| written != phase).is_some() {
+            if owned.written.take_if(|written| *written != gist(&live.status)).is_some() {
                 owned.overruled += 1;
                 if owned.overruled == OVERRULED {
                     warn!(gang = %key, api = key.api, "another controller writes this PodGroup's status; leaving it");
@@ -65,10 +66,10 @@ impl StatusOwnership {
         ours
     }
 
-    /// Notes the phase of a write, or `None` if that write may not have been applied.
-    pub fn expect(&mut self, key: &GangKey, phase: Option<&Value>) {
+    /// Notes the status of a write, or `None` if that write may not have been applied.
+    pub fn expect(&mut self, key: &GangKey, status: Option<&Value>) {
         if let Some(owned) = self.owned.get_mut(key) {
-            owned.written = phase.cloned();
+            owned.written = status.map(gist);
         }
     }
 

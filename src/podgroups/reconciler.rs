@@ -16,7 +16,7 @@ use super::Adoption;
 use super::ownership::StatusOwnership;
 use super::status::{self, Change};
 use super::throttle::EventThrottle;
-use crate::decode::Dialect;
+use crate::decode::{Dialect, LiveStatus, Project};
 use crate::k8s::events::Level;
 use crate::k8s::{Api, ApiError, Backoff};
 use crate::runtime::journal::{Entry, Journal};
@@ -170,7 +170,7 @@ impl Reconciler {
         if !self.ownership.may_write(&key, &view, &live) {
             return;
         }
-        let status = status::render(dialect, &view, &live.status, now);
+        let status = status::render(live.dialect, &view, &live.status, now);
         match status::compare(&live.status, &status) {
             Change::None => {}
             Change::Detail if !with_details => {
@@ -178,7 +178,7 @@ impl Reconciler {
                     self.details.push_back(key);
                 }
             }
-            change => self.write(key, live.uid, status, (change == Change::Transition).then_some(view)),
+            change => self.write(key, live, status, (change == Change::Transition).then_some(view)),
         }
     }
 
@@ -195,8 +195,13 @@ impl Reconciler {
         }
     }
 
-    fn write(&mut self, key: GangKey, uid: Uid, status: Value, transition: Option<GangView>) {
-        let patch = json!({ "metadata": { "uid": &*uid.0 }, "status": status });
+    fn write(&mut self, key: GangKey, live: LiveStatus, status: Value, transition: Option<GangView>) {
+        let LiveStatus { dialect, uid, resource_version, .. } = live;
+        let mut patch = json!({ "metadata": { "uid": &*uid.0 }, "status": status });
+        // Their controllers write conditions to the same list, and Grove lifts its gates by one of them.
+        if matches!(dialect.project, Project::Kai | Project::Grove | Project::Kubernetes(_)) {
+            patch["metadata"]["resourceVersion"] = resource_version.into();
+        }
         if let Some(withheld) = self.failing.get(&key).and_then(|backoff| backoff.withholds(&patch)) {
             // A status that is refused for good waits for the gang's next change.
             if let Some(wait) = withheld.wait {
@@ -206,9 +211,8 @@ impl Reconciler {
         }
         let (api, cache, recorder) = (self.api.clone(), self.cache.clone(), self.recorder.clone());
         self.writing.insert(key.clone());
-        self.ownership.expect(&key, status.get("phase"));
+        self.ownership.expect(&key, Some(&status));
         self.writes.spawn(async move {
-            let dialect = Dialect::of(&key);
             let mut result = api.merge("status", &format!("{}/status", dialect.path(&key)), &patch).await;
             if !dialect.is_own() && result.as_ref().is_err_and(|error| error.code() == Some(404)) {
                 // Some releases of those CRDs have no status subresource.
@@ -223,7 +227,7 @@ impl Reconciler {
                         record_transition(&recorder, &key, &uid, view);
                     }
                 }
-                Err(error) if error.code() == Some(404) => {}
+                Err(error) if error.code() == Some(404) || error.is_conflict() => {}
                 Err(error) => warn!(gang = %key, %error, "cannot write a PodGroup's status"),
             }
             Written { key, patch, result: result.map(drop) }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::conditions::{grove, kai, native};
 use crate::api::podgroup::{MEMBERS_WAITING, NODES_DOWN, RESTARTING, SCHEDULED, START_TIME_KNOWN, Successes};
 use crate::decode::{Dialect, Project};
 use crate::json::items;
@@ -49,6 +50,9 @@ pub fn render(dialect: &Dialect, view: &GangView, old: &Value, now: Time) -> Val
         Project::Coscheduling => coscheduling(view, old),
         Project::EarlyCoscheduling => early_coscheduling(view, old),
         Project::Volcano => volcano(view, old, now),
+        Project::Kai => kai(view, old, now),
+        Project::Grove => grove(view, old, now),
+        Project::Kubernetes(condition) => native(condition, view, old, now),
     }
 }
 
@@ -170,8 +174,15 @@ fn counts(view: &GangView, old: &Value) -> Value {
     })
 }
 
-const DETAILS: [&str; 6] =
-    ["conditions", "waitingMembers", "queuePosition", "estimatedStartTime", "cautiousStartTime", "estimateBasis"];
+const DETAILS: [&str; 7] = [
+    "conditions",
+    "schedulingConditions",
+    "waitingMembers",
+    "queuePosition",
+    "estimatedStartTime",
+    "cautiousStartTime",
+    "estimateBasis",
+];
 
 /// The conditions whose coming and going is worth no event.
 const DETAIL_CONDITIONS: [&str; 3] = [START_TIME_KNOWN, MEMBERS_WAITING, RESTARTING];

@@ -48,7 +48,10 @@ fn each_dialect_has_its_own_words_for_the_phases() {
             view.phase = phase;
             view.bound = 1;
         });
-        assert_eq!(DIALECTS.each_ref().map(|it| status::render(it, &view, &Value::Null, at(0))["phase"].take()), words);
+        assert_eq!(
+            [0, 1, 2, 3].map(|it| status::render(&DIALECTS[it], &view, &Value::Null, at(0))["phase"].take()),
+            words
+        );
     }
 }
 
@@ -119,4 +122,33 @@ fn a_gang_says_that_it_restarts_only_while_it_does() {
     assert_eq!([&restarting["conditions"][0]["reason"], &restarting["conditions"][1]["type"]], ["Restarting"; 2]);
     let later = status::own(&view(|_| {}), &restarting, at(1));
     assert_eq!(later["conditions"].as_array().unwrap().len(), 1, "{later}");
+}
+
+#[test]
+fn a_condition_follows_the_quorum_both_ways_and_remembers_it_while_members_are_lost() {
+    use crate::k8s::conditions::find;
+    let waiting = view(|view| view.waiting = 2);
+    let bound = view(|view| (view.phase, view.bound, view.quorum, view.reason) = (Phase::Running, 2, true, None));
+    let broken = view(|view| (view.bound, view.waiting, view.has_lost_members) = (1, 1, true));
+    let theirs = json!({"type": "Initialized", "status": "True"});
+    let words = |status: &Value| {
+        let native = ["PodGroupScheduled", "PodGroupInitiallyScheduled"].map(|kind| &find(status, kind)["status"]);
+        let all = [&status["phase"], &status["schedulingConditions"][0]["type"]].into_iter().chain(native);
+        all.filter_map(Value::as_str).collect::<String>()
+    };
+    for (dialect, expected) in DIALECTS[4..].iter().zip([
+        ["UnschedulableOnNodePool", "", "UnschedulableOnNodePool", "UnschedulableOnNodePool"],
+        ["Pending", "Running", "Starting", "Pending"],
+        ["False", "True", "False", "False"],
+        ["False", "True", "False", "False"],
+    ]) {
+        let mut old = json!({"conditions": [theirs]});
+        for (step, view) in [&waiting, &bound, &broken, &waiting].into_iter().enumerate() {
+            old = status::render(dialect, view, &old, at(step as i64));
+            assert_eq!((&*words(&old), &old["conditions"][0]), (expected[step], &theirs));
+            assert_eq!(status::compare(&old, &status::render(dialect, view, &old, at(9))), Change::None);
+            let stored = dialect.decode(json!({"metadata": {}, "status": old}).to_string()).unwrap().0.stored;
+            assert_eq!(stored.history.committed > 0, view.bound > 0, "{old}");
+        }
+    }
 }

@@ -10,6 +10,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::claims::Claims;
 use super::queue_cache::LiveQueue;
+use super::referents::Referents;
 use super::{CoreHandle, GroupCache, QueueCache};
 use crate::api::autoscalers::PROVISIONING_REQUEST;
 use crate::api::owners::{CRON_JOB, OWNER_KINDS};
@@ -71,8 +72,13 @@ pub async fn run(
         watches.push(if dialect.is_own() {
             feeds.required(resource, groups)
         } else {
-            feeds.watch(resource.group(), resource, Need::IfAllowed, groups)
+            let has_versions = Dialect::versions(resource.group()).count() > 1;
+            let name = if has_versions { resource.api_version } else { resource.group() };
+            feeds.watch(name, resource, Need::IfAllowed, groups)
         });
+    }
+    for kind in &decode::REFERENT_KINDS {
+        watches.push(feeds.watch(kind.resource.plural, kind.resource, Need::IfAllowed, Referents(kind)));
     }
     let mut tasks = tokio::task::JoinSet::from_iter(watches);
     if let Some(Err(error)) = tasks.join_next().await {

@@ -17,9 +17,12 @@ const FORGET: Duration = Duration::from_secs(60);
 
 /// The group as the API server has it now, or `None` if there is none.
 pub async fn read(api: &Api, what: &'static str, key: &GangKey) -> anyhow::Result<Option<GroupInfo>> {
-    let dialect = Dialect::of(key);
-    let Some(body) = api.get(what, &dialect.path(key)).await? else { return Ok(None) };
-    Ok(Some(dialect.decode(body)?.0))
+    for dialect in Dialect::versions(key.api) {
+        if let Some(body) = api.get(what, &dialect.path(key)).await? {
+            return Ok(Some(dialect.decode(body)?.0));
+        }
+    }
+    Ok(None)
 }
 
 /// Writes the groups that Muster makes from annotations. The core repeats a request until the watch shows its result, so

@@ -21,6 +21,7 @@ mod handle;
 pub mod journal;
 mod queue_cache;
 mod recorder;
+mod referents;
 mod replica;
 mod watchdog;
 pub mod writes;

@@ -6,6 +6,7 @@ use super::model::{
     Booking, ClaimKind, ClaimObject, ClaimRef, DisruptionBudget, GangKey, GroupDraft, GroupInfo, Labels, NodeInfo,
     Owner, PastRun, PastUse, PodInfo, PodRef, PriorityClass, QueueConfig, Selector, Stamp, Text, Uid, Workload,
 };
+use super::model::{Referent, ReferentKey};
 use super::reason::Reason;
 
 /// Events may be late or repeated. Those about one kind of object come in order.
@@ -49,6 +50,7 @@ pub enum Event {
     PodGone(Uid),
     Group(Box<GroupInfo>),
     GroupGone(GangKey, Uid),
+    Referent(ReferentKey, Option<Referent>),
     Workload(Workload),
     /// Also the answer to [`Effect::LookUp`] when there is no such workload.
     WorkloadGone(Uid),

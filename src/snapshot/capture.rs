@@ -1,6 +1,6 @@
 //! Reading a snapshot from the API server, with whatever rights the user has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -23,6 +23,8 @@ pub struct Reader {
     pub api: Api,
     /// The preferred version of each API group that is served.
     groups: BTreeMap<String, String>,
+    /// Every version of those groups.
+    versions: BTreeSet<String>,
 }
 
 impl Reader {
@@ -38,7 +40,9 @@ impl Reader {
         if !groups.contains_key(POD_GROUP.group()) {
             bail!("Muster is not installed in the cluster at {server}: it has no {}", POD_GROUP.full_name());
         }
-        Ok(Self { api, groups })
+        let versions = items(&served["groups"]).iter().flat_map(|group| items(&group["versions"]));
+        let versions = versions.filter_map(|it| Some(it["groupVersion"].as_str()?.to_owned())).collect();
+        Ok(Self { api, groups, versions })
     }
 
     /// Such as `kueue.x-k8s.io/v1beta2`, if the group is served.
@@ -54,7 +58,7 @@ impl Reader {
         home: &str,
     ) -> anyhow::Result<Snapshot> {
         // Authorization comes before routing, so a kind that does not exist would look forbidden.
-        let served = kinds.filter(|it| it.group().is_empty() || self.groups.contains_key(it.group()));
+        let served = kinds.filter(|it| it.group().is_empty() || self.versions.contains(it.api_version));
         let (records, present): (Vec<_>, Vec<_>) = served.partition(|kind| kinds::RECORDS.contains(kind));
         let mut parts = try_join_all(present.into_iter().map(|kind| self.read_kind(kind, scope, home))).await?;
         // After the pods, so that a run which gets its record meanwhile is not missed.

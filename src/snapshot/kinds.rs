@@ -73,6 +73,7 @@ static FIELDS: LazyLock<Vec<(Resource, &str)>> = LazyLock::new(|| {
     kinds.extend(CLAIM_KINDS.map(|(kind, resource)| (resource, decode::claim_fields(kind))));
     kinds.extend(OWNER_KINDS.iter().map(|owner| (owner.resource, OWNER_FIELDS)));
     kinds.extend(DIALECTS.iter().map(|dialect| (dialect.resource, "spec status")));
+    kinds.extend(decode::REFERENT_KINDS.iter().map(|kind| (kind.resource, "spec")));
     kinds.push((Resource::POD, POD_FIELDS));
     kinds.extend(RECORDS.map(|resource| (resource, "spec")));
     kinds
@@ -94,7 +95,11 @@ pub(crate) fn for_the_core() -> impl Iterator<Item = Resource> {
 
 /// The object's kind, if a snapshot holds that kind.
 pub fn of(object: &Value) -> Option<Resource> {
-    let version = text(&object["apiVersion"]);
+    let version = match text(&object["apiVersion"]) {
+        // Kubernetes 1.37 serves the same objects under both.
+        "scheduling.k8s.io/v1alpha3" => crate::api::resources::NATIVE_POD_GROUP.api_version,
+        version => version,
+    };
     let group = version.split_once('/').map(|(group, _)| group);
     // Resource claims and their templates are read in every version of their group.
     let is_resource_claim =
@@ -180,6 +185,7 @@ fn is_read(annotation: &str) -> bool {
     annotation.starts_with("muster.dev/") && annotation != names::RECORD
         || ANNOTATIONS.contains(&annotation)
         || [autoscalers::CONSUME_REQUEST, autoscalers::OLD_CONSUME_REQUEST].contains(&annotation)
+        || decode::SETTINGS.contains(&annotation)
         || decode::OWN_KEYS.into_iter().chain(decode::foreign_keys()).any(names_a_gang)
 }
 

@@ -130,6 +130,10 @@ impl Object {
         if OwnerKind::of(self.resource).is_some() || self.resource == CRON_JOB {
             return Ok(Some(Event::Workload(decode::workload(self.resource, json)?.1)));
         }
+        if let Some(kind) = decode::ReferentKind::of(self.resource) {
+            let (key, _, referent) = kind.decode(json)?;
+            return Ok(Some(Event::Referent(key, Some(referent))));
+        }
         if let Some(kind) = kinds::claim_kind(self.resource) {
             return Ok(Some(decode::claim(kind, json)?.2));
         }

@@ -7,7 +7,7 @@ use super::{marks, user, warnings};
 use crate::api::names;
 use crate::api::owners::{CRON_JOB, OWNER_KINDS};
 use crate::api::resources::{FLAVOR, NODE_BOOKING, POD_GROUP, QUEUE};
-use crate::decode::{Key, OWN_KEYS, foreign_keys};
+use crate::decode::{Key, NATIVE_FIELDS, OWN_KEYS, foreign_keys};
 use crate::k8s::Resource;
 use crate::workloads::adapter::WorkloadKind;
 
@@ -66,8 +66,9 @@ pub fn mutating(kinds: &[&WorkloadKind], schedulers: &[String]) -> Vec<Hook> {
         path: GATE_PATH,
         rules: pods(),
         condition: format!(
-            "{open} && ({own_keys} || object.spec.schedulerName in {ours} && {})",
-            declares("object", foreign_keys())
+            "{open} && ({own_keys} || object.spec.schedulerName in {ours} && ({} || {}))",
+            declares("object", foreign_keys()),
+            NATIVE_FIELDS.map(|field| format!("has(object.spec.{field})")).join(" || "),
         ),
         fails_closed: false,
     };

@@ -13,6 +13,11 @@ rules:
   - apiGroups: [batch.scheduler.tencent.com, scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch]
+  - {apiGroups: [scheduling.run.ai, scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [workloads], verbs: [list]}
+  - {apiGroups: [kai.scheduler], resources: [topologies], verbs: [list]}
+  - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list]}
   - {apiGroups: [muster.dev], resources: [queues], verbs: [list, watch]}
   - {apiGroups: [muster.dev], resources: [gangruns, dailyusages], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}

@@ -76,7 +76,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn await_change(reader: &Reader, snapshot: &crate::snapshot::Snapshot) {
-    let watched = |kind: Resource| matches!(kind.kind, "PodGroup" | "Queue");
+    let watched = |kind: Resource| matches!(kind.kind, "PodGroup" | "PodGang" | "Queue");
     tokio::join!(reader.await_change(snapshot, watched, LONGEST), tokio::time::sleep(SHORTEST));
 }
 

@@ -193,6 +193,7 @@ impl Core {
             Event::PodGone(uid) => state.remove_pod(out, &uid),
             Event::Group(group) => self.on_group(*group),
             Event::GroupGone(key, uid) => self.on_group_gone(&key, &uid),
+            Event::Referent(key, referent) => state.set_referent(out, key, referent),
             Event::Workload(workload) => state.put_workload(out, workload),
             Event::WorkloadGone(uid) => state.remove_workload(out, &uid),
             Event::BindCall { call, pod, node } => self.on_bind_call(call, pod, node),

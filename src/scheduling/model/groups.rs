@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 
+use super::referents::Level;
 use super::{Extras, GangKey, Owner, Parts, Resources, Shared, Text, Time, Uid};
 use crate::api::layout::Layout;
 
@@ -43,6 +44,8 @@ pub struct GangSpec {
     /// With no `max_runtime`, it may still use reserved room, and is evicted when that room is needed.
     pub runs_in_gaps: bool,
     pub topology: Topology,
+    /// The keys of its topologies that stand for another project's levels. The core replaces them as the group comes in.
+    pub levels: Vec<Level>,
 }
 
 /// Node label keys.
@@ -71,7 +74,21 @@ impl GangSpec {
             max_runtime: None,
             runs_in_gaps: false,
             topology: Topology::default(),
+            levels: Vec::new(),
         }
+    }
+
+    /// `replace` is given each key and whether it is required. `None` removes the key.
+    pub fn replace_topology_keys(&mut self, mut replace: impl FnMut(&Text, bool) -> Option<Text>) {
+        let topology = &mut self.topology;
+        topology.required = topology.required.take().and_then(|key| replace(&key, true));
+        topology.preferred = topology.preferred.iter().filter_map(|key| replace(key, false)).collect();
+        self.parts = self.parts.take().map(|parts| {
+            Shared::new(parts.edited(|part| {
+                part.required = part.required.iter().filter_map(|key| replace(key, true)).collect();
+                part.preferred = part.preferred.iter().filter_map(|key| replace(key, false)).collect();
+            }))
+        });
     }
 }
 

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::api::layout::Layout;
 use crate::api::owners::{CRON_JOB, is_owner_kind};
+use crate::api::resources::{POD_GANG, POD_GROUP};
 
 /// The least priority of the two built-in classes, `system-cluster-critical` and `system-node-critical`.
 pub const SYSTEM_CRITICAL: i32 = 2_000_000_000;
@@ -55,6 +56,11 @@ impl GangKey {
     /// Whether this is the gang of one that waits in line for a pod which binds alone.
     pub fn is_stand_in(&self) -> bool {
         self.api == Self::STAND_IN
+    }
+
+    /// The kind of the object behind it.
+    pub fn kind(&self) -> &'static str {
+        if self.api == POD_GANG.group() { POD_GANG.kind } else { POD_GROUP.kind }
     }
 
     /// Such as "gang a/b", or for a stand-in "pod a/b-0".
@@ -258,6 +264,8 @@ pub struct Declaration {
     pub fault: Option<Text>,
     /// It is in another project's form.
     pub is_foreign: bool,
+    /// The Workload of Kubernetes 1.35, and the pod group in it, that has the quorum.
+    pub sized_by: Option<(Text, Text)>,
 }
 
 impl Declaration {

@@ -26,6 +26,7 @@ impl ClusterState {
         if old.is_some_and(|old| old.generation > group.generation) {
             return;
         }
+        let group = self.referents.complete_group(group);
         let has_new_spec = old.is_none_or(|old| old.spec != group.spec);
         let needs_review =
             has_new_spec || old.is_some_and(|old| old.outcome != group.outcome || old.implicit != group.implicit);
@@ -47,6 +48,7 @@ impl ClusterState {
 
     /// Forgets a gang's PodGroup and its run. The gang must hold no room any more.
     pub fn remove_group(&mut self, out: &mut Outbox, key: &GangKey) {
+        self.referents.forget_group(key);
         let gang = self.gang_mut(key);
         debug_assert!(gang.run.attempt.is_none() && gang.run.loss.is_none() && gang.run.nomination.is_none());
         gang.group = None;

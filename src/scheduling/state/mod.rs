@@ -14,6 +14,7 @@
 //! | what the records say that queues have used | `usage_history` |
 //! | turns for pods that bind alone | `stand_ins` |
 //! | restarts in place, and nodes that are avoided | `restarts`, `avoidance` |
+//! | the objects that other projects' gangs refer to | `referents` |
 //! | a gang's age in the queue | `turn` |
 //! | room that is held for later | `holds` |
 //! | a gang's request for nodes, and the room held as they join | `provisioning` |
@@ -47,6 +48,7 @@ mod pods;
 mod provisioning;
 mod queueing;
 mod quorum;
+mod referents;
 mod reliance;
 mod reshaping;
 mod restarts;
@@ -105,6 +107,7 @@ pub struct ClusterState {
     owners: Owners,
     priority_classes: Map<Text, PriorityClass>,
     budgets: DisruptionBudgets,
+    referents: referents::Referents,
     claims: Claims,
     expectations: Expectations,
     unannounced: Unannounced,

@@ -316,7 +316,7 @@ impl ClusterState {
         self.pod_mut(uid).user = user;
         let chain = if ours { self.owners.chain_of(&info) } else { Ok(Vec::new()) };
         let (membership, draft) = match chain {
-            Ok(chain) => read_declarations(&info, chain.first().copied(), &self.owners),
+            Ok(chain) => read_declarations(&self.referents.complete_pod(&info), chain.first().copied(), &self.owners),
             Err(owner) => {
                 let reason = Reason::OwnerUnread(format!("{} {}", owner.kind, owner.name).into());
                 out.set_timer(Timer::Pod(uid.clone(), PodTimer::OwnerLookUp), self.now + WATCH_LAG);

@@ -1,6 +1,7 @@
 //! `muster queue`, `explain`, `what-if`, `history`, `usage`, `import` and `snapshot`, as a user runs them.
 
 mod devices;
+mod forms;
 mod history;
 mod import;
 mod import_cluster;

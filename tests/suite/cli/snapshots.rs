@@ -149,6 +149,6 @@ fn a_saved_record_tells_the_core_how_long_its_run_took() {
 #[test]
 fn every_kind_of_pod_group_and_workload_that_the_server_watches_is_kept() {
     let is_kept = |version: &str, kind: &str| kinds::of(&json!({"apiVersion": version, "kind": kind})).is_some();
-    assert!(DIALECTS.iter().all(|dialect| is_kept(dialect.resource.api_version, "PodGroup")));
+    assert!(DIALECTS.iter().all(|dialect| is_kept(dialect.resource.api_version, dialect.resource.kind)));
     assert!(OWNER_KINDS.iter().all(|it| is_kept(it.resource.api_version, it.resource.kind)));
 }

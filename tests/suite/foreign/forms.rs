@@ -1,4 +1,4 @@
-//! Each form that Muster reads starts whole, and one that it does not read never starts.
+//! Each form that Muster reads starts whole, and one that it cannot follow never starts.
 
 use super::*;
 use crate::gangs::steps::*;
@@ -40,15 +40,19 @@ async fn forms_without_a_crd_need_none() {
 }
 
 #[tokio::test]
-async fn a_form_that_is_not_read_is_reported_and_not_started() {
+async fn a_form_that_cannot_be_followed_is_reported_and_not_started() {
     let world = &World::start().await;
     world.add_node("node", node()).await;
-    let keys = ["kueue.x-k8s.io/pod-group-name", "pod-group-name", "yunikorn.apache.org/task-group-name"];
-    for (index, key) in keys.into_iter().enumerate() {
+    let cases = [
+        ("kueue.x-k8s.io/pod-group-name", "needs the annotation kueue.x-k8s.io/pod-group-total-count"),
+        ("pod-group-name", "PodGroup default/g (scheduling.run.ai) does not exist"),
+        ("yunikorn.apache.org/task-group-name", "needs yunikorn.apache.org/app-id"),
+    ];
+    for (index, (key, words)) in cases.into_iter().enumerate() {
         let name = format!("unread-{index}");
         world.apply(pod(&name).label("app", "unread").annotation(key, "g")).await;
         is_unschedulable(world, &name).await;
-        is_told(world, &name, &format!("{key} declares a gang in a form that Muster does not read")).await;
+        is_told(world, &name, words).await;
     }
     assert_eq!(bound_of(world, "unread").await, 0);
 }

@@ -1,7 +1,11 @@
 //! Gangs that are declared in other projects' ways.
 
 mod forms;
+mod layouts;
 mod ownership;
+
+use muster::api::resources::POD_GANG;
+use muster::k8s::Resource;
 
 use crate::harness::*;
 
@@ -31,6 +35,18 @@ fn crd(api_version: &str) -> Value {
     })
 }
 
+/// The same for any kind. Only Volcano's PodGroup has no status subresource.
+fn stand_in(kind: Resource) -> Value {
+    let mut crd = crd(kind.api_version);
+    crd["metadata"]["name"] = format!("{}.{}", kind.plural, crd["spec"]["group"].as_str().unwrap()).into();
+    crd["spec"]["names"] = json!({"kind": kind.kind, "plural": kind.plural});
+    crd["spec"]["scope"] = if kind.namespaced { "Namespaced" } else { "Cluster" }.into();
+    if kind.api_version != VOLCANO {
+        crd["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+    }
+    crd
+}
+
 /// The CRDs of coscheduling and Volcano are there from the start.
 fn with_their_crds() -> Setup {
     let crds = [COSCHEDULING, VOLCANO].map(|api| serde_json::from_value(crd(api)).unwrap());
@@ -47,7 +63,8 @@ impl Group {
     }
 
     async fn send(self, world: &World, method: &str, part: &str, body: Vec<u8>) -> Value {
-        let path = format!("/apis/{}/namespaces/default/podgroups/{}{part}", self.0, self.1);
+        let plural = if self.0 == POD_GANG.api_version { POD_GANG.plural } else { "podgroups" };
+        let path = format!("/apis/{}/namespaces/default/{plural}/{}{part}", self.0, self.1);
         let request = http::Request::builder().method(method).uri(path);
         let request = request.header("content-type", "application/merge-patch+json").body(body).unwrap();
         world.cluster.client().request(request).await.unwrap()
