@@ -7,6 +7,7 @@ mod explain;
 mod hard;
 #[path = "../../src/scheduling/tests/hard_cases.rs"]
 mod hard_cases;
+mod parts;
 mod scene;
 
 use std::cell::RefCell;
@@ -48,6 +49,12 @@ fn in_turn<T, R>(
 #[divan::bench(args = [8, 1000], sample_size = 1)]
 fn plan_a_gang(bencher: Bencher, size: usize) {
     in_turn(bencher, Scene::half_full(5000), |scene, _| scene.next_gang(size), Scene::handle);
+}
+
+/// The same for 1,024 members in 64 parts, each within a rack.
+#[divan::bench(args = parts::FORMS, sample_size = 1, sample_count = 30)]
+fn plan_a_gang_with_parts(bencher: Bencher, form: &str) {
+    parts::plan(bencher, form);
 }
 
 /// The same for a gang of 8, behind 1,000 waiting gangs in 100 queues.

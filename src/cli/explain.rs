@@ -50,6 +50,10 @@ fn write(page: &mut Page, answer: &Explanation) {
         _ => {}
     }
     page.flavors(&answer.flavors);
+    if !answer.parts.is_empty() {
+        page.heading("Parts");
+        super::parts::write(page, &answer.parts);
+    }
     if !answer.not_running.is_empty() {
         page.heading("Bound, but not running");
         let rows = answer.not_running.iter().take(page.most()).map(|it| {

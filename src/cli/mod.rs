@@ -10,6 +10,7 @@ mod history;
 mod import;
 mod kubectl;
 mod output;
+mod parts;
 mod period;
 mod queue;
 mod report;

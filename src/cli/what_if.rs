@@ -123,6 +123,9 @@ fn write_outcome(page: &mut Page, outcome: &Outcome) {
         page.line(&format!("{node}: {}", page.names(pods)));
     }
     page.rest(outcome.placement.len());
+    if !outcome.parts.is_empty() {
+        super::parts::write(page, &outcome.parts);
+    }
     let placed: usize = outcome.placement.values().map(Vec::len).sum();
     if placed > 0 && placed < outcome.pods {
         page.line(&format!("{} of {} would have no node yet.", outcome.pods - placed, counted(outcome.pods, "pod")));

@@ -27,6 +27,7 @@ pub fn page(frame: &Frame, detail: &GangDetail) -> Markup {
             }
         }
         (facts(detail))
+        (super::parts::card(frame, &detail.parts))
         div.pair.even { (members(frame, detail)) (history(detail)) }
     };
     frame.around(&gang.key.to_string(), content)

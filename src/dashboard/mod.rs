@@ -15,6 +15,7 @@ mod frame;
 mod gang;
 mod home;
 mod nodes;
+mod parts;
 mod shares;
 #[cfg(test)]
 mod tests;

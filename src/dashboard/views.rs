@@ -8,7 +8,7 @@ use crate::podgroups;
 use crate::runtime::journal::Entry;
 use crate::runtime::{CoreHandle, LeaderState};
 use crate::scheduling::model::{GangKey, Map, Time};
-use crate::scheduling::{GangSummary, MemberSummary, Overview, PodOwner, Reason};
+use crate::scheduling::{GangSummary, MemberSummary, Overview, PartView, PodOwner, Reason};
 
 /// A copy serves for this long, and for at least [`REST`] times as long as it took to make.
 const FRESH: Duration = Duration::from_secs(1);
@@ -39,6 +39,7 @@ pub struct GangDetail {
     pub now: Time,
     pub gang: GangSummary,
     pub members: Vec<MemberSummary>,
+    pub parts: Vec<PartView>,
     pub history: Vec<Entry>,
 }
 
@@ -77,7 +78,8 @@ impl ViewCache {
             .core
             .with(|core, now| Some((core.views().gang_summary(&key)?, core.views().member_summaries(&key), now)))?;
         members.sort_by_cached_key(|member| natural(&member.name));
-        let detail = Arc::new(GangDetail { now, gang, members, history: leader_state.journal.of(&key) });
+        let parts = leader_state.core.with(|core, _| core.views().parts(&key));
+        let detail = Arc::new(GangDetail { now, gang, members, parts, history: leader_state.journal.of(&key) });
         cached.insert(key, (began + FRESH, detail.clone()));
         Some(detail)
     }

@@ -19,6 +19,8 @@ pub(crate) mod marks;
 mod meta;
 mod objects;
 mod parts;
+#[cfg(test)]
+mod parts_tests;
 mod pod;
 mod pod_limits;
 mod podgroup;
@@ -48,6 +50,7 @@ pub(crate) use hints::{check_hint, with_extras};
 pub(crate) use meta::Str;
 pub(crate) use objects::node_with_facts;
 pub use objects::{budget, namespace, node, priority_class, workload};
+pub(crate) use parts::read as read_parts;
 pub(crate) use pod::{POD_CLAIM_FIELDS, POD_FIELDS, check_pod_limits, pod_body};
 pub use pod::{RawPod, pod};
 pub use podgroup::DIALECTS;

@@ -7,6 +7,7 @@ use super::gang_status::{GangStatus, PodGroupIndex, UNREPORTED, kept_places};
 use super::holders::{self, FullLimit, Holder, Reserved};
 use super::is_owned_by;
 use super::not_running::{self, NotRunning};
+use super::parts::{self, PartStatus};
 use super::pod_sets::{self, UNSCHEDULABLE, WaitingPods};
 use super::remedies::{Remedy, remedies, shapes_of};
 use super::replay::{Replay, Scenario};
@@ -29,6 +30,8 @@ pub struct Explanation {
     pub reason: String,
     pub message: String,
     pub gang: Option<GangStatus>,
+    /// As the replay leaves them, unless that starts a gang which waits.
+    pub parts: Vec<PartStatus>,
     /// Its pods that wait to bind one by one: members above the quorum, or pods in a queue and in no gang. The nodes,
     /// holders and remedies are then those of the next.
     pub waiting_pods: Option<WaitingPods>,
@@ -83,6 +86,11 @@ pub async fn explain(
     let pods = pods_of(&subject, snapshot, &scenario);
     let key = gang_of(&subject, snapshot, &replay, &pods);
     answer.gang = key.as_ref().and_then(|key| PodGroupIndex::of(snapshot).gang_status(&replay, key));
+    if let Some((key, _)) =
+        key.as_ref().zip(answer.gang.as_ref()).filter(|(key, it)| it.scheduled || !replay.has_started(key))
+    {
+        answer.parts = parts::of_gang(&replay, key);
+    }
     let inquiry = Inquiry { snapshot, scenario: &scenario, replay: &replay };
     let views = replay.core().views();
     // A PodGroup owns no pods.

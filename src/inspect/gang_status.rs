@@ -106,6 +106,7 @@ impl<'a> PodGroupIndex<'a> {
                 Reason::GroupMissing(_)
                     | Reason::InvalidGroup(_)
                     | Reason::Members { .. }
+                    | Reason::InPart(..)
                     | Reason::CannotGather { .. }
             )
         );

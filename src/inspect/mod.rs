@@ -23,6 +23,7 @@ mod holders;
 pub mod listing;
 mod not_running;
 mod pod_clique_set;
+pub mod parts;
 pub mod pod_sets;
 pub mod prediction;
 mod proposal;

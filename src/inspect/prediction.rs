@@ -10,6 +10,7 @@ use super::admission;
 use super::bookings::{self, Booked};
 use super::capacity::{self, NewNodes};
 use super::gang_status::kept_places;
+use super::parts::{self, PartStatus};
 use super::pod_sets;
 use super::proposal::{Proposal, Submission};
 use super::remedies::{Remedy, remedies};
@@ -78,6 +79,7 @@ pub struct Outcome {
     pub pods: usize,
     /// The pods that would be on each node.
     pub placement: BTreeMap<String, Vec<String>>,
+    pub parts: Vec<PartStatus>,
     pub remedies: Vec<Remedy>,
     /// Of pods that bind one by one, the first that would wait. The remedies are those that start it.
     pub next_pod: Option<String>,
@@ -283,7 +285,11 @@ impl Report<'_> {
 
     fn gang(&mut self, key: &GangKey) {
         if self.reported.insert(key.clone()) {
-            self.all.outcomes.push(Outcome { remedies: self.remedies(key), ..Outcome::of(self.after, key) });
+            self.all.outcomes.push(Outcome {
+                remedies: self.remedies(key),
+                parts: parts::of_gang(self.after, key),
+                ..Outcome::of(self.after, key)
+            });
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
 use serde::Serialize;
@@ -345,9 +345,35 @@ impl Search<'_> {
             let evicts = self.with_spec(|spec| spec.topology.preferred.extend(spec.topology.required.take()));
             self.offer("RelaxPlacement", format!("prefer one {label} instead of requiring it"), evicts);
         }
+        self.wider_caps();
+        self.looser_parts();
         if !self.spec.min_resources.is_empty() {
             let evicts = self.with_spec(|spec| spec.min_resources = Default::default());
             self.offer("RemoveMinResources", "remove minResources".to_owned(), evicts);
+        }
+    }
+
+    fn wider_caps(&mut self) {
+        for (index, (label, now)) in self.spec.topology.caps.iter().enumerate().take(TRIES) {
+            let raised = |more: usize| self.with_spec(|spec| spec.topology.caps[index].1 = now + more);
+            if let Some((more, evicts)) = self.least(self.waiting.len(), Some(1), raised) {
+                let description = format!("raise {} from {label}={now} to {label}={}", names::MAX_DOMAINS, now + more);
+                self.offer("RelaxPlacement", description, Some(evicts));
+            }
+        }
+    }
+
+    /// An exclusive label is left alone, since the parts' own controller enforces it too.
+    fn looser_parts(&mut self) {
+        let Some(parts) = &self.spec.parts else { return };
+        let labels = parts.list().iter().flat_map(|part| part.required.iter().skip(usize::from(part.is_exclusive)));
+        for label in labels.collect::<BTreeSet<_>>().into_iter().take(TRIES) {
+            let loosened = parts.edited(|part| {
+                let at = part.required.iter().position(|it| it == label).filter(|at| *at > 0 || !part.is_exclusive);
+                part.preferred.extend(at.map(|at| part.required.remove(at)));
+            });
+            let evicts = self.with_spec(|spec| spec.parts = Some(Shared::new(loosened)));
+            self.offer("RelaxPlacement", format!("let its parts prefer one {label} instead of requiring it"), evicts);
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! A whole gang is evicted in two steps. Every member is marked, and only when the watch shows all the marks is any
 //! deleted. Whichever process finds a marked member finishes the job, so a crash cannot leave part of the gang running.
+//! An optional part goes in the same way, with marks that begin with its title.
 
 use super::messages::{Cause, Disruption};
 use super::model::{GangKey, Text, Uid};
@@ -77,6 +78,33 @@ pub fn advance_eviction(state: &mut ClusterState, out: &mut Outbox, key: &GangKe
         remove_all(state, out, marked, RemovalStep::Delete, &why);
     }
     Some(why.message)
+}
+
+/// Marks the members of an optional part or replica. [`advance_part_evictions`] does the rest.
+pub fn evict_part(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, mut members: Vec<Uid>, why: &Disruption) {
+    let Some(parts) = state.parts_of(state.gang(key)) else { return };
+    let why = Disruption { message: parts.mark_for(&members, &why.message), ..why.clone() };
+    members.retain(|uid| state.pod(uid).removal.is_none());
+    remove_all(state, out, members, RemovalStep::Mark, &why);
+}
+
+/// Deletes the members of optional parts once all have their marks. It takes over from a process that has set only some.
+pub fn advance_part_evictions(state: &mut ClusterState, out: &mut Outbox, key: &GangKey) {
+    let gang = state.gang(key);
+    if !gang.has_part_marks || gang.evicting.is_some() {
+        return;
+    }
+    for (uid, mark) in state.marked_by_an_earlier_process(gang) {
+        state.set_removal(out, &uid, RemovalStep::Mark, Disruption::without_preemptor(mark));
+    }
+    let live = state.gang(key).members().keys().map(|uid| state.pod(uid)).filter(|pod| pod.info.is_live());
+    let marking =
+        live.filter_map(|pod| Some((&pod.info, pod.removal.as_ref().filter(|it| it.step == RemovalStep::Mark)?)));
+    let marked = marking.map(|(pod, removal)| pod.evicted.as_ref().map(|_| (pod.id.uid.clone(), removal.why.clone())));
+    if let Some(all) = marked.collect::<Option<Vec<_>>>() {
+        all.into_iter().for_each(|(uid, why)| state.set_removal(out, &uid, RemovalStep::Delete, why));
+        state.forget_part_marks(key);
+    }
 }
 
 fn remove_all(state: &mut ClusterState, out: &mut Outbox, pods: Vec<Uid>, step: RemovalStep, why: &Disruption) {

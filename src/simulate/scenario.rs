@@ -10,14 +10,15 @@ use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use super::trace::{self, EPOCH, Job, Origin, Trace};
 use crate::api::duration::{self, DurationError};
+use crate::api::layout::{self, Layout};
 use crate::api::limits::{self, COPIES, FLAVORS, KEY, Limit, MEMBERS, NAME, REQUIREMENTS, USER};
 use crate::api::limits::{SCENARIO_PODS, SIMULATED_GANGS, SIMULATED_NODES, SIMULATED_QUEUES};
 use crate::api::names::{self, MUSTER};
 use crate::api::quantity::{Quantity, WrittenQuantity};
-use crate::decode::{RawCustom, queue_spec, with_extras};
+use crate::decode::{RawCustom, queue_spec, read_parts, with_extras};
 use crate::files;
 use crate::k8s::syntax::is_object_name;
-use crate::scheduling::model::{Extras, GangSpec, Labels, PODS, Resources, Selector, Set, Shape, Shared, Text};
+use crate::scheduling::model::{Extras, GangSpec, Labels, PODS, Parts, Resources, Selector, Set, Shape, Shared, Text};
 use crate::scheduling::{Event, Settings};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -93,10 +94,24 @@ struct Gang {
     user: Option<String>,
     require_topology: Option<String>,
     prefer_topology: Option<String>,
+    max_domains: Option<String>,
+    replicas: Option<Replicas>,
     #[serde(skip)]
     is_pod: bool,
     count: Option<usize>,
     every: Option<String>,
+}
+
+/// A gang's members in replicas of one size. The other fields mean what a part's do.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Replicas {
+    size: usize,
+    require_topology: Option<String>,
+    #[serde(default)]
+    exclusive: bool,
+    #[serde(default)]
+    prefer_topology: Vec<String>,
 }
 
 /// `nodes` replaces the count of the file's one pool.
@@ -278,10 +293,34 @@ impl Pool {
     }
 }
 
+impl Replicas {
+    fn parts(&self, members: usize, quorum: usize) -> Result<Option<Shared<Parts>>, String> {
+        let size = bounded("replicas.size", self.size, members)?;
+        if let Some((field, count)) = [("members", members), ("minMember", quorum)].iter().find(|it| it.1 % size > 0) {
+            return Err(format!("{field}: {count} is not a multiple of replicas.size, which is {size}"));
+        }
+        let part = layout::Part {
+            name: trace::REPLICAS.to_owned(),
+            replica_keys: vec![trace::REPLICAS.to_owned()],
+            min_member: i32::try_from(size).ok(),
+            min_replicas: i32::try_from(quorum / size).ok(),
+            require_topology: self.require_topology.clone(),
+            exclusive: self.exclusive,
+            prefer_topology: self.prefer_topology.clone(),
+            ..layout::Part::default()
+        };
+        read_parts(&Layout { parts: vec![part], ..Layout::default() })
+            .map_err(|it| it.replacen("spec.parts[0]", "replicas", 1))
+    }
+}
+
 impl Gang {
     fn spec(&self, quorum: usize) -> Result<GangSpec, String> {
-        let hints =
-            [(names::REQUIRE_TOPOLOGY, &self.require_topology), (names::PREFER_TOPOLOGY, &self.prefer_topology)];
+        let hints = [
+            (names::REQUIRE_TOPOLOGY, &self.require_topology),
+            (names::PREFER_TOPOLOGY, &self.prefer_topology),
+            (names::MAX_DOMAINS, &self.max_domains),
+        ];
         let hints = hints.into_iter().filter_map(|(key, text)| Some((key, text.as_deref()?.into()))).collect();
         let spec = GangSpec {
             max_runtime: self
@@ -291,6 +330,7 @@ impl Gang {
                 .transpose()?
                 .map(limits::runtime),
             runs_in_gaps: self.run_in_gaps,
+            parts: self.replicas.as_ref().map_or(Ok(None), |replicas| replicas.parts(self.members, quorum))?,
             ..GangSpec::quorum_of(quorum)
         };
         with_extras(spec, &Extras { queue: self.queue.as_deref().map(Text::from), hints })

@@ -29,6 +29,9 @@ pub struct Trace {
     pub skipped: Vec<(&'static str, usize)>,
 }
 
+/// The one part that a scenario's gang can have, its members' role, and the label that numbers its replicas.
+pub const REPLICAS: &str = "replicas";
+
 #[derive(Clone)]
 pub struct Job {
     /// For a pod in no gang, the key under which the core has it wait.
@@ -190,6 +193,7 @@ impl Job {
             stored: Stored::default(),
         };
         let declared = Declaration { group: Some((self.key.api, self.key.name.clone())), ..Declaration::default() };
+        let replica_size = spec.parts.as_ref().map(|parts| parts.replica_size(0));
         let member = |(member, shape): (usize, &Shared<Shape>)| {
             let name: Text = format!("{}/{member}", self.key.name).into();
             let id = PodRef { namespace: self.key.namespace.clone(), uid: name.clone().into(), name };
@@ -199,6 +203,8 @@ impl Job {
                 declared: Some(Box::new(declared.clone())),
                 user: self.user.clone(),
                 owners: owner.iter().cloned().collect(),
+                role: replica_size.map(|_| REPLICAS.into()),
+                labels: replica_size.map(|size| (REPLICAS, (member / size).to_string())).into_iter().collect(),
                 image: recorded.map_or(0, |it| it.image),
                 ..PodInfo::new(id, shape.clone())
             }

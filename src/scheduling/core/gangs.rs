@@ -68,6 +68,7 @@ impl Core {
         out.mark_changed(key);
         state.follow_group(out, key);
         let granted = state.review_grant(out, key);
+        removal::advance_part_evictions(state, out, key);
         let evicted = removal::advance_eviction(state, out, key).map(Reason::Evicted);
         match evicted.or_else(|| state.quorum(key).schedulable_spec().err()) {
             Some(reason) => self.set_aside(key, reason),

@@ -93,6 +93,9 @@ fn evict(state: &mut ClusterState, out: &mut Outbox, victims: &[Unit], beneficia
                 state.restore_age(key);
                 removal::evict_gang(state, out, key, &why);
             }
+            Some(key) if unit.allocations.len() > 1 => {
+                removal::evict_part(state, out, key, pods().cloned().collect(), &why)
+            }
             _ => pods().for_each(|uid| removal::evict_pod(state, out, uid, &why)),
         }
     }

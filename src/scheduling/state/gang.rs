@@ -68,6 +68,8 @@ pub struct Gang {
     pub(super) extras: ExtraMembers,
     /// Why it is being evicted whole, until the last member has been deleted.
     pub evicting: Option<Disruption>,
+    /// A member has been seen with the mark of an optional part that is being evicted.
+    pub has_part_marks: bool,
     /// Why it waits.
     pub reason: Option<Reason>,
     /// Belongs to one PodGroup's UID, and starts afresh with the next.

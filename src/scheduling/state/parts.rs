@@ -15,6 +15,9 @@ use crate::scheduling::planner::parts::{Branch, Fences, Lack, Misfit, PartTree, 
 /// The work of finding one member's replica.
 const MEMBER_WORK: usize = 6;
 
+/// In the mark of an evicted part, between its title and the cause.
+const GOES_WHOLE: &str = " goes whole, ";
+
 /// Most questions need no more than this, and most changes to members leave it as it is.
 #[derive(Default)]
 pub struct KnownWholeness(OnceCell<Wholeness>);
@@ -57,7 +60,31 @@ impl KnownWholeness {
     }
 }
 
+/// Whether an eviction's mark is for an optional part, and not for the whole gang.
+pub(super) fn is_part_mark(mark: &str) -> bool {
+    mark.starts_with("part ") && mark.contains(GOES_WHOLE)
+}
+
 impl ClusterState {
+    /// The bound members of the parts whose eviction an earlier process began, each with the mark.
+    pub fn marked_by_an_earlier_process(&self, gang: &Gang) -> Vec<(Uid, Text)> {
+        let mark_of = |uid: &Uid| self.pod(uid).info.evicted.clone().filter(|mark| is_part_mark(mark));
+        let marks: Set<Text> = gang.bound_members().filter_map(mark_of).collect();
+        if marks.is_empty() {
+            return Vec::new();
+        }
+        let by_title: Map<&str, &Text> =
+            marks.iter().filter_map(|it| Some((it.split_once(GOES_WHOLE)?.0, it))).collect();
+        let tree = self.parts_of(gang).map(GangParts::census).unwrap_or_default();
+        let of_part =
+            |uid: &Uid| tree.lineage(tree.home(uid)).find_map(|it| by_title.get(&*tree.title(it)).copied().cloned());
+        gang.bound_members().filter_map(|uid| Some((uid.clone(), mark_of(uid).or_else(|| of_part(uid))?))).collect()
+    }
+
+    pub fn forget_part_marks(&mut self, key: &GangKey) {
+        self.gang_mut(key).has_part_marks = false;
+    }
+
     /// Absent for a gang without parts.
     pub fn parts_of<'a>(&'a self, gang: &'a Gang) -> Option<GangParts<'a>> {
         Some(GangParts { state: self, gang, parts: gang.spec()?.parts.as_ref()? })
@@ -219,6 +246,14 @@ impl<'a> GangParts<'a> {
             }
         }
         sets
+    }
+
+    /// What the members of one of those sets are marked with.
+    pub fn mark_for(self, members: &[Uid], why: &str) -> Text {
+        let pods: Vec<&PodInfo> = members.iter().map(|uid| &*self.state.pod(uid).info).collect();
+        let tree = PartTree::new(self.parts, pods.iter().map(|pod| (*pod, Presence::Waiting)), false);
+        let innermost = tree.branches.iter().rposition(|branch| branch.waiting == members.len()).unwrap_or(ROOT);
+        format!("{}{GOES_WHOLE}{why}", tree.title(innermost)).into()
     }
 
     /// Panics if what is remembered of the parts has fallen behind the members.

@@ -474,12 +474,17 @@ impl ClusterState {
             let first = gang.arrivals.filter(|_| gang.pending().len() > 1).map_or(self.now, |(first, _)| first);
             gang.arrivals = Some((first, self.now));
         }
+        let info = &self.pods[uid].info;
+        let is_of_part = info.evicted.as_deref().is_some_and(super::parts::is_part_mark);
+        gang.has_part_marks |= is_of_part;
         if new.is_some_and(MemberState::is_bound) {
-            let info = &self.pods[uid].info;
             gang.tenure.note_bound(info);
             gang.run.newest_stamp = gang.run.newest_stamp.max(gang.stamp_of(info).unwrap_or(0));
             // A marked member shows that an earlier process began to evict the gang.
-            gang.evicting = gang.evicting.take().or_else(|| info.evicted.clone().map(Disruption::without_preemptor));
+            gang.evicting = gang
+                .evicting
+                .take()
+                .or_else(|| info.evicted.clone().filter(|_| !is_of_part).map(Disruption::without_preemptor));
         } else if old.is_some_and(MemberState::is_bound) {
             if let Some(pod) = if_lost.filter(|pod| gang.run.history.committed > 0 && !gang.is_provisional(pod)) {
                 gang.run.loss.get_or_insert(Loss::new(self.now)).add(pod, self.now);

@@ -8,6 +8,8 @@ use crate::scheduling::model::*;
 pub const GPU: &str = "nvidia.com/gpu";
 pub const HOST: &str = "kubernetes.io/hostname";
 
+pub const REPLICA: &str = "replica";
+
 pub fn seconds(count: i64) -> TimeDelta {
     TimeDelta::seconds(count)
 }
@@ -206,6 +208,32 @@ impl Job {
         self.spec(|spec| spec.topology.required = Some(label.into()))
     }
 
+    /// All its members are in replicas of one part, as many of which as make up its quorum must be whole.
+    pub fn in_replicas(self, size: usize, change: impl FnOnce(&mut Part)) -> Self {
+        let members = PartMembers::Labelled([("job", &*self.name)].into_iter().collect());
+        self.spec(|spec| {
+            let (replica_keys, min_replicas) = (vec![REPLICA.into()], spec.min_member / size);
+            let mut part = Part { members, replica_keys, min_replicas, ..Part::of_role("workers".into(), size) };
+            change(&mut part);
+            spec.parts = Some(Shared::new(Parts::new(vec![part], None)));
+        })
+    }
+
+    pub fn replica_of(&self, slot: usize) -> Option<usize> {
+        let part = self.spec.as_ref()?.parts.as_ref()?.list().iter().find(|part| !part.replica_keys.is_empty())?;
+        Some(slot / part.min_member)
+    }
+
+    /// Its workers stay within one value of the label.
+    pub fn workers_within(self, label: &str) -> Self {
+        let part = Part { required: vec![label.into()], ..Part::of_role("worker".into(), 0) };
+        self.spec(|spec| spec.parts = Some(Shared::new(Parts::new(vec![part], None))))
+    }
+
+    pub fn capped(self, label: &str, most: usize) -> Self {
+        self.spec(|spec| spec.topology.caps.push((label.into(), most)))
+    }
+
     pub fn preferring(self, labels: &[&str]) -> Self {
         self.spec(|spec| spec.topology.preferred = labels.iter().map(|label| (*label).into()).collect())
     }
@@ -248,6 +276,7 @@ impl Job {
             labels: [("job", &*self.name)]
                 .into_iter()
                 .chain(self.is_own_kind.then_some((names::WORKLOAD_KIND, self.kind)))
+                .chain(self.replica_of(slot).map(|it| it.to_string()).as_deref().map(|replica| (REPLICA, replica)))
                 .collect(),
             shape: Shared::new(self.shapes[slot].clone()),
             priority: self.priority,

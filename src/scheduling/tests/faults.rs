@@ -133,7 +133,7 @@ pub fn random_job(world: &mut World, name: &str) -> Job {
 }
 
 /// Whether the job would fit on the empty cluster, and within its queue's limits.
-fn is_feasible(world: &World, job: &Job) -> bool {
+pub fn is_feasible(world: &World, job: &Job) -> bool {
     let pods: Vec<PodInfo> = (0..job.shapes.len() - job.withheld).map(|slot| job.pod(slot, 0, world.now)).collect();
     let need = job.spec.as_ref().map_or(1, |spec| spec.min_member);
     let label = job.spec.as_ref().and_then(|spec| spec.topology.required.as_ref());

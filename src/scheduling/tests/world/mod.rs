@@ -5,6 +5,7 @@
 //! scheduler  kube-scheduler, with its own lagging cache
 //! claims     volumes and DRA devices, and what kube-scheduler and the controllers do with them
 //! replica    what `muster serve` does with the core's effects, and how it crashes
+//! parts      what a gang with parts or caps is promised
 //! promises   what must never happen
 //! quota      what a tenant must never gain
 //! runs       the journal and the records of runs, each of which must be written exactly once
@@ -13,6 +14,7 @@
 
 mod claims;
 mod digest;
+pub mod parts;
 mod promises;
 mod quota;
 mod replica;

@@ -79,6 +79,7 @@ impl World {
                 gang.has_lost_member &= bound > 0 || self.turbulence.lag > 0;
                 let partial =
                     bound > 0 && bound + controller.succeeded.len() < spec.min_member && !gang.has_lost_member;
+                let partial = partial || !gang.has_lost_member && self.store.has_partial_replica(controller);
                 gang.partial_since = partial.then(|| gang.partial_since.unwrap_or(self.now));
             }
             if let Some(since) = self.record.gangs.get(name).and_then(|gang| gang.partial_since) {
@@ -173,6 +174,7 @@ impl World {
         let Some(spec) = self.store.controller_of(pod).and_then(|controller| controller.job.spec.as_ref()) else {
             return;
         };
+        self.check_parts(job, spec);
         let has_gpus = |pod: &PodInfo| pod.shape.requests.get(build::GPU) > 0;
         let siblings = placed().filter(|other| other.owners[0].name == *job && other.is_live() && has_gpus(other));
         for other in siblings
