@@ -50,7 +50,7 @@ pub(crate) use hints::{check_hint, with_extras};
 pub(crate) use meta::Str;
 pub(crate) use objects::node_with_facts;
 pub use objects::{budget, namespace, node, priority_class, workload};
-pub(crate) use parts::read as read_parts;
+pub(crate) use parts::{read as read_parts, roles_named};
 pub(crate) use pod::{POD_CLAIM_FIELDS, POD_FIELDS, check_pod_limits, pod_body};
 pub use pod::{RawPod, pod};
 pub use podgroup::DIALECTS;

@@ -157,6 +157,11 @@ pub fn apply_role_topology(spec: &mut GangSpec, text: &str) -> Result<(), String
     Ok(())
 }
 
+/// The roles that a valid `muster.dev/role-topology` names.
+pub fn roles_named(text: &str) -> impl Iterator<Item = &str> {
+    read_role_topology(text).unwrap_or_default().into_keys().filter(|role| *role != EVERY)
+}
+
 fn read_role_topology(text: &str) -> Result<BTreeMap<&str, Wish>, String> {
     let mut wishes: BTreeMap<&str, Wish> = BTreeMap::new();
     for entry in text.split(',').map(str::trim) {

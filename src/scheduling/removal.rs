@@ -2,7 +2,7 @@
 //!
 //! A whole gang is evicted in two steps. Every member is marked, and only when the watch shows all the marks is any
 //! deleted. Whichever process finds a marked member finishes the job, so a crash cannot leave part of the gang running.
-//! An optional part goes in the same way, with marks that begin with its title.
+//! An optional part goes in the same way, with marks that end with its title.
 
 use super::messages::{Cause, Disruption};
 use super::model::{GangKey, Text, Uid};

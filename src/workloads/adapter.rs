@@ -80,7 +80,10 @@ impl WorkloadKind {
     pub fn read(&self, workload: &Workload, options: &Options) -> Reading {
         let mut problems = validate::metadata(workload);
         match (self.adapt)(workload, options) {
-            Ok(adapter) if problems.is_empty() => return Ok(adapter),
+            Ok(adapter) if problems.is_empty() => match validate::unknown_role(workload, adapter.as_ref()) {
+                Some(problem) => problems.push(problem),
+                None => return Ok(adapter),
+            },
             Ok(_) => {}
             Err(more) => problems.extend(more),
         }

@@ -105,6 +105,13 @@ mod tests {
     }
 
     #[test]
+    fn role_topology_names_only_the_workloads_roles() {
+        let hinted = |text: &str| hyperqueue(json!({"metadata": {"annotations": {"muster.dev/role-topology": text}}}));
+        assert_eq!(fields(&hinted("worker=rack,*=zone"), None), [""; 0]);
+        assert_eq!(fields(&hinted("wroker=rack"), None), ["metadata.annotations[muster.dev/role-topology]"]);
+    }
+
+    #[test]
     fn what_was_stored_invalid_can_be_labelled_and_not_made_worse() {
         let old = hyperqueue(json!({"spec": {"size": 0}}));
         assert_eq!(fields(&old, None), ["spec.size"]);

@@ -7,11 +7,11 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::adapter::Workload;
+use super::adapter::{Adapter, Workload};
 use crate::api::quantity::WrittenQuantity;
 use crate::api::template::Resources;
 use crate::api::{limits, names};
-use crate::decode::{check_hint, check_pod_limits};
+use crate::decode::{check_hint, check_pod_limits, roles_named};
 use crate::json::{items, remove_nulls};
 use crate::k8s::syntax::{is_dns_label, is_object_name};
 
@@ -187,6 +187,15 @@ pub fn metadata(workload: &Workload) -> Vec<Problem> {
         checks.require(is_object_name(class), field, format_args!("{class:?} is not the name of a PriorityClass"));
     }
     checks.0
+}
+
+/// A role that `muster.dev/role-topology` names, and the workload lacks.
+pub fn unknown_role(workload: &Workload, adapter: &dyn Adapter) -> Option<Problem> {
+    let hint = workload.annotation(names::ROLE_TOPOLOGY)?;
+    let known: Vec<String> = adapter.blueprint().roles.into_iter().map(|role| role.name).collect();
+    let role = roles_named(hint).find(|role| known.iter().all(|name| name != role))?;
+    let message = format!("the workload has no role {role:?}, only {}", known.join(", "));
+    Some(Problem { field: format!("metadata.annotations[{}]", names::ROLE_TOPOLOGY), message })
 }
 
 #[cfg(test)]

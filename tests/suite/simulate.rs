@@ -58,6 +58,29 @@ fn a_log_reads_the_same_however_it_was_saved() {
     }
 }
 
+#[test]
+fn replicas_and_caps_wait_for_whole_racks() {
+    // The second node of rack a is taken for 100 s, and the other racks have one node each.
+    let pools = ["a", "b", "c", "d"].map(|rack| {
+        let count = if rack == "a" { 2 } else { 1 };
+        format!("- {{name: {rack}, count: {count}, resources: {{cpu: 1}}, labels: {{rack: {rack}}}}}\n")
+    });
+    let first = "- {name: first, members: 1, requests: {cpu: 1}, runtime: 100s, nodeSelector: {rack: a}}";
+    let scenario = |rules: &str| {
+        let second = format!("- {{name: second, members: 2, requests: {{cpu: 1}}, runtime: 10s, {rules}}}");
+        format!("nodes:\n{}gangs:\n{first}\n{second}\n", pools.concat())
+    };
+    for (rules, wait) in [
+        ("replicas: {size: 2}", 0.0),
+        ("replicas: {size: 2, requireTopology: rack}", 100.0),
+        ("maxDomains: rack=1", 100.0),
+    ] {
+        assert_eq!(figures(scenario(rules), &[])["longestWaitSeconds"], wait, "{rules}");
+    }
+    let refusal = simulate(scenario("replicas: {size: 1, exclusive: true}"), &[]).stderr;
+    assert!(String::from_utf8_lossy(&refusal).contains("replicas.exclusive: needs requireTopology"));
+}
+
 const CLUSTER: &str = "nodes: [{name: n, count: 2, resources: {cpu: 1}}]\ngangs:\n";
 
 #[test]

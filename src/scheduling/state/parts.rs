@@ -15,8 +15,8 @@ use crate::scheduling::planner::parts::{Branch, Fences, Lack, Misfit, PartTree, 
 /// The work of finding one member's replica.
 const MEMBER_WORK: usize = 6;
 
-/// In the mark of an evicted part, between its title and the cause.
-const GOES_WHOLE: &str = " goes whole, ";
+/// In the mark of an evicted part, between the cause and its title.
+const GOES_WITH: &str = "; it goes with ";
 
 /// Most questions need no more than this, and most changes to members leave it as it is.
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl KnownWholeness {
 
 /// Whether an eviction's mark is for an optional part, and not for the whole gang.
 pub(super) fn is_part_mark(mark: &str) -> bool {
-    mark.starts_with("part ") && mark.contains(GOES_WHOLE)
+    mark.contains(GOES_WITH)
 }
 
 impl ClusterState {
@@ -74,7 +74,7 @@ impl ClusterState {
             return Vec::new();
         }
         let by_title: Map<&str, &Text> =
-            marks.iter().filter_map(|it| Some((it.split_once(GOES_WHOLE)?.0, it))).collect();
+            marks.iter().filter_map(|it| Some((it.split_once(GOES_WITH)?.1, it))).collect();
         let tree = self.parts_of(gang).map(GangParts::census).unwrap_or_default();
         let of_part =
             |uid: &Uid| tree.lineage(tree.home(uid)).find_map(|it| by_title.get(&*tree.title(it)).copied().cloned());
@@ -253,7 +253,7 @@ impl<'a> GangParts<'a> {
         let pods: Vec<&PodInfo> = members.iter().map(|uid| &*self.state.pod(uid).info).collect();
         let tree = PartTree::new(self.parts, pods.iter().map(|pod| (*pod, Presence::Waiting)), false);
         let innermost = tree.branches.iter().rposition(|branch| branch.waiting == members.len()).unwrap_or(ROOT);
-        format!("{}{GOES_WHOLE}{why}", tree.title(innermost)).into()
+        format!("{why}{GOES_WITH}{}", tree.title(innermost)).into()
     }
 
     /// Panics if what is remembered of the parts has fallen behind the members.

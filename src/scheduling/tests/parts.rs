@@ -128,7 +128,7 @@ fn an_optional_replica_is_evicted_whole_also_through_a_crash() {
         world.start(gang("low", 6, 1).quorum(3).in_replicas(3, |_| {}));
         if crashes {
             // What a process leaves that dies after the first mark.
-            let mark = "part workers (replica 1) goes whole, evicted for gang test/high";
+            let mark = "evicted for gang test/high: its priority, 1, is above 0; it goes with part workers (replica 1)";
             world.crash_muster(seconds(1));
             world.edit_pod(&world.member("low", 4), |pod| pod.evicted = Some(mark.into()));
         }

@@ -2,6 +2,7 @@
 
 pub mod bookings;
 mod learning;
+mod parts;
 mod preemption;
 pub mod queues;
 mod reservation;

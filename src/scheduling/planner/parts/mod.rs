@@ -66,7 +66,8 @@ fn solve(search: &mut Search, scope: &Scope, may_count: bool) -> bool {
             return true;
         }
         search.restart();
-        if search.trial.is_out_of_budget() {
+        // What follows the plain search is a last resort, and must leave enough of the budget to say why it failed.
+        if search.trial.is_out_of_budget() || style == Style::Tight && !search.trial.has_spare_budget() {
             return false;
         }
     }
@@ -136,9 +137,9 @@ fn blame_a_rule(trial: &mut Trial, nodes: &[NodeId]) -> Shortfall {
 }
 
 fn blame_a_part(search: &mut Search, scope: &Scope) -> Shortfall {
-    search.style = Style::Tight;
+    (search.style, search.furthest) = (Style::Tight, 0);
     let branch = search.complete_within(scope).err().unwrap_or(ROOT);
-    let (tree, trial, fit) = (search.tree, &*search.trial, search.trial.steps.len());
+    let (tree, trial, fit) = (search.tree, &*search.trial, search.furthest);
     let lacking = search.progress.least(branch).max(1);
     if let Some(fence) = search.fences.hard(branch).last() {
         return Shortfall { fit, misfit: Some(Misfit::of(tree, branch, fence, lacking)), ..Shortfall::default() };

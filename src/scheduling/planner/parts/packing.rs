@@ -100,6 +100,7 @@ fn of_replicas(demand: &Demand, tree: &PartTree, fences: &Fences) -> Vec<Packing
         let members: Vec<usize> = members.collect();
         let at_least = usize::from(members.len() == homes.len() && demand.need > 0);
         let blocks = blocks_needed(&progress, ROOT, &is_block).max(at_least);
+        let cap = fences.hard(ROOT).find(|cap| cap.label == *label);
         let all = || branches().filter_map(fence);
         (blocks > 0).then(|| Packing {
             label: label.clone(),
@@ -109,7 +110,7 @@ fn of_replicas(demand: &Demand, tree: &PartTree, fences: &Fences) -> Vec<Packing
             size,
             // Replicas that run may share a domain already, if the spec has been edited.
             blocks_each: if all().all(|it| it.is_exclusive && it.used.is_empty()) { 1 } else { usize::MAX },
-            domains: usize::MAX,
+            domains: cap.map_or(usize::MAX, |cap| cap.used.len() + cap.spare()),
         })
     };
     kinds.into_iter().take(RULES).filter_map(packing).collect()

@@ -256,13 +256,19 @@ impl<'t, 'a> Search<'t, 'a> {
         loop {
             let mut chosen = used.to_vec();
             let has_room = split.survey(self.trial, &self.log, want).cover(&mut chosen, room, spare);
-            if !is_hard && !self.trial.has_spare_budget() {
+            let has_spare_budget = self.trial.has_spare_budget();
+            if !is_hard && !has_spare_budget {
                 return false;
             }
-            if chosen != last && (has_room || is_hard) && self.try_union(task, level, split, &chosen) {
+            // Under a cap, the roomiest domains are tried whatever that costs.
+            let is_worth_it = if has_room { has_spare_budget } else { is_hard };
+            if chosen != last && is_worth_it && self.try_union(task, level, split, &chosen) {
                 return true;
             }
-            (room, last) = (room.saturating_mul(2), chosen);
+            room = room.saturating_mul(2);
+            if is_worth_it {
+                last = chosen;
+            }
             if !has_room {
                 break;
             }
@@ -277,7 +283,7 @@ impl<'t, 'a> Search<'t, 'a> {
         let mut others = all.get(kept + 1..).unwrap_or_default().iter().take(CHOICES);
         others.any(|other| {
             self.trial.has_spare_budget() && self.try_union(task, level, split, &[&all[..kept], &[*other][..]].concat())
-        }) || self.try_union(task, level, split, &all)
+        }) || self.trial.has_spare_budget() && self.try_union(task, level, split, &all)
     }
 
     /// Absent if the branch has no member left to place.

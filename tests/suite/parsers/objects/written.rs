@@ -114,6 +114,10 @@ impl Writer<'_> {
                 names::RUN_IN_GAPS: self.maybe(8, |it| it.text(&["true"]).into()),
                 names::REQUIRE_TOPOLOGY: self.maybe(6, |it| it.text(&KEYS).into()),
                 names::PREFER_TOPOLOGY: self.maybe(4, levels),
+                names::ROLE_TOPOLOGY: self.maybe(8, |it| {
+                    format!("{}={}{}", it.text(&["*", "a", "b"]), it.pick(&["", "prefer:"]), it.text(&KEYS)).into()
+                }),
+                names::MAX_DOMAINS: self.maybe(8, |it| format!("{}={}", it.text(&KEYS), it.number(&[2, 1])).into()),
             },
         })
     }
@@ -154,13 +158,27 @@ impl Writer<'_> {
         json!({"metadata": metadata, "spec": {"selector": self.selector()}, "status": {"disruptionsAllowed": allowed}})
     }
 
+    fn part(&mut self, index: usize) -> Value {
+        let name = |index: usize| WORDS.get(index).map_or_else(|| format!("p{index}"), |word| (*word).to_owned());
+        let has_replicas = self.one_in(2);
+        json!({
+            "name": name(index), "parent": self.maybe(4, |_| name(index.saturating_sub(1)).into()),
+            "replicaKeys": if has_replicas { json!(["app"]) } else { json!([]) },
+            "minMember": self.number(&[1, 2, 0]), "minReplicas": self.number(&[1, 0, 1 + i64::from(has_replicas)]),
+            "requireTopology": self.maybe(2, |it| it.text(&KEYS).into()), "exclusive": self.one_in(8),
+            "preferTopology": if self.one_in(4) { json!([self.text(&KEYS)]) } else { json!([]) },
+        })
+    }
+
     /// It has the fields of every project's PodGroup.
     pub fn group(&mut self, name: &str, uid: &str) -> Value {
         let roles = self.maybe(6, |it| {
             let role = |it: &mut Self, index| if index < 2 { it.text(&WORDS) } else { format!("r{index}") };
             (0..it.length(limits::ROLES)).map(|index| (role(it, index), it.number(&[1, 2]))).collect()
         });
+        let parts = if self.one_in(4) { self.length(limits::PARTS) } else { 0 };
         let spec = json!({
+            "parts": (0..parts).map(|index| self.part(index)).collect::<Value>(),
             "minMember": self.number(&[2, 1, 3, 6]), "minRoleMember": roles, "minTaskMember": roles,
             "minResources": self.maybe(6, |it| it.resources(&["2", "8"])),
             "priorityClassName": self.maybe(4, |it| it.text(&CLASSES).into()),
