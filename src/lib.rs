@@ -22,6 +22,7 @@ pub mod k8s;
 mod layers;
 mod observe;
 mod operations;
+pub mod owners;
 mod podgroups;
 mod queues;
 mod records;

@@ -54,6 +54,16 @@ claims:
     # These free the devices of an attempt that is given up. Kubernetes asks for the second from 1.36.
     - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
   namespace: []
+# Without these Muster still schedules, but it derives no gangs from these kinds.
+owners:
+  cluster:
+    - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
+    - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch]}
+    - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
+    - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [get, list, watch]}
+    - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get, list, watch]}
+    - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get, list, watch]}
+  namespace: []
 # Without these Muster still schedules, but it keeps no record of runs.
 records:
   cluster:
@@ -80,6 +90,8 @@ provisioning:
   namespace: []
 webhooks:
   cluster:
+    # For the annotation muster.dev/gang.
+    - {apiGroups: [""], resources: [namespaces], verbs: [get]}
     # A Job gets the user of its CronJob.
     - {apiGroups: [batch], resources: [cronjobs], verbs: [get]}
     - apiGroups: [admissionregistration.k8s.io]

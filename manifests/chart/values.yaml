@@ -23,6 +23,13 @@ ports: {extender: 8888, metrics: 9090, dashboard: 9091, pairing: 8080}
 # The longest that one attempt to start a gang holds room, whatever its maxScheduleTime. Empty means 15m.
 maxScheduleTime: ""
 
+# Makes a gang of every parallel Job, JobSet, TrainJob, LeaderWorkerSet replica, RayCluster, MPIJob and SparkApplication,
+# except where it or its Namespace has the annotation muster.dev/gang: "false". Without it, they need "true".
+autoGangs: false
+
+# Further kinds to derive gangs from, as docs/owners.md describes them. Muster gets the right to read each.
+ownerKinds: []
+
 # More arguments for `muster serve`, such as --adopt=volcano or --log-format=json.
 extraArgs: []
 

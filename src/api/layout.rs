@@ -22,6 +22,20 @@ pub struct Layout {
     pub later_members: Vec<LaterMembers>,
 }
 
+impl Layout {
+    /// For a quorum below the gang's size, which any of its members make. The parts keep their topology.
+    pub fn without_minimums(&self) -> Self {
+        let mut parts = self.parts.clone();
+        for part in &mut parts {
+            match part.replica_keys.is_empty() {
+                true => part.min_member = part.min_member.map(|_| 0),
+                false => part.min_replicas = Some(0),
+            }
+        }
+        Self { parts, later_members: Vec::new(), ..self.clone() }
+    }
+}
+
 /// Some of a gang's members.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

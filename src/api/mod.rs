@@ -7,6 +7,7 @@ pub(crate) mod flapp;
 pub(crate) mod flavor;
 pub(crate) mod gang_run;
 pub(crate) mod hyperqueue;
+pub(crate) mod kind_description;
 pub(crate) mod kubeflow;
 pub mod layout;
 pub mod limits;

@@ -15,6 +15,9 @@ pub const GROUP: &str = "group.batch.scheduler.tencent.com";
 /// Annotation beside [`GROUP`]: Muster creates the PodGroup, with this quorum.
 pub const MIN_MEMBER: &str = "muster.dev/min-member";
 
+/// Annotation on a workload or its Namespace, `true` or `false`: whether its pods' gang is derived from their owners.
+pub const GANG: &str = "muster.dev/gang";
+
 /// Pod label: the member's key in `spec.minRoleMember`.
 pub const ROLE: &str = "muster.dev/role";
 

@@ -126,11 +126,25 @@ pub struct QueueStatus {
     /// How many users use something, listed or not.
     #[serde(default)]
     pub user_count: i32,
+    /// Only on the Queue named default: the flags of muster serve that its other commands follow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<ServerFlags>,
     /// Ready is false, and says why, while no gang can use the queue. Overpromised is true while its children are
     /// guaranteed more than it has, OverLimit while it uses more than a limit allows, and FlavorsMissing while it names
     /// a Flavor that does not exist.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServerFlags {
+    /// Whether it has --auto-gangs.
+    #[serde(default)]
+    pub auto_gangs: bool,
+    /// Each --owner-kind.
+    #[serde(default)]
+    pub owner_kinds: Vec<String>,
 }
 
 /// Where a queue stands on the nodes of one Flavor.

@@ -44,6 +44,7 @@ fn write(page: &mut Page, answer: &Explanation) {
             (None, None) => {}
         }
     }
+    page.derived_from(answer.derived_from.as_ref());
     match (&answer.waiting_pods, &answer.queue) {
         (Some(waiting), _) => write_waiting_pods(page, waiting, answer.waiting),
         (None, Some(queue)) if answer.gang.is_none() => page.line(&format!("It is in Queue {queue}, and in no gang")),

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::api::limits::brief;
 use crate::human::{counted, duration, some_of};
+use crate::inspect::DerivedFrom;
 use crate::inspect::bookings::Booked;
 use crate::inspect::{Remedy, StartTimes};
 use crate::scheduling::model::{CPU, Start, Time, is_device};
@@ -145,6 +146,15 @@ impl Page {
             _ => "from declared times".to_owned(),
         };
         self.line(&format!("Estimated start: {} ({basis})", self.when(likely)));
+    }
+
+    pub fn derived_from(&mut self, owner: Option<&DerivedFrom>) {
+        let Some(DerivedFrom { kind, name, min_member, parts, later_members }) = owner else { return };
+        let parts = Vec::from_iter(parts.iter().map(|(part, size)| format!("{size} {part}")));
+        let parts = if parts.is_empty() { String::new() } else { format!(" ({})", self.names(&parts)) };
+        let later = Some(self.names(later_members)).filter(|_| !later_members.is_empty());
+        let later = later.map(|names| format!("; created later: {names}")).unwrap_or_default();
+        self.line(&format!("From {kind} {name}: needs {}{parts}{later}", counted(*min_member, "member")));
     }
 
     pub fn flavors(&mut self, flavors: &[String]) {

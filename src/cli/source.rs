@@ -7,6 +7,7 @@ use chrono::{TimeDelta, Utc};
 use crate::api::duration;
 use crate::k8s::syntax::is_object_name;
 use crate::k8s::{Connection, Resource};
+use crate::owners;
 use crate::scheduling::model::Time;
 use crate::snapshot::{Reader, Snapshot, kinds};
 
@@ -30,6 +31,8 @@ pub struct Cluster {
     /// As given to `muster serve` [default: that of its ProvisioningRequests, if there are any]
     #[arg(long, value_name = "NAME", value_parser = crate::autoscaling::Options::class)]
     provisioning_class: Option<String>,
+    #[command(flatten)]
+    owners: owners::Options,
 }
 
 #[derive(clap::Args)]
@@ -59,7 +62,10 @@ impl Cluster {
     pub async fn connect(&self) -> anyhow::Result<(Reader, String)> {
         let config = self.connection.config().await?;
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        Ok((Reader::connect(config).await?, namespace))
+        self.owners.configure()?;
+        let reader = Reader::connect(config).await?;
+        reader.learn_owner_kinds().await?;
+        Ok((reader, namespace))
     }
 
     /// The server's flags are not in the API, so the user repeats them.
@@ -70,6 +76,7 @@ impl Cluster {
         snapshot.max_schedule_time = self.max_schedule_time.or(snapshot.max_schedule_time);
         snapshot.no_learned_run_times |= self.no_learned_run_times;
         snapshot.provisioning_class = self.provisioning_class.clone().or(snapshot.provisioning_class.take());
+        snapshot.auto_gangs |= self.owners.auto_gangs;
     }
 
     pub fn names_a_namespace(&self) -> bool {
@@ -88,6 +95,7 @@ impl Cluster {
 impl Source {
     pub async fn load(&self) -> anyhow::Result<Loaded> {
         let Some(path) = &self.snapshot else { return self.cluster.load(kinds::for_the_core()).await };
+        self.cluster.owners.configure()?;
         let mut snapshot = Snapshot::read(path)?;
         self.cluster.tell_settings(&mut snapshot);
         let namespace = self.cluster.namespace.clone().unwrap_or_else(|| "default".to_owned());

@@ -107,6 +107,7 @@ fn write_outcome(page: &mut Page, outcome: &Outcome) {
     if let Some(message) = &outcome.message {
         page.line(message);
     }
+    page.derived_from(outcome.derived_from.as_ref());
     if let Some(position) = &outcome.queue_position {
         page.line(&format!("Turn: {position}"));
     }

@@ -17,6 +17,7 @@ pub fn page(frame: &Frame, detail: &GangDetail) -> Markup {
         section.card.verdict {
             h2 { (gang.view.phase.name()) }
             span id="reason" class=(words::badge(reason)) { (reason) }
+            @if let Some(owner) = &gang.derived_from { span.badge #owner { (owner.kind) " " (owner.name) } }
             @if gang.has_reservation { span.badge.reserving { "room reserved" } }
             @if gang.view.history.backfilled { span.badge { "backfilled" } }
             @if gang.view.is_restarting { span.badge.warn { "restarting" } }

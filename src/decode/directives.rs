@@ -21,7 +21,8 @@ const LABELS: [&str; 8] = [
     names::HYPERQUEUE_SERVICE,
 ];
 /// Beside the hints.
-const ANNOTATIONS: [&str; 15] = [
+const ANNOTATIONS: [&str; 16] = [
+    names::GANG,
     names::QUEUE,
     names::MIN_MEMBER,
     names::OUTCOME,
@@ -59,10 +60,18 @@ pub fn directives(meta: &Meta) -> Option<Shared<Directives>> {
             Err(fault) => found.ignored.push(format!("{key}: {fault}").into()),
         }
     }
+    if let Some(text) = meta.annotations.get(names::GANG).filter(|_| switch(meta).is_none()) {
+        found.ignored.push(brief(format!("{}: {text:?} is neither \"true\" nor \"false\"", names::GANG)).into());
+    }
     (found != Directives::default()).then(|| Shared::new(found))
 }
 
-/// The same, of metadata that has been parsed already.
+/// Whether gangs are derived from owners, if the object says.
+pub fn switch(meta: &Meta) -> Option<bool> {
+    meta.annotations.get(names::GANG)?.trim().parse().ok()
+}
+
+/// [`directives`] of metadata that has been parsed already.
 pub fn directives_in(metadata: &impl serde::Serialize) -> Option<Shared<Directives>> {
     directives(&serde_json::from_str(&serde_json::to_string(metadata).ok()?).ok()?)
 }

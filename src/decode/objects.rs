@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::autoscalers::{self, NodeFacts};
 use super::constraints::LabelSelector;
-use super::directives::directives;
+use super::directives::{directives, switch};
 use super::meta::{Meta, or_default};
 use super::requests::ResourceList;
 use super::{declaration, pod_limits};
@@ -82,7 +82,8 @@ pub fn node_with_facts(json: &str) -> serde_json::Result<((Text, String, Event),
 
 pub fn namespace(json: &str) -> serde_json::Result<(Text, String, Event)> {
     let meta = serde_json::from_str::<Object>(json)?.metadata;
-    Ok((meta.name.clone(), meta.resource_version, Event::Namespace(meta.name, Some(meta.labels.to_labels()))))
+    let event = Event::Namespace(meta.name.clone(), Some(meta.labels.to_labels()), switch(&meta));
+    Ok((meta.name, meta.resource_version, event))
 }
 
 pub fn priority_class(json: &str) -> serde_json::Result<(Text, String, Event)> {
@@ -147,7 +148,7 @@ struct WorkloadCondition {
 /// The conditions of a Job that will make no more pods.
 const ENDED: [&str; 4] = ["Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"];
 
-/// The workload's resource version, and the workload.
+/// The workload's resource version, and the workload. `owners::workload` adds its rule.
 pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Result<(String, Workload)> {
     let Object { metadata: meta, spec, status, .. } =
         serde_json::from_slice::<Object<WorkloadSpec, WorkloadStatus>>(json.as_ref())?;
@@ -171,6 +172,8 @@ pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Resul
         controller: meta.owners().find(|owner| owner.controller).filter(|it| pod_limits::check_owner(it).is_ok()),
         declared: declaration::of_workload(&meta),
         directives: directives(&meta),
+        switch: switch(&meta),
+        rule: None,
         is_active: !has_ended && !is_idle && meta.deletion_timestamp.is_none(),
         deadline: spec
             .active_deadline_seconds

@@ -16,6 +16,7 @@ use super::forms::{self, native};
 use super::meta::{Meta, Pairs, Str, or_default};
 use super::requests::{Requirements, Resize, ResourceList, Total, pod_requests};
 use super::{declaration, marks, pod_limits, run};
+use crate::api::owners::STATED_SIZE;
 use crate::api::{limits, names};
 use crate::scheduling::Cause;
 use crate::scheduling::model::{
@@ -257,6 +258,8 @@ impl RawPod<'_> {
             declared: declaration::of_pod(meta, native, json),
             directives: directives(meta),
             role: declaration::role(meta),
+            stated_size: meta.annotations.get(STATED_SIZE).and_then(|size| size.parse().ok()),
+            credited_to: None,
             user: meta.annotations.get(names::USER).filter(|it| it.len() <= limits::USER.most).map(Text::from),
             image: spec.containers.iter().map(|it| run::image_hash(&it.image)).fold(0, u64::wrapping_add),
             grace: spec.grace.map_or(USUAL_GRACE, |seconds| seconds.clamp(0, u32::MAX.into()) as u32),

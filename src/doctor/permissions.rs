@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 
 use super::installation::Installation;
 use super::{CALL, Finding, Findings, NAMES_SHOWN, Options, WEBHOOKS, webhooks, with_retries};
+use crate::api::kind_description::KindDescription;
 use crate::api::names::{MUSTER, journal};
 use crate::human::abridged;
-use crate::json::text;
+use crate::json::{items, text};
 use crate::k8s::{Api, Resource};
 
 const PERMISSIONS: &str = include_str!("../../manifests/chart/permissions.yaml");
@@ -32,7 +33,8 @@ struct Rule {
 }
 
 pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findings {
-    let features: BTreeMap<String, Feature> = serde_saphyr::from_str(PERMISSIONS)?;
+    let mut features: BTreeMap<String, Feature> = serde_saphyr::from_str(PERMISSIONS)?;
+    features.entry("owners".into()).and_modify(|owners| owners.cluster.extend(configured_kinds(found)));
     let account = found.pod["serviceAccountName"].as_str();
     let account = account.map(|name| format!("system:serviceaccount:{}:{name}", found.namespace));
     let user = options.muster_user.clone().or(account);
@@ -62,6 +64,7 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
             }
             "marks" => findings
                 .push(Finding::warning(format!("{message}; autoscalers may remove nodes that gangs collect"), fix)),
+            "owners" => findings.push(Finding::warning(format!("{message}; no gang is derived from those"), fix)),
             "records" => findings.push(Finding::warning(format!("{message}; runs may get no record"), fix)),
             _ => findings.push(Finding::error(message, fix)),
         }
@@ -70,6 +73,19 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
         findings.push(Finding::ok(format!("{who} has every permission for {}", granted.join(", "))));
     }
     Ok(findings)
+}
+
+/// The right to read each kind that the server has an `--owner-kind` for.
+fn configured_kinds(found: &Installation) -> impl Iterator<Item = Rule> {
+    let containers = ["initContainers", "containers"].into_iter().flat_map(|list| items(&found.pod[list]));
+    let args = containers.flat_map(|container| items(&container["args"])).map(text);
+    let kinds = args.filter_map(|arg| arg.strip_prefix("--owner-kind=")?.parse::<KindDescription>().ok());
+    kinds.map(|kind| Rule {
+        api_groups: Vec::from_iter(kind.api_version.split('/').next().map(String::from)),
+        resources: vec![kind.plural],
+        resource_names: Vec::new(),
+        verbs: ["get", "list", "watch"].map(String::from).into(),
+    })
 }
 
 impl Rule {
@@ -122,7 +138,7 @@ async fn denial(api: &Api, user: Option<&str>, action: Value) -> anyhow::Result<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::owners::OWNER_KINDS;
+    use crate::api::owners::{OWNER_KINDS, TRAINING_RUNTIMES, operator_kinds};
     use crate::decode::CLAIM_KINDS;
 
     fn allows(rules: &[Rule], resource: Resource, verb: &str) -> bool {
@@ -144,6 +160,14 @@ mod tests {
                 assert!(allows(&features["scheduling"].cluster, resource, verb), "permissions.yaml: {verb} {kind}");
             }
             assert!(allows(&reader, resource, "list"), "reader.yaml: list {kind}");
+        }
+        for resource in operator_kinds().map(|owner| owner.resource) {
+            for verb in ["get", "list", "watch"] {
+                assert!(allows(&features["owners"].cluster, resource, verb), "permissions.yaml: {verb} {resource:?}");
+            }
+        }
+        for resource in operator_kinds().map(|owner| owner.resource).chain(TRAINING_RUNTIMES) {
+            assert!(allows(&reader, resource, "list"), "reader.yaml: list {resource:?}");
         }
         for (kind, resource) in CLAIM_KINDS {
             for verb in ["list", "watch"] {

@@ -1,8 +1,11 @@
 //! Why one PodGroup, pod or workload waits, who is in its way, and what would start it.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::bookings::{self, Booked};
+use super::derived::DerivedFrom;
 use super::gang_status::{GangStatus, PodGroupIndex, UNREPORTED, kept_places};
 use super::holders::{self, FullLimit, Holder, Reserved};
 use super::is_owned_by;
@@ -15,7 +18,7 @@ use super::subject::{self, Subject};
 use crate::api::names;
 use crate::api::podgroup::RESTARTING;
 use crate::api::resources::{POD_GROUP, is_group_kind};
-use crate::human::counted;
+use crate::human::{counted, some_of};
 use crate::scheduling::model::{GangKey, PodInfo};
 use crate::scheduling::{Estimate, Reason};
 use crate::snapshot::{Reader, Snapshot, kinds};
@@ -32,6 +35,7 @@ pub struct Explanation {
     pub gang: Option<GangStatus>,
     /// As the replay leaves them, unless that starts a gang which waits.
     pub parts: Vec<PartStatus>,
+    pub derived_from: Option<DerivedFrom>,
     /// Its pods that wait to bind one by one: members above the quorum, or pods in a queue and in no gang. The nodes,
     /// holders and remedies are then those of the next.
     pub waiting_pods: Option<WaitingPods>,
@@ -93,6 +97,16 @@ pub async fn explain(
     }
     let inquiry = Inquiry { snapshot, scenario: &scenario, replay: &replay };
     let views = replay.core().views();
+    answer.derived_from = key.as_ref().and_then(|key| DerivedFrom::of(&replay, key));
+    let gangs: BTreeSet<&GangKey> =
+        pods.iter().filter(|it| it.is_live()).filter_map(|it| views.gang_of(&it.id.uid)).collect();
+    if answer.derived_from.is_some() && gangs.len() > 1 {
+        let bound = pods.iter().filter(|it| it.node.is_some() && it.is_live());
+        let started: BTreeSet<&GangKey> = bound.filter_map(|it| views.gang_of(&it.id.uid)).collect();
+        let names = Vec::from_iter(gangs.difference(&started).map(|key| key.name.to_string()));
+        let which = if names.is_empty() { String::new() } else { format!("; waiting: {}", some_of(&names)) };
+        answer.notes.push(format!("{} of its {} gangs have started{which}", started.len(), gangs.len()));
+    }
     // A PodGroup owns no pods.
     let members = scenario.pods().filter(|pod| key.is_some() && views.gang_of(&pod.id.uid) == key.as_ref());
     let all: Vec<&PodInfo> = if is_group_kind(subject.kind) { members.collect() } else { pods.clone() };
@@ -109,6 +123,9 @@ pub async fn explain(
         && pods.iter().any(|pod| pod.evicted.is_some());
     let is_placed_pod = subject.kind == "Pod" && unbound.is_none() && !evicted;
     match (key.zip(answer.gang.clone()), unbound, subject.ending()) {
+        (_, None, _) if let Some(state) = subject.operators_ending() => {
+            answer.set_verdict(false, state, "it has ended")
+        }
         (Some((key, gang)), ..) if gang.is_waiting() && !is_placed_pod => inquiry.gang(&mut answer, &key, &gang),
         (_, Some(pod), _) => {
             inquiry.pod(&mut answer, pod);

@@ -6,7 +6,7 @@ use super::gang_status::{GangStatus, PodGroupIndex, UNREPORTED};
 use super::pod_sets::{self, PodSet, WaitingPods};
 use super::queue_use::QueueUse;
 use super::replay::Scenario;
-use crate::api::owners::OwnerKind;
+use crate::api::owners::owner_resource;
 use crate::api::resources::{POD_GROUP, QUEUE};
 use crate::decode::RESOURCE_CLAIM;
 use crate::k8s::Resource;
@@ -35,7 +35,7 @@ pub struct Listing {
 pub async fn capture(reader: &Reader, scope: Option<&str>, home: &str) -> anyhow::Result<Snapshot> {
     let is_needed = |resource: &Resource| {
         matches!(resource.kind, "Namespace" | "Queue" | "PodGroup" | "PodGang" | "Workload" | "Pod" | "CronJob")
-            || OwnerKind::of(*resource).is_some()
+            || owner_resource(resource.api_version, resource.kind).is_some()
     };
     let mut snapshot = reader.capture(kinds::all().filter(is_needed), scope, home).await?;
     snapshot.is_partial = true;

@@ -16,6 +16,7 @@ mod admission;
 pub mod bookings;
 pub mod capacity;
 mod compute_domain;
+mod derived;
 pub mod explanation;
 mod gang_status;
 pub mod history;
@@ -27,6 +28,7 @@ pub mod parts;
 pub mod pod_sets;
 pub mod prediction;
 mod proposal;
+mod proposal_operators;
 mod queue_use;
 pub mod records;
 mod remedies;
@@ -38,6 +40,7 @@ use serde_json::Value;
 
 use crate::json::items;
 
+pub use derived::DerivedFrom;
 pub use gang_status::StartTimes;
 pub use holders::Reserved;
 pub use queue_use::{Amounts, QueueUse};

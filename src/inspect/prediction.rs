@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::admission;
 use super::bookings::{self, Booked};
 use super::capacity::{self, NewNodes};
+use super::derived::DerivedFrom;
 use super::gang_status::kept_places;
 use super::parts::{self, PartStatus};
 use super::pod_sets;
@@ -59,6 +60,7 @@ pub struct Outcome {
     pub kind: String,
     pub namespace: String,
     pub name: String,
+    pub derived_from: Option<DerivedFrom>,
     /// Now, or as soon as what it evicts has exited.
     pub starts: bool,
     pub evicts: usize,
@@ -155,8 +157,9 @@ pub async fn predict(
         Report { scenario: &scenario, after: &after, reported: BTreeSet::new(), all: Prediction::default() };
     report.all.notes = notes;
     report.drained(&baseline, &drained);
-    for submission in &submissions {
+    for (index, submission) in submissions.iter().enumerate() {
         report.submitted(submission);
+        report.followers(submission, index + 1);
     }
     report.all.evictions.extend(after.evicted.iter().map(|(pod, why)| eviction(&baseline, pod, &why.message)));
     report.others(&before);
@@ -211,7 +214,7 @@ impl Report<'_> {
         }
     }
 
-    fn submitted(&mut self, Submission { kind, namespace, name, events, held }: &Submission) {
+    fn submitted(&mut self, Submission { kind, namespace, name, events, held, .. }: &Submission) {
         if let Some((reason, message)) = held {
             let (reason, message) = (Some((*reason).to_owned()), Some(message.clone()));
             self.all.outcomes.push(Outcome { reason, message, ..Outcome::named(kind, namespace, name) });
@@ -252,6 +255,19 @@ impl Report<'_> {
             self.all.notes.push(format!(
                 "{kind} {name} {what}: kube-scheduler places its pods one by one, may choose other nodes, and may preempt"
             ));
+        }
+    }
+
+    /// Each later stage, in place of the first, which is this step of the scenario.
+    fn followers(&mut self, Submission { kind, namespace, name, followers, .. }: &Submission, step: usize) {
+        for events in followers {
+            let mut scenario = self.scenario.clone();
+            scenario.steps[step].clone_from(events);
+            let (after, all) = (scenario.play(), std::mem::take(&mut self.all));
+            let mut report = Report { scenario: &scenario, after: &after, reported: BTreeSet::new(), all };
+            let [kind, namespace, name] = [kind, namespace, name].map(String::clone);
+            report.submitted(&Submission { kind, namespace, name, events: events.clone(), ..Submission::default() });
+            self.all = report.all;
         }
     }
 
@@ -357,6 +373,7 @@ impl Outcome {
         let core = replay.core();
         let mut outcome = Self::named(key.kind(), &key.namespace, &key.name);
         outcome.place(replay, &core.views().live_members(key));
+        outcome.derived_from = DerivedFrom::of(replay, key);
         outcome.starts = replay.has_started(key);
         outcome.evicts = replay.evicted_for(key);
         let Some(view) = core.views().gang(key) else { return outcome };

@@ -3,10 +3,11 @@
 use anyhow::{Context, Error, anyhow, bail, ensure};
 use serde_json::{Value, json};
 
+use super::derived::{Lineage, may_own};
 use super::{admission, compute_domain, is_owned_by};
 use crate::api::limits::{self, COPIES, KEY, NAME, WHAT_IF_PODS};
 use crate::api::names::USER;
-use crate::api::owners::{CRON_JOB, OwnerKind, is_owner_kind};
+use crate::api::owners::{CRON_JOB, OperatorKind, OwnerKind, is_owner_kind};
 use crate::api::resources::is_group_kind;
 use crate::decode::{self, RawCustom, RawPod, ReferentKind};
 use crate::files::Document;
@@ -17,7 +18,7 @@ use crate::k8s::time::timestamp;
 use crate::scheduling::Event;
 use crate::scheduling::model::{Map, Time};
 use crate::snapshot::{Object, Reader, Snapshot, kinds};
-use crate::workloads;
+use crate::{owners, workloads};
 
 /// Kinds that decide whether and how a pod is admitted. A dry run would not see those that are only in the files.
 const ADMITTING: [&str; 5] = ["Namespace", "PriorityClass", "RuntimeClass", "LimitRange", "ServiceAccount"];
@@ -29,6 +30,8 @@ pub struct Submission {
     pub namespace: String,
     pub name: String,
     pub events: Vec<Event>,
+    /// In place of `events`, for each stage that follows the completion of another.
+    pub followers: Vec<Vec<Event>>,
     /// The reason and message with which it would get no pods.
     pub held: Option<(&'static str, String)>,
 }
@@ -51,13 +54,13 @@ pub struct Proposal<'a> {
 type Batch = (Value, Vec<String>);
 
 #[derive(Default)]
-struct PodsSoFar {
+pub struct PodsSoFar {
     /// By the pod's labels, annotations and spec.
     admitted: Map<String, Value>,
     /// By namespace, the pods so far and how many of each.
     charged: Map<String, Vec<(Value, usize)>>,
-    count: usize,
-    labels: usize,
+    pub count: usize,
+    pub labels: usize,
 }
 
 fn makes_pods(object: &Value) -> bool {
@@ -65,7 +68,7 @@ fn makes_pods(object: &Value) -> bool {
 }
 
 fn is_owner(resource: Resource) -> bool {
-    is_owner_kind(resource.api_version, resource.kind)
+    is_owner_kind(resource.api_version, resource.kind) || OperatorKind::of(resource).is_some()
 }
 
 fn declares(object: &Value) -> bool {
@@ -200,7 +203,7 @@ impl Proposal<'_> {
         while let Some((kind, name)) = owners.pop() {
             self.snapshot.objects.retain(|it| {
                 let owned = it.namespace == namespace && is_owned_by(&it.value(), &kind, &name);
-                if owned && is_owner(it.resource) {
+                if owned && may_own(it) {
                     owners.push((it.resource.kind.to_owned(), it.name.clone()));
                 }
                 !owned
@@ -215,7 +218,12 @@ impl Proposal<'_> {
         let [namespace, name] = ["namespace", "name"].map(|key| text(&object["metadata"][key]).to_owned());
         let mut new = Submission { kind: text(&object["kind"]).to_owned(), namespace, name, ..Submission::default() };
         let mut suspended = object["kind"] == "Job" && object["spec"]["suspend"] == true;
+        let is_operated = workload_kind(&object).is_none() && kinds::of(&object).and_then(OperatorKind::of).is_some();
         let (made, batches) = match (workload_kind(&object), kinds::of(&object)) {
+            _ if is_operated => {
+                suspended = owners::is_suspended(&object);
+                Default::default()
+            }
             (Some(kind), _) => {
                 let preview = workloads::preview(kind, &object, self.schedulers.clone()).map_err(|it| anyhow!(it))?;
                 self.notes.extend(preview.warnings.iter().map(|warning| format!("{about}: {warning}")));
@@ -256,10 +264,16 @@ impl Proposal<'_> {
         }
         let mut charged = so_far.charged.remove(&new.namespace).unwrap_or_default();
         let before = charged.len();
+        let mut lineage = Lineage::default();
+        new.events.iter().for_each(|event| lineage.add(event));
+        if is_operated {
+            charged.extend(self.operate(&object, about, &mut new, so_far).await?);
+        }
         for (mut pod, names) in batches {
             pod["metadata"]["creationTimestamp"] = object["metadata"]["creationTimestamp"].clone();
             let pod = self.admit(pod, so_far).await?;
-            let info = decode::pod(&pod.to_string())?.1;
+            let mut info = decode::pod(&pod.to_string())?.1;
+            self.move_if_derived(&lineage, &mut info);
             so_far.count += names.len();
             so_far.labels += names.len() * info.labels.iter().count();
             WHAT_IF_PODS.check("in all the files", so_far.count).map_err(Error::msg)?;
@@ -277,7 +291,7 @@ impl Proposal<'_> {
         let shortage = (!quotas.is_empty()).then(|| workloads::quota_shortage(&quotas, &charged)).flatten();
         if let Some(shortage) = shortage {
             new.held = Some(("ResourceQuotaExceeded", shortage));
-            new.events = Vec::new();
+            (new.events, new.followers) = Default::default();
             charged.truncate(before);
         }
         so_far.charged.insert(new.namespace.clone(), charged);
@@ -310,7 +324,7 @@ impl Proposal<'_> {
         }
     }
 
-    async fn admit(&mut self, mut pod: Value, so_far: &mut PodsSoFar) -> anyhow::Result<Value> {
+    pub(super) async fn admit(&mut self, mut pod: Value, so_far: &mut PodsSoFar) -> anyhow::Result<Value> {
         json::remove_nulls(&mut pod["metadata"]);
         let json = pod.to_string();
         serde_path_to_error::deserialize::<_, RawPod>(&mut serde_json::Deserializer::from_str(&json)).map_err(

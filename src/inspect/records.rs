@@ -7,9 +7,10 @@ use anyhow::{Context, ensure};
 use chrono::TimeDelta;
 use serde::de::DeserializeOwned;
 
+use super::derived::Lineage;
 use crate::api::gang_run::{GangRunSpec, WorkloadName};
 use crate::api::limits;
-use crate::api::owners::OwnerKind;
+use crate::api::owners::{OwnerKind, operator_kinds, owner_resource};
 use crate::api::resources::GANG_RUN;
 use crate::human::{counted, some_of};
 use crate::json::{items, text};
@@ -86,7 +87,24 @@ pub async fn capture(
     home: &str,
 ) -> anyhow::Result<Snapshot> {
     ensure_installed(reader, records).await?;
-    reader.capture(kinds::all().filter(|kind| shows_work(*kind) || records.contains(kind)), scope, home).await
+    let mut snapshot =
+        reader.capture(kinds::all().filter(|kind| shows_work(*kind) || records.contains(kind)), scope, home).await?;
+    if snapshot.all(Resource::POD).any(is_operators) {
+        let owners = kinds::all().filter(|kind| is_owner(*kind) && !shows_work(*kind));
+        snapshot.extend(reader.capture(owners, scope, home).await?);
+    }
+    Ok(snapshot)
+}
+
+fn is_owner(kind: Resource) -> bool {
+    owner_resource(kind.api_version, kind.kind).is_some()
+}
+
+/// Whether the name of a pod's workload may be that of an operator's object.
+fn is_operators(pod: &Object) -> bool {
+    let Ok(Some(Event::Pod(pod))) = pod.event() else { return false };
+    let is_labelled = || operator_kinds().filter_map(|kind| kind.pod_label).any(|key| pod.labels.get(key).is_some());
+    pod.admitted().is_some() && (pod.controller().is_some_and(Owner::is_operators) || is_labelled())
 }
 
 /// A list would not tell: to a user without the right, a kind that does not exist looks forbidden.
@@ -166,14 +184,18 @@ impl Run {
 }
 
 fn under_way(snapshot: &Snapshot) -> anyhow::Result<Vec<Run>> {
-    let objects = snapshot.objects.iter().filter(|object| shows_work(object.resource));
+    let objects = snapshot.objects.iter().filter(|object| shows_work(object.resource) || is_owner(object.resource));
     let decoded = objects.filter_map(|object| object.event().map(|event| Some((object, event?))).transpose());
     let events: Vec<(&Object, Event)> = decoded.collect::<Result<_, _>>()?;
     let mut makers: Map<&Uid, &Owner> = Map::default();
     let mut gangs: BTreeMap<(&str, &Uid, Time), Vec<Member>> = BTreeMap::new();
+    let mut lineage = Lineage::default();
     for (object, event) in &events {
+        lineage.add(event);
         match event {
-            Event::Workload(workload) => makers.extend(workload.controller.as_ref().map(|it| (&workload.id.uid, it))),
+            Event::Workload(workload) if shows_work(object.resource) => {
+                makers.extend(workload.controller.as_ref().map(|it| (&workload.id.uid, it)))
+            }
             Event::Pod(pod) => {
                 if let Some((stamp, admitted)) = pod.stamp.as_ref().zip(pod.admitted()) {
                     let key = (&*pod.id.namespace, &stamp.group, RunId::of(pod, admitted).started);
@@ -186,7 +208,7 @@ fn under_way(snapshot: &Snapshot) -> anyhow::Result<Vec<Run>> {
     let run = |((namespace, _, started), members): ((&str, _, Time), Vec<Member>)| {
         let live: Vec<&PodInfo> = members.iter().map(|(_, pod)| *pod).filter(|pod| pod.is_live()).collect();
         let admitted = live.first()?.admitted()?;
-        let spec = so_far(admitted, &live, &makers, snapshot.taken);
+        let spec = so_far(admitted, &live, &makers, &lineage, snapshot.taken);
         let stays = stays(admitted, members, started..spec.end_time);
         Some(Run { namespace: namespace.to_owned(), record: None, spec, stays })
     };
@@ -230,9 +252,16 @@ fn stays(admitted: &Admitted, mut members: Vec<Member>, run: Range<Time>) -> Vec
 }
 
 /// What the record would say if the run ended `now`.
-fn so_far(admitted: &Admitted, members: &[&PodInfo], makers: &Map<&Uid, &Owner>, now: Time) -> GangRunSpec {
+fn so_far(
+    admitted: &Admitted,
+    members: &[&PodInfo],
+    makers: &Map<&Uid, &Owner>,
+    lineage: &Lineage,
+    now: Time,
+) -> GangRunSpec {
     let first = members.iter().min_by_key(|pod| (pod.created, &pod.id.name)).expect("a run is found by its members");
     let workload = first.controller().map(|owner| makers.get(&owner.uid).copied().unwrap_or(owner));
+    let workload = lineage.top_of(first, &admitted.name).or(workload);
     let (mut all, mut largest) = (Resources::default(), Resources::default());
     for pod in members {
         all.add(&pod.shape.requests, 1);

@@ -3,22 +3,27 @@
 use anyhow::{Context, bail};
 use serde_json::Value;
 
+use super::derived::owners_below;
 use super::is_owned_by;
-use crate::api::owners::{OWNER_KINDS, OwnerKind};
+use crate::api::owners::{OWNER_KINDS, OperatorKind, OwnerKind, operator_kinds};
 use crate::api::resources::POD_GROUP;
 use crate::json::{items, text};
 use crate::k8s::syntax::is_object_name;
 use crate::k8s::{Resource, conditions};
 use crate::snapshot::{Reader, Snapshot};
-use crate::workloads;
+use crate::{owners, workloads};
 
 const KUEUE: &str = "kueue.x-k8s.io";
+
+/// Of the many Jobs that an operator may make, only so many are asked for their warnings.
+const MOST_MAKERS: usize = 16;
 
 /// In the order in which a bare name is looked up: each kind, and its other spellings.
 fn explainable_kinds() -> Vec<(&'static str, &'static [&'static str])> {
     let mut kinds: Vec<(&str, &[&str])> = vec![("PodGroup", &["pg", "pgs"]), ("PodGang", &[])];
     kinds.extend(["PyTorchJob", "TFJob", "FLApp", "Hyperqueue"].map(|kind| (kind, &[][..])));
     // What the user made comes before what a controller made from it.
+    kinds.extend(operator_kinds().map(|owner| (owner.resource.kind, owner.short_names)));
     let mut owners: Vec<&OwnerKind> = OWNER_KINDS.iter().collect();
     owners.sort_by_key(|owner| owner.is_intermediate);
     kinds.extend(owners.iter().map(|owner| (owner.resource.kind, owner.short_names)));
@@ -69,8 +74,7 @@ pub async fn find(
                     other => other.with_context(|| format!("cannot read {kind} {name}"))?,
                 }
             }
-            (Some(_), None) => None,
-            (None, _) => here.clone().find(|it| it.resource.kind == kind && it.name == name).map(|it| it.value()),
+            _ => here.clone().find(|it| it.resource.kind == kind && it.name == name).map(|it| it.value()),
         };
         // A workload that cannot be read is still known by its PodGroup.
         let mut owns_a_group = || here.any(|it| it.resource == POD_GROUP && is_owned_by(&it.value(), kind, name));
@@ -95,8 +99,21 @@ impl Subject {
         self.object["spec"]["suspend"] == true || self.object["spec"]["runPolicy"]["suspend"] == true
     }
 
+    fn is_operators(&self) -> bool {
+        OperatorKind::find(text(&self.object["apiVersion"]), self.kind).is_some()
+    }
+
+    /// The condition or state in which another project's operator has ended it.
+    pub fn operators_ending(&self) -> Option<&str> {
+        owners::ending(&self.object).filter(|_| self.is_operators())
+    }
+
     /// Itself, and for a Deployment its ReplicaSets: whatever would be named as the owner of its pods.
     pub fn owners(&self, snapshot: &Snapshot) -> Vec<(&'static str, String)> {
+        if self.is_operators() {
+            let below = owners_below(snapshot, &self.namespace, self.kind, &self.name);
+            return [(self.kind, self.name.clone())].into_iter().chain(below).collect();
+        }
         let intermediate = OWNER_KINDS.iter().filter(|owner| owner.is_intermediate);
         let sets =
             intermediate.flat_map(|owner| snapshot.all(owner.resource)).filter(|set| set.namespace == self.namespace);
@@ -139,7 +156,13 @@ impl Subject {
         let mut makers: Vec<(&str, String)> = self.owners(snapshot);
         let owners = items(&group["metadata"]["ownerReferences"]).iter();
         makers.extend(owners.map(|owner| (text(&owner["kind"]), text(&owner["name"]).to_owned())));
-        makers.retain(|(kind, _)| workloads::kind(kind).is_some() || OwnerKind::named(kind).is_some());
+        let is_operators = |kind: &str| operator_kinds().any(|it| it.resource.kind == kind);
+        makers.retain(|(kind, _)| {
+            workloads::kind(kind).is_some() || OwnerKind::named(kind).is_some() || is_operators(kind)
+        });
+        if self.is_operators() {
+            makers.truncate(MOST_MAKERS);
+        }
         let mut warnings = Vec::new();
         for (kind, name) in makers.iter().filter(|(_, name)| is_object_name(name)) {
             let about = format!("type%3DWarning,involvedObject.kind%3D{kind},involvedObject.name%3D{name}");

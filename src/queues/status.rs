@@ -3,12 +3,19 @@
 use serde_json::{Map, Value, json};
 
 use super::patch::{Finding, difference, listed, quantities};
-use crate::api::queue::{FLAVORS_MISSING, OVER_LIMIT, OVERPROMISED, READY};
+use crate::api::queue::{FLAVORS_MISSING, OVER_LIMIT, OVERPROMISED, READY, ServerFlags};
 use crate::scheduling::QueueView;
 use crate::scheduling::model::{Quota, Resources, Text, Time};
 
 /// Absent if the status is right as it is. Recent use is left out, since it changes at rest.
-pub fn patch(name: &Text, view: &QueueView, generation: i64, old: &Value, now: Time) -> Option<Value> {
+pub fn patch(
+    name: &Text,
+    view: &QueueView,
+    flags: Option<&ServerFlags>,
+    generation: i64,
+    old: &Value,
+    now: Time,
+) -> Option<Value> {
     let queue = &view.queue;
     let quota = |quota: Option<&Quota>| quantities(quota.into_iter().flatten().map(|(name, amount)| (name, *amount)));
     let flavors = view.flavors().into_iter().map(|flavor| {
@@ -27,6 +34,7 @@ pub fn patch(name: &Text, view: &QueueView, generation: i64, old: &Value, now: T
         "waitingPods": view.waiting_pods,
         "runningPods": view.running_pods,
         "waitingMembers": view.waiting_members,
+        "server": flags,
     });
     difference(old, status, findings(name, view), generation, now)
 }
@@ -73,10 +81,10 @@ mod tests {
             let top_users = Vec::from_iter((!used.is_empty()).then(|| (Text::from("a100"), used.clone())));
             let queue = Queue { used, used_by_flavor: top_users.iter().cloned().collect(), ..Queue::default() };
             let view = QueueView { queue, top_users, waiting: 1, running: 2, ..QueueView::default() };
-            let change = patch(&name, &view, 1, &status, Time::default()).unwrap();
+            let change = patch(&name, &view, None, 1, &status, Time::default()).unwrap();
             json_patch::merge(&mut status, &change);
             assert_eq!([&status["used"], &status["flavors"]["a100"]["used"], &status["users"][0]["used"]], [&shown; 3]);
-            assert_eq!(patch(&name, &view, 1, &status, Time::MAX_UTC), None);
+            assert_eq!(patch(&name, &view, None, 1, &status, Time::MAX_UTC), None);
         }
     }
 }

@@ -13,7 +13,7 @@ use super::queue_cache::LiveQueue;
 use super::referents::Referents;
 use super::{CoreHandle, GroupCache, QueueCache};
 use crate::api::autoscalers::PROVISIONING_REQUEST;
-use crate::api::owners::{CRON_JOB, OWNER_KINDS};
+use crate::api::owners::{CRON_JOB, OWNER_KINDS, operator_kinds};
 use crate::api::resources::{FLAVOR, GANG_RUN, NODE_BOOKING, QUEUE};
 use crate::decode::{self, DIALECTS, Dialect, RawCustom};
 use crate::k8s::watch::{Decoder, Need, Sink, Watch};
@@ -41,7 +41,7 @@ pub async fn run(
     let mut watches = vec![
         feeds.required(Resource::POD, Pods),
         feeds.required(Resource::NODE, autoscalers.nodes),
-        feeds.required(Resource::NAMESPACE, Named(decode::namespace, |name| Event::Namespace(name, None))),
+        feeds.required(Resource::NAMESPACE, Named(decode::namespace, |name| Event::Namespace(name, None, None))),
         feeds
             .required(Resource::PRIORITY_CLASS, Named(decode::priority_class, |name| Event::PriorityClass(name, None))),
         feeds.watch(NODE_BOOKING.plural, NODE_BOOKING, Need::IfAllowed, bookings),
@@ -63,6 +63,9 @@ pub async fn run(
             Need::IfAllowed,
             super::autoscalers::Requests,
         ));
+    }
+    for resource in operator_kinds().map(|owner| owner.resource) {
+        watches.push(feeds.watch(resource.plural, resource, Need::IfAllowed, Workloads(resource)));
     }
     for (kind, resource) in decode::CLAIM_KINDS {
         watches.push(feeds.watch(resource.plural, resource, Need::IfAllowed, Claims(kind)));
@@ -283,7 +286,7 @@ impl Decoder<Event> for Workloads {
     type Key = Uid;
 
     fn decode(&self, json: &str) -> serde_json::Result<(Uid, String, Event)> {
-        let (version, workload) = decode::workload(self.0, json)?;
+        let (version, workload) = crate::owners::workload(self.0, json)?;
         Ok((workload.id.uid.clone(), version, Event::Workload(workload)))
     }
 

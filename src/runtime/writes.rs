@@ -16,7 +16,7 @@ use tracing::{debug, info, warn};
 use super::{CoreHandle, Recorder, groups};
 use crate::api::autoscalers::POD_MARKS;
 use crate::api::names;
-use crate::api::owners::OwnerKind;
+use crate::api::owners::owner_resource;
 use crate::decode;
 use crate::k8s::events::Level;
 use crate::k8s::message::{CONDITION_LIMIT, cut};
@@ -284,11 +284,14 @@ impl Writer {
     }
 
     async fn look_up(&self, namespace: &str, owner: &Owner) -> Result<(), ApiError> {
-        let Some(kind) = OwnerKind::named(&owner.kind) else { return Ok(()) };
-        let path = kind.resource.object(Some(namespace), &owner.name);
+        let Some(resource) = owner_resource(&owner.api_version, &owner.kind) else { return Ok(()) };
+        let path = resource.object(Some(namespace), &owner.name);
         // An owner reference can hold any text, and only a proper name is safe in a path.
-        let body = if is_object_name(&owner.name) { self.api.get("look-up", &path).await? } else { None };
-        let found = body.and_then(|body| decode::workload(kind.resource, body).ok());
+        let body = if is_object_name(&owner.name) { self.api.get("look-up", &path).await } else { Ok(None) };
+        // Under the roles of an earlier release, an operator's pods are scheduled as they were then.
+        let is_forbidden = |error: &ApiError| error.code() == Some(403) && owner.is_operators();
+        let body = body.or_else(|error| if is_forbidden(&error) { Ok(None) } else { Err(error) })?;
+        let found = body.and_then(|body| crate::owners::workload(resource, body).ok());
         // An owner that exists is left for the watch to report, which reports a deletion only of what it has seen.
         if found.is_none_or(|(_, workload)| workload.id.uid != owner.uid) {
             self.core.submit(vec![Event::WorkloadGone(owner.uid.clone())]);

@@ -19,7 +19,8 @@ pub enum Event {
     /// The same for the watches on claims and what is behind them, which Muster can do without.
     ClaimsStale(bool),
     Node(Text, Option<NodeInfo>),
-    Namespace(Text, Option<Labels>),
+    /// Its labels, and its annotation `muster.dev/gang`.
+    Namespace(Text, Option<Labels>, Option<bool>),
     PriorityClass(Text, Option<PriorityClass>),
     /// Its spec, or what is wrong with them.
     Queue(Text, Option<Result<QueueConfig, Text>>),

@@ -11,6 +11,8 @@ pub struct Settings {
     pub schedulers: Vec<Text>,
     /// A webhook sets `muster.dev/user`, so it is not the pod's author who wrote it.
     pub believes_users: bool,
+    /// Derive gangs from owners, except where `muster.dev/gang` says otherwise.
+    pub auto_gangs: bool,
     /// Bind plain pods on the strength of a filter call for an equivalent pod.
     pub direct_binding: bool,
     /// How many equivalent ordinary pods must be waiting before they are bound that way.
@@ -84,6 +86,7 @@ impl Default for Settings {
         Self {
             schedulers: vec![names::MUSTER.into()],
             believes_users: true,
+            auto_gangs: false,
             direct_binding: true,
             min_batch: 32,
             nominations: true,

@@ -54,6 +54,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn run_as(replica: Arc<Replica>, options: Options) -> anyhow::Result<()> {
+    options.owners.configure()?;
     let threads = SchedulingThreads::start()?;
     let mutual = options.tls.for_address(options.listen)?;
     let extender = listen("--listen", options.listen).await?;
@@ -91,6 +92,7 @@ async fn run_as(replica: Arc<Replica>, options: Options) -> anyhow::Result<()> {
                 replica: replica.clone(),
                 workloads: options.workloads(),
                 users: Default::default(),
+                chains: webhooks::Chains::new(options.owners.auto_gangs),
             };
             Webhooks::start(listener, options.webhooks.clone(), context, options.no_workloads).await.map(Some)
         };

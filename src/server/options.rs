@@ -11,7 +11,7 @@ use crate::k8s::Connection;
 use crate::observe::logging;
 use crate::podgroups::Adoption;
 use crate::scheduling::Settings;
-use crate::{autoscaling, records, webhooks, workloads};
+use crate::{autoscaling, owners, records, webhooks, workloads};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -62,6 +62,8 @@ pub struct Options {
     #[command(flatten)]
     pub autoscalers: autoscaling::Options,
     #[command(flatten)]
+    pub(super) owners: owners::Options,
+    #[command(flatten)]
     pub records: records::Options,
     #[command(flatten)]
     pub webhooks: webhooks::Options,
@@ -83,6 +85,7 @@ impl Options {
         Settings {
             schedulers: self.scheduler_name.iter().map(|name| name.as_str().into()).collect(),
             believes_users: self.webhooks.webhook_listen.is_some(),
+            auto_gangs: self.owners.auto_gangs,
             direct_binding: !self.no_direct_binding,
             nominations: !self.no_nominations,
             learns_run_times: !self.no_learned_run_times,

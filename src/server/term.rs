@@ -80,7 +80,7 @@ async fn lead(server: &Server<'_>, elector: &Elector, fence: &Fence) -> anyhow::
     tasks.spawn_on(watches, on);
     tasks.spawn_on(autoscaling::run(api.clone(), core.clone(), autoscalers.nodes, options.autoscalers.clone()), on);
     tasks.spawn_on(bookings::run(api.clone(), core.clone(), booked), on);
-    tasks.spawn_on(queues::run(api.clone(), core.clone(), queues, flavors), on);
+    tasks.spawn_on(queues::run(api.clone(), core.clone(), queues, flavors, options.owners.auto_gangs), on);
     tasks.spawn_on(rollouts::run(api.clone(), core.clone(), recorder.clone()), on);
     tasks.spawn_on(tell_lone_pods(core.clone(), recorder.clone()), on);
     tasks.spawn_on(writes::run(effects, api.clone(), replica.metrics.clone(), core.clone(), recorder), on);

@@ -9,11 +9,12 @@ use futures::FutureExt;
 use futures::future::{select_all, try_join_all};
 use serde_json::Value;
 
-use super::{Gap, Object, Snapshot, kinds};
+use super::{Gap, Object, Snapshot, kinds, learn_kinds, server_flags};
 use crate::api::limits::NESTING;
 use crate::api::resources::{DAILY_USAGE, GANG_RUN, POD_GROUP, QUEUE};
 use crate::json::{items, parse_to_depth};
 use crate::k8s::{Api, ApiError, ClientConfig, Pages, Resource};
+use crate::scheduling::model::DEFAULT_QUEUE;
 
 /// How often the records are read while the server keeps folding them.
 const MOST_READS: usize = 4;
@@ -43,6 +44,20 @@ impl Reader {
         let versions = items(&served["groups"]).iter().flat_map(|group| items(&group["versions"]));
         let versions = versions.filter_map(|it| Some(it["groupVersion"].as_str()?.to_owned())).collect();
         Ok(Self { api, groups, versions })
+    }
+
+    /// Reads which further kinds of owner the server has. A user who may not list Queues does without.
+    pub async fn learn_owner_kinds(&self) -> anyhow::Result<()> {
+        let path = format!("{}?fieldSelector=metadata.name%3D{DEFAULT_QUEUE}", QUEUE.collection(None));
+        let list = self.api.get_json("discovery", &path).await.ok().flatten().unwrap_or_default();
+        learn_kinds(&server_flags(&list["items"][0]).owner_kinds)
+            .context("the default Queue's status.server.ownerKinds")
+    }
+
+    /// For a kind whose group may be served without it.
+    async fn is_served(&self, kind: Resource) -> bool {
+        let served = self.api.get_json("discovery", &kind.discovery_path()).await.map(Option::unwrap_or_default);
+        served.ok().is_none_or(|served| items(&served["resources"]).iter().any(|it| it["name"] == kind.plural))
     }
 
     /// Such as `kueue.x-k8s.io/v1beta2`, if the group is served.
@@ -101,6 +116,7 @@ impl Reader {
         for namespace in scopes {
             let Err(error) = self.list(kind, namespace, &mut part).await else { break };
             match error.downcast_ref().and_then(ApiError::code) {
+                Some(403) if kinds::is_operators(kind) && !self.is_served(kind).await => break,
                 Some(403) => part.gaps.push(Gap { resource: kind.full_name(), namespace: namespace.map(Into::into) }),
                 Some(404) => break,
                 _ => return Err(error.context(format!("cannot list {}", kind.full_name()))),

@@ -8,12 +8,13 @@ use std::sync::LazyLock;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::api::owners::{CRON_JOB, OWNER_KINDS, OwnerKind};
+use crate::api::owners::{CRON_JOB, OWNER_KINDS, OperatorKind, OwnerKind, TRAINING_RUNTIMES, operator_kinds};
 use crate::api::resources::{DAILY_USAGE, FLAVOR, GANG_RUN, NODE_BOOKING, POD_GROUP, QUEUE};
 use crate::api::{autoscalers, names, pod_failure};
 use crate::decode::{self, CLAIM_KINDS, DIALECTS, Key, POD_CLAIM_FIELDS, POD_FIELDS};
 use crate::json::text;
 use crate::k8s::{Resource, conditions};
+use crate::owners;
 use crate::scheduling::model::ClaimKind;
 
 const METADATA: &str = "metadata.name metadata.namespace metadata.uid metadata.generation metadata.creationTimestamp \
@@ -80,7 +81,14 @@ static FIELDS: LazyLock<Vec<(Resource, &str)>> = LazyLock::new(|| {
 });
 
 pub(crate) fn all() -> impl Iterator<Item = Resource> {
-    FIELDS.iter().map(|(resource, _)| *resource)
+    // Further kinds may be configured after this iterator is made.
+    let of_operators = std::iter::once(()).flat_map(|()| operator_kinds()).map(|kind| kind.resource);
+    FIELDS.iter().map(|(resource, _)| *resource).chain(of_operators).chain(TRAINING_RUNTIMES)
+}
+
+/// Whether it is a kind of another project's operator. `owners` says what is kept of it.
+pub(crate) fn is_operators(resource: Resource) -> bool {
+    OperatorKind::of(resource).is_some() || TRAINING_RUNTIMES.contains(&resource)
 }
 
 /// The kinds that say how the cluster is now.
@@ -121,6 +129,9 @@ pub(super) fn strip(resource: Resource, object: &Value) -> Value {
     let paths: Vec<&str> =
         [METADATA, fields, &size].into_iter().chain(of_pod).flat_map(str::split_whitespace).collect();
     let mut kept = keep(object, &paths);
+    if is_operators(resource) {
+        json_patch::merge(&mut kept, &owners::kept(resource, object, keep));
+    }
     if let Some(Value::Array(volumes)) = kept.pointer_mut("/spec/volumes").filter(|_| is_pod) {
         volumes.retain(|volume| volume["persistentVolumeClaim"].is_object() || volume["ephemeral"].is_object());
         // Only an ephemeral volume's claim is named after it.
@@ -186,6 +197,7 @@ fn is_read(annotation: &str) -> bool {
         || ANNOTATIONS.contains(&annotation)
         || [autoscalers::CONSUME_REQUEST, autoscalers::OLD_CONSUME_REQUEST].contains(&annotation)
         || decode::SETTINGS.contains(&annotation)
+        || owners::ANNOTATIONS.contains(&annotation)
         || decode::OWN_KEYS.into_iter().chain(decode::foreign_keys()).any(names_a_gang)
 }
 

@@ -18,13 +18,14 @@ use serde_json::value::{RawValue, to_raw_value};
 pub(crate) use capture::Reader;
 
 use crate::api::autoscalers::PROVISIONING_REQUEST;
-use crate::api::owners::{CRON_JOB, OwnerKind};
+use crate::api::owners::{configure, configured, owner_resource};
+use crate::api::queue::ServerFlags;
 use crate::api::resources::{FLAVOR, POD_GROUP, QUEUE};
 use crate::api::{duration, limits, names};
 use crate::decode::{self, CLAIM_KINDS, DIALECTS};
 use crate::files;
 use crate::k8s::Resource;
-use crate::scheduling::model::{ClaimKind, Set, Shape, Shared, Text, Time, Uid};
+use crate::scheduling::model::{ClaimKind, DEFAULT_QUEUE, Set, Shape, Shared, Text, Time, Uid};
 use crate::scheduling::{Event, Settings};
 
 /// The version of the file format. A later release adds fields, or another version beside this one.
@@ -45,6 +46,8 @@ pub struct Snapshot {
     pub(crate) no_learned_run_times: bool,
     /// The server's `--provisioning-class`, if the user has said what it is.
     pub(crate) provisioning_class: Option<String>,
+    /// The user has said that the server has `--auto-gangs`. The default Queue may say so too.
+    pub(crate) auto_gangs: bool,
     pub objects: Vec<Object>,
     pub(crate) gaps: Vec<Gap>,
     /// Its maker chose to read only some kinds, or one namespace. Such a snapshot is never saved.
@@ -87,11 +90,26 @@ struct File<Item> {
     no_learned_run_times: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     provisioning_class: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    auto_gangs: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    owner_kinds: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unread: Vec<Gap>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     complete_claims: Vec<String>,
     items: Vec<Item>,
+}
+
+/// What the server has written on the default Queue.
+fn server_flags(queue: &Value) -> ServerFlags {
+    ServerFlags::deserialize(&queue["status"]["server"]).unwrap_or_default()
+}
+
+/// Takes over the server's `--owner-kind`s, unless the user has given some.
+fn learn_kinds(descriptions: &[String]) -> anyhow::Result<()> {
+    let descriptions: Result<Vec<_>, String> = descriptions.iter().map(|text| text.parse()).collect();
+    descriptions.and_then(|all| configure(&all)).map_err(anyhow::Error::msg)
 }
 
 impl Object {
@@ -127,8 +145,8 @@ impl Object {
         if let Some(dialect) = DIALECTS.iter().find(|dialect| dialect.resource == self.resource) {
             return Ok(Some(Event::Group(Box::new(dialect.decode(json)?.0))));
         }
-        if OwnerKind::of(self.resource).is_some() || self.resource == CRON_JOB {
-            return Ok(Some(Event::Workload(decode::workload(self.resource, json)?.1)));
+        if owner_resource(self.resource.api_version, self.resource.kind).is_some() {
+            return Ok(Some(Event::Workload(crate::owners::workload(self.resource, json)?.1)));
         }
         if let Some(kind) = decode::ReferentKind::of(self.resource) {
             let (key, _, referent) = kind.decode(json)?;
@@ -179,6 +197,7 @@ impl Snapshot {
         let version = &value["apiVersion"];
         ensure!(version == FORMAT, "{origin}: this Muster reads snapshots of {FORMAT}, not {version}; upgrade it");
         let file: File<Value> = serde_path_to_error::deserialize(value).context(origin.clone())?;
+        learn_kinds(&file.owner_kinds).with_context(|| format!("{origin}: ownerKinds"))?;
         let mut objects = Vec::new();
         for (index, item) in file.items.into_iter().enumerate() {
             ensure!(item["metadata"].is_object(), "{origin}: items[{index}] has no metadata");
@@ -195,6 +214,7 @@ impl Snapshot {
             max_schedule_time,
             no_learned_run_times: file.no_learned_run_times,
             provisioning_class: file.provisioning_class,
+            auto_gangs: file.auto_gangs,
             objects,
             gaps: file.unread,
             is_partial: false,
@@ -213,6 +233,8 @@ impl Snapshot {
             max_schedule_time: self.max_schedule_time.and_then(|it| it.to_std().ok()).map(|it| format!("{it:?}")),
             no_learned_run_times: self.no_learned_run_times,
             provisioning_class: self.provisioning_class.clone(),
+            auto_gangs: self.auto_gangs,
+            owner_kinds: configured(),
             unread: self.gaps.clone(),
             complete_claims: self.complete_claims.clone(),
             items: Vec::new(),
@@ -315,7 +337,11 @@ impl Snapshot {
             || is_dra(kind) && self.gaps.iter().all(|gap| gap.resource != kind.full_name()) && has_slices()
     }
 
-    /// The server's flags are not in the API. A scheduler counts as Muster's if Muster has bound, gated or woken one
+    pub(crate) fn has_auto_gangs(&self) -> bool {
+        self.auto_gangs || self.get(QUEUE, "", DEFAULT_QUEUE).is_some_and(|queue| server_flags(&queue).auto_gangs)
+    }
+
+    /// Most of the server's flags are not in the API. A scheduler counts as Muster's if Muster has bound, gated or woken one
     /// of its pods, or has queued a gang that has members under no other.
     pub fn settings(&self) -> Settings {
         let mut schedulers: Vec<Text> = self.schedulers.iter().map(|name| name.as_str().into()).collect();
@@ -342,7 +368,11 @@ impl Snapshot {
             // Pods that name no scheduler get the first. Where Muster serves another name, that is the one in use.
             schedulers.sort_by_key(|name| **name == *names::MUSTER);
         }
-        let usual = Settings { learns_run_times: !self.no_learned_run_times, ..Settings::default() };
+        let usual = Settings {
+            learns_run_times: !self.no_learned_run_times,
+            auto_gangs: self.has_auto_gangs(),
+            ..Settings::default()
+        };
         Settings { schedulers, max_schedule_time: self.max_schedule_time.unwrap_or(usual.max_schedule_time), ..usual }
     }
 }

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::pods::DEFAULT_SCHEDULER;
-use super::{marks, user, warnings};
+use super::{derived, marks, user, warnings};
 use crate::api::names;
-use crate::api::owners::{CRON_JOB, OWNER_KINDS};
+use crate::api::owners::{CRON_JOB, JOB, OWNER_KINDS, operator_kinds};
 use crate::api::resources::{FLAVOR, NODE_BOOKING, POD_GROUP, QUEUE};
 use crate::decode::{Key, NATIVE_FIELDS, OWN_KEYS, foreign_keys};
 use crate::k8s::Resource;
@@ -15,6 +15,7 @@ use crate::workloads::adapter::WorkloadKind;
 pub const DOMAIN: &str = ".webhooks.muster.dev";
 
 pub const SCHEDULER_PATH: &str = "/scheduler";
+pub const DERIVED_PATH: &str = "/derived";
 pub const GATE_PATH: &str = "/gate";
 pub const USER_PATH: &str = "/user";
 pub const VALIDATE_PATH: &str = "/validate";
@@ -61,6 +62,25 @@ pub fn mutating(kinds: &[&WorkloadKind], schedulers: &[String]) -> Vec<Hook> {
         ),
         fails_closed: true,
     };
+    let derived_pod = Hook {
+        name: "derived-pod",
+        path: DERIVED_PATH,
+        rules: pods(),
+        condition: format!(
+            "object.spec.schedulerName == '{DEFAULT_SCHEDULER}' && {open} && {}",
+            derived::pod_condition()
+        ),
+        fails_closed: false,
+    };
+    let job = |name, condition: String, fails_closed| Hook {
+        name,
+        path: DERIVED_PATH,
+        rules: vec![rule(JOB, &["CREATE"])],
+        condition: format!("object.spec.template.spec.schedulerName == '{DEFAULT_SCHEDULER}' && {condition}"),
+        fails_closed,
+    };
+    let [asks, may_be] = derived::job_conditions();
+    let (gang_job, derived_job) = (job("gang-job", asks, true), job("derived-job", may_be, false));
     let gate = Hook {
         name: "gate",
         path: GATE_PATH,
@@ -73,13 +93,18 @@ pub fn mutating(kinds: &[&WorkloadKind], schedulers: &[String]) -> Vec<Hook> {
         fails_closed: false,
     };
     let attached = schedulers.iter().any(|name| name == DEFAULT_SCHEDULER);
-    let first = if attached { vec![gate] } else { vec![scheduler, workload_scheduler, gate] };
+    let first = if attached {
+        vec![gate]
+    } else {
+        vec![scheduler, workload_scheduler, derived_pod, gang_job, derived_job, gate]
+    };
     first.into_iter().chain(user_hooks(kinds, schedulers)).collect()
 }
 
 /// Only a request that names a user itself has to wait for Muster. That hook comes first, or it would see the other's.
 fn user_hooks(kinds: &[&WorkloadKind], schedulers: &[String]) -> [Hook; 2] {
-    let custom = kinds.iter().map(|kind| kind.resource).chain([POD_GROUP]);
+    let custom =
+        kinds.iter().map(|kind| kind.resource).chain([POD_GROUP]).chain(operator_kinds().map(|kind| kind.resource));
     let mut rules: Vec<Value> = user::built_in_kinds().chain(custom).map(|kind| rule(kind, WRITES)).collect();
     // A write to the status of a built-in kind can change its annotations too.
     rules.extend(user::built_in_kinds().map(|kind| {
@@ -128,6 +153,7 @@ pub fn validating(kinds: &[&WorkloadKind], schedulers: &[String]) -> Vec<Hook> {
         fails_closed: true,
     };
     let others = kinds.iter().map(|kind| kind.resource).chain([POD_GROUP, CRON_JOB, Resource::NAMESPACE]);
+    let others = others.chain(operator_kinds().map(|kind| kind.resource));
     let rules = others.map(|resource| rule(resource, WRITES)).chain([rule(Resource::POD, &["CREATE"])]);
     let settings = Hook {
         name: "settings",

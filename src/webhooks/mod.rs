@@ -5,6 +5,7 @@
 //! because each write is conditional on what was read.
 
 mod certificate;
+mod derived;
 mod hooks;
 mod marks;
 mod options;
@@ -25,6 +26,7 @@ use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
+pub use derived::Chains;
 pub use options::Options;
 pub use registration::unregister;
 pub use review::Context;

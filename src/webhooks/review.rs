@@ -12,9 +12,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::hooks::{GATE_PATH, MARKS_PATH, SCHEDULER_PATH, USER_PATH, VALIDATE_PATH, WARN_PATH};
+use super::derived::{self, Chains};
+use super::hooks::{DERIVED_PATH, GATE_PATH, MARKS_PATH, SCHEDULER_PATH, USER_PATH, VALIDATE_PATH, WARN_PATH};
 use super::user::Users;
 use super::{marks, pods, validation, warnings};
+use crate::api::owners::OperatorKind;
 use crate::k8s::Api;
 use crate::runtime::Replica;
 use crate::workloads;
@@ -27,6 +29,7 @@ pub struct Context {
     pub replica: Arc<Replica>,
     pub workloads: workloads::Options,
     pub users: Users,
+    pub chains: Chains,
 }
 
 #[derive(Deserialize)]
@@ -53,7 +56,17 @@ pub struct Request<'a> {
 
 #[derive(Deserialize)]
 pub struct RequestKind {
+    #[serde(default)]
+    pub group: String,
+    #[serde(default)]
+    pub version: String,
     pub kind: String,
+}
+
+impl RequestKind {
+    pub fn operators(&self) -> Option<&'static OperatorKind> {
+        OperatorKind::find(&format!("{}/{}", self.group, self.version), &self.kind)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -61,6 +74,7 @@ pub struct RequestKind {
 pub struct UserInfo {
     pub username: String,
     pub groups: Vec<String>,
+    pub extra: Value,
 }
 
 /// The default lets the request through as it is.
@@ -75,6 +89,7 @@ pub struct Decision {
 #[derive(Clone, Copy)]
 enum Task {
     SetScheduler,
+    SetSchedulerIfDerived,
     Gate,
     SetUser,
     Validate,
@@ -85,6 +100,7 @@ enum Task {
 pub fn router(context: Arc<Context>) -> Router {
     Router::new()
         .route(SCHEDULER_PATH, handler(Task::SetScheduler))
+        .route(DERIVED_PATH, handler(Task::SetSchedulerIfDerived))
         .route(GATE_PATH, handler(Task::Gate))
         .route(USER_PATH, handler(Task::SetUser))
         .route(VALIDATE_PATH, handler(Task::Validate))
@@ -105,6 +121,7 @@ async fn decide(task: Task, context: &Context, request: &Request<'_>) -> Decisio
     let Some(object) = request.object.map(RawValue::get) else { return Decision::default() };
     match task {
         Task::SetScheduler => pods::set_scheduler(context, request),
+        Task::SetSchedulerIfDerived => derived::set_scheduler(context, request, object).await,
         Task::Gate => pods::gate(context, request, object).await,
         Task::SetUser => context.users.stamp(context, request, object).await,
         Task::Validate => validation::validate(context, request, object),

@@ -3,6 +3,8 @@
 //! It is the identity of whoever created the object. What Kubernetes' controllers or Muster create has its owner's
 //! user, read from the owner itself. Neither a template nor anyone else's owner reference is believed.
 //!
+//! What an operator makes has the user of the operator's object, where gangs are derived from that.
+//!
 //! [`conditions`] and [`Users::concerns`] state one rule twice: an owner's annotation counts only if the hook guards it.
 
 use std::collections::HashMap;
@@ -17,9 +19,9 @@ use super::hooks::declares;
 use super::pods::DEFAULT_SCHEDULER;
 use super::review::{Context, Decision, Request, UserInfo};
 use crate::api::limits::{self, NESTING};
-use crate::api::names::{IMPLICIT, USER};
-use crate::api::owners::{CRON_JOB, OWNER_KINDS, OwnerKind};
-use crate::decode::{Key, OWN_KEYS};
+use crate::api::names::{GANG, GROUP, IMPLICIT, USER};
+use crate::api::owners::{CRON_JOB, OWNER_KINDS, OwnerKind, operator_kinds};
+use crate::decode::{self, Key, OWN_KEYS};
 use crate::json::{items, non_empty, parse_to_depth, text};
 use crate::k8s::syntax::is_object_name;
 use crate::k8s::{Api, Resource};
@@ -28,6 +30,9 @@ use crate::workloads;
 const CALL: &str = "user";
 const SELF_REVIEW: Resource =
     Resource::cluster_scoped("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews");
+
+/// Among the extras of a service account's identity: the pod that its token was made for.
+const POD_UID: &str = "authentication.kubernetes.io/pod-uid";
 
 /// For reading an owner. It is below the 3 s that the API server gives the hook.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -104,7 +109,7 @@ impl Users {
         let kind = request.kind.kind.as_str();
         let object = parse(object);
         let old = request.old_object.map(|old| parse(old.get()));
-        let user = match old.filter(|old| Self::concerns(context, kind, old)) {
+        let user = match old.filter(|old| request.kind.operators().is_some() || Self::concerns(context, kind, old)) {
             Some(old) => annotated(&old).map(str::to_owned),
             None => timeout(PATIENCE, self.submitter(context, request, &object)).await.ok().flatten(),
         };
@@ -123,14 +128,40 @@ impl Users {
     async fn submitter(&self, context: &Context, request: &Request<'_>, object: &Value) -> Option<String> {
         let (metadata, who) = (&object["metadata"], &request.user_info);
         let controller = items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
+        // Another project's operator acts for somebody, and only its object can say for whom.
+        let is_operator = controller.is_some() && account(who).is_some_and(|(home, _)| home != request.namespace);
+        if let Some(user) = self.of_operators_object(context, request, metadata, is_operator).await {
+            return Some(user);
+        }
+        if request.kind.operators().is_some() && !is_derived_from(context, request, metadata).await {
+            return None;
+        }
         // A PodGroup that Muster makes from annotations has no user: its owners are whom its pods say.
         let is_implicit = request.kind.kind == "PodGroup" && metadata["labels"][IMPLICIT] == "true";
         if (controller.is_some() || is_implicit) && self.is_trusted(&context.api, who).await? {
             return self.of_owner(context, &request.namespace, controller?).await;
         }
-        // Another project's operator acts for somebody, and nothing says for whom.
-        let is_operator = controller.is_some() && account(who).is_some_and(|(home, _)| home != request.namespace);
         Some(who.username.clone()).filter(|name| !is_operator && (1..=limits::USER.most).contains(&name.len()))
+    }
+
+    /// The user of the outermost of an operator's objects above this one. A pod may speak for those that it owns.
+    async fn of_operators_object(
+        &self,
+        context: &Context,
+        request: &Request<'_>,
+        metadata: &Value,
+        is_operator: bool,
+    ) -> Option<String> {
+        let (who, child) =
+            (&request.user_info, decode::pod_body(json!({"metadata": metadata}).to_string().as_bytes())?);
+        let is_labelled = operator_kinds().filter_map(|kind| kind.pod_label).any(|key| child.labels.get(key).is_some());
+        let controller = child.controller().filter(|owner| owner.is_operators() || is_labelled)?;
+        let is_owner = who.extra[POD_UID][0] == *controller.uid.0;
+        if !is_operator && !is_owner && !self.is_trusted(&context.api, who).await? {
+            return None;
+        }
+        let chain = context.chains.above(context, &request.namespace, Some(controller)).await;
+        chain.iter().rev().find_map(|link| link.user.clone())
     }
 
     /// Whether the owner references that it writes are true. `system:masters` may impersonate anyone as it is.
@@ -190,6 +221,13 @@ impl Users {
         let is_declared = OWN_KEYS.into_iter().any(|key| has(owner, key) || has(template, key));
         context.workloads.schedules(scheduler) || scheduler == DEFAULT_SCHEDULER && is_declared
     }
+}
+
+/// Whether an operator's object will have gangs. Any other stays as it was written.
+async fn is_derived_from(context: &Context, request: &Request<'_>, metadata: &Value) -> bool {
+    let said = text(&metadata["annotations"][GANG]).trim().parse().ok();
+    ["labels", "annotations"].iter().any(|map| non_empty(&metadata[map][GROUP]).is_some())
+        || context.chains.is_switched_on(context, &request.namespace, said).await
 }
 
 fn parse(json: &str) -> Value {

@@ -14,6 +14,7 @@ use crate::api::names::{self, USER};
 use crate::api::owners::OwnerKind;
 use crate::decode::{self, Key, OWN_KEYS};
 use crate::json::{non_empty, parse_to_depth, text};
+use crate::owners;
 use crate::scheduling::Reason;
 use crate::scheduling::model::{QueueName, Text};
 
@@ -57,6 +58,9 @@ pub async fn of_settings(context: &Context, request: &Request<'_>, object: &str)
     let parts: Vec<&Value> = paths.iter().map(|path| object.pointer(path).unwrap_or(&Value::Null)).collect();
     let all: Vec<_> = parts.iter().filter_map(|part| decode::directives_in(&part["metadata"])).collect();
     let mut warnings: Vec<String> = all.iter().flat_map(|it| &it.ignored).map(Text::to_string).collect();
+    let asking = request.kind.operators().filter(|_| object["metadata"]["annotations"][names::GANG] == "true");
+    warnings
+        .extend(asking.and_then(|kind| owners::fault_of(kind, &object)).map(|it| format!("{it}; the pods will wait")));
     let mut queues = all.iter().filter_map(|it| it.queue.as_ref()).filter(|it| !it.is_optional);
     if let Some(QueueName { name, .. }) = queues.next() {
         let overruled = queues.filter(|other| other.name != *name);

@@ -127,6 +127,12 @@ spec:
             {{- if eq (toString (.Values.autoscalers).marks) "false" }}
             - --no-autoscaler-marks
             {{- end }}
+            {{- if .Values.autoGangs }}
+            - --auto-gangs
+            {{- end }}
+            {{- range .Values.ownerKinds }}
+            - {{ toJson . | printf "--owner-kind=%s" | quote }}
+            {{- end }}
             {{- if .Values.webhooks.enabled }}
             - --webhook-listen={{ $host }}:{{ $ports.webhooks }}
             - --webhook-service=muster-webhooks:443

@@ -1,6 +1,10 @@
 {{- $all := .Files.Get "permissions.yaml" | fromYaml }}
-{{- $cluster := concat $all.scheduling.cluster $all.claims.cluster $all.records.cluster }}
+{{- $cluster := concat $all.scheduling.cluster $all.claims.cluster $all.owners.cluster $all.records.cluster }}
 {{- $namespace := concat $all.scheduling.namespace $all.records.namespace }}
+{{- range .Values.ownerKinds }}
+{{- $rule := dict "apiGroups" (list (dir .apiVersion)) "resources" (list .plural) "verbs" (list "get" "list" "watch") }}
+{{- $cluster = append $cluster $rule }}
+{{- end }}
 {{- range $feature := list "webhooks" "workloads" }}
 {{- if (index $.Values $feature).enabled }}
 {{- $cluster = concat $cluster (index $all $feature).cluster }}

@@ -31,4 +31,13 @@ rules:
   - {apiGroups: [muster.dev], resources: [flavors, nodebookings], verbs: [list]}
   - {apiGroups: [flux-framework.org], resources: [hyperqueues], verbs: [get]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs], verbs: [get]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs, trainingruntimes, clustertrainingruntimes], verbs: [list]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [list]}
+  - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [list]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list]}
+  {{- range .Values.ownerKinds }}
+  - {apiGroups: [{{ dir .apiVersion | quote }}], resources: [{{ quote .plural }}], verbs: [list]}
+  {{- end }}
 {{- end }}

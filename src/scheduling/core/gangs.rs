@@ -84,6 +84,7 @@ impl Core {
         }
         self.admission.track_backfill(&self.state, key);
         self.state.track_running(key);
+        self.state.follow_succession(&mut self.out, key);
         self.state.remove_gang_if_empty(key);
         self.schedule_review(key);
     }

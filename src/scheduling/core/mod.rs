@@ -155,8 +155,9 @@ impl Core {
             }
             Event::ClaimsStale(stale) => self.fast.set_claims_stale(stale),
             Event::Node(name, info) => state.set_node(out, &name, info),
-            Event::Namespace(name, labels) => {
-                state.set_namespace(out, name, labels);
+            Event::Namespace(name, labels, switch) => {
+                state.set_namespace(out, name.clone(), labels);
+                state.switch_namespace(out, &name, switch);
                 admission.refresh_soon(state, out);
             }
             Event::PriorityClass(name, class) => state.set_priority_class(out, name, class),

@@ -2,6 +2,7 @@
 
 mod autoscalers;
 mod claims;
+mod derived;
 mod devices;
 mod directives;
 mod groups;
@@ -22,6 +23,7 @@ mod volumes;
 
 pub use autoscalers::*;
 pub use claims::*;
+pub use derived::*;
 pub use devices::*;
 pub use directives::*;
 pub use groups::*;

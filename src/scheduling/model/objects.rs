@@ -5,10 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{
-    Admitted, ClaimRef, Directives, FlavorSet, Labels, PodExit, Resources, Shape, Shared, Stamp, Taint, Text, Time,
+    Admitted, ClaimRef, Directives, FlavorSet, GangRule, Labels, PodExit, Resources, Shape, Shared, Stamp, Taint, Text,
+    Time,
 };
 use crate::api::layout::Layout;
-use crate::api::owners::{CRON_JOB, is_owner_kind};
+use crate::api::owners::{CRON_JOB, OperatorKind, is_owner_kind};
 use crate::api::resources::{POD_GANG, POD_GROUP};
 
 /// The least priority of the two built-in classes, `system-cluster-critical` and `system-node-critical`.
@@ -119,6 +120,10 @@ pub struct PodInfo {
     pub declared: Option<Box<Declaration>>,
     pub directives: Option<Shared<Directives>>,
     pub role: Option<Text>,
+    /// The size of its gang, where its operator writes that on it.
+    pub stated_size: Option<u32>,
+    /// In a derived gang, the owner that the gang follows from. The core sets it, and the role with it.
+    pub credited_to: Option<Uid>,
     /// Its annotation `muster.dev/user`.
     pub user: Option<Text>,
     /// A hash of its containers' images, without their tags.
@@ -163,6 +168,8 @@ impl PodInfo {
             declared: None,
             directives: None,
             role: None,
+            stated_size: None,
+            credited_to: None,
             user: None,
             image: 0,
             grace: USUAL_GRACE,
@@ -187,8 +194,9 @@ impl PodInfo {
         self.owners.iter().find(|owner| owner.controller)
     }
 
+    /// Whose pods its success counts toward. All the controllers of a derived gang are one.
     pub fn controller_uid(&self) -> Option<Uid> {
-        self.controller().map(|owner| owner.uid.clone())
+        self.credited_to.clone().or_else(|| self.controller().map(|owner| owner.uid.clone()))
     }
 
     pub fn admitted(&self) -> Option<&Shared<Admitted>> {
@@ -243,7 +251,19 @@ pub struct Owner {
 impl Owner {
     /// Whether this is a kind of workload that can declare a gang for its pods.
     pub fn can_declare(&self) -> bool {
+        self.is_built_in() || self.is_operators()
+    }
+
+    pub fn is_built_in(&self) -> bool {
         is_owner_kind(&self.api_version, &self.kind)
+    }
+
+    pub fn is_operators(&self) -> bool {
+        OperatorKind::find(&self.api_version, &self.kind).is_some()
+    }
+
+    pub fn is_pod(&self) -> bool {
+        &*self.kind == "Pod" && &*self.api_version == "v1"
     }
 
     pub fn is_cron_job(&self) -> bool {
@@ -282,7 +302,7 @@ pub struct Extras {
     pub hints: BTreeMap<&'static str, Text>,
 }
 
-/// A Job, StatefulSet, ReplicaSet, Deployment or CronJob.
+/// An owner of pods: one of the kinds in [`crate::api::owners`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
     pub id: Owner,
@@ -295,4 +315,7 @@ pub struct Workload {
     pub directives: Option<Shared<Directives>>,
     /// It will make its pods again: it has not ended, and is neither suspended, scaled to zero nor being deleted.
     pub is_active: bool,
+    /// Its annotation `muster.dev/gang`.
+    pub switch: Option<bool>,
+    pub rule: Option<Arc<dyn GangRule>>,
 }

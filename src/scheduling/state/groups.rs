@@ -69,12 +69,7 @@ impl ClusterState {
 
     /// Brings what follows from a gang's PodGroup up to date: the implicit PodGroup, the run and the members' charges.
     pub fn follow_group(&mut self, out: &mut Outbox, key: &GangKey) {
-        let now = self.now;
-        let gang = self.gang_mut(key);
-        let has_members = !gang.members().is_empty();
-        if let Some(request) = gang.implicit.next_request(key, gang.group.as_ref(), has_members, now) {
-            out.emit(request);
-        }
+        self.follow_implicit_group(out, key);
         self.restore_run(out, key);
         self.forget_lapsed_age(key);
         self.update_tenure(key);
@@ -84,11 +79,22 @@ impl ClusterState {
         self.warn_of_group(out, key);
     }
 
+    /// A gang that keeps places for its successor keeps its PodGroup too.
+    pub(super) fn follow_implicit_group(&mut self, out: &mut Outbox, key: &GangKey) {
+        let (now, has_successors) = (self.now, self.successions.includes(key));
+        let gang = self.gang_mut(key);
+        let is_in_use = !gang.members().is_empty() || has_successors && gang.run.loss.is_some();
+        if let Some(request) = gang.implicit.next_request(key, gang.group.as_ref(), is_in_use, now) {
+            out.emit(request);
+        }
+    }
+
     /// Forgets a gang that has neither a PodGroup nor members.
     pub fn remove_gang_if_empty(&mut self, key: &GangKey) {
         let gang = &self.gangs[key];
         if gang.group.is_none() && gang.members().is_empty() {
             self.gangs.remove(key);
+            self.successions.forget(key);
             self.changes.push(Change::GangGone(key.clone()));
         }
     }

@@ -66,6 +66,19 @@ impl ClusterState {
         }
     }
 
+    /// Makes the restart of one gang that of another, which has neither a loss nor a member bound.
+    pub(super) fn pass_on_loss(&mut self, from: &GangKey, to: &GangKey) {
+        self.release_kept_room(from);
+        let old = &mut self.gang_mut(from).run;
+        let inherited = (old.loss.take(), std::mem::take(&mut old.restarts));
+        self.end_restart(from);
+        self.hold_kept_room(from);
+        let new = &mut self.gang_mut(to).run;
+        (new.loss, new.restarts) = inherited;
+        self.begin_restart(to);
+        self.hold_kept_room(to);
+    }
+
     /// Holds the room that a gang's victims are leaving.
     pub fn nominate_gang(&mut self, key: &GangKey, nomination: Nomination) {
         self.gang_mut(key).run.nomination = Some(nomination);

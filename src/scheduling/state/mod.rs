@@ -31,6 +31,7 @@ mod budgets;
 mod charge;
 mod choices;
 mod claims;
+mod derived;
 mod effective;
 mod expectations;
 mod gang;
@@ -53,6 +54,7 @@ mod reliance;
 mod reshaping;
 mod restarts;
 mod stand_ins;
+mod successions;
 mod turn;
 mod unannounced;
 mod usage_history;
@@ -105,6 +107,8 @@ pub struct ClusterState {
     pods: Map<Uid, Box<Pod>>,
     gangs: Map<GangKey, Box<Gang>>,
     owners: Owners,
+    outsiders: derived::Outsiders,
+    successions: successions::Successions,
     priority_classes: Map<Text, PriorityClass>,
     budgets: DisruptionBudgets,
     referents: referents::Referents,
@@ -156,6 +160,7 @@ impl ClusterState {
         Self {
             schedulers: settings.schedulers.clone(),
             believes_users: settings.believes_users,
+            owners: Owners::new(settings.auto_gangs),
             max_schedule_time: settings.max_schedule_time,
             claims: Claims::new(settings.simulates_claims),
             expectations: Expectations::new(settings.learns_run_times),
@@ -256,7 +261,7 @@ impl ClusterState {
             ("holds", self.ledger.gang_holds()),
             ("shapes", self.shapes.count()),
             ("strings", self.texts.count()),
-            ("workloads", self.owners.count()),
+            ("workloads", self.owners.count() + self.outsiders.count() + self.successions.count()),
             ("claims", self.claims.count()),
             ("tombstones", self.tombstones.len()),
         ]

@@ -2,22 +2,34 @@
 
 use super::pod::Membership;
 use crate::api::names;
-use crate::scheduling::model::{Declaration, Directives, GangKey, GroupDraft, Map, Owner, PodInfo, Set, Uid, Workload};
+use crate::api::owners::{REPLICA_SET, leads_pods};
+use crate::scheduling::model::{
+    Chain, Declaration, DerivedGang, Directives, GangKey, GroupDraft, LONGEST_CHAIN, Map, Owner, PodInfo, Set, Text,
+    Uid, Workload, derives_by_default,
+};
 use crate::scheduling::reason::Reason;
 
-/// A Deployment's pods are two owners away from it.
-const LONGEST_CHAIN: usize = 2;
+/// A Deployment's pods are two owners away from it, as are a CronJob's.
+const BUILT_IN_CHAIN: usize = 2;
 
 #[derive(Default)]
 pub struct Owners {
+    /// A pod that owns others stands here as a workload too.
     workloads: Map<Uid, Workload>,
     /// Workloads that pods name but that do not exist.
     missing: Set<Uid>,
-    /// Our pods and their ReplicaSets, by the workload that controls them.
+    /// Pods and workloads, by the workload that controls them.
     dependents: Map<Uid, Set<Uid>>,
+    auto_gangs: bool,
+    /// The Namespaces that have the annotation `muster.dev/gang`.
+    switches: Map<Text, bool>,
 }
 
 impl Owners {
+    pub(super) fn new(auto_gangs: bool) -> Self {
+        Self { auto_gangs, ..Self::default() }
+    }
+
     /// Adds or changes a workload. Returns what it owns, directly or not, if it has changed.
     pub(super) fn put(&mut self, workload: Workload) -> Vec<Uid> {
         let uid = workload.id.uid.clone();
@@ -25,7 +37,8 @@ impl Owners {
             return Vec::new();
         }
         self.forget(&uid);
-        if let Some(parent) = workload.controller.as_ref().filter(|parent| parent.can_declare() || parent.is_cron_job())
+        if let Some(parent) =
+            workload.controller.as_ref().filter(|it| it.can_declare() || it.is_cron_job() || it.is_pod())
         {
             self.dependents.entry(parent.uid.clone()).or_default().insert(uid.clone());
         }
@@ -43,43 +56,100 @@ impl Owners {
         self.descendants(uid)
     }
 
-    pub(super) fn link_pod(&mut self, pod: &PodInfo) {
-        if let Some(controller) = pod.controller().filter(|owner| owner.can_declare()) {
-            self.dependents.entry(controller.uid.clone()).or_default().insert(pod.id.uid.clone());
+    /// Returns whether that changes anything.
+    pub(super) fn switch_namespace(&mut self, name: &Text, switch: Option<bool>) -> bool {
+        switch
+            != match switch {
+                Some(is_on) => self.switches.insert(name.clone(), is_on),
+                None => self.switches.remove(name),
+            }
+    }
+
+    /// Another scheduler's pod is linked only where it could be bound outside a derived gang. Returns what the pod owns,
+    /// if it was not known to own anything.
+    pub(super) fn link_pod(&mut self, pod: &PodInfo, ours: bool) -> Vec<Uid> {
+        let is_followed = |it: &&Owner| (ours || *it.kind != *REPLICA_SET.kind) && (it.can_declare() || it.is_pod());
+        let Some(controller) = pod.controller().filter(is_followed) else { return Vec::new() };
+        self.dependents.entry(controller.uid.clone()).or_default().insert(pod.id.uid.clone());
+        if !leads_pods(|key| pod.labels.get(key).map(|value| &**value)) {
+            return Vec::new();
         }
+        self.put(Workload::of_lead(pod))
     }
 
     pub(super) fn unlink_pod(&mut self, pod: &PodInfo) {
+        if self.workloads.get(&pod.id.uid).is_some_and(|lead| lead.id.is_pod()) {
+            self.remove(&pod.id.uid);
+        }
         if let Some(controller) = pod.controller() {
             self.unlink(&controller.uid, &pod.id.uid);
         }
     }
 
+    /// Those of the pod's owners that are known, from the nearest.
+    pub(super) fn links<'a>(&'a self, pod: &'a PodInfo) -> impl Chain<'a> {
+        let find = move |owner: Option<&Owner>| self.workloads.get(&owner?.uid);
+        std::iter::successors(find(pod.controller()), move |it| find(it.controller.as_ref())).take(LONGEST_CHAIN)
+    }
+
+    /// Those that count. An operator's object does once gangs are derived there, or it names a group or a queue.
+    fn heeded<'a>(&'a self, pod: &'a PodInfo) -> impl Iterator<Item = &'a Workload> {
+        let is_built_in = |owner: &&Workload| owner.id.is_built_in() || owner.id.is_cron_job();
+        let addresses_muster = |owner: &Workload| {
+            owner.declared.as_ref().is_some_and(|declared| !declared.is_foreign)
+                || owner.directives.as_ref().and_then(|it| it.queue.as_ref()).is_some_and(|queue| !queue.is_optional)
+        };
+        let built_in = self.links(pod).take_while(is_built_in).count();
+        let mut beyond = self.links(pod).skip(built_in).filter(|owner| owner.id.is_operators()).peekable();
+        let is_whole = beyond.peek().is_some() && (self.is_switched_on(pod) || beyond.any(addresses_muster));
+        self.links(pod).take(if is_whole { LONGEST_CHAIN } else { built_in.min(BUILT_IN_CHAIN) })
+    }
+
+    fn is_switched_on(&self, pod: &PodInfo) -> bool {
+        let namespace = &pod.id.namespace;
+        let by_default = || derives_by_default(namespace, self.switches.get(namespace).copied(), self.auto_gangs);
+        self.links(pod).switch().unwrap_or_else(by_default)
+    }
+
+    /// The gang that the pod's owners imply, if that is switched on, and the owner that it follows from.
+    pub fn derive<'a>(&'a self, pod: &'a PodInfo) -> Result<Option<(&'a Workload, DerivedGang)>, Text> {
+        if self.is_switched_on(pod) { self.links(pod).derive(pod) } else { Ok(None) }
+    }
+
+    /// The first of the pod's owners that is not known.
+    fn end_of_chain<'a>(&'a self, pod: &'a PodInfo) -> Option<&'a Owner> {
+        let next = self.links(pod).last().map_or(pod.controller(), |last| last.controller.as_ref());
+        next.filter(|owner| !self.workloads.contains_key(&owner.uid))
+    }
+
+    pub(super) fn has_lost_an_owner(&self, pod: &PodInfo) -> bool {
+        self.end_of_chain(pod).is_some_and(|owner| !owner.is_cron_job() && self.missing.contains(&owner.uid))
+    }
+
     /// The pod's workloads, outermost first, or the one that has not been read yet.
     pub fn chain_of<'a>(&'a self, pod: &'a PodInfo) -> Result<Vec<&'a Workload>, &'a Owner> {
-        let mut chain: Vec<&Workload> = Vec::new();
-        let mut next = pod.controller();
-        while let Some(owner) = next.filter(|owner| owner.can_declare() && chain.len() < LONGEST_CHAIN) {
-            match self.workloads.get(&owner.uid) {
-                Some(workload) => chain.insert(0, workload),
-                None if self.missing.contains(&owner.uid) => break,
-                None => return Err(owner),
-            }
-            next = chain[0].controller.as_ref();
+        if let Some(unread) = self.end_of_chain(pod).filter(|it| it.can_declare() && !self.missing.contains(&it.uid)) {
+            return Err(unread);
         }
+        let mut chain: Vec<&Workload> = self.heeded(pod).take_while(|owner| !owner.id.is_cron_job()).collect();
+        chain.reverse();
         Ok(chain)
     }
 
     /// What the pod and its known owners ask for, from the nearest.
     pub fn directives_of<'a>(&'a self, pod: &'a PodInfo) -> impl Iterator<Item = &'a Directives> {
-        let find = |owner: Option<&Owner>| self.workloads.get(&owner?.uid);
-        let owners = std::iter::successors(find(pod.controller()), move |it| find(it.controller.as_ref()));
-        let of_owners = owners.take(LONGEST_CHAIN).filter_map(|workload| workload.directives.as_deref());
+        let of_owners = self.heeded(pod).filter_map(|workload| workload.directives.as_deref());
         pod.directives.as_deref().into_iter().chain(of_owners)
     }
 
     pub fn is_active(&self, workload: &Uid) -> bool {
         self.workloads.get(workload).is_some_and(|workload| workload.is_active)
+    }
+
+    /// Whether the owner of a derived gang will make another pod in this one's place.
+    pub(super) fn replaces(&self, workload: &Uid, pod: &PodInfo) -> bool {
+        let rule = self.workloads.get(workload).and_then(|workload| workload.rule.as_ref());
+        self.is_active(workload) && rule.is_some_and(|rule| rule.replaces(pod))
     }
 
     /// Entries in memory.
@@ -102,8 +172,12 @@ impl Owners {
     }
 
     fn descendants(&self, workload: &Uid) -> Vec<Uid> {
-        let children = |uid: &Uid| self.dependents.get(uid).into_iter().flatten();
-        children(workload).flat_map(|child| children(child).chain([child])).cloned().collect()
+        let (mut all, mut level) = (Vec::new(), vec![workload]);
+        for _ in 0..LONGEST_CHAIN {
+            level = level.into_iter().filter_map(|uid| self.dependents.get(uid)).flatten().collect();
+            all.extend(level.iter().copied().cloned());
+        }
+        all
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 
 use super::gang::Loss;
-use super::owners::read_declarations;
 use super::pod::{Evidence, Removal};
 use super::{
     Assignment, BindState, Change, ClusterState, MemberState, Membership, Pod, RemovalStep, charge, reshaping,
@@ -55,6 +54,9 @@ impl ClusterState {
             self.add_pod(out, info, ours, true);
             return true;
         };
+        if known.info.credited_to.is_some() {
+            (info.credited_to, info.role) = (known.info.credited_to.clone(), known.info.role.clone());
+        }
         self.claims.relink(Some(&known.info), Some(&info));
         let fault = self.resolve(&mut info);
         let has_other_fault = self.set_claim_fault(out, &uid, fault);
@@ -97,6 +99,7 @@ impl ClusterState {
         self.drop_stand_in(out, uid);
         self.leave_gang(out, uid);
         self.owners.unlink_pod(&info);
+        self.outsiders.forget(uid);
         let node = self.pods[uid].claims_on.map(|(node, _)| &self.ledger.node(node).name);
         self.claims.note_move(&info, node);
         self.claims.relink(Some(&info), None);
@@ -108,7 +111,7 @@ impl ClusterState {
     }
 
     pub fn put_workload(&mut self, out: &mut Outbox, workload: Workload) {
-        if !workload.is_active {
+        if !workload.is_active || workload.rule.is_some() && workload.id.is_operators() {
             self.review_restarts(out);
         }
         for uid in self.owners.put(workload) {
@@ -229,9 +232,12 @@ impl ClusterState {
         } else if !info.is_live() && !is_committed {
             self.drop_assignment(out, uid, "the pod is being deleted");
         }
-        let has_new_marks = |old: &PodInfo| old.node.is_none() && self.is_marked_otherwise(uid);
+        let has_new_marks = |old: &PodInfo| {
+            old.node.is_none() && info.node.is_some() && (self.is_marked_otherwise(uid) || self.is_bound_outside(uid))
+        };
         let is_named_otherwise = |old: &PodInfo| {
             old.directives != info.directives
+                || old.labels != info.labels && info.owners.iter().any(|owner| owner.is_operators() || owner.is_pod())
                 || old.user != info.user
                 || old.charged_to != info.charged_to
                     && info.charged_to.as_deref().unwrap_or("") != self.pods[uid].queue.as_deref().unwrap_or("")
@@ -308,19 +314,21 @@ impl ClusterState {
     pub fn resolve_membership(&mut self, out: &mut Outbox, uid: &Uid) {
         let pod = &self.pods[uid];
         let (info, ours) = (pod.info.clone(), pod.ours);
-        if ours {
-            self.owners.link_pod(&info);
+        for follower in self.owners.link_pod(&info, ours) {
+            if follower != *uid && self.pods.contains_key(&follower) {
+                self.resolve_membership(out, &follower);
+            }
         }
         let mut user = self.charged_user(&info, ours);
         self.texts.share(&mut user);
         self.pod_mut(uid).user = user;
         let chain = if ours { self.owners.chain_of(&info) } else { Ok(Vec::new()) };
-        let (membership, draft) = match chain {
-            Ok(chain) => read_declarations(&self.referents.complete_pod(&info), chain.first().copied(), &self.owners),
+        let (membership, draft, derivation) = match chain {
+            Ok(chain) => self.read_gang(&self.pods[uid], &chain),
             Err(owner) => {
                 let reason = Reason::OwnerUnread(format!("{} {}", owner.kind, owner.name).into());
                 out.set_timer(Timer::Pod(uid.clone(), PodTimer::OwnerLookUp), self.now + WATCH_LAG);
-                (Membership::Undecided(Box::new(reason)), None)
+                (Membership::Undecided(Box::new(reason)), None, None)
             }
         };
         let pod = &self.pods[uid];
@@ -332,8 +340,11 @@ impl ClusterState {
             }
             _ => (membership, draft),
         };
+        let has_new_info = self.follow_derivation(out, uid, &membership, derivation.as_ref());
         if self.pods[uid].membership != membership {
             self.change_membership(out, uid, membership.clone());
+        } else if has_new_info {
+            self.sync(out, uid);
         }
         self.update_queue(out, uid);
         self.warn_of_pod(out, uid);
@@ -342,8 +353,10 @@ impl ClusterState {
                 out.mark_dirty(&key);
                 self.elect_queue_namer(&key, Some(uid));
                 if let Some(draft) = draft.filter(|_| self.is_synced() && ours && info.is_live()) {
+                    let derived = derivation.filter(|_| self.pods[uid].info.credited_to.is_some());
+                    let created = derived.map_or(info.created, |it| it.declared_at(&info, self.now));
                     let gang = self.gang_mut(&key);
-                    gang.implicit.declare(draft, info.created, gang.group.as_ref());
+                    gang.implicit.declare(draft, created, gang.group.as_ref());
                 }
             }
             _ if self.is_synced() && info.gated => self.wake(out, uid),

@@ -63,8 +63,12 @@ impl ClusterState {
         let Some(loss) = run.loss.as_mut().filter(|_| run.restarts.count <= IN_A_ROW) else { return false };
         (loss.is_restart, loss.kept_until) = (true, now + GRACE + delay);
         loss.grace_ends = loss.kept_until;
-        self.restarting.0.insert(key.clone());
+        self.begin_restart(key);
         true
+    }
+
+    pub(super) fn begin_restart(&mut self, key: &GangKey) {
+        self.restarting.0.insert(key.clone());
     }
 
     pub(super) fn end_restart(&mut self, key: &GangKey) {
@@ -104,6 +108,7 @@ impl ClusterState {
             return false;
         }
         match pod.controller() {
+            _ if let Some(owner) = &pod.credited_to => self.owners.replaces(owner, pod),
             Some(owner) if owner.can_declare() => self.owners.is_active(&owner.uid),
             owner => owner.is_some() && pod.labels.get(names::WORKLOAD_KIND).is_some(),
         }

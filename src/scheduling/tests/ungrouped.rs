@@ -15,7 +15,7 @@ fn guaranteed(count: Amount) -> QueueConfig {
 }
 
 fn label_namespace(world: &mut World, queue: &str) {
-    world.put_policy(Event::Namespace("test".into(), Some([(names::QUEUE, queue)].into_iter().collect())));
+    world.put_policy(Event::Namespace("test".into(), Some([(names::QUEUE, queue)].into_iter().collect()), None));
 }
 
 #[test]

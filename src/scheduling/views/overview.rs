@@ -6,7 +6,7 @@ use super::{BookingView, FlavorView, GangView, QueueView, Views};
 use crate::api::names::POD_GROUP_API;
 use crate::scheduling::ledger::Node;
 use crate::scheduling::model::{
-    Amount, CPU, FlavorSet, GangKey, MEMORY, NodeInfo, PodPhase, Resources, Shape, Shared, Text, Time,
+    Amount, CPU, FlavorSet, GangKey, MEMORY, NodeInfo, Owner, PodPhase, Resources, Shape, Shared, Text, Time,
 };
 use crate::scheduling::state::{MemberState, Outage};
 
@@ -70,6 +70,8 @@ pub struct GangSummary {
     pub learned_end: Option<Time>,
     pub learned_length: Option<chrono::TimeDelta>,
     pub has_reservation: bool,
+    /// The outermost owner of a gang that follows from its owners.
+    pub derived_from: Option<Owner>,
     /// Present for a stand-in, whose key names a pod and no PodGroup.
     pub pod_of: Option<PodOwner>,
 }
@@ -107,7 +109,13 @@ impl ResourceUsage {
     }
 }
 
-impl Views<'_> {
+impl<'a> Views<'a> {
+    /// The outermost owner of a gang that follows from its owners.
+    pub fn derived_from(self, key: &GangKey) -> Option<&'a Owner> {
+        let member = &self.state.pod(self.state.find_gang(key)?.members().keys().next()?).info;
+        self.state.workload_of(member).filter(|_| member.credited_to.is_some() && !key.is_stand_in())
+    }
+
     pub fn overview(self) -> Overview {
         let mut devices = self.ledger().devices_by_scarcity();
         devices.sort_by_key(|name| !name.ends_with("/gpu"));
@@ -165,6 +173,7 @@ impl Views<'_> {
             learned_end: self.state.learned_end(key).map(|(likely, _)| likely),
             learned_length: self.admission.backlog().rank_of(key).and_then(|rank| Some(rank.runtime.learned()?.likely)),
             has_reservation: self.reservations().any(|(holder, _)| holder == key),
+            derived_from: self.derived_from(key).cloned(),
             pod_of,
         })
     }

@@ -188,6 +188,8 @@ impl World {
             deadline: None,
             directives: None,
             is_active: true,
+            switch: None,
+            rule: None,
         };
         self.store.owners.insert(owner.id.uid.clone(), owner.clone());
         self.publish(Feed::Groups, Event::Workload(owner));
