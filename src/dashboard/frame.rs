@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::views::ClusterView;
 use super::words::count;
 use crate::api::names::POD_GROUP_API;
-use crate::scheduling::model::GangKey;
+use crate::scheduling::model::{GangKey, Owner};
 use crate::scheduling::{GangSummary, PodOwner};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -58,6 +58,8 @@ impl Frame {
     pub fn shows(&self, gang: &GangSummary) -> bool {
         let sought = self.params.q.trim().to_lowercase();
         let is_of_it = matches!(&gang.pod_of, Some(PodOwner::Gang(whole)) if whole.to_string().contains(&sought));
+        let is_owner = |owner: &Owner| format!("{}/{}", owner.kind, owner.name).to_lowercase().contains(&sought);
+        let is_of_it = is_of_it || gang.derived_from.as_ref().is_some_and(is_owner);
         sought.is_empty() || is_of_it || gang.key.to_string().contains(&sought) || gang.view.queue.contains(&sought)
     }
 
@@ -92,7 +94,10 @@ impl Frame {
         let plain =
             |kind: &str, name: &str| html! { span.faint { (gang.key.namespace) "/" } (name) " " span.badge { (kind) } };
         match &gang.pod_of {
-            None => self.gang_link(&gang.key),
+            None => html! {
+                (self.gang_link(&gang.key))
+                @if let Some(owner) = &gang.derived_from { " " span.badge { (owner.kind) " " (owner.name) } }
+            },
             Some(PodOwner::Gang(whole)) => html! { (self.gang_link(whole)) " " span.badge { "above the quorum" } },
             Some(PodOwner::Controller { kind, name }) => plain(kind, name),
             Some(PodOwner::Nobody) => plain("Pod", &gang.key.name),

@@ -16,6 +16,7 @@ mod gangs;
 mod install;
 mod local_cluster;
 mod monitoring;
+mod owners;
 mod parsers;
 mod placement;
 mod quota;

@@ -77,7 +77,8 @@ impl ClusterState {
         let built_in = chain.iter().rev().take_while(|it| it.id.is_built_in()).last();
         let declarer = of_operator.or(built_in).copied();
         let declared = |derivation| {
-            let (membership, draft) = read_declarations(&self.referents.complete_pod(info), declarer, &self.owners);
+            let (membership, draft) =
+                read_declarations(&self.referents.complete_pod(&pod.info), declarer, &self.owners);
             (membership, draft, derivation)
         };
         // The pods of an owner that has been deleted must not turn ordinary and start alone.

@@ -284,6 +284,8 @@ impl Job {
             owners: [self.owner()].into(),
             declared: self.declaration().filter(|_| !self.is_declared_by_owner),
             role: Some(if slot == 0 { "master" } else { "worker" }.into()),
+            stated_size: None,
+            credited_to: None,
             user: self.user.clone(),
             image: 0,
             grace: self.grace.num_seconds() as u32,

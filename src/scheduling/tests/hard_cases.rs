@@ -313,6 +313,8 @@ fn member(gang: &str, index: usize, shape: &Shared<Shape>) -> PodInfo {
         owners: [].into(),
         declared: Some(Box::new(Declaration { group, ..Declaration::default() })),
         role: None,
+        stated_size: None,
+        credited_to: None,
         user: None,
         image: 0,
         grace: USUAL_GRACE,

@@ -1,0 +1,79 @@
+//! Gangs that follow from a pod's owners. `operators` stands in for the other projects' controllers.
+
+mod commands;
+mod kinds;
+mod manifests;
+mod operators;
+mod switches;
+
+use muster::api::owners::operator_kinds;
+use muster::sandbox::loopback::Port;
+
+use crate::gangs::steps::text;
+use crate::harness::*;
+
+/// A folder with the projects' own CRDs, which are then used in place of the stand-ins.
+const CRDS: &str = "MUSTER_TEST_CRDS";
+
+fn stand_in(api_version: &str, kind: &str, plural: &str) -> Value {
+    let (group, version) = api_version.split_once('/').unwrap();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+        },
+    })
+}
+
+fn with_crds() -> Setup {
+    let folder = std::env::var_os(CRDS).map(|folder| muster::files::read_all(folder.as_ref()).unwrap());
+    let kinds = operator_kinds().map(|kind| kind.resource).filter(|resource| resource.kind != "RayService");
+    let crds = kinds.map(|it| match &folder {
+        None => stand_in(it.api_version, it.kind, it.plural),
+        Some(documents) => {
+            let found = documents.iter().find(|crd| crd.value["spec"]["names"]["kind"] == it.kind);
+            found.unwrap_or_else(|| panic!("{CRDS} has no CRD of {}", it.kind)).value.clone()
+        }
+    });
+    let crds: Vec<_> = crds.map(|crd| serde_json::from_value(crd).unwrap()).collect();
+    World::setup().cluster(|options| options.crds.extend(crds))
+}
+
+async fn with_auto_gangs(port: &Port) -> World {
+    crate::webhooks::start(with_crds().serve_args(&["--auto-gangs"]), port).await
+}
+
+/// A node with room for one pod of the workload of this name.
+async fn add_slot(world: &World, name: &str, index: usize, rack: usize) {
+    let shape = node().gpus(1).label("pool", name).label("rack", &format!("{name}-{rack}"));
+    world.add_node(&format!("{name}-{index}"), shape).await;
+}
+
+/// The workload's pods that have not ended and are not being deleted.
+async fn live_pods(world: &World, name: &str) -> Vec<Value> {
+    let mut pods = world.select("Pod", &format!("case={name}")).await;
+    pods.retain(|pod| {
+        pod["metadata"]["deletionTimestamp"].is_null() && !matches!(phase_of(pod), "Succeeded" | "Failed")
+    });
+    pods
+}
+
+async fn bound(world: &World, name: &str) -> usize {
+    live_pods(world, name).await.iter().filter_map(node_of).count()
+}
+
+async fn groups_of(world: &World, name: &str) -> Vec<Value> {
+    let mut groups = world.list("PodGroup").await;
+    groups.retain(|group| name_of(group).starts_with(&format!("{name}-")));
+    groups
+}
+
+fn lacks_room(group: &Value) -> bool {
+    let scheduled = condition(group, "Scheduled");
+    scheduled["status"] == "False"
+        && !matches!(text(&scheduled["reason"]), "WaitingForMembers" | "InvalidSpec")
+        && group["status"]["phase"] == "Pending"
+}
