@@ -7,7 +7,7 @@ use super::views::{ClusterView, Waiting};
 use super::words::{self, count};
 use super::{flavors, nodes, shares, timeline};
 use crate::human::{counted, duration};
-use crate::podgroups::verdict;
+use crate::podgroups::{verdict, waiting_members};
 use crate::scheduling::Reason;
 
 pub fn page(frame: &Frame, view: &ClusterView) -> Markup {
@@ -97,7 +97,8 @@ fn queue(frame: &Frame, view: &ClusterView) -> Markup {
 }
 
 fn row(frame: &Frame, view: &ClusterView, Waiting { turn, gang }: &Waiting) -> Markup {
-    let (_, reason, message) = verdict(&gang.view);
+    let (has_quorum, reason, message) = verdict(&gang.view);
+    let (reason, message) = waiting_members(&gang.view).filter(|_| has_quorum).unwrap_or((reason, message));
     html! {
         tr {
             td.number.faint { @if let Some(turn) = turn { (turn) } @else { "–" } }

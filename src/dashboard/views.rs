@@ -8,7 +8,7 @@ use crate::podgroups;
 use crate::runtime::journal::Entry;
 use crate::runtime::{CoreHandle, LeaderState};
 use crate::scheduling::model::{GangKey, Map, Time};
-use crate::scheduling::{GangSummary, MemberSummary, Overview, PartView, PodOwner, Reason};
+use crate::scheduling::{Core, GangSummary, MemberSummary, Overview, PartView, PodOwner, Reason};
 
 /// A copy serves for this long, and for at least [`REST`] times as long as it took to make.
 const FRESH: Duration = Duration::from_secs(1);
@@ -88,16 +88,17 @@ impl ViewCache {
 impl ClusterView {
     pub fn take(core: &CoreHandle) -> Self {
         let mut cluster = core.with(|core, _| core.views().overview());
-        let copy = |keys: Vec<GangKey>| {
+        let copy = |keys: Vec<GangKey>, summary: fn(&Core, &GangKey) -> Option<GangSummary>| {
             let mut gangs = Vec::with_capacity(keys.len());
             for batch in keys.chunks(BATCH) {
                 // The lock is not fair, so whoever waits for it needs a moment to take it.
                 std::thread::sleep(Duration::from_micros(50));
-                core.with(|core, _| gangs.extend(batch.iter().filter_map(|key| core.views().gang_summary(key))));
+                core.with(|core, _| gangs.extend(batch.iter().filter_map(|key| summary(core, key))));
             }
             gangs
         };
-        let (line, others) = (copy(std::mem::take(&mut cluster.line)), copy(std::mem::take(&mut cluster.others)));
+        let line = copy(std::mem::take(&mut cluster.line), |core, key| core.views().summary_in_line(key));
+        let others = copy(std::mem::take(&mut cluster.others), |core, key| core.views().gang_summary(key));
         let (mut running, mut outside): (Vec<_>, Vec<_>) =
             others.into_iter().filter(|gang| !has_ended(gang)).partition(|gang| gang.view.quorum);
         running.sort_by_cached_key(|gang| (gang.view.history.started, gang.key.clone()));

@@ -26,6 +26,7 @@ pub struct Overview {
     pub flavors: BTreeMap<Text, FlavorView>,
     /// The gangs that wait for room, in their turn.
     pub line: Vec<GangKey>,
+    /// A gang whose optional parts wait is both here and in the line.
     pub others: Vec<GangKey>,
     pub bookings: Vec<BookingView>,
 }
@@ -138,7 +139,13 @@ impl Views<'_> {
             queues: self.queue_views().into_iter().collect(),
             flavors: self.flavor_views(),
             line: self.admission.backlog().turns(self.ledger()).into_iter().map(|rank| rank.key).collect(),
-            others: self.state.gangs().map(|(key, _)| key).filter(|key| !self.is_queued(key)).cloned().collect(),
+            others: self
+                .state
+                .gangs()
+                .map(|(key, _)| key)
+                .filter(|key| !self.is_queued(key) || self.state.quorum(key).is_met())
+                .cloned()
+                .collect(),
         }
     }
 
@@ -167,6 +174,17 @@ impl Views<'_> {
             has_reservation: self.reservations().any(|(holder, _)| holder == key),
             pod_of,
         })
+    }
+
+    /// The same for a gang in the line. Where its quorum stands, only the members that wait are counted.
+    pub fn summary_in_line(self, key: &GangKey) -> Option<GangSummary> {
+        let mut summary = self.gang_summary(key)?;
+        if summary.view.quorum {
+            let waiting = self.state.gang(key).pending();
+            (summary.members, summary.asks) = (waiting.len(), Resources::default());
+            waiting.iter().for_each(|uid| summary.asks.add(&self.state.pod(uid).info.shape.requests, 1));
+        }
+        Some(summary)
     }
 
     fn owner_behind(self, key: &GangKey) -> Option<PodOwner> {

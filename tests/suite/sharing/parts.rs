@@ -49,6 +49,11 @@ async fn replicas_keep_to_their_domains_and_an_optional_one_comes_and_goes_whole
     let waits_for_a_domain = |group: &Value| condition(group, "MembersWaiting")["reason"] == "NoDomainFits";
     let group = world.wait_for("PodGroup", "serve", "its third replica waits", waits_for_a_domain).await;
     assert_eq!((&condition(&group, "Scheduled")["status"], &*layout(world, "serve").await), (&json!("True"), "bbaa--"));
+    let shows_both = async || {
+        let (_, page) = world.operations("/").await;
+        page.contains("2 members above the quorum wait") && page.contains("4 pods bound")
+    };
+    world.eventually("the dashboard has it running, and waiting", shows_both).await;
     add_rack(world, "a-more", "east", 1).await;
     starts(world, "serve", 6).await;
     assert_eq!(layout(world, "serve").await, "bbaaaa");
