@@ -29,6 +29,9 @@ limits! {
     HINT = 8_192 "bytes", "The text of a hint";
     TOPOLOGY_LEVELS = 16 "keys", "`muster.dev/prefer-topology`, `muster.dev/max-domains`, and the topology of one part";
     RUNTIME = 87_600 "hours", "`muster.dev/max-runtime`";
+    LATER_TIMEOUT = 24 "hours", "`muster.dev/later-members-timeout`";
+    LATER_SETS = 64 "entries", "`laterMembers`";
+    LATER_MEMBERS = 20_000 "members", "The members of one gang that come later";
     MEMBERS = 200_000 "members", "`minMember`, `muster.dev/min-member`, and the minimum of one role";
     ROLES = 256 "roles", "`minRoleMember`, `minTaskMember` and `muster.dev/role-topology`";
     PARTS = 4_096 "parts", "A PodGroup's `parts`";

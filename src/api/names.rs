@@ -89,11 +89,22 @@ pub const ROLE_TOPOLOGY: &str = "muster.dev/role-topology";
 /// Hint: `LABEL=COUNT`, joined by commas. The gang uses at most so many values of each node label, and waits for that.
 pub const MAX_DOMAINS: &str = "muster.dev/max-domains";
 
+/// Hint: how long room is kept for the members that come later, after each stage, as a Go duration.
+pub const LATER_MEMBERS_TIMEOUT: &str = "muster.dev/later-members-timeout";
+
 /// Hint, `Release` or `Wait`: what becomes of the other members when lost ones cannot be replaced.
 pub const ON_MEMBER_LOSS: &str = "muster.dev/on-member-loss";
 /// The annotations that a workload passes on to its PodGroup.
-pub const HINTS: [&str; 7] =
-    [MAX_RUNTIME, RUN_IN_GAPS, REQUIRE_TOPOLOGY, PREFER_TOPOLOGY, ROLE_TOPOLOGY, MAX_DOMAINS, ON_MEMBER_LOSS];
+pub const HINTS: [&str; 8] = [
+    MAX_RUNTIME,
+    RUN_IN_GAPS,
+    REQUIRE_TOPOLOGY,
+    PREFER_TOPOLOGY,
+    ROLE_TOPOLOGY,
+    MAX_DOMAINS,
+    ON_MEMBER_LOSS,
+    LATER_MEMBERS_TIMEOUT,
+];
 
 /// Label on a workload: the PriorityClass of its gang, and of its pods that name none.
 pub const PRIORITY_CLASS: &str = "muster.dev/priority-class";

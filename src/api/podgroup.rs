@@ -24,6 +24,9 @@ pub const MEMBERS_WAITING: &str = "MembersWaiting";
 /// The type of the condition that exists while the gang has lost all its members, and is first in line for their places.
 pub const RESTARTING: &str = "Restarting";
 
+/// The type of the condition that exists while room is kept for members that come later.
+pub const ROOM_KEPT: &str = "RoomKept";
+
 /// The type of the condition that exists while members are on nodes that are unreachable or not ready.
 pub const NODES_DOWN: &str = "NodesDown";
 
@@ -100,6 +103,9 @@ pub struct PodGroupStatus {
     /// Members above the quorum that wait in line. Absent if none does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_members: Option<i32>,
+    /// Until when room is kept for the members that come later. Absent unless the group is between two stages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub room_kept_until: Option<Time>,
     /// When the latest attempt to start the group took its room.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule_start_time: Option<Time>,
@@ -132,8 +138,8 @@ pub struct PodGroupStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backfilled: Option<bool>,
     /// The condition Scheduled is true once the quorum is bound. While it is false, it says why. While the group is in
-    /// the queue, StartTimeKnown says why it has an estimatedStartTime or none. MembersWaiting, Restarting and
-    /// NodesDown exist only while they are true.
+    /// the queue, StartTimeKnown says why it has an estimatedStartTime or none. MembersWaiting, Restarting,
+    /// RoomKept and NodesDown exist only while they are true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conditions: Option<Vec<Condition>>,
 }

@@ -8,6 +8,7 @@ use super::views::{GangDetail, has_ended};
 use super::words::{self, count};
 use crate::human::duration;
 use crate::podgroups::{verdict, waiting_members};
+use crate::scheduling::Reason;
 
 pub fn page(frame: &Frame, detail: &GangDetail) -> Markup {
     let gang = &detail.gang;
@@ -19,9 +20,11 @@ pub fn page(frame: &Frame, detail: &GangDetail) -> Markup {
             span id="reason" class=(words::badge(reason)) { (reason) }
             @if gang.has_reservation { span.badge.reserving { "room reserved" } }
             @if gang.view.history.backfilled { span.badge { "backfilled" } }
+            @if gang.view.kept.is_some() { span.badge.reserving { "room kept" } }
             @if gang.view.is_restarting { span.badge.warn { "restarting" } }
             @if let Some(down) = &gang.view.down { (words::down_badge(down)) }
             p id="message" { (message) }
+            @if let Some(kept) = gang.view.kept.as_ref().filter(|_| reason != Reason::LATER_MEMBERS) { p { (kept) } }
             @if let Some((reason, message)) = waiting_members(&gang.view) {
                 p { span class=(words::badge(reason)) { (reason) } " " (message) }
             }

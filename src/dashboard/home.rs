@@ -108,6 +108,7 @@ fn row(frame: &Frame, view: &ClusterView, Waiting { turn, gang }: &Waiting) -> M
             td.number { @if let Some(since) = gang.since { (duration::spaced(view.now - since)) } }
             td.wide {
                 span class=(words::badge(reason)) { (reason) } " "
+                @if gang.view.kept.is_some() { span.badge.reserving { "room kept" } " " }
                 @if gang.view.is_restarting { span.badge.warn { "restarting" } " " }
                 @if let Some(down) = &gang.view.down { (words::down_badge(down)) " " }
                 @if gang.has_reservation { span.badge.reserving { "room reserved" } " " }

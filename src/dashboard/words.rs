@@ -82,7 +82,7 @@ pub fn size(gang: &GangSummary) -> String {
 /// The classes of a reason's badge: all is well, it only has to wait, it waits on a limit, or somebody must act.
 pub fn badge(reason: &str) -> &'static str {
     match reason {
-        "QuorumBound" | "Starting" => "badge good",
+        "QuorumBound" | "Starting" | "WaitingForLaterMembers" => "badge good",
         "Queued" | "Provisioning" | "WaitingForMembers" | "WorkloadEnded" => "badge",
         "InsufficientResources"
         | "MinResourcesUnavailable"

@@ -55,6 +55,7 @@ fn read_hint(spec: &mut GangSpec, key: &str, text: &str) -> Result<(), String> {
             spec.queue = Some(name.into());
             spec.queue_is_optional = true;
         }
+        (names::LATER_MEMBERS_TIMEOUT, text) => spec.later_members_timeout = super::later_members::timeout(text)?,
         (names::RUN_IN_GAPS, word) => {
             spec.runs_in_gaps = word.parse().map_err(|_| format!("{text:?} is neither \"true\" nor \"false\""))?;
         }

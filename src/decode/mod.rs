@@ -13,6 +13,7 @@ mod flavor;
 mod folded;
 mod forms;
 mod hints;
+mod later_members;
 #[cfg(test)]
 mod limit_tests;
 pub(crate) mod marks;

@@ -226,7 +226,7 @@ impl RawPod<'_> {
         pod_limits::enforce(self.as_written())
     }
 
-    fn as_written(&self) -> PodInfo {
+    pub(super) fn as_written(&self) -> PodInfo {
         self.read(None)
     }
 

@@ -16,7 +16,8 @@ use crate::k8s::syntax::is_object_name;
 use crate::scheduling::model::{DEFAULT_QUEUE, GangSpec, GroupDraft, Resources, Text};
 
 pub fn own(spec: &Value) -> Result<GangSpec, String> {
-    read_spec(typed(spec)?, "minRoleMember")
+    // The path to a fault is lost in a flattened struct.
+    read_spec(typed(spec).map_err(|fault| typed::<Layout>(spec).err().unwrap_or(fault))?, "minRoleMember")
 }
 
 /// The spec of the PodGroup that Muster would make from this draft.
@@ -74,6 +75,7 @@ fn read_spec(spec: PodGroupSpec, roles_field: &str) -> Result<GangSpec, String> 
         None => return Err("spec.minMember: required, and at least 1".to_owned()),
     };
     MEMBERS.check("spec.minMember", gang.min_member)?;
+    gang.later_members = super::later_members::read(&spec.layout.later_members, gang.min_member)?;
     ROLES.check(format_args!("spec.{roles_field}"), spec.min_role_member.as_ref().map_or(0, BTreeMap::len))?;
     limits::check_resources("spec.minResources", spec.min_resources.iter().flat_map(BTreeMap::keys))?;
     NAME.check("spec.priorityClassName", spec.priority_class_name.as_ref().map_or(0, String::len))?;

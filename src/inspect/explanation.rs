@@ -6,6 +6,7 @@ use super::bookings::{self, Booked};
 use super::gang_status::{GangStatus, PodGroupIndex, UNREPORTED, kept_places};
 use super::holders::{self, FullLimit, Holder, Reserved};
 use super::is_owned_by;
+use super::later_members::{self, LaterMembers};
 use super::not_running::{self, NotRunning};
 use super::parts::{self, PartStatus};
 use super::pod_sets::{self, UNSCHEDULABLE, WaitingPods};
@@ -210,8 +211,12 @@ impl Inquiry<'_> {
     fn gang(&self, answer: &mut Explanation, key: &GangKey, gang: &GangStatus) {
         answer.set_verdict(true, &gang.reason, &gang.message);
         let core = self.replay.core();
-        let waiting: Vec<&PodInfo> =
-            core.views().live_members(key).into_iter().filter(|pod| pod.node.is_none()).collect();
+        let waiting = later_members::unplaced(self.replay, key);
+        let later = LaterMembers::of(self.replay, key);
+        if gang.reason == Reason::LATER_MEMBERS {
+            return answer.notes.extend(later.map(|later| later.explain_wait()));
+        }
+        answer.notes.extend(later.filter(|later| later.nodes.is_empty()).map(|later| later.predict()));
         if !gang.recorded && key.api == names::POD_GROUP_API && core.views().group_of(key).is_some() {
             answer.notes.push("Muster has not written its status; `muster doctor` checks that it runs".to_owned());
         }

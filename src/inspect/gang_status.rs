@@ -55,7 +55,7 @@ pub struct GangStatus {
     pub message: String,
     pub min_member: usize,
     pub bound: usize,
-    /// What its live members ask for together.
+    /// What its live members, and those to come, ask for together.
     pub requests: BTreeMap<String, String>,
     pub nodes: Vec<String>,
     pub creation_timestamp: Option<Time>,
@@ -118,7 +118,7 @@ impl<'a> PodGroupIndex<'a> {
         let recorded = record["reason"].is_string();
         let (members, group) = (core.views().live_members(key), core.views().group_of(key));
         let mut total = taken_beyond_requests(members.iter().filter_map(|pod| pod.shape.claimed.as_deref()));
-        for pod in &members {
+        for pod in members.iter().copied().chain(core.views().later_members(key).into_iter().map(|it| it.pod)) {
             total.add(&pod.shape.requests, 1);
         }
         let mut nodes: Vec<String> = Vec::new();

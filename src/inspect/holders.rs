@@ -145,7 +145,7 @@ pub fn holders(
             name: name.to_owned(),
             state: if allocations.iter().all(|it| it.pod.terminating) {
                 "Terminating"
-            } else if allocations.iter().all(|it| unbound.contains(&it.pod.id.uid)) {
+            } else if allocations.iter().all(|it| unbound.contains(&it.pod.id.uid) || it.pod.is_placeholder()) {
                 "Starting"
             } else {
                 "Running"

@@ -20,6 +20,7 @@ pub mod explanation;
 mod gang_status;
 pub mod history;
 mod holders;
+mod later_members;
 pub mod listing;
 mod not_running;
 pub mod parts;

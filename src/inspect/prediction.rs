@@ -10,6 +10,7 @@ use super::admission;
 use super::bookings::{self, Booked};
 use super::capacity::{self, NewNodes};
 use super::gang_status::kept_places;
+use super::later_members::LaterMembers;
 use super::parts::{self, PartStatus};
 use super::pod_sets;
 use super::proposal::{Proposal, Submission};
@@ -69,6 +70,8 @@ pub struct Outcome {
     pub flavors: Vec<String>,
     /// Why the members above the quorum that have no node would wait.
     pub waiting_members: Option<WaitingMembers>,
+    /// Those that are not among `pods`, since they are created only once others are bound or ready.
+    pub later_members: Option<LaterMembers>,
     pub reason: Option<String>,
     pub message: Option<String>,
     pub queue_position: Option<u32>,
@@ -285,11 +288,15 @@ impl Report<'_> {
 
     fn gang(&mut self, key: &GangKey) {
         if self.reported.insert(key.clone()) {
-            self.all.outcomes.push(Outcome {
+            let outcome = Outcome {
                 remedies: self.remedies(key),
                 parts: parts::of_gang(self.after, key),
                 ..Outcome::of(self.after, key)
-            });
+            };
+            self.all
+                .notes
+                .extend(outcome.later_members.iter().map(|it| format!("PodGroup {}: {}", key.name, it.predict())));
+            self.all.outcomes.push(outcome);
         }
     }
 
@@ -359,6 +366,7 @@ impl Outcome {
         outcome.place(replay, &core.views().live_members(key));
         outcome.starts = replay.has_started(key);
         outcome.evicts = replay.evicted_for(key);
+        outcome.later_members = LaterMembers::of(replay, key);
         let Some(view) = core.views().gang(key) else { return outcome };
         outcome.queue = Some(view.queue.to_string());
         outcome.waiting_members = view.extras.map(|it| WaitingMembers {

@@ -65,7 +65,7 @@ struct Search<'a> {
 /// `replay` is of `scenario`. With the key of a stand-in, the changes are those that start its pod.
 pub fn remedies(scenario: &Scenario, replay: &Replay, key: &GangKey) -> Remedies {
     let core = replay.core();
-    let waiting: Vec<&PodInfo> = core.views().live_members(key).into_iter().filter(|pod| pod.node.is_none()).collect();
+    let waiting = super::later_members::unplaced(replay, key);
     let (Some(group), Some(reason)) = (core.views().group_of(key), core.views().gang(key).and_then(|view| view.reason))
     else {
         return Remedies::default();
@@ -166,7 +166,8 @@ impl Search<'_> {
         if !self.can_afford(BUDGET) {
             return None;
         }
-        for pod in &self.waiting {
+        super::later_members::edit_templates(self.group, &edit, &mut step);
+        for pod in self.waiting.iter().filter(|pod| !pod.is_placeholder()) {
             let mut changed = (*pod).clone();
             edit(&mut changed);
             if changed != **pod {
@@ -215,6 +216,10 @@ impl Search<'_> {
     }
 
     fn fewer_members(&mut self) {
+        // The later members come whatever the quorum is.
+        if !self.spec.later_members.is_empty() {
+            return;
+        }
         let now = self.spec.min_member;
         let Some((less, evicts)) =
             self.least(now - 1, self.lacking, |less| self.with_spec(|spec| spec.min_member = now - less))
@@ -262,6 +267,8 @@ impl Search<'_> {
         let all = core.views().known_pods().filter(|pod| pod.node.is_none() && pod.is_live()).count();
         let added = |count| self.starts(|_| {}, capacity::copies_of(core, model, 0..count));
         let own = self.waiting.len();
+        let later = core.views().known_gangs().map(|key| core.views().later_members(key).len()).sum::<usize>();
+        let all = all + later;
         let for_all = || (all > own).then(|| self.least(all, None, added))?;
         if let Some((count, evicts)) = self.least(own, self.lacking, added).or_else(for_all) {
             self.offer("AddNodes", format!("add {} like {}", counted(count, "node"), model.name), Some(evicts));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use chrono::TimeDelta;
 
 use crate::scheduling::model::{GangKey, Phase, PodInfo, Set, Text, Time, Uid};
-use crate::scheduling::{Core, Disruption, Event, Settings};
+use crate::scheduling::{Core, Disruption, Event, GangView, Reason, Settings};
 use crate::simulate::{PodChange, VirtualCluster};
 use crate::snapshot::Snapshot;
 
@@ -94,13 +94,14 @@ impl Replay {
         self.cluster.core()
     }
 
-    /// Whether the gang's quorum is bound, or for a stand-in its pod.
+    /// Whether the gang's quorum is bound, or all of it that exists, or for a stand-in its pod.
     pub fn has_started(&self, key: &GangKey) -> bool {
         if key.is_stand_in() {
             let is_meant = |pod: &PodInfo| pod.id.name == key.name && pod.id.namespace == key.namespace;
             return self.core().views().known_pods().any(|pod| is_meant(pod) && pod.node.is_some());
         }
-        self.core().views().gang(key).is_some_and(|view| view.quorum && view.bound > 0)
+        let awaits_members = |view: &GangView| matches!(view.reason, Some(Reason::LaterMembers(_)));
+        self.core().views().gang(key).is_some_and(|view| view.quorum && view.bound > 0 || awaits_members(&view))
     }
 
     pub fn has_holds(&self, key: &GangKey) -> bool {

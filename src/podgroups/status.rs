@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::conditions::{grove, kai, native};
-use crate::api::podgroup::{MEMBERS_WAITING, NODES_DOWN, RESTARTING, SCHEDULED, START_TIME_KNOWN, Successes};
+use crate::api::podgroup::{
+    MEMBERS_WAITING, NODES_DOWN, RESTARTING, ROOM_KEPT, SCHEDULED, START_TIME_KNOWN, Successes,
+};
 use crate::decode::{Dialect, Project};
 use crate::json::items;
 use crate::k8s::conditions::with_condition;
@@ -80,6 +82,7 @@ pub fn own(view: &GangView, old: &Value, now: Time) -> Value {
     status["closedAttempt"] = (*closed > 0).then_some(*closed).into();
     status["conditions"] = with_condition(old, condition, scheduled, now);
     status["waitingMembers"] = view.extras.as_ref().map(|extras| extras.count).into();
+    status["roomKeptUntil"] = view.kept.as_ref().map(|kept| timestamp(kept.until)).into();
     explain_estimate(&mut status, view, now);
     note_passing_states(&mut status, view, now);
     status
@@ -91,6 +94,7 @@ fn note_passing_states(status: &mut Value, view: &GangView, now: Time) {
     for (kind, found) in [
         (MEMBERS_WAITING, waiting_members(view)),
         (RESTARTING, view.is_restarting.then(restart)),
+        (ROOM_KEPT, view.kept.as_ref().map(|kept| ("LaterMembers", kept.to_string()))),
         (NODES_DOWN, view.down.as_ref().map(|down| (down.outage.code(), down.to_string()))),
     ] {
         if let Some((reason, message)) = found {
@@ -185,7 +189,7 @@ const DETAILS: [&str; 7] = [
 ];
 
 /// The conditions whose coming and going is worth no event.
-const DETAIL_CONDITIONS: [&str; 3] = [START_TIME_KNOWN, MEMBERS_WAITING, RESTARTING];
+const DETAIL_CONDITIONS: [&str; 4] = [START_TIME_KNOWN, MEMBERS_WAITING, RESTARTING, ROOM_KEPT];
 
 #[derive(Debug, PartialEq)]
 pub enum Change {

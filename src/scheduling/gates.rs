@@ -53,7 +53,7 @@ impl Gates {
         let Some((api, name)) = declared.group.clone() else { return false };
         let key = GangKey { namespace: pod.id.namespace.clone(), name, api };
         let gang = state.find_gang(&key);
-        if gang.is_some_and(|gang| gang.attempt().is_some() || gang.run.loss.is_some()) {
+        if gang.is_some_and(|gang| gang.attempt().is_some() || gang.run.loss.is_some() || gang.keeps_later_places()) {
             return false;
         }
         let written = gang.and_then(|gang| gang.spec()).map(|spec| spec.min_member);

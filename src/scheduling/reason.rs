@@ -41,6 +41,15 @@ pub enum Reason {
     },
     /// The part with this title lacks members.
     InPart(Text, Box<Reason>),
+    /// It lacks some of the members that it starts with. `later` more come after those.
+    FirstStage {
+        have: usize,
+        needed: usize,
+        later: usize,
+    },
+    /// Its members so far are bound, and the next have yet to be created.
+    LaterMembers(Box<KeptRoom>),
+    LaterMembersTimedOut(Text),
     CannotGather {
         have: usize,
         needed: usize,
@@ -184,6 +193,33 @@ impl Provisioning {
     }
 }
 
+/// The room that a gang keeps between two stages.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeptRoom {
+    /// For how many, by their name in `laterMembers`.
+    pub members: Vec<(Text, usize)>,
+    pub until: Time,
+}
+
+impl KeptRoom {
+    /// Such as "4 later members (launcher: 1, workers: 3)".
+    pub fn whom(&self) -> String {
+        let total: usize = self.members.iter().map(|(_, count)| count).sum();
+        let names = match &self.members[..] {
+            [(name, _)] => vec![name.to_string()],
+            all => all.iter().take(4).map(|(name, count)| format!("{name}: {count}")).collect(),
+        };
+        let (plural, more) = (if total == 1 { "" } else { "s" }, if self.members.len() > 4 { ", ..." } else { "" });
+        format!("{total} later member{plural} ({}{more})", names.join(", "))
+    }
+}
+
+impl fmt::Display for KeptRoom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "room is kept for {} until {}", self.whom(), self.until.to_rfc3339_opts(SecondsFormat::Secs, true))
+    }
+}
+
 impl Reason {
     /// The reason without what an autoscaler is doing about it.
     pub fn lack(&self) -> &Self {
@@ -192,6 +228,7 @@ impl Reason {
 
     pub const IGNORED: &str = "SettingIgnored";
     pub const NODE_AVOIDED: &str = "NodeAvoided";
+    pub const LATER_MEMBERS: &str = "WaitingForLaterMembers";
 
     /// Every code that a gang can wait with, so that each has a metric series from the start.
     pub const GANG_CODES: &[&str] = &[
@@ -200,6 +237,7 @@ impl Reason {
         "PriorityClassNotFound",
         "WorkloadEnded",
         "WaitingForMembers",
+        "WaitingForLaterMembers",
         "WrongScheduler",
         "ClaimUnavailable",
         "WorkloadCannotGather",
@@ -241,6 +279,8 @@ impl Reason {
             Self::Members { elsewhere: 0, .. } => "WaitingForMembers",
             Self::Members { .. } => "WrongScheduler",
             Self::InPart(_, reason) => reason.code(),
+            Self::FirstStage { .. } => "WaitingForMembers",
+            Self::LaterMembers(_) => Self::LATER_MEMBERS,
             Self::CannotGather { .. } => "WorkloadCannotGather",
             Self::UnusableClaim { .. } => "ClaimUnavailable",
             Self::Provisioning { stage, lack } => match **stage {
@@ -284,7 +324,7 @@ impl Reason {
             Self::Booked(_) => "NodesBooked",
             Self::MinResources { .. } => "MinResourcesUnavailable",
             Self::Starting { .. } => "Starting",
-            Self::TimedOut { .. } | Self::DevicesNotFound { .. } => "ScheduleTimeout",
+            Self::TimedOut { .. } | Self::DevicesNotFound { .. } | Self::LaterMembersTimedOut(_) => "ScheduleTimeout",
             Self::BindRefused(_) => "BindRefused",
             Self::CacheStale => "CacheStale",
             Self::RoomHeld => "RoomHeld",
@@ -350,6 +390,11 @@ Self::Booked(name) => write!(f, "the nodes with room are set aside by NodeBookin
                 }
                 Ok(())
             }
+            Self::FirstStage { have, needed, later } => {
+                write!(f, "{have} of {needed} members exist, not counting {later} that may come later")
+            }
+            Self::LaterMembers(kept) => kept.fmt(f),
+            Self::LaterMembersTimedOut(why) => write!(f, "{why}; will retry"),
             Self::CannotGather { have, needed, workload, width, setting } => {
                 write!(
                     f,

@@ -16,12 +16,16 @@ pub fn release_if_overdue(state: &mut ClusterState, out: &mut Outbox, key: &Gang
     if state.is_stale() {
         return;
     }
-    if state.quorum(key).release_deadline().is_some_and(|deadline| deadline <= now) {
+    let is_overdue = state.quorum(key).release_deadline().is_some_and(|deadline| deadline <= now);
+    if is_overdue && state.is_between_stages(key) {
+        give_up_on_later_members(state, out, key);
+    } else if is_overdue {
         let why = gang.reason.as_ref().map(Reason::to_string).unwrap_or_default();
         state.backoff_mut(key).fail(now);
         release_provisional(state, out, key, &why);
     } else if gang.spec().is_some_and(|spec| spec.release_when_broken)
         && gang.bound() > 0
+        && !state.is_between_stages(key)
         && gang.run.loss.as_ref().is_some_and(|loss| loss.grace_ends <= now)
     {
         let survivors = gang.bound_members().cloned().collect();
@@ -30,6 +34,25 @@ pub fn release_if_overdue(state: &mut ClusterState, out: &mut Outbox, key: &Gang
         state.forget_loss(key);
         remove_all(state, out, survivors, RemovalStep::Alone(Cause::Released), &Disruption::without_preemptor(why));
     }
+}
+
+/// The stages that are bound are released, so that none stays on a node alone. Those that have joined the survivors of a
+/// gang that was whole are left as the survivors are.
+fn give_up_on_later_members(state: &mut ClusterState, out: &mut Outbox, key: &GangKey) {
+    let why = match &state.gang(key).reason {
+        Some(Reason::LaterMembers(kept)) => format!("the time ran out for {}", kept.whom()),
+        Some(other) => format!("the time ran out for its later members: {other}"),
+        None => "the time ran out for its later members".to_owned(),
+    };
+    state.drop_later_places(key);
+    state.notify(out, key, "LaterMembersTimeout", why.clone());
+    if state.has_survivors(key) {
+        return state.accept_provisional_members(out, key);
+    }
+    let now = state.now();
+    state.backoff_mut(key).fail(now);
+    release_provisional(state, out, key, &why);
+    state.set_reason(key, Some(Reason::LaterMembersTimedOut(why.into())));
 }
 
 /// Releases the members that were bound by an attempt which has not reached the quorum, or has left their optional part

@@ -4,11 +4,12 @@ use chrono::TimeDelta;
 
 use super::trace::{Job, Origin, Trace, dra_devices, pod_key};
 use crate::api::limits;
-use crate::scheduling::model::{GangSpec, Map, PodInfo, Time, Uid};
+use crate::scheduling::model::{Declaration, GangKey, GangSpec, Map, PodInfo, PodRef, Time, Uid};
 use crate::scheduling::{Core, Event, Settings};
 
 /// Work runs for its declared time, or else for `assumed`. What a ReplicaSet or the like owns runs for good.
-pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: TimeDelta) -> Trace {
+pub fn trace(mut cluster: Vec<Event>, settings: Settings, taken: Time, assumed: TimeDelta) -> Trace {
+    cluster.extend(later_members(&cluster, &settings, taken));
     let mut pods: Map<Uid, &PodInfo> = Map::default();
     let mut specs: Map<&Uid, &GangSpec> = Map::default();
     for event in &cluster {
@@ -68,4 +69,30 @@ pub fn trace(cluster: Vec<Event>, settings: Settings, taken: Time, assumed: Time
     let finite = pods.into_values().filter(|pod| !pod.is_long_running());
     let departures = finite.map(|pod| (limits::after(taken, assumed), pod.id.uid.clone())).collect();
     Trace { dra_devices: dra_devices(&core), start: taken, settings, cluster, departures, jobs, skipped: Vec::new() }
+}
+
+/// The members that gangs have yet to create, as pods that exist. Their room is taken with the first stage either way.
+fn later_members(cluster: &[Event], settings: &Settings, taken: Time) -> Vec<Event> {
+    let is_staged = |spec: &GangSpec| !spec.later_members.is_empty();
+    if !cluster.iter().any(|event| matches!(event, Event::Group(group) if group.spec.as_ref().is_ok_and(is_staged))) {
+        return Vec::new();
+    }
+    let mut core = Core::new(Settings { simulates_claims: true, ..settings.clone() });
+    core.handle(cluster.iter().cloned().chain([Event::Synced]), taken);
+    let mut keys: Vec<&GangKey> = core.views().known_gangs().collect();
+    keys.sort();
+    let later =
+        keys.into_iter().flat_map(|key| core.views().later_members(key).into_iter().map(move |it| (key, it.pod)));
+    let created = later.map(|(key, placeholder)| {
+        let name = format!("{}-{}", key.name, placeholder.id.name);
+        let uid = format!("later-{}-{name}", key.namespace).into();
+        let declared = Declaration { group: Some((key.api, key.name.clone())), ..Declaration::default() };
+        Event::Pod(Box::new(PodInfo {
+            id: PodRef { namespace: key.namespace.clone(), name: name.into(), uid },
+            created: taken,
+            declared: Some(Box::new(declared)),
+            ..placeholder.clone()
+        }))
+    });
+    created.collect()
 }

@@ -137,6 +137,10 @@ pub(super) fn strip(resource: Resource, object: &Value) -> Value {
     {
         *handle = format!("{HASHED}{}", hex::encode(&Sha256::digest(&handle)[..16]));
     }
+    let later = kept.pointer_mut("/spec/laterMembers").and_then(Value::as_array_mut).into_iter().flatten();
+    for template in later.filter_map(|entry| entry.get_mut("template")).filter(|template| template.is_object()) {
+        *template = strip(Resource::POD, template);
+    }
     kept["apiVersion"] = resource.api_version.into();
     kept["kind"] = resource.kind.into();
     for (key, value) in object["metadata"]["annotations"].as_object().into_iter().flatten() {

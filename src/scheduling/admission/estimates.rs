@@ -180,7 +180,7 @@ impl<'a> Forecasts<'a> {
     }
 
     fn describe(&self, uid: &Uid) -> Text {
-        match self.state.find_pod(uid).map(|pod| (pod.gang(), &pod.info.id)) {
+        match self.state.find_planned_pod(uid).map(|pod| (pod.gang(), &pod.info.id)) {
             Some((Some(key), _)) => format!("gang {key}").into(),
             Some((None, pod)) => format!("pod {pod}").into(),
             None => "a claim".into(),

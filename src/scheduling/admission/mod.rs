@@ -220,7 +220,7 @@ impl Admission {
         };
         self.throttle.forget(key);
         let began = state.ledger().meter().total();
-        let budget = self.backoff.budget_for(state.ledger(), key, state.gang(key).pending().len(), state.now());
+        let budget = self.backoff.budget_for(state.ledger(), key, state.members_to_plan(key), state.now());
         let promised = self.reserver.promised_to(state, key);
         let borrowed = self.turns(state, out).quota_for(&rank);
         // A gang that leaves on demand uses reserved room only if it must.
@@ -259,7 +259,9 @@ impl Admission {
                     borrowed.extend(lenders.map(|lender| (lender.clone(), terms)));
                 }
                 self.dequeue(state, out, key);
-                state.set_backfilled(key, borrowed.iter().any(|(_, terms)| *terms == Terms::Promise));
+                // A member that takes up its gang's work again has had a turn of its own, and has promised nothing.
+                let whole = state.gang_behind(key).unwrap_or(key).clone();
+                state.set_backfilled(&whole, borrowed.iter().any(|(_, terms)| *terms == Terms::Promise));
                 for (lender, _) in borrowed.iter().filter(|(_, terms)| *terms == Terms::Guess) {
                     self.loans.lend_on_a_guess(state, lender, key);
                 }
@@ -279,7 +281,7 @@ impl Admission {
         let is_optional = || state.quorum(key).is_met() && state.parts_of(gang).is_some_and(|it| it.are_settled());
         let keeps_off =
             gang.attempt().filter(|_| gang.bound() == 0 || is_optional()).map(|it| it.keeps_off()).unwrap_or_default();
-        let budget = Budget::full(state.ledger(), gang.pending().len());
+        let budget = Budget::full(state.ledger(), state.members_to_plan(key));
         let scope = placer::Scope { keeps_off, closed: &[], is_ledger_unchanged: false, budget };
         let promised = self.reserver.promised_to(state, key);
         let placement = self.placer.place(state, key, &promised, scope).map_err(|refusal| refusal.reason)?;
@@ -331,7 +333,7 @@ impl Admission {
     /// A gang that room is kept for is never throttled, since that room would stand idle.
     fn throttle_if_costly(&mut self, state: &ClusterState, out: &mut Outbox, rank: &Rank, began: usize) {
         let (key, work) = (&rank.key, state.ledger().meter().total() - began);
-        let has_room_kept = self.reserver.reserves_for(key) || state.gang(key).run.nomination.is_some();
+        let has_room_kept = self.reserver.reserves_for(key) || rank.owns_its_room(state);
         if !has_room_kept
             && self.backlog.awaits_change(rank)
             && self.throttle.delays(out, key, work, version(state), state.now())

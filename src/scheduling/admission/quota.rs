@@ -69,13 +69,12 @@ impl Turns<'_> {
     /// An error if it is held back on every node.
     pub fn quota_for(&mut self, rank: &Rank) -> Result<Borrowing, Box<HeldBack>> {
         let mut borrowing = Borrowing::default();
-        // Quota that its victims have left is its own.
-        let is_nominated = self.state.gang(&rank.key).has_its_room_held();
+        let is_its_own = rank.owns_its_room(self.state);
         for ask in self.backlog.under_limits(self.state.ledger(), rank).collect::<Vec<_>>() {
             let (ledger, limit, asked) = (self.state.ledger(), ask.key(), ask.asked);
             let is_behind =
                 self.backlog.first_under(ledger, &limit).is_some_and(|it| self.backlog.precedes(ledger, it, rank));
-            if is_nominated || !is_behind || asked > ask.limit - ask.used {
+            if is_its_own || !is_behind || asked > ask.limit - ask.used {
                 continue;
             }
             let Some(QuotaLeft { holder, spare, window }) = self.quota_left(&limit) else { continue };
@@ -150,7 +149,8 @@ impl Turns<'_> {
             let guess =
                 if due.contains(key) { Some(now) } else { state.learned_end(key).map(|(_, cautious)| cautious) };
             ledger.meter().scan(10 + gang.members().len());
-            let allocations = gang.members().keys().filter_map(|uid| ledger.allocation(uid));
+            let later = gang.kept_placeholders().map(|pod| &pod.id.uid);
+            let allocations = gang.members().keys().chain(later).filter_map(|uid| ledger.allocation(uid));
             allocations.for_each(|allocation| count(allocation, *key == holder.key, guess));
         }
         for (_, pods) in state.ungrouped().filter(|(name, _)| is_below(name)) {

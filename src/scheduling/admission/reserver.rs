@@ -137,7 +137,8 @@ impl Reserver {
         placement: &'a Placement,
     ) -> impl Iterator<Item = &'a GangKey> {
         let could_use = move |basis: &&Basis| {
-            let shapes: Set<_> = basis.places.keys().filter_map(|uid| Some(&state.find_pod(uid)?.info.shape)).collect();
+            let shapes: Set<_> =
+                basis.places.keys().filter_map(|uid| Some(&state.find_planned_pod(uid)?.info.shape)).collect();
             let mut nodes = placement.iter().map(|(_, node)| state.ledger().node(*node));
             nodes.any(|node| shapes.iter().any(|shape| node.room_when_empty(shape) > 0))
         };
@@ -213,8 +214,7 @@ impl Turns<'_> {
     /// Absent if the step is spent before the reservations are known.
     pub fn access_for(&mut self, rank: &Rank) -> Option<Access> {
         loop {
-            // Room that its victims have left is its own, whoever has since reserved it.
-            if self.state.gang(&rank.key).has_its_room_held() || !self.is_behind_blocked_gang(rank) {
+            if rank.owns_its_room(self.state) || !self.is_behind_blocked_gang(rank) {
                 return Some(Access::default());
             }
             if self.reserver.policy == Policy::Fifo {
@@ -353,7 +353,7 @@ impl Turns<'_> {
         off_limits: &Set<NodeId>,
     ) -> Option<Draft> {
         let state = &*self.state;
-        let due = self.loans.due(state, rank).flat_map(|key| state.gang(key).live_members());
+        let due = self.loans.due(state, rank).flat_map(|key| state.gang(key).live_and_later_members());
         let yielding: Vec<_> = due.cloned().map(AllocationKey::Pod).chain(state.kept_keys(&rank.key)).collect();
         let staying = state.gang(&rank.key).bound_members().cloned().collect();
         let blocked = Blocked { yielding: &yielding, staying: &staying, off_limits, timeline };

@@ -39,6 +39,7 @@ impl Rank {
     pub fn of(state: &ClusterState, key: &GangKey, need: &Need, ask: &Usage) -> Self {
         let gang = state.gang(key);
         let urgency = match state.quorum(key).release_deadline() {
+            _ if state.continues_its_turn(key, need) => Urgency::HalfBound,
             None if gang.run.loss.is_none() => Urgency::Normal,
             _ if !state.asks_only_for_what_it_lost(gang, need) => Urgency::Normal,
             Some(_) => Urgency::HalfBound,
@@ -71,6 +72,13 @@ impl Rank {
             user: need.user.clone(),
             runtime,
         }
+    }
+
+    /// Whether the room and the quota that it keeps are its own, whoever has since reserved them: its victims have left
+    /// them, nodes were added for it, or its earlier stages were admitted with them.
+    pub fn owns_its_room(&self, state: &ClusterState) -> bool {
+        let gang = state.gang(&self.key);
+        gang.has_its_room_held() || self.urgency == Urgency::HalfBound && gang.keeps_later_places()
     }
 
     /// Whether what has been learned since it was ranked says something else of its run time.

@@ -61,11 +61,12 @@ impl Attempts {
         let now = state.now();
         let Some(spec) = state.gang(key).spec().filter(|_| !placement.is_empty()) else { return };
         let deadline = match state.quorum(key).release_deadline() {
+            Some(deadline) if state.is_between_stages(key) => deadline.max(now + spec.max_schedule_time),
             Some(deadline) => deadline.max(now + LAST_CHANCE.min(spec.max_schedule_time)),
             None => now + spec.max_schedule_time,
         };
         state.begin_attempt(out, key, placement, deadline, keeps_off);
-        fast.attempt_began(state, key, placement);
+        fast.attempt_began(state, key, &state.without_placeholders(placement));
         self.wake_one_of_each_shape(state, out, fast, key);
     }
 

@@ -75,6 +75,7 @@ impl Core {
             None if granted.is_some() => self.wait_outside_the_backlog(key, granted),
             None => {
                 state.close_finished_run(key);
+                state.follow_later_members(out, key);
                 self.advance_attempt(key);
                 self.review_quorum(key);
             }
@@ -92,6 +93,12 @@ impl Core {
     pub(super) fn try_start(&mut self, key: &GangKey) {
         match self.admission.try_admit(&mut self.state, &mut self.out, key) {
             Some(Decision::Admit { placement, .. }) if key.is_stand_in() => self.state.grant(&mut self.out, &placement),
+            Some(Decision::Admit { placement, .. })
+                if !placement.is_empty() && self.state.without_placeholders(&placement).is_empty() =>
+            {
+                self.state.keep_later_places(key, &placement);
+                self.out.mark_dirty(key);
+            }
             Some(Decision::Admit { placement, keeps_off }) => {
                 for message in self.state.roles_without_members(key) {
                     self.state.notify(&mut self.out, key, Reason::IGNORED, message.to_string());
@@ -139,6 +146,7 @@ impl Core {
     /// For a gang that cannot be scheduled at all as it stands.
     fn set_aside(&mut self, key: &GangKey, reason: Reason) {
         self.state.end_attempt(&mut self.out, key, Outcome::Abandoned, &reason.to_string());
+        self.state.end_stages(&mut self.out, key);
         let has_ended = matches!(reason, Reason::Evicted(_) | Reason::WorkloadEnded);
         if has_ended || self.state.gang(key).spec().is_none() {
             self.state.forget_loss(key);
@@ -167,6 +175,7 @@ impl Core {
     /// Puts a gang that lacks members on nodes in the backlog, if it has the pods for them and no attempt.
     fn review_quorum(&mut self, key: &GangKey) {
         let Self { state, out, admission, .. } = self;
+        state.review_stages(out, key);
         if state.quorum(key).is_met() {
             state.record_quorum(key);
         } else {
@@ -184,6 +193,10 @@ impl Core {
                 None
             }
             _ if gang.run.backoff.is_active(state.now()) => gang.reason.clone(),
+            Ok(Some(_)) if let Some(reason) = state.awaits_later_members(key) => {
+                state.wait_mut(key).seniority = None;
+                Some(reason)
+            }
             Ok(Some(need)) => return admission.enqueue(state, out, key, &need),
             Err(reason) => Some(reason),
         };

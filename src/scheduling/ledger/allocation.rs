@@ -11,7 +11,7 @@ use crate::scheduling::model::{GangKey, PodInfo, Text, Time, Uid};
 /// A pod has at most one entry of each kind, so a hold that becomes a bound pod is never counted twice.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AllocationKey {
-    /// Where the pod is bound, assigned or nominated.
+    /// Where the pod is bound, assigned or nominated, or where a placeholder has its place.
     Pod(Uid),
     /// Room of the pod's size that its gang keeps for later. It can outlive the pod.
     Kept(Uid),
@@ -92,6 +92,8 @@ pub enum HoldCause {
     Assignment,
     /// A member was lost, and its replacement is expected.
     LostMember,
+    /// A member is created only once others are bound or ready.
+    LaterMember,
     /// Victims are leaving the room.
     Preemption,
     /// An autoscaler is adding the rest of the gang's nodes.

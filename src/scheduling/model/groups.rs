@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 
 use super::referents::Level;
-use super::{Extras, GangKey, Owner, Parts, Resources, Shared, Text, Time, Uid};
+use super::{Extras, GangKey, LaterMembers, Owner, Parts, Resources, Shared, Text, Time, Uid};
 use crate::api::layout::Layout;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +31,10 @@ pub struct GangSpec {
     pub min_member: usize,
     pub min_roles: Vec<(Text, usize)>,
     pub parts: Option<Shared<Parts>>,
+    /// They are among `min_member`.
+    pub later_members: Vec<LaterMembers>,
+    /// How long room is kept for them after a stage has been bound.
+    pub later_members_timeout: TimeDelta,
     pub min_resources: Resources,
     pub priority_class: Option<Text>,
     pub max_schedule_time: TimeDelta,
@@ -65,6 +69,8 @@ impl GangSpec {
             min_member,
             min_roles: Vec::new(),
             parts: None,
+            later_members: Vec::new(),
+            later_members_timeout: TimeDelta::minutes(15),
             min_resources: Resources::default(),
             priority_class: None,
             max_schedule_time: TimeDelta::seconds(60),

@@ -81,7 +81,8 @@ impl Candidates<'_> {
         }
         let kind = if self.policy.overrunners.contains(key) { VictimKind::Overrun } else { VictimKind::Whole };
         if (kind == VictimKind::Overrun || self.evicts())
-            && let Some(whole) = self.unit(kind, Some(key), &members)
+            && let later = self.state.gang(key).kept_placeholders().filter_map(|pod| ledger.allocation(&pod.id.uid))
+            && let Some(whole) = self.unit(kind, Some(key), &later.chain(members).collect::<Vec<_>>())
         {
             units.push(Unit { extras, ..whole });
         }
@@ -95,7 +96,8 @@ impl Candidates<'_> {
         let charges = || members.iter().filter(|it| !has_ours || is_ours(it)).map(|it| &it.charge);
         let priority = charges().map(|charge| charge.priority).max()?;
         let entry = |it: &&Allocation| {
-            (AllocationKey::Pod(it.pod.id.uid.clone()), self.state.budgets().covering(&it.pod).collect())
+            let budgets = self.state.budgets().covering(&it.pod).filter(|_| !it.pod.is_placeholder());
+            (AllocationKey::Pod(it.pod.id.uid.clone()), budgets.collect())
         };
         charges().all(|charge| charge.is_evictable).then(|| Unit {
             kind,

@@ -74,6 +74,9 @@ fn evict(state: &mut ClusterState, out: &mut Outbox, victims: &[Unit], beneficia
         if let Some(key) = &unit.gang {
             state.notify(out, key, "Preempted", why.message.to_string());
             out.mark_dirty(key);
+            if unit.kind != VictimKind::Extra {
+                state.drop_later_places(key);
+            }
             if unit.kind == VictimKind::Hold {
                 state.drop_nomination(key);
                 state.forget_loss(key);
@@ -83,7 +86,7 @@ fn evict(state: &mut ClusterState, out: &mut Outbox, victims: &[Unit], beneficia
         }
         let pods = || unit.allocations.iter().map(|(entry, _)| entry.uid());
         for uid in pods() {
-            if state.pod(uid).removal.is_none() {
+            if state.find_pod(uid).is_some_and(|pod| pod.removal.is_none()) {
                 state.spend_budgets(uid);
                 stopped.push(uid.clone());
             }

@@ -42,7 +42,9 @@ impl Tally {
         let oldest = pods.iter().copied().min_by_key(|pod| (pod.created, &pod.id.name)).unwrap_or(first);
         let likeness = state.likeness_of(&id.gang, &pods).unwrap_or_default();
         let selector = &first.shape.node_selector;
-        let is_shared = pods.iter().all(|pod| pod.shape.node_selector == *selector);
+        let later = state.find_gang(&id.gang).and_then(|gang| gang.spec()).into_iter().flat_map(|it| &it.later_members);
+        let mut shapes = pods.iter().map(|pod| &pod.shape).chain(later.map(|set| &set.template.shape));
+        let is_shared = shapes.all(|shape| shape.node_selector == *selector);
         Self::resume(RunRecord {
             id: id.clone(),
             likeness: Likeness { queue: admitted.queue.clone(), quorum: admitted.quorum, ..likeness },

@@ -56,7 +56,8 @@ impl ClusterState {
         let id = now.timestamp_millis().max(earlier + 1);
         run.history.started = Some(now);
         run.attempt = Some(Attempt::new(id, out.next_serial(), now, deadline, keeps_off, ask));
-        self.assign_members(out, key, placement);
+        self.assign_members(out, key, &self.without_placeholders(placement));
+        self.keep_later_places(key, placement);
     }
 
     /// Calls `plan` on the state without the attempt's holds. The attempt then takes the new placement, or ends.
@@ -70,7 +71,13 @@ impl ClusterState {
         for uid in self.attempt_uids(key) {
             self.ledger.set_allocation(AllocationKey::Pod(uid), None);
         }
-        match plan(self) {
+        self.release_later_places(key);
+        let planned = plan(self);
+        match &planned {
+            Ok(placement) => self.keep_later_places(key, placement),
+            Err(_) => self.hold_later_places(key),
+        }
+        match planned.map(|placement| self.without_placeholders(&placement)) {
             Ok(placement) if !placement.is_empty() => {
                 self.assign_members(out, key, &placement);
                 return true;
@@ -293,13 +300,13 @@ impl ClusterState {
         }
     }
 
-    /// Has the attempts with holds on a node check their plans.
+    /// Has the attempts with holds on a node check their plans, and the gangs that keep places there for later members.
     pub(super) fn replan_holders_of(&mut self, out: &mut Outbox, node: NodeId) {
         if self.ledger.node(node).held.is_empty() {
             return;
         }
         for key in self.ledger.allocations_on(node).filter_map(|allocation| allocation.held_for()) {
-            if let Some(gang) = self.gangs.get_mut(key).filter(|gang| gang.attempt().is_some()) {
+            if let Some(gang) = self.gangs.get_mut(key).filter(|it| it.attempt().is_some() || it.keeps_later_places()) {
                 gang.require_replan();
                 out.mark_dirty(key);
             }

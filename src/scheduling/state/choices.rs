@@ -39,7 +39,8 @@ impl Need {
                 let (usage, is_on) =
                     (need.least_usage(), |node: NodeId| flavors.as_ref() == Some(&ledger.node(node).flavors));
                 let is_over = queues.excess(chooser.queue, &need.user, &usage).is_some();
-                let is_held = state.gang(key).run.nomination.is_some() || state.gang(key).attempt().is_some();
+                let gang = state.gang(key);
+                let is_held = gang.run.nomination.is_some() || gang.attempt().is_some() || gang.keeps_later_places();
                 let stays = held.is_some_and(is_on);
                 (
                     is_over,

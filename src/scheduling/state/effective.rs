@@ -157,7 +157,7 @@ impl ClusterState {
     fn admit<'a>(&'a self, key: &GangKey, began: i64, joining: impl Iterator<Item = &'a Uid>) -> Admitted {
         let gang = self.gang(key);
         let (mut requests, mut long_running) = (Resources::default(), false);
-        for pod in joining.chain(gang.bound_members()).map(|uid| &self.pods[uid].info) {
+        for pod in joining.chain(gang.bound_members()).map(|uid| &self.pods[uid].info).chain(gang.kept_placeholders()) {
             requests.add(&pod.shape.requests, 1);
             long_running |= pod.is_long_running();
         }

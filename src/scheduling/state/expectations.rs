@@ -86,7 +86,8 @@ impl ClusterState {
 
     /// The members of a gang that are on nodes or about to be, and that are neither leaving nor there for good.
     pub fn finite_members<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = &'a Uid> {
-        gang.live_members().filter(|uid| self.ledger.allocation(uid).is_some_and(|it| it.charge.end != End::Never))
+        gang.live_and_later_members()
+            .filter(|uid| self.ledger.allocation(uid).is_some_and(|it| it.charge.end != End::Never))
     }
 
     /// What the ledger's declared ends leave out.
@@ -104,7 +105,7 @@ impl ClusterState {
 
     /// When a pod would leave its node at the latest, if its gang started at `start` or has started already.
     pub fn expected_end(&self, pod: &PodInfo, start: Time) -> Option<Time> {
-        let key = self.find_pod(&pod.id.uid)?.gang().filter(|_| !pod.is_long_running())?;
+        let key = self.find_planned_pod(&pod.id.uid)?.gang().filter(|_| !pod.is_long_running())?;
         let gang = self.gang(key);
         let declared = |start| gang.effective.max_runtime.map(|length| limits::after(start, length));
         match started(gang).filter(|_| gang.bound() > 0) {
@@ -115,7 +116,7 @@ impl ClusterState {
 
     /// The bookings that keep a pod off their nodes, if it or its gang starts at `start`.
     pub fn closed_to(&self, pod: &PodInfo, start: Time) -> Closed {
-        let known = self.find_pod(&pod.id.uid);
+        let known = self.find_planned_pod(&pod.id.uid);
         let gang = known.and_then(|pod| pod.gang()).map(|key| self.gang(key));
         // What must run on every node, or keeps the cluster alive, is not kept off any.
         let is_exempt = !gang.map_or(pod.is_evictable(), |gang| gang.effective.lets_evict(pod));

@@ -11,6 +11,7 @@ use super::effective::{EffectiveSpec, Tenure};
 use super::implicit::ImplicitGroup;
 use super::parts::KnownWholeness;
 use super::restarts::Restarts;
+use super::stages::LaterPlaces;
 use super::stand_ins::ExtraMembers;
 use super::turn::Seniority;
 use crate::scheduling::ledger::NodeId;
@@ -66,6 +67,7 @@ pub struct Gang {
     /// Members that may have to be told of labels and annotations that have no effect.
     pub(super) unwarned: BTreeSet<Uid>,
     pub(super) extras: ExtraMembers,
+    pub(super) later: LaterPlaces,
     /// Why it is being evicted whole, until the last member has been deleted.
     pub evicting: Option<Disruption>,
     /// A member has been seen with the mark of an optional part that is being evicted.
@@ -211,8 +213,10 @@ impl Gang {
         old
     }
 
-    /// Has the attempt under way, if there is one, check its plan before it sends anything more.
+    /// Has the attempt under way, if there is one, check its plan before it sends anything more. The places that are
+    /// kept for later members are planned again too.
     pub(super) fn require_replan(&mut self) {
+        self.later.doubt();
         if let Some(attempt) = &mut self.run.attempt {
             attempt.needs_replan = true;
         }

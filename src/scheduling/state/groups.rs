@@ -151,6 +151,10 @@ impl ClusterState {
         if gang.bound_members().any(|uid| !gang.is_provisional(pod(uid))) {
             return;
         }
+        // A stage may succeed before the next exists.
+        if gang.has_later_members() && gang.run.newest_stamp > gang.run.history.committed {
+            return;
+        }
         let mut present: Set<Option<Uid>> = gang.live_members().map(|uid| pod(uid).controller_uid()).collect();
         if present.is_empty() {
             return;
@@ -236,6 +240,7 @@ impl ClusterState {
             run.loss.as_ref().map(|loss| loss.kept_until),
             run.nomination.as_ref().map(Nomination::deadline),
             self.grant_ends(key),
+            self.stage_deadline(key),
         ];
         // A gang that waits may fit once the nodes that kube-scheduler refused are no longer avoided.
         let waiting = gang.pending().iter().take_while(|_| is_queued);

@@ -19,9 +19,10 @@ struct KeptPlace<'a> {
 }
 
 impl ClusterState {
-    /// Where the ledger has, or may have, the room that a gang keeps for lost members or while its victims exit.
+    /// Where the ledger has, or may have, the room that a gang keeps for lost or later members, or while its victims exit.
     pub fn kept_keys(&self, key: &GangKey) -> impl Iterator<Item = AllocationKey> + use<'_> {
-        self.kept_places(key).map(|place| AllocationKey::Kept(place.pod.id.uid.clone()))
+        let later = self.gangs[key].kept_placeholders().map(|pod| AllocationKey::Pod(pod.id.uid.clone()));
+        self.kept_places(key).map(|place| AllocationKey::Kept(place.pod.id.uid.clone())).chain(later)
     }
 
     /// Calls `admit` on the state without the room that the gang keeps, and says whether it kept none. The room stays
@@ -68,6 +69,7 @@ impl ClusterState {
 
     /// Holds the room that a gang's victims are leaving.
     pub fn nominate_gang(&mut self, key: &GangKey, nomination: Nomination) {
+        self.drop_later_places(key);
         self.gang_mut(key).run.nomination = Some(nomination);
         self.hold_kept_room(key);
     }
@@ -124,9 +126,10 @@ impl ClusterState {
     }
 
     fn kept_places(&self, key: &GangKey) -> impl Iterator<Item = KeptPlace<'_>> + use<'_> {
-        let run = &self.gangs[key].run;
+        let (run, has_later_places) = (&self.gangs[key].run, self.gangs[key].keeps_later_places());
         let lost = run.loss.iter().flat_map(move |loss| {
-            let in_force = self.now < loss.kept_until && run.attempt.is_none() && run.nomination.is_none();
+            let has_other_room = run.attempt.is_some() || run.nomination.is_some() || has_later_places;
+            let in_force = self.now < loss.kept_until && !has_other_room;
             loss.members.iter().enumerate().map(move |(index, pod)| {
                 let has_left = self.ledger.allocation(&pod.id.uid).is_none();
                 let node = pod
@@ -167,6 +170,7 @@ impl ClusterState {
         for (entry, allocation) in entries.collect::<Vec<_>>() {
             self.ledger.set_allocation(entry, allocation);
         }
+        self.hold_later_places(key);
     }
 
     fn release_kept_room(&mut self, key: &GangKey) {

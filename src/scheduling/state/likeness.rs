@@ -16,9 +16,10 @@ impl ClusterState {
         let (gang, members) = (self.find_gang(key)?, || pods.iter().copied());
         let first = members().min_by_key(|pod| (pod.created, &pod.id.name))?;
         let mut largest = Resources::default();
-        let shapes: Set<_> = members().map(|pod| &pod.shape).collect();
+        let later = || gang.spec().into_iter().flat_map(|spec| &spec.later_members).map(|set| &*set.template);
+        let shapes: Set<_> = members().chain(later()).map(|pod| &pod.shape).collect();
         shapes.into_iter().for_each(|shape| largest.raise_to(&shape.requests));
-        let images: BTreeSet<u64> = members().map(|pod| pod.image).collect();
+        let images: BTreeSet<u64> = members().chain(later()).map(|pod| pod.image).filter(|image| *image != 0).collect();
         Some(Likeness {
             namespace: key.namespace.clone(),
             user: self.user_of(first),

@@ -18,6 +18,7 @@
 //! | a gang's age in the queue | `turn` |
 //! | room that is held for later | `holds` |
 //! | a gang's request for nodes, and the room held as they join | `provisioning` |
+//! | members that do not exist yet, and the room that is kept for them | `placeholders`, `stages` |
 //! | what kube-scheduler is told about waiting pods | `waking` |
 //! | learned run times, and bookings | `expectations` |
 //! | what volume and device claims add to pods and nodes | `claims` |
@@ -43,6 +44,7 @@ mod need;
 mod outages;
 mod owners;
 mod parts;
+mod placeholders;
 mod pod;
 mod pods;
 mod provisioning;
@@ -52,6 +54,7 @@ mod referents;
 mod reliance;
 mod reshaping;
 mod restarts;
+mod stages;
 mod stand_ins;
 mod turn;
 mod unannounced;
@@ -104,6 +107,7 @@ pub struct ClusterState {
     ledger: Ledger,
     pods: Map<Uid, Box<Pod>>,
     gangs: Map<GangKey, Box<Gang>>,
+    placeholders: placeholders::Placeholders,
     owners: Owners,
     priority_classes: Map<Text, PriorityClass>,
     budgets: DisruptionBudgets,
@@ -195,9 +199,10 @@ impl ClusterState {
         Lookahead::new(&mut self.ledger)
     }
 
-    /// For a UID that the caller has just seen in the state. A pod leaves every index before it is removed.
+    /// For a UID that the caller has just seen in the state. A pod leaves every index before it is removed. One from
+    /// a need or a placement may be a placeholder's.
     pub fn pod(&self, uid: &Uid) -> &Pod {
-        &self.pods[uid]
+        self.find_planned_pod(uid).expect("a pod leaves every index before it is removed")
     }
 
     pub fn find_pod(&self, uid: &Uid) -> Option<&Pod> {
@@ -252,7 +257,7 @@ impl ClusterState {
         vec![
             ("gangs", self.gangs.len()),
             ("nodes", self.ledger.nodes().count()),
-            ("pods", self.pods.len()),
+            ("pods", self.pods.len() + self.placeholders.count()),
             ("holds", self.ledger.gang_holds()),
             ("shapes", self.shapes.count()),
             ("strings", self.texts.count()),
@@ -308,6 +313,7 @@ impl ClusterState {
                 out.mark_dirty(key);
             }
         }
+        self.placeholders.outdate(out, None);
         match class {
             Some(class) => self.priority_classes.insert(name, class),
             None => self.priority_classes.remove(&name),
@@ -370,6 +376,7 @@ impl ClusterState {
 
         self.ledger.shrink();
         self.expectations.shrink();
+        self.placeholders.shrink();
         self.tombstones.shrink_to_fit();
         self.pods.shrink_to(2 * self.pods.len());
         self.gangs.shrink_to(2 * self.gangs.len());
@@ -412,6 +419,7 @@ impl ClusterState {
             }
         }
         self.check_holds();
+        self.check_later_places();
     }
 
     fn gang_mut(&mut self, key: &GangKey) -> &mut Gang {

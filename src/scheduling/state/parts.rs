@@ -94,10 +94,10 @@ impl ClusterState {
     pub fn confines_of(&self, gang: &Gang, pod: &PodInfo) -> Option<Confines> {
         let caps = gang.spec()?.topology.caps.clone();
         let (tree, anchors) = match self.parts_of(gang).filter(|it| it.parts.has_topology()) {
-            Some(parts) => (parts.tree(&[pod], false), Vec::new()),
+            Some(parts) => (parts.tree_beside(&[pod], gang.kept_placeholders(), false), Vec::new()),
             None if caps.is_empty() => return None,
             None => {
-                let others = gang.live_members().filter(|uid| **uid != pod.id.uid);
+                let others = gang.live_and_later_members().filter(|uid| **uid != pod.id.uid);
                 (PartTree::default(), others.filter_map(|uid| self.node_of_member(uid)).collect())
             }
         };
@@ -105,9 +105,9 @@ impl ClusterState {
         Some(Confines { home: tree.home(&pod.id.uid), tree, fences })
     }
 
-    /// Where a live member is bound or assigned.
+    /// Where a live member is bound or assigned, or a placeholder has its place.
     fn node_of_member(&self, uid: &Uid) -> Option<NodeId> {
-        let pod = self.pod(uid);
+        let Some(pod) = self.find_pod(uid) else { return Some(self.ledger.allocation(uid)?.node) };
         pod.assigned_node().or_else(|| self.ledger.find(pod.info.node.as_ref()?))
     }
 
@@ -117,6 +117,8 @@ impl ClusterState {
             return Vec::new();
         };
         let roles: Set<&Text> = gang.members().keys().filter_map(|uid| self.pod(uid).info.role.as_ref()).collect();
+        let later = gang.spec().into_iter().flat_map(|spec| &spec.later_members);
+        let roles: Set<&Text> = later.filter_map(|set| set.template.role.as_ref()).chain(roles).collect();
         let by_role = parts.list().iter().filter(|part| part.min_member == 0 && !gang.members().is_empty());
         let unused = by_role.filter_map(|part| match part.members {
             PartMembers::OfRole if !roles.contains(&part.name) => Some(format!("the role {}", part.name)),
@@ -293,6 +295,16 @@ impl<'a> GangParts<'a> {
 
     /// `waiting` are the candidates for a plan. They come first, so the branches are in their order.
     fn tree(self, waiting: &[&PodInfo], has_minimums: bool) -> PartTree {
+        self.tree_beside(waiting, std::iter::empty(), has_minimums)
+    }
+
+    /// The same, with placeholders that stay where they are.
+    fn tree_beside(
+        self,
+        waiting: &[&PodInfo],
+        kept: impl Iterator<Item = &'a Arc<PodInfo>>,
+        has_minimums: bool,
+    ) -> PartTree {
         let (state, has_successes) = (self.state, self.gang.all_successes() > 0);
         state.ledger.meter().scan(MEMBER_WORK * self.gang.members().len().max(waiting.len()));
         let is_waiting: Set<&Uid> = waiting.iter().map(|pod| &pod.id.uid).collect();
@@ -305,6 +317,7 @@ impl<'a> GangParts<'a> {
                 _ => Some((pod, Presence::Aside(state.node_of_member(uid)))),
             }
         });
+        let others = others.chain(kept.map(|pod| (&**pod, Presence::Aside(state.node_of_member(&pod.id.uid)))));
         PartTree::new(self.parts, waiting.iter().map(|pod| (*pod, Presence::Waiting)).chain(others), has_minimums)
     }
 }

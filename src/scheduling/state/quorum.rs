@@ -58,12 +58,13 @@ impl<'a> Quorum<'a> {
         if self.stands_on_bound_members() {
             return self.optional_need(spec);
         }
-        let have = gang.bound() + gang.pending().len() + gang.all_successes();
+        let absent = self.state.absentees(self.key);
+        let have = gang.bound() + gang.pending().len() + gang.all_successes() + absent.placeholders.len();
         if have < spec.min_member {
             return Err(self.too_few(have, spec.min_member, None));
         }
         let mut by_controller: Map<Option<Uid>, Vec<&Arc<PodInfo>>> = Map::default();
-        for pod in gang.pending().iter().map(|uid| self.info(uid)) {
+        for pod in gang.pending().iter().map(|uid| self.info(uid)).chain(absent.placeholders.iter().copied()) {
             by_controller.entry(pod.controller_uid()).or_default().push(pod);
         }
         by_controller.retain(|controller, _| !self.stands_for(controller));
@@ -74,7 +75,7 @@ impl<'a> Quorum<'a> {
         let mut levels: BTreeSet<usize> = by_controller.keys().map(|controller| self.credit(controller)).collect();
         loop {
             let level = levels.pop_last().unwrap_or_else(|| gang.all_successes());
-            let need = self.need_at(spec, &by_controller, level);
+            let need = self.need_at(spec, &by_controller, level, absent.least_to_place);
             if need.is_ok() || levels.is_empty() {
                 return need;
             }
@@ -135,6 +136,9 @@ impl<'a> Quorum<'a> {
     /// When the provisional members are released, if there are any.
     pub fn release_deadline(self) -> Option<Time> {
         let began = self.provisional_members().filter_map(|pod| Some(pod.stamp.as_ref()?.attempt)).min()?;
+        if let Some(deadline) = self.state.stage_deadline(self.key) {
+            return Some(deadline);
+        }
         // With neither a spec nor marks, nothing says how many members would have been enough.
         let is_quorum_known = self.gang.spec().is_some() || self.gang.admitted().is_some();
         Some(Time::from_timestamp_millis(began).filter(|_| is_quorum_known)? + self.gang.effective.max_schedule_time)
@@ -144,8 +148,9 @@ impl<'a> Quorum<'a> {
         &self.state.pod(uid).info
     }
 
+    /// The stages of a gang have different controllers, and one may succeed before the next exists.
     fn credit(self, controller: &Option<Uid>) -> usize {
-        self.gang.successes(|other, _| other == controller)
+        self.gang.successes(|other, _| other == controller || self.gang.has_later_members())
     }
 
     pub fn stands_for(self, controller: &Option<Uid>) -> bool {
@@ -154,9 +159,10 @@ impl<'a> Quorum<'a> {
 
     /// `counts` picks the controllers whose successes count.
     fn is_met_counting(self, counts: impl Fn(&Option<Uid>) -> bool) -> bool {
+        let counts = |controller: &Option<Uid>| counts(controller) || self.gang.has_later_members();
         self.gang.spec().is_some_and(|spec| {
             self.gang.bound() + self.gang.successes(|controller, _| counts(controller)) >= spec.min_member
-                && self.lacking_roles(spec, &counts).is_empty()
+                && self.lacking_roles(spec, counts).is_empty()
         }) && self.parts().is_none_or(GangParts::are_met)
     }
 
@@ -180,22 +186,25 @@ impl<'a> Quorum<'a> {
         lacking.filter(|(_, lacking)| *lacking > 0).collect()
     }
 
-    /// The need among the pods of the controllers that have at least `level` successes.
+    /// The need among the pods of the controllers that have at least `level` successes. It is for `least` or more.
     fn need_at(
         self,
         spec: &GangSpec,
         by_controller: &Map<Option<Uid>, Vec<&Arc<PodInfo>>>,
         level: usize,
+        least: usize,
     ) -> Result<Option<Need>, Reason> {
         let gang = self.gang;
         let chosen = by_controller.iter().filter(|(controller, _)| self.credit(controller) >= level);
         let pods: Vec<Arc<PodInfo>> = chosen.flat_map(|(_, pods)| pods.iter().copied().cloned()).collect();
-        let count = spec.min_member.saturating_sub(gang.bound() + level);
+        let count = spec.min_member.saturating_sub(gang.bound() + level).max(least);
         if pods.len() < count {
             return Err(self.too_few(gang.bound() + level + pods.len(), spec.min_member, None));
         }
         let roles = self.lacking_roles(spec, |controller| {
-            by_controller.is_empty() || by_controller.contains_key(controller) && self.credit(controller) >= level
+            by_controller.is_empty()
+                || gang.has_later_members()
+                || by_controller.contains_key(controller) && self.credit(controller) >= level
         });
         let pending = count_roles(pods.iter().take_while(|_| !roles.is_empty()));
         let in_role = |role: &Text| pending.get(role).copied().unwrap_or(0);
@@ -246,7 +255,7 @@ impl<'a> Quorum<'a> {
     ) -> Result<Option<Need>, Reason> {
         let gang = self.gang;
         // By length first, so that worker-2 comes before worker-10.
-        pods.sort_by_cached_key(|pod| (pod.created, pod.id.name.len(), pod.id.name.clone()));
+        pods.sort_by_cached_key(|pod| (pod.is_placeholder(), pod.created, pod.id.name.len(), pod.id.name.clone()));
         let parts = self.narrow_to_parts(&mut pods, &mut count)?;
         let starts_from_nothing = gang.bound() + gang.all_successes() == 0;
         let min_resources = if starts_from_nothing { spec.min_resources.clone() } else { Resources::default() };
@@ -280,6 +289,8 @@ impl<'a> Quorum<'a> {
         if let Some(why) = &gang.run.wait.evicted {
             return Reason::Evicted(why.clone());
         }
+        let later = if role.is_none() { self.state.absentees(self.key).placeholders.len() } else { 0 };
+        let (have, needed) = (have.saturating_sub(later), needed.saturating_sub(later));
         if let Some(loss) = gang.run.loss.as_ref().filter(|_| gang.is_restarting()) {
             return Reason::Restarting {
                 have,
@@ -303,6 +314,9 @@ impl<'a> Quorum<'a> {
             return Reason::CannotGather { have, needed, workload, width, setting };
         }
         let (gated, elsewhere) = (gang.count(MemberState::Gated), gang.count(MemberState::OtherScheduler));
+        if later > 0 && gated + elsewhere == 0 {
+            return Reason::FirstStage { have, needed, later };
+        }
         Reason::Members { have, needed, role, gated, elsewhere }
     }
 }

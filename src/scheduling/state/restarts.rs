@@ -41,8 +41,8 @@ impl ClusterState {
         let Some(loss) = &gang.run.loss else { return false };
         let Some(last) = loss.members.last().filter(|pod| self.will_be_made_again(pod)) else { return false };
         if loss.is_restart {
-            let has_members =
-                gang.spec().is_some_and(|spec| gang.pending().len() + gang.all_successes() >= spec.min_member);
+            let have = gang.pending().len() + gang.all_successes() + self.absentees(key).placeholders.len();
+            let has_members = gang.spec().is_some_and(|spec| have >= spec.min_member);
             return now < loss.kept_until || has_members;
         }
         // The room was lent for one run, and is the next gang's.
@@ -76,9 +76,12 @@ impl ClusterState {
         self.restarting.0.iter().for_each(|key| out.mark_dirty(key));
     }
 
-    /// For each waiting member, the node of a lost one like it.
+    /// For each waiting member, the place that was kept for it, or else the node of a lost one like it.
     pub fn former_places(&self, key: &GangKey) -> Map<Uid, NodeId> {
         let gang = self.gang(key);
+        if gang.keeps_later_places() {
+            return self.later_places(key);
+        }
         let Some(loss) = &gang.run.loss else { return Map::default() };
         let order = |pod: &&PodInfo| (pod.id.name.len(), pod.id.name.clone());
         let mut lost: Vec<&PodInfo> = loss.members.iter().map(|pod| &**pod).collect();
@@ -90,6 +93,7 @@ impl ClusterState {
         }
         let mut waiting: Vec<&PodInfo> = gang.pending().iter().map(|uid| &*self.pod(uid).info).collect();
         waiting.sort_by_cached_key(order);
+        waiting.extend(self.absentees(key).placeholders.into_iter().map(|pod| &**pod));
         let placed = waiting
             .into_iter()
             .filter_map(|pod| Some((pod.id.uid.clone(), places.get_mut(&(&pod.role, &pod.shape.requests))?.pop()?)));

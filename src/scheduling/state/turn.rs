@@ -76,7 +76,8 @@ impl Ask {
 }
 
 fn node_rules<'a>(pods: impl Iterator<Item = &'a PodInfo>) -> Set<u64> {
-    let shapes: Set<_> = pods.map(|pod| &pod.shape).collect();
+    // A template lacks the tolerations that the API server adds, so its rules are never those of a pod.
+    let shapes: Set<_> = pods.filter(|pod| !pod.is_placeholder()).map(|pod| &pod.shape).collect();
     let hash = |it: &Shape| FxBuildHasher.hash_one((&it.node_selector, &it.node_terms, &it.tolerations));
     shapes.into_iter().map(|shape| hash(shape)).collect()
 }

@@ -2,6 +2,7 @@
 
 use chrono::TimeDelta;
 
+use super::world::{STAGE, Staging};
 use crate::api::names;
 use crate::scheduling::model::*;
 
@@ -118,6 +119,7 @@ pub struct Job {
     pub user: Option<Text>,
     /// It is of a kind that Muster runs, and so restarts in place.
     pub is_own_kind: bool,
+    pub staging: Staging,
 }
 
 pub fn gang(name: &str, members: usize, gpus_each: Amount) -> Job {
@@ -142,6 +144,7 @@ pub fn pods(name: &str, count: usize, gpus_each: Amount) -> Job {
         pod_queue: None,
         user: None,
         is_own_kind: false,
+        staging: Staging::default(),
     }
 }
 
@@ -270,6 +273,7 @@ impl Job {
 
     pub fn pod(&self, slot: usize, serial: u64, now: Time) -> PodInfo {
         let name: Text = format!("{}-{slot}-{serial}", self.name).into();
+        let stage = Some(self.staging.of(slot)).filter(|stage| *stage > 0).map(|stage| stage.to_string());
         PodInfo {
             id: PodRef { namespace: "test".into(), name: name.clone(), uid: name.into() },
             created: now,
@@ -277,6 +281,7 @@ impl Job {
                 .into_iter()
                 .chain(self.is_own_kind.then_some((names::WORKLOAD_KIND, self.kind)))
                 .chain(self.replica_of(slot).map(|it| it.to_string()).as_deref().map(|replica| (REPLICA, replica)))
+                .chain(stage.as_deref().map(|stage| (STAGE, stage)))
                 .collect(),
             shape: Shared::new(self.shapes[slot].clone()),
             priority: self.priority,

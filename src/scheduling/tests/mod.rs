@@ -27,6 +27,7 @@ mod restarts;
 mod sampling;
 mod sharing;
 mod shortfalls;
+mod stages;
 mod tenants;
 mod ungrouped;
 mod users;

@@ -33,7 +33,7 @@ impl<'a> Views<'a> {
     }
 
     pub fn gang_of(self, uid: &Uid) -> Option<&'a GangKey> {
-        self.state.find_pod(uid)?.gang()
+        self.state.find_planned_pod(uid)?.gang()
     }
 
     /// Every gang of ours that has members, with them.

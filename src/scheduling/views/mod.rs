@@ -7,6 +7,7 @@
 //! | `bookings` | the status of NodeBookings |
 //! | `parts` | a gang's parts, for the dashboard and the command line |
 //! | `autoscalers` | ProvisioningRequests, and the marks on pods and nodes |
+//! | `later_members` | the members that do not exist yet |
 //! | `metrics` | Prometheus |
 //! | `overview` | the dashboard |
 //! | `explain` | the command line, on a core that has replayed a snapshot |
@@ -14,6 +15,7 @@
 mod autoscalers;
 mod bookings;
 mod explain;
+mod later_members;
 mod metrics;
 mod overview;
 mod parts;
@@ -35,7 +37,7 @@ use super::binding::BindQueue;
 use super::ledger::Ledger;
 use super::lookahead::Estimate;
 use super::model::{GangKey, History, Phase, PodRef, Text, Time, Uid};
-use super::reason::Reason;
+use super::reason::{KeptRoom, Reason};
 use super::state::{Assignment, ClusterState, Gang, MemberState, Outage, Pod, Quorum, Wait};
 use crate::api::names::POD_GROUP_API;
 
@@ -79,6 +81,8 @@ pub struct GangView {
     /// Members above its quorum that wait in line.
     pub extras: Option<WaitingExtras>,
     pub down: Option<DownMembers>,
+    /// The room that it keeps between two stages.
+    pub kept: Option<KeptRoom>,
 }
 
 /// The reason, the position and the estimate are those of the first.
@@ -170,6 +174,7 @@ impl<'a> Views<'a> {
             theirs: gang.members().len() - ours,
             extras: self.waiting_extras(key, gang),
             down: self.down_members(gang),
+            kept: self.state.kept_room(key),
             untold,
         })
     }
@@ -260,6 +265,9 @@ impl<'a> Views<'a> {
 
 fn waits_for(gang: &Gang, phase: Phase) -> Option<Reason> {
     gang.shown_reason().filter(|_| {
-        !gang.pending().is_empty() || gang.is_restarting() || matches!(phase, Phase::Pending | Phase::Unknown)
+        !gang.pending().is_empty()
+            || gang.is_restarting()
+            || gang.keeps_later_places()
+            || matches!(phase, Phase::Pending | Phase::Unknown)
     })
 }

@@ -59,7 +59,7 @@ pub struct GangSummary {
     pub key: GangKey,
     pub view: GangView,
     pub priority: i32,
-    /// The members that have not ended, and what they ask for together.
+    /// The members that have not ended, those to come included, and what they ask for together.
     pub members: usize,
     pub asks: Resources,
     /// When it had enough members, or else when its first member or its PodGroup was made.
@@ -157,6 +157,8 @@ impl Views<'_> {
         let live = || gang.live_members().map(|uid| self.state.pod(uid));
         let mut asks = Resources::default();
         live().for_each(|pod| asks.add(&pod.info.shape.requests, 1));
+        let later = self.later_members(key);
+        later.iter().for_each(|it| asks.add(&it.pod.shape.requests, 1));
         let end_of = |uid| self.ledger().allocation(uid)?.charge.end.time();
         let ends = gang.bound_members().try_fold(None, |latest, uid| Some(latest.max(Some(end_of(uid)?))));
         let made = || live().map(|pod| pod.info.created).min().or(gang.group.as_ref().map(|group| group.created));
@@ -164,7 +166,7 @@ impl Views<'_> {
             key: key.clone(),
             view,
             priority: self.state.priority_of(gang),
-            members: gang.members().len() - gang.count(MemberState::Ended),
+            members: gang.members().len() - gang.count(MemberState::Ended) + later.len(),
             asks,
             since: gang.run.wait.ready_since.or_else(made),
             max_runtime: gang.effective.max_runtime,
@@ -226,6 +228,6 @@ impl Views<'_> {
                 shape: info.shape.clone(),
             }
         });
-        summaries.collect()
+        summaries.chain(self.later_summaries(key)).collect()
     }
 }

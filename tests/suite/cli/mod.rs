@@ -5,6 +5,7 @@ mod forms;
 mod history;
 mod import;
 mod import_cluster;
+mod later_members;
 mod limits;
 mod offline;
 mod predictions;

@@ -197,6 +197,7 @@ impl ClusterState {
             return claims.index.set_version(&id, new.resource_version.clone());
         }
         texts.share(&mut id.0);
+        self.placeholders.outdate(out, Some(&id.1));
         object.iter_mut().for_each(|object| claims.share_parts(object, texts));
         let drivers = (id.1.kind == ClaimKind::CsiNode).then(|| claims.index.limited_drivers());
         if let Some(old) = claims.index.get(&id).cloned() {
@@ -228,6 +229,7 @@ impl ClusterState {
         }
         if std::mem::take(&mut self.claims.outdated.everything) {
             self.outdate_everything(out);
+            self.placeholders.outdate(out, None);
         }
         while let Some(name) = self.claims.outdated.nodes.pop_first() {
             self.update_node(out, &name);

@@ -9,6 +9,7 @@
 //! promises   what must never happen
 //! quota      what a tenant must never gain
 //! runs       the journal and the records of runs, each of which must be written exactly once
+//! stages     controllers that create pods in stages, and what such a job is promised
 //! digest     a hash of what the core said, to compare two versions of it
 //! ```
 
@@ -20,6 +21,7 @@ mod quota;
 mod replica;
 mod runs;
 mod scheduler;
+mod stages;
 mod store;
 
 use std::collections::BTreeMap;
@@ -33,6 +35,7 @@ use crate::scheduling::model::{Amount, PodInfo, Text, Time};
 use crate::scheduling::{Core, GangView, Settings};
 pub use claims::{CLASS, DRIVER};
 pub use quota::{OTHERS_QUEUE, TENANT};
+pub use stages::{STAGE, Staging};
 pub use store::Feed;
 
 type Step = Box<dyn FnOnce(&mut World)>;

@@ -83,7 +83,9 @@ impl World {
                 gang.partial_since = partial.then(|| gang.partial_since.unwrap_or(self.now));
             }
             if let Some(since) = self.record.gangs.get(name).and_then(|gang| gang.partial_since) {
-                let limit = since.max(self.record.disturbed) + spec.max_schedule_time + seconds(PARTIAL_SLACK);
+                let stages = if spec.later_members.is_empty() { 0 } else { spec.later_members.len() as i32 + 1 };
+                let stated = spec.max_schedule_time + spec.later_members_timeout * stages;
+                let limit = since.max(self.record.disturbed) + stated + seconds(PARTIAL_SLACK);
                 assert!(self.now <= limit, "{name} has been partly bound for {} s", (self.now - since).num_seconds());
             }
         }
@@ -96,6 +98,7 @@ impl World {
             self.check_turns();
         }
         self.check_charges();
+        self.check_stages();
         for effect in effects {
             if let Effect::Mark { pod, .. } | Effect::Release { pod, cause: Cause::Preempted, .. } = effect {
                 assert!(pod.name.starts_with(TENANT) || !self.is_protected(pod), "{pod} is evicted against its budget");

@@ -274,9 +274,13 @@ impl World {
 
     pub fn create_pod(&mut self, job: &str, slot: usize) {
         let serial = self.next_serial();
+        if self.store.jobs.get(job).is_some_and(|controller| !self.is_stage_due(controller, slot)) {
+            return;
+        }
         let Some(controller) = self.store.jobs.get_mut(job).filter(|it| it.slots[slot].is_none()) else { return };
         let mut pod = controller.job.pod(slot, serial, Time::from_timestamp(self.now.timestamp(), 0).unwrap());
         controller.slots[slot] = Some(pod.id.uid.clone());
+        self.finish_later_pod(job, slot, &mut pod);
         pod.gated = self.store.gating && self.replica.core.as_ref().is_some_and(|core| core.should_gate(&pod));
         self.make_claims_for(&mut pod);
         self.put_pod(pod);
@@ -330,6 +334,9 @@ impl World {
                 return world.end_pod(&uid, PodPhase::Failed);
             }
             world.edit_pod(&uid, |pod| pod.phase = if pod.has_ended() { pod.phase } else { PodPhase::Running });
+            if let Some(job) = world.store.pods.get(&uid).map(|pod| pod.owners[0].name.clone()) {
+                world.advance_stages(&job);
+            }
             if let Some(runtime) = runtime {
                 world.after(runtime, move |world| world.complete(uid));
             }
