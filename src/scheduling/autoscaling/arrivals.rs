@@ -17,6 +17,9 @@ pub fn hold(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, purchase:
     let gang = state.gang(key);
     let is_waiting = gang.run.nomination.is_none() && gang.attempt().is_none();
     let Some(need) = state.quorum(key).current_need().filter(|_| is_waiting) else { return };
+    // The placeholders are among the members that get places here.
+    state.drop_later_places(key);
+    let gang = state.gang(key);
     let (members, ledger) = (requests::members(&need), state.ledger());
     let domain = domain(state, key, &need);
     let is_inside = |node: &Node| domain.as_ref().is_none_or(|(label, value)| node.label(label) == Some(value));

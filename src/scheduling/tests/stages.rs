@@ -292,7 +292,7 @@ fn the_leader_of_each_replica_goes_to_a_domain_with_room_for_its_workers() {
     let jobs = Part {
         name: "jobs".into(),
         parent: None,
-        members: PartMembers::Labelled(Selector::exactly(&of_set)),
+        members: PartMembers::Labelled(of_set.clone()),
         replica_keys: vec!["index".into()],
         min_member: 3,
         min_parts: None,
