@@ -14,6 +14,7 @@ use tracing::{info, warn};
 use super::{CONCURRENCY, Failures, ask, templates, unless_gone};
 use crate::api::autoscalers::{POD_TEMPLATE, PROVISIONING_REQUEST};
 use crate::api::{limits, names};
+use crate::decode::Dialect;
 use crate::json::text;
 use crate::k8s::{Api, ApiError, Pages, Resource};
 use crate::runtime::CoreHandle;
@@ -96,7 +97,7 @@ impl Writer<'_> {
         }
         for (index, set) in draft.pod_sets.iter().enumerate() {
             // The core will soon have another draft, or none.
-            let Some(source) = self.source_of(set).await? else { return Ok(()) };
+            let Some(source) = self.source_of(draft, set).await? else { return Ok(()) };
             let (template, path) = (templates::pod_template(draft, index, &source), POD_TEMPLATE.collection(namespace));
             match self.api.post(WHAT, &path, &template).await {
                 Err(error) if error.is_conflict() => {
@@ -113,8 +114,12 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// The pod that a set's template is made from.
-    async fn source_of(&self, set: &PodSet) -> Result<Option<Value>, ApiError> {
+    /// The pod that a set's template is made from, or for members that come later their own template.
+    async fn source_of(&self, draft: &RequestDraft, set: &PodSet) -> Result<Option<Value>, ApiError> {
+        if set.sample.is_placeholder() {
+            let group = self.api.get_json(WHAT, &Dialect::of(&draft.gang).path(&draft.gang)).await?;
+            return Ok(group.and_then(|group| templates::later_member(&group, &set.sample)));
+        }
         let id = &set.sample.id;
         let pod = self.api.get_json(WHAT, &Resource::POD.object(Some(&id.namespace), &id.name)).await?;
         Ok(pod.filter(|pod| pod["metadata"]["uid"] == *id.uid.0))

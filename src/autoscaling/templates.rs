@@ -12,7 +12,7 @@ use crate::decode::Dialect;
 use crate::decode::autoscalers::terms_annotations;
 use crate::json::items;
 use crate::k8s::Resource;
-use crate::scheduling::model::RequestDraft;
+use crate::scheduling::model::{PodInfo, RequestDraft, is_device};
 
 const OF_THE_POD: [&str; 14] = [
     "affinity",
@@ -75,6 +75,32 @@ pub fn pod_template(draft: &RequestDraft, index: usize, source: &Value) -> Value
     let mut template = object(POD_TEMPLATE, draft, &template_name(draft, index));
     template["template"] = json!({ "metadata": { "labels": labels }, "spec": spec });
     template
+}
+
+/// The template in this PodGroup that a placeholder was made from, with what the API server requires of a PodTemplate.
+pub fn later_member(group: &Value, placeholder: &PodInfo) -> Option<Value> {
+    let mut entries = items(&group["spec"]["laterMembers"]).iter();
+    let entry = entries.find(|entry| entry["name"] == placeholder.later_members_name())?;
+    let mut spec = Value::Object(entry["template"]["spec"].as_object()?.clone());
+    for list in ["containers", "initContainers"] {
+        let containers = spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
+        for (index, container) in containers.filter_map(Value::as_object_mut).enumerate() {
+            container.entry("name").or_insert_with(|| format!("{}-{index}", list.to_lowercase()).into());
+            container.entry("image").or_insert_with(|| "none".into());
+            let Some(resources) = container.get_mut("resources").and_then(Value::as_object_mut) else { continue };
+            let mut all =
+                |list: &str| resources.remove(list).and_then(|it| it.as_object().cloned()).unwrap_or_default();
+            let (mut limits, mut requests) = (all("limits"), all("requests"));
+            for (name, amount) in &limits {
+                requests.entry(name).or_insert_with(|| amount.clone());
+            }
+            let is_exact = |name: &str| is_device(name) || name.starts_with("hugepages-");
+            limits.extend(requests.clone().into_iter().filter(|(name, _)| is_exact(name)));
+            resources.extend([("limits".to_owned(), limits.into()), ("requests".to_owned(), requests.into())]);
+        }
+    }
+    spec["schedulerName"] = (*placeholder.shape.scheduler).into();
+    Some(json!({ "spec": spec }))
 }
 
 /// The API server has merged these into a stored pod's selectors, and refuses a template that has a key in both.

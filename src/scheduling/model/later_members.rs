@@ -40,4 +40,9 @@ impl PodInfo {
     pub fn is_placeholder(&self) -> bool {
         self.id.uid.0.starts_with(PLACEHOLDER)
     }
+
+    /// For a placeholder: the name of the entry of `laterMembers` that it was made from.
+    pub fn later_members_name(&self) -> &str {
+        self.id.name.rsplit_once('-').map_or(&self.id.name, |(entry, _)| entry)
+    }
 }

@@ -66,11 +66,6 @@ impl ClusterState {
         self.find_pod(uid).or_else(|| self.placeholders.get(uid))
     }
 
-    /// The name of the entry of `laterMembers` that a placeholder was made from.
-    pub fn set_of_placeholder(pod: &PodInfo) -> &str {
-        pod.id.name.rsplit_once('-').map_or(&pod.id.name, |(set, _)| set)
-    }
-
     /// Empty while the gang has nothing to place and is not between two stages.
     pub fn absentees(&self, key: &GangKey) -> Absentees<'_> {
         let gang = self.gang(key);

@@ -243,6 +243,6 @@ impl ClusterState {
 
 fn kept_room<'a>(placeholders: impl Iterator<Item = &'a Arc<PodInfo>>, until: Time) -> KeptRoom {
     let mut members: BTreeMap<&str, usize> = BTreeMap::new();
-    placeholders.for_each(|pod| *members.entry(ClusterState::set_of_placeholder(pod)).or_default() += 1);
+    placeholders.for_each(|pod| *members.entry(pod.later_members_name()).or_default() += 1);
     KeptRoom { members: members.into_iter().map(|(name, count)| (name.into(), count)).collect(), until }
 }
