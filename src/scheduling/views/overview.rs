@@ -26,6 +26,7 @@ pub struct Overview {
     pub flavors: BTreeMap<Text, FlavorView>,
     /// The gangs that wait for room, in their turn.
     pub line: Vec<GangKey>,
+    /// A gang whose optional parts wait is both here and in the line.
     pub others: Vec<GangKey>,
     pub bookings: Vec<BookingView>,
 }
@@ -58,7 +59,7 @@ pub struct GangSummary {
     pub key: GangKey,
     pub view: GangView,
     pub priority: i32,
-    /// The members that have not ended, and what they ask for together.
+    /// The members that have not ended, those to come included, and what they ask for together.
     pub members: usize,
     pub asks: Resources,
     /// When it had enough members, or else when its first member or its PodGroup was made.
@@ -146,7 +147,13 @@ impl<'a> Views<'a> {
             queues: self.queue_views().into_iter().collect(),
             flavors: self.flavor_views(),
             line: self.admission.backlog().turns(self.ledger()).into_iter().map(|rank| rank.key).collect(),
-            others: self.state.gangs().map(|(key, _)| key).filter(|key| !self.is_queued(key)).cloned().collect(),
+            others: self
+                .state
+                .gangs()
+                .map(|(key, _)| key)
+                .filter(|key| !self.is_queued(key) || self.state.quorum(key).is_met())
+                .cloned()
+                .collect(),
         }
     }
 
@@ -158,6 +165,8 @@ impl<'a> Views<'a> {
         let live = || gang.live_members().map(|uid| self.state.pod(uid));
         let mut asks = Resources::default();
         live().for_each(|pod| asks.add(&pod.info.shape.requests, 1));
+        let later = self.later_members(key);
+        later.iter().for_each(|it| asks.add(&it.pod.shape.requests, 1));
         let end_of = |uid| self.ledger().allocation(uid)?.charge.end.time();
         let ends = gang.bound_members().try_fold(None, |latest, uid| Some(latest.max(Some(end_of(uid)?))));
         let made = || live().map(|pod| pod.info.created).min().or(gang.group.as_ref().map(|group| group.created));
@@ -165,7 +174,7 @@ impl<'a> Views<'a> {
             key: key.clone(),
             view,
             priority: self.state.priority_of(gang),
-            members: gang.members().len() - gang.count(MemberState::Ended),
+            members: gang.members().len() - gang.count(MemberState::Ended) + later.len(),
             asks,
             since: gang.run.wait.ready_since.or_else(made),
             max_runtime: gang.effective.max_runtime,
@@ -176,6 +185,17 @@ impl<'a> Views<'a> {
             derived_from: self.derived_from(key).cloned(),
             pod_of,
         })
+    }
+
+    /// The same for a gang in the line. Where its quorum stands, only the members that wait are counted.
+    pub fn summary_in_line(self, key: &GangKey) -> Option<GangSummary> {
+        let mut summary = self.gang_summary(key)?;
+        if summary.view.quorum {
+            let waiting = self.state.gang(key).pending();
+            (summary.members, summary.asks) = (waiting.len(), Resources::default());
+            waiting.iter().for_each(|uid| summary.asks.add(&self.state.pod(uid).info.shape.requests, 1));
+        }
+        Some(summary)
     }
 
     fn owner_behind(self, key: &GangKey) -> Option<PodOwner> {
@@ -217,6 +237,6 @@ impl<'a> Views<'a> {
                 shape: info.shape.clone(),
             }
         });
-        summaries.collect()
+        summaries.chain(self.later_summaries(key)).collect()
     }
 }
