@@ -12,7 +12,7 @@ use muster::sandbox::loopback::Port;
 use crate::gangs::steps::text;
 use crate::harness::*;
 
-/// A folder with the projects' own CRDs, which are then used in place of the stand-ins.
+/// A folder with the projects' own CRDs, each in GROUP_PLURAL.yaml, which are then used in place of the stand-ins.
 const CRDS: &str = "MUSTER_TEST_CRDS";
 
 fn stand_in(api_version: &str, kind: &str, plural: &str) -> Value {
@@ -29,13 +29,13 @@ fn stand_in(api_version: &str, kind: &str, plural: &str) -> Value {
 }
 
 fn with_crds() -> Setup {
-    let folder = std::env::var_os(CRDS).map(|folder| muster::files::read_all(folder.as_ref()).unwrap());
     let kinds = operator_kinds().map(|kind| kind.resource).filter(|resource| resource.kind != "RayService");
-    let crds = kinds.map(|it| match &folder {
-        None => stand_in(it.api_version, it.kind, it.plural),
-        Some(documents) => {
-            let found = documents.iter().find(|crd| crd.value["spec"]["names"]["kind"] == it.kind);
-            found.unwrap_or_else(|| panic!("{CRDS} has no CRD of {}", it.kind)).value.clone()
+    let crds = kinds.map(|it| match std::env::var(CRDS) {
+        Err(_) => stand_in(it.api_version, it.kind, it.plural),
+        Ok(folder) => {
+            let path = format!("{folder}/{}_{}.yaml", it.api_version.split('/').next().unwrap(), it.plural);
+            let yaml = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{CRDS}: {path}: {error}"));
+            muster::files::parse(&path, &yaml).unwrap().remove(0).value
         }
     });
     let crds: Vec<_> = crds.map(|crd| serde_json::from_value(crd).unwrap()).collect();
