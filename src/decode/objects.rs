@@ -174,6 +174,7 @@ pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Resul
         directives: directives(&meta),
         switch: switch(&meta),
         rule: None,
+        outcome: None,
         is_active: !has_ended && !is_idle && meta.deletion_timestamp.is_none(),
         deadline: spec
             .active_deadline_seconds

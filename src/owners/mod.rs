@@ -36,7 +36,7 @@ use crate::api::owners::{
 use crate::decode;
 use crate::json::{items, non_empty, parse_to_depth, text};
 use crate::k8s::Resource;
-use crate::scheduling::model::{GangRule, Workload};
+use crate::scheduling::model::{GangRule, Phase, Workload};
 use blueprint::Blueprint;
 pub(crate) use options::Options;
 use preview::Surroundings;
@@ -121,7 +121,9 @@ pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Resul
     let specs = [&object["spec"], &object["spec"]["runPolicy"]];
     let deadline = specs.iter().find_map(|spec| spec["activeDeadlineSeconds"].as_u64()?.try_into().ok());
     workload.deadline = deadline.filter(|seconds| *seconds > 0);
-    workload.is_active &= !is_suspended(&object) && ending(&object).is_none();
+    workload.outcome =
+        ending(&object).map(|state| if state.eq_ignore_ascii_case("Failed") { Phase::Failed } else { Phase::Finished });
+    workload.is_active &= !is_suspended(&object) && workload.outcome.is_none();
     workload.rule = rule_of(kind, &object).unwrap_or_else(|fault| {
         Some(Arc::new(rule::Faulty(brief(format!("{} {}: {fault}", resource.kind, workload.id.name)).into())))
     });
@@ -142,9 +144,17 @@ fn rule_of(kind: &OperatorKind, object: &Value) -> Result<Option<Arc<dyn GangRul
 /// A Job of one pod is a gang only if it says so itself. Its later waves need no rule, since successes count.
 fn rule_of_job(job: &Workload, json: &str) -> Option<Arc<dyn GangRule>> {
     let (width, _) = job.width.filter(|(width, _)| *width > u32::from(job.switch != Some(true)))?;
-    let metadata = json.contains(KAI_QUORUM).then(|| parse_to_depth(json, 3).ok()).flatten().unwrap_or_default();
-    let quorum = text(&metadata["metadata"]["annotations"][KAI_QUORUM]).parse().ok().filter(|quorum| *quorum > 0);
-    Some(Arc::new(rule::Whole::new(&job.id, quorum.unwrap_or(width).min(width))))
+    let has_more = json.contains(KAI_QUORUM) || json.contains("\"failedIndexes\"");
+    let object = has_more.then(|| parse_to_depth(json, 3).ok()).flatten().unwrap_or_default();
+    let stated = text(&object["metadata"]["annotations"][KAI_QUORUM]).parse().ok().filter(|quorum| *quorum > 0);
+    // An index that has failed for good neither succeeds nor gets another pod.
+    let length = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?.checked_add(1)
+    };
+    let failed = text(&object["status"]["failedIndexes"]).split(',').filter_map(length).fold(0, u32::saturating_add);
+    let quorum = stated.unwrap_or(width).min(width.saturating_sub(failed)).max(1);
+    Some(Arc::new(rule::Whole::new(&job.id, quorum)))
 }
 
 /// Why no gang can be derived from an operator's object.

@@ -221,7 +221,10 @@ fn replicas_that_the_operator_does_not_label_are_counted_as_plain_workers() {
 #[test]
 fn a_job_is_a_gang_of_its_first_wave() {
     let job = |spec: Value| object(JOB, spec);
+    let mut with_failures = job(json!({"parallelism": 6, "completions": 9}));
+    with_failures["status"] = json!({"failedIndexes": "0,2-4"});
     for (object, quorum) in [
+        (with_failures, Some(2)),
         (job(json!({"parallelism": 4, "completions": 5})), Some(4)),
         (job(json!({"parallelism": 4, "completions": 3})), Some(3)),
         (annotated(job(json!({"parallelism": 6})), KAI_QUORUM, "2"), Some(2)),

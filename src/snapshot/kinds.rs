@@ -22,7 +22,7 @@ const METADATA: &str = "metadata.name metadata.namespace metadata.uid metadata.g
 
 /// Beside each kind's `size_field`.
 const OWNER_FIELDS: &str = "spec.completions spec.podManagementPolicy spec.suspend spec.activeDeadlineSeconds \
-    status.conditions.type status.conditions.status";
+    status.failedIndexes status.conditions.type status.conditions.status";
 
 /// What `explain` needs to say why a bound pod does not run. The kubelet's messages name images and commands.
 const CONTAINER_FIELDS: &str = "status.containerStatuses.state.waiting.reason \

@@ -14,19 +14,22 @@ use tokio::time::{Instant, timeout};
 use super::pods;
 use super::review::{Context, Decision, Request};
 use crate::api::limits::NESTING;
-use crate::api::names::{GANG, USER};
+use crate::api::names::{GANG, POD_GROUP_API, USER};
 use crate::api::owners::{JOB, leads_pods, operator_kinds, owner_resource};
 use crate::json::{non_empty, parse_to_depth};
 use crate::k8s::Resource;
 use crate::k8s::syntax::is_object_name;
 use crate::scheduling::Event;
-use crate::scheduling::model::{Chain, LONGEST_CHAIN, Owner, PodInfo, Uid, Workload, derives_by_default};
+use crate::scheduling::model::{Chain, Declaration, LONGEST_CHAIN, Owner, PodInfo, Uid, Workload, derives_by_default};
 use crate::{decode, owners};
 
 const CALL: &str = "owners";
 
 /// For all the reads. It is below the 3 s that the API server gives the hook.
 const PATIENCE: Duration = Duration::from_millis(2500);
+
+/// For those of the gate, which also has to ask the core.
+const GATE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// How long what was read is believed, so that the pods of one gang cost few reads.
 const FRESH: Duration = Duration::from_secs(2);
@@ -121,6 +124,27 @@ impl Chains {
             link
         })
     }
+}
+
+/// In CEL: whether a pod of Muster's may be in a derived gang. A Job's pods are asked about only where most are.
+pub fn gate_condition(chains: &Chains) -> String {
+    let of_job = " || has(object.metadata.labels) && 'batch.kubernetes.io/job-name' in object.metadata.labels";
+    format!("({}{})", pod_condition(), if chains.auto_gangs { of_job } else { "" })
+}
+
+/// What the pod would say of its derived gang, if it declared that itself.
+pub async fn declaration(context: &Context, namespace: &str, pod: &PodInfo) -> Option<Box<Declaration>> {
+    let read = async {
+        let above = context.chains.above(context, namespace, pod.controller()).await;
+        let (gang, said) = {
+            let chain = above.iter().map(|link| &link.workload);
+            (chain.clone().derive(pod).ok()??.1, chain.switch())
+        };
+        let (group, min_member) = (Some((POD_GROUP_API, gang.name)), Some(gang.min_member));
+        let declared = Declaration { group, min_member, extras: gang.extras, ..Declaration::default() };
+        context.chains.is_switched_on(context, namespace, said).await.then(|| Box::new(declared))
+    };
+    timeout(GATE_PATIENCE, read).await.ok()?
 }
 
 /// For a pod, or a Job that is a gang by itself.

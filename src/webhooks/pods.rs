@@ -31,6 +31,9 @@ pub async fn gate(context: &Context, request: &Request<'_>, object: &str) -> Dec
     let fault = pod.declared.as_ref().and_then(|declared| declared.fault.as_deref()).map(str::to_owned);
     let elsewhere = other_scheduler(context, "spec", &pod.shape.scheduler);
     let may_gate = elsewhere.is_none() && pod.node.is_none() && !pod.gated;
+    if may_gate && pod.declared.is_none() {
+        pod.declared = super::derived::declaration(context, &request.namespace, &pod).await;
+    }
     let has_gates = pod.gated_by_others;
     let gate = json!({ "name": names::GATE });
     let change = (may_gate && should_gate(context, pod).await == Some(true)).then(|| match has_gates {

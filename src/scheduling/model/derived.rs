@@ -111,6 +111,7 @@ impl Workload {
             is_active: true,
             switch: None,
             rule: None,
+            outcome: None,
         }
     }
 }

@@ -5,8 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{
-    Admitted, ClaimRef, Directives, FlavorSet, GangRule, Labels, PodExit, Resources, Shape, Shared, Stamp, Taint, Text,
-    Time,
+    Admitted, ClaimRef, Directives, FlavorSet, GangRule, Labels, Phase, PodExit, Resources, Shape, Shared, Stamp,
+    Taint, Text, Time,
 };
 use crate::api::layout::Layout;
 use crate::api::owners::{CRON_JOB, OperatorKind, is_owner_kind};
@@ -318,4 +318,6 @@ pub struct Workload {
     /// Its annotation `muster.dev/gang`.
     pub switch: Option<bool>,
     pub rule: Option<Arc<dyn GangRule>>,
+    /// `Finished` or `Failed`, once an operator has ended it.
+    pub outcome: Option<Phase>,
 }

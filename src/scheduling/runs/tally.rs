@@ -6,7 +6,7 @@
 
 use crate::api::gang_run::{DELETED, FAILED, SUCCEEDED};
 use crate::scheduling::model::{
-    Fate, Labels, Likeness, Phase, PodInfo, Resources, RunId, RunRecord, RunUsage, Selector, Test, Time,
+    Fate, Labels, Likeness, Phase, PodInfo, Resources, RunId, RunRecord, RunUsage, Selector, Test, Time, Uid,
 };
 use crate::scheduling::state::ClusterState;
 
@@ -20,6 +20,8 @@ pub struct Tally {
     succeeded: usize,
     /// What has taken it below its quorum.
     blow: Option<Fate>,
+    /// Of a derived gang.
+    owner: Option<Uid>,
 }
 
 impl Tally {
@@ -45,7 +47,7 @@ impl Tally {
         let later = state.find_gang(&id.gang).and_then(|gang| gang.spec()).into_iter().flat_map(|it| &it.later_members);
         let mut shapes = pods.iter().map(|pod| &pod.shape).chain(later.map(|set| &set.template.shape));
         let is_shared = shapes.all(|shape| shape.node_selector == *selector);
-        Self::resume(RunRecord {
+        let tally = Self::resume(RunRecord {
             id: id.clone(),
             likeness: Likeness { queue: admitted.queue.clone(), quorum: admitted.quorum, ..likeness },
             workload: state.workload_of(oldest).map(|owner| (owner.kind.clone(), owner.name.clone())),
@@ -61,13 +63,15 @@ impl Tally {
             ended: None,
             is_end_estimated: false,
             fate: None,
-        })
+        });
+        let owner = state.workload_of(first).filter(|_| first.credited_to.is_some()).map(|owner| owner.uid.clone());
+        Self { owner, ..tally }
     }
 
     /// With no members yet.
     pub fn resume(record: RunRecord) -> Self {
         let blow = record.fate.clone().filter(|fate| fate.outcome != SUCCEEDED);
-        Self { record, live: 0, succeeded: 0, blow }
+        Self { record, live: 0, succeeded: 0, blow, owner: None }
     }
 
     /// Before the members that are still there join again. What it held is taken to have lasted until `last_seen`.
@@ -105,6 +109,7 @@ impl Tally {
     /// For a member of which it is not known whom it ran beside.
     pub fn join_unmeasured(&mut self, pod: &PodInfo) {
         self.live += 1;
+        self.owner = self.owner.take().or_else(|| pod.credited_to.clone());
         if self.live + self.succeeded >= self.needed() {
             self.blow = None;
         }
@@ -134,7 +139,9 @@ impl Tally {
             self.record.fate = Some(fate.clone());
         }
         if self.is_empty() {
-            let has_succeeded = is_success && self.succeeded >= self.needed();
+            // A driver deletes its executors before it ends.
+            let has_cleaned_up = self.owner.is_some() && self.blow.as_ref().is_some_and(|blow| blow.outcome == DELETED);
+            let has_succeeded = is_success && (self.succeeded >= self.needed() || has_cleaned_up);
             self.end(state, self.blow.clone().filter(|_| !has_succeeded).unwrap_or(fate), at);
         }
     }
@@ -161,10 +168,11 @@ impl Tally {
         self.follow_workload(state);
     }
 
-    /// When a workload that Muster runs has ended, its remaining pods are deleted. That is no deletion of the run.
+    /// When a workload that Muster or an operator runs has ended, its remaining pods are deleted. That is no deletion of the run.
     fn follow_workload(&mut self, state: &ClusterState) {
         let Some(fate) = self.record.fate.as_mut().filter(|fate| fate.outcome == DELETED) else { return };
-        match state.group(&self.record.id.gang).and_then(|group| group.outcome) {
+        let of_operator = || state.outcome_of(self.owner.as_ref()?);
+        match state.group(&self.record.id.gang).and_then(|group| group.outcome).or_else(of_operator) {
             Some(Phase::Finished) => *fate = Fate::new(SUCCEEDED, "its workload succeeded"),
             Some(_) => *fate = Fate::new(FAILED, "its workload failed"),
             None => {}

@@ -10,7 +10,8 @@ use super::owners::read_declarations;
 use super::pod::{Membership, Pod};
 use crate::api::names;
 use crate::scheduling::model::{
-    Chain, Declaration, DerivedGang, GangKey, GroupDraft, Map, Owner, PodInfo, PodPhase, Set, Text, Time, Uid, Workload,
+    Chain, Declaration, DerivedGang, GangKey, GroupDraft, Map, Owner, Phase, PodInfo, PodPhase, Set, Text, Time, Uid,
+    Workload,
 };
 use crate::scheduling::outbox::Outbox;
 use crate::scheduling::reason::Reason;
@@ -171,6 +172,11 @@ impl ClusterState {
     pub(super) fn is_bound_outside(&self, uid: &Uid) -> bool {
         let info = &self.pods[uid].info;
         info.credited_to.is_none() && matches!(self.owners.derive(info), Ok(Some(_)))
+    }
+
+    /// How an operator has ended this object, if it has.
+    pub fn outcome_of(&self, owner: &Uid) -> Option<Phase> {
+        self.owners.outcome_of(owner)
     }
 
     /// Follows a Namespace's annotation `muster.dev/gang`.

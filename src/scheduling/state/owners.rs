@@ -4,8 +4,8 @@ use super::pod::Membership;
 use crate::api::names;
 use crate::api::owners::{REPLICA_SET, leads_pods};
 use crate::scheduling::model::{
-    Chain, Declaration, DerivedGang, Directives, GangKey, GroupDraft, LONGEST_CHAIN, Map, Owner, PodInfo, Set, Text,
-    Uid, Workload, derives_by_default,
+    Chain, Declaration, DerivedGang, Directives, GangKey, GroupDraft, LONGEST_CHAIN, Map, Owner, Phase, PodInfo, Set,
+    Text, Uid, Workload, derives_by_default,
 };
 use crate::scheduling::reason::Reason;
 
@@ -144,6 +144,10 @@ impl Owners {
 
     pub fn is_active(&self, workload: &Uid) -> bool {
         self.workloads.get(workload).is_some_and(|workload| workload.is_active)
+    }
+
+    pub(super) fn outcome_of(&self, workload: &Uid) -> Option<Phase> {
+        self.workloads.get(workload)?.outcome
     }
 
     /// Whether the owner of a derived gang will make another pod in this one's place.

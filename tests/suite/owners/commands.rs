@@ -86,7 +86,11 @@ async fn each_kind_is_predicted_explained_and_remembered_by_its_own_name() {
     for (spelled, object, _) in &cases {
         assert_eq!(runs(spelled, name_of(object)).await[0]["outcome"], "Running", "{spelled}");
     }
-    world.delete("TrainJob", "c").await;
+    let complete = json!({"type": "Complete", "status": "True", "reason": "Done", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    world.patch_status("TrainJob", "c", json!({"status": {"conditions": [complete]}})).await;
+    assert_eq!(ask(world, &["explain", "trainjob/c"]).await["reason"], "Complete");
+    world.delete("JobSet", "c").await;
     world.eventually("the run has a record", async || !world.list("GangRun").await.is_empty()).await;
-    assert_eq!(runs("trainjob", "c").await[0]["workload"], json!({"kind": "TrainJob", "name": "c"}));
+    let run = runs("trainjob", "c").await[0].take();
+    assert_eq!([&run["workload"], &run["outcome"]], [&json!({"kind": "TrainJob", "name": "c"}), &json!("Succeeded")]);
 }

@@ -11,6 +11,19 @@ use crate::scheduling::Event;
 use crate::scheduling::model::*;
 use crate::scheduling::tests::build::{Job, key, seconds, selecting};
 
+#[derive(Debug, PartialEq)]
+struct OneGang(DerivedGang);
+
+impl GangRule for OneGang {
+    fn gang_of(&self, _: &PodInfo, _: &Uid) -> Result<Option<DerivedGang>, Text> {
+        Ok(Some(self.0.clone()))
+    }
+
+    fn equals(&self, other: &dyn std::any::Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Feed {
     Pods,
@@ -180,16 +193,24 @@ impl World {
     }
 
     pub fn put_owner(&mut self, job: &Job) {
+        // Half of them have their gang by a rule. Its PodGroup is still the one that the world writes.
+        let is_derived = job.name.bytes().last().is_some_and(|last| last % 2 == 1);
+        let rule = job.spec.as_ref().filter(|_| is_derived).map(|spec| {
+            let gang =
+                DerivedGang { name: job.name.clone(), min_member: spec.min_member as u32, ..DerivedGang::default() };
+            Arc::new(OneGang(gang)) as Arc<dyn GangRule>
+        });
         let owner = Workload {
             id: job.owner(),
             controller: None,
-            declared: job.declaration(),
+            declared: job.declaration().filter(|_| !is_derived),
             width: None,
             deadline: None,
             directives: None,
             is_active: true,
-            switch: None,
-            rule: None,
+            switch: Some(is_derived),
+            rule,
+            outcome: None,
         };
         self.store.owners.insert(owner.id.uid.clone(), owner.clone());
         self.publish(Feed::Groups, Event::Workload(owner));
