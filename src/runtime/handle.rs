@@ -15,6 +15,8 @@ use crate::scheduling::{CallId, Core, Effect, Event, Settings, Verdict};
 /// A wait for the lock that is longer than any ordinary step.
 const LONG_WAIT: Duration = Duration::from_millis(100);
 
+const BIND_POLL: Duration = Duration::from_millis(20);
+
 pub struct CoreHandle {
     state: Mutex<State>,
     /// Unbounded, because the core must never wait. It asks for at most one write of a kind per pod or gang at a time.
@@ -126,6 +128,16 @@ impl CoreHandle {
 
     pub async fn until_synced(&self) {
         drop(self.synced.subscribe().wait_for(|synced| *synced).await);
+    }
+
+    /// Waits while Bindings are under way, for at most `longest`. Returns how long it has waited.
+    pub async fn give_way_to_binds(&self, longest: Duration) -> Duration {
+        let (began, mut waited) = (Instant::now(), Duration::ZERO);
+        while waited < longest && self.with(|core, _| core.views().is_committing()) {
+            sleep(BIND_POLL).await;
+            waited = began.elapsed();
+        }
+        waited
     }
 
     /// Calls the core at each of its deadlines, for ever.

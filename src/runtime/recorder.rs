@@ -6,7 +6,7 @@ use std::time::Duration;
 use chrono::Utc;
 
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tracing::debug;
 
 use super::CoreHandle;
@@ -49,11 +49,8 @@ impl Recorder {
                 if let Err(error) = event.write(&api, "event").await {
                     debug!(%error, "cannot write an event");
                 }
-                let written = Instant::now();
                 sleep(SPACING).await;
-                while written.elapsed() < SPACING_WHILE_BINDING && core.with(|core, _| core.views().is_committing()) {
-                    sleep(SPACING).await;
-                }
+                core.give_way_to_binds(SPACING_WHILE_BINDING).await;
             }
         };
         (recorder, task)
