@@ -135,3 +135,23 @@ fn pick(object: &Value, keys: &[&str]) -> Value {
     let present = keys.iter().filter(|key| !object[**key].is_null());
     Value::Object(present.map(|key| ((*key).to_owned(), object[*key].clone())).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scheduling::model::{PodRef, Shape, Shared};
+
+    #[test]
+    fn a_later_members_template_gets_what_the_api_server_requires() {
+        let resources = json!({"requests": {"nvidia.com/gpu": 8}, "limits": {"cpu": 4}});
+        let entry = json!({"name": "gpu-workers", "template": {"spec": {"containers": [{"resources": resources}]}}});
+        let id = PodRef { namespace: "a".into(), name: "gpu-workers-3".into(), uid: "".into() };
+        let placeholder = PodInfo::new(id, Shared::new(Shape { scheduler: "muster".into(), ..Shape::default() }));
+        let both = json!({"cpu": 4, "nvidia.com/gpu": 8});
+        let container =
+            json!({"name": "containers-0", "image": "none", "resources": {"limits": both, "requests": both}});
+        let pod = later_member(&json!({"spec": {"laterMembers": [entry]}}), &placeholder);
+        assert_eq!(pod, Some(json!({"spec": {"schedulerName": "muster", "containers": [container]}})));
+        assert_eq!(later_member(&json!({"spec": {}}), &placeholder), None);
+    }
+}

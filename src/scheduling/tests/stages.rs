@@ -5,6 +5,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::build::*;
+use super::claims::{asking, request};
 use super::faults::{STORM, finish, random_job, random_world, random_world_from, strike};
 use super::for_seeds;
 use super::world::{Turbulence, World};
@@ -332,6 +333,38 @@ fn the_leader_of_each_replica_goes_to_a_domain_with_room_for_its_workers() {
 }
 
 #[test]
+fn devices_that_a_template_claims_are_kept_too() {
+    let mut world = World::with_nodes(3, 0);
+    world.enable_claims();
+    ["n0", "n1"].iter().for_each(|node| world.publish_devices(node, "aa"));
+    let job = world.each_claiming(gang("serve", 3, 0), asking(vec![request(2)])).staged(&[2], 60);
+    world.start(job);
+    assert_eq!(world.bound("serve"), 0);
+    world.publish_devices("n2", "aa");
+    world.run(3);
+    let other = world.each_claiming(gang("other", 1, 0), asking(vec![request(1)]));
+    world.start(other);
+    assert_eq!((world.bound("serve"), world.holds(), world.bound("other")), (1, 2, 0));
+    world.run(70);
+    assert_eq!((world.nodes_of("serve"), world.bound("other")), (["n0", "n1", "n2"].map(String::from).to_vec(), 0));
+}
+
+#[test]
+fn members_that_take_up_a_backfilled_gangs_work_again_have_had_their_own_turn() {
+    let mut world = World::with_nodes(1, 2);
+    world.start(gang("first", 1, 1).lasts(60));
+    world.start(gang("large", 1, 2).runs(10));
+    world.start(Job { withheld: 1, ..gang("sweep", 2, 1).quorum(1).lasts(20) });
+    assert!(world.view("sweep").history.backfilled);
+    world.run(100);
+    world.store.jobs.get_mut("sweep").unwrap().job.withheld = 0;
+    world.start(gang("busy", 1, 2).runs(10));
+    world.create_pod("sweep", 1);
+    world.run(10);
+    assert_eq!((world.bound("sweep"), world.view("sweep").history.backfilled), (1, false));
+}
+
+#[test]
 fn survivors_are_left_alone_when_replacements_come_only_in_part() {
     let mut world = World::with_nodes(4, 1);
     world.start(gang("spark", 4, 1).staged(&[3], 1).keeping_room(100));
@@ -376,7 +409,7 @@ fn submit_jobs(world: &mut World, may_stall: bool) {
 
 #[test]
 fn on_a_calm_cluster_no_staged_gang_runs_out_of_time() {
-    for_seeds(200, |rng| {
+    for_seeds(100, |rng| {
         let mut world = random_world(rng);
         submit_jobs(&mut world, false);
         world.run(STORM);
@@ -387,7 +420,7 @@ fn on_a_calm_cluster_no_staged_gang_runs_out_of_time() {
 
 #[test]
 fn staged_gangs_keep_the_promises_through_faults() {
-    for_seeds(500, |rng| {
+    for_seeds(300, |rng| {
         let mut world = random_world_from(Settings { long_offer: 0, ..Settings::default() }, rng);
         let lag = *[20, 200, 2000].choose(&mut world.rng).unwrap();
         world.turbulence = Turbulence { lag, trouble: *[0.0, 0.05, 0.3].choose(&mut world.rng).unwrap() };

@@ -47,6 +47,8 @@ async fn one_slot_short_the_leader_waits_and_with_it_room_is_kept_and_shown() {
     std::fs::write(&path, snapshot).unwrap();
     let file = save(world.cluster.dir(), gang("other", 1).gpus_each(1));
     muster(world, &format!("what-if -f {file} --snapshot {}", path.display())).await.says(3, &["default/serve"]);
+    let figures = muster(world, &format!("simulate --trace {} -o json", path.display())).await;
+    figures.says(0, &["\"jobs\": 1"]);
 
     for index in 1..=2 {
         world.apply(worker("serve", index)).await;
