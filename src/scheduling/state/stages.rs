@@ -64,7 +64,9 @@ impl ClusterState {
         let may_have_stages = gang.run.newest_stamp > gang.run.history.committed || gang.tenure.is_partial();
         let spec = gang.spec().filter(|_| gang.has_later_members() && may_have_stages && !self.quorum(key).is_met())?;
         let stamps = || self.earlier_stages(gang).filter_map(|pod| Some((pod.stamp.as_ref()?.attempt, pod.is_live())));
-        let latest = Time::from_timestamp_millis(stamps().map(|(attempt, _)| attempt).max()?)?;
+        // The loss of the latest member does not take back the time that was stated.
+        let latest = stamps().map(|(attempt, _)| attempt).max()?.max(gang.run.newest_stamp);
+        let latest = Time::from_timestamp_millis(latest)?;
         let first = stamps().filter(|(_, is_live)| *is_live).map(|(attempt, _)| attempt).min();
         let first = first.and_then(Time::from_timestamp_millis).unwrap_or(latest);
         let timeout = spec.later_members_timeout;

@@ -294,7 +294,7 @@ fn the_leader_of_each_replica_goes_to_a_domain_with_room_for_its_workers() {
         name: "jobs".into(),
         parent: None,
         members: PartMembers::Labelled(of_set.clone()),
-        replica_keys: vec!["index".into()],
+        replica_keys: vec![REPLICA.into()],
         min_member: 3,
         min_parts: None,
         min_replicas: 2,
@@ -306,14 +306,14 @@ fn the_leader_of_each_replica_goes_to_a_domain_with_room_for_its_workers() {
     let never = world.now + seconds(10_000);
     world.submit(gang("set", 6, 1).staged(&[6], 10_000).staging(|it| it.stalled_until = never).spec(|spec| {
         spec.parts = Some(Shared::new(Parts::new(vec![jobs], None)));
-        let (template, replica_key) = (spec.later_members[0].clone(), Some("index".into()));
+        let (template, replica_key) = (spec.later_members[0].clone(), Some(REPLICA.into()));
         spec.later_members[0] =
             LaterMembers { labels: of_set, count: 3, min_created: 1, replica_key, replicas: 2, ..template };
     }));
     let create = |world: &mut World, slot: usize, rack: Option<&Text>| {
         let mut job = world.store.jobs["set"].job.clone();
         job.shapes[slot].node_selector = rack.map(|rack| selecting("rack", rack)).unwrap_or_default();
-        let labels = [("job", "set".to_owned()), ("index", (slot % 2).to_string())].into_iter().collect();
+        let labels = [("job", "set".to_owned()), (REPLICA, (slot / 3).to_string())].into_iter().collect();
         let pod = PodInfo { labels, ..job.pod(slot, 0, world.now) };
         world.store.jobs.get_mut("set").unwrap().slots[slot] = Some(pod.id.uid.clone());
         world.put_pod(pod);
@@ -321,13 +321,13 @@ fn the_leader_of_each_replica_goes_to_a_domain_with_room_for_its_workers() {
     };
     create(&mut world, 0, None);
     assert_eq!((world.bound("set"), world.holds()), (0, 0));
-    create(&mut world, 1, None);
+    create(&mut world, 3, None);
     assert_eq!((world.bound("set"), world.holds()), (2, 4));
-    for slot in 2..6 {
-        let leader = &world.store.pods[&world.member("set", slot % 2)];
+    for (bound, slot) in (3..).zip([1, 4, 5, 2]) {
+        let leader = &world.store.pods[&world.member("set", slot / 3 * 3)];
         let rack = world.store.nodes[leader.node.as_ref().unwrap()].labels.get("rack").cloned();
         create(&mut world, slot, rack.as_ref());
-        assert_eq!((world.bound("set"), world.holds()), (slot + 1, 5 - slot));
+        assert_eq!((world.bound("set"), world.holds()), (bound, 6 - bound));
     }
     assert_eq!(world.nodes_of("set"), ["n1", "n2", "n3", "n4", "n5", "n6"]);
 }
