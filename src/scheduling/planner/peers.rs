@@ -74,6 +74,15 @@ pub struct Peers<'a> {
     work: usize,
 }
 
+/// How a sibling bears on one pod, wherever it goes.
+pub struct Relation {
+    /// A key for each term, of either, that keeps the two apart.
+    excludes: Vec<Text>,
+    attracts: bool,
+    /// Some spread constraint counts it.
+    skews: bool,
+}
+
 impl<'a> Peers<'a> {
     pub fn new(ledger: &'a Ledger, pod: &'a PodInfo) -> Self {
         Self::within(ledger, pod, Budget::default())
@@ -119,6 +128,32 @@ impl<'a> Peers<'a> {
         }
         self.count_by_own_rules(other, node, change);
         self.ledger.meter().search(1 + 3 * (self.work + other.shape.anti_affinity.len()));
+    }
+
+    /// Absent if the sibling makes no difference. With it, [`Self::count_related`] matches no selector of a term again.
+    pub(super) fn relation_to(&self, other: &PodInfo) -> Option<Relation> {
+        let (ledger, shape) = (self.ledger, &self.pod.shape);
+        ledger.meter().search(1 + self.work + other.shape.anti_affinity.len());
+        let theirs = other.shape.anti_affinity.iter().filter(|term| ledger.term_matches(term, self.pod));
+        let own = shape.anti_affinity.iter().filter(|term| ledger.term_matches(term, other));
+        let excludes: Vec<Text> = theirs.chain(own).map(|term| term.topology_key.clone()).collect();
+        let attracts = matches_all(ledger, &shape.affinity, other);
+        let skews =
+            other.id.namespace == self.pod.id.namespace && shape.spread.iter().any(|it| counts_toward(it, other));
+        (attracts || skews || !excludes.is_empty()).then_some(Relation { excludes, attracts, skews })
+    }
+
+    /// As [`Self::count_sibling`].
+    pub(super) fn count_related(&mut self, other: &PodInfo, relation: &Relation, node: &NodeInfo, change: i64) {
+        let pod = self.pod;
+        let attracting = if relation.attracts { &pod.shape.affinity[..] } else { &[] };
+        relation.excludes.iter().for_each(|key| self.excluded.add(key, node, change));
+        attracting.iter().for_each(|term| self.required.add(&term.topology_key, node, change));
+        if relation.skews {
+            self.count_spread(node, |rule| if counts_toward(rule, other) { change } else { 0 });
+        }
+        let of_spread = if relation.skews { 3 * self.work } else { 0 };
+        self.ledger.meter().search(2 * (relation.excludes.len() + attracting.len()) + of_spread);
     }
 
     /// The work of one call of [`Self::failure`].

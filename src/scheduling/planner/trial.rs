@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use super::classes::{Class, classify};
-use super::peers::Peers;
+use super::peers::{Peers, Relation};
 use super::preferences::Ranking;
 use super::ties::Ties;
 use super::{Demand, Plan};
@@ -28,6 +28,9 @@ pub struct Trial<'a> {
     pub ranking: Option<Ranking>,
     pub classes: Vec<Class<'a>>,
     peers: Vec<Peers<'a>>,
+    /// With parts: the class of the last step, and how it bears on each of `peers`. Each replica may have rules of its own,
+    /// as under JobSet's exclusive topology, and its members are placed in a row.
+    relations: Option<(usize, Vec<(usize, Relation)>)>,
     pub steps: Vec<Step>,
     /// Whether placing one member can open or close other nodes for the next.
     pub interdependent: bool,
@@ -50,6 +53,7 @@ impl<'a> Trial<'a> {
             interdependent: classes.iter().any(|class| class.sample.pod.shape.has_peers()),
             classes,
             peers,
+            relations: None,
             steps: Vec::new(),
             filled: vec![0; demand.roles.len()],
             owed: demand.roles.iter().map(|(_, least)| least).sum(),
@@ -246,8 +250,13 @@ impl<'a> Trial<'a> {
             && !self.is_out_of_budget()
             && let Some(info) = &self.ledger.node(step.node).info
         {
-            for peers in &mut self.peers {
-                peers.count_sibling(pod, info, sign.into());
+            if self.demand.parts.is_none() {
+                return self.peers.iter_mut().for_each(|peers| peers.count_sibling(pod, info, sign.into()));
+            }
+            self.relations.take_if(|(class, _)| *class != step.class);
+            let related = || self.peers.iter().enumerate().filter_map(|(at, it)| Some((at, it.relation_to(pod)?)));
+            for (peers, relation) in &self.relations.get_or_insert_with(|| (step.class, related().collect())).1 {
+                self.peers[*peers].count_related(pod, relation, info, sign.into());
             }
         }
     }

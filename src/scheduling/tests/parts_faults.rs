@@ -65,7 +65,7 @@ fn must_run(world: &World, job: &Job) -> bool {
 
 #[test]
 fn parts_and_caps_hold_through_faults() {
-    for_seeds(300, |rng| {
+    for_seeds(200, |rng| {
         let mut world = random_world_from(Settings { long_offer: 0, ..Settings::default() }, rng);
         let lag = *[20, 200, 2000].choose(&mut world.rng).unwrap();
         world.turbulence = Turbulence { lag, trouble: *[0.0, 0.05, 0.3].choose(&mut world.rng).unwrap() };

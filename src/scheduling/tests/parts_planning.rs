@@ -7,7 +7,7 @@ use rand::Rng;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 
-use super::hard_cases::{self, Gang, HOST, Input, Run, SUBJECT, full, half_full, subject};
+use super::hard_cases::{self, Gang, HOST, Run, SUBJECT, full, half_full, subject};
 use super::{build, for_seeds};
 use crate::scheduling::model::*;
 use crate::scheduling::{Core, Event};
@@ -239,34 +239,65 @@ fn capped(mut gang: Gang, racks: usize) -> Gang {
     gang
 }
 
-#[test]
-fn a_thousand_members_in_64_parts_on_5000_nodes_are_decided_within_the_budget() {
-    let plain = || replicated(1, |_| {});
-    let preferring = replicated(1, |part| part.preferred = std::mem::take(&mut part.required));
-    // A unit is about 50 ns, so a million are 50 ms.
-    let cases: [(&str, Input, &str, u64); 8] = [
-        ("replicas", half_full(5000, plain()), "Starting", 500_000),
-        (
-            "exclusive, in a zone",
-            half_full(5000, replicated(1, |it| it.is_exclusive = true).within("zone")),
-            "Starting",
-            500_000,
-        ),
-        ("preferring", half_full(5000, preferring), "Starting", 500_000),
-        ("under a cap", half_full(5000, capped(plain(), 32)), "Starting", 500_000),
-        ("over a cap", half_full(5000, capped(plain(), 31)), "NoDomainFits", 2_000_000),
-        ("too wide for a rack", half_full(5000, replicated(4, |_| {})), "NoDomainFits", 2_000_000),
-        ("in an hour", full(5000, replicated(4, |_| {})), "InsufficientResources", 2_000_000),
-        ("evicting", full(5000, replicated(4, |_| {}).priority(10)), "Preempting", 3_000_000),
-    ];
-    for (name, input, outcome, most) in cases {
-        let mut run = Run::new(input.cluster, |core| core.ledger().meter().total() as u64);
-        run.submit(input.gangs);
-        run.pass(TimeDelta::seconds(3));
+/// The first member of each replica attracts the others and repels all the rest, as JobSet's exclusive topology has it.
+fn with_leaders(gang: Gang) -> Gang {
+    let term = |tests: Vec<Test>| PodTerm {
+        selector: Selector(tests.into_iter().map(|test| ("replica".into(), test)).collect()),
+        namespaces: vec![hard_cases::NAMESPACE.into()].into(),
+        namespace_selector: None,
+        topology_key: "rack".into(),
+    };
+    gang.each(|index, shape| {
+        let own = || Values::from(vec![(index / 16).to_string().into()]);
+        if index % 16 == 0 {
+            shape.affinity.push(term(vec![Test::In(own())]));
+            shape.anti_affinity.push(term(vec![Test::Exists, Test::NotIn(own())]));
+        }
+    })
+}
+
+/// Each gang in turn has the outcome, and no step takes more work than is given. A unit is about 50 ns.
+fn check_in_turn(cluster: Vec<Event>, cases: Vec<(&str, Gang, &str, u64)>) {
+    let mut run = Run::new(cluster, |core| core.ledger().meter().total() as u64);
+    for (name, gang, outcome, most) in cases {
+        let removal = gang.pods.iter().map(|pod| Event::PodGone(pod.id.uid.clone()));
+        let removal = removal.chain([Event::GroupGone(hard_cases::key(SUBJECT), SUBJECT.into())]).collect();
+        run.submit(vec![gang]);
+        run.pass(TimeDelta::milliseconds(1500));
         let (longest, _) = run.take_costs();
         println!("{name}: {longest} units, {}", run.outcome(SUBJECT));
         assert_eq!(run.outcome(SUBJECT), outcome, "{name}");
         assert!(longest <= most, "{name}: a step of {longest}");
         assert!(name != "in an hour" || run.core.views().reservations().any(|(_, at)| at.is_some()), "it reserves");
+        run.step(removal);
+        run.take_costs();
     }
+}
+
+#[test]
+fn a_thousand_members_in_64_parts_on_5000_nodes_are_planned_well_within_the_budget() {
+    let (plain, exclusive) = (|| replicated(1, |_| {}), || replicated(1, |part| part.is_exclusive = true));
+    let preferring = replicated(1, |part| part.preferred = std::mem::take(&mut part.required));
+    let unlike = plain().each(|index, shape| shape.requests.add_one(&CPU.into(), (index / 16) as Amount));
+    let cases = vec![
+        ("replicas", plain(), "Starting", 250_000),
+        ("exclusive, in a zone", exclusive().within("zone"), "Starting", 250_000),
+        ("preferring", preferring, "Starting", 250_000),
+        ("under a cap", capped(plain(), 32), "Starting", 250_000),
+        ("a shape for each replica", unlike, "Starting", 500_000),
+        ("with leaders", with_leaders(exclusive()), "Starting", 700_000),
+        ("over a cap", capped(plain(), 31), "NoDomainFits", 1_000_000),
+        ("too wide for a rack", replicated(4, |_| {}), "NoDomainFits", 1_000_000),
+        ("too many for one to a node", plain().apart(HOST), "NoDomainFits", 1_000_000),
+    ];
+    check_in_turn(half_full(5000, subject(1, 1)).cluster, cases);
+}
+
+#[test]
+fn on_a_full_cluster_they_reserve_and_evict_within_the_budget() {
+    let cases = vec![
+        ("in an hour", replicated(4, |_| {}), "InsufficientResources", 1_000_000),
+        ("evicting", replicated(4, |_| {}).priority(10), "Preempting", 2_000_000),
+    ];
+    check_in_turn(full(5000, subject(1, 1)).cluster, cases);
 }
