@@ -54,21 +54,24 @@ impl Ledger {
         selected
     }
 
-    /// Absent if some selector names no value of a label that is indexed or can be.
+    /// Absent if some selector asks for no label that is indexed or can be.
     fn look_up<'a>(&self, selectors: impl Iterator<Item = &'a Selector>) -> Option<Set<AllocationKey>> {
         let mut index = self.by_label.0.borrow_mut();
         let mut keys = Set::default();
         for selector in selectors {
             let tests = selector.0.iter().filter_map(|(label, test)| match test {
-                Test::In(values) => Some((label, values)),
+                Test::In(values) => Some((label, Some(values))),
+                Test::Exists => Some((label, None)),
                 _ => None,
             });
-            let (label, values) = tests.min_by_key(|(label, _)| !index.contains_key(*label))?;
+            let (label, values) =
+                tests.min_by_key(|(label, values)| (values.is_none(), !index.contains_key(*label)))?;
             if index.len() == MOST_KEYS && !index.contains_key(label) {
                 return None;
             }
             let by_value = index.entry(label.clone()).or_insert_with(|| self.index_by(label));
-            for found in values.iter().filter_map(|value| by_value.get(value)) {
+            let named = values.into_iter().flat_map(|values| values.iter()).filter_map(|value| by_value.get(value));
+            for found in named.chain(by_value.values().take_while(|_| values.is_none())) {
                 self.meter.search(found.len());
                 keys.extend(found.iter().cloned());
             }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::Demand;
 use super::classes::node_rules;
 use super::parts::Packing;
-use super::peers::{Peers, counts_toward};
+use super::peers::{Peers, counts_toward, keeps_apart, room_apart};
 
 use crate::scheduling::ledger::{Ledger, Node, NodeId, node_check_work};
 use crate::scheduling::model::{Map, PodInfo, PodTerm, Resources, Set, Shape, Text, Toleration};
@@ -32,6 +32,8 @@ struct Count {
     /// How many of them any plan places.
     least: usize,
     rule: Rule,
+    /// Beside that rule, a node with this label takes one of them at most.
+    apart: Option<Text>,
     /// Each node's room, and its index in `cells`.
     nodes: Map<NodeId, (usize, Option<usize>)>,
     cells: Vec<Cell>,
@@ -119,7 +121,8 @@ impl Ceiling {
     pub fn recount(&mut self, ledger: &Ledger, node: NodeId) {
         let Some(&domain) = self.domain_of.get(&node) else { return };
         for count in &mut self.counts {
-            count.set_room(domain, node, ledger.node(node).room_for(&count.shape));
+            let room = room_apart(ledger.node(node), count.apart.as_ref(), ledger.node(node).room_for(&count.shape));
+            count.set_room(domain, node, room);
         }
         let is_open = self.counts.iter().all(|count| count.allows(domain));
         self.open = self.open + usize::from(is_open) - usize::from(self.is_open[domain]);
@@ -194,7 +197,8 @@ fn counts_for(ledger: &Ledger, demand: &Demand) -> Vec<Count> {
     }
     for packing in Packing::all(ledger, demand) {
         let members: Vec<_> = packing.members.iter().map(|member| demand.members[*member].pod).collect();
-        counts.push(Count::new(smallest_shape(&members), packing.least, Rule::Packed(packing)));
+        let apart = keeps_apart(ledger, &members).cloned();
+        counts.push(Count { apart, ..Count::new(smallest_shape(&members), packing.least, Rule::Packed(packing)) });
     }
     ledger.meter().search(counts.len() * demand.members.len() * 2);
     counts
@@ -217,7 +221,7 @@ fn smallest_shape(pods: &[&PodInfo]) -> Shape {
 
 impl Count {
     fn new(shape: Shape, least: usize, rule: Rule) -> Self {
-        Self { shape, least, rule, nodes: Map::default(), cells: Vec::new(), domains: Vec::new() }
+        Self { shape, least, rule, apart: None, nodes: Map::default(), cells: Vec::new(), domains: Vec::new() }
     }
 
     fn fill(&mut self, ledger: &Ledger, nodes: &[(NodeId, usize)], domains: usize, room: fn(&Node, &Shape) -> usize) {
@@ -232,7 +236,7 @@ impl Count {
         cells.reserve(label.map_or(0, |_| nodes.len()));
         for &(id, domain) in nodes {
             let node = ledger.node(id);
-            let room = room(node, &self.shape);
+            let room = room_apart(node, self.apart.as_ref(), room(node, &self.shape));
             let value = label.and_then(|label| node.label(label));
             if matches!(&self.rule, Rule::Packed(packing) if !value.is_some_and(|value| packing.may_use(value))) {
                 continue;

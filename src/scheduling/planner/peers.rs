@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use crate::scheduling::fit::FilterFailure;
-use crate::scheduling::ledger::{Budget, Ledger, node_check_work, peer_check_work};
+use crate::scheduling::ledger::{Budget, Ledger, Node, node_check_work, peer_check_work};
 use crate::scheduling::model::{Map, NodeInfo, PodInfo, PodTerm, Spread, Text};
 
 /// Counts by label key, then by label value. No count is zero.
@@ -237,6 +237,21 @@ pub fn counts_toward(rule: &Spread, pod: &PodInfo) -> bool {
 /// Whether no node takes two pods like this one, by their host ports or their anti-affinity.
 pub fn is_one_to_a_node(ledger: &Ledger, pod: &PodInfo) -> bool {
     !pod.shape.ports.is_empty() || pod.shape.anti_affinity.iter().any(|term| ledger.term_matches(term, pod))
+}
+
+/// A label such that no node which has it takes two of these pods, by a term of anti-affinity that they share.
+pub fn keeps_apart<'p>(ledger: &Ledger, pods: &[&'p PodInfo]) -> Option<&'p Text> {
+    let binds = |term: &PodTerm, pod: &PodInfo| {
+        ledger.meter().search(1);
+        pod.shape.anti_affinity.contains(term) && ledger.term_matches(term, pod)
+    };
+    let shared = pods.first()?.shape.anti_affinity.iter().find(|term| pods.iter().all(|pod| binds(term, pod)))?;
+    Some(&shared.topology_key)
+}
+
+/// A node's room for pods that [`keeps_apart`] has given this label for.
+pub fn room_apart(node: &Node, label: Option<&Text>, room: usize) -> usize {
+    if label.is_some_and(|label| node.label(label).is_some()) { room.min(1) } else { room }
 }
 
 /// Affinity is met only by a pod that matches every term.

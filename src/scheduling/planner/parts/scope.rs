@@ -10,6 +10,7 @@ use std::rc::Rc;
 use crate::scheduling::ledger::{NodeId, node_check_work};
 use crate::scheduling::model::{Map, PodInfo, Set, Shape, Shared, Text};
 use crate::scheduling::planner::classes::node_rules;
+use crate::scheduling::planner::peers::room_apart;
 use crate::scheduling::planner::preferences::Merit;
 use crate::scheduling::planner::trial::Trial;
 
@@ -47,6 +48,7 @@ pub struct Split {
 /// The room for one shape. It may be too high and is never too low.
 struct Rooms {
     shape: Shared<Shape>,
+    apart: Option<Text>,
     of_nodes: Vec<usize>,
     of_domains: Vec<usize>,
     /// Room and domain.
@@ -61,6 +63,8 @@ struct Rooms {
 #[derive(Clone, Copy)]
 pub struct Want<'a> {
     pub sample: &'a PodInfo,
+    /// A node with this label takes one of them at most.
+    pub apart: Option<&'a Text>,
     /// With less it cannot be whole.
     pub least: usize,
     pub enough: usize,
@@ -133,17 +137,18 @@ impl Split {
     /// `log` has every node on which the search has placed or withdrawn a member.
     pub fn survey<'s, 'a>(&'s self, trial: &'s Trial<'a>, log: &[NodeId], mut want: Want<'a>) -> Survey<'s, 'a> {
         let (mut all, shape) = (self.rooms.borrow_mut(), &want.sample.shape);
-        let rooms = match all.iter().position(|rooms| takes_the_same_room(&rooms.shape, shape)) {
-            Some(known) => known,
-            None if all.len() < COUNTED_SHAPES => {
-                all.push(Rooms::new(trial, self, shape, log.len()));
-                all.len() - 1
-            }
-            None => {
-                want.least = 0;
-                0
-            }
-        };
+        let rooms =
+            match all.iter().position(|it| it.apart.as_ref() == want.apart && takes_the_same_room(&it.shape, shape)) {
+                Some(known) => known,
+                None if all.len() < COUNTED_SHAPES => {
+                    all.push(Rooms::new(trial, self, want, log.len()));
+                    all.len() - 1
+                }
+                None => {
+                    want.least = 0;
+                    0
+                }
+            };
         all[rooms].follow(trial, self, log);
         Survey { split: self, trial, rooms, want }
     }
@@ -165,11 +170,12 @@ pub fn room_left(trial: &Trial, shape: &Shape, id: NodeId) -> usize {
 }
 
 impl Rooms {
-    fn new(trial: &Trial, split: &Split, shape: &Shared<Shape>, seen: usize) -> Self {
+    fn new(trial: &Trial, split: &Split, want: Want, seen: usize) -> Self {
+        let shape = &want.sample.shape;
         let (mut of_nodes, mut of_domains) = (vec![0; split.places.len()], vec![0; split.domains.len()]);
         let (merit, mut merits) = (trial.merit(shape), vec![0; split.domains.len()]);
         for (&node, &(domain, place)) in &split.places {
-            let room = room_left(trial, shape, node);
+            let room = room_apart(trial.ledger.node(node), want.apart, room_left(trial, shape, node));
             of_nodes[place] = room;
             of_domains[domain] += room;
             if trial.ranking.is_some() {
@@ -178,14 +184,14 @@ impl Rooms {
         }
         merits.iter_mut().zip(&of_domains).for_each(|(merit, room)| *merit /= (*room).max(1) as Merit);
         let sorted = of_domains.iter().copied().zip(0..).collect();
-        Self { shape: shape.clone(), of_nodes, of_domains, sorted, merits, seen }
+        Self { shape: shape.clone(), apart: want.apart.cloned(), of_nodes, of_domains, sorted, merits, seen }
     }
 
     fn follow(&mut self, trial: &Trial, split: &Split, log: &[NodeId]) {
         let news = &log[std::mem::replace(&mut self.seen, log.len())..];
         trial.ledger.meter().search(1 + news.len() / 4);
         for (node, &(domain, place)) in news.iter().filter_map(|node| Some((*node, split.places.get(node)?))) {
-            let room = room_left(trial, &self.shape, node);
+            let room = room_apart(trial.ledger.node(node), self.apart.as_ref(), room_left(trial, &self.shape, node));
             self.sorted.remove(&(self.of_domains[domain], domain));
             self.of_domains[domain] =
                 self.of_domains[domain] + room - std::mem::replace(&mut self.of_nodes[place], room);

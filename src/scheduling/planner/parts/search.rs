@@ -10,6 +10,7 @@ use super::scope::{Scope, Split, Want, room_left};
 use super::tree::{PartTree, ROOT};
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::model::{Amount, Map, Set, Topology};
+use crate::scheduling::planner::peers::keeps_apart;
 use crate::scheduling::planner::trial::Trial;
 
 /// How many domains, or sets of them, are tried where others than the best are not worth a full search.
@@ -300,7 +301,9 @@ impl<'t, 'a> Search<'t, 'a> {
         let (sample, count) = bulk?;
         let least = self.progress.least(branch).max(1);
         let enough = least.max(self.lacking(goal.unwrap_or(branch))).min(count);
-        Some(Want { sample, least: (count + least).saturating_sub(self.progress.unplaced(branch)), enough })
+        let pods = self.classes[branch].iter().map(|class| self.trial.classes[*class].sample.pod);
+        let apart = keeps_apart(self.trial.ledger, &Vec::from_iter(pods.filter(|pod| pod.shape == sample.shape)));
+        Some(Want { sample, apart, least: (count + least).saturating_sub(self.progress.unplaced(branch)), enough })
     }
 
     fn lacking(&self, branch: usize) -> usize {

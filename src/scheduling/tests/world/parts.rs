@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::World;
 use super::store::{Controller, Store};
 use crate::scheduling::model::{GangSpec, PartMembers, Text};
-use crate::scheduling::tests::build::REPLICA;
 use crate::scheduling::tests::planning::Placed;
 
 /// The rule that these members break by being where they are.
@@ -21,7 +20,10 @@ pub fn breach(spec: &GangSpec, placed: &[Placed]) -> Option<String> {
         let mut domains: BTreeMap<Option<&Text>, BTreeSet<Option<&Text>>> = BTreeMap::new();
         for (pod, node) in placed {
             if part.members != PartMembers::OfRole || pod.role.as_ref() == Some(&part.name) {
-                domains.entry(pod.labels.get(REPLICA)).or_default().insert(node.labels.get(label));
+                domains
+                    .entry(part.replica_keys.first().and_then(|key| pod.labels.get(key)))
+                    .or_default()
+                    .insert(node.labels.get(label));
             }
         }
         if domains.values().any(|values| values.len() > 1 || values.contains(&None)) {
