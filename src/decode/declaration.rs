@@ -118,10 +118,11 @@ pub fn of_pod(
     })
 }
 
-pub fn of_workload(meta: &Meta) -> Option<Box<Declaration>> {
+pub fn of_workload(meta: &Meta, is_job: bool) -> Option<Box<Declaration>> {
     own_or_foreign(meta, "on the pod's workload, ", || {
-        let (key, text) =
-            [VOLCANO_QUORUM, kai::JOB_QUORUM].into_iter().find_map(|key| Some((key, meta.annotations.get(key)?)))?;
+        // On a JobSet, KAI's annotation does not count pods.
+        let mut keys = [VOLCANO_QUORUM].into_iter().chain(is_job.then_some(kai::JOB_QUORUM));
+        let (key, text) = keys.find_map(|key| Some((key, meta.annotations.get(key)?)))?;
         Some(read_sized_workload(meta, key, text))
     })
 }

@@ -170,7 +170,7 @@ pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Resul
             controller: true,
         },
         controller: meta.owners().find(|owner| owner.controller).filter(|it| pod_limits::check_owner(it).is_ok()),
-        declared: declaration::of_workload(&meta),
+        declared: declaration::of_workload(&meta, resource == crate::api::owners::JOB),
         directives: directives(&meta),
         switch: switch(&meta),
         rule: None,

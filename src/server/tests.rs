@@ -1,5 +1,7 @@
 //! A server whose core is locked from outside, as a very long step would lock it.
 
+mod native;
+
 use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -19,10 +21,12 @@ use crate::runtime::Role;
 /// What the API server gives the gate hook, and the chart's shortest probe.
 const PROMPT: Duration = Duration::from_secs(3);
 
-/// An API server with empty lists and quiet watches, which stores what it is sent.
+/// An API server with fixed lists and quiet watches, which stores what it is sent.
 #[derive(Default)]
 struct Store {
     objects: Mutex<HashMap<String, Value>>,
+    /// By path. Any other list is empty.
+    lists: HashMap<String, Vec<Value>>,
     renewals: AtomicUsize,
 }
 
@@ -33,7 +37,8 @@ async fn answer(State(store): State<Arc<Store>>, method: Method, uri: Uri, body:
         return axum::body::Body::from_stream(events).into_response();
     }
     if query.contains("limit=") {
-        return Json(json!({"metadata": {"resourceVersion": "1"}, "items": []})).into_response();
+        let items = store.lists.get(path).cloned().unwrap_or_default();
+        return Json(json!({"metadata": {"resourceVersion": "1"}, "items": items})).into_response();
     }
     if path == POD_GROUP.discovery_path() {
         return Json(json!({"resources": [{"name": "podgroups/status"}]})).into_response();
@@ -66,7 +71,11 @@ struct Leader {
 
 impl Leader {
     async fn start(replica: Replica) -> Self {
-        let (replica, store) = (Arc::new(replica), Arc::new(Store::default()));
+        Self::start_on(replica, Store::default()).await
+    }
+
+    async fn start_on(replica: Replica, store: Store) -> Self {
+        let (replica, store) = (Arc::new(replica), Arc::new(store));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let kubeconfig = tempfile::NamedTempFile::new().unwrap();
         let config = json!({

@@ -295,9 +295,10 @@ fn task_groups_are_room_for_members_that_come_later() {
     ]);
     let driver = pod(annotated(json!({
         yunikorn::APP_ID: "spark", yunikorn::TASK_GROUP: "driver", yunikorn::TASK_GROUPS: groups.to_string(),
-        yunikorn::QUEUE: "root.data.etl",
+        yunikorn::QUEUE: "root.data.etl", yunikorn::PARAMETERS: "gangSchedulingStyle=Hard placeholderTimeoutInSeconds=90",
     })));
     let declared = driver.declared.unwrap();
+    assert_eq!(&*declared.extras.hints[names::LATER_MEMBERS_TIMEOUT], "90s");
     let Layout { later_members, .. } = &*declared.layout.unwrap();
     assert_eq!((declared.min_member, later_members.len(), later_members[1].count), (Some(11), 2, 10));
     let placeholder = json!({"name": "placeholder", "resources": {"requests": {"cpu": "4"}}});

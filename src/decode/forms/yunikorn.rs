@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::members;
 use crate::api::layout::{LaterMembers, Layout};
-use crate::api::limits::{NAME, NESTING, ROLES};
-use crate::api::names::POD_GROUP_API;
+use crate::api::limits::{LATER_SETS, LATER_TIMEOUT, NAME, NESTING};
+use crate::api::names::{LATER_MEMBERS_TIMEOUT, POD_GROUP_API};
 use crate::api::quantity::WrittenQuantity;
 use crate::api::template::PodTemplate;
 use crate::decode::declaration::{Key, object_name, with_layout};
@@ -53,7 +53,10 @@ pub fn declaration(meta: &Meta) -> Result<Option<Declaration>, String> {
     let application = application.ok_or_else(|| format!("{TASK_GROUP} needs {APP_ID} or the label applicationId"))?;
     NAME.check("the application's id", application.len())?;
     let group = Some((POD_GROUP_API, object_name(application)));
-    let declared = Declaration { group, extras: extras(meta)?, ..Declaration::default() };
+    let mut declared = Declaration { group, extras: extras(meta)?, ..Declaration::default() };
+    if let Some(seconds) = timeout(meta)? {
+        declared.extras.hints.entry(LATER_MEMBERS_TIMEOUT).or_insert_with(|| format!("{seconds}s").into());
+    }
     let Some(listed) = listed else { return Ok(Some(declared)) };
     let later_members = task_groups(listed)?;
     if later_members.iter().all(|group| group.name != own) {
@@ -61,6 +64,16 @@ pub fn declaration(meta: &Meta) -> Result<Option<Declaration>, String> {
     }
     let total = members(TASK_GROUPS, later_members.iter().map(|group| group.count).fold(0, i32::saturating_add))?;
     with_layout(TASK_GROUPS, declared, total as u32, Layout { later_members, ..Layout::default() }).map(Some)
+}
+
+/// In seconds, and no longer than Muster keeps room. Zero stands for the default.
+fn timeout(meta: &Meta) -> Result<Option<usize>, String> {
+    const KEY: &str = "placeholderTimeoutInSeconds";
+    let mut pairs =
+        meta.annotations.get(PARAMETERS).unwrap_or_default().split(' ').filter_map(|pair| pair.split_once('='));
+    let Some((_, text)) = pairs.find(|(name, _)| *name == KEY) else { return Ok(None) };
+    let seconds: usize = text.parse().map_err(|_| format!("{PARAMETERS}: {KEY}: {text:?} is not a whole number"))?;
+    Ok((seconds > 0).then_some(seconds.min(LATER_TIMEOUT.most * 3600)))
 }
 
 fn task_groups(text: &str) -> Result<Vec<LaterMembers>, String> {
@@ -71,7 +84,7 @@ fn task_groups(text: &str) -> Result<Vec<LaterMembers>, String> {
             0 => format!("{TASK_GROUPS}: {}", error.inner()),
             _ => format!("{TASK_GROUPS}{}: {}", error.path(), error.inner()),
         })?;
-    ROLES.check(TASK_GROUPS, groups.len())?;
+    LATER_SETS.check(TASK_GROUPS, groups.len())?;
     groups
         .into_iter()
         .enumerate()

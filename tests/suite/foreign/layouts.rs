@@ -1,6 +1,6 @@
 //! The forms that have parts or later members: one slot short nothing binds, and with it all do.
 
-use muster::api::resources::{EARLY_NATIVE_POD_GROUP, HYPER_NODE, KAI_POD_GROUP, KAI_TOPOLOGY, VOLCANO_POD_GROUP};
+use muster::api::resources::{HYPER_NODE, KAI_POD_GROUP, KAI_TOPOLOGY, VOLCANO_POD_GROUP};
 
 use super::*;
 use crate::gangs::steps::*;
@@ -188,23 +188,4 @@ async fn musters_annotations_on_a_job_outrank_the_form_on_its_pods() {
     assert_eq!(bound_of(world, "both").await, 0);
     add_slot(world, "a").await;
     world.eventually("both are bound", async || bound_of(world, "both").await == 2).await;
-}
-
-/// This server drops a pod's `spec.schedulingGroup`, so no pod can join. `cli::forms` has recorded pods that do.
-#[tokio::test]
-async fn kubernetes_own_condition_is_set_back_to_false() {
-    let world = &World::setup().without_controllers().start().await;
-    world.apply(stand_in(EARLY_NATIVE_POD_GROUP)).await;
-    let group = Group(EARLY_NATIVE_POD_GROUP.api_version, "native");
-    world.apply(group.manifest(json!({"schedulingPolicy": {"gang": {"minCount": 2}}}))).await;
-    let earlier = json!({"status": {"conditions": [{"type": "PodGroupScheduled", "status": "True"}]}});
-    group.send(world, "PATCH", "/status", earlier.to_string().into()).await;
-    let label = json!({"metadata": {"labels": {muster::api::names::MANAGED: "true"}}});
-    group.send(world, "PATCH", "", label.to_string().into()).await;
-    let status = json!({"status": is_scheduled(world, group, "False").await});
-    let native = condition(&status, "PodGroupScheduled");
-    assert_eq!(
-        [&native["status"], &native["reason"], &native["message"]],
-        ["False", "Unschedulable", "0 of 2 members exist"]
-    );
 }
