@@ -2,6 +2,7 @@
 
 pub mod harness;
 
+mod autoscalers;
 mod binaries;
 mod cleanup;
 mod cli;

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::budget::Purchase;
-use super::requests;
+use super::members;
 use crate::scheduling::ledger::{Node, NodeId, Reservations};
 use crate::scheduling::model::{GangKey, Set, Shape, Text, Time, Uid};
 use crate::scheduling::outbox::Outbox;
@@ -20,7 +20,7 @@ pub fn hold(state: &mut ClusterState, out: &mut Outbox, key: &GangKey, purchase:
     // The placeholders are among the members that get places here.
     state.drop_later_places(key);
     let gang = state.gang(key);
-    let (members, ledger) = (requests::members(&need), state.ledger());
+    let (members, ledger) = (members::needed(&need), state.ledger());
     let domain = domain(state, key, &need);
     let is_inside = |node: &Node| domain.as_ref().is_none_or(|(label, value)| node.label(label) == Some(value));
     let uids: Set<&Uid> = members.iter().map(|pod| &pod.id.uid).collect();

@@ -1,6 +1,7 @@
 //! The quota that is left once the buyers have their nodes, and the Flavor that each buys.
 
-use super::requests::{self, Standing};
+use super::members;
+use super::requests::Standing;
 use crate::scheduling::backlog::Rank;
 use crate::scheduling::ledger::Ledger;
 use crate::scheduling::model::{Amount, FlavorSet, GangKey, PodInfo, Resources, Selector, Shape, Test, Text, Usage};
@@ -36,7 +37,7 @@ impl Purchase {
     }
 
     fn on(flavors: FlavorSet, need: &Need) -> Self {
-        let members = requests::members(need);
+        let members = members::needed(need);
         let ties_only_devices = members.iter().any(|pod| has_devices(pod));
         let mut purchase = Self { user: need.user.clone(), flavors, ties_only_devices, ..Self::default() };
         for pod in members {

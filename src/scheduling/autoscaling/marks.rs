@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::{SubsecRound, TimeDelta};
 
-use super::{Autoscaling, Way, requests};
+use super::{Autoscaling, Way, members};
 use crate::api::autoscalers::{GKE_QUEUED, GKE_QUEUED_TAINT, NO_REQUEST};
 use crate::scheduling::ledger::HoldCause;
 use crate::scheduling::model::{GangKey, Mark, PodEdit, Set, Signal, Taint, Text, Uid};
@@ -140,7 +140,7 @@ impl Autoscaling {
                 continue;
             };
             let Some(need) = state.quorum(key).current_need() else { continue };
-            let members = requests::members(&need);
+            let members = members::needed(&need);
             let shapes: Set<_> = members.iter().map(|pod| &pod.shape).collect();
             let joined = self.new_nodes.iter().filter(|(_, at)| *at >= since).filter_map(|(name, _)| ledger.find(name));
             let usable = joined.filter(|node| shapes.iter().any(|shape| ledger.node(*node).room_for(shape) > 0));

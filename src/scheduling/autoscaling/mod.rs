@@ -1,6 +1,7 @@
 //! Which waiting gangs may have nodes bought for them, and what node autoscalers are told.
 //!
 //! ```text
+//! members   which of its members a gang asks nodes for
 //! budget    the quota that is left once the buyers have their nodes, and the Flavor that each buys
 //! requests  the ProvisioningRequests that exist, and the one that a gang needs next
 //! arrivals  holding a gang's room as its nodes join
@@ -13,6 +14,7 @@
 mod arrivals;
 mod budget;
 mod marks;
+mod members;
 mod requests;
 
 use chrono::TimeDelta;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use chrono::{SubsecRound, TimeDelta};
 
 use super::budget::Purchase;
+use super::members;
 use crate::api::autoscalers::MOST_POD_SETS;
 use crate::scheduling::model::{
     GangKey, Map, NodeRequest, PodInfo, PodSet, RequestDraft, RequestState, RequestTerms, Set, Text, Time, Uid,
@@ -126,18 +127,6 @@ impl Requests {
     }
 }
 
-/// The members that a gang asks nodes for: those that its roles need, and then the oldest.
-pub fn members(need: &Need) -> Vec<&Arc<PodInfo>> {
-    let mut lacking: Map<&Text, usize> = need.roles.iter().map(|(role, count)| (role, *count)).collect();
-    let (mut chosen, others): (Vec<_>, Vec<_>) = need.pods.iter().partition(|pod| {
-        let left = pod.role.as_ref().and_then(|role| lacking.get_mut(role)).filter(|left| **left > 0);
-        left.map(|left| *left -= 1).is_some()
-    });
-    let more = need.count.saturating_sub(chosen.len());
-    chosen.extend(others.into_iter().take(more));
-    chosen
-}
-
 /// Without its name and its attempt. Absent if the members are of more kinds than a request can list.
 pub fn draft(
     state: &ClusterState,
@@ -146,7 +135,7 @@ pub fn draft(
     need: &Need,
     purchase: &Purchase,
 ) -> Option<RequestDraft> {
-    let members = members(need);
+    let members = members::needed(need);
     let mut pod_sets = group_by(&members, |pod| (&pod.shape, &pod.role));
     if pod_sets.len() > MOST_POD_SETS {
         // Members with volumes or affinities of their own still need the same nodes.

@@ -155,7 +155,7 @@ pub fn is_feasible(world: &World, job: &Job) -> bool {
     usable.any(|node| is_allowed(node) && fits(&within(domain(node)), &pods, need, &mut Vec::new()))
 }
 
-fn submit_jobs(world: &mut World) {
+pub fn submit_jobs(world: &mut World) {
     for index in 0..world.rng.random_range(2..=6) {
         let job = random_job(world, &format!("j{index}"));
         let delay =

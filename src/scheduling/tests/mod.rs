@@ -1,5 +1,6 @@
 //! The core under a model of everything around it: stories with one point each, and seeded runs with faults.
 
+mod autoscalers;
 mod bounded;
 mod build;
 mod claim_faults;

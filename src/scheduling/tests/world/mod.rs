@@ -6,6 +6,7 @@
 //! claims     volumes and DRA devices, and what kube-scheduler and the controllers do with them
 //! replica    what `muster serve` does with the core's effects, and how it crashes
 //! parts      what a gang with parts or caps is promised
+//! autoscaler the ProvisioningRequests that Muster writes, and who answers them
 //! promises   what must never happen
 //! quota      what a tenant must never gain
 //! runs       the journal and the records of runs, each of which must be written exactly once
@@ -13,6 +14,7 @@
 //! digest     a hash of what the core said, to compare two versions of it
 //! ```
 
+mod autoscaler;
 mod claims;
 mod digest;
 pub mod parts;
@@ -57,6 +59,7 @@ pub struct World {
     pub store: store::Store,
     pub scheduler: scheduler::Scheduler,
     pub replica: replica::Replica,
+    pub autoscaler: autoscaler::Autoscaler,
     pub record: promises::Record,
     pub runs: runs::Books,
     /// What to do to a job as soon as its first pod is bound.
@@ -77,6 +80,7 @@ impl World {
             store: Default::default(),
             scheduler: Default::default(),
             replica: Default::default(),
+            autoscaler: Default::default(),
             record: Default::default(),
             runs: Default::default(),
             on_first_binding: BTreeMap::new(),
