@@ -25,7 +25,7 @@ use super::model::{GangKey, GroupInfo, Map, NodeRequest, RequestDraft, RequestSt
 use super::outbox::{Outbox, Timer};
 use super::queues::Scope;
 use super::reason::{Provisioning, Reason};
-use super::settings::{AutoscalerSettings, Settings};
+use super::settings::{AutoscalerSettings, RefreshScope, Settings};
 use super::state::{Change, ClusterState, Need};
 use budget::{Budget, Purchase};
 use requests::{Requests, Standing};
@@ -45,6 +45,8 @@ const PAUSE: TimeDelta = TimeDelta::milliseconds(100);
 pub struct Autoscaling {
     settings: AutoscalerSettings,
     most_buyers: usize,
+    /// The reasons of all waiting gangs are kept up to date.
+    follows_reasons: bool,
     requests: Requests,
     buyers: Map<GangKey, Buyer>,
     /// The keys of `buyers` that are in the backlog: those that have been buying, and then the others in turn.
@@ -105,6 +107,7 @@ impl Autoscaling {
         Self {
             settings: settings.autoscalers.clone(),
             most_buyers: most_buyers.max(settings.ungated_gangs),
+            follows_reasons: settings.refresh == RefreshScope::All,
             requests: Requests::default(),
             buyers: Map::default(),
             order: Vec::new(),
@@ -156,8 +159,15 @@ impl Autoscaling {
                 _ => may_have_request = true,
             }
         }
-        if may_have_request && out.timer(&Timer::Autoscaling).is_none_or(|at| at > state.now() + PAUSE) {
-            out.set_timer(Timer::Autoscaling, state.now() + PAUSE);
+        if may_have_request {
+            review_soon(state, out);
+        }
+    }
+
+    /// A gang in the backlog has come to wait for something else. Every refresh ends with a review.
+    pub fn note_other_reason(&self, state: &ClusterState, out: &mut Outbox) {
+        if self.follows_reasons && !out.has_timer(&Timer::Refresh) {
+            review_soon(state, out);
         }
     }
 
@@ -275,16 +285,17 @@ impl Autoscaling {
         }
         let class = self.settings.class.clone().filter(|_| !key.is_stand_in());
         let may_request = class.is_some() && self.requests.is_served;
-        let is_buying = earlier.is_some() || matches!(standing, Standing::Open { .. });
+        // A request that is withdrawn loses its place with the autoscaler, so it outlasts the gang's turn.
+        let has_asked = matches!(standing, Standing::Open { .. }) || matches!(earlier, Some(Buyer { way: Way::Drafted(..), .. }));
         let lacks_only_nodes = match &gang.reason {
-            Some(Reason::NoRoom(shortfall)) => is_buying || !is_kept_off_room(shortfall.rule.as_ref()),
+            Some(Reason::NoRoom(shortfall)) => has_asked || !is_kept_off_room(shortfall.rule.as_ref()),
             // Pods that bind alone are all behind the first, and each needs its own room.
-            Some(Reason::Queued { .. }) => is_buying || key.is_stand_in(),
+            Some(Reason::Queued { .. }) => has_asked || key.is_stand_in(),
             // Its queue may have quota on a Flavor that has no nodes.
             Some(Reason::Quota(excess)) => may_request && matches!(excess.scope, Scope::Flavor(_)),
             Some(Reason::Evicting(_) | Reason::QuotaReserved { .. } | Reason::MinResources { .. }) => false,
             // It has not had its try since it came back, or the try did not tell.
-            _ => is_buying,
+            _ => has_asked || earlier.is_some(),
         };
         let counts = !key.is_stand_in() || !self.settings.limits_scale_up();
         if !lacks_only_nodes || counts && round.count >= self.most_buyers {
@@ -320,6 +331,12 @@ impl Autoscaling {
         self.order.push(key.clone());
         self.buyers.insert(key.clone(), buyer);
         stage
+    }
+}
+
+fn review_soon(state: &ClusterState, out: &mut Outbox) {
+    if out.timer(&Timer::Autoscaling).is_none_or(|at| at > state.now() + PAUSE) {
+        out.set_timer(Timer::Autoscaling, state.now() + PAUSE);
     }
 }
 

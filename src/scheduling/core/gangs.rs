@@ -9,7 +9,7 @@ use crate::scheduling::outbox::Timer;
 use crate::scheduling::preemption::{self, Precedence};
 use crate::scheduling::reason::Reason;
 use crate::scheduling::removal;
-use crate::scheduling::state::{BindState, Stage};
+use crate::scheduling::state::{BindState, ClusterState, Stage};
 
 impl Core {
     pub(super) fn on_group(&mut self, group: GroupInfo) {
@@ -108,7 +108,12 @@ impl Core {
             }
             Some(Decision::Blocked(blocked)) => {
                 let victims = self.make_room(&blocked);
+                let kind = |state: &ClusterState| state.gang(key).reason.as_ref().map(std::mem::discriminant);
+                let before = kind(&self.state);
                 self.admission.mark_unschedulable(&mut self.state, &mut self.out, *blocked, victims);
+                if kind(&self.state) != before {
+                    self.autoscaling.note_other_reason(&self.state, &mut self.out);
+                }
                 removal::release_if_overdue(&mut self.state, &mut self.out, key);
                 self.schedule_review(key);
             }

@@ -112,6 +112,43 @@ async fn expiry_revocation_and_a_refusal_are_told_and_the_nodes_of_gkes_class_ar
 }
 
 #[tokio::test]
+async fn a_request_has_the_members_that_come_later_and_only_the_replicas_that_are_needed() {
+    let world = &provisioning(ATOMIC).without_controllers().start().await;
+    let worker = pod("worker").gpus(4).label("role", "worker");
+    let later = json!([{"name": "workers", "matchLabels": {"role": "worker"}, "count": 2, "template": worker.template()}]);
+    let staged = gang("staged", 1).cpu_each(1).spec(json!({"minMember": 3, "laterMembers": later}));
+    world.apply(staged).await;
+    let part = |name: &str, least: u32| json!({"name": name, "matchLabels": {"part": name}, "replicaKeys": ["replica"], "minMember": least});
+    let parted = gang("parted", 0).spec(json!({"minMember": 3, "parts": [part("decode", 2), part("prefill", 1)]}));
+    world.apply(parted.pod_group()).await;
+    let members = [("decode", "0", 1), ("decode", "1", 1), ("decode", "0", 1), ("decode", "1", 1), ("prefill", "0", 8)];
+    for (index, (part, replica, gpus)) in members.into_iter().enumerate() {
+        let pool = json!({"nodeSelector": {"pool": "other"}});
+        world.apply(parted.member(index).label("part", part).label("replica", replica).gpus(gpus).spec(pool)).await;
+    }
+    let mut request = Value::Null;
+    for (group, wanted) in [("parted", [(2, "1"), (1, "8")]), ("staged", [(1, ""), (2, "4")])] {
+        request = asks(world, group, 1).await;
+        for (index, (count, gpus)) in wanted.into_iter().enumerate() {
+            let template = template_of(world, &request, index).await;
+            assert_eq!(request["spec"]["podSets"][index]["count"], count, "{request}");
+            assert_eq!(text(&template["spec"]["containers"][0]["resources"]["requests"]["nvidia.com/gpu"]), gpus);
+        }
+    }
+    answer(world, &request, &["Provisioned"], "").await;
+    world.add_node("new-0", node().gpus(4)).await;
+    let holds = async || world.metrics().await.sum("muster_held_resources", &[("resource", "nvidia.com/gpu")]) == 4.0;
+    world.eventually("a worker's place is held", holds).await;
+    world.add_node("new-1", node().gpus(4)).await;
+    starts(world, "staged", 1).await;
+    world.eventually("its request is gone", async || requests_of(world, "staged").await.is_empty()).await;
+    for name in ["worker-0", "worker-1"] {
+        world.apply(pod(name).gpus(4).label("role", "worker").group("staged")).await;
+    }
+    starts(world, "staged", 3).await;
+}
+
+#[tokio::test]
 async fn without_the_crd_a_gang_gets_its_nodes_pod_by_pod_until_that_is_installed() {
     let world = &World::setup().without_controllers().serve_args(&["--provisioning-class", ATOMIC]).start().await;
     world.add_node("system", node()).await;

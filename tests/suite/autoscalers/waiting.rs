@@ -97,9 +97,10 @@ async fn without_either_their_pods_can_be_hidden_and_that_costs_no_writes_at_res
 
     world.apply(queue("team", json!({"limit": {"nvidia.com/gpu": 100}}))).await;
     world.eventually("with quota it is seen", async || world.members("large").await.iter().all(is_provisionable)).await;
+    world.apply(queue("team", json!({"limit": {"nvidia.com/gpu": 1}}))).await;
     world.add_node("more", node().gpus(1)).await;
     starts(world, "first", 2).await;
-    world.eventually("others are hidden", async || world.list("Pod").await.iter().any(is_hidden)).await;
+    world.eventually("they are hidden again", async || world.members("large").await.iter().all(is_hidden)).await;
     world.stop_muster().await;
     printed(world, &["cleanup"]).await;
     assert!(!world.list("Pod").await.iter().any(is_hidden));
