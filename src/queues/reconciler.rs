@@ -10,6 +10,8 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::{flavors, status};
+use crate::api::owners;
+use crate::api::queue::ServerFlags;
 use crate::api::resources::QUEUE;
 use crate::k8s::{Api, ApiError, Backoff};
 use crate::runtime::{CoreHandle, FlavorCache, QueueCache};
@@ -27,11 +29,19 @@ const CONCURRENCY: usize = 4;
 const SPACING_WHILE_BINDING: Duration = Duration::from_millis(250);
 
 /// Runs until it is dropped.
-pub async fn run(api: Api, core: Arc<CoreHandle>, cache: Arc<QueueCache>, known_flavors: FlavorCache) {
+pub async fn run(
+    api: Api,
+    core: Arc<CoreHandle>,
+    cache: Arc<QueueCache>,
+    known_flavors: FlavorCache,
+    auto_gangs: bool,
+) {
+    let flags = ServerFlags { auto_gangs, owner_kinds: owners::configured() };
+    let flags = Some(flags).filter(|flags| *flags != ServerFlags::default());
     core.until_synced().await;
     tokio::join!(
         keep_default(&api, &cache),
-        keep_status(&api, &core, &cache),
+        keep_status(&api, &core, &cache, flags.as_ref()),
         flavors::keep_status(&api, &core, &known_flavors)
     );
 }
@@ -52,7 +62,7 @@ async fn keep_default(api: &Api, cache: &QueueCache) {
     }
 }
 
-async fn keep_status(api: &Api, core: &CoreHandle, cache: &QueueCache) {
+async fn keep_status(api: &Api, core: &CoreHandle, cache: &QueueCache, flags: Option<&ServerFlags>) {
     let mut failing = Map::<Text, Backoff>::default();
     // A CRD of an earlier release drops the newer fields, so the same patch would be due for ever.
     let mut written = Map::<Text, Value>::default();
@@ -65,7 +75,14 @@ async fn keep_status(api: &Api, core: &CoreHandle, cache: &QueueCache) {
         let (views, now) = core.with(|core, now| (core.views().queue_views(), now));
         let patches = views.into_iter().filter_map(|(name, view)| {
             let live = cache.get(&name)?;
-            let status = status::patch(&name, &view, live.generation, &live.status, now)?;
+            let status = status::patch(
+                &name,
+                &view,
+                flags.filter(|_| *name == *DEFAULT_QUEUE),
+                live.generation,
+                &live.status,
+                now,
+            )?;
             // A patch removes only the resources that it knows of, so it must meet the status that it was made from.
             let patch = json!({ "metadata": { "resourceVersion": live.resource_version }, "status": status });
             let is_withheld = failing.get(&name).is_some_and(|backoff| backoff.withholds(&patch).is_some());
