@@ -116,7 +116,8 @@ fn new_nodes_are_held_for_the_gang_that_asked_until_it_starts_or_its_request_end
     for arrives in [true, false] {
         let mut world = provisioning();
         world.start(gang("train", 2, 4));
-        answer(&mut world, "train", RequestState::Provisioned(world.now));
+        let now = world.now;
+        answer(&mut world, "train", RequestState::Provisioned(now));
         world.put_node(node("new0", 4));
         world.start(gang("small", 1, 1));
         world.start(pods("notebook", 1, 1));
