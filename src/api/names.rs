@@ -97,6 +97,10 @@ pub const LATER_MEMBERS_TIMEOUT: &str = "muster.dev/later-members-timeout";
 
 /// Hint, `Release` or `Wait`: what becomes of the other members when lost ones cannot be replaced.
 pub const ON_MEMBER_LOSS: &str = "muster.dev/on-member-loss";
+
+/// Annotation on a PodGroup, a member or its workload, `true`: the gang does not start, and keeps its age.
+pub const HOLD: &str = "muster.dev/hold";
+
 /// The annotations that a workload passes on to its PodGroup.
 pub const HINTS: [&str; 8] = [
     MAX_RUNTIME,

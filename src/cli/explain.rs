@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::output::{self, Format, Page};
 use super::source::Source;
-use crate::human::counted;
+use crate::human::{counted, duration};
 use crate::inspect::Reserved;
 use crate::inspect::explanation::{self, Explanation};
 use crate::inspect::pod_sets::WaitingPods;
@@ -32,8 +32,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn write(page: &mut Page, answer: &Explanation) {
     let Explanation { kind, namespace, name, reason, .. } = answer;
     let verb = if answer.waiting { "waits" } else { "is not waiting" };
-    page.verdict(answer.waiting, &format!("{kind} {namespace}/{name} {verb}: {reason}"));
-    page.line(&answer.message);
+    let state = answer.outcome.unwrap_or(reason);
+    page.verdict(answer.waiting, &format!("{kind} {namespace}/{name} {verb}: {state}"));
+    page.line(&if state == reason { answer.message.clone() } else { format!("{reason}: {}", answer.message) });
+    if let Some((run, ended)) = answer.last_run.as_ref().and_then(|run| Some((run, run.end_time?))) {
+        let cause = run.cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
+        page.line(&format!("Its last run ended {} ago, {}{cause}", duration::compact(page.now - ended), run.outcome));
+    }
     if let Some(gang) = &answer.gang {
         let turn = gang.queue_position.map(|position| format!(", turn {position}")).unwrap_or_default();
         page.line(&format!("PodGroup {} is {}, in Queue {}{turn}", gang.name, gang.phase, gang.queue));

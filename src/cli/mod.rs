@@ -2,10 +2,12 @@
 
 mod cleanup;
 mod completion;
+mod control;
 mod crds;
 mod demo;
 mod doctor;
 mod explain;
+mod filters;
 mod history;
 mod import;
 mod kubectl;
@@ -30,6 +32,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::terminal::{complain, print};
+use crate::inspect::control::Verb;
 
 /// All-or-nothing gang scheduling for the stock Kubernetes scheduler
 #[derive(Parser)]
@@ -47,6 +50,15 @@ enum Command {
     Explain(explain::Args),
     /// Predict what manifests, new nodes or a drain would do, and change nothing. Exits with 3 if something would wait
     WhatIf(what_if::Args),
+    /// Keep gangs from starting. They keep their age, and reserve nothing
+    Hold(control::Args),
+    /// Let gangs that are held start
+    Release(control::Args),
+    /// Give gangs another PriorityClass
+    #[command(override_usage = "muster priority [OPTIONS] [NAME]... <CLASS>")]
+    Priority(control::Args),
+    /// Delete gangs with their workloads, whether they wait or run
+    Cancel(control::CancelArgs),
     /// Show what happened to a job, or to all: each run, its wait, and how it ended
     History(history::Args),
     /// Show resource-hours, waits and hours lost to eviction over a period, by queue, namespace or user
@@ -106,6 +118,10 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Queue(args) => queue::run(args).await,
         Command::Explain(args) => return explain::run(args).await,
         Command::WhatIf(args) => return what_if::run(args).await,
+        Command::Hold(args) => return control::run(args, Verb::Hold, false).await,
+        Command::Release(args) => return control::run(args, Verb::Release, false).await,
+        Command::Priority(args) => return control::priority(args).await,
+        Command::Cancel(args) => return control::cancel(args).await,
         Command::History(args) => history::run(args).await,
         Command::Usage(args) => usage::run(args).await,
         Command::Snapshot(args) => snapshot::run(args).await,

@@ -10,7 +10,7 @@ use super::source::Source;
 use crate::api::limits::USER;
 use crate::files;
 use crate::human::counted;
-use crate::inspect::capacity::NewNodes;
+use crate::inspect::capacity::{Drained, NewNodes};
 use crate::inspect::prediction::{self, Outcome, Prediction, Question, WaitingMembers};
 use crate::scheduling::model::DEFAULT_QUEUE;
 
@@ -23,9 +23,9 @@ pub struct Args {
     /// Add nodes first: 2:gpu-node-0 for two like that one, or 2:cpu=64,memory=512Gi,nvidia.com/gpu=8
     #[arg(long, value_name = "COUNT[:MODEL]", group = "question")]
     add_nodes: Vec<NewNodes>,
-    /// Drain these nodes first
-    #[arg(long, value_name = "NODE", value_delimiter = ',', group = "question")]
-    drain: Vec<String>,
+    /// Drain nodes first: their names, joined by commas, or a label selector such as rack=r7
+    #[arg(long, value_name = "NODES", group = "question")]
+    drain: Vec<Drained>,
     /// Who submits the manifests, for limits and turns by user [default: you, where the cluster records users]
     #[arg(long, value_name = "NAME", requires = "filename", value_parser = user)]
     user: Option<String>,

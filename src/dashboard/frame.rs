@@ -7,8 +7,8 @@ use serde::Deserialize;
 use super::views::ClusterView;
 use super::words::count;
 use crate::api::names::POD_GROUP_API;
-use crate::scheduling::model::{GangKey, Owner};
-use crate::scheduling::{GangSummary, PodOwner};
+use crate::scheduling::model::{GangKey, Text};
+use crate::scheduling::{GangSummary, PodOwner, Reason};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -19,7 +19,7 @@ const MOST_ROWS: usize = 1000;
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct PageQuery {
-    /// Only gangs with this in their namespace, name or queue.
+    /// What is searched for.
     pub q: String,
     pub resource: Option<String>,
     pub rows: Option<usize>,
@@ -27,10 +27,25 @@ pub struct PageQuery {
     pub block: Option<usize>,
 }
 
+#[derive(Default)]
 pub struct Frame {
     /// The way from this page to the front page.
-    pub root: &'static str,
+    pub root: String,
     pub params: PageQuery,
+    pub standing: Standing,
+}
+
+/// How far a page can be believed.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Standing {
+    #[default]
+    Live,
+    /// The leader has lost touch with the API server.
+    Stale,
+    /// This replica has no queue to show.
+    NotLeading,
+    /// The page says nothing of the cluster.
+    Unknown,
 }
 
 impl PageQuery {
@@ -48,19 +63,19 @@ impl PageQuery {
 }
 
 impl Frame {
+    pub fn at(path: &str, params: PageQuery) -> Self {
+        let root = match path.matches('/').count() {
+            ..2 => "./".to_owned(),
+            slashes => "../".repeat(slashes - 1),
+        };
+        Self { root, params, standing: Standing::Live }
+    }
+
     /// This page's query string with a change.
     pub fn query(&self, change: impl FnOnce(&mut PageQuery)) -> String {
         let mut params = self.params.clone();
         change(&mut params);
         params.query()
-    }
-
-    pub fn shows(&self, gang: &GangSummary) -> bool {
-        let sought = self.params.q.trim().to_lowercase();
-        let is_of_it = matches!(&gang.pod_of, Some(PodOwner::Gang(whole)) if whole.to_string().contains(&sought));
-        let is_owner = |owner: &Owner| format!("{}/{}", owner.kind, owner.name).to_lowercase().contains(&sought);
-        let is_of_it = is_of_it || gang.derived_from.as_ref().is_some_and(is_owner);
-        sought.is_empty() || is_of_it || gang.key.to_string().contains(&sought) || gang.view.queue.contains(&sought)
     }
 
     pub fn rows(&self) -> usize {
@@ -104,7 +119,26 @@ impl Frame {
         }
     }
 
-    fn gang_link(&self, key: &GangKey) -> Markup {
+    pub fn node_link(&self, name: &str) -> Markup {
+        html! { a href=(self.page_of("nodes", name)) { (name) } }
+    }
+
+    pub fn queue_link(&self, name: &str) -> Markup {
+        html! { a href=(self.page_of("queues", name)) { (name) } }
+    }
+
+    /// It keeps the chosen resource.
+    pub fn page_of(&self, kind: &str, name: &str) -> String {
+        let query = PageQuery { resource: self.params.resource.clone(), ..PageQuery::default() }.query();
+        format!("{}{kind}/{}{}", self.root, utf8_percent_encode(name, RESERVED), query.trim_end_matches('?'))
+    }
+
+    /// For a gang whose PodGroup may be of any project, or gone.
+    pub fn run_link(&self, namespace: &Text, gang: &Text) -> Markup {
+        self.gang_link(&GangKey { namespace: namespace.clone(), name: gang.clone(), api: POD_GROUP_API })
+    }
+
+    pub fn gang_link(&self, key: &GangKey) -> Markup {
         let [namespace, name] = [&key.namespace, &key.name].map(|part| utf8_percent_encode(part, RESERVED));
         html! {
             a.gang href={ (self.root) "gangs/" (namespace) "/" (name) @if key.api != POD_GROUP_API { "?api=" (key.api) } } {
@@ -114,11 +148,17 @@ impl Frame {
     }
 
     pub fn notice(&self, title: &str, text: Markup) -> Markup {
-        self.around(title, html! { section.card.notice { h1 { (title) } p { (text) } } })
+        self.around(title, html! { section.card.notice { h1 { (title) } p { (text) } p { a href=(self.root) { "Front page" } } } })
     }
 
     pub fn around(&self, title: &str, content: Markup) -> Markup {
-        let root = self.root;
+        let root = &self.root;
+        let (state, words) = match self.standing {
+            Standing::Live => ("live", "Live"),
+            Standing::Stale => ("lost", "No answer from the API server"),
+            Standing::NotLeading => ("idle", "Not leading"),
+            Standing::Unknown => ("idle", ""),
+        };
         html! {
             (DOCTYPE)
             html lang="en" {
@@ -137,15 +177,20 @@ impl Frame {
                         a.brand href=(root) { img src={ (root) "assets/icon.svg" } alt="" width="24" height="24"; "Muster" }
                         form role="search" action=(root) {
                             input #search type="search" name="q" value=(self.params.q) aria-keyshortcuts="/"
-                                aria-label="Find a gang, namespace or queue" placeholder="Find a gang, namespace or queue";
+                                aria-label="Find a job, pod, node or queue" placeholder="Find a job, pod, node or queue";
                             @if let Some(resource) = &self.params.resource {
                                 input type="hidden" name="resource" value=(resource);
                             }
                         }
-                        span #state role="status" {}
+                        span #state class=(state) role="status" { (words) }
                         button #pause type="button" hidden { "Pause" }
                     }
-                    main #main tabindex="-1" { (content) }
+                    main #main tabindex="-1" {
+                        @if self.standing == Standing::Stale {
+                            p.alarm { (Reason::CacheStale) ". No gang starts, and this page may be behind." }
+                        }
+                        (content)
+                    }
                 }
             }
         }

@@ -1,31 +1,28 @@
-//! The front page: the totals and the queue, then the timeline, the nodes and the queues' shares.
+//! The front page: the totals and the queue, then the timeline, recent runs, the nodes and the queues' shares.
 
 use maud::{Markup, html};
 
 use super::frame::Frame;
+use super::scope::Scope;
 use super::views::{ClusterView, Waiting};
 use super::words::{self, count};
-use super::{flavors, nodes, shares, timeline};
+use super::{flavors, nodes, runs, search, shares, timeline};
 use crate::human::{counted, duration};
 use crate::podgroups::{verdict, waiting_members};
-use crate::scheduling::Reason;
+use crate::scheduling::model::Standstill;
+use crate::scheduling::{FoundPod, Reason};
 
-pub fn page(frame: &Frame, view: &ClusterView) -> Markup {
+/// `pods` are those that the search has found.
+pub fn page(frame: &Frame, view: &ClusterView, pods: &[FoundPod]) -> Markup {
+    let scope = Scope::of_search(&frame.params.q, pods);
     let content = html! {
         h1.unseen { "The cluster" }
-        @if view.cluster.stale {
-            p.alarm { (Reason::CacheStale) ". No gang starts, and this page may be behind." }
-        }
         (totals(frame, view))
-        @if !frame.params.q.is_empty() {
-            p.filter {
-                "Showing gangs that match " code { (frame.params.q) } ". "
-                a href=(frame.query(|params| params.q.clear())) { "Show all" }
-            }
-        }
-        (queue(frame, view))
-        (timeline::section(frame, view))
-        div.pair { (nodes::section(frame, view)) (shares::section(frame, view)) }
+        (search::section(frame, view, &scope, pods))
+        (waiting(frame, view, &scope))
+        (timeline::section(frame, view, &scope))
+        (runs::section(frame, view, &scope))
+        div.pair { (nodes::section(frame, view)) (shares::section(frame, view, &Scope::All)) }
         (flavors::section(frame, view))
     };
     frame.around(&format!("{} running, {} waiting", view.running.len(), waiting_gangs(view)), content)
@@ -51,7 +48,7 @@ fn totals(frame: &Frame, view: &ClusterView) -> Markup {
         .filter_map(|it| Some((it.gang.view.estimate.as_ref()?.time()?, &it.gang)))
         .min_by_key(|(at, gang)| (*at, &gang.key));
     let alone: usize = waiting.iter().filter(|it| it.gang.pod_of.is_some()).map(|it| it.gang.members).sum();
-    let longest = waiting.iter().filter_map(|it| it.gang.since).min();
+    let longest = waiting.iter().filter(|it| it.turn.is_some()).filter_map(|it| it.gang.since).min();
     html! {
         dl.tiles {
             (tile("Running", html! { (count(running.len())) }, html! { (count(pods)) " pods bound" }))
@@ -72,25 +69,30 @@ fn totals(frame: &Frame, view: &ClusterView) -> Markup {
     }
 }
 
-fn queue(frame: &Frame, view: &ClusterView) -> Markup {
-    let matching: Vec<&Waiting> = view.waiting.iter().filter(|it| frame.shows(&it.gang)).collect();
+pub fn waiting(frame: &Frame, view: &ClusterView, scope: &Scope) -> Markup {
+    let matching: Vec<&Waiting> = view.waiting.iter().filter(|it| scope.has_gang(&it.gang)).collect();
     let shown = &matching[..matching.len().min(frame.rows())];
+    let suspended: Vec<&Standstill> = view.cluster.suspended.iter().filter(|it| scope.has_suspended(it)).collect();
+    let listed = &suspended[..suspended.len().min(frame.rows() - shown.len())];
     html! {
         section.card #waiting {
             header { h2 { "Waiting" } span.faint { "in the order of their turn" } }
-            @if view.waiting.is_empty() {
+            @if view.waiting.is_empty() && view.cluster.suspended.is_empty() {
                 p.empty { "No gang waits." }
-            } @else if shown.is_empty() {
+            } @else if shown.is_empty() && listed.is_empty() {
                 p.empty { "No waiting gang matches." }
             } @else {
-                div.scroll { table {
+                div.scroll { table.rows {
                     thead { tr {
                         th.number { "#" } th { "Gang" } th { "Queue" } th { "Size" } th.number { "Waited" }
                         th.wide { "Why" } th.number { "Starts" }
                     } }
-                    tbody { @for waiting in shown { (row(frame, view, waiting)) } }
+                    tbody {
+                        @for waiting in shown { (row(frame, view, waiting)) }
+                        @for workload in listed { (suspended_row(workload)) }
+                    }
                 } }
-                (frame.more("waiting", shown.len(), matching.len()))
+                (frame.more("waiting", shown.len() + listed.len(), matching.len() + suspended.len()))
             }
         }
     }
@@ -103,9 +105,9 @@ fn row(frame: &Frame, view: &ClusterView, Waiting { turn, gang }: &Waiting) -> M
         tr {
             td.number.faint { @if let Some(turn) = turn { (turn) } @else { "–" } }
             th scope="row" { (frame.subject(gang)) }
-            td { (gang.view.queue) }
+            td { (frame.queue_link(&gang.view.queue)) }
             td { (words::size(gang)) }
-            td.number { @if let Some(since) = gang.since { (duration::spaced(view.now - since)) } }
+            td.number data-label="waited" { @if let Some(since) = view.waiting_since(gang) { (duration::spaced(view.now - since)) } }
             td.wide {
                 span class=(words::badge(reason)) { (reason) } " "
                 @if gang.view.kept.is_some() { span.badge.reserving { "room kept" } " " }
@@ -114,7 +116,20 @@ fn row(frame: &Frame, view: &ClusterView, Waiting { turn, gang }: &Waiting) -> M
                 @if gang.has_reservation { span.badge.reserving { "room reserved" } " " }
                 span.message { (message) }
             }
-            td.number { (words::start(gang, view.now)) }
+            td.number data-label="starts" { (words::start(gang, view.now)) }
+        }
+    }
+}
+
+fn suspended_row(Standstill { workload, namespace, .. }: &Standstill) -> Markup {
+    let reason = Reason::Suspended;
+    html! {
+        tr {
+            td.number.faint { "–" }
+            th scope="row" { span.faint { (namespace) "/" } (workload.name) " " span.badge { (workload.kind) } }
+            td {} td {} td {}
+            td.wide { span class=(words::badge(reason.code())) { (reason.code()) } " " span.message { (reason) } }
+            td {}
         }
     }
 }

@@ -68,18 +68,26 @@ pub fn page(frame: &Frame, view: &ClusterView) -> Markup {
     frame.around("Nodes", content)
 }
 
+/// Links that show the same section for each resource.
+pub fn choice(frame: &Frame, view: &ClusterView, section: &str) -> Markup {
+    let (_, resource) = frame.resource(view);
+    html! {
+        nav.choice aria-label="Resource" {
+            @for name in &view.cluster.resources {
+                a href={ (frame.query(|params| params.resource = Some(name.to_string()))) "#" (section) }
+                    aria-current=[(**name == *resource).then_some("true")] { (name) }
+            }
+        }
+    }
+}
+
 fn card(frame: &Frame, view: &ClusterView, nodes: &[NodeSummary], map: Markup) -> Markup {
     let (index, resource) = frame.resource(view);
     html! {
         section.card #nodes {
             header {
                 h2 { "Nodes" } span.faint { (count(nodes.len())) }
-                nav.choice aria-label="Resource" {
-                    @for name in &view.cluster.resources {
-                        a href={ (frame.query(|params| params.resource = Some(name.to_string()))) "#nodes" }
-                            aria-current=[(**name == *resource).then_some("true")] { (name) }
-                    }
-                }
+                (choice(frame, view, "nodes"))
             }
             @if nodes.is_empty() {
                 p.empty { "The cluster has no nodes." }
@@ -117,19 +125,20 @@ fn bars(frame: &Frame, view: &ClusterView, nodes: &[NodeSummary]) -> Markup {
                 @if grouped {
                     h3 title=(view.cluster.topology) { (domain[0].domain.as_deref().unwrap_or("unlabelled")) }
                 }
-                ul.nodes { @for node in domain { (bar(node, node.usage[index], resource)) } }
+                ul.nodes { @for node in domain { (bar(frame, node, node.usage[index], resource)) } }
             }
         }
     }
 }
 
-fn bar(node: &NodeSummary, usage: ResourceUsage, resource: &str) -> Markup {
+fn bar(frame: &Frame, node: &NodeSummary, usage: ResourceUsage, resource: &str) -> Markup {
     html! {
-        li {
-            span.name title=(node.name) { (node.name) }
+        li { a href=(frame.page_of("nodes", &node.name)) {
+            span.name { (node.name) }
             span.faint {
                 @if let Some(outage) = node.outage { span.late { (outage.words()) " " } }
                 @else if node.avoided.is_some() { span.late { "avoided " } }
+                @else if node.cordoned { span.late { "cordoned " } }
                 @else if node.tainted { span.late { "tainted " } }
                 @else if let Some(gang) = &node.kept_for { span title={ "kept from scale-down for " (gang) } { "kept " } }
                 (words::amount(resource, usage.used)) "/" (words::amount(resource, usage.total()))
@@ -140,7 +149,7 @@ fn bar(node: &NodeSummary, usage: ResourceUsage, resource: &str) -> Markup {
                     rect class=(state) x=(percent(from, usage.total())) width=(percent(amount, usage.total())) height="100%" {}
                 }
             }
-        }
+        } }
     }
 }
 

@@ -3,16 +3,19 @@
 use maud::{Markup, html};
 
 use super::frame::Frame;
+use super::scope::Scope;
 use super::views::ClusterView;
 use super::{nodes, words};
 use crate::human::counted;
 use crate::scheduling::QueueView;
-use crate::scheduling::model::Text;
+use crate::scheduling::model::{Quota, Resources, Text};
 
-pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
+pub fn section(frame: &Frame, view: &ClusterView, scope: &Scope) -> Markup {
     let (index, resource) = frame.resource(view);
     let capacity = nodes::sum(&view.cluster.nodes, index).total();
-    let queues = &view.cluster.queues;
+    let is_listed = |name: &Text| !matches!(scope, Scope::Queues(all) if !all.contains(name));
+    let mut queues = Vec::from_iter(view.cluster.queues.iter().filter(|(name, _)| is_listed(name)));
+    queues.sort_by_key(|(_, view)| !is_over_its_guarantee(view));
     let shown = &queues[..queues.len().min(frame.rows())];
     let (amount, place) = (|amount| words::amount(resource, amount), |amount| words::percent(amount, capacity));
     html! {
@@ -29,7 +32,7 @@ pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
                     li {
                         span.name {
                             @for ancestor in queue.path.iter().filter(|it| *it != name) { span.faint { (ancestor) " › " } }
-                            a href=(frame.query(|params| params.q = name.to_string())) { (name) }
+                            (frame.queue_link(name))
                             @if counts.waiting > 0 { span.faint { " · " (words::count(counts.waiting)) " waiting" } }
                         }
                         span.faint {
@@ -57,6 +60,13 @@ pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
             (frame.more("queues", shown.len(), queues.len()))
         }
     }
+}
+
+/// In any resource, in all or on a flavor.
+fn is_over_its_guarantee(QueueView { queue, .. }: &QueueView) -> bool {
+    let is_over = |used: &Resources, owed: &Quota| owed.iter().any(|(resource, owed)| used.get(resource) > *owed);
+    let mut on_flavors = queue.guaranteed_by_flavor.iter().filter_map(|(name, owed)| Some((queue.used_by_flavor.get(name)?, owed)));
+    is_over(&queue.used, &queue.guaranteed) || on_flavors.any(|(used, owed)| is_over(used, owed))
 }
 
 /// The rest of what the Queue's status says.

@@ -1,6 +1,6 @@
 use super::views::ClusterView;
 use super::*;
-use crate::runtime::CoreHandle;
+use crate::runtime::{CoreHandle, RecentRuns};
 use crate::scheduling::model::{Labels, NodeInfo, Text};
 use crate::scheduling::{Event, Settings};
 
@@ -29,13 +29,13 @@ fn cluster_of(nodes: usize) -> Arc<CoreHandle> {
 
 #[test]
 fn five_thousand_nodes_make_a_small_page_from_which_each_can_be_reached() {
-    let view = ClusterView::take(&cluster_of(5000));
-    let page = home::page(&Frame { root: "./", params: PageQuery::default() }, &view).0;
+    let view = ClusterView::take(&cluster_of(5000), &RecentRuns::default());
+    let page = home::page(&Frame::at("/", PageQuery::default()), &view, &[]).0;
     assert_eq!(page.matches("h8v-8h-8z").count(), 5000);
     assert!(page.len() < 150_000 && page.matches('<').count() < 2000, "{} bytes", page.len());
     assert!(page.contains("<b>40,000</b> free") && page.contains("./nodes?block=49"));
     let last = nodes::page(
-        &Frame { root: "./", params: PageQuery { block: Some(usize::MAX), ..PageQuery::default() } },
+        &Frame::at("/nodes", PageQuery { block: Some(usize::MAX), ..PageQuery::default() }),
         &view,
     );
     assert!(last.0.contains(">node-4900<") && last.0.contains(">node-4999<") && !last.0.contains(">node-4899<"));
@@ -43,16 +43,17 @@ fn five_thousand_nodes_make_a_small_page_from_which_each_can_be_reached() {
 
 #[test]
 fn an_avoided_node_is_listed_with_the_cause_as_text() {
-    let mut view = ClusterView::take(&cluster_of(2));
+    let mut view = ClusterView::take(&cluster_of(2), &RecentRuns::default());
     view.cluster.nodes[1].avoided = Some("the kubelet rejected a pod with <OutOfcpu>".into());
-    let page = home::page(&Frame { root: "./", params: PageQuery::default() }, &view).0;
+    let page = home::page(&Frame::at("/", PageQuery::default()), &view, &[]).0;
     assert!(page.contains("avoided</span> node-1 ") && page.contains("with &lt;OutOfcpu&gt;"), "{page}");
 }
 
 #[tokio::test]
 async fn viewers_who_come_together_share_one_copy() {
     let (views, core) = (ViewCache::default(), cluster_of(3));
-    let (first, second) = tokio::join!(views.of_cluster(core.clone()), views.of_cluster(core));
+    let view = || views.of_cluster(core.clone(), RecentRuns::default());
+    let (first, second) = tokio::join!(view(), view());
     assert!(Arc::ptr_eq(&first, &second));
 }
 

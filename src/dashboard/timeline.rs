@@ -4,6 +4,7 @@ use chrono::TimeDelta;
 use maud::{Markup, html};
 
 use super::frame::Frame;
+use super::scope::Scope;
 use super::views::ClusterView;
 use super::words;
 use crate::human::{counted, duration};
@@ -61,13 +62,13 @@ fn length(percent: f64) -> String {
     format!("{percent:.2}%")
 }
 
-pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
+pub fn section(frame: &Frame, view: &ClusterView, scope: &Scope) -> Markup {
     let now = view.now;
-    let running = view.running.iter().filter(|gang| frame.shows(gang)).map(|gang| {
+    let running = view.running.iter().filter(|gang| scope.has_gang(gang)).map(|gang| {
         let from = gang.view.history.started.or(gang.since).unwrap_or(now);
         Bar { gang, from, until: gang.learned_end.or(gang.ends), planned: false }
     });
-    let planned = view.waiting.iter().map(|it| &it.gang).filter(|gang| frame.shows(gang)).filter_map(|gang| {
+    let planned = view.waiting.iter().map(|it| &it.gang).filter(|gang| scope.has_gang(gang)).filter_map(|gang| {
         let from = gang.view.estimate.as_ref()?.time()?.max(now);
         Some(Bar {
             gang,
@@ -82,7 +83,7 @@ pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
     planned.sort_by_key(|bar| bar.from);
     bars.truncate(frame.rows());
     bars.extend(planned.into_iter().take(frame.rows()));
-    let bookings = view.cluster.bookings.iter().filter(|it| it.name.contains(&*frame.params.q));
+    let bookings = view.cluster.bookings.iter().filter(|it| scope.has_booking(&it.name, it.booking.queue.as_ref()));
     let bookings: Vec<&BookingView> = bookings.take(frame.rows()).collect();
     let (axis, is_empty) = (Axis::over(&bars, &bookings, now), bars.is_empty() && bookings.is_empty());
     html! {
@@ -95,7 +96,7 @@ pub fn section(frame: &Frame, view: &ClusterView) -> Markup {
                     @if !bookings.is_empty() { li.reserved { "nodes set aside" } }
                 }
             }
-            @if is_empty && frame.params.q.is_empty() {
+            @if is_empty && scope.is_all() {
                 p.empty { "No gang runs. Gangs appear here once their pods name Muster as their scheduler." }
             } @else if is_empty {
                 p.empty { "No running or planned gang matches." }
@@ -150,8 +151,8 @@ fn row(frame: &Frame, axis: &Axis, Bar { gang, from, until, planned }: &Bar) -> 
                 @if let Some(down) = &gang.view.down { " " (words::down_badge(down)) }
                 @if gang.view.history.backfilled { " " span.badge { "backfilled" } }
             }
-            td { (gang.view.queue) }
-            td { (words::size(gang)) }
+            td { (frame.queue_link(&gang.view.queue)) }
+            td { @if *planned { (words::size(gang)) } @else { (words::bound_size(gang)) } }
             td.wide {
                 svg.track role="img" {
                     title { (label) }

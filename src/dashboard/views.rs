@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::words::natural;
 use crate::podgroups;
 use crate::runtime::journal::Entry;
-use crate::runtime::{CoreHandle, LeaderState};
+use crate::runtime::{CoreHandle, EndedRun, LeaderState, RecentRuns};
 use crate::scheduling::model::{GangKey, Map, Time};
 use crate::scheduling::{Core, GangSummary, MemberSummary, Overview, PartView, PodOwner, Reason};
 
@@ -26,6 +26,12 @@ pub struct ClusterView {
     pub waiting: Vec<Waiting>,
     /// Oldest first.
     pub running: Vec<GangSummary>,
+    /// Those whose PodGroup is still there.
+    pub ended: Vec<GangSummary>,
+    /// Newest first.
+    pub runs: Vec<Arc<EndedRun>>,
+    /// Runs that ended before this are left out.
+    pub horizon: Option<Time>,
 }
 
 /// A gang, or those pods of one gang or controller that wait alone. The first of them gives the turn and the reason.
@@ -53,7 +59,7 @@ pub struct ViewCache {
 }
 
 impl ViewCache {
-    pub async fn of_cluster(&self, core: Arc<CoreHandle>) -> Arc<ClusterView> {
+    pub async fn of_cluster(&self, core: Arc<CoreHandle>, runs: RecentRuns) -> Arc<ClusterView> {
         let mut cached = self.cluster.clone().lock_owned().await;
         if let Some((_, view)) = cached.as_ref().filter(|(until, _)| Instant::now() < *until) {
             return view.clone();
@@ -61,7 +67,7 @@ impl ViewCache {
         // The task owns the guard, so a second copy cannot begin even if this viewer hangs up.
         let copy = tokio::task::spawn_blocking(move || {
             let began = Instant::now();
-            let view = Arc::new(ClusterView::take(&core));
+            let view = Arc::new(ClusterView::take(&core, &runs));
             *cached = Some((Instant::now() + FRESH.max(began.elapsed() * REST), view.clone()));
             view
         });
@@ -86,7 +92,7 @@ impl ViewCache {
 }
 
 impl ClusterView {
-    pub fn take(core: &CoreHandle) -> Self {
+    pub fn take(core: &CoreHandle, runs: &RecentRuns) -> Self {
         let mut cluster = core.with(|core, _| core.views().overview());
         let copy = |keys: Vec<GangKey>, summary: fn(&Core, &GangKey) -> Option<GangSummary>| {
             let mut gangs = Vec::with_capacity(keys.len());
@@ -99,8 +105,8 @@ impl ClusterView {
         };
         let line = copy(std::mem::take(&mut cluster.line), |core, key| core.views().summary_in_line(key));
         let others = copy(std::mem::take(&mut cluster.others), |core, key| core.views().gang_summary(key));
-        let (mut running, mut outside): (Vec<_>, Vec<_>) =
-            others.into_iter().filter(|gang| !has_ended(gang)).partition(|gang| gang.view.quorum);
+        let (ended, others): (Vec<_>, Vec<_>) = others.into_iter().partition(has_ended);
+        let (mut running, mut outside): (Vec<_>, Vec<_>) = others.into_iter().partition(|gang| gang.view.quorum);
         running.sort_by_cached_key(|gang| (gang.view.history.started, gang.key.clone()));
         outside.sort_by_cached_key(|gang| (gang.since, gang.key.clone()));
         let line = line.into_iter().zip(1..).map(|(gang, turn)| Waiting { turn: Some(turn), gang });
@@ -109,7 +115,22 @@ impl ClusterView {
         cluster
             .queues
             .sort_by_cached_key(|(name, view)| (view.queue.path.is_empty(), view.queue.path.clone(), name.clone()));
-        Self { now: core.now(), cluster, waiting, running }
+        let (runs, horizon) = runs.all();
+        Self { now: core.now(), cluster, waiting, running, ended, runs, horizon }
+    }
+
+    pub fn turn_of(&self, key: &GangKey) -> Option<usize> {
+        self.waiting.iter().find(|it| it.gang.key == *key)?.turn
+    }
+
+    /// Newest first.
+    pub fn runs_of<'a>(&'a self, namespace: &'a str, gang: &'a str) -> impl Iterator<Item = &'a EndedRun> {
+        self.runs.iter().map(|run| &**run).filter(move |run| *run.gang == *gang && *run.namespace == *namespace)
+    }
+
+    /// When its present wait began.
+    pub fn waiting_since(&self, gang: &GangSummary) -> Option<Time> {
+        gang.since.or_else(|| Some(self.runs_of(&gang.key.namespace, &gang.key.name).next()?.ended))
     }
 }
 

@@ -31,6 +31,7 @@ pub fn start(gang: &GangSummary, now: Time) -> Markup {
             },
             (Some(start), _) => span title=(estimate) { (moment(start.likely.max(now), now)) },
             (_, Estimate::NeverFits) => span.faint title=(estimate) { "never fits" },
+            (_, Estimate::OverLimit) => span.faint title=(estimate) { "over the limit" },
             _ => span.faint title=(estimate) { "unknown" },
         }
     }
@@ -79,11 +80,20 @@ pub fn size(gang: &GangSummary) -> String {
     [pods].into_iter().chain(requests(&gang.asks).next()).collect::<Vec<_>>().join(" · ")
 }
 
-/// The classes of a reason's badge: all is well, it only has to wait, it waits on a limit, or somebody must act.
+/// What a gang has on nodes, which for an elastic one may be less than it asks for.
+pub fn bound_size(gang: &GangSummary) -> String {
+    if gang.view.bound == gang.members {
+        return size(gang);
+    }
+    let pods = format!("{} of {} pods", count(gang.view.bound), count(gang.members));
+    [pods].into_iter().chain(requests(&gang.holds).next()).collect::<Vec<_>>().join(" · ")
+}
+
+/// The classes of the badge of a reason or an outcome: all is well, it only has to wait, it waits on a limit, or somebody must act.
 pub fn badge(reason: &str) -> &'static str {
     match reason {
-        "QuorumBound" | "Starting" | "WaitingForLaterMembers" => "badge good",
-        "Queued" | "Provisioning" | "WaitingForMembers" | "WorkloadEnded" => "badge",
+        "QuorumBound" | "Succeeded" | "Starting" | "WaitingForLaterMembers" => "badge good",
+        "Queued" | "Provisioning" | "WaitingForMembers" | "WorkloadEnded" | "Held" | "Suspended" | "Deleted" => "badge",
         "InsufficientResources"
         | "MinResourcesUnavailable"
         | "QuotaExceeded"
@@ -94,6 +104,8 @@ pub fn badge(reason: &str) -> &'static str {
         | "NodeAvoided"
         | "ProvisioningFailed"
         | "Restarting"
+        | "Evicted"
+        | "Released"
         | "Preempting"
         | "Preempted" => "badge warn",
         _ => "badge bad",

@@ -1,7 +1,7 @@
 //! The queue name and the hints on any object, and the `muster.dev/` keys there that have no effect.
 
 use super::forms::yunikorn;
-use super::hints::check_hint;
+use super::hints::{check_hint, hold};
 use super::meta::Meta;
 use crate::api::limits::{NAME, brief};
 use crate::api::names::{self, HINTS};
@@ -21,7 +21,8 @@ const LABELS: [&str; 8] = [
     names::HYPERQUEUE_SERVICE,
 ];
 /// Beside the hints.
-const ANNOTATIONS: [&str; 16] = [
+const ANNOTATIONS: [&str; 17] = [
+    names::HOLD,
     names::GANG,
     names::QUEUE,
     names::MIN_MEMBER,
@@ -59,6 +60,10 @@ pub fn directives(meta: &Meta) -> Option<Shared<Directives>> {
             Ok(()) => drop(found.hints.insert(key, text.into())),
             Err(fault) => found.ignored.push(format!("{key}: {fault}").into()),
         }
+    }
+    match hold(meta.annotations.get(names::HOLD)) {
+        Ok(holds) => found.holds = holds,
+        Err(fault) => found.ignored.push(format!("{}: {fault}", names::HOLD).into()),
     }
     if let Some(text) = meta.annotations.get(names::GANG).filter(|_| switch(meta).is_none()) {
         found.ignored.push(brief(format!("{}: {text:?} is neither \"true\" nor \"false\"", names::GANG)).into());

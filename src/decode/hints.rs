@@ -13,6 +13,7 @@ pub fn extras(meta: &Meta) -> Result<Extras, String> {
     for (key, name) in [(names::QUEUE, queue_name(meta)), (names::KUEUE_QUEUE, meta.labels.get(names::KUEUE_QUEUE))] {
         NAME.check(key, name.map_or(0, str::len))?;
     }
+    hold(meta.annotations.get(names::HOLD)).map_err(|fault| format!("{}: {fault}", names::HOLD))?;
     let mut extras = Extras { queue: queue_name(meta).map(Text::from), ..Extras::default() };
     for (key, text) in names::HINTS.into_iter().filter_map(|key| Some((key, meta.annotations.find(key)?))) {
         check_hint(key, text).map_err(|fault| format!("{key}: {fault}"))?;
@@ -20,6 +21,12 @@ pub fn extras(meta: &Meta) -> Result<Extras, String> {
     }
     extras.hints.extend(meta.labels.get(names::KUEUE_QUEUE).map(|name| (names::KUEUE_QUEUE, name.into())));
     Ok(extras)
+}
+
+/// The value of [`names::HOLD`]. It is not copied to a PodGroup that Muster makes, so one that a user puts there stays.
+pub fn hold(text: Option<&str>) -> Result<bool, String> {
+    let Some(text) = text.map(str::trim).filter(|text| !text.is_empty()) else { return Ok(false) };
+    text.parse().map_err(|_| brief(format!("{text:?} is neither \"true\" nor \"false\"")))
 }
 
 /// What is wrong with the value of one of [`names::HINTS`].
@@ -59,6 +66,7 @@ fn read_hint(spec: &mut GangSpec, key: &str, text: &str) -> Result<(), String> {
         (names::RUN_IN_GAPS, word) => {
             spec.runs_in_gaps = word.parse().map_err(|_| format!("{text:?} is neither \"true\" nor \"false\""))?;
         }
+        (names::HOLD, _) => spec.is_held = hold(Some(text))?,
         (names::ON_MEMBER_LOSS, "Release") => spec.release_when_broken = true,
         (names::ON_MEMBER_LOSS, "Wait") => spec.release_when_broken = false,
         (names::ON_MEMBER_LOSS, _) => return Err(format!("{text:?} is neither \"Release\" nor \"Wait\"")),

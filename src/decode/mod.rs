@@ -50,7 +50,7 @@ pub(crate) use forms::{ReferentKind, grove};
 pub(crate) use hints::{check_hint, with_extras};
 pub(crate) use meta::Str;
 pub(crate) use objects::node_with_facts;
-pub use objects::{budget, namespace, node, priority_class, workload};
+pub use objects::{budget, namespace, node, priority_class, standstill, workload};
 pub(crate) use parts::{read as read_parts, roles_named};
 pub(crate) use pod::{POD_CLAIM_FIELDS, POD_FIELDS, check_pod_limits, pod_body};
 pub use pod::{RawPod, pod};
@@ -62,4 +62,4 @@ pub(crate) use queue::queue_spec;
 pub(crate) use run::hidden_image;
 #[cfg(test)]
 pub(crate) use run::past_run;
-pub use run::run;
+pub use run::Record;

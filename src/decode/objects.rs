@@ -13,7 +13,7 @@ use crate::api::quantity::Quantity;
 use crate::k8s::Resource;
 use crate::scheduling::Event;
 use crate::scheduling::model::{
-    CORDON, DisruptionBudget, NodeInfo, Owner, PriorityClass, Resources, Selector, Taint, Text, Workload,
+    CORDON, DisruptionBudget, Ending, GangKey, NodeInfo, Owner, Phase, PriorityClass, Resources, Selector, Standstill, Taint, Text, Workload,
 };
 
 #[derive(Deserialize)]
@@ -143,6 +143,7 @@ struct WorkloadStatus {
 struct WorkloadCondition {
     r#type: String,
     status: String,
+    reason: Option<String>,
 }
 
 /// The conditions of a Job that will make no more pods.
@@ -152,7 +153,14 @@ const ENDED: [&str; 4] = ["Complete", "Failed", "FailureTarget", "SuccessCriteri
 pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Result<(String, Workload)> {
     let Object { metadata: meta, spec, status, .. } =
         serde_json::from_slice::<Object<WorkloadSpec, WorkloadStatus>>(json.as_ref())?;
-    let has_ended = status.conditions.iter().any(|it| it.status == "True" && ENDED.contains(&&*it.r#type));
+    let ending = status.conditions.iter().find(|it| it.status == "True" && ENDED.contains(&&*it.r#type)).map(|it| {
+        let cause = it.reason.clone().map(|reason| limits::brief(reason).into());
+        match it.r#type.starts_with("Fail") {
+            true => Ending { phase: Phase::Failed, cause },
+            false => Ending { phase: Phase::Finished, cause: None },
+        }
+    });
+    let has_ended = ending.is_some();
     let is_idle = spec.suspend == Some(true) || spec.replicas.or(spec.parallelism) == Some(0);
     let ordered = spec.pod_management_policy.filter(|policy| policy == "OrderedReady").map(|_| 1);
     let limits = [
@@ -161,7 +169,7 @@ pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Resul
         (spec.completions, "spec.completions; raise it, or lower minMember"),
         (spec.replicas, "spec.replicas; raise it, or lower minMember"),
     ];
-    let workload = Workload {
+    let mut workload = Workload {
         id: Owner {
             uid: meta.uid.clone().into(),
             api_version: resource.api_version.into(),
@@ -175,6 +183,7 @@ pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Resul
         switch: switch(&meta),
         rule: None,
         outcome: None,
+        standstill: None,
         is_active: !has_ended && !is_idle && meta.deletion_timestamp.is_none(),
         deadline: spec
             .active_deadline_seconds
@@ -182,5 +191,30 @@ pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Resul
             .filter(|seconds| *seconds > 0),
         width: limits.into_iter().filter_map(|(limit, why)| Some((limit?, why))).min_by_key(|(limit, _)| *limit),
     };
+    if has_ended || spec.suspend == Some(true) {
+        workload.standstill = Some(standstill(&workload, json.as_ref(), ending)?);
+    }
     Ok((meta.resource_version, workload))
+}
+
+/// For a workload that is suspended or has ended. Only then is its template read.
+pub fn standstill(workload: &Workload, json: &[u8], ending: Option<Ending>) -> serde_json::Result<Box<Standstill>> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Spec<'a> {
+        #[serde(borrow)]
+        template: Template<'a>,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Template<'a> {
+        #[serde(borrow)]
+        metadata: Meta<'a>,
+    }
+    let Object { metadata: meta, spec, .. } = serde_json::from_slice::<Object<Spec>>(json)?;
+    let of_template = declaration::of_pod(&spec.template.metadata, None, None);
+    let named = workload.declared.iter().chain(&of_template).find_map(|declared| declared.group.clone());
+    let gang = named.map(|(api, name)| GangKey { namespace: meta.namespace.clone(), name, api });
+    let (namespace, created) = (meta.namespace, meta.creation_timestamp);
+    Ok(Box::new(Standstill { workload: workload.id.clone(), namespace, created, gang, ending }))
 }

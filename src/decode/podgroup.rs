@@ -7,14 +7,14 @@ use serde_json::Value;
 
 use super::directives::ignored_keys;
 use super::forms::{grove, kai, native, volcano};
-use super::hints::{extras, with_extras};
+use super::hints::{extras, hold, with_extras};
 use super::meta::{Meta, untyped};
 use super::{podgroup_spec, podgroup_status};
 use crate::api::layout::Layout;
 use crate::api::limits::brief;
 use crate::api::{names, resources};
 use crate::k8s::Resource;
-use crate::scheduling::model::{GangKey, GangSpec, GroupDraft, GroupInfo, Owner, Phase, Stored, Text, Uid};
+use crate::scheduling::model::{Ending, GangKey, GangSpec, GroupDraft, GroupInfo, Owner, Phase, Stored, Text, Uid};
 
 pub struct Dialect {
     pub resource: Resource,
@@ -120,6 +120,18 @@ struct Raw<'a> {
     status: Value,
 }
 
+/// As the engine has written it on the group of a workload.
+fn ending(meta: &Meta) -> Option<Ending> {
+    let phase = match meta.annotations.get(names::OUTCOME)? {
+        "Succeeded" => Phase::Finished,
+        "Failed" => Phase::Failed,
+        _ => return None,
+    };
+    let record: Value = meta.annotations.get(names::RECORD).and_then(|it| it.parse().ok()).unwrap_or_default();
+    let cause = record["outcome"]["message"].as_str().filter(|_| phase == Phase::Failed);
+    Some(Ending { phase, cause: cause.map(|cause| brief(cause.to_owned()).into()) })
+}
+
 impl Dialect {
     pub(crate) fn of(key: &GangKey) -> &'static Self {
         Self::versions(key.api).next().expect("every gang key comes from a dialect")
@@ -147,6 +159,7 @@ impl Dialect {
         let Raw { metadata: meta, spec: written, status } = serde_json::from_slice(json.as_ref())?;
         let extras = extras(&meta);
         let spec = extras.clone().and_then(|extras| with_extras((self.read_spec)(&written)?, &extras));
+        let spec = spec.and_then(|spec| Ok(GangSpec { is_held: hold(meta.annotations.get(names::HOLD))?, ..spec }));
         let implicit = (self.is_own() && meta.labels.get(names::IMPLICIT) == Some("true")).then(|| {
             let mut owners: Vec<Owner> = meta.owners().collect();
             owners.sort();
@@ -160,11 +173,7 @@ impl Dialect {
             generation: meta.generation,
             created: meta.creation_timestamp,
             spec: spec.map_err(|fault| brief(fault).into()),
-            outcome: match meta.annotations.get(names::OUTCOME) {
-                Some("Succeeded") => Some(Phase::Finished),
-                Some("Failed") => Some(Phase::Failed),
-                _ => None,
-            },
+            outcome: ending(&meta),
             implicit,
             ignored: ignored_keys(&meta)
                 .into_iter()

@@ -18,21 +18,32 @@ use crate::scheduling::model::{Likeness, PastRun, PastUse, Resources, Text, amou
 /// Stands before the hash that a snapshot has in place of an image.
 const HASHED_IMAGE: &str = "hash:";
 
-#[derive(Deserialize)]
-struct Record<'a> {
-    #[serde(borrow)]
-    metadata: Meta<'a>,
-    #[serde(borrow)]
-    spec: Option<&'a RawValue>,
+pub struct Record {
+    pub namespace: Text,
+    pub name: Text,
+    pub resource_version: String,
+    /// Absent if it cannot be read.
+    pub spec: Option<GangRunSpec>,
 }
 
-/// The record's namespace and name, its resource version, and the event that announces it.
-pub fn run(json: &str) -> serde_json::Result<((Text, Text), String, Event)> {
-    let Record { metadata: meta, spec } = serde_json::from_str(json)?;
-    let spec: Option<GangRunSpec> = spec.and_then(|spec| serde_json::from_str(spec.get()).ok());
-    let past = spec.as_ref().and_then(|spec| past_run(&meta.namespace, &meta.name, spec));
-    let used = spec.as_ref().and_then(|spec| past_use(&meta.namespace, &meta.name, spec));
-    Ok(((meta.namespace, meta.name), meta.resource_version, Event::Run(past.map(Box::new), used.map(Box::new))))
+impl Record {
+    pub fn parse(json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Raw<'a> {
+            #[serde(borrow)]
+            metadata: Meta<'a>,
+            #[serde(borrow)]
+            spec: Option<&'a RawValue>,
+        }
+        let Raw { metadata: Meta { namespace, name, resource_version, .. }, spec } = serde_json::from_str(json)?;
+        Ok(Self { namespace, name, resource_version, spec: spec.and_then(|spec| serde_json::from_str(spec.get()).ok()) })
+    }
+
+    pub fn event(&self) -> Event {
+        let past = self.spec.as_ref().and_then(|spec| past_run(&self.namespace, &self.name, spec));
+        let used = self.spec.as_ref().and_then(|spec| past_use(&self.namespace, &self.name, spec));
+        Event::Run(past.map(Box::new), used.map(Box::new))
+    }
 }
 
 pub(super) fn record_id(namespace: &str, name: &str) -> u64 {

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
+use super::LabelSelector;
 use crate::api::limits::{self, COPIES, WHAT_IF_NODES};
 use crate::api::quantity::Quantity;
 use crate::human::some_of;
@@ -173,12 +174,44 @@ fn is_daemon(pod: &PodInfo) -> bool {
     pod.controller().is_some_and(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"))
 }
 
+/// The value of `--drain`.
+#[derive(Clone, Debug)]
+pub enum Drained {
+    Named(Vec<String>),
+    Labelled(String, LabelSelector),
+}
+
+impl FromStr for Drained {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.contains(['=', '/', '(', '!']) {
+            true => Ok(Self::Labelled(text.to_owned(), text.parse()?)),
+            false => Ok(Self::Named(text.split(',').map(String::from).collect())),
+        }
+    }
+}
+
+impl Drained {
+    fn names(&self, core: &Core) -> anyhow::Result<Vec<String>> {
+        let (text, selector) = match self {
+            Self::Named(names) => return Ok(names.clone()),
+            Self::Labelled(text, LabelSelector(selector)) => (text, selector),
+        };
+        let nodes = core.ledger().nodes().filter(|(_, _, info)| selector.matches(&info.labels));
+        let names: Vec<String> = nodes.map(|(_, node, _)| node.name.to_string()).collect();
+        ensure!(!names.is_empty(), "--drain: no node has the labels {text}");
+        Ok(names)
+    }
+}
+
 /// As `kubectl drain --force --ignore-daemonsets`. Returns the events, and the pods that had to leave.
 ///
 /// A pod with a controller comes back under the same name.
-pub(super) fn drain(core: &Core, names: &[String], now: Time) -> anyhow::Result<(Vec<Event>, Vec<PodInfo>)> {
+pub(super) fn drain(core: &Core, wanted: &[Drained], now: Time) -> anyhow::Result<(Vec<Event>, Vec<PodInfo>)> {
     let (mut events, mut drained) = (Vec::new(), Vec::new());
-    for name in names.iter().collect::<std::collections::BTreeSet<_>>() {
+    let names = wanted.iter().map(|it| it.names(core)).collect::<anyhow::Result<Vec<_>>>()?;
+    for name in names.iter().flatten().collect::<std::collections::BTreeSet<_>>() {
         let mut info = node(core, name).context("--drain")?;
         info.taints.push(Taint { key: CORDON.into(), value: "".into(), effect: "NoSchedule".into() });
         events.push(Event::Node(info.name.clone(), Some(info)));

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::bookings::{self, Booked};
 use super::derived::DerivedFrom;
 use super::gang_status::{GangStatus, PodGroupIndex, UNREPORTED, kept_places};
+use super::history::{Entry, History};
 use super::holders::{self, FullLimit, Holder, Reserved};
 use super::is_owned_by;
 use super::later_members::{self, LaterMembers};
@@ -33,6 +34,10 @@ pub struct Explanation {
     pub waiting: bool,
     pub reason: String,
     pub message: String,
+    /// `Succeeded` or `Failed`, once it has ended.
+    pub outcome: Option<&'static str>,
+    /// How its latest run that has ended did so.
+    pub last_run: Option<Entry>,
     pub gang: Option<GangStatus>,
     /// As the replay leaves them, unless that starts a gang which waits.
     pub parts: Vec<PartStatus>,
@@ -124,17 +129,19 @@ pub async fn explain(
         && pods.iter().any(|pod| pod.evicted.is_some());
     let is_placed_pod = subject.kind == "Pod" && unbound.is_none() && !evicted;
     match (key.zip(answer.gang.clone()), unbound, subject.ending()) {
-        (_, None, _) if let Some(state) = subject.operators_ending() => {
-            answer.set_verdict(false, state, "it has ended")
-        }
+        (gang, None, _) if let Some(outcome) = subject.others_ending() => match gang.filter(|(_, it)| it.reason == outcome) {
+            Some((_, gang)) => answer.set_verdict(false, outcome, &gang.message),
+            None => answer.set_verdict(false, outcome, &format!("the workload has {}", outcome.to_lowercase())),
+        },
         (Some((key, gang)), ..) if gang.is_waiting() && !is_placed_pod => inquiry.gang(&mut answer, &key, &gang),
         (_, Some(pod), _) => {
             inquiry.pod(&mut answer, pod);
             answer.waiting_pods = inquiry.waiting_pods(&pods, pod);
         }
         (.., Some((reason, message))) => answer.set_verdict(reason.contains("Invalid"), reason, message),
-        (Some((_, gang)), ..) if !is_placed_pod && gang.ended && gang.reason == "WaitingForMembers" => {
-            answer.set_verdict(false, &gang.phase, "none of its members is bound or waits for a node");
+        (Some((_, gang)), ..) if !is_placed_pod && gang.ended && matches!(&*gang.reason, "WaitingForMembers" | "QuorumBound") => {
+            // An earlier release wrote that status.
+            answer.set_verdict(false, gang.outcome().unwrap_or_default(), "none of its members is bound or waits for a node");
         }
         (Some((_, gang)), ..) if !is_placed_pod => {
             let extras = all.iter().copied().filter(|pod| pod_sets::needs_a_node(&scenario, pod));
@@ -148,6 +155,9 @@ pub async fn explain(
         _ if pods.is_empty() && is_group_kind(subject.kind) => {
             answer.set_verdict(false, "OtherScheduler", "none of its members is under Muster's scheduler");
         }
+        _ if let Some(fault) = subject.declaration_fault().filter(|_| pods.is_empty()) => {
+            answer.set_verdict(true, Reason::InvalidPod(fault.clone()).code(), &fault);
+        }
         _ if pods.is_empty() => answer.set_verdict(true, "NoPods", "it has no pods"),
         _ => answer.set_verdict(
             false,
@@ -157,6 +167,16 @@ pub async fn explain(
                 _ => format!("none of its {} waits for a node", counted(pods.len(), "pod")),
             },
         ),
+    }
+    if !answer.waiting && !is_placed_pod {
+        let of_workload = subject.outcome().filter(|_| !is_group_kind(subject.kind));
+        answer.outcome = of_workload.or_else(|| answer.gang.as_ref()?.outcome());
+    }
+    if let Some(gang) = answer.gang.as_ref().filter(|gang| gang.ended || !gang.scheduled) {
+        answer.last_run = History::latest(snapshot, gang);
+    }
+    if let Some(gang) = answer.gang.as_ref().filter(|gang| gang.held && gang.scheduled && !gang.ended) {
+        answer.notes.push(format!("{} has {}, so it will not start again once it has stopped", gang.name, names::HOLD));
     }
     if let Some(reader) = live.filter(|_| matches!(&*answer.reason, "NoPods" | "WaitingForMembers")) {
         let group = answer.gang.as_ref().and_then(|gang| snapshot.get(POD_GROUP, namespace, &gang.name));
@@ -205,7 +225,7 @@ impl Explanation {
     }
 
     async fn suspended(&mut self, subject: &Subject, live: Option<&Reader>) {
-        self.set_verdict(true, "Suspended", "it is suspended, and has no pods until it is resumed");
+        self.set_verdict(true, Reason::Suspended.code(), &Reason::Suspended.to_string());
         let Some(reader) = live else { return };
         match subject.kueue_workload(reader).await {
             Ok(Some((name, message))) => {
@@ -241,6 +261,9 @@ impl Inquiry<'_> {
             && let Some(message) = waiting.first().and_then(|pod| self.scheduler_message(pod))
         {
             answer.notes.push(format!("a member is told: {message}"));
+        }
+        if gang.reason == Reason::Held.code() && !self.replay.has_started(key) {
+            return;
         }
         if gang.reason == RESTARTING {
             answer.notes.push("it is first in line, and starts once its controller has made its pods again".to_owned());

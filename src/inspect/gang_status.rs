@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::replay::Replay;
+use crate::api::gang_run::WorkloadName;
 use crate::api::limits;
 use crate::api::names;
 use crate::api::podgroup::{RESTARTING, SCHEDULED};
@@ -13,10 +14,10 @@ use crate::api::resources::{POD_GROUP, is_group_kind};
 use crate::human::some_of;
 use crate::json::text;
 use crate::k8s::conditions;
-use crate::podgroups::{has_ended, verdict};
+use crate::podgroups::{has_ended, outcome, verdict};
 use crate::scheduling::Reason;
 use crate::scheduling::claimed::taken_beyond_requests;
-use crate::scheduling::model::{GangKey, Map, PODS, Phase, Resources, Start, Time, spell};
+use crate::scheduling::model::{GangKey, Map, PODS, Phase, PodInfo, Resources, Start, Time, spell};
 use crate::snapshot::{Object, Snapshot};
 
 /// The reason of a gang whose status gives none, when too little could be read to work it out.
@@ -47,6 +48,10 @@ pub struct GangStatus {
     pub namespace: String,
     pub name: String,
     pub api_group: &'static str,
+    /// What made its members, if anything did.
+    pub workload: Option<WorkloadName>,
+    /// Whom its members count for. Absent while it has none.
+    pub user: Option<String>,
     pub queue: String,
     pub phase: String,
     /// Its quorum is bound.
@@ -57,6 +62,10 @@ pub struct GangStatus {
     pub bound: usize,
     /// What its live members, and those to come, ask for together.
     pub requests: BTreeMap<String, String>,
+    /// What those that are bound have.
+    pub bound_requests: BTreeMap<String, String>,
+    /// It has `muster.dev/hold`, which has no effect while it runs.
+    pub held: bool,
     pub nodes: Vec<String>,
     pub creation_timestamp: Option<Time>,
     pub queue_position: Option<u64>,
@@ -80,6 +89,10 @@ pub struct PodGroupIndex<'a> {
 impl GangStatus {
     pub fn is_waiting(&self) -> bool {
         !self.scheduled && !self.ended
+    }
+
+    pub fn outcome(&self) -> Option<&'static str> {
+        Phase::named(&self.phase).filter(|_| self.ended).map(outcome)
     }
 }
 
@@ -108,6 +121,9 @@ impl<'a> PodGroupIndex<'a> {
                     | Reason::Members { .. }
                     | Reason::InPart(..)
                     | Reason::CannotGather { .. }
+                    | Reason::Held
+                    | Reason::Suspended
+                    | Reason::OwnerEnded(_)
             )
         );
         let (scheduled, reason, message) = match (record["reason"].as_str(), message) {
@@ -117,10 +133,12 @@ impl<'a> PodGroupIndex<'a> {
         };
         let recorded = record["reason"].is_string();
         let (members, group) = (core.views().live_members(key), core.views().group_of(key));
-        let mut total = taken_beyond_requests(members.iter().filter_map(|pod| pod.shape.claimed.as_deref()));
-        for pod in members.iter().copied().chain(core.views().later_members(key).into_iter().map(|it| it.pod)) {
-            total.add(&pod.shape.requests, 1);
-        }
+        let mut total = requests_of(&members);
+        core.views().later_members(key).iter().for_each(|it| total.add(&it.pod.shape.requests, 1));
+        let is_bound = |pod: &&PodInfo| pod.node.is_some() && !replay.has_bound(pod);
+        let bound_requests = spelled(&requests_of(&Vec::from_iter(members.iter().copied().filter(is_bound))));
+        let workload = core.views().workload_of_gang(key);
+        let user = members.iter().find_map(|pod| Some(core.views().payer_of(&pod.id.uid)?.1.to_string()));
         let mut nodes: Vec<String> = Vec::new();
         if scheduled {
             nodes.extend(members.iter().filter_map(|pod| pod.node.as_deref()).map(String::from));
@@ -135,14 +153,17 @@ impl<'a> PodGroupIndex<'a> {
         let written = own && recorded;
         let (position, estimate) = match group {
             Some(group) if written => (group.stored.position, group.stored.estimate),
-            _ if self.replayable => (view.position, view.estimate.and_then(|estimate| estimate.start())),
+            _ if self.replayable => (None, view.estimate.and_then(|estimate| estimate.start())),
             _ => (None, None),
         };
+        let position = if self.replayable { replay.turn_of(key) } else { position.map(u64::from) };
         let phase = Phase::named(text(&status["phase"])).filter(|_| written).unwrap_or(view.phase);
         Some(GangStatus {
             namespace: key.namespace.to_string(),
             name: key.name.to_string(),
             api_group: key.api,
+            workload: workload.map(|it| WorkloadName { kind: it.kind.to_string(), name: it.name.to_string() }),
+            user,
             queue: view.queue.to_string(),
             phase: phase.name().to_owned(),
             scheduled,
@@ -151,15 +172,23 @@ impl<'a> PodGroupIndex<'a> {
             min_member: view.min_member,
             bound: status["scheduled"].as_u64().filter(|_| written).map_or(view.bound, |count| count as usize),
             requests: spelled(&total),
+            bound_requests,
+            held: view.has_hold,
             nodes,
             creation_timestamp: group.map(|group| group.created).or(members.iter().map(|pod| pod.created).min()),
-            queue_position: position.map(u64::from),
+            queue_position: position,
             start: estimate.into(),
             expected_end_time: start.zip(length).filter(|_| scheduled).map(|(at, length)| limits::after(at, length)),
             recorded,
             ended: reason != RESTARTING && has_ended(phase, view.bound, Some(reason)),
         })
     }
+}
+
+fn requests_of(pods: &[&PodInfo]) -> Resources {
+    let mut total = taken_beyond_requests(pods.iter().filter_map(|pod| pod.shape.claimed.as_deref()));
+    pods.iter().for_each(|pod| total.add(&pod.shape.requests, 1));
+    total
 }
 
 /// A warning that the replay takes room to be free which the server keeps, if any gang is restarting.

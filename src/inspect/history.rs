@@ -6,10 +6,11 @@ use std::ops::Range;
 use anyhow::{bail, ensure};
 use serde::Serialize;
 
-use super::records::{Filter, Records, Run, user_name};
+use super::gang_status::GangStatus;
+use super::records::{self, Filter, Records, Run, user_name};
 use super::subject::is_spelling_of;
 use crate::api::gang_run::WorkloadName;
-use crate::api::resources::POD_GROUP;
+use crate::api::resources::{GANG_RUN, POD_GROUP};
 use crate::k8s::syntax::is_object_name;
 use crate::scheduling::model::Time;
 use crate::snapshot::Snapshot;
@@ -74,6 +75,14 @@ impl History {
         }
         runs.retain(|run| run.spec.start_time < period.end && run.spec.end_time >= period.start);
         Ok(Self { runs: runs.into_iter().map(Entry::of).collect(), notes })
+    }
+
+    /// The last run of this very PodGroup that has ended.
+    pub(super) fn latest(snapshot: &Snapshot, gang: &GangStatus) -> Option<Entry> {
+        let filter = Filter { namespace: Some(gang.namespace.clone()), ..Filter::default() };
+        let runs = records::specs(snapshot, GANG_RUN, &filter, &mut Vec::new(), Run::recorded);
+        let own = runs.into_iter().filter(|run| run.spec.pod_group == gang.name && Some(run.spec.start_time) >= gang.creation_timestamp);
+        own.max_by_key(|run| run.spec.end_time).map(Entry::of)
     }
 }
 

@@ -131,7 +131,8 @@ impl WaitingPods {
         let views = replay.core().views();
         let next = first_in_line(replay, set.uids.iter().filter_map(|uid| views.known_pod(uid)))?;
         let is_known = snapshot.is_replayable() && next.node.is_none();
-        let view = views.stand_in_of(&next.id.uid).filter(|_| is_known).and_then(|key| views.gang(&key));
+        let stand_in = views.stand_in_of(&next.id.uid).filter(|_| is_known);
+        let view = stand_in.as_ref().and_then(|key| views.gang(key));
         let group = (set.kind == POD_GROUP.kind).then(|| snapshot.get(POD_GROUP, &set.namespace, &set.name));
         let group = group.flatten().unwrap_or_default();
         let recorded = conditions::find(&group["status"], MEMBERS_WAITING);
@@ -148,7 +149,7 @@ impl WaitingPods {
             next_pod: next.id.name.to_string(),
             reason: reason.to_owned(),
             message,
-            queue_position: view.as_ref().and_then(|view| view.position).map(u64::from),
+            queue_position: stand_in.and_then(|key| replay.turn_of(&key)),
             start: view.and_then(|view| view.estimate?.start()).into(),
         })
     }

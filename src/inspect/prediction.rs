@@ -34,7 +34,7 @@ const ADVISED: usize = 3;
 pub struct Question {
     pub documents: Vec<Document>,
     pub add_nodes: Vec<NewNodes>,
-    pub drain: Vec<String>,
+    pub drain: Vec<capacity::Drained>,
     /// Who submits the documents, if that is not the caller.
     pub user: Option<String>,
 }

@@ -154,12 +154,7 @@ impl Records {
         let mut notes = snapshot.unread();
         let is_blind = snapshot.gaps.iter().any(|gap| gap.resource == GANG_RUN.full_name() && gap.namespace.is_some());
         ensure!(!is_blind, "{}", notes.join("; "));
-        let mut runs = specs(snapshot, GANG_RUN, filter, &mut notes, |object, mut spec: GangRunSpec| {
-            spec.start_time = limits::time(spec.start_time);
-            spec.submit_time = limits::time(spec.submit_time).min(spec.start_time);
-            spec.end_time = limits::time(spec.end_time).max(spec.start_time);
-            Ok(Run { namespace: object.namespace.clone(), record: Some(object.name.clone()), spec, stays: Vec::new() })
-        });
+        let mut runs = specs(snapshot, GANG_RUN, filter, &mut notes, Run::recorded);
         // Pods may outlast their run's record, and are read before it.
         let latest: Map<(&str, &str), Time> = runs.iter().fold(Map::default(), |mut latest, run| {
             let start = latest.entry((&*run.namespace, &*run.spec.pod_group)).or_default();
@@ -178,6 +173,13 @@ impl Records {
 }
 
 impl Run {
+    pub(super) fn recorded(object: &Object, mut spec: GangRunSpec) -> Result<Self, String> {
+        spec.start_time = limits::time(spec.start_time);
+        spec.submit_time = limits::time(spec.submit_time).min(spec.start_time);
+        spec.end_time = limits::time(spec.end_time).max(spec.start_time);
+        Ok(Self { namespace: object.namespace.clone(), record: Some(object.name.clone()), spec, stays: Vec::new() })
+    }
+
     fn order(&self) -> (Time, &str, &str) {
         (self.spec.start_time, &self.namespace, &self.spec.pod_group)
     }

@@ -221,6 +221,13 @@ impl Search<'_> {
             return;
         }
         let now = self.spec.min_member;
+        let members = self.replay.core().views().live_members(&self.group.key);
+        // Muster would write such a quorum over.
+        let is_computed = members.iter().any(|it| it.credited_to.is_some() || it.labels.get(names::WORKLOAD_KIND).is_some());
+        // A workload that needs every pod it makes cannot run with fewer.
+        if is_computed || members.len() == now && members.iter().any(|pod| pod.controller().is_some()) {
+            return;
+        }
         let Some((less, evicts)) =
             self.least(now - 1, self.lacking, |less| self.with_spec(|spec| spec.min_member = now - less))
         else {

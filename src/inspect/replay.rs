@@ -1,10 +1,11 @@
 //! Running the real core on a snapshot, and on changes to it.
 
 use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use chrono::TimeDelta;
 
-use crate::scheduling::model::{GangKey, Phase, PodInfo, Set, Text, Time, Uid};
+use crate::scheduling::model::{GangKey, Map, Phase, PodInfo, Set, Text, Time, Uid};
 use crate::scheduling::{Core, Disruption, Event, GangView, Reason, Settings};
 use crate::simulate::{PodChange, VirtualCluster};
 use crate::snapshot::Snapshot;
@@ -34,6 +35,9 @@ pub struct Replay {
     loading: usize,
     /// What the steps have caused: each pod, and why.
     pub evicted: Vec<(PodInfo, Disruption)>,
+    /// The pods that had no node before it.
+    unbound: Set<Uid>,
+    turns: OnceLock<Map<GangKey, u64>>,
 }
 
 impl Scenario {
@@ -71,7 +75,8 @@ impl Scenario {
         let steps: Vec<&Vec<Event>> = self.steps.iter().chain(&last).collect();
         let mut cluster = VirtualCluster::new(self.settings.clone(), self.now);
         cluster.ignore(ignored);
-        let mut replay = Replay { cluster, loading: 0, evicted: Vec::new() };
+        let unbound = self.pods().filter(|pod| pod.node.is_none()).map(|pod| pod.id.uid.clone()).collect();
+        let mut replay = Replay { cluster, loading: 0, evicted: Vec::new(), unbound, turns: OnceLock::new() };
         replay.submit(self.state.iter().cloned().chain([Event::Synced]).collect());
         replay.pause();
         replay.evicted.clear();
@@ -104,6 +109,21 @@ impl Replay {
         self.core().views().gang(key).is_some_and(|view| view.quorum && view.bound > 0 || awaits_members(&view))
     }
 
+    /// A status has a turn only roughly, so that a moving queue does not rewrite them all. Gangs that the replay has
+    /// started and the server has yet to come first.
+    pub fn turn_of(&self, key: &GangKey) -> Option<u64> {
+        let views = self.core().views();
+        let number = || {
+            let line = views.turns();
+            let in_line: Set<&GangKey> = line.iter().collect();
+            let started = views.known_gangs().filter(|key| !in_line.contains(key) && self.has_started(key));
+            let mut ahead = Vec::from_iter(started.filter_map(|key| Some((views.group_of(key)?.stored.position?, key))));
+            ahead.sort();
+            ahead.into_iter().map(|(_, key)| key).chain(&line).cloned().zip(1..).collect()
+        };
+        self.turns.get_or_init(number).get(key).copied()
+    }
+
     pub fn has_holds(&self, key: &GangKey) -> bool {
         self.core().views().gang(key).is_some_and(|view| view.phase == Phase::PreScheduling)
     }
@@ -111,6 +131,11 @@ impl Replay {
     /// What playing it has cost, in the units of the ledger's meter.
     pub fn work(&self) -> usize {
         self.loading + self.core().ledger().meter().total()
+    }
+
+    /// Whether the pod has its node only in the replay.
+    pub fn has_bound(&self, pod: &PodInfo) -> bool {
+        pod.node.is_some() && self.unbound.contains(&pod.id.uid)
     }
 
     pub fn node_of(&self, uid: &Uid) -> Option<&Text> {

@@ -5,11 +5,13 @@ use serde_json::Value;
 
 use super::derived::owners_below;
 use super::is_owned_by;
-use crate::api::owners::{OWNER_KINDS, OperatorKind, OwnerKind, operator_kinds};
-use crate::api::resources::POD_GROUP;
+use crate::api::gang_run::{FAILED, SUCCEEDED};
+use crate::api::owners::{OWNER_KINDS, OperatorKind, OwnerKind, operator_kinds, owner_resource};
+use crate::api::resources::{POD_GROUP, is_group_kind};
 use crate::json::{items, text};
 use crate::k8s::syntax::is_object_name;
 use crate::k8s::{Resource, conditions};
+use crate::scheduling::model::Text;
 use crate::snapshot::{Reader, Snapshot};
 use crate::{owners, workloads};
 
@@ -38,6 +40,11 @@ pub(super) fn is_spelling_of(spelled: &str, kind: &str) -> bool {
         || explainable_kinds().iter().any(|(known, short)| *known == kind && short.contains(&&*spelled))
 }
 
+/// Whether the word is a kind, as in `job train`.
+pub fn is_kind(word: &str) -> bool {
+    !word.contains('/') && explainable_kinds().iter().any(|(kind, _)| is_spelling_of(word, kind))
+}
+
 pub struct Subject {
     pub kind: &'static str,
     pub namespace: String,
@@ -57,7 +64,7 @@ pub async fn find(
     let kinds = explainable_kinds();
     if !kinds.iter().any(is_meant) {
         let kinds = kinds.iter().map(|(kind, _)| kind.to_lowercase()).collect::<Vec<_>>().join(", ");
-        bail!("cannot explain a {:?}; the kinds are {kinds}. For a namespace, use -n", spelled.unwrap_or_default());
+        bail!("{:?} is no kind that Muster knows; the kinds are {kinds}. For a namespace, use -n", spelled.unwrap_or_default());
     }
     anyhow::ensure!(is_object_name(name), "{name:?} is not the name of an object");
     let (mut found, mut unread) = (Vec::new(), snapshot.unread());
@@ -96,16 +103,31 @@ pub async fn find(
 
 impl Subject {
     pub fn is_suspended(&self) -> bool {
-        self.object["spec"]["suspend"] == true || self.object["spec"]["runPolicy"]["suspend"] == true
+        owners::is_suspended(&self.object) && !self.has_ended()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.outcome().is_some()
+    }
+
+    /// `Succeeded` or `Failed`, once a workload's own status says so.
+    pub fn outcome(&self) -> Option<&'static str> {
+        owners::ending(&self.object).map(|state| if state.eq_ignore_ascii_case(FAILED) { FAILED } else { SUCCEEDED })
     }
 
     fn is_operators(&self) -> bool {
         OperatorKind::find(text(&self.object["apiVersion"]), self.kind).is_some()
     }
 
-    /// The condition or state in which another project's operator has ended it.
-    pub fn operators_ending(&self) -> Option<&str> {
-        owners::ending(&self.object).filter(|_| self.is_operators())
+    /// The outcome with which Kubernetes or another project's operator has ended it.
+    pub fn others_ending(&self) -> Option<&'static str> {
+        self.outcome().filter(|_| workloads::kind(self.kind).is_none() && !is_group_kind(self.kind))
+    }
+
+    /// What is wrong with the gang that a workload declares, which keeps its pods from being created or placed.
+    pub fn declaration_fault(&self) -> Option<Text> {
+        let resource = owner_resource(text(&self.object["apiVersion"]), self.kind)?;
+        owners::workload(resource, self.object.to_string()).ok()?.1.declared?.fault
     }
 
     /// Itself, and for a Deployment its ReplicaSets: whatever would be named as the owner of its pods.
@@ -126,7 +148,7 @@ impl Subject {
         let is_final =
             |(kind, status): &(&str, &str)| conditions::find(&self.object["status"], kind)["status"] == *status;
         let (kind, _) =
-            [("Accepted", "False"), ("Failed", "True"), ("Succeeded", "True")].into_iter().find(is_final)?;
+            [("Accepted", "False"), ("Failed", "True"), ("Succeeded", "True"), ("Invalid", "True")].into_iter().find(is_final)?;
         let found = conditions::find(&self.object["status"], kind);
         Some((text(&found["reason"]), text(&found["message"])))
     }

@@ -12,6 +12,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use super::estimates::Estimates;
 use crate::api::gang_run::OUTCOMES;
 use crate::scheduling::model::{Amount, CPU, DEFAULT_QUEUE, Phase, RequestState, Set, Text, Time};
 use crate::scheduling::{BindResult, GangCounts, MetricsSnapshot, Outcome, Reason};
@@ -21,6 +22,7 @@ pub(super) type Labels = Vec<(&'static str, String)>;
 
 pub struct Metrics {
     registry: Registry,
+    pub estimates: Estimates,
     /// The queues that the next three have series for.
     queues: Mutex<Set<Text>>,
     attempts: Family<Labels, Counter>,
@@ -62,8 +64,10 @@ pub struct Reading {
 
 impl Default for Metrics {
     fn default() -> Self {
+        let mut registry = Registry::with_prefix("muster");
         let mut metrics = Self {
-            registry: Registry::with_prefix("muster"),
+            estimates: Estimates::new(&mut registry),
+            registry,
             queues: Mutex::default(),
             attempts: Family::default(),
             waits: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 3.0, 16))),

@@ -1,6 +1,7 @@
 //! What operators see: metrics and logs.
 
 pub mod logging;
+mod estimates;
 mod metrics;
 mod quota;
 

@@ -36,7 +36,7 @@ use crate::api::owners::{
 use crate::decode;
 use crate::json::{items, non_empty, parse_to_depth, text};
 use crate::k8s::Resource;
-use crate::scheduling::model::{GangRule, Phase, Workload};
+use crate::scheduling::model::{Ending, GangRule, Phase, Workload};
 use blueprint::Blueprint;
 pub(crate) use options::Options;
 use preview::Surroundings;
@@ -115,7 +115,8 @@ pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Resul
         return Ok((version, workload));
     };
     let mut object = parse_to_depth(json, NESTING.most)?;
-    let (version, mut workload) = decode::workload(resource, json!({"metadata": object["metadata"]}).to_string())?;
+    let metadata = json!({"metadata": object["metadata"]}).to_string();
+    let (version, mut workload) = decode::workload(resource, &metadata)?;
     // The items of a list may lack these.
     (object["apiVersion"], object["kind"]) = (resource.api_version.into(), resource.kind.into());
     let specs = [&object["spec"], &object["spec"]["runPolicy"]];
@@ -124,6 +125,10 @@ pub fn workload(resource: Resource, json: impl AsRef<[u8]>) -> serde_json::Resul
     workload.outcome =
         ending(&object).map(|state| if state.eq_ignore_ascii_case("Failed") { Phase::Failed } else { Phase::Finished });
     workload.is_active &= !is_suspended(&object) && workload.outcome.is_none();
+    if is_suspended(&object) || workload.outcome.is_some() {
+        let ending = workload.outcome.map(|phase| Ending { phase, cause: None });
+        workload.standstill = Some(decode::standstill(&workload, metadata.as_bytes(), ending)?);
+    }
     workload.rule = rule_of(kind, &object).unwrap_or_else(|fault| {
         Some(Arc::new(rule::Faulty(brief(format!("{} {}: {fault}", resource.kind, workload.id.name)).into())))
     });

@@ -12,4 +12,4 @@ mod throttle;
 pub use lone_pods::tell_lone_pods;
 pub use ownership::Adoption;
 pub use reconciler::Reconciler;
-pub use status::{has_ended, verdict, waiting_members};
+pub use status::{has_ended, outcome, verdict, waiting_members};

@@ -163,7 +163,7 @@ impl Reconciler {
         if dialect.is_own() || view.ours > 0 {
             let (_, reason, message) = status::verdict(&view);
             let group = view.group.as_ref().map(|(uid, _)| uid.clone());
-            self.journal.add(&key, group, Entry { at: now, phase: view.phase, reason, message });
+            self.journal.add(&key, group, Entry { at: now, phase: view.phase, reason, message, flaps: 0 });
         }
         let same_object = |uid: &Uid| view.group.as_ref().is_some_and(|(known, _)| known == uid);
         let Some(live) = self.cache.get(&key).filter(|live| same_object(&live.uid)) else { return };
@@ -243,7 +243,7 @@ fn record_transition(recorder: &Recorder, key: &GangKey, uid: &Uid, view: &GangV
     }
     let waiting = !scheduled && matches!(view.phase, Phase::Pending | Phase::Scheduling);
     let routine = scheduled
-        || ["WaitingForMembers", "WaitingForLaterMembers", "Starting", "Queued", "Provisioning"].contains(&reason);
+        || ["WaitingForMembers", "WaitingForLaterMembers", "Starting", "Queued", "Provisioning", "Held", "Suspended"].contains(&reason);
     let is_warning = !routine || matches!(view.phase, Phase::Unknown | Phase::Failed);
     let level = if is_warning { Level::Warning } else { Level::Normal };
     let event_reason = if waiting && reason != "Starting" { reason } else { view.phase.name() };

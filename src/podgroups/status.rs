@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::conditions::{grove, kai, native};
+use crate::api::gang_run::{FAILED, SUCCEEDED};
 use crate::api::podgroup::{
     MEMBERS_WAITING, NODES_DOWN, RESTARTING, ROOM_KEPT, SCHEDULED, START_TIME_KNOWN, Successes,
 };
@@ -11,14 +12,19 @@ use crate::json::items;
 use crate::k8s::conditions::with_condition;
 use crate::k8s::message::{CONDITION_LIMIT, cut};
 use crate::k8s::time::timestamp;
-use crate::scheduling::model::{History, Phase, Start, Text, Time};
+use crate::scheduling::model::{Ending, History, Phase, Start, Text, Time};
 use crate::scheduling::{Estimate, GangView, Reason};
 
 /// The condition's status, reason and message.
 pub fn verdict(view: &GangView) -> (bool, &'static str, String) {
     match (&view.reason, view.phase) {
         (Some(Reason::WorkloadEnded), phase) => {
-            (phase == Phase::Finished, "WorkloadEnded", Reason::WorkloadEnded.to_string())
+            let message = view.ending.as_ref().map_or_else(|| Reason::WorkloadEnded.to_string(), Ending::to_string);
+            (phase == Phase::Finished, "WorkloadEnded", message)
+        }
+        (None, Phase::Finished) => (true, SUCCEEDED, "its members have succeeded".to_owned()),
+        (Some(Reason::Members { have: 0, .. }), Phase::Failed) => {
+            (false, FAILED, "a member has failed, and none is left".to_owned())
         }
         (Some(reason), _) if !view.quorum => (false, reason.code(), cut(&reason.to_string(), CONDITION_LIMIT)),
         _ if view.quorum => {
@@ -43,6 +49,11 @@ pub fn waiting_members(view: &GangView) -> Option<(&'static str, String)> {
 pub fn has_ended(phase: Phase, bound: usize, reason: Option<&str>) -> bool {
     matches!(phase, Phase::Finished | Phase::Failed) && bound == 0 && reason != Some(RESTARTING)
         || reason == Some(Reason::WorkloadEnded.code())
+}
+
+/// `Succeeded` or `Failed`, for a gang that has ended in this phase.
+pub fn outcome(phase: Phase) -> &'static str {
+    if phase == Phase::Finished { SUCCEEDED } else { FAILED }
 }
 
 /// The status fields that Muster writes, given the present status. `null` removes one.

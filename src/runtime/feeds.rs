@@ -1,12 +1,10 @@
 //! Everything that the core watches, and whether what it knows is complete and fresh.
 
-use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use rustc_hash::FxBuildHasher;
 
 use super::claims::Claims;
 use super::queue_cache::LiveQueue;
@@ -25,18 +23,21 @@ use crate::scheduling::model::{GangKey, Text, Uid};
 /// for good. Without the first, every claim counts as usable; without the second, only that project's gangs wait.
 const DISPENSABLE_PATIENCE: Duration = Duration::from_secs(15);
 
+/// What the watches keep beside the core, each for a reader of its own.
+#[derive(Clone, Default)]
+pub struct Caches {
+    pub groups: Arc<GroupCache>,
+    pub queues: Arc<QueueCache>,
+    pub bookings: super::BookingCache,
+    pub flavors: super::FlavorCache,
+    pub autoscalers: super::AutoscalerFeeds,
+    pub runs: super::RecentRuns,
+    pub freshness: Arc<Freshness>,
+}
+
 /// Runs every watch until it is dropped.
-#[expect(clippy::too_many_arguments, reason = "each cache has a reader of its own")]
-pub async fn run(
-    api: Api,
-    core: Arc<CoreHandle>,
-    cache: Arc<GroupCache>,
-    queues: Arc<QueueCache>,
-    bookings: super::BookingCache,
-    flavors: super::FlavorCache,
-    autoscalers: super::AutoscalerFeeds,
-    freshness: Arc<Freshness>,
-) {
+pub async fn run(api: Api, core: Arc<CoreHandle>, caches: Caches) {
+    let Caches { groups: cache, queues, bookings, flavors, autoscalers, runs, freshness } = caches;
     let feeds = Feeds { api, core, freshness };
     let mut watches = vec![
         feeds.required(Resource::POD, Pods),
@@ -51,7 +52,7 @@ pub async fn run(
         feeds.watch(CRON_JOB.plural, CRON_JOB, Need::IfAllowed, Workloads(CRON_JOB)),
     ];
     // The daily totals come first, since they name the runs that they have counted already.
-    let runs = feeds.watch(GANG_RUN.plural, GANG_RUN, Need::IfAllowed, PastRuns);
+    let runs = feeds.watch(GANG_RUN.plural, GANG_RUN, Need::IfAllowed, runs);
     watches.push(super::folded::load(feeds.api.clone(), feeds.core.clone()).then(|()| runs).boxed());
     for owner in OWNER_KINDS {
         watches.push(feeds.required(owner.resource, Workloads(owner.resource)));
@@ -262,21 +263,6 @@ impl Decoder<Event> for Budgets {
 
     fn gone(&self, (namespace, name): Self::Key) -> Event {
         Event::DisruptionBudget(namespace, name, None)
-    }
-}
-
-/// The core is not told which record has gone, so a hash serves as the key, and thousands take little memory.
-struct PastRuns;
-
-impl Decoder<Event> for PastRuns {
-    type Key = u64;
-
-    fn decode(&self, json: &str) -> serde_json::Result<(u64, String, Event)> {
-        decode::run(json).map(|(key, version, event)| (FxBuildHasher.hash_one(key), version, event))
-    }
-
-    fn gone(&self, _: u64) -> Event {
-        Event::Run(None, None)
     }
 }
 

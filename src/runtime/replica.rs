@@ -31,6 +31,7 @@ pub struct LeaderState {
     pub core: Arc<CoreHandle>,
     pub freshness: Arc<Freshness>,
     pub journal: Arc<Journal>,
+    pub runs: super::RecentRuns,
 }
 
 #[derive(Default)]

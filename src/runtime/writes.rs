@@ -170,9 +170,10 @@ impl Writer {
             }
             Effect::Retire { gang, uid } => self.implicit_groups.retire(&self.api, gang, uid).await?,
             Effect::LookUp { namespace, owner } => self.look_up(namespace, owner).await?,
-            Effect::Attempted { gang, queue, outcome, waited } => {
+            Effect::Attempted { gang, queue, outcome, waited, estimate } => {
                 info!(%gang, outcome = outcome.name(), "attempt ended");
                 self.metrics.attempt(queue, *outcome, *waited);
+                estimate.iter().for_each(|(estimate, started)| self.metrics.estimates.judge(*estimate, *started));
             }
             Effect::Reply { .. } => unreachable!("the handle answers callers itself"),
         }

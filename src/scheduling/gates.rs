@@ -44,8 +44,8 @@ impl Gates {
         (is_gating && state.group(&key).is_none()).then_some(key)
     }
 
-    /// Whether a pod that is about to be created belongs to a gang that lacks quota, or lacks room and is not at
-    /// the front.
+    /// Whether a pod that is about to be created belongs to a gang that is held, or lacks quota, or lacks room
+    /// and is not at the front.
     ///
     /// Its siblings may not exist yet, so they are taken to be like it. A wrong guess costs one write per pod.
     pub fn should_gate(&self, state: &ClusterState, backlog: &Backlog, pod: &PodInfo) -> bool {
@@ -55,6 +55,10 @@ impl Gates {
         let gang = state.find_gang(&key);
         if gang.is_some_and(|gang| gang.attempt().is_some() || gang.run.loss.is_some() || gang.keeps_later_places()) {
             return false;
+        }
+        let is_held = state.has_hold_on(pod) || gang.is_some_and(|gang| state.has_hold(gang));
+        if is_held && gang.is_none_or(|gang| gang.bound() + gang.all_successes() == 0) {
+            return true;
         }
         let written = gang.and_then(|gang| gang.spec()).map(|spec| spec.min_member);
         let Some(quorum) = written.or(declared.min_member.map(|count| count as usize)) else { return false };

@@ -55,6 +55,8 @@ pub enum Event {
     Workload(Workload),
     /// Also the answer to [`Effect::LookUp`] when there is no such workload.
     WorkloadGone(Uid),
+    /// One of the workloads that Muster runs is suspended, or is so no longer.
+    Standstill(Uid, Option<Box<super::model::Standstill>>),
     /// kube-scheduler asks for a bind. [`Effect::Reply`] answers it, perhaps much later.
     BindCall {
         call: CallId,
@@ -211,6 +213,8 @@ pub enum Effect {
         queue: Text,
         outcome: Outcome,
         waited: TimeDelta,
+        /// For a gang that has started: the first estimate that it was given, and the time.
+        estimate: Option<(super::model::Start, super::model::Time)>,
     },
 }
 

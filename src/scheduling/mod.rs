@@ -66,6 +66,6 @@ pub use reason::{Provisioning, Reason};
 pub use settings::{AutoscalerSettings, Policy, RefreshScope, Settings};
 pub(crate) use timers::Timers;
 pub(crate) use views::{
-    BookingView, DownMembers, FlavorView, GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot,
-    MixedRevisions, NodeSummary, Overview, PartView, PodOwner, QueueView, ResourceUsage, WaitingPod,
+    BookingView, DownMembers, FlavorView, FoundPod, GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot,
+    MixedRevisions, NodeDetail, NodeSummary, Overview, PartView, PodOwner, QueueView, ResourceUsage, Tenant, WaitingPod,
 };

@@ -7,7 +7,7 @@ use std::fmt;
 use chrono::{SecondsFormat, TimeDelta};
 
 use super::fit::FilterFailure;
-use super::model::{Amount, ClaimRef, ClaimState, GangKey, Text, Time, spell};
+use super::model::{Amount, ClaimRef, ClaimState, Ending, GangKey, Text, Time, spell};
 use super::planner::Shortfall;
 use super::planner::parts::Misfit;
 use super::queues::{Excess, Limit};
@@ -32,6 +32,10 @@ pub enum Reason {
         home: Option<Text>,
     },
     WorkloadEnded,
+    /// The Job or the other project's workload that made its members has ended.
+    OwnerEnded(Ending),
+    Suspended,
+    Held,
     Members {
         have: usize,
         needed: usize,
@@ -226,6 +230,11 @@ impl Reason {
         if let Self::Provisioning { lack, .. } = self { lack } else { self }
     }
 
+    /// Whether the gang stands still because its user or its workload has said so.
+    pub fn is_up_to_the_user(&self) -> bool {
+        matches!(self, Self::Held | Self::Suspended | Self::OwnerEnded(_))
+    }
+
     pub const IGNORED: &str = "SettingIgnored";
     pub const NODE_AVOIDED: &str = "NodeAvoided";
     pub const LATER_MEMBERS: &str = "WaitingForLaterMembers";
@@ -266,6 +275,8 @@ impl Reason {
         "Restarting",
         "Provisioning",
         "ProvisioningFailed",
+        "Held",
+        "Suspended",
     ];
 
     pub fn code(&self) -> &'static str {
@@ -276,6 +287,9 @@ impl Reason {
             Self::InvalidGroup(_) => "InvalidPodGroup",
             Self::PriorityClassMissing(_) => "PriorityClassNotFound",
             Self::WorkloadEnded => "WorkloadEnded",
+            Self::OwnerEnded(ending) => ending.outcome(),
+            Self::Suspended => "Suspended",
+            Self::Held => "Held",
             Self::Members { elsewhere: 0, .. } => "WaitingForMembers",
             Self::Members { .. } => "WrongScheduler",
             Self::InPart(_, reason) => reason.code(),
@@ -377,6 +391,9 @@ Self::Booked(name) => write!(f, "the nodes with room are set aside by NodeBookin
             Self::GroupMissing(key) => write!(f, "{} {key} ({}) does not exist", key.kind(), key.api),
             Self::PriorityClassMissing(name) => write!(f, "spec.priorityClassName: {name:?} does not exist"),
             Self::WorkloadEnded => f.write_str("the workload has ended"),
+            Self::OwnerEnded(ending) => ending.fmt(f),
+            Self::Suspended => f.write_str("it is suspended, and has no pods until it is resumed"),
+            Self::Held => f.write_str("it has the annotation muster.dev/hold; `muster release` lets it start"),
             Self::Members { have, needed, role, gated, elsewhere } => {
                 match role {
                     Some(role) => write!(f, "{have} of {needed} members with role {role} exist")?,

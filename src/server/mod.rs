@@ -62,6 +62,7 @@ async fn run_as(replica: Arc<Replica>, options: Options) -> anyhow::Result<()> {
     let operations_address = operations_listener.local_addr()?;
     let page = dashboard::router(replica.clone())
         .route_layer(middleware::from_fn_with_state((replica.clone(), threads.handle().clone()), beside_the_core));
+    let page = dashboard::with_error_pages(page);
     let (front, apart) = match options.dashboard_listen {
         Some(address) => (operations::index(), Some((listen("--dashboard-listen", address).await?, page))),
         None => (page, None),

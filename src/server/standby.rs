@@ -41,16 +41,7 @@ async fn watch(Server { options, api, replica, threads, .. }: &Server<'_>) {
     let core = Arc::new(core);
     core.with(|core, _| core.wind_down());
     replica.role.send_replace(Role::StandingBy(Some(core.clone())));
-    let watches = feeds::run(
-        api.clone(),
-        core.clone(),
-        Arc::default(),
-        Arc::default(),
-        Default::default(),
-        Default::default(),
-        Default::default(),
-        Arc::default(),
-    );
+    let watches = feeds::run(api.clone(), core.clone(), feeds::Caches::default());
     let work = threads.spawn(async move {
         let discard = async {
             loop {

@@ -16,9 +16,9 @@ use crate::k8s::Fence;
 use crate::k8s::lease::{Elector, StepDown};
 use crate::podgroups::{Reconciler, tell_lone_pods};
 use crate::records::Records;
-use crate::runtime::feeds::{self, Freshness};
+use crate::runtime::feeds::{self, Caches};
 use crate::runtime::{
-    AutoscalerFeeds, BookingCache, CoreHandle, FlavorCache, GroupCache, LeaderState, QueueCache, Recorder, Role, writes,
+    AutoscalerFeeds, CoreHandle, LeaderState, Recorder, Role, writes,
 };
 use crate::{autoscaling, bookings, queues, rollouts, workloads};
 
@@ -54,30 +54,17 @@ async fn lead(server: &Server<'_>, elector: &Elector, fence: &Fence) -> anyhow::
     let api = server.api.clone().fenced(fence.clone());
     let (core, effects) = CoreHandle::new(options.settings());
     let core = Arc::new(core);
-    let cache = Arc::new(GroupCache::default());
-    let freshness = Arc::new(Freshness::default());
+    let watches_requests = options.autoscalers.provisioning_class.is_some();
+    let caches = Caches { autoscalers: AutoscalerFeeds { watches_requests, ..Default::default() }, ..Caches::default() };
+    let Caches { groups, queues, bookings: booked, flavors, autoscalers, runs, freshness } = caches.clone();
     let (recorder, record) = Recorder::new(api.clone(), replica.metrics.clone(), core.clone());
     let mut reconciler =
-        Reconciler::new(api.clone(), core.clone(), cache.clone(), recorder.clone(), options.adopt.clone());
+        Reconciler::new(api.clone(), core.clone(), groups, recorder.clone(), options.adopt.clone());
 
     let (mut tasks, on) = (JoinSet::new(), threads.handle());
     let clock = core.clone();
     tasks.spawn_on(async move { clock.keep_time().await }, on);
-    let queues = Arc::new(QueueCache::default());
-    let (booked, flavors) = (BookingCache::default(), FlavorCache::default());
-    let autoscalers =
-        AutoscalerFeeds { watches_requests: options.autoscalers.provisioning_class.is_some(), ..Default::default() };
-    let watches = feeds::run(
-        api.clone(),
-        core.clone(),
-        cache,
-        queues.clone(),
-        booked.clone(),
-        flavors.clone(),
-        autoscalers.clone(),
-        freshness.clone(),
-    );
-    tasks.spawn_on(watches, on);
+    tasks.spawn_on(feeds::run(api.clone(), core.clone(), caches), on);
     tasks.spawn_on(autoscaling::run(api.clone(), core.clone(), autoscalers.nodes, options.autoscalers.clone()), on);
     tasks.spawn_on(bookings::run(api.clone(), core.clone(), booked), on);
     tasks.spawn_on(queues::run(api.clone(), core.clone(), queues, flavors, options.owners.auto_gangs), on);
@@ -94,7 +81,7 @@ async fn lead(server: &Server<'_>, elector: &Elector, fence: &Fence) -> anyhow::
     ));
     tasks.spawn_on(records.clone().run(elector.last_term_end()), on);
     let journal = reconciler.journal.clone();
-    replica.role.send_replace(Role::Leading(LeaderState { core: core.clone(), freshness, journal }));
+    replica.role.send_replace(Role::Leading(LeaderState { core: core.clone(), freshness, journal, runs }));
 
     let ending = CancellationToken::new();
     let (ends, runs_workloads) = (ending.clone(), !options.no_workloads);

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::api::owners::{CRON_JOB, OWNER_KINDS, OperatorKind, OwnerKind, TRAINING_RUNTIMES, operator_kinds};
+use crate::api::owners::{CRON_JOB, JOB, OWNER_KINDS, OperatorKind, OwnerKind, TRAINING_RUNTIMES, operator_kinds};
 use crate::api::resources::{DAILY_USAGE, FLAVOR, GANG_RUN, NODE_BOOKING, POD_GROUP, QUEUE};
 use crate::api::{autoscalers, names, pod_failure};
 use crate::decode::{self, CLAIM_KINDS, DIALECTS, Key, POD_CLAIM_FIELDS, POD_FIELDS};
@@ -22,7 +22,10 @@ const METADATA: &str = "metadata.name metadata.namespace metadata.uid metadata.g
 
 /// Beside each kind's `size_field`.
 const OWNER_FIELDS: &str = "spec.completions spec.podManagementPolicy spec.suspend spec.activeDeadlineSeconds \
-    status.failedIndexes status.conditions.type status.conditions.status";
+    status.failedIndexes status.conditions.type status.conditions.status status.conditions.reason";
+
+/// For a workload that Muster runs. Only some commands read those, and no file holds them.
+const WORKLOAD_FIELDS: &str = "spec.suspend spec.runPolicy.suspend";
 
 /// What `explain` needs to say why a bound pod does not run. The kubelet's messages name images and commands.
 const CONTAINER_FIELDS: &str = "status.containerStatuses.state.waiting.reason \
@@ -122,7 +125,7 @@ pub(super) fn claim_kind(resource: Resource) -> Option<ClaimKind> {
 
 /// The object with only the fields that a snapshot keeps.
 pub(super) fn strip(resource: Resource, object: &Value) -> Value {
-    let fields = FIELDS.iter().find(|(known, _)| *known == resource).map_or("", |(_, fields)| fields);
+    let fields = FIELDS.iter().find(|(known, _)| *known == resource).map_or(WORKLOAD_FIELDS, |(_, fields)| fields);
     let is_pod = resource == Resource::POD;
     let size = OwnerKind::of(resource).map(|owner| format!("spec.{}", owner.size_field)).unwrap_or_default();
     let of_pod = [POD_CLAIM_FIELDS, CONTAINER_FIELDS].into_iter().filter(|_| is_pod);
@@ -159,10 +162,26 @@ pub(super) fn strip(resource: Resource, object: &Value) -> Value {
             kept["metadata"]["annotations"][key] = value.clone();
         }
     }
+    if resource == JOB {
+        keep_gang_of_template(object, &mut kept);
+    }
     if let Some(status) = kept.get_mut("status").filter(|_| is_pod) {
         strip_pod_status(status);
     }
     kept
+}
+
+/// It is all that ties a Job without pods to its gang.
+fn keep_gang_of_template(job: &Value, kept: &mut Value) {
+    for key in decode::OWN_KEYS.into_iter().chain(decode::foreign_keys()) {
+        let (map, key) = match key {
+            Key::Label(key) => ("labels", key),
+            Key::Annotation(key) => ("annotations", key),
+        };
+        if let Some(value) = job["spec"]["template"]["metadata"][map].get(key) {
+            kept["spec"]["template"]["metadata"][map][key] = value.clone();
+        }
+    }
 }
 
 fn strip_pod_status(status: &mut Value) {

@@ -4,12 +4,13 @@
 //! decoders, so a file stays readable for as long as those objects do.
 
 mod capture;
+mod fault;
 pub mod kinds;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -65,6 +66,8 @@ pub struct Object {
     pub(crate) namespace: String,
     pub(crate) name: String,
     json: Box<RawValue>,
+    /// The file that it was read from, and its index among the items.
+    origin: Option<(Text, usize)>,
 }
 
 /// A list that the user has no right to read.
@@ -123,7 +126,7 @@ impl Object {
         }
         let [namespace, name] =
             ["namespace", "name"].map(|key| kept["metadata"][key].as_str().unwrap_or("").to_owned());
-        Self { resource, namespace, name, json: to_raw_value(&kept).expect("a value is JSON") }
+        Self { resource, namespace, name, json: to_raw_value(&kept).expect("a value is JSON"), origin: None }
     }
 
     pub(crate) fn value(&self) -> Value {
@@ -137,7 +140,11 @@ impl Object {
     /// What a watch would tell the core. Some kinds are only for the command line.
     pub(crate) fn event(&self) -> anyhow::Result<Option<Event>> {
         let name = format!("{}/{}", self.namespace, self.name);
-        self.decode().with_context(|| format!("{} {}", self.resource.kind, name.trim_start_matches('/')))
+        self.decode().map_err(|error| {
+            let origin = self.origin.as_ref().map(|(file, index)| format!("{file}: items[{index}], "));
+            let fault = fault::describe(self.json.get(), &error);
+            anyhow!("{}{} {}: {fault}", origin.unwrap_or_default(), self.resource.kind, name.trim_start_matches('/'))
+        })
     }
 
     fn decode(&self) -> serde_json::Result<Option<Event>> {
@@ -163,7 +170,7 @@ impl Object {
             "Flavor" => decode::flavor(json)?.2,
             "NodeBooking" => serde_json::from_str::<decode::RawCustom>(json)?.booking_event(),
             "ProvisioningRequest" => decode::autoscalers::request(json)?.2,
-            "GangRun" => decode::run(json)?.2,
+            "GangRun" => decode::Record::parse(json)?.event(),
             "PodDisruptionBudget" => decode::budget(json)?.2,
             "Pod" => {
                 #[derive(Deserialize)]
@@ -198,11 +205,11 @@ impl Snapshot {
         ensure!(version == FORMAT, "{origin}: this Muster reads snapshots of {FORMAT}, not {version}; upgrade it");
         let file: File<Value> = serde_path_to_error::deserialize(value).context(origin.clone())?;
         learn_kinds(&file.owner_kinds).with_context(|| format!("{origin}: ownerKinds"))?;
-        let mut objects = Vec::new();
+        let (mut objects, file_name) = (Vec::new(), Text::from(name));
         for (index, item) in file.items.into_iter().enumerate() {
             ensure!(item["metadata"].is_object(), "{origin}: items[{index}] has no metadata");
             if let Some(resource) = kinds::of(&item) {
-                objects.push(Object::new(resource, &item));
+                objects.push(Object { origin: Some((file_name.clone(), index)), ..Object::new(resource, &item) });
             }
         }
         let (taken, schedulers) = (limits::time(file.taken_at), file.scheduler_names);
@@ -266,6 +273,11 @@ impl Snapshot {
         let lacks = |kind: &Resource| self.gaps.iter().any(|gap| gap.resource == kind.full_name());
         let has_flavor_quota = || self.all(QUEUE).any(|queue| queue.value()["spec"]["flavors"].is_object());
         !(self.is_partial || kinds::ESSENTIAL.iter().any(lacks) || lacks(&FLAVOR) && has_flavor_quota())
+    }
+
+    /// Whether no PodGroup could be read, so that a list of gangs would mislead.
+    pub(crate) fn is_blind(&self) -> bool {
+        self.gaps.iter().any(|gap| gap.resource == POD_GROUP.full_name() && gap.namespace.is_some())
     }
 
     /// What could not be read and the right that it takes, a sentence for each scope.

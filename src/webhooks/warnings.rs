@@ -84,7 +84,7 @@ pub async fn of_settings(context: &Context, request: &Request<'_>, object: &str)
 async fn of_namespace(context: &Context, metadata: &Value) -> Vec<String> {
     let found = decode::directives_in(metadata);
     let mut warnings: Vec<String> = found.iter().flat_map(|it| &it.ignored).map(Text::to_string).collect();
-    let hints = found.iter().flat_map(|it| it.hints.keys());
+    let hints = found.iter().flat_map(|it| it.hints.keys().chain(it.holds.then_some(&names::HOLD)));
     warnings.extend(hints.map(|key| format!("{key} has no effect on a Namespace")));
     if let Some(queue) = non_empty(&metadata["labels"][names::QUEUE]) {
         let objection = objection(context, &queue.into(), text(&metadata["name"]), true).await;

@@ -177,7 +177,7 @@ fn with_text_quantities(value: &Value, is_quantity: bool) -> Value {
 /// The labels and hints that the engine reads from a workload of any kind.
 pub fn metadata(workload: &Workload) -> Vec<Problem> {
     let mut checks = Checks::default();
-    for hint in names::HINTS {
+    for hint in names::HINTS.into_iter().chain([names::HOLD]) {
         if let Some(Err(fault)) = workload.annotation(hint).map(|text| check_hint(hint, text)) {
             checks.fail(format!("metadata.annotations[{hint}]"), fault);
         }

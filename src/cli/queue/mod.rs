@@ -1,5 +1,6 @@
 //! `muster queue`.
 
+mod sweeps;
 mod tables;
 
 use std::io::Write;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use chrono::Utc;
 use tables::write;
 
+use super::filters::Filters;
 use super::output::{self, Format};
 use super::source::Source;
 use super::terminal::Printable;
@@ -21,9 +23,8 @@ const LONGEST: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The gangs and pods of every namespace
-    #[arg(long, short = 'A')]
-    all_namespaces: bool,
+    #[command(flatten)]
+    filters: Filters,
     /// Print again whenever something changes, until Ctrl-C
     #[arg(long, short, conflicts_with = "snapshot")]
     watch: bool,
@@ -35,16 +36,17 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    let selection = args.filters.selection();
     if args.source.snapshot.is_some() {
         let loaded = args.source.load().await?;
-        let scope = args.scope(&loaded.namespace);
-        let listing = Listing::of(&loaded.snapshot, scope)?;
-        return super::print(&output::render(&listing, args.output, loaded.now, |page, it| write(page, it, scope))?);
+        let scope = args.filters.scope(&loaded.namespace);
+        let listing = Listing::of(&loaded.snapshot, scope, &selection)?;
+        return super::print(&output::render(&listing, args.output, loaded.now, |page, it| write(page, it, scope, &selection))?);
     }
     let (reader, namespace) = args.source.cluster.connect().await?;
-    let (scope, mut shown) = (args.scope(&namespace), None);
+    let (scope, mut shown) = (args.filters.scope(&namespace), None);
     loop {
-        let mut snapshot = match listing::capture(&reader, scope, &namespace).await {
+        let mut snapshot = match listing::capture(&reader, scope, &namespace, &selection).await {
             Err(error) if shown.is_some() => {
                 super::complain(&format!("warning: {error:#}; trying again"));
                 tokio::time::sleep(5 * SHORTEST).await;
@@ -53,9 +55,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             other => other?,
         };
         args.source.cluster.tell_settings(&mut snapshot);
-        let listing = Listing::of(&snapshot, scope)?;
+        let listing = Listing::of(&snapshot, scope, &selection)?;
         anyhow::ensure!(!listing.is_blind, "{}", listing.notes.join("; "));
-        let text = output::render(&listing, args.output, Utc::now(), |page, it| write(page, it, scope))?;
+        let text = output::render(&listing, args.output, Utc::now(), |page, it| write(page, it, scope, &selection))?;
         if !args.watch {
             return super::print(&text);
         }
@@ -78,10 +80,4 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 async fn await_change(reader: &Reader, snapshot: &crate::snapshot::Snapshot) {
     let watched = |kind: Resource| matches!(kind.kind, "PodGroup" | "PodGang" | "Queue");
     tokio::join!(reader.await_change(snapshot, watched, LONGEST), tokio::time::sleep(SHORTEST));
-}
-
-impl Args {
-    fn scope<'a>(&self, namespace: &'a str) -> Option<&'a str> {
-        (!self.all_namespaces).then_some(namespace)
-    }
 }

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use super::sweeps;
 use crate::cli::output::{Page, is_main, requests};
 use crate::human::{counted, duration};
 use crate::inspect::listing::Listing;
 use crate::inspect::pod_sets::{PodSet, WaitingPods};
-use crate::inspect::{Amounts, QueueUse, StartTimes};
+use crate::inspect::{Amounts, QueueUse, Selection, StartTimes};
+use crate::scheduling::Reason;
 use crate::scheduling::model::{Start, Time};
 
 /// A gang, or pods that bind one by one.
 struct Waiter<'a> {
     turn: Option<u64>,
+    /// As it is shown.
+    turns: String,
     namespace: &'a str,
     name: String,
     queue: &'a str,
@@ -23,9 +27,13 @@ struct Waiter<'a> {
     start: StartTimes,
 }
 
-pub fn write(page: &mut Page, listing: &Listing, scope: Option<&str>) {
-    waiting(page, listing, scope);
+pub fn write(page: &mut Page, listing: &Listing, scope: Option<&str>, selection: &Selection) {
+    waiting(page, listing, scope, selection);
     running(page, listing, scope);
+    let is_folded = |gangs: &[_]| sweeps::fold(gangs, page.wide).len() < gangs.len();
+    if is_folded(&listing.waiting) || is_folded(&listing.running) {
+        page.heading("A name with * is a sweep, and its row shows the first gang. -o wide lists each.");
+    }
     queues(page, &listing.queues);
     flavors(page, &listing.queues);
     users(page, &listing.queues);
@@ -54,6 +62,7 @@ fn age(now: Time, created: Option<Time>) -> Option<String> {
 fn waiter(pods: &WaitingPods, size: String) -> Waiter<'_> {
     Waiter {
         turn: pods.queue_position,
+        turns: pods.queue_position.map(|turn| turn.to_string()).unwrap_or_default(),
         namespace: &pods.set.namespace,
         name: title(&pods.set),
         queue: &pods.set.queue,
@@ -66,34 +75,53 @@ fn waiter(pods: &WaitingPods, size: String) -> Waiter<'_> {
     }
 }
 
-fn waiting(page: &mut Page, listing: &Listing, scope: Option<&str>) {
-    let gangs = listing.waiting.iter().map(|gang| Waiter {
-        turn: gang.queue_position,
-        namespace: &gang.namespace,
-        name: gang.name.clone(),
-        queue: &gang.queue,
-        size: gang.min_member.to_string(),
-        requests: &gang.requests,
-        created: gang.creation_timestamp,
-        reason: &gang.reason,
-        message: &gang.message,
-        start: gang.start,
+fn waiting(page: &mut Page, listing: &Listing, scope: Option<&str>, selection: &Selection) {
+    let gangs = sweeps::fold(&listing.waiting, page.wide).into_iter().map(|sweep| {
+        let gang = sweep.first();
+        Waiter {
+            turn: gang.queue_position,
+            turns: sweep.turns(),
+            namespace: &gang.namespace,
+            name: sweep.name(),
+            queue: &gang.queue,
+            size: gang.min_member.to_string(),
+            requests: &gang.requests,
+            created: gang.creation_timestamp,
+            reason: &gang.reason,
+            message: &gang.message,
+            start: gang.start,
+        }
+    });
+    let (nothing, why) = (Amounts::new(), Reason::Suspended.to_string());
+    let suspended = listing.suspended.iter().map(|it| Waiter {
+        turn: None,
+        turns: String::new(),
+        namespace: &it.namespace,
+        name: format!("{}/{}", it.kind.to_lowercase(), it.name),
+        queue: &it.queue,
+        size: String::new(),
+        requests: &nothing,
+        created: it.creation_timestamp,
+        reason: Reason::Suspended.code(),
+        message: &why,
+        start: StartTimes::default(),
     });
     let members = listing.waiting_members.iter().map(|it| waiter(it, format!("+{}", counted(it.set.pods, "member"))));
     let pods = listing.waiting_pods.iter().map(|it| waiter(it, counted(it.set.pods, "pod")));
-    let mut all: Vec<Waiter> = gangs.chain(members).chain(pods).collect();
+    let mut all: Vec<Waiter> = gangs.chain(members).chain(pods).chain(suspended).collect();
     all.sort_by_key(|it| it.turn.unwrap_or(u64::MAX));
+    let gang = if selection.is_empty() { "gang" } else { "such gang" };
     match scope {
         _ if !all.is_empty() => page.heading("Waiting"),
-        Some(namespace) => page.heading(&format!("No gang waits in namespace {namespace}.")),
-        None => page.heading("No gang waits."),
+        Some(namespace) => page.heading(&format!("No {gang} waits in namespace {namespace}.")),
+        None => page.heading(&format!("No {gang} waits.")),
     }
     let is_learned = |it: &Waiter| it.start.estimate_basis == Some(Start::LEARNED);
     let shows_cautious = page.wide && all.iter().any(is_learned);
     let rows = all.iter().map(|it| {
         let start = format!("{}{}", if is_learned(it) { "~" } else { "" }, page.when(it.start.estimated_start_time));
         [
-            ("TURN", Some(it.turn.map(|position| position.to_string()).unwrap_or_default())),
+            ("TURN", Some(it.turns.clone())),
             ("NAMESPACE", scope.is_none().then(|| it.namespace.to_owned())),
             ("NAME", Some(it.name.clone())),
             ("QUEUE", Some(it.queue.to_owned())),
@@ -112,13 +140,14 @@ fn waiting(page: &mut Page, listing: &Listing, scope: Option<&str>) {
 
 fn running(page: &mut Page, listing: &Listing, scope: Option<&str>) {
     let (wide, now) = (page.wide, page.now);
-    let gangs = listing.running.iter().map(|gang| {
+    let gangs = sweeps::fold(&listing.running, wide).into_iter().map(|sweep| {
+        let gang = sweep.first();
         [
             ("NAMESPACE", scope.is_none().then(|| gang.namespace.clone())),
-            ("NAME", Some(gang.name.clone())),
+            ("NAME", Some(sweep.name())),
             ("QUEUE", Some(gang.queue.clone())),
             ("BOUND", Some(format!("{}/{}", gang.bound, gang.min_member))),
-            ("REQUESTS", Some(requests(&gang.requests, wide))),
+            ("REQUESTS", Some(requests(&gang.bound_requests, wide))),
             ("AGE", age(now, gang.creation_timestamp)),
             ("PHASE", Some(gang.phase.clone())),
             ("END", Some(page.when(gang.expected_end_time))),

@@ -6,11 +6,11 @@ const PATIENCE_MS = 10000;
 const [main, state, pause, search] = ["main", "state", "pause", "search"].map((id) => document.getElementById(id));
 let paused = false;
 
-/** @param {"live" | "paused" | "lost"} name */
-function show(name) {
-  if (state.className !== name) {
+/** @param {string} name @param {string} words */
+function show(name, words) {
+  if (state.className !== name || state.textContent !== words) {
     state.className = name;
-    state.textContent = { live: "Live", paused: "Paused", lost: "No answer from Muster; retrying" }[name];
+    state.textContent = words;
   }
 }
 
@@ -38,6 +38,11 @@ async function refresh() {
   const fresh = page.getElementById("main");
   if (!fresh) throw new Error(`status ${response.status}`);
   if (paused) return;
+  const { className, textContent } = page.getElementById("state");
+  // Text that is selected is about to be copied, so the page stands still. Trouble is still told.
+  if (!getSelection().isCollapsed) {
+    return className === "live" ? show("paused", "Paused while text is selected") : show(className, textContent);
+  }
   const focused = document.activeElement;
   const [link, section] = [focused.getAttribute("href"), focused.closest("section")?.id];
   patch(main, fresh);
@@ -47,13 +52,12 @@ async function refresh() {
     const same = [...main.querySelectorAll("a")].filter((it) => it.getAttribute("href") === link);
     (same.find((it) => it.closest("section")?.id === section) ?? same[0])?.focus({ preventScroll: true });
   }
-  show("live");
+  show(className, textContent);
 }
 
 async function tick() {
-  // Text that is selected is about to be copied.
-  if (!paused && !document.hidden && getSelection().isCollapsed) {
-    await refresh().catch(() => paused || show("lost"));
+  if (!paused && !document.hidden) {
+    await refresh().catch(() => paused || show("lost", "No answer from Muster; retrying"));
   }
   setTimeout(tick, EVERY_MS);
 }
@@ -62,7 +66,7 @@ pause.hidden = false;
 pause.addEventListener("click", () => {
   paused = !paused;
   pause.textContent = paused ? "Resume" : "Pause";
-  show(paused ? "paused" : "live");
+  show("paused", paused ? "Paused" : "Resuming");
 });
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && event.target !== search && !event.ctrlKey && !event.metaKey) {
@@ -70,5 +74,4 @@ document.addEventListener("keydown", (event) => {
     search.select();
   }
 });
-show("live");
 setTimeout(tick, EVERY_MS);

@@ -46,7 +46,9 @@ impl Estimator {
         out.set_timer(Timer::Forecast, first.map(|first| first + SLACK * 2));
         let is_close = |old: Time, new: Time| (new - old).abs() <= SLACK.max((new - now) / 10);
         for (key, new) in estimates {
-            let old = &mut state.wait_mut(&key).estimate;
+            let wait = state.wait_mut(&key);
+            wait.first_estimate = wait.first_estimate.or(new.start());
+            let old = &mut wait.estimate;
             let is_close_enough = match (&*old, &new) {
                 (Some(Estimate::At(old)), Estimate::At(new)) => {
                     old.is_learned == new.is_learned
@@ -113,9 +115,9 @@ impl<'a> Forecasts<'a> {
             return Estimate::AwaitsNodes;
         }
         let can_ever_start = match &gang.reason {
-            Some(Reason::Quota(excess)) => excess.asked <= excess.limit,
+            Some(Reason::Quota(excess)) if excess.asked > excess.limit => return Estimate::OverLimit,
             Some(
-                Reason::MinResources { .. } | Reason::RoomHeld | Reason::Evicting(_) | Reason::QuotaReserved { .. },
+                Reason::Quota(_) | Reason::MinResources { .. } | Reason::RoomHeld | Reason::Evicting(_) | Reason::QuotaReserved { .. },
             ) => true,
             Some(Reason::SearchLimit { .. }) => return Estimate::Unplanned,
             Some(Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. })
@@ -163,6 +165,7 @@ impl<'a> Forecasts<'a> {
                 Estimate::At(Start { likely: likely.at, cautious, is_learned: true })
             }
             (Ok(likely), Ok(_)) => Estimate::At(Start::declared(likely.at)),
+            (Err(Estimate::NeverFits), _) if matches!(gang.reason, Some(Reason::Quota(_))) => Estimate::QuotaTaken,
             (Err(unknown), _) | (_, Err(unknown)) => unknown,
         }
     }

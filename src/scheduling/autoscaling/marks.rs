@@ -105,7 +105,9 @@ impl Autoscaling {
             Some(Way::Drafted(draft, _)) => Role::Consumes { request: &draft.name, is_provisioned: false },
             Some(Way::Requested(request)) => Role::Consumes { request, is_provisioned: false },
             Some(Way::Provisioned(request, _)) => Role::Consumes { request, is_provisioned: true },
-            Some(Way::BackingOff) | None => Role::Waits { is_queued: gang.run.wait.position.is_some() },
+            Some(Way::BackingOff) | None => {
+                Role::Waits { is_queued: gang.run.wait.position.is_some() || gang.reason == Some(Reason::Held) }
+            }
         }
     }
 

@@ -76,8 +76,12 @@ impl Core {
             None => {
                 state.close_finished_run(key);
                 state.follow_later_members(out, key);
-                self.advance_attempt(key);
-                self.review_quorum(key);
+                if state.is_held(key) {
+                    self.hold(key);
+                } else {
+                    self.advance_attempt(key);
+                    self.review_quorum(key);
+                }
             }
         }
         if !key.is_stand_in() {
@@ -168,6 +172,15 @@ impl Core {
         }
     }
 
+    fn hold(&mut self, key: &GangKey) {
+        self.state.end_attempt(&mut self.out, key, Outcome::Abandoned, "the gang is held");
+        self.state.drop_later_places(key);
+        self.state.forget_loss(key);
+        let reason = self.state.standstill_of(key).unwrap_or(Reason::Held);
+        self.wait_outside_the_backlog(key, Some(reason));
+        self.state.keep_age(key);
+    }
+
     fn advance_attempt(&mut self, key: &GangKey) {
         let Self { state, out, admission, attempts, fast, .. } = self;
         if attempts.advance(state, out, fast, key, false) == Progress::NeedsReplan
@@ -198,7 +211,8 @@ impl Core {
                 state.wait_mut(key).seniority = None;
                 None
             }
-            _ if gang.run.backoff.is_active(state.now()) => gang.reason.clone(),
+            Err(_) if let Some(reason) = state.standstill_of(key) => Some(reason),
+            _ if gang.run.backoff.is_active(state.now()) && !gang.reason.as_ref().is_some_and(Reason::is_up_to_the_user) => gang.reason.clone(),
             Ok(Some(_)) if let Some(reason) = state.awaits_later_members(key) => {
                 state.wait_mut(key).seniority = None;
                 Some(reason)

@@ -196,6 +196,7 @@ impl Core {
             Event::GroupGone(key, uid) => self.on_group_gone(&key, &uid),
             Event::Referent(key, referent) => state.set_referent(out, key, referent),
             Event::Workload(workload) => state.put_workload(out, workload),
+            Event::Standstill(uid, standstill) => state.set_standstill(out, &uid, standstill.map(|it| *it)),
             Event::WorkloadGone(uid) => state.remove_workload(out, &uid),
             Event::BindCall { call, pod, node } => self.on_bind_call(call, pod, node),
             Event::HungUp { call, pod } => state.hang_up(out, &pod, call),

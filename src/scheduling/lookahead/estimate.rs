@@ -15,6 +15,10 @@ pub enum Estimate {
     Undeclared,
     /// No amount of waiting makes room for it.
     NeverFits,
+    /// It asks for more than a limit of its queue allows.
+    OverLimit,
+    /// It waits for quota, and the end of the work that will end does not give it both that and room.
+    QuotaTaken,
     /// Only new nodes can, and an autoscaler has been asked for them.
     AwaitsNodes,
     TooFarBack,
@@ -41,7 +45,7 @@ impl Estimate {
             Self::At(_) | Self::AfterExit(..) => "Estimated",
             Self::Overdue(_) => "RunTimeExceeded",
             Self::Undeclared => "RunTimesUnknown",
-            Self::NeverFits => "NeverFits",
+            Self::NeverFits | Self::OverLimit | Self::QuotaTaken => "NeverFits",
             Self::AwaitsNodes => "Provisioning",
             Self::TooFarBack => "TooFarBack",
             Self::Unplanned => "SearchLimitReached",
@@ -57,7 +61,9 @@ impl fmt::Display for Estimate {
             Self::AfterExit(_, victims) => return write!(f, "it waits for the grace period of {victims}"),
             Self::Overdue(work) => return write!(f, "it waits for {work}, which has outlived its declared time"),
             Self::Undeclared => "work ahead of it has no muster.dev/max-runtime, or has outlived it",
-            Self::NeverFits => "it would not fit even once all finite work had ended",
+            Self::NeverFits => "the nodes could not take it even if every job on them ended",
+            Self::OverLimit => "it asks for more than the limit allows, so waiting will not start it",
+            Self::QuotaTaken => "the end of the jobs that run would not free enough quota and room for it",
             Self::AwaitsNodes => "it starts when the autoscaler has added its nodes",
             Self::TooFarBack => "too many gangs are ahead of it to play the queue that far",
             Self::Unplanned => "the search for its place was cut short",

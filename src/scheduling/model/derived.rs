@@ -112,6 +112,7 @@ impl Workload {
             switch: None,
             rule: None,
             outcome: None,
+            standstill: None,
         }
     }
 }

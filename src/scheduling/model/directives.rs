@@ -9,6 +9,7 @@ pub struct Directives {
     pub queue: Option<QueueName>,
     /// Those of [`crate::api::names::HINTS`] that have a valid value.
     pub hints: BTreeMap<&'static str, Text>,
+    pub holds: bool,
     /// A sentence for each `muster.dev/` key that has no effect as it is written.
     pub ignored: Vec<Text>,
 }

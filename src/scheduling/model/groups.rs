@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 
 use super::referents::Level;
-use super::{Extras, GangKey, LaterMembers, Owner, Parts, Resources, Shared, Text, Time, Uid};
+use super::{Ending, Extras, GangKey, LaterMembers, Owner, Parts, Resources, Shared, Text, Time, Uid};
 use crate::api::layout::Layout;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -17,8 +17,8 @@ pub struct GroupInfo {
     pub created: Time,
     /// What the group asks for, or what is wrong with it.
     pub spec: Result<GangSpec, Text>,
-    /// `Finished` or `Failed`, once the workload that Muster runs through this group has ended.
-    pub outcome: Option<Phase>,
+    /// Present once the workload that Muster runs through this group has ended.
+    pub outcome: Option<Ending>,
     /// Present when Muster made the group from annotations.
     pub implicit: Option<GroupDraft>,
     /// As [`super::Directives::ignored`].
@@ -40,6 +40,8 @@ pub struct GangSpec {
     pub max_schedule_time: TimeDelta,
     /// Release the survivors when lost members cannot be replaced.
     pub release_when_broken: bool,
+    /// The PodGroup itself has `muster.dev/hold`.
+    pub is_held: bool,
     /// Absent for the default queue.
     pub queue: Option<Text>,
     /// The queue was named in Kueue's or Volcano's way, so one that does not exist counts as none.
@@ -75,6 +77,7 @@ impl GangSpec {
             priority_class: None,
             max_schedule_time: TimeDelta::seconds(60),
             release_when_broken: false,
+            is_held: false,
             queue: None,
             queue_is_optional: false,
             max_runtime: None,

@@ -19,6 +19,7 @@ mod runs;
 mod selector;
 mod shape;
 mod shared;
+mod standstills;
 mod usage;
 mod volumes;
 
@@ -41,6 +42,7 @@ pub use runs::*;
 pub use selector::*;
 pub use shape::*;
 pub use shared::*;
+pub use standstills::*;
 pub use usage::*;
 pub use volumes::*;
 

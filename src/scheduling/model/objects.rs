@@ -320,4 +320,5 @@ pub struct Workload {
     pub rule: Option<Arc<dyn GangRule>>,
     /// `Finished` or `Failed`, once an operator has ended it.
     pub outcome: Option<Phase>,
+    pub standstill: Option<Box<super::Standstill>>,
 }

@@ -6,7 +6,7 @@
 
 use crate::api::gang_run::{DELETED, FAILED, SUCCEEDED};
 use crate::scheduling::model::{
-    Fate, Labels, Likeness, Phase, PodInfo, Resources, RunId, RunRecord, RunUsage, Selector, Test, Time, Uid,
+    Ending, Fate, Labels, Likeness, Phase, PodInfo, Resources, RunId, RunRecord, RunUsage, Selector, Test, Time, Uid,
 };
 use crate::scheduling::state::ClusterState;
 
@@ -171,9 +171,10 @@ impl Tally {
     /// When a workload that Muster or an operator runs has ended, its remaining pods are deleted. That is no deletion of the run.
     fn follow_workload(&mut self, state: &ClusterState) {
         let Some(fate) = self.record.fate.as_mut().filter(|fate| fate.outcome == DELETED) else { return };
-        let of_operator = || state.outcome_of(self.owner.as_ref()?);
-        match state.group(&self.record.id.gang).and_then(|group| group.outcome).or_else(of_operator) {
-            Some(Phase::Finished) => *fate = Fate::new(SUCCEEDED, "its workload succeeded"),
+        let of_operator = || Some(Ending { phase: state.outcome_of(self.owner.as_ref()?)?, cause: None });
+        match state.group(&self.record.id.gang).and_then(|group| group.outcome.clone()).or_else(of_operator) {
+            Some(Ending { phase: Phase::Finished, .. }) => *fate = Fate::new(SUCCEEDED, "its workload succeeded"),
+            Some(Ending { cause: Some(cause), .. }) => *fate = Fate::new(FAILED, format!("its workload failed: {cause}")),
             Some(_) => *fate = Fate::new(FAILED, "its workload failed"),
             None => {}
         }

@@ -94,6 +94,7 @@ impl ClusterState {
         let run = &mut self.gang_mut(key).run;
         let Some(attempt) = run.attempt.take() else { return };
         let waited = now - run.wait.ready_since.unwrap_or(now);
+        let estimate = run.wait.first_estimate.take_if(|_| outcome == Outcome::Bound).map(|start| (start, now));
         if outcome == Outcome::Bound {
             run.backoff.failures = 0;
             run.backoff.needs_dry_run = false;
@@ -108,7 +109,7 @@ impl ClusterState {
             }
             self.sync(out, uid);
         }
-        out.emit(Effect::Attempted { gang: key.clone(), queue: self.queue_label(&self.gangs[key]), outcome, waited });
+        out.emit(Effect::Attempted { gang: key.clone(), queue: self.queue_label(&self.gangs[key]), outcome, waited, estimate });
     }
 
     /// Gives `uid` the node of `other`, a member of the same attempt, and returns that node. The other member gets the

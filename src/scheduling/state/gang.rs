@@ -18,7 +18,7 @@ use crate::scheduling::ledger::NodeId;
 use crate::scheduling::lookahead::{Estimate, OVERDUE};
 use crate::scheduling::messages::Disruption;
 use crate::scheduling::model::{
-    Admitted, GangSpec, GroupInfo, History, Map, Phase, PodInfo, Set, Shared, Text, Time, Uid,
+    Admitted, Ending, GangSpec, GroupInfo, History, Map, Phase, PodInfo, Set, Shared, Start, Text, Time, Uid,
 };
 use crate::scheduling::reason::Reason;
 
@@ -64,6 +64,8 @@ pub struct Gang {
     pub(super) tenure: Tenure,
     /// The member whose queue name counts where the PodGroup has none.
     pub(super) queue_namer: Option<Uid>,
+    /// A member that has `muster.dev/hold`, itself or on an owner.
+    pub(super) held_through: Option<Uid>,
     /// Members that may have to be told of labels and annotations that have no effect.
     pub(super) unwarned: BTreeSet<Uid>,
     pub(super) extras: ExtraMembers,
@@ -133,6 +135,8 @@ pub struct Wait {
     pub ready_since: Option<Time>,
     pub position: Option<u32>,
     pub estimate: Option<Estimate>,
+    /// The first start time that it was given, by which estimates are judged.
+    pub first_estimate: Option<Start>,
     pub provisioning: Option<Box<crate::scheduling::reason::Provisioning>>,
     /// Rounds of eviction that it has caused.
     pub preemptions: u32,
@@ -309,12 +313,22 @@ impl Gang {
         }
     }
 
+    /// How its workload has ended, if it has.
+    pub fn ending(&self) -> Option<&Ending> {
+        match &self.reason {
+            Some(Reason::OwnerEnded(ending)) if self.pending.is_empty() => Some(ending),
+            _ => self.group.as_ref()?.outcome.as_ref(),
+        }
+    }
+
     /// `queued` says whether it is in the backlog.
     pub fn phase(&self, quorum: bool, queued: bool, now: Time) -> Phase {
-        let Some(group) = &self.group else { return Phase::Pending };
+        if self.group.is_none() {
+            return Phase::Pending;
+        }
         let run = &self.run;
-        if let Some(outcome) = group.outcome {
-            return outcome;
+        if let Some(ending) = self.ending() {
+            return ending.phase;
         }
         if quorum {
             let min_member = self.spec().map_or(0, |spec| spec.min_member);

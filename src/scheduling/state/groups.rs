@@ -31,6 +31,7 @@ impl ClusterState {
         let needs_review =
             has_new_spec || old.is_some_and(|old| old.outcome != group.outcome || old.implicit != group.implicit);
         let is_unwarned = has_new_spec || old.is_some_and(|old| old.ignored != group.ignored);
+        self.standstills.follow_group(&key, old, Some(&group));
         gang.group = Some(group);
         gang.run.is_unwarned |= is_unwarned && self.synced_at.is_some();
         if has_new_spec {
@@ -49,6 +50,7 @@ impl ClusterState {
     /// Forgets a gang's PodGroup and its run. The gang must hold no room any more.
     pub fn remove_group(&mut self, out: &mut Outbox, key: &GangKey) {
         self.referents.forget_group(key);
+        self.standstills.follow_group(key, self.gangs[key].group.as_ref(), None);
         let gang = self.gang_mut(key);
         debug_assert!(gang.run.attempt.is_none() && gang.run.loss.is_none() && gang.run.nomination.is_none());
         gang.group = None;
@@ -74,6 +76,7 @@ impl ClusterState {
         self.forget_lapsed_age(key);
         self.update_tenure(key);
         self.elect_queue_namer(key, None);
+        self.follow_hold(key, None);
         self.update_effective_spec(out, key);
         self.warn_of_members(out, key);
         self.warn_of_group(out, key);

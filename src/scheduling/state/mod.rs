@@ -16,6 +16,7 @@
 //! | restarts in place, and nodes that are avoided | `restarts`, `avoidance` |
 //! | the objects that other projects' gangs refer to | `referents` |
 //! | a gang's age in the queue | `turn` |
+//! | gangs that a user holds, and those whose workload is suspended or has ended | `user_hold`, `standstills` |
 //! | room that is held for later | `holds` |
 //! | a gang's request for nodes, and the room held as they join | `provisioning` |
 //! | members that do not exist yet, and the room that is kept for them | `placeholders`, `stages` |
@@ -57,10 +58,12 @@ mod reshaping;
 mod restarts;
 mod stages;
 mod stand_ins;
+mod standstills;
 mod successions;
 mod turn;
 mod unannounced;
 mod usage_history;
+mod user_hold;
 mod waking;
 mod warnings;
 
@@ -111,6 +114,7 @@ pub struct ClusterState {
     gangs: Map<GangKey, Box<Gang>>,
     placeholders: placeholders::Placeholders,
     owners: Owners,
+    standstills: standstills::Standstills,
     outsiders: derived::Outsiders,
     successions: successions::Successions,
     priority_classes: Map<Text, PriorityClass>,
@@ -267,6 +271,7 @@ impl ClusterState {
             ("shapes", self.shapes.count()),
             ("strings", self.texts.count()),
             ("workloads", self.owners.count() + self.outsiders.count() + self.successions.count()),
+            ("standstills", self.standstills.count()),
             ("claims", self.claims.count()),
             ("tombstones", self.tombstones.len()),
         ]

@@ -142,6 +142,18 @@ impl Owners {
         pod.directives.as_deref().into_iter().chain(of_owners)
     }
 
+    pub(super) fn is_outermost(&self, workload: &Uid) -> bool {
+        let controller = self.workloads.get(workload).and_then(|it| it.controller.as_ref());
+        controller.is_none_or(|controller| !controller.can_declare())
+    }
+
+    /// Whether the pods of an outermost workload would be in gangs without naming any.
+    pub(super) fn derives_gangs(&self, workload: &Uid, namespace: &Text) -> bool {
+        let by_default = || derives_by_default(namespace, self.switches.get(namespace).copied(), self.auto_gangs);
+        let workload = self.workloads.get(workload).filter(|it| it.rule.is_some() || it.id.is_operators());
+        workload.is_some_and(|it| it.switch.unwrap_or_else(by_default))
+    }
+
     pub fn is_active(&self, workload: &Uid) -> bool {
         self.workloads.get(workload).is_some_and(|workload| workload.is_active)
     }

@@ -110,7 +110,8 @@ impl ClusterState {
         self.changes.push(Change::PodGone(info));
     }
 
-    pub fn put_workload(&mut self, out: &mut Outbox, workload: Workload) {
+    pub fn put_workload(&mut self, out: &mut Outbox, mut workload: Workload) {
+        self.set_standstill(out, &workload.id.uid, workload.standstill.take().map(|it| *it));
         if !workload.is_active || workload.rule.is_some() && workload.id.is_operators() {
             self.review_restarts(out);
         }
@@ -123,6 +124,7 @@ impl ClusterState {
 
     /// Members keep their gang, so that the pods of a deleted Job do not turn ordinary and start alone.
     pub fn remove_workload(&mut self, out: &mut Outbox, workload: &Uid) {
+        self.set_standstill(out, workload, None);
         self.review_restarts(out);
         for uid in self.owners.remove(workload) {
             if self.pods.get(&uid).is_some_and(|pod| matches!(pod.membership, Membership::Undecided(_))) {
@@ -352,6 +354,7 @@ impl ClusterState {
             Membership::Member(key) => {
                 out.mark_dirty(&key);
                 self.elect_queue_namer(&key, Some(uid));
+                self.follow_hold(&key, Some(uid));
                 if let Some(draft) = draft.filter(|_| self.is_synced() && ours && info.is_live()) {
                     let derived = derivation.filter(|_| self.pods[uid].info.credited_to.is_some());
                     let created = derived.map_or(info.created, |it| it.declared_at(&info, self.now));

@@ -138,7 +138,7 @@ impl ClusterState {
             seniority.lapses.get_or_insert(now + AGE_KEPT);
         }
         if gang.pending().is_empty() {
-            gang.run.wait.ready_since = None;
+            (gang.run.wait.ready_since, gang.run.wait.first_estimate) = (None, None);
         }
     }
 

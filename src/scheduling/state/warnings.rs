@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 
 use super::{ClusterState, Pod};
-use crate::api::names::POD_GROUP_API;
+use crate::api::names::{HOLD, POD_GROUP_API};
 use crate::scheduling::messages::Effect;
 use crate::scheduling::model::{GangKey, Set, Text, Uid};
 use crate::scheduling::outbox::Outbox;
@@ -25,6 +25,9 @@ impl ClusterState {
             ignored.extend_from_slice(&directives.ignored);
             if let Some(named) = directives.queue.as_ref().filter(|named| Some(&named.name) != queue) {
                 ignored.push(self.why_not_in(&named.name, named.is_optional, queue, gang.is_some()));
+            }
+            if directives.holds && gang.is_none() {
+                ignored.push(format!("{HOLD} has no effect: it holds a gang, and the pod is in none").into());
             }
             let why = match gang {
                 Some((_, gang)) if gang.group.as_ref().is_none_or(|group| group.implicit.is_some()) => continue,

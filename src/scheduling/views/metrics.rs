@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{FlavorView, QueueView, Views, waits_for};
+use crate::scheduling::Reason;
 use crate::scheduling::model::{Map, Phase, Resources, Text, Time, Uid};
 
 /// The gangs that are in one queue itself.
@@ -48,7 +49,8 @@ impl Views<'_> {
             snapshot.partly_bound += usize::from(!quorum && gang.bound() > 0 && !has_ended);
             if let Some(reason) = waits_for(gang, phase) {
                 *counts.by_reason.entry(reason.code()).or_default() += 1;
-                counts.oldest = [counts.oldest, gang.run.wait.ready_since].into_iter().flatten().min();
+                let since = gang.run.wait.ready_since.filter(|_| reason != Reason::Held);
+                counts.oldest = [counts.oldest, since].into_iter().flatten().min();
                 gang.pending().iter().for_each(|uid| counts.asked.add(&self.state.pod(uid).info.shape.requests, 1));
             }
         }

@@ -9,7 +9,7 @@
 //! | `autoscalers` | ProvisioningRequests, and the marks on pods and nodes |
 //! | `later_members` | the members that do not exist yet |
 //! | `metrics` | Prometheus |
-//! | `overview` | the dashboard |
+//! | `overview`, `nodes` | the dashboard |
 //! | `explain` | the command line, on a core that has replayed a snapshot |
 
 mod autoscalers;
@@ -17,6 +17,7 @@ mod bookings;
 mod explain;
 mod later_members;
 mod metrics;
+mod nodes;
 mod overview;
 mod parts;
 mod queues;
@@ -26,6 +27,7 @@ use std::fmt;
 
 pub use bookings::BookingView;
 pub use metrics::{GangCounts, MetricsSnapshot};
+pub use nodes::{FoundPod, NodeDetail, Tenant};
 pub use overview::{GangSummary, MemberSummary, NodeSummary, Overview, PodOwner, ResourceUsage};
 pub use parts::PartView;
 pub use queues::{FlavorView, QueueView};
@@ -36,7 +38,7 @@ use super::autoscaling::Autoscaling;
 use super::binding::BindQueue;
 use super::ledger::Ledger;
 use super::lookahead::Estimate;
-use super::model::{GangKey, History, Phase, PodRef, Text, Time, Uid};
+use super::model::{Ending, GangKey, History, Phase, PodRef, Standstill, Text, Time, Uid};
 use super::reason::{KeptRoom, Reason};
 use super::state::{Assignment, ClusterState, Gang, MemberState, Outage, Pod, Quorum, Wait};
 use crate::api::names::POD_GROUP_API;
@@ -56,6 +58,10 @@ pub struct GangView {
     pub phase: Phase,
     /// Why it waits. Absent when nothing does.
     pub reason: Option<Reason>,
+    /// How its workload has ended, if it has.
+    pub ending: Option<Ending>,
+    /// It has `muster.dev/hold`, which has no effect while it runs.
+    pub has_hold: bool,
     pub quorum: bool,
     /// It had its quorum, has fallen below it, and some members are still bound.
     pub has_lost_members: bool,
@@ -157,6 +163,8 @@ impl<'a> Views<'a> {
             group: gang.group.as_ref().map(|group| (group.uid.clone(), group.generation)),
             phase,
             reason,
+            ending: gang.ending().cloned(),
+            has_hold: self.state.has_hold(gang),
             quorum,
             has_lost_members: gang.run.loss.is_some() && gang.bound() > 0,
             is_restarting: gang.is_restarting(),
@@ -177,6 +185,18 @@ impl<'a> Views<'a> {
             kept: self.state.kept_room(key),
             untold,
         })
+    }
+
+    /// The gangs and the stand-ins that wait for room, in their turn as it is now.
+    pub fn turns(self) -> Vec<GangKey> {
+        self.admission.backlog().turns(self.ledger()).into_iter().map(|rank| rank.key).collect()
+    }
+
+    /// Those that would be gangs, and that no PodGroup stands for.
+    pub fn suspended_workloads(self) -> Vec<Standstill> {
+        let mut all: Vec<Standstill> = self.state.suspended_workloads().cloned().collect();
+        all.sort_by_cached_key(|it| (it.created, it.namespace.clone(), it.workload.name.clone()));
+        all
     }
 
     pub fn pods_in_line(self) -> Vec<WaitingPod> {

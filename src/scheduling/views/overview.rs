@@ -6,7 +6,7 @@ use super::{BookingView, FlavorView, GangView, QueueView, Views};
 use crate::api::names::POD_GROUP_API;
 use crate::scheduling::ledger::Node;
 use crate::scheduling::model::{
-    Amount, CPU, FlavorSet, GangKey, MEMORY, NodeInfo, Owner, PodPhase, Resources, Shape, Shared, Text, Time,
+    Amount, CORDON, CPU, FlavorSet, GangKey, MEMORY, NodeInfo, Owner, PodPhase, Resources, Shape, Shared, Standstill, Text, Time,
 };
 use crate::scheduling::state::{MemberState, Outage};
 
@@ -29,11 +29,14 @@ pub struct Overview {
     /// A gang whose optional parts wait is both here and in the line.
     pub others: Vec<GangKey>,
     pub bookings: Vec<BookingView>,
+    pub suspended: Vec<Standstill>,
 }
 
 pub struct NodeSummary {
     pub name: Text,
     pub domain: Option<Text>,
+    pub cordoned: bool,
+    /// Beside the taint of a cordon.
     pub tainted: bool,
     pub outage: Option<Outage>,
     /// Why Muster places nothing there for now.
@@ -62,8 +65,13 @@ pub struct GangSummary {
     /// The members that have not ended, those to come included, and what they ask for together.
     pub members: usize,
     pub asks: Resources,
-    /// When it had enough members, or else when its first member or its PodGroup was made.
+    /// What its bound members have.
+    pub holds: Resources,
+    /// When this wait began: when it had enough members, or else when the first of those that wait was made. Absent
+    /// for a gang that has run and has no such member.
     pub since: Option<Time>,
+    /// When its PodGroup was made.
+    pub created: Option<Time>,
     pub max_runtime: Option<chrono::TimeDelta>,
     /// When the last of its bound members is due to end, if all have said.
     pub ends: Option<Time>,
@@ -73,6 +81,8 @@ pub struct GangSummary {
     pub has_reservation: bool,
     /// The outermost owner of a gang that follows from its owners.
     pub derived_from: Option<Owner>,
+    /// The same for any gang whose members have one, or whose PodGroup Muster has made.
+    pub workload: Option<Owner>,
     /// Present for a stand-in, whose key names a pod and no PodGroup.
     pub pod_of: Option<PodOwner>,
 }
@@ -117,6 +127,13 @@ impl<'a> Views<'a> {
         self.state.workload_of(member).filter(|_| member.credited_to.is_some() && !key.is_stand_in())
     }
 
+    /// The outermost owner of one of its members, or else the owner of the PodGroup that Muster has made.
+    pub fn workload_of_gang(self, key: &GangKey) -> Option<&'a Owner> {
+        let gang = self.state.find_gang(key)?;
+        let of_member = gang.members().keys().min().and_then(|uid| self.state.workload_of(&self.state.pod(uid).info));
+        of_member.or_else(|| gang.group.as_ref()?.implicit.as_ref()?.owners.first())
+    }
+
     pub fn overview(self) -> Overview {
         let mut devices = self.ledger().devices_by_scarcity();
         devices.sort_by_key(|name| !name.ends_with("/gpu"));
@@ -131,7 +148,8 @@ impl<'a> Views<'a> {
         let nodes = self.ledger().nodes().map(|(_, node, info)| NodeSummary {
             name: node.name.clone(),
             domain: info.labels.get(&topology).cloned(),
-            tainted: !info.taints.is_empty(),
+            cordoned: info.taints.iter().any(|taint| *taint.key == *CORDON),
+            tainted: info.taints.iter().any(|taint| *taint.key != *CORDON),
             outage: Outage::of(info),
             avoided: info.marks.avoided.clone(),
             kept_for: kept.get(&node.name).copied().cloned(),
@@ -141,12 +159,13 @@ impl<'a> Views<'a> {
         Overview {
             stale: self.state.is_stale(),
             bookings: self.bookings(),
+            suspended: self.suspended_workloads(),
             nodes: nodes.collect(),
             resources,
             topology,
             queues: self.queue_views().into_iter().collect(),
             flavors: self.flavor_views(),
-            line: self.admission.backlog().turns(self.ledger()).into_iter().map(|rank| rank.key).collect(),
+            line: self.turns(),
             others: self
                 .state
                 .gangs()
@@ -169,20 +188,26 @@ impl<'a> Views<'a> {
         later.iter().for_each(|it| asks.add(&it.pod.shape.requests, 1));
         let end_of = |uid| self.ledger().allocation(uid)?.charge.end.time();
         let ends = gang.bound_members().try_fold(None, |latest, uid| Some(latest.max(Some(end_of(uid)?))));
-        let made = || live().map(|pod| pod.info.created).min().or(gang.group.as_ref().map(|group| group.created));
+        let mut holds = Resources::default();
+        gang.bound_members().for_each(|uid| holds.add(&self.state.pod(uid).info.shape.requests, 1));
+        let unbound = live().filter(|pod| pod.info.node.is_none()).map(|pod| pod.info.created);
+        let unused = gang.group.as_ref().filter(|_| gang.run.history.committed == 0).map(|group| group.created);
         Some(GangSummary {
             key: key.clone(),
             view,
             priority: self.state.priority_of(gang),
             members: gang.members().len() - gang.count(MemberState::Ended) + later.len(),
             asks,
-            since: gang.run.wait.ready_since.or_else(made),
+            holds,
+            since: gang.run.wait.ready_since.or_else(|| unbound.min()).or(unused),
+            created: gang.group.as_ref().map(|group| group.created),
             max_runtime: gang.effective.max_runtime,
             ends: ends.flatten(),
             learned_end: self.state.learned_end(key).map(|(likely, _)| likely),
             learned_length: self.admission.backlog().rank_of(key).and_then(|rank| Some(rank.runtime.learned()?.likely)),
             has_reservation: self.reservations().any(|(holder, _)| holder == key),
             derived_from: self.derived_from(key).cloned(),
+            workload: self.workload_of_gang(key).cloned(),
             pod_of,
         })
     }
@@ -213,7 +238,7 @@ impl<'a> Views<'a> {
             let pod = self.state.pod(uid);
             let assigned = pod.assigned_node().map(|node| self.ledger().node(node).name.clone());
             let state = match (state, pod.info.phase) {
-                (MemberState::Pending, _) if assigned.is_some() => "Held",
+                (MemberState::Pending, _) if assigned.is_some() => "Room held",
                 (MemberState::Pending, _) => "Waiting",
                 (MemberState::Gated, _) => "Gated by another",
                 (MemberState::LacksClaim, _) => "Waiting for a claim",

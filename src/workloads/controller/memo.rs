@@ -24,6 +24,8 @@ pub struct Memo {
     pub generation: Option<i64>,
     /// Its label for a priority class, which changes its pods and not its generation.
     pub class: Option<String>,
+    /// The scheduler has been told that it is suspended.
+    pub is_suspended: bool,
     pub heartbeats: Heartbeats,
     /// Passes in a row that ended in an error.
     pub errors: u32,

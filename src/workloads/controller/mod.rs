@@ -13,6 +13,7 @@ mod memo;
 mod provide;
 mod queue;
 mod reconcile;
+mod suspension;
 mod watch;
 
 use std::collections::HashMap;

@@ -14,7 +14,7 @@ use super::heartbeats::{self, Heartbeats};
 use super::memo::{Memo, Refusal};
 use super::provide::{Obstacle, Part, Provider, QUOTA_EXCEEDED, name_in_use};
 use super::queue::{Key, Next};
-use super::{Context, events, leftovers, write_all};
+use super::{Context, events, leftovers, suspension, write_all};
 use crate::api::names;
 use crate::api::resources::POD_GROUP;
 use crate::k8s::events::Level;
@@ -65,6 +65,13 @@ async fn read_and_run(context: &Arc<Context>, key: &Key, memo: &mut Memo) -> Res
         (Objects::within(&context.api, kind.resource, &key.namespace), group_name(kind.resource.kind, &key.name));
     let (workload, mut group) = tokio::try_join!(workloads.get::<Workload>(&key.name), groups.get::<Group>(&name))?;
 
+    let suspended = workload.as_ref().filter(|it| it.metadata.deletion_timestamp.is_none() && (kind.is_suspended)(it));
+    let is_suspended = suspended.is_some_and(|it| !(kind.is_managed_elsewhere)(it));
+    if is_suspended || memo.is_suspended {
+        suspension::report(context, kind.resource, key, suspended.filter(|_| is_suspended));
+    }
+    memo.is_suspended = is_suspended;
+
     let uid = workload.as_ref().map(Workload::uid);
     leftovers::sweep(context, key, uid).await?;
     let is_former = |(owner, its_uid): (&str, &str)| owner == kind.resource.kind && Some(its_uid) != uid;
@@ -82,7 +89,7 @@ async fn read_and_run(context: &Arc<Context>, key: &Key, memo: &mut Memo) -> Res
         memo.close(context);
     }
     if (memo.uid.as_str(), memo.generation) != (workload.uid(), workload.metadata.generation) {
-        *memo = Memo { uid: workload.uid().to_owned(), generation: workload.metadata.generation, ..Memo::default() };
+        *memo = Memo { uid: workload.uid().to_owned(), generation: workload.metadata.generation, is_suspended, ..Memo::default() };
     }
 
     if memo.class.as_deref() != workload.label(names::PRIORITY_CLASS) {

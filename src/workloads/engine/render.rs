@@ -134,7 +134,7 @@ impl Owner<'_> {
             names::RECORD: serde_json::to_string(record).expect("a record is plain data"),
             names::OUTCOME: record.outcome.as_ref().map(|outcome| outcome.word()),
         });
-        for hint in names::HINTS {
+        for hint in names::HINTS.into_iter().chain([names::HOLD]) {
             annotations[hint] = self.workload.annotation(hint).into();
         }
         if annotations[names::MAX_RUNTIME].is_null() && !blueprint.deadline_is_default {

@@ -56,7 +56,7 @@ impl Digest {
             Effect::Declare { gang, draft, .. } => format!("declare {gang} {}", draft.min_member),
             Effect::Retire { gang, .. } => format!("retire {gang}"),
             Effect::LookUp { owner, .. } => format!("look up {}", owner.name),
-            Effect::Attempted { gang, queue, outcome, waited } => {
+            Effect::Attempted { gang, queue, outcome, waited, .. } => {
                 format!("attempted {gang} {queue} {} {waited}", outcome.name())
             }
         });

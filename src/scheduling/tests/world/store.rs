@@ -211,6 +211,7 @@ impl World {
             switch: Some(is_derived),
             rule,
             outcome: None,
+            standstill: None,
         };
         self.store.owners.insert(owner.id.uid.clone(), owner.clone());
         self.publish(Feed::Groups, Event::Workload(owner));

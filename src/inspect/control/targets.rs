@@ -1,0 +1,78 @@
+//! The gangs and workloads that a command is about.
+
+use anyhow::Context;
+
+use super::Scene;
+use crate::api::resources::is_group_kind;
+use crate::inspect::family::{Relative, resource_of};
+use crate::inspect::gang_status::{GangStatus, PodGroupIndex};
+use crate::inspect::listing;
+use crate::inspect::selection::Selection;
+use crate::inspect::subject::Subject;
+use crate::scheduling::model::{GangKey, Owner, Uid};
+use crate::snapshot::kinds;
+use crate::workloads;
+
+pub struct Target {
+    /// A workload, or the PodGroup of its one gang.
+    pub id: Owner,
+    pub namespace: String,
+    pub gangs: Vec<(GangKey, GangStatus)>,
+    pub has_ended: bool,
+}
+
+impl Target {
+    pub fn is_workload(&self) -> bool {
+        !is_group_kind(&self.id.kind)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &GangKey> {
+        self.gangs.iter().map(|(key, _)| key)
+    }
+
+    fn of_gang(key: GangKey, gang: GangStatus) -> Self {
+        let (uid, name) = (Uid::from(format!("{}/{key}", key.api)), key.name.clone());
+        let id = Owner { uid, api_version: key.api.into(), kind: key.kind().into(), name, controller: false };
+        Self { id, namespace: gang.namespace.clone(), has_ended: gang.ended, gangs: vec![(key, gang)] }
+    }
+}
+
+impl Scene<'_> {
+    /// In their turn, and then by name.
+    pub(super) fn gangs(&self, namespace: Option<&str>) -> Vec<(GangKey, GangStatus)> {
+        let groups = PodGroupIndex::of(self.snapshot);
+        let keys = self.replay.core().views().known_gangs().filter(|key| namespace.is_none_or(|it| *it == *key.namespace));
+        let mut all = Vec::from_iter(keys.filter_map(|key| Some((key.clone(), groups.gang_status(self.replay, key)?))));
+        all.sort_by_cached_key(|(key, gang)| (gang.queue_position.unwrap_or(u64::MAX), key.clone()));
+        all
+    }
+
+    pub(super) fn selected(&self, selection: &Selection, namespace: Option<&str>) -> Vec<Target> {
+        let Self { family, replay, .. } = self;
+        let mut gangs = self.gangs(namespace);
+        gangs.retain(|(key, gang)| !gang.ended && selection.admits_gang(family, replay, key, gang));
+        let suspended = listing::suspended(family, replay).into_iter().filter(|it| selection.admits_workload(replay, it));
+        let suspended =
+            suspended.map(|it| Target { id: it.id.clone(), namespace: it.namespace.clone(), gangs: Vec::new(), has_ended: false });
+        gangs.into_iter().map(|(key, gang)| Target::of_gang(key, gang)).chain(suspended).collect()
+    }
+
+    /// A pod stands for its gang.
+    pub(super) fn named(&mut self, subject: &Subject) -> anyhow::Result<Target> {
+        let Subject { kind, namespace, name, object } = subject;
+        let resource = kinds::of(object).or(workloads::kind(kind).map(|it| it.resource).filter(|_| object.is_object()));
+        let resource = resource.with_context(|| format!("cannot read {kind} {name}"))?;
+        let named = Relative::of(resource, object);
+        let id = named.id.clone();
+        self.family.add(named);
+        let mut gangs = self.gangs(Some(namespace));
+        gangs.retain(|(key, _)| self.family.is_of_gang(&id.uid, key));
+        if id.is_pod() || resource_of(&id).is_none() {
+            let found = gangs.pop().with_context(|| format!("{kind} {name} is in no gang of Muster's; use kubectl"))?;
+            return Ok(Target::of_gang(found.0, found.1));
+        }
+        let has_ended = subject.has_ended() || !gangs.is_empty() && gangs.iter().all(|(_, gang)| gang.ended);
+        gangs.retain(|(_, gang)| !gang.ended);
+        Ok(Target { id, namespace: namespace.clone(), gangs, has_ended })
+    }
+}
