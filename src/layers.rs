@@ -1,4 +1,4 @@
-//! Checks that the top-level modules point one way, as the "Source" table of `docs/architecture.md` says.
+//! Checks that the top-level modules point one way, as the "Source" table of `docs/contributing.md` says.
 //!
 //! A module may use only those that its row names, and a row may name only rows above it. That rules out cycles.
 
@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const ARCHITECTURE: &str = include_str!("../docs/architecture.md");
+const CONTRIBUTING: &str = include_str!("../docs/contributing.md");
 
 /// The files in `src/` that are no module of the product.
 const UNLISTED: [&str; 3] = ["lib", "main", "layers"];
@@ -17,7 +17,7 @@ struct Row {
 }
 
 fn table() -> Vec<Row> {
-    let (_, section) = ARCHITECTURE.split_once("## Source").expect("the page has a section named Source");
+    let (_, section) = CONTRIBUTING.split_once("## Source").expect("the page has a section named Source");
     let lines = section.lines().skip_while(|line| !line.starts_with("| `")).take_while(|line| line.starts_with('|'));
     let mut rows: Vec<Row> = Vec::new();
     for line in lines {
@@ -97,10 +97,10 @@ fn a_module_uses_only_what_its_row_names() {
         if UNLISTED.contains(&module) {
             continue;
         }
-        let row = row_of(module).unwrap_or_else(|| panic!("`{module}` has no row in docs/architecture.md"));
+        let row = row_of(module).unwrap_or_else(|| panic!("`{module}` has no row in docs/contributing.md"));
         for used in names_at_root(&fs::read_to_string(&file).unwrap(), modules.len()) {
             let is_allowed = used == module || row_of(&used).is_none() || row.may_use.contains(&used.as_str());
-            assert!(is_allowed, "{} uses `{used}`, against the table in docs/architecture.md", file.display());
+            assert!(is_allowed, "{} uses `{used}`, against the table in docs/contributing.md", file.display());
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Muster gives the stock kube-scheduler all-or-nothing placement for groups of pods.
 //!
 //! The product is the `muster` binary. This library exists for its tests and benchmarks, and is not an interface.
-//! `docs/architecture.md` gives the order of its modules, and the tests in `layers` enforce it.
+//! `docs/contributing.md` gives the order of its modules, and the tests in `layers` enforce it.
 #![doc(hidden)]
 
 pub mod api;

@@ -27,7 +27,7 @@ maxScheduleTime: ""
 # except where it or its Namespace has the annotation muster.dev/gang: "false". Without it, they need "true".
 autoGangs: false
 
-# Further kinds to derive gangs from, as docs/owners.md describes them. Muster gets the right to read each.
+# Further kinds to derive gangs from, as docs/jobs.md describes them. Muster gets the right to read each.
 ownerKinds: []
 
 # More arguments for `muster serve`, such as --adopt=volcano or --log-format=json.

@@ -1,4 +1,4 @@
-# Prometheus alerting rules. docs/alerts.md says how to load them, and what to do about each.
+# Prometheus alerting rules. docs/operations.md says how to load them, and what to do about each.
 groups:
   - name: muster
     rules:
@@ -9,7 +9,7 @@ groups:
           severity: critical
         annotations:
           summary: No replica of Muster leads, so none of its pods is being scheduled.
-          runbook: docs/alerts.md#musternoleader
+          runbook: docs/operations.md#musternoleader
 
       - alert: MusterCacheStale
         expr: max by (resource) (muster_cache_age_seconds) > 60
@@ -18,7 +18,7 @@ groups:
           severity: critical
         annotations:
           summary: Muster's watch on {{ $labels.resource }} has not heard from the API server for minutes.
-          runbook: docs/alerts.md#mustercachestale
+          runbook: docs/operations.md#mustercachestale
 
       - alert: MusterGangPartlyBound
         expr: max(muster_partly_bound_gangs) > 0
@@ -27,7 +27,7 @@ groups:
           severity: warning
         annotations:
           summary: A gang has had members bound and no quorum for five minutes.
-          runbook: docs/alerts.md#mustergangpartlybound
+          runbook: docs/operations.md#mustergangpartlybound
 
       - alert: MusterBindsFailing
         expr: sum by (result) (increase(muster_bindings_total{result=~"refused|unknown"}[10m])) > 0
@@ -36,7 +36,7 @@ groups:
           severity: warning
         annotations:
           summary: Muster's Binding requests keep ending as {{ $labels.result }}.
-          runbook: docs/alerts.md#musterbindsfailing
+          runbook: docs/operations.md#musterbindsfailing
 
       # A busy cluster nearly always holds some room, so holds count only while no gang starts, or when they run out.
       - alert: MusterRoomHeldIdle
@@ -51,7 +51,7 @@ groups:
           severity: warning
         annotations:
           summary: Room is being held for gangs that do not start.
-          runbook: docs/alerts.md#musterroomheldidle
+          runbook: docs/operations.md#musterroomheldidle
 
       - alert: MusterGangWaitingTooLong
         expr: max by (queue) (muster_oldest_waiting_gang_age_seconds) > 6 * 3600
@@ -60,4 +60,4 @@ groups:
           severity: info
         annotations:
           summary: A gang in the queue {{ $labels.queue }} has waited for more than six hours.
-          runbook: docs/alerts.md#mustergangwaitingtoolong
+          runbook: docs/operations.md#mustergangwaitingtoolong

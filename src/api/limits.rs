@@ -1,4 +1,4 @@
-//! Every limit on what a user writes. `docs/limits.md` lists them, and a test keeps the two alike.
+//! Every limit on what a user writes. `docs/reference.md` lists them, and a test keeps the two alike.
 //!
 //! The decoders apply them, and the webhook and the file readers go through the decoders. Each is far above real use.
 
@@ -127,8 +127,9 @@ mod tests {
 
     #[test]
     fn the_table_in_the_docs_has_every_limit_and_no_other() {
-        let (opening, _) = include_str!("../../docs/limits.md").split_once("\n## ").unwrap();
-        let rows = opening.lines().filter(|line| line.starts_with("| ")).skip(1);
+        let (_, rest) = include_str!("../../docs/reference.md").split_once("\n## Limits\n").unwrap();
+        let (section, _) = rest.split_once("\n## ").unwrap();
+        let rows = section.lines().filter(|line| line.starts_with("| ")).skip(1);
         let cells = rows.map(|row| row.split('|').map(str::trim).collect::<Vec<_>>());
         let listed: Vec<_> = cells.map(|cells| (cells[1], cells[2].replace(',', ""))).collect();
         let stated = ALL.iter().map(|(what, it)| (*what, format!("{} {}", it.most, it.unit).trim_end().to_owned()));

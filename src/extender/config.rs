@@ -1,4 +1,4 @@
-//! The KubeSchedulerConfiguration for a kube-scheduler that calls Muster. `docs/extender.md` gives the reasons.
+//! The KubeSchedulerConfiguration for a kube-scheduler that calls Muster. `docs/reference.md` gives the reasons.
 
 use serde_json::{Value, json};
 

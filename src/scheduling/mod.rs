@@ -1,4 +1,4 @@
-//! Every scheduling decision, with no I/O and no clock. `docs/architecture.md` says what each part may touch.
+//! Every scheduling decision, with no I/O and no clock. `docs/contributing.md` says what each part may touch.
 //!
 //! A module uses only those above it:
 //!

@@ -1,4 +1,4 @@
-//! What the core knows of one gang. [`Gang::phase`] follows from it, as drawn in `docs/architecture.md`.
+//! What the core knows of one gang. [`Gang::phase`] follows from it, as `docs/concepts.md` lists.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

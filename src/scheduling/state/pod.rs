@@ -1,4 +1,4 @@
-//! What the core knows of one pod. `docs/architecture.md` draws the states of its assignment.
+//! What the core knows of one pod. `docs/contributing.md` gives the states of its assignment.
 //!
 //! A pod loses its assignment when it is bound, deleted or called off. While a Binding may still be applied, the
 //! assignment stays whatever else happens.

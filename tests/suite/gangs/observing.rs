@@ -102,9 +102,9 @@ async fn every_metric_is_documented_and_none_names_a_gang() {
     let world = &setup().start().await;
     gangs_run_wait_and_expire(world).await;
     let served = world.metrics().await.0;
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/metrics.md")).unwrap();
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/operations.md")).unwrap();
     for (name, _) in served.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')) {
-        assert!(name.starts_with("muster_") && manual.contains(&format!("`{name}`")), "docs/metrics.md lacks {name}");
+        assert!(name.starts_with("muster_") && manual.contains(&format!("`{name}`")), "operations.md lacks {name}");
     }
     assert!(["alpha", "bravo", "charlie"].iter().all(|name| !served.contains(name)), "{served}");
 }

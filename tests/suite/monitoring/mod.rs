@@ -9,7 +9,7 @@ use crate::harness::*;
 
 const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/monitoring/alerts.yaml");
 const FIRING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/monitoring/firing.yaml");
-const RUNBOOK: &str = include_str!("../../../docs/alerts.md");
+const RUNBOOK: &str = include_str!("../../../docs/operations.md");
 
 fn items(value: &Value) -> &[Value] {
     value.as_array().unwrap_or_else(|| panic!("not a list: {value}"))
@@ -25,6 +25,6 @@ fn each_alert_has_a_firing_case_and_a_runbook_entry() {
     for rule in rules() {
         let name = rule["alert"].as_str().unwrap();
         assert!(RUNBOOK.contains(&format!("\n## {name}\n")) && firing.contains(name), "{name}");
-        assert_eq!(rule["annotations"]["runbook"], format!("docs/alerts.md#{}", name.to_lowercase()));
+        assert_eq!(rule["annotations"]["runbook"], format!("docs/operations.md#{}", name.to_lowercase()));
     }
 }

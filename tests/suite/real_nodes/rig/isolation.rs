@@ -33,7 +33,7 @@ pub fn is_inside() -> bool {
 pub async fn run_this_test_inside() {
     // SAFETY: `geteuid` touches no memory.
     let is_root = unsafe { libc::geteuid() } == 0;
-    assert!(is_root, "the tests on real nodes need root; docs/real-nodes.md says how to run them");
+    assert!(is_root, "the tests on real nodes need root; docs/contributing.md says how to run them");
     let test = std::thread::current().name().expect("a test's thread has its name").to_owned();
     let choice = Choice::from_env().unwrap();
     let kubernetes = Binaries::find(choice.clone()).await.unwrap().kubectl().parent().unwrap().to_owned();
