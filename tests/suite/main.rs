@@ -16,6 +16,7 @@ mod foreign;
 mod gangs;
 mod install;
 mod local_cluster;
+mod manual;
 mod monitoring;
 mod owners;
 mod parsers;
