@@ -1,5 +1,7 @@
 //! Each kind's gangs, from the pods that its preview makes.
 
+mod membership;
+
 use serde_json::{Value, json};
 
 use super::preview::{Preview, Surroundings};

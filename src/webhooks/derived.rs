@@ -14,13 +14,13 @@ use tokio::time::{Instant, timeout};
 use super::pods;
 use super::review::{Context, Decision, Request};
 use crate::api::limits::NESTING;
-use crate::api::names::{GANG, POD_GROUP_API, USER};
-use crate::api::owners::{JOB, leads_pods, operator_kinds, owner_resource};
+use crate::api::names::{GANG, USER};
+use crate::api::owners::{JOB, OWNER_KINDS, leads_pods, operator_kinds, owner_resource};
 use crate::json::{non_empty, parse_to_depth};
 use crate::k8s::Resource;
 use crate::k8s::syntax::is_object_name;
 use crate::scheduling::Event;
-use crate::scheduling::model::{Chain, Declaration, LONGEST_CHAIN, Owner, PodInfo, Uid, Workload, derives_by_default};
+use crate::scheduling::model::{Chain, LONGEST_CHAIN, Owner, PodInfo, Uid, Workload, derives_by_default};
 use crate::{decode, owners};
 
 const CALL: &str = "owners";
@@ -37,14 +37,23 @@ const FRESH: Duration = Duration::from_secs(2);
 /// In CEL: whether an operator's object may be above the pod.
 pub fn pod_condition() -> String {
     let keys = Vec::from_iter(operator_kinds().filter_map(|kind| kind.pod_label));
-    let kinds = Vec::from_iter(operator_kinds().map(|it| format!("{}/{}", it.resource.api_version, it.resource.kind)));
     format!(
         "has(object.metadata.ownerReferences) && \
-         (has(object.metadata.labels) && {}.exists(key, key in object.metadata.labels) || \
-         object.metadata.ownerReferences.exists(owner, owner.apiVersion + '/' + owner.kind in {}))",
+         (has(object.metadata.labels) && {}.exists(key, key in object.metadata.labels) || {})",
         json!(keys),
-        json!(kinds)
+        has_owner_among(operator_kinds().map(|kind| kind.resource))
     )
+}
+
+/// In CEL: whether an owner may put the pod in a gang. No key on the pod says so.
+pub fn gate_condition() -> String {
+    let built_in = has_owner_among(OWNER_KINDS.iter().map(|kind| kind.resource));
+    format!("({} || has(object.metadata.ownerReferences) && {built_in})", pod_condition())
+}
+
+fn has_owner_among(resources: impl Iterator<Item = Resource>) -> String {
+    let kinds = Vec::from_iter(resources.map(|it| format!("{}/{}", it.api_version, it.kind)));
+    format!("object.metadata.ownerReferences.exists(owner, owner.apiVersion + '/' + owner.kind in {})", json!(kinds))
 }
 
 /// In CEL: for a Job that asks to be a gang, and for one that may be a gang without asking.
@@ -126,25 +135,10 @@ impl Chains {
     }
 }
 
-/// In CEL: whether a pod of Muster's may be in a derived gang. A Job's pods are asked about only where most are.
-pub fn gate_condition(chains: &Chains) -> String {
-    let of_job = " || has(object.metadata.labels) && 'batch.kubernetes.io/job-name' in object.metadata.labels";
-    format!("({}{})", pod_condition(), if chains.auto_gangs { of_job } else { "" })
-}
-
-/// What the pod would say of its derived gang, if it declared that itself.
-pub async fn declaration(context: &Context, namespace: &str, pod: &PodInfo) -> Option<Box<Declaration>> {
-    let read = async {
-        let above = context.chains.above(context, namespace, pod.controller()).await;
-        let (gang, said) = {
-            let chain = above.iter().map(|link| &link.workload);
-            (chain.clone().derive(pod).ok()??.1, chain.switch())
-        };
-        let (group, min_member) = (Some((POD_GROUP_API, gang.name)), Some(gang.min_member));
-        let declared = Declaration { group, min_member, extras: gang.extras, ..Declaration::default() };
-        context.chains.is_switched_on(context, namespace, said).await.then(|| Box::new(declared))
-    };
-    timeout(GATE_PATIENCE, read).await.ok()?
+/// For the gate. It is empty if they cannot be read in time.
+pub async fn owners_of(context: &Context, pod: &PodInfo) -> Vec<Workload> {
+    let above = timeout(GATE_PATIENCE, context.chains.above(context, &pod.id.namespace, pod.controller())).await;
+    above.unwrap_or_default().iter().map(|link| link.workload.clone()).collect()
 }
 
 /// For a pod, or a Job that is a gang by itself.

@@ -32,7 +32,7 @@ pub struct Hook {
 }
 
 /// In the order that they are called, so the later ones see the scheduler that was set.
-pub fn mutating(kinds: &[&WorkloadKind], schedulers: &[String], chains: &derived::Chains) -> Vec<Hook> {
+pub fn mutating(kinds: &[&WorkloadKind], schedulers: &[String]) -> Vec<Hook> {
     let (ours, own_keys) = (json!(schedulers), declares("object", OWN_KEYS));
     // The workload engine has already seen to its own pods.
     let open = format!("!has(object.spec.nodeName) && !{}", declares("object", [Key::Label(names::WORKLOAD_KIND)]));
@@ -89,7 +89,7 @@ pub fn mutating(kinds: &[&WorkloadKind], schedulers: &[String], chains: &derived
             "{open} && ({own_keys} || object.spec.schedulerName in {ours} && ({} || {} || {}))",
             declares("object", foreign_keys()),
             NATIVE_FIELDS.map(|field| format!("has(object.spec.{field})")).join(" || "),
-            derived::gate_condition(chains),
+            derived::gate_condition(),
         ),
         fails_closed: false,
     };

@@ -130,7 +130,7 @@ impl Registrar {
         let validating = Registration::read(api, Resource::VALIDATING_WEBHOOKS, name).await?;
         let certificate = certificate::obtain(api, name, &endpoint.host(), serving).await?;
         let schedulers = &self.context.workloads.schedulers;
-        mutating.set(api, &hooks::mutating(kinds, schedulers, &self.context.chains), &endpoint, &certificate).await?;
+        mutating.set(api, &hooks::mutating(kinds, schedulers), &endpoint, &certificate).await?;
         validating.set(api, &hooks::validating(kinds, schedulers), &endpoint, &certificate).await?;
         Ok(certificate)
     }

@@ -5,16 +5,20 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
+use super::derived;
 use super::review::{Context, Decision, Request};
 use crate::api::names;
 use crate::decode;
 use crate::runtime::groups;
-use crate::scheduling::model::PodInfo;
+use crate::scheduling::Core;
+use crate::scheduling::model::{GangKey, PodInfo, Workload};
 
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
-/// For the core and for the read of a PodGroup. With [`LAST_CALL`], it is below the 3 s that the API server gives the hook.
+/// For the core and for all reads. With [`LAST_CALL`], it is below the 3 s that the API server gives the hook.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// For the core, where the pod declares nothing. Most such pods are in no gang, and must not wait out a slow step.
+const GLANCE: Duration = Duration::from_millis(500);
 /// How much longer the core gets, after a read.
 const LAST_CALL: Duration = Duration::from_millis(250);
 
@@ -31,9 +35,6 @@ pub async fn gate(context: &Context, request: &Request<'_>, object: &str) -> Dec
     let fault = pod.declared.as_ref().and_then(|declared| declared.fault.as_deref()).map(str::to_owned);
     let elsewhere = other_scheduler(context, "spec", &pod.shape.scheduler);
     let may_gate = elsewhere.is_none() && pod.node.is_none() && !pod.gated;
-    if may_gate && pod.declared.is_none() {
-        pod.declared = super::derived::declaration(context, &request.namespace, &pod).await;
-    }
     let has_gates = pod.gated_by_others;
     let gate = json!({ "name": names::GATE });
     let change = (may_gate && should_gate(context, pod).await == Some(true)).then(|| match has_gates {
@@ -43,16 +44,44 @@ pub async fn gate(context: &Context, request: &Request<'_>, object: &str) -> Dec
     Decision { change, warnings: fault.into_iter().chain(elsewhere).collect(), refusal: None }
 }
 
-/// A pod that follows its PodGroup closely can come before the watch shows that group, and a gate cannot be added
-/// later. So the group is then read from the API server.
+/// What the core says of a pod's gate.
+enum Answer {
+    Decided(bool),
+    NeedsOwners,
+    NeedsGroup(GangKey),
+}
+
+/// Returns the pod with the declaration that it was judged by. `read` is its owners, once they have been read.
+fn judge(core: &Core, mut pod: PodInfo, read: Option<Vec<Workload>>) -> (Answer, PodInfo) {
+    if pod.declared.is_none() {
+        if read.is_none() && core.lacks_an_owner_of(&pod) {
+            return (Answer::NeedsOwners, pod);
+        }
+        pod.declared = core.declaration_for(&pod, read);
+    }
+    let answer = core.unseen_group(&pod).map_or_else(|| Answer::Decided(core.should_gate(&pod)), Answer::NeedsGroup);
+    (answer, pod)
+}
+
+/// A pod that follows its owner or its PodGroup closely can come before the watch shows that, and a gate cannot be
+/// added later. So they are then read from the API server.
 ///
-/// `None` if the core gives no answer in time. A gate only saves work, so the pod then goes without.
+/// `None` if the core gives no answer in time. The pod then goes without.
 async fn should_gate(context: &Context, pod: PodInfo) -> Option<bool> {
-    let (core, deadline) = (context.replica.core()?, Instant::now() + PATIENCE);
-    let first = core.ask(deadline, move |core| (core.unseen_group(&pod).ok_or_else(|| core.should_gate(&pod)), pod));
-    let (key, mut pod) = match first.await? {
-        (Ok(key), pod) => (key, pod),
-        (Err(decided), _) => return Some(decided),
+    let (core, began) = (context.replica.core()?, Instant::now());
+    let deadline = began + PATIENCE;
+    let first_deadline = if pod.declared.is_some() { deadline } else { began + GLANCE };
+    let judged = match core.ask(first_deadline, move |core| judge(core, pod, None)).await? {
+        (Answer::NeedsOwners, pod) => {
+            let read = derived::owners_of(context, &pod).await;
+            core.ask(deadline, move |core| judge(core, pod, Some(read))).await?
+        }
+        judged => judged,
+    };
+    let (key, mut pod) = match judged {
+        (Answer::NeedsGroup(key), pod) => (key, pod),
+        (Answer::Decided(is_gated), _) => return Some(is_gated),
+        (Answer::NeedsOwners, _) => return None,
     };
     if let Ok(Ok(Some(group))) = timeout_at(deadline, groups::read(&context.api, "gate", &key)).await
         && let Ok(spec) = group.spec

@@ -286,7 +286,8 @@ impl Autoscaling {
         let class = self.settings.class.clone().filter(|_| !key.is_stand_in());
         let may_request = class.is_some() && self.requests.is_served;
         // A request that is withdrawn loses its place with the autoscaler, so it outlasts the gang's turn.
-        let has_asked = matches!(standing, Standing::Open { .. }) || matches!(earlier, Some(Buyer { way: Way::Drafted(..), .. }));
+        let has_asked =
+            matches!(standing, Standing::Open { .. }) || matches!(earlier, Some(Buyer { way: Way::Drafted(..), .. }));
         let lacks_only_nodes = match &gang.reason {
             Some(Reason::NoRoom(shortfall)) => has_asked || !is_kept_off_room(shortfall.rule.as_ref()),
             // Pods that bind alone are all behind the first, and each needs its own room.

@@ -7,7 +7,7 @@ use crate::scheduling::binding::{BindCall, pinning};
 use crate::scheduling::fast_path::{Extent, Offer};
 use crate::scheduling::ledger::NodeId;
 use crate::scheduling::messages::{CallId, Verdict};
-use crate::scheduling::model::{GangKey, PodInfo, Set, Text, Time, Uid};
+use crate::scheduling::model::{Declaration, GangKey, PodInfo, Set, Text, Time, Uid, Workload};
 use crate::scheduling::reason::Reason;
 use crate::scheduling::state::{BindState, Membership};
 
@@ -65,6 +65,16 @@ impl Core {
         let known = self.state.find_pod(&pod.id.uid).map(|known| known.info.clone());
         !self.fast.awaits_another_sample(&self.state, &pod.id.uid)
             && self.preemption.vet(&self.state, known.as_deref().unwrap_or(pod), node, victims)
+    }
+
+    /// Whether a pod's owners would have to be read for [`Self::declaration_for`] to know.
+    pub(crate) fn lacks_an_owner_of(&self, pod: &PodInfo) -> bool {
+        self.state.lacks_an_owner_of(pod)
+    }
+
+    /// The gang that a pod which is about to be created will be in. `read` is its owners, if they had to be read.
+    pub(crate) fn declaration_for(&self, pod: &PodInfo, read: Option<Vec<Workload>>) -> Option<Box<Declaration>> {
+        self.state.declaration_for(pod, read)
     }
 
     /// Whether a pod that is about to be created should get Muster's scheduling gate.

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::ClusterState;
-use super::owners::read_declarations;
+use super::owners::{Owners, read_declarations};
 use super::pod::{Membership, Pod};
 use crate::api::names;
 use crate::scheduling::model::{
@@ -68,6 +68,7 @@ impl ClusterState {
     /// The pod's gang, and the implicit PodGroup that it asks for. `chain` is its workloads, outermost first.
     pub(super) fn read_gang(
         &self,
+        owners: &Owners,
         pod: &Pod,
         chain: &[&Workload],
     ) -> (Membership, Option<GroupDraft>, Option<Derivation>) {
@@ -78,12 +79,11 @@ impl ClusterState {
         let built_in = chain.iter().rev().take_while(|it| it.id.is_built_in()).last();
         let declarer = of_operator.or(built_in).copied();
         let declared = |derivation| {
-            let (membership, draft) =
-                read_declarations(&self.referents.complete_pod(&pod.info), declarer, &self.owners);
+            let (membership, draft) = read_declarations(&self.referents.complete_pod(&pod.info), declarer, owners);
             (membership, draft, derivation)
         };
         // The pods of an owner that has been deleted must not turn ordinary and start alone.
-        if info.credited_to.is_some() && pod.gang().is_some() && self.owners.has_lost_an_owner(info) {
+        if info.credited_to.is_some() && pod.gang().is_some() && owners.has_lost_an_owner(info) {
             return (pod.membership.clone(), None, None);
         }
         let sources = || info.declared.as_deref().into_iter().chain(declarer.and_then(|it| it.declared.as_deref()));
@@ -91,7 +91,7 @@ impl ClusterState {
             return declared(None);
         }
         let has_form = sources().any(|it| it.is_foreign);
-        let (owner, gang) = match self.owners.derive(info) {
+        let (owner, gang) = match owners.derive(info) {
             Ok(Some(found)) => found,
             Err(fault) if pod.ours && !has_form => {
                 return (Membership::Undecided(Box::new(Reason::InvalidPod(fault))), None, None);
@@ -99,34 +99,16 @@ impl ClusterState {
             _ => return declared(None),
         };
         let key = GangKey { namespace: info.id.namespace.clone(), name: gang.name.clone(), api: names::POD_GROUP_API };
-        let yields = has_form && !gang.overrules_forms && self.owners.links(info).switch().is_none();
+        let yields = has_form && !gang.overrules_forms && owners.links(info).switch().is_none();
         let is_member = pod.ours && !yields && (info.node.is_some() || !self.has_outsiders(&key));
         let quorum = sources().filter(is_own).find_map(|it| it.min_member);
-        let draft = is_member.then(|| self.draft_of(info, owner, &gang, quorum));
+        let draft = is_member.then(|| draft_of(owners, info, owner, &gang, quorum));
         let derivation = Derivation { key, owner: owner.id.uid.clone(), gang };
         match draft {
             Some(draft) => (Membership::Member(derivation.key.clone()), Some(draft), Some(derivation)),
             None if has_form => declared(Some(derivation)),
             None => (Membership::Ordinary, None, Some(derivation)),
         }
-    }
-
-    /// `quorum` is the user's own.
-    fn draft_of(&self, pod: &PodInfo, owner: &Workload, gang: &DerivedGang, quorum: Option<u32>) -> GroupDraft {
-        let mut extras = gang.extras.clone();
-        self.owners.directives_of(pod).for_each(|directives| extras.fill_from(directives));
-        gang.drop_other_roles(&mut extras);
-        let above = self.owners.links(pod).skip_while(|it| it.id.uid != owner.id.uid);
-        if let Some(deadline) = above.filter_map(|it| it.deadline).min() {
-            extras.hints.entry(names::MAX_RUNTIME).or_insert_with(|| format!("{deadline}s").into());
-        }
-        let min_member = quorum.unwrap_or(gang.min_member);
-        let layout = match &gang.layout {
-            Some(layout) if min_member < gang.min_member => Some(Arc::new(layout.without_minimums())),
-            layout => layout.clone(),
-        };
-        let owners = gang.series.is_none().then(|| Owner { controller: false, ..owner.id.clone() });
-        GroupDraft { min_member, layout, owners: Vec::from_iter(owners), extras }
     }
 
     fn has_outsiders(&self, key: &GangKey) -> bool {
@@ -189,4 +171,22 @@ impl ClusterState {
             uids.iter().for_each(|(_, uid)| self.resolve_membership(out, uid));
         }
     }
+}
+
+/// `quorum` is the user's own.
+fn draft_of(owners: &Owners, pod: &PodInfo, owner: &Workload, gang: &DerivedGang, quorum: Option<u32>) -> GroupDraft {
+    let mut extras = gang.extras.clone();
+    owners.directives_of(pod).for_each(|directives| extras.fill_from(directives));
+    gang.drop_other_roles(&mut extras);
+    let above = owners.links(pod).skip_while(|it| it.id.uid != owner.id.uid);
+    if let Some(deadline) = above.filter_map(|it| it.deadline).min() {
+        extras.hints.entry(names::MAX_RUNTIME).or_insert_with(|| format!("{deadline}s").into());
+    }
+    let min_member = quorum.unwrap_or(gang.min_member);
+    let layout = match &gang.layout {
+        Some(layout) if min_member < gang.min_member => Some(Arc::new(layout.without_minimums())),
+        layout => layout.clone(),
+    };
+    let owners = gang.series.is_none().then(|| Owner { controller: false, ..owner.id.clone() });
+    GroupDraft { min_member, layout, owners: Vec::from_iter(owners), extras }
 }

@@ -24,7 +24,7 @@
 //! | learned run times, and bookings | `expectations` |
 //! | what volume and device claims add to pods and nodes | `claims` |
 //!
-//! [`Quorum`], [`LonePod`] and `parts` only read.
+//! [`Quorum`], [`LonePod`], `parts` and `newcomers` only read.
 
 mod assignments;
 mod attempt;
@@ -43,6 +43,7 @@ mod implicit;
 mod likeness;
 mod lone_pod;
 mod need;
+mod newcomers;
 mod outages;
 mod owners;
 mod parts;

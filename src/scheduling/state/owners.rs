@@ -30,6 +30,15 @@ impl Owners {
         Self { auto_gangs, ..Self::default() }
     }
 
+    /// Only these workloads, with the switch that their namespace has here.
+    pub(super) fn with_only(&self, namespace: &Text, workloads: Vec<Workload>) -> Self {
+        Self {
+            workloads: workloads.into_iter().map(|it| (it.id.uid.clone(), it)).collect(),
+            switches: self.switches.get(namespace).map(|is_on| (namespace.clone(), *is_on)).into_iter().collect(),
+            ..Self::new(self.auto_gangs)
+        }
+    }
+
     /// Adds or changes a workload. Returns what it owns, directly or not, if it has changed.
     pub(super) fn put(&mut self, workload: Workload) -> Vec<Uid> {
         let uid = workload.id.uid.clone();
@@ -117,7 +126,7 @@ impl Owners {
     }
 
     /// The first of the pod's owners that is not known.
-    fn end_of_chain<'a>(&'a self, pod: &'a PodInfo) -> Option<&'a Owner> {
+    pub(super) fn end_of_chain<'a>(&'a self, pod: &'a PodInfo) -> Option<&'a Owner> {
         let next = self.links(pod).last().map_or(pod.controller(), |last| last.controller.as_ref());
         next.filter(|owner| !self.workloads.contains_key(&owner.uid))
     }

@@ -326,7 +326,7 @@ impl ClusterState {
         self.pod_mut(uid).user = user;
         let chain = if ours { self.owners.chain_of(&info) } else { Ok(Vec::new()) };
         let (membership, draft, derivation) = match chain {
-            Ok(chain) => self.read_gang(&self.pods[uid], &chain),
+            Ok(chain) => self.read_gang(&self.owners, &self.pods[uid], &chain),
             Err(owner) => {
                 let reason = Reason::OwnerUnread(format!("{} {}", owner.kind, owner.name).into());
                 out.set_timer(Timer::Pod(uid.clone(), PodTimer::OwnerLookUp), self.now + WATCH_LAG);

@@ -1,0 +1,55 @@
+//! The gang that the core makes of the rules and of all else that a pod and its owners say.
+
+use serde_json::{Value, json};
+
+use super::{annotated, object, read};
+use crate::api::names::{GANG, GROUP, MIN_MEMBER, MUSTER, QUEUE};
+use crate::api::owners::{CRON_JOB, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET};
+use crate::decode;
+use crate::scheduling::model::{PodInfo, Time, Workload};
+use crate::scheduling::{Core, Event, Settings};
+
+fn below(owner: &Value, mut child: Value) -> Value {
+    let (version, kind, uid) = (&owner["apiVersion"], &owner["kind"], &owner["metadata"]["uid"]);
+    child["metadata"]["uid"] = format!("below-{}", uid.as_str().unwrap()).into();
+    child["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": version, "kind": kind, "name": "a", "uid": uid, "controller": true}]);
+    child
+}
+
+fn pod_of(owner: &Value, mut metadata: Value) -> PodInfo {
+    (metadata["namespace"], metadata["name"]) = ("team".into(), "p".into());
+    let pod = below(owner, json!({"metadata": metadata, "spec": {"schedulerName": MUSTER}}));
+    decode::pod(&pod.to_string()).unwrap().1
+}
+
+fn core_with(owners: &[Value]) -> Core {
+    let mut core = Core::new(Settings::default());
+    core.handle(owners.iter().map(|it| Event::Workload(read(it))).chain([Event::Synced]), Time::default());
+    core
+}
+
+#[test]
+fn a_pod_that_is_about_to_be_created_has_the_gang_of_its_owners_whether_they_are_known_or_read() {
+    let in_lab = |owner: Value| annotated(owner, QUEUE, "lab");
+    let named = |kind| in_lab(annotated(annotated(object(kind, json!({})), GROUP, "named"), MIN_MEMBER, "2"));
+    let three = || object(JOB, json!({"parallelism": 3}));
+    let (deployment, nightly) = (named(DEPLOYMENT), in_lab(annotated(object(CRON_JOB, json!({})), GANG, "true")));
+    for (owners, quorum) in [
+        (vec![named(JOB)], Some(2)),
+        (vec![named(STATEFUL_SET)], Some(2)),
+        (vec![below(&deployment, object(REPLICA_SET, json!({}))), deployment], Some(2)),
+        (vec![in_lab(annotated(three(), "scheduling.volcano.sh/group-min-member", "2"))], Some(2)),
+        (vec![in_lab(annotated(three(), GANG, "true"))], Some(3)),
+        (vec![below(&nightly, three()), nightly], Some(3)),
+        (vec![in_lab(three())], None),
+    ] {
+        let (pod, watched, behind) = (pod_of(&owners[0], json!({})), core_with(&owners), core_with(&[]));
+        assert!(!watched.lacks_an_owner_of(&pod) && behind.lacks_an_owner_of(&pod));
+        let declared = watched.declaration_for(&pod, None);
+        let found = declared.as_ref().map(|it| (it.min_member, it.extras.queue.as_deref()));
+        assert_eq!(found, quorum.map(|quorum| (Some(quorum), Some("lab"))), "{owners:?}");
+        let workloads: Vec<Workload> = owners.iter().map(read).collect();
+        assert_eq!(behind.declaration_for(&pod, Some(workloads)), declared);
+    }
+}
