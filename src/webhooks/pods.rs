@@ -53,12 +53,10 @@ enum Answer {
 
 /// Returns the pod with the declaration that it was judged by. `read` is its owners, once they have been read.
 fn judge(core: &Core, mut pod: PodInfo, read: Option<Vec<Workload>>) -> (Answer, PodInfo) {
-    if pod.declared.is_none() {
-        if read.is_none() && core.lacks_an_owner_of(&pod) {
-            return (Answer::NeedsOwners, pod);
-        }
-        pod.declared = core.declaration_for(&pod, read);
+    if read.is_none() && core.lacks_an_owner_of(&pod) {
+        return (Answer::NeedsOwners, pod);
     }
+    pod.declared = core.declaration_for(&pod, read);
     let answer = core.unseen_group(&pod).map_or_else(|| Answer::Decided(core.should_gate(&pod)), Answer::NeedsGroup);
     (answer, pod)
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{annotated, object, read};
+use super::{annotated, groups, object, read};
 use crate::api::names::{GANG, GROUP, MIN_MEMBER, MUSTER, QUEUE};
 use crate::api::owners::{CRON_JOB, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET};
 use crate::decode;
@@ -51,5 +51,22 @@ fn a_pod_that_is_about_to_be_created_has_the_gang_of_its_owners_whether_they_are
         assert_eq!(found, quorum.map(|quorum| (Some(quorum), Some("lab"))), "{owners:?}");
         let workloads: Vec<Workload> = owners.iter().map(read).collect();
         assert_eq!(behind.declaration_for(&pod, Some(workloads)), declared);
+    }
+}
+
+#[test]
+fn a_form_on_such_a_pod_counts_only_where_it_is_not_overruled() {
+    let labels = json!({"leaderworkerset.sigs.k8s.io/group-index": "0"});
+    let metadata = json!({"labels": labels, "annotations": {"scheduling.k8s.io/group-name": "theirs"}});
+    let three = || object(JOB, json!({"parallelism": 3}));
+    for (owner, name, quorum) in [
+        (annotated(groups(4, "", Value::Null), GANG, "true"), "a-0-", Some(4)),
+        (annotated(annotated(three(), GROUP, "ours"), MIN_MEMBER, "2"), "ours", Some(2)),
+        (three(), "theirs", None),
+    ] {
+        let pod = pod_of(&owner, metadata.clone());
+        let declared = core_with(&[owner]).declaration_for(&pod, None).unwrap();
+        assert!(declared.group.as_ref().is_some_and(|group| group.1.starts_with(name)), "{declared:?}");
+        assert_eq!(declared.min_member, quorum);
     }
 }
