@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{annotated, groups, object, read};
+use super::{annotated, groups, job, job_set, object, read};
 use crate::api::names::{GANG, GROUP, MIN_MEMBER, MUSTER, QUEUE};
-use crate::api::owners::{CRON_JOB, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET};
+use crate::api::owners::{CRON_JOB, DEPLOYMENT, JOB, REPLICA_SET, SPARK_APPLICATION, STATEFUL_SET};
 use crate::decode;
 use crate::scheduling::model::{PodInfo, Time, Workload};
 use crate::scheduling::{Core, Event, Settings};
@@ -68,5 +68,22 @@ fn a_form_on_such_a_pod_counts_only_where_it_is_not_overruled() {
         let declared = core_with(&[owner]).declaration_for(&pod, None).unwrap();
         assert!(declared.group.as_ref().is_some_and(|group| group.1.starts_with(name)), "{declared:?}");
         assert_eq!(declared.min_member, quorum);
+    }
+}
+
+#[test]
+fn a_stated_quorum_is_never_one_that_a_stage_could_not_gather() {
+    let steps = job_set(&[job("init", 1, 1, &[]), job("w", 1, 6, &[("init", "Complete")])]);
+    let of_role = |name: &str| json!({"jobset.sigs.k8s.io/replicatedjob-name": name});
+    for (owner, labels, quorum) in [
+        (steps.clone(), of_role("init"), 1),
+        (steps, of_role("w"), 3),
+        (job_set(&[job("w", 1, 2, &[])]), of_role("w"), 3),
+        (object(SPARK_APPLICATION, json!({"executor": {"instances": 4}})), json!({"spark-role": "driver"}), 5),
+        (groups(4, "LeaderReady", Value::Null), json!({"leaderworkerset.sigs.k8s.io/group-index": "0"}), 4),
+    ] {
+        let owner = annotated(annotated(owner, GANG, "true"), MIN_MEMBER, "3");
+        let pod = pod_of(&owner, json!({"labels": labels}));
+        assert_eq!(core_with(&[owner]).declaration_for(&pod, None).unwrap().min_member, Some(quorum), "{labels}");
     }
 }

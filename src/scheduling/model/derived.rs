@@ -50,6 +50,15 @@ pub struct DerivedGang {
 }
 
 impl DerivedGang {
+    /// What one `muster.dev/min-member` means for this gang. It may be meant for a larger gang of the same owner, and a
+    /// gang with later members could reach a lower quorum only by waiting for pods that do not exist yet.
+    pub fn quorum_for(&self, stated: u32) -> u32 {
+        let has_later_members = self.layout.as_ref().is_some_and(|layout| !layout.later_members.is_empty());
+        let least = if has_later_members { self.min_member } else { 0 };
+        let most = if self.other_roles.is_empty() { u32::MAX } else { self.min_member };
+        stated.clamp(least, most)
+    }
+
     /// One `muster.dev/role-topology` speaks for all the gangs of an owner, and each PodGroup gets its share.
     pub fn drop_other_roles(&self, extras: &mut Extras) {
         let Some(hint) = extras.hints.get(ROLE_TOPOLOGY).filter(|_| !self.other_roles.is_empty()) else { return };

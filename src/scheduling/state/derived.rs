@@ -182,7 +182,7 @@ fn draft_of(owners: &Owners, pod: &PodInfo, owner: &Workload, gang: &DerivedGang
     if let Some(deadline) = above.filter_map(|it| it.deadline).min() {
         extras.hints.entry(names::MAX_RUNTIME).or_insert_with(|| format!("{deadline}s").into());
     }
-    let min_member = quorum.unwrap_or(gang.min_member);
+    let min_member = quorum.map_or(gang.min_member, |stated| gang.quorum_for(stated));
     let layout = match &gang.layout {
         Some(layout) if min_member < gang.min_member => Some(Arc::new(layout.without_minimums())),
         layout => layout.clone(),
