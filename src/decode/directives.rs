@@ -10,6 +10,8 @@ use crate::scheduling::model::{DEFAULT_QUEUE, Directives, QueueName, Shared, Tex
 const PREFIX: &str = "muster.dev/";
 /// An object gets no more warnings than this.
 const MOST_IGNORED: usize = 5;
+/// The hints that say where a gang must not go.
+const CONFINING: [&str; 3] = [names::REQUIRE_TOPOLOGY, names::ROLE_TOPOLOGY, names::MAX_DOMAINS];
 const LABELS: [&str; 8] = [
     names::QUEUE,
     names::ROLE,
@@ -58,7 +60,13 @@ pub fn directives(meta: &Meta) -> Option<Shared<Directives>> {
     for (key, text) in HINTS.into_iter().filter_map(|key| Some((key, meta.annotations.get(key)?))) {
         match check_hint(key, text) {
             Ok(()) => drop(found.hints.insert(key, text.into())),
-            Err(fault) => found.ignored.push(format!("{key}: {fault}").into()),
+            Err(fault) => {
+                let fault = Text::from(format!("{key}: {fault}"));
+                if found.fault.is_none() && CONFINING.contains(&key) {
+                    found.fault = Some(fault.clone());
+                }
+                found.ignored.push(fault);
+            }
         }
     }
     match hold(meta.annotations.get(names::HOLD)) {

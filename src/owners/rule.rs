@@ -98,9 +98,10 @@ impl ByRoles {
             let name = text(&object["metadata"]["name"]);
             let suffix = roles.clone().next().filter(|_| blueprint.stages() > 1).map(|role| format!("-{}", role.name));
             let others = blueprint.roles.iter().filter(|role| role.stage != index);
+            let metadata = roles.clone().flat_map(|role| [&role.template["metadata"], &role.metadata]);
             let gang = DerivedGang {
                 min_member,
-                extras: extras(roles.clone().flat_map(|role| [&role.template["metadata"], &role.metadata])),
+                extras: add_extras(Extras::default(), metadata)?,
                 other_roles: others.map(|role| role.name.as_str().into()).collect(),
                 overrules_forms: !layout.later_members.is_empty() || blueprint.stages() > 1,
                 layout: Some(Arc::new(layout)),
@@ -168,19 +169,20 @@ impl GangRule for ByRoles {
     }
 }
 
-/// The queue and the hints in this metadata. The first to say something wins.
-fn extras<'a>(metadata: impl Iterator<Item = &'a Value>) -> Extras {
-    let mut extras = Extras::default();
-    for directives in metadata.filter(|it| it.is_object()).filter_map(decode::directives_in) {
+/// Adds the queue and the hints in this metadata. The first to say something wins.
+fn add_extras<'a>(mut extras: Extras, metadata: impl IntoIterator<Item = &'a Value>) -> Result<Extras, String> {
+    for directives in metadata.into_iter().filter(|it| it.is_object()).filter_map(decode::directives_in) {
+        if let Some(fault) = &directives.fault {
+            return Err(fault.to_string());
+        }
         extras.fill_from(&directives);
     }
-    extras
+    Ok(extras)
 }
 
 /// Whether the PodGroup would be valid, with the owner's own hints.
 fn check(object: &Value, gang: &DerivedGang) -> Result<(), String> {
-    let mut extras = gang.extras.clone();
-    decode::directives_in(&object["metadata"]).inspect(|own| extras.fill_from(own));
+    let mut extras = add_extras(gang.extras.clone(), [&object["metadata"]])?;
     gang.drop_other_roles(&mut extras);
     let draft =
         GroupDraft { min_member: gang.min_member.max(1), layout: gang.layout.clone(), owners: Vec::new(), extras };

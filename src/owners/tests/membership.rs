@@ -3,11 +3,13 @@
 use serde_json::{Value, json};
 
 use super::{annotated, groups, job, job_set, object, read};
-use crate::api::names::{GANG, GROUP, MIN_MEMBER, MUSTER, QUEUE};
-use crate::api::owners::{CRON_JOB, DEPLOYMENT, JOB, REPLICA_SET, SPARK_APPLICATION, STATEFUL_SET};
+use crate::api::names::{
+    GANG, GROUP, MAX_DOMAINS, MIN_MEMBER, MUSTER, PREFER_TOPOLOGY, QUEUE, REQUIRE_TOPOLOGY, ROLE_TOPOLOGY,
+};
+use crate::api::owners::{CRON_JOB, DEPLOYMENT, JOB, REPLICA_SET, SPARK_APPLICATION, STATEFUL_SET, TRAIN_JOB};
 use crate::decode;
 use crate::scheduling::model::{PodInfo, Time, Workload};
-use crate::scheduling::{Core, Event, Settings};
+use crate::scheduling::{Core, Event, Reason, Settings};
 
 fn below(owner: &Value, mut child: Value) -> Value {
     let (version, kind, uid) = (&owner["apiVersion"], &owner["kind"], &owner["metadata"]["uid"]);
@@ -85,5 +87,29 @@ fn a_stated_quorum_is_never_one_that_a_stage_could_not_gather() {
         let owner = annotated(annotated(owner, GANG, "true"), MIN_MEMBER, "3");
         let pod = pod_of(&owner, json!({"labels": labels}));
         assert_eq!(core_with(&[owner]).declaration_for(&pod, None).unwrap().min_member, Some(quorum), "{labels}");
+    }
+}
+
+#[test]
+fn the_pods_wait_if_a_hint_that_confines_their_gang_is_malformed() {
+    for key in [REQUIRE_TOPOLOGY, ROLE_TOPOLOGY, MAX_DOMAINS, PREFER_TOPOLOGY] {
+        let on = |owner: Value| annotated(owner, GANG, "true");
+        let hinted = |owner: Value| annotated(owner, key, "a b");
+        let (set, train) = (job_set(&[job("w", 1, 2, &[])]), on(hinted(object(TRAIN_JOB, json!({})))));
+        let mut sibling = job("other", 1, 1, &[]);
+        sibling["template"] = hinted(sibling["template"].take());
+        for owners in [
+            vec![on(hinted(object(JOB, json!({"parallelism": 2}))))],
+            vec![on(hinted(set.clone()))],
+            vec![on(job_set(&[job("w", 1, 2, &[]), sibling]))],
+            vec![below(&train, set), train],
+        ] {
+            let pod = pod_of(&owners[0], json!({"labels": {"jobset.sigs.k8s.io/replicatedjob-name": "w"}}));
+            let mut core = core_with(&owners);
+            core.handle([Event::Pod(Box::new(pod.clone()))], Time::default());
+            assert_eq!(core.views().gang_of(&pod.id.uid).is_some(), key == PREFER_TOPOLOGY, "{owners:?}");
+            let waits = matches!(core.views().place_alone(&pod), Err(Reason::InvalidPod(why)) if why.contains(key));
+            assert_eq!(waits, key != PREFER_TOPOLOGY, "{owners:?}");
+        }
     }
 }

@@ -12,6 +12,8 @@ pub struct Directives {
     pub holds: bool,
     /// A sentence for each `muster.dev/` key that has no effect as it is written.
     pub ignored: Vec<Text>,
+    /// The first of those that is about a hint which confines a gang. No derived gang starts without that.
+    pub fault: Option<Text>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

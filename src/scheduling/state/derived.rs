@@ -105,7 +105,8 @@ impl ClusterState {
         let draft = is_member.then(|| draft_of(owners, info, owner, &gang, quorum));
         let derivation = Derivation { key, owner: owner.id.uid.clone(), gang };
         match draft {
-            Some(draft) => (Membership::Member(derivation.key.clone()), Some(draft), Some(derivation)),
+            Some(Ok(draft)) => (Membership::Member(derivation.key.clone()), Some(draft), Some(derivation)),
+            Some(Err(fault)) => (Membership::Undecided(Box::new(Reason::InvalidPod(fault))), None, Some(derivation)),
             None if has_form => declared(Some(derivation)),
             None => (Membership::Ordinary, None, Some(derivation)),
         }
@@ -173,10 +174,21 @@ impl ClusterState {
     }
 }
 
-/// `quorum` is the user's own.
-fn draft_of(owners: &Owners, pod: &PodInfo, owner: &Workload, gang: &DerivedGang, quorum: Option<u32>) -> GroupDraft {
+/// `quorum` is the user's own. A rule has checked only its own object's hints, and a Job's has checked none.
+fn draft_of(
+    owners: &Owners,
+    pod: &PodInfo,
+    owner: &Workload,
+    gang: &DerivedGang,
+    quorum: Option<u32>,
+) -> Result<GroupDraft, Text> {
     let mut extras = gang.extras.clone();
-    owners.directives_of(pod).for_each(|directives| extras.fill_from(directives));
+    for directives in owners.directives_of(pod) {
+        if let Some(fault) = &directives.fault {
+            return Err(fault.clone());
+        }
+        extras.fill_from(directives);
+    }
     gang.drop_other_roles(&mut extras);
     let above = owners.links(pod).skip_while(|it| it.id.uid != owner.id.uid);
     if let Some(deadline) = above.filter_map(|it| it.deadline).min() {
@@ -188,5 +200,5 @@ fn draft_of(owners: &Owners, pod: &PodInfo, owner: &Workload, gang: &DerivedGang
         layout => layout.clone(),
     };
     let owners = gang.series.is_none().then(|| Owner { controller: false, ..owner.id.clone() });
-    GroupDraft { min_member, layout, owners: Vec::from_iter(owners), extras }
+    Ok(GroupDraft { min_member, layout, owners: Vec::from_iter(owners), extras })
 }
