@@ -36,6 +36,27 @@ fn a_gang_that_crashes_restarts_in_its_own_places_ahead_of_younger_work() {
 }
 
 #[test]
+fn a_derived_gang_is_the_same_gang_after_a_restart_of_muster() {
+    let mut world = World::with_nodes(3, 1);
+    // The world gives a rule to the owners whose names end in an odd digit.
+    let jobs = ["job1", "job3"];
+    jobs.iter().for_each(|name| world.start(slow_job(name, 2)));
+    world.crash_muster(seconds(5));
+    world.run(10);
+    for job in jobs {
+        let views = world.core().views();
+        for uid in world.pods_of(job).map(|pod| &pod.id.uid) {
+            assert_eq!(views.gang_of(uid), Some(&key(job)));
+            assert!(views.known_pod(uid).unwrap().credited_to.is_some());
+        }
+    }
+    assert_eq!(jobs.map(|job| world.bound(job)), [2, 0]);
+    world.put_node(node("spare", 1));
+    world.run(5);
+    assert_eq!((jobs.map(|job| world.bound(job)), world.record.removed.len()), ([2, 2], 0));
+}
+
+#[test]
 fn a_gang_that_lost_one_node_keeps_the_others_and_is_first_for_the_spare() {
     let mut world = World::with_nodes(17, 1);
     world.start(gang("spare", 1, 1).on(HOST, "n16").runs(400));
