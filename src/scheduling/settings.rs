@@ -2,7 +2,8 @@
 
 use chrono::TimeDelta;
 
-use super::model::{Order, Text};
+use super::model::{Order, Taint, Text};
+use crate::api::autoscalers::{GKE_QUEUED, GKE_QUEUED_TAINT};
 use crate::api::names;
 
 #[derive(Clone, Debug)]
@@ -54,6 +55,12 @@ impl AutoscalerSettings {
     /// Whether more than a gate keeps a waiting pod from causing a scale-up.
     pub fn limits_scale_up(&self) -> bool {
         self.class.is_some() || self.hides_pods
+    }
+
+    /// What the nodes that the class adds are tainted with.
+    pub fn class_taint(&self) -> Option<Taint> {
+        let taint = || Taint { key: GKE_QUEUED_TAINT.into(), value: "true".into(), effect: "NoSchedule".into() };
+        (self.class.as_deref() == Some(GKE_QUEUED)).then(taint)
     }
 }
 

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use chrono::{SubsecRound, TimeDelta};
 
 use super::{Autoscaling, Way, members};
-use crate::api::autoscalers::{GKE_QUEUED, GKE_QUEUED_TAINT, NO_REQUEST};
+use crate::api::autoscalers::NO_REQUEST;
 use crate::scheduling::ledger::HoldCause;
-use crate::scheduling::model::{GangKey, Mark, PodEdit, Set, Signal, Taint, Text, Uid};
+use crate::scheduling::model::{GangKey, Mark, PodEdit, Set, Signal, Text, Uid};
 use crate::scheduling::reason::Reason;
 use crate::scheduling::state::{ClusterState, Gang, MemberState, Membership, Pod};
 
@@ -45,8 +45,12 @@ impl Autoscaling {
             return (edit != nothing).then_some(edit);
         }
         let role = self.role_of(state, pod);
+        let follows_siblings =
+            || pod.assignment.is_none() && pod.gang().is_some_and(|key| state.passes_on_class_toleration(key));
+        edit.needs_toleration = state.lacks_class_toleration(info)
+            && (matches!(role, Role::Consumes { is_provisioned: true, .. }) || follows_siblings());
         let request = match role {
-            Role::Starting => return None,
+            Role::Starting => return (edit != nothing).then_some(edit),
             _ if self.settings.class.is_none() || found.has_foreign_request => None,
             Role::ScalesUp => None,
             Role::Consumes { request, .. } => Some(request.clone()),
@@ -61,12 +65,6 @@ impl Autoscaling {
             (Signal::Hidden, false) => Some(false),
             _ => None,
         };
-        if matches!(role, Role::Consumes { is_provisioned: true, .. })
-            && self.settings.class.as_deref() == Some(GKE_QUEUED)
-        {
-            let taint = Taint { key: GKE_QUEUED_TAINT.into(), value: "true".into(), effect: "NoSchedule".into() };
-            edit.needs_toleration = info.shape.tolerations.iter().all(|it| !it.covers(&taint));
-        }
         (edit != nothing).then_some(edit)
     }
 

@@ -289,6 +289,8 @@ impl Autoscaling {
         let has_asked =
             matches!(standing, Standing::Open { .. }) || matches!(earlier, Some(Buyer { way: Way::Drafted(..), .. }));
         let lacks_only_nodes = match &gang.reason {
+            // It may have its nodes already.
+            Some(Reason::NoRoom(_)) if state.awaits_class_toleration(key) => has_asked,
             Some(Reason::NoRoom(shortfall)) => has_asked || !is_kept_off_room(shortfall.rule.as_ref()),
             // Pods that bind alone are all behind the first, and each needs its own room.
             Some(Reason::Queued { .. }) => has_asked || key.is_stand_in(),

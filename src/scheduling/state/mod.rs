@@ -88,7 +88,7 @@ use super::ledger::{Ledger, NodeChanges, NodeId};
 use super::lookahead::Lookahead;
 use super::model::{
     Admitted, DisruptionBudget, GangKey, Labels, Map, NodeInfo, Order, PodInfo, Pool, PriorityClass, QueueConfig, Set,
-    Shape, Shared, Text, Time, Uid,
+    Shape, Shared, Taint, Text, Time, Uid,
 };
 use super::outbox::{Outbox, SWEEP};
 use super::settings::Settings;
@@ -105,6 +105,8 @@ pub struct ClusterState {
     believes_users: bool,
     max_schedule_time: TimeDelta,
     order: Order,
+    /// On the nodes that the provisioning class adds. Muster gives members the toleration.
+    class_taint: Option<Taint>,
     now: Time,
     /// When every watch had delivered its first list.
     synced_at: Option<Time>,
@@ -174,6 +176,7 @@ impl ClusterState {
             claims: Claims::new(settings.simulates_claims),
             expectations: Expectations::new(settings.learns_run_times),
             order: settings.order,
+            class_taint: settings.autoscalers.class_taint(),
             ..Self::default()
         }
     }

@@ -127,7 +127,7 @@ impl ClusterState {
             return self.forget_placeholders(out, key);
         };
         for set in &mut sets {
-            set.template = Arc::new(self.template_beside(&first, set));
+            set.template = Arc::new(self.template_beside(key, &first, set));
         }
         if self.placeholders.gangs.get(key).is_some_and(|all| all.iter().map(|slots| &slots.set).eq(&sets)) {
             return;
@@ -157,10 +157,11 @@ impl ClusterState {
     }
 
     /// The template, with what no template says taken from the gang's oldest member.
-    fn template_beside(&mut self, first: &PodInfo, set: &LaterMembers) -> PodInfo {
+    fn template_beside(&mut self, key: &GangKey, first: &PodInfo, set: &LaterMembers) -> PodInfo {
         let namespace = &first.id.namespace;
         let mut shape = (*set.template.shape).clone();
         shape.scheduler = first.shape.scheduler.clone();
+        shape.tolerations.extend(self.class_toleration_of(key));
         for term in shape.affinity.iter_mut().chain(&mut shape.anti_affinity) {
             let named = term.namespaces.iter().map(|name| if name.is_empty() { namespace } else { name });
             term.namespaces = named.cloned().collect();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{ClusterState, Gang, charge};
 use crate::scheduling::ledger::{Allocation, AllocationKey, Hold, HoldCause, HoldOwner, NodeId};
-use crate::scheduling::model::{GangKey, PodInfo, Text, Time};
+use crate::scheduling::model::{GangKey, PodInfo, Text, Time, Toleration};
 use crate::scheduling::outbox::Outbox;
 use crate::scheduling::reason::{Provisioning, Reason};
 
@@ -41,6 +41,38 @@ impl ClusterState {
             wait.provisioning = stage.map(Box::new);
             out.mark_changed(key);
         }
+    }
+
+    /// Whether a taint keeps the pod off the nodes that the provisioning class adds.
+    pub fn lacks_class_toleration(&self, pod: &PodInfo) -> bool {
+        self.class_taint.as_ref().is_some_and(|taint| pod.shape.tolerations.iter().all(|it| !it.covers(taint)))
+    }
+
+    /// Whether the gang lacks members, and a bound one tolerates that taint. The others may then have their places on
+    /// such nodes, and no request any more.
+    pub fn passes_on_class_toleration(&self, key: &GangKey) -> bool {
+        let gang = self.gang(key);
+        self.class_taint.is_some()
+            && gang.bound() > 0
+            && !self.quorum(key).is_met()
+            && gang.bound_members().any(|uid| !self.lacks_class_toleration(&self.pod(uid).info))
+    }
+
+    /// Whether that toleration has yet to be written on one of its waiting members.
+    pub fn awaits_class_toleration(&self, key: &GangKey) -> bool {
+        self.passes_on_class_toleration(key)
+            && self.gang(key).pending().iter().any(|uid| self.lacks_class_toleration(&self.pod(uid).info))
+    }
+
+    /// The toleration that the gang's later members will be given, if some member has it.
+    pub(super) fn class_toleration_of(&self, key: &GangKey) -> Option<Toleration> {
+        let taint = self.class_taint.clone()?;
+        let is_tolerated = self.gang(key).live_members().any(|uid| !self.lacks_class_toleration(&self.pod(uid).info));
+        is_tolerated.then_some(Toleration {
+            key: Some(taint.key),
+            value: Some(taint.value),
+            effect: Some(taint.effect),
+        })
     }
 
     /// For a gang that has no nomination.

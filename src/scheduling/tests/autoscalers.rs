@@ -8,7 +8,8 @@ use super::build::*;
 use super::faults::{STORM, finish, random_world_from, strike, submit_jobs};
 use super::for_seeds;
 use super::world::{Turbulence, World};
-use crate::scheduling::model::{FlavorConfig, QueueConfig, RequestState};
+use crate::api::autoscalers::{GKE_QUEUED, GKE_QUEUED_TAINT};
+use crate::scheduling::model::{FlavorConfig, NodeInfo, QueueConfig, RequestState, Shape, Shared, Toleration};
 use crate::scheduling::{AutoscalerSettings, Settings};
 
 fn with_class() -> Settings {
@@ -167,6 +168,30 @@ fn a_request_goes_to_a_flavor_that_has_quota_also_where_that_has_no_nodes() {
         ["selective", "large", "small", "third"].map(model),
         [None, Some("h100".into()), Some("a100".into()), None]
     );
+}
+
+#[test]
+fn members_that_come_later_tolerate_the_nodes_of_gkes_class() {
+    let mut settings = with_class();
+    settings.autoscalers.class = Some(GKE_QUEUED.into());
+    let taints = Vec::from_iter(settings.autoscalers.class_taint());
+    let mut world = World::new(settings, SmallRng::seed_from_u64(0));
+    world.serve_requests();
+    world.start(gang("train", 3, 1).staged(&[2], 60));
+    let provisioned = RequestState::Provisioned(world.now);
+    answer(&mut world, "train", provisioned);
+    world.put_node(NodeInfo { taints, ..node("new", 3) });
+    for (time, bound) in [(10, 1), (70, 3)] {
+        for _ in 0..time {
+            let edits = world.core().views().edits_of_waiting_pods();
+            for edit in edits.iter().filter(|edit| edit.needs_toleration) {
+                let tolerations = vec![Toleration { key: Some(GKE_QUEUED_TAINT.into()), ..Toleration::default() }];
+                world.edit_pod(&edit.pod.uid, |pod| pod.shape = Shared::new(Shape { tolerations, ..shape(1) }));
+            }
+            world.run(1);
+        }
+        assert_eq!(world.bound("train"), bound, "{}", world.reason("train"));
+    }
 }
 
 #[test]
