@@ -99,6 +99,13 @@ pub fn later_member(group: &Value, placeholder: &PodInfo) -> Option<Value> {
             resources.extend([("limits".to_owned(), limits.into()), ("requests".to_owned(), requests.into())]);
         }
     }
+    // The plan counts on these, and no admission plugin adds them to a PodTemplate.
+    for (name, _) in placeholder.shape.as_written().requests.devices() {
+        let toleration = json!({ "key": &**name, "operator": "Exists", "effect": "NoSchedule" });
+        let others = items(&spec["tolerations"]).iter().filter(|it| **it != toleration).cloned();
+        let all: Value = others.chain([toleration.clone()]).collect();
+        spec["tolerations"] = all;
+    }
     spec["schedulerName"] = (*placeholder.shape.scheduler).into();
     Some(json!({ "spec": spec }))
 }
@@ -146,12 +153,16 @@ mod tests {
         let resources = json!({"requests": {"nvidia.com/gpu": 8}, "limits": {"cpu": 4}});
         let entry = json!({"name": "gpu-workers", "template": {"spec": {"containers": [{"resources": resources}]}}});
         let id = PodRef { namespace: "a".into(), name: "gpu-workers-3".into(), uid: "".into() };
-        let placeholder = PodInfo::new(id, Shared::new(Shape { scheduler: "muster".into(), ..Shape::default() }));
+        let requests = [("nvidia.com/gpu", 8), ("cpu", 4000)].into_iter().collect();
+        let shape = Shape { scheduler: "muster".into(), requests, ..Shape::default() };
+        let placeholder = PodInfo::new(id, Shared::new(shape));
         let both = json!({"cpu": 4, "nvidia.com/gpu": 8});
         let container =
             json!({"name": "containers-0", "image": "none", "resources": {"limits": both, "requests": both}});
         let pod = later_member(&json!({"spec": {"laterMembers": [entry]}}), &placeholder);
-        assert_eq!(pod, Some(json!({"spec": {"schedulerName": "muster", "containers": [container]}})));
+        let toleration = json!({"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"});
+        let spec = json!({"schedulerName": "muster", "containers": [container], "tolerations": [toleration]});
+        assert_eq!(pod, Some(json!({"spec": spec})));
         assert_eq!(later_member(&json!({"spec": {}}), &placeholder), None);
     }
 }
