@@ -23,10 +23,11 @@ use super::backlog::{Backlog, Rank};
 use super::fit::FilterFailure;
 use super::model::{GangKey, GroupInfo, Map, NodeRequest, RequestDraft, RequestState, Set, Text, Time, Uid};
 use super::outbox::{Outbox, Timer};
+use super::planner::parts::Misfit;
 use super::queues::Scope;
 use super::reason::{Provisioning, Reason};
 use super::settings::{AutoscalerSettings, RefreshScope, Settings};
-use super::state::{Change, ClusterState, Need};
+use super::state::{Change, ClusterState, Gang, Need};
 use budget::{Budget, Purchase};
 use requests::{Requests, Standing};
 
@@ -186,11 +187,15 @@ impl Autoscaling {
             if !self.settings.limits_scale_up() && round.count >= self.most_buyers {
                 break;
             }
-            let stage = self.consider(state, &mut round, rank);
+            let is_provisioned = |stage: &Provisioning| matches!(stage, Provisioning::Provisioned { .. });
+            let mut stage = self.consider(state, &mut round, rank);
+            // Its request stands, so that the next is not made at once. The room is of more use to other work.
+            stage.take_if(|stage| is_provisioned(stage) && has_room_in_wrong_domains(state.gang(&rank.key)));
+            let holds_room = stage.as_ref().is_some_and(is_provisioned);
             if self.settings.limits_scale_up() {
                 state.set_provisioning(out, &rank.key, stage);
             }
-            if !matches!(self.buyers.get(&rank.key), Some(Buyer { way: Way::Provisioned(..), .. })) {
+            if !holds_room {
                 state.drop_arrivals(&rank.key, |_| true);
             }
         }
@@ -205,7 +210,9 @@ impl Autoscaling {
             return;
         }
         for key in &self.order {
-            if let Buyer { way: Way::Provisioned(_, until), purchase, .. } = &self.buyers[key] {
+            if let Buyer { way: Way::Provisioned(_, until), purchase, .. } = &self.buyers[key]
+                && !has_room_in_wrong_domains(state.gang(key))
+            {
                 arrivals::hold(state, out, key, purchase, *until);
             }
         }
@@ -289,6 +296,8 @@ impl Autoscaling {
         let has_asked =
             matches!(standing, Standing::Open { .. }) || matches!(earlier, Some(Buyer { way: Way::Drafted(..), .. }));
         let lacks_only_nodes = match &gang.reason {
+            // A request cannot state the rule, so it would be provisioned with the room that is there.
+            Some(Reason::NoRoom(_)) if may_request && has_room_in_wrong_domains(gang) => has_asked,
             // It may have its nodes already.
             Some(Reason::NoRoom(_)) if state.awaits_class_toleration(key) => has_asked,
             Some(Reason::NoRoom(shortfall)) => has_asked || !is_kept_off_room(shortfall.rule.as_ref()),
@@ -389,6 +398,12 @@ fn order(
 fn is_kept_off_room(rule: Option<&FilterFailure>) -> bool {
     use FilterFailure::{Avoided, Booked, NotOffered, Reserved};
     matches!(rule, Some(Avoided(_) | Booked(_) | NotOffered | Reserved))
+}
+
+/// Whether all its members would fit, but for a cap or the topology of a part.
+fn has_room_in_wrong_domains(gang: &Gang) -> bool {
+    let Some(Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. }) = &gang.reason else { return false };
+    matches!(shortfall.misfit, Some(Misfit::Cap { .. } | Misfit::Part { .. }))
 }
 
 /// As when Kueue has asked for its nodes.

@@ -195,6 +195,29 @@ fn members_that_come_later_tolerate_the_nodes_of_gkes_class() {
 }
 
 #[test]
+fn a_gang_that_only_a_cap_or_a_part_stops_asks_for_nothing_and_holds_nothing() {
+    let in_rack = |name: &str| node(name, 1).labelled("rack", name);
+    let pair = || gang("train", 2, 1);
+    for job in [pair().capped("rack", 1), pair().in_replicas(2, |part| part.required.push("rack".into()))] {
+        let mut world = provisioning();
+        ["a", "b"].into_iter().for_each(|name| world.put_node(in_rack(name)));
+        world.start(job.clone());
+        assert_eq!(asked(&world, ["train"]), [0], "{}", world.reason("train"));
+
+        let mut world = provisioning();
+        world.start(job);
+        let provisioned = RequestState::Provisioned(world.now);
+        answer(&mut world, "train", provisioned);
+        for (name, holds) in [("a", 1), ("b", 0)] {
+            world.put_node(in_rack(name));
+            world.run(5);
+            assert_eq!(world.holds(), holds, "{}", world.reason("train"));
+        }
+        assert!(world.reason("train").starts_with("NoDomainFits"), "{}", world.reason("train"));
+    }
+}
+
+#[test]
 fn the_promises_hold_while_nodes_are_requested() {
     for_seeds(150, |rng| {
         let mut world = random_world_from(with_class(), rng);
