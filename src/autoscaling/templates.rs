@@ -10,7 +10,7 @@ use crate::api::autoscalers::{POD_TEMPLATE, PROVISIONING_REQUEST};
 use crate::api::names;
 use crate::decode::Dialect;
 use crate::decode::autoscalers::terms_annotations;
-use crate::json::items;
+use crate::json::{self, items};
 use crate::k8s::Resource;
 use crate::scheduling::model::{PodInfo, RequestDraft, is_device};
 
@@ -57,6 +57,11 @@ pub fn pod_template(draft: &RequestDraft, index: usize, source: &Value) -> Value
     let claims =
         items(&written["volumes"]).iter().filter(|it| set.shares_claims && it["persistentVolumeClaim"].is_object());
     spec["volumes"] = claims.cloned().collect();
+    // The same goes for one member's rules about its neighbours.
+    if let Some(affinity) = spec.get_mut("affinity").filter(|_| !set.shares_affinity) {
+        json::remove(affinity, "podAffinity");
+        json::remove(affinity, "podAntiAffinity");
+    }
     for (key, value) in &set.node_labels {
         spec["nodeSelector"][&**key] = (**value).into();
     }
@@ -145,8 +150,35 @@ fn pick(object: &Value, keys: &[&str]) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
-    use crate::scheduling::model::{PodRef, Shape, Shared};
+    use crate::scheduling::model::{GangKey, PodRef, PodSet, RequestTerms, Shape, Shared};
+
+    #[test]
+    fn a_template_has_only_the_pod_affinity_that_its_whole_set_shares() {
+        let id = PodRef { namespace: "a".into(), name: "leader".into(), uid: "".into() };
+        let sample = Arc::new(PodInfo::new(id, Shared::new(Shape::default())));
+        let set = |shares_affinity| PodSet {
+            sample: sample.clone(),
+            count: 2,
+            shares_claims: true,
+            shares_affinity,
+            node_labels: Vec::new(),
+        };
+        let draft = RequestDraft {
+            gang: GangKey { namespace: "a".into(), name: "train".into(), api: names::POD_GROUP_API },
+            group: "group".into(),
+            name: "request".into(),
+            terms: RequestTerms { attempt: 1, digest: "".into(), flavors: Vec::new() },
+            pod_sets: vec![set(true), set(false)],
+            domain: None,
+        };
+        let all = json!({"nodeAffinity": {}, "podAffinity": {}, "podAntiAffinity": {}});
+        let source = json!({"spec": {"affinity": all}});
+        let found = [0, 1].map(|index| pod_template(&draft, index, &source)["template"]["spec"]["affinity"].clone());
+        assert_eq!(found, [all, json!({"nodeAffinity": {}})]);
+    }
 
     #[test]
     fn a_later_members_template_gets_what_the_api_server_requires() {

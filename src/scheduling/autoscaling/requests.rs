@@ -183,8 +183,16 @@ fn group_by<'a, K: Eq + Hash>(members: &[&'a Arc<PodInfo>], key: impl Fn(&'a Pod
             Some(set) => {
                 set.count += 1;
                 set.shares_claims &= set.sample.claims == pod.claims;
+                let (one, other) = (&set.sample.shape, &pod.shape);
+                set.shares_affinity &= one.affinity == other.affinity && one.anti_affinity == other.anti_affinity;
             }
-            None => sets.push(PodSet { sample: pod.clone(), count: 1, shares_claims: true, node_labels: Vec::new() }),
+            None => sets.push(PodSet {
+                sample: pod.clone(),
+                count: 1,
+                shares_claims: true,
+                shares_affinity: true,
+                node_labels: Vec::new(),
+            }),
         }
     }
     sets

@@ -68,6 +68,8 @@ pub struct PodSet {
     pub count: usize,
     /// They all name the same claims as the sample.
     pub shares_claims: bool,
+    /// They all have the sample's pod affinity and anti-affinity.
+    pub shares_affinity: bool,
     /// What their nodes must have beside what the pods select.
     pub node_labels: Vec<(Text, Text)>,
 }

@@ -218,6 +218,18 @@ fn a_gang_that_only_a_cap_or_a_part_stops_asks_for_nothing_and_holds_nothing() {
 }
 
 #[test]
+fn members_of_too_many_kinds_are_one_set_that_shares_no_affinity() {
+    let mut world = provisioning();
+    let mut job = gang("train", 33, 1);
+    for (index, shape) in job.shapes.iter_mut().enumerate() {
+        shape.anti_affinity.push(term(&format!("other{index}"), HOST));
+    }
+    world.start(job);
+    let sets = world.request_of("train").unwrap().pod_sets.iter().map(|set| (set.count, set.shares_affinity));
+    assert_eq!(Vec::from_iter(sets), [(33, false)]);
+}
+
+#[test]
 fn the_promises_hold_while_nodes_are_requested() {
     for_seeds(150, |rng| {
         let mut world = random_world_from(with_class(), rng);
