@@ -136,7 +136,9 @@ pub fn draft(
     purchase: &Purchase,
 ) -> Option<RequestDraft> {
     let members = members::needed(need);
-    let mut pod_sets = group_by(&members, |pod| (&pod.shape, &pod.role));
+    // GKE may refuse a second set, and a role's labels matter only to rules between pods.
+    let has_peers = members.iter().any(|pod| pod.shape.has_peers());
+    let mut pod_sets = group_by(&members, |pod| (&pod.shape, pod.role.as_ref().filter(|_| has_peers)));
     if pod_sets.len() > MOST_POD_SETS {
         // Members with volumes or affinities of their own still need the same nodes.
         pod_sets = group_by(&members, |pod| (&pod.shape.requests, &pod.shape.node_selector, &pod.shape.node_terms));

@@ -230,6 +230,16 @@ fn members_of_too_many_kinds_are_one_set_that_shares_no_affinity() {
 }
 
 #[test]
+fn roles_are_sets_of_their_own_only_where_there_are_rules_between_pods() {
+    let apart = gang("train", 3, 1).shaped(|shape| shape.anti_affinity.push(term("train", HOST)));
+    for (job, sets) in [(gang("train", 3, 1), 1), (apart, 2)] {
+        let mut world = provisioning();
+        world.start(job);
+        assert_eq!((world.request_of("train").unwrap().pod_sets.len(), asked(&world, ["train"])), (sets, [3]));
+    }
+}
+
+#[test]
 fn the_promises_hold_while_nodes_are_requested() {
     for_seeds(150, |rng| {
         let mut world = random_world_from(with_class(), rng);
