@@ -118,7 +118,6 @@ fn what_cannot_be_honoured_is_refused_by_its_field() {
     let sub = |groups: Value| json!({"subGroups": groups});
     let sets = |sets: Value| json!({"podgroups": [clique("a", 1)], "topologyConstraintGroupConfigs": sets});
     let set = |name: &str, member: &str| json!({"name": name, "podGroupNames": [member]});
-    let unlike = json!({"matchExpressions": [{"key": "task", "operator": "NotIn", "values": ["ps"]}]});
     let gang = json!({"gang": {"minCount": 2}});
     for (resource, written, start) in [
         (KAI_POD_GROUP, json!({"minMember": -1}), "spec.minMember: -1 is negative"),
@@ -130,11 +129,6 @@ fn what_cannot_be_honoured_is_refused_by_its_field() {
         (POD_GANG, json!({"podgroups": [clique("a", i32::MAX)]}), "spec.podgroups[0].minReplicas: 2147483647 members"),
         (POD_GANG, sets(json!([set("x", "b")])), "spec.topologyConstraintGroupConfigs[0].podGroupNames: \"b\" is not"),
         (POD_GANG, sets(json!([set("x", "a"), set("y", "a")])), "spec.topologyConstraintGroupConfigs[1].podGroupNames"),
-        (
-            VOLCANO_POD_GROUP,
-            json!({"subGroupPolicy": [{"labelSelector": unlike}]}),
-            "spec.subGroupPolicy[0].labelSelector.matchExpressions: Muster cannot pick a subgroup's pods by task NotIn",
-        ),
         (VOLCANO_POD_GROUP, json!({"networkTopology": {"mode": "firm"}}), "spec.networkTopology.mode: unknown variant"),
         (NATIVE_POD_GROUP, json!({}), "spec.schedulingPolicy: it needs exactly one of basic and gang"),
         (
@@ -160,10 +154,14 @@ fn what_cannot_be_honoured_is_refused_by_its_field() {
 
 #[test]
 fn a_setting_without_effect_is_reported() {
+    let unlike = json!({"matchExpressions": [{"key": "task", "operator": "NotIn", "values": ["ps"]}]});
+    let unlike = json!({"minMember": 3, "subGroupPolicy": [{"labelSelector": unlike}]});
+    assert_eq!(spec(VOLCANO_POD_GROUP, unlike.clone()), spec(VOLCANO_POD_GROUP, json!({"minMember": 3})));
     for (resource, written, start) in [
         (KAI_POD_GROUP, json!({"preemptibility": "non-preemptible"}), "spec.preemptibility has no effect"),
         (KAI_POD_GROUP, json!({"preemptionDelay": "1m"}), "spec.preemptionDelay has no effect"),
         (VOLCANO_POD_GROUP, json!({"subGroupPolicy": [{"name": "a"}]}), "spec.subGroupPolicy[0] has no effect"),
+        (VOLCANO_POD_GROUP, unlike, "spec.subGroupPolicy[0] has no effect: Muster cannot pick a subgroup's pods by"),
         (EARLY_NATIVE_POD_GROUP, json!({"disruptionMode": "PodGroup"}), "spec.disruptionMode has no effect"),
         (NATIVE_POD_GROUP, json!({"disruptionMode": {"all": {}}}), "spec.disruptionMode has no effect"),
     ] {
@@ -231,6 +229,13 @@ fn a_level_is_the_node_label_that_its_topology_or_its_hyper_nodes_give_it() {
         after.handle(gone.map(|key| Event::Referent(key.clone(), None)), Time::default());
         assert_eq!(topology_in(&after, &group), without);
     }
+}
+
+#[test]
+fn a_hard_tier_stops_no_gang_where_there_are_no_hyper_nodes() {
+    let group = group(VOLCANO_POD_GROUP, json!({"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}));
+    let core = core_with([Event::Group(Box::new(group.clone()))]);
+    assert_eq!(topology_in(&core, &group), "- [] spec.networkTopology has no effect: there is no HyperNode");
 }
 
 #[test]

@@ -7,12 +7,15 @@ use serde_json::Value;
 
 use super::{Levels, Packing, members};
 use crate::api::layout::Part;
-use crate::api::limits::{KEY, PARTS};
+use crate::api::limits::{KEY, PARTS, brief};
 use crate::decode::custom::RawCustom;
 use crate::decode::podgroup_spec::{ForeignSpec, foreign_spec, typed};
 use crate::json::{items, non_empty};
 use crate::k8s::syntax::is_label_key;
 use crate::scheduling::model::{GangSpec, LevelName, Referent, ReferentKey, Text, Tier};
+
+/// A group gets no more warnings than this.
+const MOST_IGNORED: usize = 5;
 
 /// Beside what it shares with other projects.
 #[derive(Default, Deserialize)]
@@ -48,7 +51,7 @@ struct Policy {
     network_topology: Option<NetworkTopology>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Selector {
     match_labels: Option<BTreeMap<String, String>>,
@@ -92,29 +95,31 @@ pub fn spec(written: &Value) -> Result<GangSpec, String> {
     Ok(GangSpec { topology: packing.of_gang(), levels: levels.0, ..gang })
 }
 
-/// Absent for a policy that picks no pods.
-fn part(index: usize, policy: Policy, levels: &mut Levels) -> Result<Option<Part>, String> {
-    let field = format!("spec.subGroupPolicy[{index}]");
+/// The labels that a policy's pods have. An error says why it has no effect.
+fn match_labels(policy: &Policy) -> Result<BTreeMap<String, String>, String> {
     let (selector, replica_keys) =
-        (policy.label_selector.unwrap_or_default(), policy.match_label_keys.unwrap_or_default());
-    let mut match_labels = selector.match_labels.unwrap_or_default();
-    for Expression { key, operator, values } in selector.match_expressions.unwrap_or_default() {
-        match (&*operator, values.as_deref().unwrap_or_default()) {
-            ("In", [value]) if match_labels.get(&key).is_none_or(|known| known == value) => {
-                match_labels.insert(key, value.clone());
+        (policy.label_selector.as_ref(), policy.match_label_keys.as_deref().unwrap_or_default());
+    let mut labels = selector.and_then(|it| it.match_labels.clone()).unwrap_or_default();
+    let expressions = selector.and_then(|it| it.match_expressions.as_deref()).unwrap_or_default();
+    for Expression { key, operator, values } in expressions {
+        match (operator.as_str(), values.as_deref().unwrap_or_default()) {
+            ("In", [value]) if labels.get(key).is_none_or(|known| known == value) => {
+                labels.insert(key.clone(), value.clone());
             }
-            ("Exists", _) if replica_keys.contains(&key) => {}
-            _ => {
-                return Err(format!(
-                    "{field}.labelSelector.matchExpressions: Muster cannot pick a subgroup's pods by {key} {operator}; \
-                     use matchLabels"
-                ));
-            }
+            ("Exists", _) if replica_keys.contains(key) => {}
+            _ => return Err(format!("Muster cannot pick a subgroup's pods by {key} {operator}; use matchLabels")),
         }
     }
-    if match_labels.is_empty() && replica_keys.is_empty() {
-        return Ok(None);
+    if labels.is_empty() && replica_keys.is_empty() {
+        return Err("it has no labelSelector or matchLabelKeys".to_owned());
     }
+    Ok(labels)
+}
+
+/// Absent for a policy that has no effect.
+fn part(index: usize, policy: Policy, levels: &mut Levels) -> Result<Option<Part>, String> {
+    let Ok(match_labels) = match_labels(&policy) else { return Ok(None) };
+    let (field, replica_keys) = (format!("spec.subGroupPolicy[{index}]"), policy.match_label_keys.unwrap_or_default());
     if replica_keys.is_empty() && policy.min_sub_groups > Some(1) {
         return Err(format!("{field}.minSubGroups: without matchLabelKeys there is only one subgroup"));
     }
@@ -149,14 +154,10 @@ fn packing(field: &str, topology: Option<NetworkTopology>, levels: &mut Levels) 
 
 /// What the spec asks for in vain.
 pub fn ignored(spec: &Value) -> Vec<String> {
-    let picks_nothing = |policy: &Value| {
-        let selector = &policy["labelSelector"];
-        [&policy["matchLabelKeys"], &selector["matchExpressions"]].into_iter().all(|list| items(list).is_empty())
-            && selector["matchLabels"].as_object().is_none_or(|labels| labels.is_empty())
-    };
-    let idle = items(&spec["subGroupPolicy"]).iter().position(picks_nothing);
-    let note = |index| format!("spec.subGroupPolicy[{index}] has no effect: it has no labelSelector or matchLabelKeys");
-    idle.map(note).into_iter().collect()
+    let policies = typed::<Spec>(spec).ok().and_then(|own| own.sub_group_policy).unwrap_or_default();
+    let idle = policies.iter().enumerate().filter_map(|(index, policy)| Some((index, match_labels(policy).err()?)));
+    let notes = idle.map(|(index, why)| brief(format!("spec.subGroupPolicy[{index}] has no effect: {why}")));
+    notes.take(MOST_IGNORED).collect()
 }
 
 pub fn hyper_node(raw: &RawCustom) -> (ReferentKey, Referent) {

@@ -24,6 +24,8 @@ enum Meaning {
     /// Its object does not exist, so the name itself is taken for a label.
     Presumed(Text, String),
     WholeCluster,
+    /// The cluster describes no such levels at all, so not even a required one stops the gang.
+    Nothing(&'static str),
 }
 
 impl ClusterState {
@@ -113,6 +115,7 @@ impl Referents {
                     return Some(label);
                 }
                 Ok(Meaning::WholeCluster) => {}
+                Ok(Meaning::Nothing(why)) => note(format!(" has no effect: {why}")),
                 Err(why) if is_required => {
                     let is_of_part = level.field.contains('[');
                     let hint = if is_of_part { names::ROLE_TOPOLOGY } else { names::REQUIRE_TOPOLOGY };
@@ -151,6 +154,7 @@ impl Referents {
                 Some(named) => self.label_of(named.number, |tier| tier.name == named.name),
                 None => presumed(name, format!("no HyperNode has the tierName {name}")),
             },
+            LevelName::TierUpTo(_) if self.tiers.is_empty() => Ok(Meaning::Nothing("there is no HyperNode")),
             // Volcano puts one tier for the whole cluster above the highest.
             LevelName::TierUpTo(most) if numbers().next_back().is_some_and(|top| top < *most) => {
                 Ok(Meaning::WholeCluster)
