@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 
 use super::derived::{Lineage, may_own};
 use super::{admission, compute_domain, is_owned_by};
+use crate::api::autoscalers::PROVISIONING_REQUEST;
 use crate::api::limits::{self, COPIES, KEY, NAME, WHAT_IF_PODS};
 use crate::api::names::USER;
 use crate::api::owners::{CRON_JOB, OperatorKind, OwnerKind, is_owner_kind};
-use crate::api::resources::is_group_kind;
+use crate::api::resources::{POD_GANG, is_group_kind};
 use crate::decode::{self, RawCustom, RawPod, ReferentKind};
 use crate::files::Document;
 use crate::json::{self, items, text};
@@ -71,6 +72,13 @@ fn is_owner(resource: Resource) -> bool {
     is_owner_kind(resource.api_version, resource.kind) || OperatorKind::of(resource).is_some()
 }
 
+/// Whether other projects or versions have a kind of that name, so that another `apiVersion` is no mistake.
+fn has_namesakes(resource: Resource) -> bool {
+    [CRON_JOB, POD_GANG, PROVISIONING_REQUEST].contains(&resource)
+        || ReferentKind::of(resource).is_some()
+        || kinds::is_operators(resource)
+}
+
 fn declares(object: &Value) -> bool {
     decode::pod(&json!({"metadata": object["metadata"]}).to_string()).is_ok_and(|it| it.1.declared.is_some())
 }
@@ -98,10 +106,7 @@ impl Proposal<'_> {
             // A snapshot has CronJobs only for what they pass on to their Jobs.
             if kinds::of(&value).is_none_or(|kind| kind == CRON_JOB) && workload_kind(&value).is_none() {
                 let (kind, version) = (text(&value["kind"]), text(&value["apiVersion"]));
-                // Other projects and versions have kinds named as those that gangs refer to.
-                let known = kinds::all()
-                    .filter(|it| *it != CRON_JOB && ReferentKind::of(*it).is_none())
-                    .map(|it| (it.kind, it.api_version));
+                let known = kinds::all().filter(|it| !has_namesakes(*it)).map(|it| (it.kind, it.api_version));
                 let mut known =
                     known.chain(workloads::KINDS.iter().map(|it| (it.resource.kind, it.resource.api_version)));
                 match known.find(|(known, _)| known.eq_ignore_ascii_case(kind)) {

@@ -290,6 +290,14 @@ fn a_manifest_gives_the_same_answer_however_it_was_saved_or_an_error_with_its_li
         assert_eq!(offline.what_if_file(bytes).out, expected.out);
     }
     offline.what_if_file(job.replace("\"4\"", "4")).says(0, &["would start now", "kubectl needs quotes around 4"]);
+    for (version, kind) in [
+        ("autoscaling.x-k8s.io/v1beta1", "ProvisioningRequest"),
+        ("kubeflow.org/v1", "MPIJob"),
+        ("ray.io/v1alpha1", "RayCluster"),
+    ] {
+        let with_other = format!("{job}---\napiVersion: {version}\nkind: {kind}\nmetadata:\n  name: other\n");
+        offline.what_if_file(with_other).says(0, &["would start now", "other is left out"]);
+    }
     for (old, new, words) in [
         ("parallelism: 4", "parallelism: four", "job.yaml:2: Job sweep: spec.parallelism: \"four\""),
         ("cpu: \"1\"", "cpu: 1 core", "job.yaml:2: Job sweep: its pod's spec.containers[0].resources.requests.cpu"),
