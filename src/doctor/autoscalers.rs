@@ -7,6 +7,7 @@ use super::installation::Installation;
 use super::{Finding, Findings, NAMES_SHOWN, Options, read};
 use crate::api::autoscalers::{CHECK_CAPACITY, PROVISIONING_REQUEST};
 use crate::api::names::REQUEST;
+use crate::api::resources::POD_GROUP;
 use crate::human::abridged;
 use crate::json::{items, text};
 use crate::k8s::Api;
@@ -27,6 +28,16 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
             "set the chart's autoscalers.hideWaitingPods",
         ));
     }
+    if has_karpenter && class(options, found).is_none() {
+        let groups = read(api, &POD_GROUP.collection(None)).await?;
+        let staged: Vec<String> = items(&groups["items"]).iter().filter(|it| waits_in_stages(it)).map(name).collect();
+        if !staged.is_empty() {
+            findings.push(Finding::warning(
+                format!("Karpenter adds no nodes for the later members of {}", abridged(&staged, NAMES_SHOWN)),
+                "keep enough nodes for the whole gang, or have its operator create all its pods at once",
+            ));
+        }
+    }
     let Some(class) = class(options, found) else { return Ok(findings) };
     let kinds = read(api, &PROVISIONING_REQUEST.discovery_path()).await?;
     if items(&kinds["resources"]).iter().all(|kind| kind["name"] != PROVISIONING_REQUEST.plural) {
@@ -41,7 +52,6 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
     }
     let requests = read(api, &format!("{}?labelSelector={REQUEST}", PROVISIONING_REQUEST.collection(None))).await?;
     let unanswered = items(&requests["items"]).iter().filter(|request| is_unanswered(request, Utc::now()));
-    let name = |it: &Value| format!("{}/{}", text(&it["metadata"]["namespace"]), text(&it["metadata"]["name"]));
     let unanswered: Vec<String> = unanswered.map(name).collect();
     findings.push(match class {
         CHECK_CAPACITY => Finding::warning(
@@ -59,6 +69,15 @@ pub async fn check(api: &Api, options: &Options, found: &Installation) -> Findin
     Ok(findings)
 }
 
+fn name(object: &Value) -> String {
+    format!("{}/{}", text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]))
+}
+
+/// Whether the PodGroup is in the queue, and counts on pods that do not exist yet.
+fn waits_in_stages(group: &Value) -> bool {
+    !items(&group["spec"]["laterMembers"]).is_empty() && group["status"]["queuePosition"].is_number()
+}
+
 fn is_unanswered(request: &Value, now: DateTime<Utc>) -> bool {
     let created = text(&request["metadata"]["creationTimestamp"]).parse::<DateTime<Utc>>();
     items(&request["status"]["conditions"]).is_empty() && created.is_ok_and(|created| now - created > PATIENCE)
@@ -69,6 +88,16 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_gang_with_later_members_is_named_only_while_it_is_in_the_queue() {
+        let mut group = json!({"spec": {"laterMembers": [{}]}});
+        assert!(!waits_in_stages(&group));
+        group["status"] = json!({"queuePosition": 1});
+        assert!(waits_in_stages(&group));
+        group["spec"] = json!({});
+        assert!(!waits_in_stages(&group));
+    }
 
     #[test]
     fn a_request_is_unanswered_after_two_minutes_without_a_condition() {
