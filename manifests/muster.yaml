@@ -152,6 +152,55 @@ spec:
           spec:
             description: The quorum, and the terms on which it starts.
             properties:
+              laterMembers:
+                description: |-
+                  Members that are created only once others are bound or ready. They count toward minMember, and room is kept
+                  for them.
+                items:
+                  description: Like members, of which some are created late.
+                  properties:
+                    count:
+                      description: How many the gang needs in each replica, those
+                        that exist included.
+                      format: int32
+                      type: integer
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: The labels that they have, and that no other member
+                        has.
+                      type: object
+                    minCreated:
+                      description: How many in each replica must exist before the
+                        gang starts. The default is 0.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    name:
+                      description: What messages call them, such as workers.
+                      type: string
+                    replicaKey:
+                      description: The key of a pod label that numbers the replicas
+                        from 0.
+                      nullable: true
+                      type: string
+                    replicas:
+                      description: How many replicas there are. The default is 1.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    template:
+                      description: What those that do not exist yet are planned from.
+                        They also get matchLabels, and replicaKey.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - count
+                  - matchLabels
+                  - name
+                  - template
+                  type: object
+                type: array
               maxScheduleTime:
                 description: |-
                   How long one attempt may take, from holding room to the last bind, as a Go duration. The default is 60s.
@@ -161,6 +210,12 @@ spec:
               minMember:
                 description: How many members must have a place at the same time before
                   any of them binds. At least 1.
+                format: int32
+                nullable: true
+                type: integer
+              minParts:
+                description: How many of the parts without a parent must be whole.
+                  The default is all of them.
                 format: int32
                 nullable: true
                 type: integer
@@ -185,6 +240,72 @@ spec:
                   them running, and Release deletes them so that the group gathers again.
                 nullable: true
                 type: string
+              parts:
+                description: Sets of members that have a minimum or a topology of
+                  their own. They form a tree.
+                items:
+                  description: Some of a gang's members.
+                  properties:
+                    exclusive:
+                      description: Each replica shares its value of requireTopology
+                        with no other exclusive replica of the gang, of any part.
+                      type: boolean
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: The labels of its members. Without any, they are
+                        the members of its children, or else those whose role is its
+                        name.
+                      type: object
+                    minMember:
+                      description: How many members make a replica whole. The default
+                        is 1, or 0 for a part with children.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    minParts:
+                      description: How many of its children must be whole. The default
+                        is all of them.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    minReplicas:
+                      description: 'How many replicas must be whole. The default is
+                        1. The others are optional: each starts whole and is evicted
+                        whole.'
+                      format: int32
+                      nullable: true
+                      type: integer
+                    name:
+                      description: Unique in the group. The annotation muster.dev/role-topology
+                        refers to it.
+                      type: string
+                    parent:
+                      description: The part that it lies within.
+                      nullable: true
+                      type: string
+                    preferTopology:
+                      description: Keys of node labels. Each replica uses as few values
+                        of each as it can, the first mattering most.
+                      items:
+                        type: string
+                      type: array
+                    replicaKeys:
+                      description: |-
+                        Keys of pod labels. Members that agree on all of them are one replica of the part, and the minimums and the
+                        topology hold for each replica. A pod that lacks one is not in the part. Without any, the part is one replica.
+                      items:
+                        type: string
+                      type: array
+                    requireTopology:
+                      description: The key of a node label. Each replica goes to nodes
+                        with one value of it.
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
               priorityClassName:
                 description: The PriorityClass that orders the group in the queue.
                   Without it, the highest priority of its members.
@@ -222,8 +343,8 @@ spec:
               conditions:
                 description: |-
                   The condition Scheduled is true once the quorum is bound. While it is false, it says why. While the group is in
-                  the queue, StartTimeKnown says why it has an estimatedStartTime or none. MembersWaiting, Restarting and
-                  NodesDown exist only while they are true.
+                  the queue, StartTimeKnown says why it has an estimatedStartTime or none. MembersWaiting, Restarting,
+                  RoomKept and NodesDown exist only while they are true.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -302,6 +423,12 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              roomKeptUntil:
+                description: Until when room is kept for the members that come later.
+                  Absent unless the group is between two stages.
+                format: date-time
+                nullable: true
+                type: string
               running:
                 default: 0
                 description: Members that are running now.
@@ -608,6 +735,22 @@ spec:
                 description: Pods in no gang that are bound or have room held.
                 format: int32
                 type: integer
+              server:
+                description: 'Only on the Queue named default: the flags of muster
+                  serve that its other commands follow.'
+                nullable: true
+                properties:
+                  autoGangs:
+                    default: false
+                    description: Whether it has --auto-gangs.
+                    type: boolean
+                  ownerKinds:
+                    default: []
+                    description: Each --owner-kind.
+                    items:
+                      type: string
+                    type: array
+                type: object
               used:
                 additionalProperties:
                   type: string
@@ -1340,6 +1483,57 @@ rules:
     verbs:
     - patch
   - apiGroups:
+    - scheduling.run.ai
+    - scheduling.k8s.io
+    resources:
+    - podgroups
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - scheduling.run.ai
+    - scheduling.k8s.io
+    resources:
+    - podgroups/status
+    verbs:
+    - patch
+  - apiGroups:
+    - scheduler.grove.io
+    resources:
+    - podgangs
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - scheduler.grove.io
+    resources:
+    - podgangs/status
+    verbs:
+    - patch
+  - apiGroups:
+    - scheduling.k8s.io
+    resources:
+    - workloads
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kai.scheduler
+    resources:
+    - topologies
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - topology.volcano.sh
+    resources:
+    - hypernodes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
     - apiextensions.k8s.io
     resources:
     - customresourcedefinitions
@@ -1381,6 +1575,56 @@ rules:
     verbs:
     - patch
   - apiGroups:
+    - jobset.x-k8s.io
+    resources:
+    - jobsets
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - trainer.kubeflow.org
+    resources:
+    - trainjobs
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - leaderworkerset.x-k8s.io
+    resources:
+    - leaderworkersets
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - ray.io
+    resources:
+    - rayclusters
+    - rayjobs
+    - rayservices
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - kubeflow.org
+    resources:
+    - mpijobs
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - sparkoperator.k8s.io
+    resources:
+    - sparkapplications
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
     - muster.dev
     resources:
     - gangruns
@@ -1399,6 +1643,12 @@ rules:
     - create
     - update
     - delete
+  - apiGroups:
+    - ""
+    resources:
+    - namespaces
+    verbs:
+    - get
   - apiGroups:
     - batch
     resources:
@@ -1520,6 +1770,13 @@ rules:
     - create
     - patch
     - delete
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - get
+    - patch
 ---
 # Source: muster/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -89,7 +89,8 @@ dashboard:
   onMetricsPort: false
 
 readerRole:
-  # The ClusterRole muster-reader, for `muster queue`, `history` and the other commands that read. It is bound to nobody.
+  # The ClusterRoles muster-reader, for `muster queue`, `history` and the other commands that read, and muster-editor,
+  # which adds what `hold`, `release`, `priority` and `cancel` write. They are bound to nobody.
   enabled: false
 
 serviceMonitor:

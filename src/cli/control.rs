@@ -59,13 +59,19 @@ pub async fn priority(mut args: Args) -> anyhow::Result<ExitCode> {
     let has_subject = args.names.len() > 1 || !args.filters.selection().is_empty();
     let class = args.names.pop().filter(|_| has_subject);
     let class = class.context("name the work and then a PriorityClass, as in `muster priority job/train high`")?;
-    ensure!(crate::k8s::syntax::is_object_name(&class), "{class:?} is not the name of a PriorityClass, which comes last");
+    ensure!(
+        crate::k8s::syntax::is_object_name(&class),
+        "{class:?} is not the name of a PriorityClass, which comes last"
+    );
     run(args, Verb::Priority(class), false).await
 }
 
 pub async fn run(args: Args, verb: Verb, asks: bool) -> anyhow::Result<ExitCode> {
     let (selection, mut names) = (args.filters.selection(), args.names);
-    ensure!(!names.is_empty() || !selection.is_empty(), "name a gang or a workload, or choose by -l, --queue or --user");
+    ensure!(
+        !names.is_empty() || !selection.is_empty(),
+        "name a gang or a workload, or choose by -l, --queue or --user"
+    );
     ensure!(names.is_empty() || selection.is_empty(), "give either names or -l, --queue and --user, not both");
     if names.len() > 1 && is_kind(&names[0]) {
         let kind = names.remove(0);
@@ -83,7 +89,8 @@ pub async fn run(args: Args, verb: Verb, asks: bool) -> anyhow::Result<ExitCode>
     }
     let affected: usize = plan.items.iter().filter(|it| !it.writes.is_empty()).map(|it| it.gangs.max(1)).sum();
     if asks && !args.dry_run && affected > 1 {
-        let preview = output::render(&plan, Format::Text, loaded.now, |page, it| write(page, it, "would be cancelled"))?;
+        let preview =
+            output::render(&plan, Format::Text, loaded.now, |page, it| write(page, it, "would be cancelled"))?;
         confirm(&preview.harmless(), affected)?;
     }
     // Gangs of one workload have the same write.
@@ -130,7 +137,8 @@ async fn send(api: &Api, namespace: &str, write: &Write, dry_run: bool) -> Resul
     let path = write.resource.object(Some(namespace), &write.name);
     let Some(mut patch) = write.patch.clone() else {
         let dry_run = dry_run.then_some(["All"]);
-        let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": write.uid}, "dryRun": dry_run});
+        let options =
+            json!({"propagationPolicy": "Background", "preconditions": {"uid": write.uid}, "dryRun": dry_run});
         return match api.delete("cancel", &path, &options).await {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),

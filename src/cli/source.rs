@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use chrono::{TimeDelta, Utc};
 
 use crate::api::duration;
+use crate::api::resources::POD_GROUP;
 use crate::k8s::syntax::is_object_name;
 use crate::k8s::{Connection, Resource};
 use crate::owners;
@@ -63,7 +64,12 @@ impl Cluster {
         let config = self.connection.config().await?;
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         self.owners.configure()?;
+        let server = config.cluster_url.to_string();
         let reader = Reader::connect(config).await?;
+        if reader.version_of(POD_GROUP.group()).is_none() {
+            let crd = POD_GROUP.full_name();
+            super::complain(&format!("warning: Muster is not installed in the cluster at {server}: it has no {crd}"));
+        }
         reader.learn_owner_kinds().await?;
         Ok((reader, namespace))
     }

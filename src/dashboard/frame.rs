@@ -148,7 +148,10 @@ impl Frame {
     }
 
     pub fn notice(&self, title: &str, text: Markup) -> Markup {
-        self.around(title, html! { section.card.notice { h1 { (title) } p { (text) } p { a href=(self.root) { "Front page" } } } })
+        self.around(
+            title,
+            html! { section.card.notice { h1 { (title) } p { (text) } p { a href=(self.root) { "Front page" } } } },
+        )
     }
 
     pub fn around(&self, title: &str, content: Markup) -> Markup {

@@ -17,7 +17,8 @@ pub fn page(frame: &Frame, cluster: &ClusterView, detail: &GangDetail) -> Markup
     let (_, reason, message) = verdict(&gang.view);
     let runs = Vec::from_iter(cluster.runs_of(&gang.key.namespace, &gang.key.name));
     let outcome = has_ended(gang).then(|| outcome(gang.view.phase));
-    let last = runs.first().filter(|_| !gang.view.quorum || outcome.is_some()).filter(|run| Some(run.started) >= gang.created);
+    let last =
+        runs.first().filter(|_| !gang.view.quorum || outcome.is_some()).filter(|run| Some(run.started) >= gang.created);
     let content = html! {
         nav.title { h1 { span.faint { (gang.key.namespace) "/" } (gang.key.name) } a href=(frame.root) { "All gangs" } }
         section.card.verdict {

@@ -79,7 +79,8 @@ pub fn with_error_pages(router: Router) -> Router {
 }
 
 async fn explain_error(path: &str, response: Response) -> Response {
-    let is_page = response.headers().get(header::CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/html"));
+    let is_page =
+        response.headers().get(header::CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/html"));
     let status = response.status();
     if status.is_success() || is_page {
         return response;
@@ -88,10 +89,13 @@ async fn explain_error(path: &str, response: Response) -> Response {
     let frame = Frame { standing: Standing::Unknown, ..Frame::at(path, PageQuery::default()) };
     let last = path.rsplit('/').find(|part| !part.is_empty()).unwrap_or_default();
     let (title, text) = match status {
-        StatusCode::NOT_FOUND => ("No such page", html! {
-            "There is no page " code { (path) } ". A gang's is " code { "/gangs/NAMESPACE/NAME" } ". "
-            a href={ (frame.root) "?q=" (last) } { "Search for " (last) }
-        }),
+        StatusCode::NOT_FOUND => (
+            "No such page",
+            html! {
+                "There is no page " code { (path) } ". A gang's is " code { "/gangs/NAMESPACE/NAME" } ". "
+                a href={ (frame.root) "?q=" (last) } { "Search for " (last) }
+            },
+        ),
         StatusCode::BAD_REQUEST => ("That address cannot be read", html! { (String::from_utf8_lossy(&cause)) }),
         _ => (status.canonical_reason().unwrap_or("Error"), html! { (String::from_utf8_lossy(&cause)) }),
     };
@@ -136,7 +140,8 @@ impl Dashboard {
             Role::Leading(leader_state) if leader_state.core.is_synced() => Ok(leader_state),
             Role::Leading(_) => Err(frame.notice("Starting", html! { "Muster is reading the cluster's state." })),
             Role::Starting => {
-                let text = html! { "Muster is looking for its Lease. If this lasts, the API server does not answer it." };
+                let text =
+                    html! { "Muster is looking for its Lease. If this lasts, the API server does not answer it." };
                 Err(frame.notice("Starting", text))
             }
             Role::StandingBy(_) => {
@@ -179,14 +184,18 @@ async fn front_page(visit: Visit) -> Response {
 async fn node_page(Path(name): Path<String>, visit: Visit) -> Response {
     let index = visit.view.cluster.nodes.iter().position(|node| *node.name == *name);
     match index.zip(visit.leader.core.with(|core, _| core.views().node_detail(&name))) {
-        Some((index, it)) => visit.render(move |frame, view| node::page(frame, view, &view.cluster.nodes[index], &it)).await,
+        Some((index, it)) => {
+            visit.render(move |frame, view| node::page(frame, view, &view.cluster.nodes[index], &it)).await
+        }
         None => visit.lacks("node", &name),
     }
 }
 
 async fn queue_page(Path(name): Path<String>, visit: Visit) -> Response {
     match visit.view.cluster.queues.iter().position(|(known, _)| **known == *name) {
-        Some(index) => visit.render(move |frame, view| queue::page(frame, view, &name, &view.cluster.queues[index].1)).await,
+        Some(index) => {
+            visit.render(move |frame, view| queue::page(frame, view, &name, &view.cluster.queues[index].1)).await
+        }
         None => visit.lacks("queue", &name),
     }
 }
@@ -212,5 +221,7 @@ async fn gang_page(
     if visit.view.runs_of(&namespace, &name).next().is_none() {
         return visit.lacks("gang", &format!("{namespace}/{name}"));
     }
-    visit.render(move |frame, view| gang::page_of_runs(frame, view, &Vec::from_iter(view.runs_of(&namespace, &name)))).await
+    visit
+        .render(move |frame, view| gang::page_of_runs(frame, view, &Vec::from_iter(view.runs_of(&namespace, &name))))
+        .await
 }

@@ -46,7 +46,8 @@ fn means(stays: &[(Time, Time, Amount)], from: Time, to: Time) -> Vec<f64> {
 
 fn over_time(frame: &Frame, view: &ClusterView, scope: &Scope, queue: &QueueView) -> Markup {
     let (now, (_, resource)) = (view.now, frame.resource(view));
-    let ended = view.runs.iter().filter(|run| scope.has_run(run)).map(|it| (it.started, it.ended, it.resources.get(resource)));
+    let ended =
+        view.runs.iter().filter(|run| scope.has_run(run)).map(|it| (it.started, it.ended, it.resources.get(resource)));
     let running = view.running.iter().filter(|gang| scope.has_gang(gang));
     let running = running.filter_map(|gang| Some((gang.view.history.started?, now, gang.holds.get(resource))));
     let stays = Vec::from_iter(ended.chain(running));
@@ -56,7 +57,8 @@ fn over_time(frame: &Frame, view: &ClusterView, scope: &Scope, queue: &QueueView
     let guaranteed = queue.queue.guaranteed.get(resource).copied();
     let peak = means.iter().copied().fold(0.0, f64::max);
     let top = peak.max(guaranteed.unwrap_or(0) as f64).max(1.0);
-    let (share, amount) = (|value: f64| format!("{:.2}%", 100.0 * value), |it: f64| words::amount(resource, it.round() as Amount));
+    let (share, amount) =
+        (|value: f64| format!("{:.2}%", 100.0 * value), |it: f64| words::amount(resource, it.round() as Amount));
     let summary = format!("at most {} {}", amount(peak), words::unit(resource));
     html! {
         section.card #use {

@@ -57,7 +57,9 @@ impl Scope {
     }
 
     pub fn has_booking(&self, name: &str, queue: Option<&Text>) -> bool {
-        self.finds(name) || self.is_all() || matches!(self, Self::Queues(all) if queue.is_some_and(|it| all.contains(it)))
+        self.finds(name)
+            || self.is_all()
+            || matches!(self, Self::Queues(all) if queue.is_some_and(|it| all.contains(it)))
     }
 
     fn has(&self, namespace: &str, gang: &str, workload: Option<(&Text, &Text)>, queue: Option<&Text>) -> bool {
@@ -67,7 +69,8 @@ impl Scope {
             Self::Search(..) => {
                 // The PodGroup of a workload that Muster runs is named KIND-NAME.
                 let names = [format!("{namespace}/{gang}"), format!("podgroup/{gang}"), gang.replacen('-', "/", 1)];
-                let of_workload = workload.map(|(kind, name)| [format!("{kind}/{name}"), format!("{namespace}/{name}")]);
+                let of_workload =
+                    workload.map(|(kind, name)| [format!("{kind}/{name}"), format!("{namespace}/{name}")]);
                 names.iter().chain(of_workload.iter().flatten()).any(|name| self.finds(name))
                     || queue.is_some_and(|queue| self.finds(queue))
             }

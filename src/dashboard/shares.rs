@@ -65,7 +65,8 @@ pub fn section(frame: &Frame, view: &ClusterView, scope: &Scope) -> Markup {
 /// In any resource, in all or on a flavor.
 fn is_over_its_guarantee(QueueView { queue, .. }: &QueueView) -> bool {
     let is_over = |used: &Resources, owed: &Quota| owed.iter().any(|(resource, owed)| used.get(resource) > *owed);
-    let mut on_flavors = queue.guaranteed_by_flavor.iter().filter_map(|(name, owed)| Some((queue.used_by_flavor.get(name)?, owed)));
+    let mut on_flavors =
+        queue.guaranteed_by_flavor.iter().filter_map(|(name, owed)| Some((queue.used_by_flavor.get(name)?, owed)));
     is_over(&queue.used, &queue.guaranteed) || on_flavors.any(|(used, owed)| is_over(used, owed))
 }
 

@@ -34,10 +34,7 @@ fn five_thousand_nodes_make_a_small_page_from_which_each_can_be_reached() {
     assert_eq!(page.matches("h8v-8h-8z").count(), 5000);
     assert!(page.len() < 150_000 && page.matches('<').count() < 2000, "{} bytes", page.len());
     assert!(page.contains("<b>40,000</b> free") && page.contains("./nodes?block=49"));
-    let last = nodes::page(
-        &Frame::at("/nodes", PageQuery { block: Some(usize::MAX), ..PageQuery::default() }),
-        &view,
-    );
+    let last = nodes::page(&Frame::at("/nodes", PageQuery { block: Some(usize::MAX), ..PageQuery::default() }), &view);
     assert!(last.0.contains(">node-4900<") && last.0.contains(">node-4999<") && !last.0.contains(">node-4899<"));
 }
 

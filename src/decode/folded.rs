@@ -110,7 +110,9 @@ mod tests {
                 "resources": {"nvidia.com/gpu": "8"}, "memberResources": {}, "outcome": "Succeeded",
                 "submitTime": "2026-03-09T00:00:00Z", "startTime": "2026-03-09T00:00:00Z", "endTime": now,
             });
-            decode::Record::parse(&json!({"metadata": {"namespace": "team", "name": name}, "spec": spec}).to_string()).unwrap().event()
+            decode::Record::parse(&json!({"metadata": {"namespace": "team", "name": name}, "spec": spec}).to_string())
+                .unwrap()
+                .event()
         });
         let queue = json!({"metadata": {"name": "lab"}, "spec": {"usageHalfLife": "24h"}}).to_string();
         let first = [decode::queue(&queue).unwrap().2, folded.into_event()];

@@ -59,7 +59,7 @@ pub(crate) use podgroup::{Dialect, LiveStatus, Project};
 pub(crate) use podgroup_spec::implicit_spec;
 pub use queue::queue;
 pub(crate) use queue::queue_spec;
+pub use run::Record;
 pub(crate) use run::hidden_image;
 #[cfg(test)]
 pub(crate) use run::past_run;
-pub use run::Record;

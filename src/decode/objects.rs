@@ -13,7 +13,8 @@ use crate::api::quantity::Quantity;
 use crate::k8s::Resource;
 use crate::scheduling::Event;
 use crate::scheduling::model::{
-    CORDON, DisruptionBudget, Ending, GangKey, NodeInfo, Owner, Phase, PriorityClass, Resources, Selector, Standstill, Taint, Text, Workload,
+    CORDON, DisruptionBudget, Ending, GangKey, NodeInfo, Owner, Phase, PriorityClass, Resources, Selector, Standstill,
+    Taint, Text, Workload,
 };
 
 #[derive(Deserialize)]

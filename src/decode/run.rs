@@ -36,7 +36,12 @@ impl Record {
             spec: Option<&'a RawValue>,
         }
         let Raw { metadata: Meta { namespace, name, resource_version, .. }, spec } = serde_json::from_str(json)?;
-        Ok(Self { namespace, name, resource_version, spec: spec.and_then(|spec| serde_json::from_str(spec.get()).ok()) })
+        Ok(Self {
+            namespace,
+            name,
+            resource_version,
+            spec: spec.and_then(|spec| serde_json::from_str(spec.get()).ok()),
+        })
     }
 
     pub fn event(&self) -> Event {

@@ -129,19 +129,27 @@ pub async fn explain(
         && pods.iter().any(|pod| pod.evicted.is_some());
     let is_placed_pod = subject.kind == "Pod" && unbound.is_none() && !evicted;
     match (key.zip(answer.gang.clone()), unbound, subject.ending()) {
-        (gang, None, _) if let Some(outcome) = subject.others_ending() => match gang.filter(|(_, it)| it.reason == outcome) {
-            Some((_, gang)) => answer.set_verdict(false, outcome, &gang.message),
-            None => answer.set_verdict(false, outcome, &format!("the workload has {}", outcome.to_lowercase())),
-        },
+        (gang, None, _) if let Some(outcome) = subject.others_ending() => {
+            match gang.filter(|(_, it)| it.reason == outcome) {
+                Some((_, gang)) => answer.set_verdict(false, outcome, &gang.message),
+                None => answer.set_verdict(false, outcome, &format!("the workload has {}", outcome.to_lowercase())),
+            }
+        }
         (Some((key, gang)), ..) if gang.is_waiting() && !is_placed_pod => inquiry.gang(&mut answer, &key, &gang),
         (_, Some(pod), _) => {
             inquiry.pod(&mut answer, pod);
             answer.waiting_pods = inquiry.waiting_pods(&pods, pod);
         }
         (.., Some((reason, message))) => answer.set_verdict(reason.contains("Invalid"), reason, message),
-        (Some((_, gang)), ..) if !is_placed_pod && gang.ended && matches!(&*gang.reason, "WaitingForMembers" | "QuorumBound") => {
+        (Some((_, gang)), ..)
+            if !is_placed_pod && gang.ended && matches!(&*gang.reason, "WaitingForMembers" | "QuorumBound") =>
+        {
             // An earlier release wrote that status.
-            answer.set_verdict(false, gang.outcome().unwrap_or_default(), "none of its members is bound or waits for a node");
+            answer.set_verdict(
+                false,
+                gang.outcome().unwrap_or_default(),
+                "none of its members is bound or waits for a node",
+            );
         }
         (Some((_, gang)), ..) if !is_placed_pod => {
             let extras = all.iter().copied().filter(|pod| pod_sets::needs_a_node(&scenario, pod));

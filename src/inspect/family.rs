@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::replay::{Replay, Scenario};
-use crate::api::{limits, names};
 use crate::api::owners::owner_resource;
 use crate::api::resources::is_group_kind;
+use crate::api::{limits, names};
 use crate::json::{items, non_empty, text};
 use crate::k8s::Resource;
 use crate::scheduling::model::{GangKey, LONGEST_CHAIN, Labels, Map, Owner, PodInfo, Set, Time, Uid};

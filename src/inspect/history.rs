@@ -81,7 +81,9 @@ impl History {
     pub(super) fn latest(snapshot: &Snapshot, gang: &GangStatus) -> Option<Entry> {
         let filter = Filter { namespace: Some(gang.namespace.clone()), ..Filter::default() };
         let runs = records::specs(snapshot, GANG_RUN, &filter, &mut Vec::new(), Run::recorded);
-        let own = runs.into_iter().filter(|run| run.spec.pod_group == gang.name && Some(run.spec.start_time) >= gang.creation_timestamp);
+        let own = runs
+            .into_iter()
+            .filter(|run| run.spec.pod_group == gang.name && Some(run.spec.start_time) >= gang.creation_timestamp);
         own.max_by_key(|run| run.spec.end_time).map(Entry::of)
     }
 }

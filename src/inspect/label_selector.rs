@@ -19,7 +19,8 @@ impl FromStr for LabelSelector {
         });
         let read = |part: &str| {
             let found = requirement(part.trim()).filter(|(key, _)| is_label_key(key));
-            let fault = || format!("{part:?} is none of KEY=VALUE, KEY!=VALUE, KEY in (A,B), KEY notin (A,B), KEY and !KEY");
+            let fault =
+                || format!("{part:?} is none of KEY=VALUE, KEY!=VALUE, KEY in (A,B), KEY notin (A,B), KEY and !KEY");
             found.map(|(key, test)| (key.into(), test)).ok_or_else(fault)
         };
         parts.map(read).collect::<Result<_, _>>().map(|tests| Self(Selector(tests)))

@@ -50,7 +50,8 @@ const EXACT_TURNS: u64 = 10;
 
 /// The workloads that are suspended and would be gangs, where no PodGroup stands for them.
 pub(super) fn suspended<'a>(family: &'a Family, replay: &Replay) -> Vec<&'a Relative> {
-    let with_groups: Set<_> = family.all().filter(|it| it.resource == POD_GROUP).flat_map(|it| &it.owners).map(|it| &it.uid).collect();
+    let with_groups: Set<_> =
+        family.all().filter(|it| it.resource == POD_GROUP).flat_map(|it| &it.owners).map(|it| &it.uid).collect();
     let own = family.all().filter(|it| it.is_suspended && is_musters(&it.id) && !with_groups.contains(&it.id.uid));
     let others = replay.core().views().suspended_workloads();
     let mut all: Vec<&Relative> = own.chain(others.iter().filter_map(|it| family.get(&it.workload.uid))).collect();
@@ -59,7 +60,12 @@ pub(super) fn suspended<'a>(family: &'a Family, replay: &Replay) -> Vec<&'a Rela
 }
 
 /// Reads no more of the cluster than the listing needs.
-pub async fn capture(reader: &Reader, scope: Option<&str>, home: &str, selection: &Selection) -> anyhow::Result<Snapshot> {
+pub async fn capture(
+    reader: &Reader,
+    scope: Option<&str>,
+    home: &str,
+    selection: &Selection,
+) -> anyhow::Result<Snapshot> {
     let mut snapshot = capture_gangs(reader, scope, home).await?;
     selection.read_workloads(&mut snapshot, reader, scope, home).await?;
     Ok(snapshot)
@@ -99,7 +105,8 @@ impl Listing {
         let keys = views.known_gangs().filter(|key| is_here(&key.namespace));
         let gangs = keys.filter_map(|key| Some((key, groups.gang_status(&replay, key).filter(|gang| !gang.ended)?)));
         let family = Family::of(snapshot, &scenario, &replay, namespace);
-        let is_selected = |key, gang: &GangStatus| selection.is_empty() || selection.admits_gang(&family, &replay, key, gang);
+        let is_selected =
+            |key, gang: &GangStatus| selection.is_empty() || selection.admits_gang(&family, &replay, key, gang);
         let gangs: Map<&GangKey, GangStatus> = gangs.filter(|(key, gang)| is_selected(key, gang)).collect();
 
         let pods = || scenario.pods().filter(|pod| is_here(&pod.id.namespace));

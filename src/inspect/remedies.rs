@@ -223,7 +223,8 @@ impl Search<'_> {
         let now = self.spec.min_member;
         let members = self.replay.core().views().live_members(&self.group.key);
         // Muster would write such a quorum over.
-        let is_computed = members.iter().any(|it| it.credited_to.is_some() || it.labels.get(names::WORKLOAD_KIND).is_some());
+        let is_computed =
+            members.iter().any(|it| it.credited_to.is_some() || it.labels.get(names::WORKLOAD_KIND).is_some());
         // A workload that needs every pod it makes cannot run with fewer.
         if is_computed || members.len() == now && members.iter().any(|pod| pod.controller().is_some()) {
             return;

@@ -117,7 +117,8 @@ impl Replay {
             let line = views.turns();
             let in_line: Set<&GangKey> = line.iter().collect();
             let started = views.known_gangs().filter(|key| !in_line.contains(key) && self.has_started(key));
-            let mut ahead = Vec::from_iter(started.filter_map(|key| Some((views.group_of(key)?.stored.position?, key))));
+            let mut ahead =
+                Vec::from_iter(started.filter_map(|key| Some((views.group_of(key)?.stored.position?, key))));
             ahead.sort();
             ahead.into_iter().map(|(_, key)| key).chain(&line).cloned().zip(1..).collect()
         };

@@ -68,7 +68,9 @@ impl Selection {
                 _ => results.any(|passes| passes),
             }
         });
-        has_labels && self.admits_queue(replay, queue) && (self.users.is_empty() || self.users.iter().any(|it| it == user))
+        has_labels
+            && self.admits_queue(replay, queue)
+            && (self.users.is_empty() || self.users.iter().any(|it| it == user))
     }
 }
 
@@ -80,6 +82,6 @@ fn user_of(relatives: &[&Relative], namespace: &str) -> String {
 pub(super) fn queue_of(replay: &Replay, workload: &Relative) -> String {
     let ledger = replay.core().ledger();
     let of_kueue = || workload.labels.get(names::KUEUE_QUEUE).filter(|name| ledger.queues().get(name).is_some());
-    let of_namespace = || ledger.namespace_queue(&workload.namespace.as_str().into());
+    let of_namespace = || ledger.namespace_queue(&workload.namespace);
     workload.labels.get(names::QUEUE).or_else(of_kueue).or_else(of_namespace).map_or(DEFAULT_QUEUE, |it| it).to_owned()
 }

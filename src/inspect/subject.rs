@@ -64,7 +64,10 @@ pub async fn find(
     let kinds = explainable_kinds();
     if !kinds.iter().any(is_meant) {
         let kinds = kinds.iter().map(|(kind, _)| kind.to_lowercase()).collect::<Vec<_>>().join(", ");
-        bail!("{:?} is no kind that Muster knows; the kinds are {kinds}. For a namespace, use -n", spelled.unwrap_or_default());
+        bail!(
+            "{:?} is no kind that Muster knows; the kinds are {kinds}. For a namespace, use -n",
+            spelled.unwrap_or_default()
+        );
     }
     anyhow::ensure!(is_object_name(name), "{name:?} is not the name of an object");
     let (mut found, mut unread) = (Vec::new(), snapshot.unread());
@@ -147,8 +150,9 @@ impl Subject {
     pub fn ending(&self) -> Option<(&str, &str)> {
         let is_final =
             |(kind, status): &(&str, &str)| conditions::find(&self.object["status"], kind)["status"] == *status;
-        let (kind, _) =
-            [("Accepted", "False"), ("Failed", "True"), ("Succeeded", "True"), ("Invalid", "True")].into_iter().find(is_final)?;
+        let (kind, _) = [("Accepted", "False"), ("Failed", "True"), ("Succeeded", "True"), ("Invalid", "True")]
+            .into_iter()
+            .find(is_final)?;
         let found = conditions::find(&self.object["status"], kind);
         Some((text(&found["reason"]), text(&found["message"])))
     }

@@ -1,7 +1,7 @@
 //! What operators see: metrics and logs.
 
-pub mod logging;
 mod estimates;
+pub mod logging;
 mod metrics;
 mod quota;
 

@@ -243,7 +243,8 @@ fn record_transition(recorder: &Recorder, key: &GangKey, uid: &Uid, view: &GangV
     }
     let waiting = !scheduled && matches!(view.phase, Phase::Pending | Phase::Scheduling);
     let routine = scheduled
-        || ["WaitingForMembers", "WaitingForLaterMembers", "Starting", "Queued", "Provisioning", "Held", "Suspended"].contains(&reason);
+        || ["WaitingForMembers", "WaitingForLaterMembers", "Starting", "Queued", "Provisioning", "Held", "Suspended"]
+            .contains(&reason);
     let is_warning = !routine || matches!(view.phase, Phase::Unknown | Phase::Failed);
     let level = if is_warning { Level::Warning } else { Level::Normal };
     let event_reason = if waiting && reason != "Starting" { reason } else { view.phase.name() };

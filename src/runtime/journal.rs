@@ -51,7 +51,9 @@ impl Journal {
             [last, ..] if last.is_like(&entry) => return,
             // Each run stays listed.
             [last, same, first, ..]
-                if same.is_like(&entry) && last.is_like(first) && ![last.reason, same.reason].contains(&"QuorumBound") =>
+                if same.is_like(&entry)
+                    && last.is_like(first)
+                    && ![last.reason, same.reason].contains(&"QuorumBound") =>
             {
                 entry.flaps = same.flaps + 1;
                 history.entries.drain(..2);
@@ -82,7 +84,8 @@ mod tests {
     fn a_history_holds_only_the_latest_changes_and_goes_with_its_group() {
         let (journal, key) = (Journal::default(), GangKey { namespace: "a".into(), name: "b".into(), api: "c" });
         let add = |group: &str, reason, number: usize| {
-            let entry = Entry { at: Time::default(), phase: Phase::Pending, reason, message: number.to_string(), flaps: 0 };
+            let entry =
+                Entry { at: Time::default(), phase: Phase::Pending, reason, message: number.to_string(), flaps: 0 };
             journal.add(&key, Some(group.into()), entry);
         };
         for number in 0..1000 {

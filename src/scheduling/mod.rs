@@ -67,5 +67,6 @@ pub use settings::{AutoscalerSettings, Policy, RefreshScope, Settings};
 pub(crate) use timers::Timers;
 pub(crate) use views::{
     BookingView, DownMembers, FlavorView, FoundPod, GangCounts, GangSummary, GangView, MemberSummary, MetricsSnapshot,
-    MixedRevisions, NodeDetail, NodeSummary, Overview, PartView, PodOwner, QueueView, ResourceUsage, Tenant, WaitingPod,
+    MixedRevisions, NodeDetail, NodeSummary, Overview, PartView, PodOwner, QueueView, ResourceUsage, Tenant,
+    WaitingPod,
 };

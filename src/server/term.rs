@@ -17,9 +17,7 @@ use crate::k8s::lease::{Elector, StepDown};
 use crate::podgroups::{Reconciler, tell_lone_pods};
 use crate::records::Records;
 use crate::runtime::feeds::{self, Caches};
-use crate::runtime::{
-    AutoscalerFeeds, CoreHandle, LeaderState, Recorder, Role, writes,
-};
+use crate::runtime::{AutoscalerFeeds, CoreHandle, LeaderState, Recorder, Role, writes};
 use crate::{autoscaling, bookings, queues, rollouts, workloads};
 
 /// How long commits under way get to finish when a leader stops of its own accord. A pod's default grace is 30 s.
@@ -55,11 +53,11 @@ async fn lead(server: &Server<'_>, elector: &Elector, fence: &Fence) -> anyhow::
     let (core, effects) = CoreHandle::new(options.settings());
     let core = Arc::new(core);
     let watches_requests = options.autoscalers.provisioning_class.is_some();
-    let caches = Caches { autoscalers: AutoscalerFeeds { watches_requests, ..Default::default() }, ..Caches::default() };
+    let caches =
+        Caches { autoscalers: AutoscalerFeeds { watches_requests, ..Default::default() }, ..Caches::default() };
     let Caches { groups, queues, bookings: booked, flavors, autoscalers, runs, freshness } = caches.clone();
     let (recorder, record) = Recorder::new(api.clone(), replica.metrics.clone(), core.clone());
-    let mut reconciler =
-        Reconciler::new(api.clone(), core.clone(), groups, recorder.clone(), options.adopt.clone());
+    let mut reconciler = Reconciler::new(api.clone(), core.clone(), groups, recorder.clone(), options.adopt.clone());
 
     let (mut tasks, on) = (JoinSet::new(), threads.handle());
     let clock = core.clone();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use chrono::Utc;
 use futures::FutureExt;
 use futures::future::{select_all, try_join_all};
@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{Gap, Object, Snapshot, kinds, learn_kinds, server_flags};
 use crate::api::limits::NESTING;
-use crate::api::resources::{DAILY_USAGE, GANG_RUN, POD_GROUP, QUEUE};
+use crate::api::resources::{DAILY_USAGE, GANG_RUN, QUEUE};
 use crate::json::{items, parse_to_depth};
 use crate::k8s::{Api, ApiError, ClientConfig, Pages, Resource};
 use crate::scheduling::model::DEFAULT_QUEUE;
@@ -38,9 +38,6 @@ impl Reader {
             Some((group["name"].as_str()?.to_owned(), group["preferredVersion"]["groupVersion"].as_str()?.to_owned()))
         };
         let groups: BTreeMap<_, _> = items(&served["groups"]).iter().filter_map(version).collect();
-        if !groups.contains_key(POD_GROUP.group()) {
-            bail!("Muster is not installed in the cluster at {server}: it has no {}", POD_GROUP.full_name());
-        }
         let versions = items(&served["groups"]).iter().flat_map(|group| items(&group["versions"]));
         let versions = versions.filter_map(|it| Some(it["groupVersion"].as_str()?.to_owned())).collect();
         Ok(Self { api, groups, versions })

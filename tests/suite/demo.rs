@@ -10,7 +10,7 @@ use tokio::process::{Child, Command};
 use crate::harness::*;
 
 /// Reads the child's output up to and including the first line with `last` in it.
-async fn read_until(child: &mut Child, last: &str) -> String {
+pub async fn read_until(child: &mut Child, last: &str) -> String {
     let mut reader = BufReader::new(child.stdout.as_mut().unwrap());
     let mut text = String::new();
     while !text.contains(last) {
@@ -24,26 +24,36 @@ fn word_after<'a>(text: &'a str, prefix: &str) -> &'a str {
 }
 
 /// The other terminal of a sandbox's user.
-struct Terminal {
+pub struct Terminal {
     setup: String,
     home: tempfile::TempDir,
 }
 
 impl Terminal {
-    /// Takes the sandbox's advice, up to applying its example.
-    async fn following(advice: &str) -> Self {
+    pub fn set_up(advice: &str) -> Self {
         let setup: Vec<&str> =
             advice.lines().filter(|line| line.contains("export ") || line.contains("alias ")).collect();
-        let terminal = Self { setup: setup.join("\n"), home: tempfile::tempdir().unwrap() };
+        Self { setup: setup.join("\n"), home: tempfile::tempdir().unwrap() }
+    }
+
+    /// In the checkout, with `muster` on the path.
+    pub async fn output(&self, line: &str) -> std::process::Output {
+        let programs = std::path::Path::new(MUSTER).parent().unwrap().display();
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", &format!("{}\nPATH='{programs}':$PATH\n{line}", self.setup)]).env("HOME", self.home.path());
+        shell.current_dir(env!("CARGO_MANIFEST_DIR")).output().await.unwrap()
+    }
+
+    /// Takes the sandbox's advice, up to applying its example.
+    async fn following(advice: &str) -> Self {
+        let terminal = Self::set_up(advice);
         terminal.run(advice.lines().find(|line| line.contains("kubectl apply")).unwrap()).await;
         terminal
     }
 
     async fn run(&self, line: &str) -> String {
-        let script = format!("{}\n{line}", self.setup);
-        let output =
-            Command::new("/bin/sh").args(["-c", &script]).env("HOME", self.home.path()).output().await.unwrap();
-        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = self.output(line).await;
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     }
 

@@ -32,6 +32,7 @@ mod sharing;
 mod simulate;
 mod speed;
 mod tenants;
+mod tutorial;
 mod volumes;
 mod webhooks;
 mod workloads;

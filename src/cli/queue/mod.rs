@@ -41,7 +41,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let loaded = args.source.load().await?;
         let scope = args.filters.scope(&loaded.namespace);
         let listing = Listing::of(&loaded.snapshot, scope, &selection)?;
-        return super::print(&output::render(&listing, args.output, loaded.now, |page, it| write(page, it, scope, &selection))?);
+        return super::print(&output::render(&listing, args.output, loaded.now, |page, it| {
+            write(page, it, scope, &selection)
+        })?);
     }
     let (reader, namespace) = args.source.cluster.connect().await?;
     let (scope, mut shown) = (args.filters.scope(&namespace), None);

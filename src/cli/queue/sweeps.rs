@@ -44,7 +44,10 @@ pub fn fold(gangs: &[GangStatus], is_wide: bool) -> Vec<Sweep<'_>> {
         let is_behind = gang.queue_position.is_some() && matches!(&*gang.reason, "Queued" | "InsufficientResources");
         let state = (!is_behind).then_some((&gang.phase, &gang.reason));
         let size = (gang.min_member, gang.bound, &gang.requests);
-        alike.entry((&gang.namespace, stem_of(&gang.name), &gang.queue, &gang.user, size, state)).or_default().push(index);
+        alike
+            .entry((&gang.namespace, stem_of(&gang.name), &gang.queue, &gang.user, size, state))
+            .or_default()
+            .push(index);
     }
     let mut rows = BTreeMap::new();
     for indexes in alike.values() {

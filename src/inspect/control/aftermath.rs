@@ -40,7 +40,8 @@ impl Scene<'_> {
 
     fn standing(&self, after: &Replay, key: &GangKey, runs: bool) -> Option<String> {
         let views = after.core().views();
-        let was_evicted = after.evicted.iter().any(|(pod, _)| self.family.members(key).iter().any(|it| it.id == pod.id));
+        let was_evicted =
+            after.evicted.iter().any(|(pod, _)| self.family.members(key).iter().any(|it| it.id == pod.id));
         Some(match after.evicted_for(key) {
             _ if was_evicted => "is then evicted for other work".to_owned(),
             _ if runs => "runs on".to_owned(),
@@ -73,9 +74,10 @@ impl Scene<'_> {
             Verb::Hold => edited(&|spec| spec.is_held = true),
             Verb::Release => {
                 let others = self.scenario.events().filter_map(|event| match event {
-                    Event::Pod(pod) if written.contains(&pod.id.uid) => {
-                        Some(Event::Pod(Box::new(PodInfo { directives: without_hold(&pod.directives), ..(**pod).clone() })))
-                    }
+                    Event::Pod(pod) if written.contains(&pod.id.uid) => Some(Event::Pod(Box::new(PodInfo {
+                        directives: without_hold(&pod.directives),
+                        ..(**pod).clone()
+                    }))),
                     Event::Workload(it) if written.contains(&it.id.uid) => {
                         Some(Event::Workload(Workload { directives: without_hold(&it.directives), ..it.clone() }))
                     }
@@ -86,7 +88,9 @@ impl Scene<'_> {
             Verb::Priority(name) => {
                 let mut events = edited(&|spec| spec.priority_class = Some(name.as_str().into()));
                 let class = self.class(name).filter(|_| self.own_workload(target).is_some());
-                for (pod, class) in members.filter(|pod| pod.is_live() && pod.node.is_none()).filter_map(|it| Some(it).zip(class)) {
+                for (pod, class) in
+                    members.filter(|pod| pod.is_live() && pod.node.is_none()).filter_map(|it| Some(it).zip(class))
+                {
                     let mut again = PodInfo { priority: class.value, preempts: class.preempts, ..(*pod).clone() };
                     again.id.uid = format!("{}/again", pod.id.uid.0).into();
                     events.extend([Event::Pod(Box::new(again)), Event::PodGone(pod.id.uid.clone())]);
@@ -95,7 +99,8 @@ impl Scene<'_> {
             }
             Verb::Cancel => {
                 let is_deleted = |pod: &&PodInfo| {
-                    let mut line = self.family.line(&pod.id.uid).flat_map(|it| [&it.id].into_iter().chain(it.controller()));
+                    let mut line =
+                        self.family.line(&pod.id.uid).flat_map(|it| [&it.id].into_iter().chain(it.controller()));
                     line.any(|it| written.contains(&it.uid))
                 };
                 let pods = self.scenario.pods().filter(is_deleted).map(|pod| Event::PodGone(pod.id.uid.clone()));

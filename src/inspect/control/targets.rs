@@ -41,7 +41,8 @@ impl Scene<'_> {
     /// In their turn, and then by name.
     pub(super) fn gangs(&self, namespace: Option<&str>) -> Vec<(GangKey, GangStatus)> {
         let groups = PodGroupIndex::of(self.snapshot);
-        let keys = self.replay.core().views().known_gangs().filter(|key| namespace.is_none_or(|it| *it == *key.namespace));
+        let keys =
+            self.replay.core().views().known_gangs().filter(|key| namespace.is_none_or(|it| *it == *key.namespace));
         let mut all = Vec::from_iter(keys.filter_map(|key| Some((key.clone(), groups.gang_status(self.replay, key)?))));
         all.sort_by_cached_key(|(key, gang)| (gang.queue_position.unwrap_or(u64::MAX), key.clone()));
         all
@@ -51,9 +52,14 @@ impl Scene<'_> {
         let Self { family, replay, .. } = self;
         let mut gangs = self.gangs(namespace);
         gangs.retain(|(key, gang)| !gang.ended && selection.admits_gang(family, replay, key, gang));
-        let suspended = listing::suspended(family, replay).into_iter().filter(|it| selection.admits_workload(replay, it));
         let suspended =
-            suspended.map(|it| Target { id: it.id.clone(), namespace: it.namespace.clone(), gangs: Vec::new(), has_ended: false });
+            listing::suspended(family, replay).into_iter().filter(|it| selection.admits_workload(replay, it));
+        let suspended = suspended.map(|it| Target {
+            id: it.id.clone(),
+            namespace: it.namespace.clone(),
+            gangs: Vec::new(),
+            has_ended: false,
+        });
         gangs.into_iter().map(|(key, gang)| Target::of_gang(key, gang)).chain(suspended).collect()
     }
 

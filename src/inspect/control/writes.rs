@@ -60,7 +60,8 @@ impl Scene<'_> {
     fn other_gangs<'a>(&self, object: &Owner, namespace: &str, keys: impl Iterator<Item = &'a GangKey>) -> Vec<String> {
         let (views, chosen) = (self.replay.core().views(), Set::from_iter(keys));
         let others = views.known_gangs().filter(|key| *key.namespace == *namespace && !chosen.contains(key));
-        let is_below = |pod: &&PodInfo| pod.is_live() && self.family.line(&pod.id.uid).any(|it| it.id.uid == object.uid);
+        let is_below =
+            |pod: &&PodInfo| pod.is_live() && self.family.line(&pod.id.uid).any(|it| it.id.uid == object.uid);
         let others = others.filter(|key| self.family.members(key).iter().any(is_below));
         Vec::from_iter(others.map(|key| key.name.to_string()).collect::<BTreeSet<_>>())
     }
@@ -84,7 +85,9 @@ impl Scene<'_> {
         let effect = match (running, target.gangs.len() - running) {
             (0, 0) => "It has no pods now. Once it has, they will not start until it is released.".to_owned(),
             (0, _) => "It leaves the line and reserves nothing. It keeps its age for when it is released.".to_owned(),
-            (_, 0) => "It runs on. Should it lose all its pods, it will not start again until it is released.".to_owned(),
+            (_, 0) => {
+                "It runs on. Should it lose all its pods, it will not start again until it is released.".to_owned()
+            }
             (_, waiting) => format!("Of its gangs, {running} run on. {waiting} leave the line, and keep their age."),
         };
         Ok((writes, vec![effect]))
@@ -96,7 +99,8 @@ impl Scene<'_> {
         let workload = self.replay.core().views().workload_of_gang(key).filter(|it| it.can_declare());
         let is_named = |it: &Owner| it.uid == target.id.uid;
         let is_alone = |it: &Owner| !is_written && self.other_gangs(it, &target.namespace, target.keys()).is_empty();
-        let write = workload.filter(|it| is_named(it) || is_alone(it)).and_then(|it| to_workload(it, hold_patch(Some("true"))));
+        let write =
+            workload.filter(|it| is_named(it) || is_alone(it)).and_then(|it| to_workload(it, hold_patch(Some("true"))));
         write.map_or_else(|| self.group(key).map(|it| Write::to(it.resource, &it.id, hold_patch(Some("true")))), Ok)
     }
 
@@ -107,7 +111,9 @@ impl Scene<'_> {
         let (mut writes, mut effects) = (Vec::<Write>::new(), BTreeSet::new());
         for holder in holders {
             let write = match holder.controller() {
-                Some(workload) if holder.resource == POD_GROUP && is_musters(workload) => to_workload(workload, hold_patch(None)),
+                Some(workload) if holder.resource == POD_GROUP && is_musters(workload) => {
+                    to_workload(workload, hold_patch(None))
+                }
                 _ => Some(Write::to(holder.resource, &holder.id, hold_patch(None))),
             };
             writes.extend(write.filter(|new| writes.iter().all(|known| known.uid != new.uid)));
@@ -133,7 +139,8 @@ impl Scene<'_> {
         let own = self.own_workload(target);
         if let Some(workload) = own {
             writes.extend(to_workload(workload, Some(json!({"metadata": {"labels": {PRIORITY_CLASS: class}}}))));
-            effects.insert("Its waiting pods are made again with the class, unless their template names one.".to_owned());
+            effects
+                .insert("Its waiting pods are made again with the class, unless their template names one.".to_owned());
         } else if target.gangs.is_empty() {
             return Err("it has no PodGroup to take the class; set priorityClassName in its pod template".to_owned());
         }
@@ -148,12 +155,15 @@ impl Scene<'_> {
             }
             let Some(value) = self.class(class).map(|class| class.value) else { continue };
             let cap = self.replay.core().ledger().queues().max_priority(&gang.queue);
-            let keep = self.family.members(key).iter().filter(|pod| pod.is_live() && (own.is_none() || pod.node.is_some()));
+            let keep =
+                self.family.members(key).iter().filter(|pod| pod.is_live() && (own.is_none() || pod.node.is_some()));
             effects.extend(match (cap, keep.map(|pod| pod.priority).min()) {
-                (Some(cap), _) if cap < value => Some(format!("Queue {} caps its priority at {cap}, not {value}.", gang.queue)),
-                (None, Some(kept)) if kept < value => {
-                    Some(format!("The class sets its turn. It evicts, and is evicted, by its pods' own priority, {kept}."))
+                (Some(cap), _) if cap < value => {
+                    Some(format!("Queue {} caps its priority at {cap}, not {value}.", gang.queue))
                 }
+                (None, Some(kept)) if kept < value => Some(format!(
+                    "The class sets its turn. It evicts, and is evicted, by its pods' own priority, {kept}."
+                )),
                 _ => None,
             });
         }
@@ -163,7 +173,9 @@ impl Scene<'_> {
     fn cancel(&self, target: &Target, all: &[Target]) -> Decision {
         let members = || target.keys().flat_map(|key| self.family.members(key)).filter(|pod| pod.is_live());
         let is_below = |pod: &PodInfo| {
-            self.family.line(&pod.id.uid).any(|it| it.id.uid == target.id.uid || it.controller().is_some_and(|it| it.uid == target.id.uid))
+            self.family
+                .line(&pod.id.uid)
+                .any(|it| it.id.uid == target.id.uid || it.controller().is_some_and(|it| it.uid == target.id.uid))
         };
         let pods: Vec<&PodInfo> = match target.is_workload() {
             true => self.scenario.pods().filter(|pod| pod.is_live() && is_below(pod)).collect(),
@@ -176,13 +188,15 @@ impl Scene<'_> {
             false => pods.iter().filter_map(|pod| Some(&self.family.get(&pod.id.uid)?.id)).collect(),
         };
         let (mut writes, mut effects, mut seen) = (Vec::new(), Vec::new(), Set::default());
-        for (top, above) in starts.into_iter().map(|start| self.top_of(start)).filter(|(top, _)| seen.insert(&top.uid)) {
+        for (top, above) in starts.into_iter().map(|start| self.top_of(start)).filter(|(top, _)| seen.insert(&top.uid))
+        {
             let others = match top.is_pod() {
                 true => Vec::new(),
                 false => self.other_gangs(top, &target.namespace, all.iter().flat_map(Target::keys)),
             };
             if !others.is_empty() || target.is_workload() && top.uid != target.id.uid {
-                let with = if others.is_empty() { String::new() } else { format!(", which also runs {}", some_of(&others)) };
+                let with =
+                    if others.is_empty() { String::new() } else { format!(", which also runs {}", some_of(&others)) };
                 return Err(format!("it would be made again by {0}{with}; cancel {0}", title(top)));
             }
             let write = to_workload(top, None).filter(|_| above.is_none() || !top.is_pod());

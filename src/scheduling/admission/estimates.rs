@@ -117,7 +117,11 @@ impl<'a> Forecasts<'a> {
         let can_ever_start = match &gang.reason {
             Some(Reason::Quota(excess)) if excess.asked > excess.limit => return Estimate::OverLimit,
             Some(
-                Reason::Quota(_) | Reason::MinResources { .. } | Reason::RoomHeld | Reason::Evicting(_) | Reason::QuotaReserved { .. },
+                Reason::Quota(_)
+                | Reason::MinResources { .. }
+                | Reason::RoomHeld
+                | Reason::Evicting(_)
+                | Reason::QuotaReserved { .. },
             ) => true,
             Some(Reason::SearchLimit { .. }) => return Estimate::Unplanned,
             Some(Reason::NoRoom(shortfall) | Reason::Queued { shortfall, .. })

@@ -212,7 +212,11 @@ impl Core {
                 None
             }
             Err(_) if let Some(reason) = state.standstill_of(key) => Some(reason),
-            _ if gang.run.backoff.is_active(state.now()) && !gang.reason.as_ref().is_some_and(Reason::is_up_to_the_user) => gang.reason.clone(),
+            _ if gang.run.backoff.is_active(state.now())
+                && !gang.reason.as_ref().is_some_and(Reason::is_up_to_the_user) =>
+            {
+                gang.reason.clone()
+            }
             Ok(Some(_)) if let Some(reason) = state.awaits_later_members(key) => {
                 state.wait_mut(key).seniority = None;
                 Some(reason)

@@ -174,7 +174,9 @@ impl Tally {
         let of_operator = || Some(Ending { phase: state.outcome_of(self.owner.as_ref()?)?, cause: None });
         match state.group(&self.record.id.gang).and_then(|group| group.outcome.clone()).or_else(of_operator) {
             Some(Ending { phase: Phase::Finished, .. }) => *fate = Fate::new(SUCCEEDED, "its workload succeeded"),
-            Some(Ending { cause: Some(cause), .. }) => *fate = Fate::new(FAILED, format!("its workload failed: {cause}")),
+            Some(Ending { cause: Some(cause), .. }) => {
+                *fate = Fate::new(FAILED, format!("its workload failed: {cause}"))
+            }
             Some(_) => *fate = Fate::new(FAILED, "its workload failed"),
             None => {}
         }

@@ -109,7 +109,13 @@ impl ClusterState {
             }
             self.sync(out, uid);
         }
-        out.emit(Effect::Attempted { gang: key.clone(), queue: self.queue_label(&self.gangs[key]), outcome, waited, estimate });
+        out.emit(Effect::Attempted {
+            gang: key.clone(),
+            queue: self.queue_label(&self.gangs[key]),
+            outcome,
+            waited,
+            estimate,
+        });
     }
 
     /// Gives `uid` the node of `other`, a member of the same attempt, and returns that node. The other member gets the

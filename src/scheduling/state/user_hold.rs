@@ -18,9 +18,8 @@ impl ClusterState {
     /// Whether a hold keeps the gang from starting now.
     pub fn is_held(&self, key: &GangKey) -> bool {
         let gang = self.gang(key);
-        let has_begun = || {
-            gang.bound() > 0 || gang.is_committing() || self.is_between_stages(key) || self.quorum(key).is_met()
-        };
+        let has_begun =
+            || gang.bound() > 0 || gang.is_committing() || self.is_between_stages(key) || self.quorum(key).is_met();
         self.has_hold(gang) && !has_begun()
     }
 

@@ -12,6 +12,7 @@ mod flavors;
 mod gangs;
 mod guarantees;
 mod hard_cases;
+mod holds;
 mod learning;
 mod packing;
 mod parts;

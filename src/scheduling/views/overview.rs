@@ -6,7 +6,8 @@ use super::{BookingView, FlavorView, GangView, QueueView, Views};
 use crate::api::names::POD_GROUP_API;
 use crate::scheduling::ledger::Node;
 use crate::scheduling::model::{
-    Amount, CORDON, CPU, FlavorSet, GangKey, MEMORY, NodeInfo, Owner, PodPhase, Resources, Shape, Shared, Standstill, Text, Time,
+    Amount, CORDON, CPU, FlavorSet, GangKey, MEMORY, NodeInfo, Owner, PodPhase, Resources, Shape, Shared, Standstill,
+    Text, Time,
 };
 use crate::scheduling::state::{MemberState, Outage};
 

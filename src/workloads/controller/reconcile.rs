@@ -89,7 +89,12 @@ async fn read_and_run(context: &Arc<Context>, key: &Key, memo: &mut Memo) -> Res
         memo.close(context);
     }
     if (memo.uid.as_str(), memo.generation) != (workload.uid(), workload.metadata.generation) {
-        *memo = Memo { uid: workload.uid().to_owned(), generation: workload.metadata.generation, is_suspended, ..Memo::default() };
+        *memo = Memo {
+            uid: workload.uid().to_owned(),
+            generation: workload.metadata.generation,
+            is_suspended,
+            ..Memo::default()
+        };
     }
 
     if memo.class.as_deref() != workload.label(names::PRIORITY_CLASS) {

@@ -19,7 +19,13 @@ pub fn report(context: &Context, kind: Resource, key: &Key, suspended: Option<&W
         let group = group_name(kind.kind, &name).into();
         Box::new(Standstill {
             gang: Some(GangKey { namespace: namespace.clone(), name: group, api: POD_GROUP_API }),
-            workload: Owner { uid: uid.clone(), api_version: kind.api_version.into(), kind: kind.kind.into(), name, controller: true },
+            workload: Owner {
+                uid: uid.clone(),
+                api_version: kind.api_version.into(),
+                kind: kind.kind.into(),
+                name,
+                controller: true,
+            },
             namespace,
             created: created.unwrap_or_default(),
             ending: None,

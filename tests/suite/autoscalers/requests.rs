@@ -115,7 +115,8 @@ async fn expiry_revocation_and_a_refusal_are_told_and_the_nodes_of_gkes_class_ar
 async fn a_request_has_the_members_that_come_later_and_only_the_replicas_that_are_needed() {
     let world = &provisioning(ATOMIC).without_controllers().start().await;
     let worker = pod("worker").gpus(4).label("role", "worker");
-    let later = json!([{"name": "workers", "matchLabels": {"role": "worker"}, "count": 2, "template": worker.template()}]);
+    let later =
+        json!([{"name": "workers", "matchLabels": {"role": "worker"}, "count": 2, "template": worker.template()}]);
     let staged = gang("staged", 1).cpu_each(1).spec(json!({"minMember": 3, "laterMembers": later}));
     world.apply(staged).await;
     let part = |name: &str, least: u32| json!({"name": name, "matchLabels": {"part": name}, "replicaKeys": ["replica"], "minMember": least});

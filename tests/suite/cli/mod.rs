@@ -1,5 +1,7 @@
-//! `muster queue`, `explain`, `what-if`, `history`, `usage`, `import` and `snapshot`, as a user runs them.
+//! `muster queue`, `explain`, `what-if`, `history`, `usage`, `hold` and the other commands, as a user runs them.
 
+mod advice;
+mod control;
 mod devices;
 mod forms;
 mod history;
@@ -15,6 +17,7 @@ mod records;
 mod replays;
 mod sites;
 mod snapshots;
+mod states;
 mod troubles;
 
 use std::path::Path;

@@ -130,7 +130,7 @@ async fn every_surface_says_that_a_workload_has_ended() {
     world.apply(pair("over").merge(json!({"metadata": {"annotations": {OUTCOME: "Failed"}}})).pod_group()).await;
     let group = waits(world, "over", "WorkloadEnded", "").await;
     let message = text(&condition(&group, "Scheduled")["message"]);
-    muster(world, "explain over").await.says(0, &["is not waiting: WorkloadEnded", message]);
+    muster(world, "explain over").await.says(0, &["is not waiting: Failed", "WorkloadEnded", message]);
     assert!(world.operations("/gangs/default/over").await.1.contains(message));
 }
 

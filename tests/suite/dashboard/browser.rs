@@ -102,6 +102,20 @@ impl Browser {
         assert!(shown, "{selector} shows {text:?}, and not all of {phrases:?}; {:?}", self.complaints);
     }
 
+    /// Opens a page of the world's dashboard.
+    pub async fn visit(&mut self, world: &World, path: &str) {
+        self.eval("document.body.replaceChildren()").await;
+        self.open(&(world.muster().operations_url() + path)).await;
+    }
+
+    /// Follows the first link in the element that shows exactly this text, once there is one.
+    pub async fn click(&mut self, within: &str, text: &str) {
+        self.shows(within, &[text]).await;
+        let links = format!("[...document.querySelectorAll('{within} a')]");
+        let script = format!("{links}.find((it) => it.innerText.split('\\n')[0] == {text:?}).click(); true");
+        assert_eq!(self.eval(&script).await, true, "{within} has no link {text}");
+    }
+
     pub async fn press(&mut self, key: &str) {
         let (code, text) = match key {
             "Tab" => (9, ""),

@@ -4,6 +4,10 @@
 mod browser;
 #[cfg(feature = "outside-tools")]
 mod page;
+#[cfg(feature = "outside-tools")]
+mod past;
+#[cfg(feature = "outside-tools")]
+mod places;
 mod sample_load;
 
 use std::path::Path;

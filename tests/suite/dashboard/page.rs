@@ -58,7 +58,7 @@ async fn open_busy() -> (World, Browser) {
     (world, browser)
 }
 
-async fn close_with_no_complaint(browser: Browser) {
+pub async fn close_with_no_complaint(browser: Browser) {
     assert_eq!(browser.complaints, [""; 0]);
     browser.close().await;
 }
@@ -164,9 +164,29 @@ async fn the_page_of_a_deleted_gang_says_so() {
 }
 
 #[tokio::test]
-async fn the_page_says_when_muster_does_not_answer() {
+async fn the_page_says_when_muster_does_not_answer_even_while_text_is_selected() {
     let (mut world, mut browser) = open().await;
+    browser.shows("#state", &["Live"]).await;
+    browser.eval("getSelection().selectAllChildren(document.querySelector('#waiting'))").await;
+    browser.shows("#state", &["Paused while text is selected"]).await;
     world.kill_muster();
     browser.shows("#state", &["No answer from Muster"]).await;
+    browser.close().await;
+}
+
+#[tokio::test]
+async fn no_page_is_live_while_the_api_server_does_not_answer() {
+    let world = World::setup().without_controllers().with_proxy().start().await;
+    world.apply(faulty()).await;
+    let (mut browser, path) = (Browser::start(world.cluster.dir()).await, "/gangs/default/faulty");
+    world.eventually("the page exists", async || world.operations(path).await.0 == 200).await;
+    browser.open(&(world.muster().operations_url() + path)).await;
+    browser.shows("#state", &["Live"]).await;
+    let watches = ["watch", "list"].map(|verb| world.proxy().fail(requests(verb, "pods"), 503));
+    world.proxy().end_watches();
+    browser.shows("#state", &["No answer from the API server"]).await;
+    let _lease = ["get", "update"].map(|verb| world.proxy().fail(requests(verb, "leases"), 503));
+    browser.shows("#state", &["Not leading"]).await;
+    drop(watches);
     browser.close().await;
 }

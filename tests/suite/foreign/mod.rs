@@ -37,7 +37,13 @@ fn crd(api_version: &str) -> Value {
 
 /// The same for any kind. Only Volcano's PodGroup has no status subresource.
 fn stand_in(kind: Resource) -> Value {
-    if let Ok(dir) = std::env::var("UPSTREAM") { return serde_json::from_slice(&std::fs::read(format!("{dir}/{}.{}.json", kind.plural, kind.api_version.split('/').next().unwrap())).unwrap()).unwrap(); }
+    if let Ok(dir) = std::env::var("UPSTREAM") {
+        return serde_json::from_slice(
+            &std::fs::read(format!("{dir}/{}.{}.json", kind.plural, kind.api_version.split('/').next().unwrap()))
+                .unwrap(),
+        )
+        .unwrap();
+    }
     let mut crd = crd(kind.api_version);
     crd["metadata"]["name"] = format!("{}.{}", kind.plural, crd["spec"]["group"].as_str().unwrap()).into();
     crd["spec"]["names"] = json!({"kind": kind.kind, "plural": kind.plural});

@@ -57,6 +57,21 @@ pub async fn lands(world: &World, pod: &str) -> String {
     text(&world.wait_for("Pod", pod, "is bound", |pod| node_of(pod).is_some()).await["spec"]["nodeName"]).to_owned()
 }
 
+/// A PyTorchJob of a master and one worker, each with a GPU.
+pub fn pytorch_job(name: &str, run_policy: Value) -> Value {
+    let main = json!({"name": "pytorch", "image": "none", "resources": {"limits": {"nvidia.com/gpu": 1}}});
+    let one = json!({"replicas": 1, "template": {"spec": {"containers": [main]}}});
+    let spec = json!({"pytorchReplicaSpecs": {"Master": one, "Worker": one}, "runPolicy": run_policy});
+    json!({"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": {"name": name}, "spec": spec})
+}
+
+/// The gang as a Job that declares it by annotations, with these fields in its spec.
+pub fn job_with(gang: GangBuilder, spec: Value) -> Value {
+    let mut job = gang.annotation_only().job();
+    json_patch::merge(&mut job["spec"], &spec);
+    job
+}
+
 pub fn priority_class(name: &str, value: i32) -> Value {
     json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value})
 }

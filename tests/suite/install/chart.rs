@@ -91,6 +91,12 @@ async fn the_reader_role_is_nobodys_and_reads_all_that_a_snapshot_needs() {
         output.status.success() && output.stderr.is_empty()
     };
     world.eventually("a reader's snapshot lacks nothing", is_whole).await;
+
+    world.apply(gang("train", 1).pod_group()).await;
+    let may = async |verb| world.run_muster(&[verb, "train", "-n", "default", &kubeconfig]).await.status.success();
+    assert!(!may("hold").await && !may("cancel").await);
+    world.kubectl(&["create", "rolebinding", "editor", "--clusterrole=muster-editor", "-n", "default", &subject]).await;
+    world.eventually("an editor may hold and cancel", async || may("hold").await && may("cancel").await).await;
     replica.was_never_forbidden();
 }
 
