@@ -91,7 +91,10 @@ fn hinted(dialect: &'static Dialect, labels: Value, annotations: Value) -> Resul
         _ => json!({"minMember": 1, "schedulingPolicy": {"basic": {}}}),
     };
     let group = json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec});
-    dialect.decode(group.to_string()).unwrap().0.spec.map_err(|fault| fault.to_string())
+    let spec = dialect.decode(group.to_string()).unwrap().0.spec.map_err(|fault| fault.to_string())?;
+    // A PodGang cannot be written without parts.
+    assert_eq!(spec.parts.is_some(), dialect.resource.kind == "PodGang");
+    Ok(GangSpec { parts: None, ..spec })
 }
 
 #[test]

@@ -253,7 +253,7 @@ impl VirtualCluster {
             outcome: None,
             implicit: Some(draft),
             ignored: Vec::new(),
-            stored: Stored::default(),
+            stored: old.map_or_else(Stored::default, |old| old.stored.clone()),
             key,
         };
         self.submit([Event::Group(Box::new(group))]);

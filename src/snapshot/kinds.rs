@@ -12,7 +12,7 @@ use crate::api::owners::{CRON_JOB, JOB, OWNER_KINDS, OperatorKind, OwnerKind, TR
 use crate::api::resources::{DAILY_USAGE, FLAVOR, GANG_RUN, NODE_BOOKING, POD_GROUP, QUEUE};
 use crate::api::{autoscalers, names, pod_failure};
 use crate::decode::{self, CLAIM_KINDS, DIALECTS, Key, POD_CLAIM_FIELDS, POD_FIELDS};
-use crate::json::text;
+use crate::json::{self, text};
 use crate::k8s::{Resource, conditions};
 use crate::owners;
 use crate::scheduling::model::ClaimKind;
@@ -154,6 +154,7 @@ pub(super) fn strip(resource: Resource, object: &Value) -> Value {
     let later = kept.pointer_mut("/spec/laterMembers").and_then(Value::as_array_mut).into_iter().flatten();
     for template in later.filter_map(|entry| entry.get_mut("template")).filter(|template| template.is_object()) {
         *template = strip(Resource::POD, template);
+        ["apiVersion", "kind"].iter().for_each(|key| json::remove(template, key));
     }
     kept["apiVersion"] = resource.api_version.into();
     kept["kind"] = resource.kind.into();

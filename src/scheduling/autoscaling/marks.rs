@@ -120,9 +120,6 @@ impl Autoscaling {
                 kept.entry(&info.name).and_modify(|known: &mut &'a GangKey| *known = key.min(*known)).or_insert(key);
             }
         };
-        for reservation in ledger.reservations() {
-            reservation.nodes.iter().for_each(|node| keep(*node, reservation.gang()));
-        }
         let latest = (state.now() - QUICK_ATTEMPT).timestamp_millis();
         let is_slow = |gang: &Gang| gang.attempt().is_some_and(|attempt| attempt.id() <= latest);
         for allocation in ledger.allocations().take_while(|_| ledger.gang_holds() > 0) {
@@ -145,6 +142,12 @@ impl Autoscaling {
             let joined = self.new_nodes.iter().filter(|(_, at)| *at >= since).filter_map(|(name, _)| ledger.find(name));
             let usable = joined.filter(|node| shapes.iter().any(|shape| ledger.node(*node).room_for(shape) > 0));
             usable.filter(|node| taken.insert(*node)).take(members.len()).for_each(|node| keep(node, key));
+        }
+        // A gang that has room on a node is named before one that waits for that room.
+        for reservation in ledger.reservations() {
+            for info in reservation.nodes.iter().filter_map(|node| ledger.node(*node).info.as_ref()) {
+                kept.entry(&info.name).or_insert(reservation.gang());
+            }
         }
         kept
     }

@@ -298,7 +298,7 @@ impl<'a> Quorum<'a> {
                 kept_until: Some(loss.kept_until).filter(|end| self.state.now < *end),
             };
         }
-        if have + gang.count(MemberState::LacksClaim) >= needed
+        if (gang.has_later_members() || have + gang.count(MemberState::LacksClaim) >= needed)
             && let Some(reason) = self.unusable_claim()
         {
             return reason;

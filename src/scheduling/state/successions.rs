@@ -63,6 +63,12 @@ impl ClusterState {
             }
             out.mark_dirty(old);
         }
+        // A place is held once its pod has left, and that has only the pod's own gang reviewed.
+        for heir in keys.iter().filter(|heir| *heir != key) {
+            if self.find_gang(heir).is_some_and(|gang| gang.is_restarting()) {
+                self.hold_lost_places(heir);
+            }
+        }
         self.follow_implicit_group(out, key);
     }
 }

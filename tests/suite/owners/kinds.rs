@@ -137,7 +137,11 @@ async fn replicas_stages_and_attempts_are_gangs_of_their_own() {
     };
     let a_new_attempt_has_the_places_of_the_old = async {
         add_slots("again", 2).await;
-        let mut operator = Operator::submit(world, job_set("again", &[replicated_job("again", "workers", 2, 1)])).await;
+        // The old pods are still on their nodes when the new ones come.
+        let slow = json!({"metadata": {"annotations": {"sandbox.muster.dev/terminate-after": "4s"}}});
+        let workers =
+            merged(replicated_job("again", "workers", 2, 1), json!({"template": {"spec": {"template": slow}}}));
+        let mut operator = Operator::submit(world, job_set("again", &[workers])).await;
         let old = operator.until_running(2, &[]).await;
         rival("again", 1).await;
         operator.restart().await;

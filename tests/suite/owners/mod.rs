@@ -71,9 +71,10 @@ async fn groups_of(world: &World, name: &str) -> Vec<Value> {
     groups
 }
 
+/// A gang that has inherited the restart of the one before it is `Unknown` while it waits.
 fn lacks_room(group: &Value) -> bool {
     let scheduled = condition(group, "Scheduled");
     scheduled["status"] == "False"
         && !matches!(text(&scheduled["reason"]), "WaitingForMembers" | "InvalidSpec")
-        && group["status"]["phase"] == "Pending"
+        && matches!(phase_of(group), "Pending" | "Unknown")
 }

@@ -68,7 +68,8 @@ impl World {
                 world.unreserve_devices(&uid);
                 return world.retry_unschedulable();
             };
-            scheduler.cache.insert(uid.clone(), pod.clone());
+            let old = scheduler.cache.insert(uid.clone(), pod.clone());
+            let tolerates_more = old.is_some_and(|old| old.shape.tolerations != pod.shape.tolerations);
             match (&pod.node, scheduler.states.get(&uid)) {
                 (Some(node), Some(State::Assumed { node: assumed, .. })) if node != assumed => {
                     scheduler.states.remove(&uid);
@@ -76,6 +77,7 @@ impl World {
                 }
                 (Some(_), _) => drop(scheduler.states.remove(&uid)),
                 (None, None) if !pod.gated && *pod.shape.scheduler == *names::MUSTER => world.activate(&uid, 0),
+                (None, Some(State::Unschedulable { .. })) if tolerates_more => world.activate(&uid, 0),
                 (None, _) => {}
             }
         });
