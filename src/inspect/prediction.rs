@@ -229,8 +229,15 @@ impl Report<'_> {
                 Event::Queue(name, _) => self.queue(name),
                 Event::Flavor(name, _) => self.flavor(name),
                 Event::Pod(pod) => match core.views().gang_of(&pod.id.uid) {
-                    Some(key) => self.gang(key),
-                    None => ungrouped.push(&**pod),
+                    // Muster makes no PodGroup for the pods of another scheduler.
+                    Some(key)
+                        if self.scenario.settings.schedulers.contains(&pod.shape.scheduler)
+                            || core.views().group_of(key).is_some()
+                            || pod.declared.as_ref().is_none_or(|it| !it.is_foreign) =>
+                    {
+                        self.gang(key)
+                    }
+                    _ => ungrouped.push(&**pod),
                 },
                 _ => {}
             }

@@ -79,8 +79,10 @@ fn has_namesakes(resource: Resource) -> bool {
         || kinds::is_operators(resource)
 }
 
+/// In Muster's own keys.
 fn declares(object: &Value) -> bool {
-    decode::pod(&json!({"metadata": object["metadata"]}).to_string()).is_ok_and(|it| it.1.declared.is_some())
+    decode::pod(&json!({"metadata": object["metadata"]}).to_string())
+        .is_ok_and(|it| it.1.declared.is_some_and(|it| !it.is_foreign))
 }
 
 fn workload_kind(object: &Value) -> Option<&'static workloads::adapter::WorkloadKind> {
@@ -109,7 +111,8 @@ impl Proposal<'_> {
                 let known = kinds::all().filter(|it| !has_namesakes(*it)).map(|it| (it.kind, it.api_version));
                 let mut known =
                     known.chain(workloads::KINDS.iter().map(|it| (it.resource.kind, it.resource.api_version)));
-                match known.find(|(known, _)| known.eq_ignore_ascii_case(kind)) {
+                let is_others_queue = kind == "Queue" && version.starts_with("scheduling.");
+                match known.find(|(known, _)| known.eq_ignore_ascii_case(kind)).filter(|_| !is_others_queue) {
                     Some((known, wanted)) => {
                         bail!("{about}: what-if reads {known} of {wanted}, not {kind} of {version}")
                     }
