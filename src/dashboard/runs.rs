@@ -15,17 +15,18 @@ use crate::scheduling::model::{Set, Time};
 pub fn section(frame: &Frame, view: &ClusterView, scope: &Scope) -> Markup {
     let runs = Vec::from_iter(view.runs.iter().map(|run| &**run).filter(|run| scope.has_run(run)));
     let recorded: Set<_> = view.runs.iter().map(|run| (&run.namespace, &run.gang)).collect();
-    let is_unlisted = |gang: &&GangSummary| !recorded.contains(&(&gang.key.namespace, &gang.key.name));
+    let is_unlisted =
+        |gang: &&GangSummary| gang.view.bound > 0 || !recorded.contains(&(&gang.key.namespace, &gang.key.name));
     let unlisted = Vec::from_iter(view.ended.iter().filter(is_unlisted).filter(|gang| scope.has_gang(gang)));
     card(frame, view.now, &runs, &unlisted)
 }
 
-/// `unlisted` are gangs that have ended with no run to show, as when a deadline passed in the queue.
+/// `unlisted` are gangs that have ended with no run to show: they never started, or their pods have been left running.
 pub fn card(frame: &Frame, now: Time, runs: &[&EndedRun], unlisted: &[&GangSummary]) -> Markup {
     let (runs_shown, unlisted_shown) = (runs.len().min(frame.rows()), unlisted.len().min(frame.rows()));
     html! {
         section.card #runs {
-            header { h2 { "Recent runs" } span.faint { "newest first; " code { "muster history" } " has more" } }
+            header { h2 { "Recent runs" } span.faint { "newest first" } }
             @if runs.is_empty() && unlisted.is_empty() {
                 p.empty { "No such run has ended lately." }
             } @else {
@@ -73,7 +74,10 @@ fn row_without_run(frame: &Frame, gang: &GangSummary) -> Markup {
             th scope="row" { (frame.subject(gang)) }
             td { (frame.queue_link(&gang.view.queue)) }
             td {} td {} td {}
-            td.wide { span class=(words::badge(outcome)) { (outcome) } " " span.message { (verdict(&gang.view).2) } }
+            td.wide {
+                span class=(words::badge(outcome)) { (outcome) } " " span.message { (verdict(&gang.view).2) }
+                @if gang.view.bound > 0 { " " span.badge.warn { (counted(gang.view.bound, "pod")) " still on nodes" } }
+            }
             td {}
         }
     }

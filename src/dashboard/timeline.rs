@@ -18,6 +18,9 @@ const STEPS: [i64; 14] = [15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 4
 const PAST: i32 = 2;
 const FUTURE: i32 = 6;
 
+/// How many times longer the axis may get for a booking.
+const STRETCH: i32 = 8;
+
 struct Bar<'a> {
     gang: &'a GangSummary,
     from: Time,
@@ -31,16 +34,13 @@ struct Axis {
 }
 
 impl Axis {
-    /// The shortest that shows every end and the next booking, and if none is declared, every start.
+    /// The shortest that shows every end, and if none is declared, every start. It reaches to the next booking too, unless
+    /// that would leave the bars too short to read.
     fn over(bars: &[Bar], bookings: &[&BookingView], now: Time) -> Self {
-        let booked = bookings.first().map(|view| view.booking.end);
-        let ahead = bars
-            .iter()
-            .map(|bar| bar.until.unwrap_or(bar.from))
-            .chain(booked)
-            .map(|end| end - now)
-            .max()
-            .filter(|it| it.num_seconds() > 0);
+        let last = bars.iter().map(|bar| bar.until.unwrap_or(bar.from) - now).max().filter(|it| it.num_seconds() > 0);
+        let booked = bookings.first().map(|view| view.booking.end - now);
+        let booked = booked.filter(|booked| last.is_none_or(|last| *booked / STRETCH <= last));
+        let ahead = last.max(booked).filter(|it| it.num_seconds() > 0);
         let behind = || bars.iter().map(|bar| now - bar.from).max().unwrap_or_default();
         let needed = ahead.map_or_else(|| behind() / PAST, |ahead| ahead / FUTURE).num_seconds();
         let step = STEPS.into_iter().find(|step| *step > needed).unwrap_or(STEPS[STEPS.len() - 1]);

@@ -27,7 +27,7 @@ async fn a_run_is_found_with_its_outcome_and_cause_also_after_deletion_and_a_fai
         "Succeeded its",
         "failed with exit code 7",
         "Evicted evicted for gang default/urgent",
-        "Failed its workload failed: ",
+        "Failed the workload has failed: it did not finish within 10 seconds",
     ];
     browser.shows("#runs", &endings).await;
     browser.shows("#waiting", &["No gang waits."]).await;
@@ -36,7 +36,7 @@ async fn a_run_is_found_with_its_outcome_and_cause_also_after_deletion_and_a_fai
     for (name, words) in [
         ("broken", ["Failed the workload has failed: BackoffLimitExceeded", "exit code 7"]),
         ("victim", ["Failed the workload has failed", "Evicted evicted for gang default/urgent"]),
-        ("pytorchjob-late", ["Failed WorkloadEnded the workload has failed: ", "eadline"]),
+        ("pytorchjob-late", ["Failed WorkloadEnded the workload has failed: ", "did not finish"]),
     ] {
         browser.visit(&world, &format!("/gangs/default/{name}")).await;
         browser.shows(".verdict", &words).await;

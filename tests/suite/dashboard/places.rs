@@ -1,6 +1,6 @@
 //! The pages of a node, of a queue and of an error, in a real browser.
 
-use muster::api::names::QUEUE;
+use muster::api::names::{MAX_RUNTIME, QUEUE};
 
 use super::browser::Browser;
 use super::page::close_with_no_complaint;
@@ -34,7 +34,13 @@ async fn a_node_and_a_queue_each_have_a_page() {
     world.apply(in_queue("supervision", "default", 1)).await;
     world.apply(pod("notebook").gpus(1).on_node("full")).await;
     let stuck = gang("stuck", 1).each(|pod| never_ready(pod.request("example.com/fpga", 1)));
-    world.apply(stuck.spec(json!({"maxScheduleTime": "1h"}))).await;
+    world
+        .apply(
+            stuck
+                .spec(json!({"maxScheduleTime": "1h"}))
+                .merge(json!({"metadata": {"annotations": {MAX_RUNTIME: "1h"}}})),
+        )
+        .await;
     starts(world, "detect", 1).await;
     starts(world, "supervision", 1).await;
     world.wait_for_phase("PodGroup", "stuck", "PreScheduling").await;
