@@ -17,7 +17,7 @@ impl<'a> Sweep<'a> {
     }
 
     pub fn name(&self) -> String {
-        let stem = stem_of(&self.first().name);
+        let stem = stem(self.first());
         let is_word = self.0.iter().all(|gang| gang.name[stem.len()..].starts_with('-'));
         match self.0.len() {
             1 => self.first().name.clone(),
@@ -36,6 +36,12 @@ impl<'a> Sweep<'a> {
     }
 }
 
+/// The name of a derived gang is its workload's and a hash, which may look like a word.
+fn stem(gang: &GangStatus) -> &str {
+    let workload = gang.workload.as_ref().map(|it| &*it.name).filter(|name| gang.name.starts_with(name));
+    stem_of(workload.unwrap_or(&gang.name))
+}
+
 /// With `is_wide`, nothing is folded.
 pub fn fold(gangs: &[GangStatus], is_wide: bool) -> Vec<Sweep<'_>> {
     let mut alike: Map<_, Vec<usize>> = Map::default();
@@ -44,10 +50,7 @@ pub fn fold(gangs: &[GangStatus], is_wide: bool) -> Vec<Sweep<'_>> {
         let is_behind = gang.queue_position.is_some() && matches!(&*gang.reason, "Queued" | "InsufficientResources");
         let state = (!is_behind).then_some((&gang.phase, &gang.reason));
         let size = (gang.min_member, gang.bound, &gang.requests);
-        alike
-            .entry((&gang.namespace, stem_of(&gang.name), &gang.queue, &gang.user, size, state))
-            .or_default()
-            .push(index);
+        alike.entry((&gang.namespace, stem(gang), &gang.queue, &gang.user, size, state)).or_default().push(index);
     }
     let mut rows = BTreeMap::new();
     for indexes in alike.values() {
