@@ -72,7 +72,8 @@ async fn stay_up(args: Args) -> anyhow::Result<()> {
     if dra {
         dra::publish_gpus(cluster.objects(), gpus).await?;
     }
-    let mut muster = Muster::start(&cluster, &std::env::current_exe()?, cluster.kubeconfig(), &serve_args).await?;
+    let program = std::env::current_exe()?;
+    let mut muster = Muster::start(&cluster, &program, cluster.kubeconfig(), &serve_args).await?;
     let (mut plain, mut extended) = tokio::try_join!(
         cluster.start_scheduler(plain_scheduler_config("default-scheduler")),
         cluster.start_scheduler(muster.scheduler_config().await?),
@@ -89,6 +90,7 @@ In another terminal:
 
   export KUBECONFIG={kubeconfig}
   alias kubectl={kubectl}
+  alias muster={program}
 
   kubectl apply -f {example}    # {about}
   kubectl get podgroups -o wide --watch
@@ -108,6 +110,7 @@ Ctrl-C stops the sandbox and removes its files.
         version = cluster.client().apiserver_version().await?.git_version,
         kubeconfig = quoted(cluster.kubeconfig()),
         kubectl = quoted(Path::new(&quoted(&cluster.kubectl()))),
+        program = quoted(Path::new(&quoted(&program))),
         example = quoted(&example),
         dashboard = dashboard_address(&serve_args).map_or_else(|| muster.operations_url(), |it| format!("http://{it}")),
         operations = muster.operations_url(),

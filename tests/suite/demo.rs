@@ -36,11 +36,10 @@ impl Terminal {
         Self { setup: setup.join("\n"), home: tempfile::tempdir().unwrap() }
     }
 
-    /// In the checkout, with `muster` on the path.
+    /// In the checkout.
     pub async fn output(&self, line: &str) -> std::process::Output {
-        let programs = std::path::Path::new(MUSTER).parent().unwrap().display();
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", &format!("{}\nPATH='{programs}':$PATH\n{line}", self.setup)]).env("HOME", self.home.path());
+        shell.args(["-c", &format!("{}\n{line}", self.setup)]).env("HOME", self.home.path());
         shell.current_dir(env!("CARGO_MANIFEST_DIR")).output().await.unwrap()
     }
 

@@ -80,10 +80,12 @@ impl Case {
             Member { path, gpus, node: None, is_bound: false }
         });
         let members: Vec<Member> = members.collect();
-        let caps = LABELS.iter().filter_map(|label| {
-            rng.random_bool(if outer == 0 { 0.6 } else { 0.15 }).then(|| ((*label).into(), rng.random_range(1..=3)))
-        });
-        let caps = caps.collect();
+        let mut caps = Vec::new();
+        for label in LABELS {
+            if rng.random_bool(if outer == 0 { 0.6 } else { 0.15 }) {
+                caps.push((label.into(), rng.random_range(1..=3)));
+            }
+        }
         let required = rng.random_bool(0.2).then(|| "zone".into());
         let mut case = Self {
             min_parts: (outer > 1 && rng.random_bool(0.4)).then_some(1),

@@ -57,7 +57,7 @@ async fn a_native_gang_binds_whole_and_its_condition_goes_back_to_false() {
             let bind = json!({"PodName": name, "PodNamespace": "default", "PodUID": name, "Node": node});
             call(leader.extender.clone(), "/bind".into(), Some(bind)).await
         };
-        futures::future::join_all(MEMBERS.map(|name| schedule(name))).await;
+        futures::future::join_all(MEMBERS.map(schedule)).await;
         says("True", "the quorum of 2 is bound").await;
         assert_eq!(bindings(), 2);
 
