@@ -9,13 +9,15 @@ use crate::inspect::gang_status::{GangStatus, PodGroupIndex};
 use crate::inspect::listing;
 use crate::inspect::selection::Selection;
 use crate::inspect::subject::Subject;
-use crate::scheduling::model::{GangKey, Owner, Uid};
+use crate::scheduling::model::{GangKey, Map, Owner, Uid};
 use crate::snapshot::kinds;
 use crate::workloads;
 
 pub struct Target {
     /// A workload, or the PodGroup of its one gang.
     pub id: Owner,
+    /// What it is called in the answer, if not by `id`.
+    pub known_as: Option<Owner>,
     pub namespace: String,
     pub gangs: Vec<(GangKey, GangStatus)>,
     pub has_ended: bool,
@@ -33,7 +35,7 @@ impl Target {
     fn of_gang(key: GangKey, gang: GangStatus) -> Self {
         let (uid, name) = (Uid::from(format!("{}/{key}", key.api)), key.name.clone());
         let id = Owner { uid, api_version: key.api.into(), kind: key.kind().into(), name, controller: false };
-        Self { id, namespace: gang.namespace.clone(), has_ended: gang.ended, gangs: vec![(key, gang)] }
+        Self { id, known_as: None, namespace: gang.namespace.clone(), has_ended: gang.ended, gangs: vec![(key, gang)] }
     }
 }
 
@@ -51,16 +53,30 @@ impl Scene<'_> {
     pub(super) fn selected(&self, selection: &Selection, namespace: Option<&str>) -> Vec<Target> {
         let Self { family, replay, .. } = self;
         let mut gangs = self.gangs(namespace);
-        gangs.retain(|(key, gang)| !gang.ended && selection.admits_gang(family, replay, key, gang));
+        gangs.retain(|(_, gang)| !gang.ended);
+        let views = replay.core().views();
+        let mut counts: Map<&Uid, usize> = Map::default();
+        for workload in gangs.iter().filter_map(|(key, _)| views.workload_of_gang(key)) {
+            *counts.entry(&workload.uid).or_default() += 1;
+        }
+        gangs.retain(|(key, gang)| selection.admits_gang(family, replay, key, gang));
+        // Users know the only gang of a workload by the workload's name, unless they wrote its PodGroup.
+        let target = |(key, gang): (GangKey, GangStatus)| {
+            let is_made = views.group_of(&key).is_some_and(|group| group.implicit.is_some());
+            let is_whole = |it: &&Owner| is_made && counts[&it.uid] == 1 && it.can_declare() && !it.is_cron_job();
+            let known_as = views.workload_of_gang(&key).filter(is_whole).cloned();
+            Target { known_as, ..Target::of_gang(key, gang) }
+        };
         let suspended =
             listing::suspended(family, replay).into_iter().filter(|it| selection.admits_workload(replay, it));
         let suspended = suspended.map(|it| Target {
             id: it.id.clone(),
+            known_as: None,
             namespace: it.namespace.clone(),
             gangs: Vec::new(),
             has_ended: false,
         });
-        gangs.into_iter().map(|(key, gang)| Target::of_gang(key, gang)).chain(suspended).collect()
+        gangs.into_iter().map(target).chain(suspended).collect()
     }
 
     /// A pod stands for its gang.
@@ -79,6 +95,6 @@ impl Scene<'_> {
         }
         let has_ended = subject.has_ended() || !gangs.is_empty() && gangs.iter().all(|(_, gang)| gang.ended);
         gangs.retain(|(_, gang)| !gang.ended);
-        Ok(Target { id, namespace: namespace.clone(), gangs, has_ended })
+        Ok(Target { id, known_as: None, namespace: namespace.clone(), gangs, has_ended })
     }
 }

@@ -42,7 +42,8 @@ impl Scene<'_> {
             Verb::Cancel => self.cancel(target, all),
         };
         let (error, (writes, effects)) = (decision.as_ref().err().cloned(), decision.unwrap_or_default());
-        let (kind, name) = (target.id.kind.to_string(), target.id.name.to_string());
+        let shown = target.known_as.as_ref().unwrap_or(&target.id);
+        let (kind, name) = (shown.kind.to_string(), shown.name.to_string());
         Item { kind, namespace: target.namespace.clone(), name, writes, effects, error, gangs: target.gangs.len() }
     }
 

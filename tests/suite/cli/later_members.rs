@@ -36,7 +36,7 @@ async fn one_slot_short_the_leader_waits_and_with_it_room_is_kept_and_shown() {
     world.apply(pod("loose").gpus(1)).await;
     is_told(world, "loose", "room is held for a gang").await;
 
-    muster(world, "explain podgroup/serve").await.says(0, &[KEPT, "2 later members (workers)", "each stage has 15m"]);
+    muster(world, "explain podgroup/serve").await.says(3, &[KEPT, "2 later members (workers)", "each stage has 15m"]);
     let holders = muster(world, "explain pod/loose -o json").await.json()["holders"].clone();
     assert_eq!((&holders[0]["name"], &holders[0]["amount"]), (&json!("serve"), &json!("3")), "{holders}");
     let (_, page) = world.operations("/gangs/default/serve").await;
