@@ -19,6 +19,9 @@ use crate::scheduling::run_times::Expected;
 const STEPS: usize = 480_000;
 const LEAST_STEPS: usize = 50_000;
 
+/// In a gang of more shapes than this, each is forecast as if it had the nodes to itself.
+const MOST_RIVALS: usize = 8;
+
 /// Which of the learned run times a forecast goes by.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Outlook {
@@ -110,8 +113,15 @@ impl Gap {
 
 /// One shape of a gang: how many members have it, and where they could go.
 struct Part<'a> {
-    shape: &'a Shared<Shape>,
+    /// One of them.
+    pod: &'a PodInfo,
     members: usize,
+    gaps: Vec<Gap>,
+}
+
+/// Several shapes of a gang that compete for one resource: how many times the smallest request they need, and where.
+struct Rivalry {
+    shares: usize,
     gaps: Vec<Gap>,
 }
 
@@ -279,11 +289,11 @@ impl<'a> Forecast<'a> {
                 if self.is_out_of_steps() {
                     return Err(Estimate::TooFarBack);
                 }
-                parts.push(Part { shape: &pod.shape, members: 0, gaps: self.gaps_for(pod, gang) });
+                parts.push(Part { pod, members: 0, gaps: self.gaps_for(pod, gang) });
             }
             parts[index].members += 1;
         }
-        let limits = self.quota_gaps(gang);
+        let (limits, rivalries) = (self.quota_gaps(gang), self.rivalries(&parts, gang));
         self.work += limits.iter().map(Vec::len).sum::<usize>();
         let mut start = if gang.lacks_room { self.first_end } else { self.now };
         let domain = loop {
@@ -292,11 +302,14 @@ impl<'a> Forecast<'a> {
                 let Some((time, _)) = earliest(gaps, 1, start, |_| Some(()), Vec::new) else { return Ok(None) };
                 latest = latest.max(time);
             }
-            for part in &parts {
+            let together = rivalries.iter().map(|it| (&it.gaps, it.shares, None));
+            for (gaps, count, shape) in
+                together.chain(parts.iter().map(|it| (&it.gaps, it.members, Some(&it.pod.shape))))
+            {
                 let allowed = |node| self.domain_of(node, gang).filter(|value| domain.is_none() || *value == domain);
-                let rooms = || gang.rooms(self.ledger, part.shape);
-                let Some((time, value)) = earliest(&part.gaps, part.members, start, allowed, rooms) else {
-                    short_shapes.extend(parts.iter().map(|part| part.shape));
+                let rooms = || shape.map(|shape| gang.rooms(self.ledger, shape)).unwrap_or_default();
+                let Some((time, value)) = earliest(gaps, count, start, allowed, rooms) else {
+                    short_shapes.extend(parts.iter().map(|part| &part.pod.shape));
                     return Ok(None);
                 };
                 latest = latest.max(time);
@@ -305,7 +318,8 @@ impl<'a> Forecast<'a> {
             if std::mem::replace(&mut start, latest) == latest || parts.len() + limits.len() == 1 {
                 break domain;
             }
-            self.work += limits.iter().chain(parts.iter().map(|part| &part.gaps)).map(Vec::len).sum::<usize>();
+            let gaps = parts.iter().map(|it| &it.gaps).chain(rivalries.iter().map(|it| &it.gaps));
+            self.work += limits.iter().chain(gaps).map(Vec::len).sum::<usize>();
             if self.is_out_of_steps() {
                 return Err(Estimate::TooFarBack);
             }
@@ -313,7 +327,30 @@ impl<'a> Forecast<'a> {
         Ok(Some(Slot { start, domain, parts }))
     }
 
-    fn take(&mut self, gang: &Waiting, Slot { start, domain, parts }: Slot) -> Found {
+    /// Each shape's own gaps may be the same room, as for a master and workers that differ in a sidecar.
+    fn rivalries(&mut self, parts: &[Part], gang: &Waiting) -> Vec<Rivalry> {
+        if !(2..=MOST_RIVALS).contains(&parts.len()) {
+            return Vec::new();
+        }
+        let (ledger, mut seen, mut all) = (self.ledger, Set::default(), Vec::new());
+        for shape in parts.iter().map(|part| &part.pod.shape) {
+            let resource = ledger.packed_by(shape);
+            let (least, asked) = (shape.requests.get(resource), |part: &Part| part.pod.shape.requests.get(resource));
+            let rivals = Vec::from_iter(parts.iter().filter(|part| asked(part) >= least));
+            if least > 0 && rivals.len() > 1 && seen.insert((resource, least)) {
+                let shares = rivals.iter().map(|part| part.members * (asked(part) / least) as usize).sum();
+                let share = Resources::from_iter([(resource, least)]);
+                let shapes = Vec::from_iter(rivals.iter().map(|part| &*part.pod.shape));
+                all.push(Rivalry {
+                    shares,
+                    gaps: self.gaps(&shapes, |space| space.copies_of(&share).min(shares), gang),
+                });
+            }
+        }
+        all
+    }
+
+    fn take(&mut self, gang: &Waiting, Slot { start, domain, mut parts }: Slot) -> Found {
         let is_learned = self.ledger.queues().lineage(gang.queue).any(|(name, _)| self.guessed_queues.contains(name));
         let by_quota = self.overdue.iter().filter(|_| start == self.now).find(|(_, queue, _)| {
             let is_short = |name: &Text| self.ledger.queues().excess(name, gang.user, &gang.usage()).is_some();
@@ -321,7 +358,14 @@ impl<'a> Forecast<'a> {
         });
         let mut found = Found { at: start, is_learned, overdue: by_quota.map(|(.., pod)| pod.clone()) };
         let mut taken = Vec::new();
-        for Part { shape, mut members, mut gaps } in parts {
+        let has_rivals = parts.len() <= MOST_RIVALS;
+        // The shape with the least choice goes first.
+        parts.sort_by_key(|part| part.gaps.iter().map(|gap| gap.count).sum::<usize>());
+        for Part { pod, mut members, mut gaps } in parts {
+            let shape = &pod.shape;
+            if has_rivals && !taken.is_empty() {
+                gaps = self.gaps_for(pod, gang);
+            }
             gaps.retain(|gap| {
                 (gap.from..=gap.until).contains(&start) && self.domain_of(gap.node, gang) == Some(domain)
             });
@@ -367,19 +411,22 @@ impl<'a> Forecast<'a> {
     }
 
     fn gaps_for(&mut self, pod: &PodInfo, gang: &Waiting) -> Vec<Gap> {
-        let (ledger, shape) = (self.ledger, &pod.shape);
-        let mut gaps = Vec::new();
-        if self.unknown_shapes.contains(shape) {
-            return gaps;
+        if self.unknown_shapes.contains(&pod.shape) {
+            return Vec::new();
         }
-        let most = if is_one_to_a_node(ledger, pod) { 1 } else { gang.pods.len() };
-        let steps = steps_per_node(shape);
+        let most = if is_one_to_a_node(self.ledger, pod) { 1 } else { gang.pods.len() };
+        self.gaps(&[&pod.shape], |space| space.room_for(&pod.shape).min(most), gang)
+    }
+
+    /// On the nodes that admit any of the shapes.
+    fn gaps(&mut self, shapes: &[&Shape], room_in: impl Fn(&Space) -> usize, gang: &Waiting) -> Vec<Gap> {
+        let (ledger, mut gaps) = (self.ledger, Vec::new());
+        let steps: usize = shapes.iter().map(|shape| steps_per_node(shape)).sum();
         for (id, node, info) in ledger.nodes() {
             let track = self.nodes.get(&id).map_or(&[][..], Vec::as_slice);
             self.work += steps + track.len();
-            if !self.unknown_nodes.contains(&id) && shape.admitted_by(info) {
-                let room = |space: &Space| space.room_for(shape).min(most);
-                self.scan(&mut gaps, id, node.space().ignoring_ports(), room, track, self.length_of(gang));
+            if !self.unknown_nodes.contains(&id) && shapes.iter().any(|shape| shape.admitted_by(info)) {
+                self.scan(&mut gaps, id, node.space().ignoring_ports(), &room_in, track, self.length_of(gang));
             }
         }
         if ledger.has_bookings() {

@@ -238,3 +238,23 @@ fn gangs_that_a_booking_keeps_off_do_not_add_to_the_cost_of_an_event() {
     let (few, many) = (cost(4), cost(100));
     assert!(many < 2 * few, "{many} against {few}");
 }
+
+#[test]
+fn members_of_different_shapes_do_not_count_on_the_same_room() {
+    let mut world = World::with_nodes(2, 8);
+    world.put_node(node("elsewhere", 1));
+    let began = world.now;
+    world.start(gang("long", 1, 8).lasts(900));
+    world.start(gang("unrelated", 1, 1).on(HOST, "elsewhere").lasts(100));
+    let with_a_sidecar = |mut job: Job| {
+        job.shapes[1].requests.add_one(&CPU.into(), 50);
+        job.lasts(300)
+    };
+    world.start(with_a_sidecar(gang("first", 2, 8)));
+    world.start(gang("second", 1, 8).lasts(2000));
+    world.run(10);
+    for (name, seconds) in [("first", 900), ("second", 1200)] {
+        let start = world.view(name).estimate.unwrap().time().unwrap();
+        assert!((seconds..seconds + 10).contains(&(start - began).num_seconds()), "{name}: {}", start - began);
+    }
+}
