@@ -27,6 +27,8 @@ struct Record {
     requests: BTreeMap<Text, String>,
     priority: i32,
     waiting_since: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ready_since: Option<Time>,
     started: Time,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     resumed: Option<Time>,
@@ -77,6 +79,7 @@ impl Record {
             requests: admitted.requests.iter().map(|(name, amount)| (name.clone(), spell(name, amount))).collect(),
             priority: admitted.priority,
             waiting_since: admitted.waiting_since,
+            ready_since: admitted.ready_since,
             started: admitted.started,
             resumed: admitted.resumed,
             max_runtime: admitted.max_runtime.and_then(|length| length.to_std().ok()).map(|it| format!("{it:?}")),
@@ -88,7 +91,8 @@ impl Record {
     fn read(self) -> Option<Admitted> {
         let is_date = |time: Time| (1970..4000).contains(&time.year());
         let are_names = is_object_name(&self.pod_group) && is_object_name(&self.queue);
-        if !are_names || !is_date(self.started) || !is_date(self.waiting_since) || !self.resumed.is_none_or(is_date) {
+        let times = [Some(self.started), Some(self.waiting_since), self.ready_since, self.resumed];
+        if !are_names || !times.into_iter().flatten().all(is_date) {
             return None;
         }
         let requests = self.requests.iter().map(|(name, amount)| Some((&**name, amount.parse::<Quantity>().ok()?)));
@@ -104,6 +108,7 @@ impl Record {
             quorum: self.min_member as usize,
             priority: self.priority,
             waiting_since: self.waiting_since,
+            ready_since: self.ready_since,
             started: self.started,
             resumed: self.resumed,
             max_runtime,
@@ -133,6 +138,7 @@ mod tests {
                 requests: Resources::from_iter([("cpu", 1500), ("memory", 3 << 30), ("nvidia.com/gpu", 8)]),
                 priority: -5,
                 waiting_since: Time::from_timestamp(1_800_000_000, 0).unwrap(),
+                ready_since: max_runtime.and(Time::from_timestamp_millis(1_800_000_000_789)),
                 started: Time::from_timestamp_millis(1_800_000_060_123).unwrap(),
                 resumed: max_runtime.and(Time::from_timestamp_millis(1_800_000_090_456)),
                 max_runtime,

@@ -30,6 +30,8 @@ pub struct Admitted {
     /// Its priority and its age in the queue.
     pub priority: i32,
     pub waiting_since: Time,
+    /// When it first had enough members, if all of those have since been made again, as for another priority class.
+    pub ready_since: Option<Time>,
     /// When it took its room. The declared run time counts from here, also for members that join later.
     pub started: Time,
     /// When members that bind alone took up the work again, after all others had ended. That begins another run.
@@ -39,6 +41,14 @@ pub struct Admitted {
     pub backfilled: bool,
     /// Some member has a controller that keeps it running.
     pub long_running: bool,
+}
+
+impl Admitted {
+    /// When the wait for a run began, given when its oldest member was created. An evicted gang keeps its age in the
+    /// queue, but its new pods have not waited for that long.
+    pub fn submitted(&self, oldest: Time) -> Time {
+        self.waiting_since.max(self.ready_since.filter(|_| self.resumed.is_none()).unwrap_or(oldest))
+    }
 }
 
 impl fmt::Display for Stamp {

@@ -57,8 +57,7 @@ impl Tally {
             usage: RunUsage { since: id.started, ..RunUsage::default() },
             node_selector: if is_shared { labels_of(selector) } else { Labels::default() },
             nodes: Vec::new(),
-            // An evicted gang keeps its age in the queue, but its new pods have not waited for that long.
-            submitted: admitted.waiting_since.max(oldest.created).min(id.started),
+            submitted: admitted.submitted(oldest.created).min(id.started),
             max_runtime: admitted.max_runtime,
             ended: None,
             is_end_estimated: false,

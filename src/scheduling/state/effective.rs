@@ -157,9 +157,11 @@ impl ClusterState {
     fn admit<'a>(&'a self, key: &GangKey, began: i64, joining: impl Iterator<Item = &'a Uid>) -> Admitted {
         let gang = self.gang(key);
         let (mut requests, mut long_running) = (Resources::default(), false);
+        let mut ready_since = gang.run.wait.seniority.as_ref().and_then(|seniority| seniority.entered);
         for pod in joining.chain(gang.bound_members()).map(|uid| &self.pods[uid].info).chain(gang.kept_placeholders()) {
             requests.add(&pod.shape.requests, 1);
             long_running |= pod.is_long_running();
+            ready_since = ready_since.filter(|since| *since < pod.created);
         }
         let began = Time::from_timestamp_millis(began).unwrap_or(self.now);
         let waiting_since = gang.run.wait.seniority.as_ref().map_or(began, |seniority| seniority.since);
@@ -172,6 +174,7 @@ impl ClusterState {
             requests,
             priority: earlier.map_or_else(|| self.priority_of(gang), |it| it.priority),
             waiting_since: earlier.map_or(waiting_since, |it| it.waiting_since),
+            ready_since: earlier.map_or(ready_since, |it| it.ready_since),
             started: earlier.map_or(began, |it| it.started),
             resumed: earlier.and_then(|it| it.resumed),
             max_runtime: gang.effective.max_runtime,

@@ -25,6 +25,8 @@ pub const PATIENCE: TimeDelta = TimeDelta::days(1);
 pub struct Seniority {
     /// In whole seconds, as it is stored.
     pub since: Time,
+    /// When it entered the queue. That is later than `since` if it has been evicted, and absent until it is back.
+    pub entered: Option<Time>,
     /// What it has waited for. Absent after a restart, until it next asks.
     ask: Option<Ask>,
     /// A hash of exactly what it needed when it last entered the queue.
@@ -37,7 +39,7 @@ pub struct Seniority {
 
 impl Seniority {
     pub(super) fn restored(since: Time, now: Time) -> Self {
-        Self { since, ask: None, need: 0, was_hopeless: false, lapses: Some(now + AGE_KEPT) }
+        Self { since, entered: None, ask: None, need: 0, was_hopeless: false, lapses: Some(now + AGE_KEPT) }
     }
 
     fn counts_for(&self, ask: &Ask, need: u64) -> bool {
@@ -95,13 +97,14 @@ impl ClusterState {
         let wait = self.wait_mut(key);
         wait.ready_since.get_or_insert(ready);
         wait.evicted = None;
+        let entered = wait.seniority.as_ref().and_then(|old| old.entered).or(Some(ready));
         let (since, ask) = match wait.seniority.take() {
             None => (ready, ask),
             Some(old) if old.counts_for(&ask, need) => (old.since, old.ask.unwrap_or(ask)),
             Some(_) => (now, ask),
         };
         let since = since.trunc_subsecs(0);
-        wait.seniority = Some(Seniority { since, ask: Some(ask), need, was_hopeless: false, lapses: None });
+        wait.seniority = Some(Seniority { since, entered, ask: Some(ask), need, was_hopeless: false, lapses: None });
     }
 
     /// For a gang in the queue that the end of finite work would not let start.
@@ -160,7 +163,8 @@ impl ClusterState {
         // Members above the quorum come back too, and may be of other kinds.
         ask.node_rules.extend(node_rules(gang.pending().iter().map(|uid| &*self.pod(uid).info)));
         let lapses = Some(self.now + AGE_KEPT_WHEN_EVICTED);
-        self.wait_mut(key).seniority = Some(Seniority { since, ask: Some(ask), need: 0, was_hopeless: false, lapses });
+        self.wait_mut(key).seniority =
+            Some(Seniority { since, entered: None, ask: Some(ask), need: 0, was_hopeless: false, lapses });
     }
 
     /// Whether a gang that is partly bound asks only for what it lacks of the room that it was given.
