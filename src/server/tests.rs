@@ -47,6 +47,12 @@ async fn answer(State(store): State<Arc<Store>>, method: Method, uri: Uri, body:
     let Ok(object) = serde_json::from_slice::<Value>(&body) else {
         return objects.get(path).cloned().map(Json).ok_or(StatusCode::NOT_FOUND).into_response();
     };
+    if let Some(whole) = path.strip_suffix("/status").and_then(|path| objects.get_mut(path)) {
+        let version: u64 = crate::json::text(&whole["metadata"]["resourceVersion"]).parse().unwrap();
+        json_patch::merge(whole, &object);
+        whole["metadata"]["resourceVersion"] = (version + 1).to_string().into();
+        return Json(whole.clone()).into_response();
+    }
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
     objects.insert(if method == Method::POST { format!("{path}/{name}") } else { path.to_owned() }, object.clone());
     store.renewals.fetch_add(usize::from(object["kind"] == "Lease"), SeqCst);

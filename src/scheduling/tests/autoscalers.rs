@@ -123,7 +123,7 @@ fn new_nodes_are_held_for_the_gang_that_asked_until_it_starts_or_its_request_end
         world.start(gang("small", 1, 1));
         world.start(pods("notebook", 1, 1));
         assert_eq!((world.bound("small") + world.bound("notebook"), kept(&world)), (0, vec!["new0=train".to_owned()]));
-        assert_eq!(asked(&world, ["small"]), [1], "{}", world.reason("small"));
+        assert_eq!(asked(&world, ["small"]), [0], "{}", world.reason("small"));
         match arrives {
             true => world.put_node(node("new1", 4)),
             // Its autoscaler never says that it has expired.

@@ -37,8 +37,8 @@ async fn a_native_gang_binds_whole_and_its_condition_goes_back_to_false() {
         let (core, objects) = (leader.replica.core().unwrap(), &leader.store.objects);
         let says = async |status: &str, words: &str| {
             let written = async || {
-                let patch = objects.lock().unwrap().get(&format!("{path}/status")).cloned().unwrap_or_default();
-                let found = conditions::find(&patch["status"], condition);
+                let group = objects.lock().unwrap()[&path].clone();
+                let found = conditions::find(&group["status"], condition);
                 found["status"] == status && crate::json::text(&found["message"]).contains(words)
             };
             eventually(&format!("{condition} is {status}: {words}"), written).await;

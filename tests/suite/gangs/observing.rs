@@ -106,7 +106,8 @@ async fn every_metric_is_documented_and_none_names_a_gang() {
     for (name, _) in served.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')) {
         assert!(name.starts_with("muster_") && manual.contains(&format!("`{name}`")), "operations.md lacks {name}");
     }
-    assert!(["alpha", "bravo", "charlie"].iter().all(|name| !served.contains(name)), "{served}");
+    let but_versions = served.replace("/v1alpha", "/");
+    assert!(["alpha", "bravo", "charlie"].iter().all(|name| !but_versions.contains(name)), "{served}");
 }
 
 #[tokio::test]

@@ -162,7 +162,7 @@ async fn a_new_member_reopens_a_finished_group() {
     assert_eq!(reopened["status"]["closedAttempt"], finished["status"]["committedAttempt"]);
 
     world.patch("PodGroup", "pair", json!({"metadata": {"annotations": {OUTCOME: "Failed"}}})).await;
-    assert_eq!(phase_of(&waits(world, "pair", "WorkloadEnded", "ended").await), "Failed");
+    assert_eq!(phase_of(&waits(world, "pair", "WorkloadEnded", "has failed").await), "Failed");
 }
 
 #[tokio::test]

@@ -88,7 +88,7 @@ async fn each_kind_is_predicted_explained_and_remembered_by_its_own_name() {
     }
     let complete = json!({"type": "Complete", "status": "True", "reason": "Done", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
     world.patch_status("TrainJob", "c", json!({"status": {"conditions": [complete]}})).await;
-    assert_eq!(ask(world, &["explain", "trainjob/c"]).await["reason"], "Complete");
+    assert_eq!(ask(world, &["explain", "trainjob/c"]).await["reason"], "Succeeded");
     world.delete("JobSet", "c").await;
     world.eventually("the run has a record", async || !world.list("GangRun").await.is_empty()).await;
     let run = runs("trainjob", "c").await[0].take();

@@ -98,7 +98,10 @@ async fn the_standby_takes_over_from_a_muster_that_hangs(world: &World, nodes: &
         })
         .await;
     a_gang_runs(world, "after-failover").await;
-    world.wait_for("Pod", &first, "is not Ready", |pod| condition(pod, "Ready")["status"] == "False").await;
+    // It is not Ready only until its liveness probe has had it restarted, which may be over by now.
+    let restarts = |pod: &Value| muster_in(pod)["restartCount"].as_u64();
+    let is_noticed = |pod: &Value| condition(pod, "Ready")["status"] == "False" || restarts(pod) > restarts(&hung);
+    world.wait_for("Pod", &first, "is found to hang", is_noticed).await;
     world.force_delete("Pod", &first).await;
     world.kubectl(&["rollout", "status", "deployment/muster", "--namespace", NAMESPACE, "--timeout=60s"]).await;
 }

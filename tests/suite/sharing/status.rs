@@ -127,7 +127,7 @@ async fn statuses_metrics_and_the_page_agree_on_flavors_users_and_single_pods() 
     holds(world, "PodGroup", "sweep", "NodesDown", words).await;
     holds(world, "PodGroup", "sweep", "Scheduled", words).await;
     is_recorded(world, "PodGroup", "sweep", "NodeUnreachable", words).await;
-    page_shows(world, "/gangs/default/sweep", &[r#"a100 <span class="badge bad">unreachable"#, "2 members above"])
+    page_shows(world, "/gangs/default/sweep", &[r#"a100</a> <span class="badge bad">unreachable"#, "2 members above"])
         .await;
     world.patch("Node", "a100", json!({"spec": {"taints": null}})).await;
     world.wait_for("PodGroup", "sweep", "has its node back", |it| condition(it, "NodesDown").is_null()).await;

@@ -41,7 +41,7 @@ async fn only_members_left_at_the_default_get_our_scheduler() {
     answer.warns_of("spec.schedulerName is \"volcano\"");
     assert_eq!(answer.object["spec"]["schedulerName"], "volcano");
     dry_run(world, pod("p").group("g").annotation(MIN_MEMBER, "two").json()).await.warns_of("\"two\" is not a whole");
-    dry_run(world, pod("p").annotation("pod-group-name", "g").json()).await.warns_of("Muster does not read");
+    dry_run(world, pod("p").annotation("pod-group-name", "a/b").json()).await.warns_of("cannot be the name");
 
     run_a_pair(world).await;
 }

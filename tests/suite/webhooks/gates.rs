@@ -128,10 +128,14 @@ async fn gates_are_lifted_when_room_comes(setup: Setup) {
     let (world, _port) = &start_with_a_backlog(setup).await;
     world.add_node("one", node().gpus(2)).await;
     starts(world, "first", 2).await;
+    waits(world, "third", "Queued", "").await;
+    assert_eq!(gated(world, "third").await, 2, "a gang that waits for its turn buys no nodes");
+    world.add_node("two", node().gpus(2)).await;
+    starts(world, "second", 2).await;
     world.eventually("the next gang is shown to autoscalers", async || gated(world, "third").await == 0).await;
     assert_eq!(gated(world, "fourth").await, 2);
-    world.add_node("three", node().gpus(6)).await;
-    for name in ["second", "third", "fourth"] {
+    world.add_node("three", node().gpus(4)).await;
+    for name in ["third", "fourth"] {
         starts(world, name, 2).await;
     }
 }

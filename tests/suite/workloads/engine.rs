@@ -149,7 +149,9 @@ async fn cleanup_frees_pods_without_muster() {
     let output = world.run_muster(&["cleanup"]).await;
     assert_eq!(
         String::from_utf8_lossy(&output.stdout),
-        "Removed the finalizer muster.dev/record-result from 1 pod.\nRemoved the scheduling gate muster.dev/waiting from 1 pod.\n"
+        "Removed the finalizer muster.dev/record-result from 1 pod.\n\
+         Removed the scheduling gate muster.dev/waiting from 1 pod.\n\
+         Removed the marks for autoscalers from 1 pod and 0 nodes.\n"
     );
     assert_eq!(world.get("Pod", "gated").await["spec"]["schedulingGates"], json!([{"name": "example.com/other"}]));
     world.is_left_with("left", "Pod", &[]).await;
