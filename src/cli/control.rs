@@ -84,8 +84,8 @@ pub async fn run(args: Args, verb: Verb, asks: bool) -> anyhow::Result<ExitCode>
     let mut plan = control::plan(&loaded.snapshot, &reader, &request).await?;
     if plan.items.is_empty() {
         let place = scope.map(|it| format!(" in namespace {it}; -A looks in all")).unwrap_or_default();
-        let notes: String = loaded.snapshot.unread().iter().map(|note| format!("; {note}")).collect();
-        bail!("nothing that waits or runs matches{place}{notes}");
+        let notes: String = plan.notes.iter().map(|note| format!("; {note}")).collect();
+        bail!("no gang that waits or runs matches{place}{notes}");
     }
     let affected: usize = plan.items.iter().filter(|it| !it.writes.is_empty()).map(|it| it.gangs.max(1)).sum();
     if asks && !args.dry_run && affected > 1 {

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::output::{self, Page};
 use super::source::Source;
 use super::spreadsheet::{self, Sheet};
+use crate::api::resources::QUEUE;
 use crate::inspect::records::{self, Filter};
 use crate::k8s::Resource;
 use crate::scheduling::model::Time;
@@ -12,7 +13,7 @@ use crate::snapshot::{Snapshot, kinds};
 
 #[derive(clap::Args)]
 pub struct Report {
-    /// Only these queues
+    /// Only these queues, and those below them
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     queue: Vec<String>,
     /// Only this user, or namespace:NAME for a namespace's unknown users. May be repeated
@@ -54,14 +55,14 @@ impl Report {
             (loaded.snapshot, loaded.namespace, note)
         } else {
             let (reader, home) = self.source.cluster.connect().await?;
-            (records::capture(&reader, wanted, (!everywhere).then_some(&*home), &home).await?, home, None)
+            let mut snapshot = records::capture(&reader, wanted, (!everywhere).then_some(&*home), &home).await?;
+            if !self.queue.is_empty() {
+                snapshot.extend(reader.capture([QUEUE].into_iter(), None, &home).await?);
+            }
+            (snapshot, home, None)
         };
-        let namespace = (!everywhere).then_some(home);
-        Ok(Loaded {
-            snapshot,
-            note,
-            filter: Filter { namespace, queues: self.queue.clone(), users: self.user.clone() },
-        })
+        let (namespace, queues) = ((!everywhere).then_some(home), records::with_those_below(&self.queue, &snapshot));
+        Ok(Loaded { snapshot, note, filter: Filter { namespace, queues, users: self.user.clone() } })
     }
 
     pub fn print<T: Serialize>(

@@ -23,7 +23,7 @@ pub fn render(sheet: Sheet) -> anyhow::Result<String> {
     for row in sheet.rows {
         writer.write_record(row.into_iter().map(|cell| match cell {
             Cell::Text(text) => as_text(text),
-            Cell::Number(number) => number.map(|it| it.to_string()).unwrap_or_default(),
+            Cell::Number(number) => number.map(|it| ((it * 1e6).round() / 1e6).to_string()).unwrap_or_default(),
         }))?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)

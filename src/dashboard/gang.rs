@@ -81,13 +81,15 @@ fn facts(frame: &Frame, cluster: &ClusterView, GangDetail { gang, now, .. }: &Ga
     };
     html! {
         dl.tiles {
-            (tile("Members bound", html! { (count(view.bound)) " of " (count(gang.members)) }, html! {
-                @if view.min_member > 0 { "the quorum is " (count(view.min_member)) }
-            }))
-            (tile(if view.quorum { "Has" } else { "Asks for" }, asks.first().map_or_else(dash, |first| html! { (first) }), html! {
-                (asks.get(1..).unwrap_or_default().join(" · "))
-                @if let Some(all) = all { @if asks.len() > 1 { " · " } "asks for " (all) " in all" }
-            }))
+            @if gang.members > 0 || !has_ended(gang) {
+                (tile("Members bound", html! { (count(view.bound)) " of " (count(gang.members)) }, html! {
+                    @if view.min_member > 0 { "the quorum is " (count(view.min_member)) }
+                }))
+                (tile(if view.quorum { "Has" } else { "Asks for" }, asks.first().map_or_else(dash, |first| html! { (first) }), html! {
+                    (asks.get(1..).unwrap_or_default().join(" · "))
+                    @if let Some(all) = all { @if asks.len() > 1 { " · " } "asks for " (all) " in all" }
+                }))
+            }
             (tile("Queue", frame.queue_link(&view.queue), html! {
                 "priority " (gang.priority)
                 @if let Some(turn) = cluster.turn_of(&gang.key) { " · turn " (turn) }

@@ -72,7 +72,7 @@ fn totals(frame: &Frame, view: &ClusterView) -> Markup {
 pub fn waiting(frame: &Frame, view: &ClusterView, scope: &Scope) -> Markup {
     let matching: Vec<&Waiting> = view.waiting.iter().filter(|it| scope.has_gang(&it.gang)).collect();
     let shown = &matching[..matching.len().min(frame.rows())];
-    let suspended: Vec<&Standstill> = view.cluster.suspended.iter().filter(|it| scope.has_suspended(it)).collect();
+    let suspended = Vec::from_iter(view.cluster.suspended.iter().filter(|(it, queue)| scope.has_suspended(it, queue)));
     let listed = &suspended[..suspended.len().min(frame.rows() - shown.len())];
     html! {
         section.card #waiting {
@@ -89,7 +89,7 @@ pub fn waiting(frame: &Frame, view: &ClusterView, scope: &Scope) -> Markup {
                     } }
                     tbody {
                         @for waiting in shown { (row(frame, view, waiting)) }
-                        @for workload in listed { (suspended_row(workload)) }
+                        @for (workload, queue) in listed { (suspended_row(workload, frame.queue_link(queue))) }
                     }
                 } }
                 (frame.more("waiting", shown.len() + listed.len(), matching.len() + suspended.len()))
@@ -121,13 +121,13 @@ fn row(frame: &Frame, view: &ClusterView, Waiting { turn, gang }: &Waiting) -> M
     }
 }
 
-fn suspended_row(Standstill { workload, namespace, .. }: &Standstill) -> Markup {
+fn suspended_row(Standstill { workload, namespace, .. }: &Standstill, queue: Markup) -> Markup {
     let reason = Reason::Suspended;
     html! {
         tr {
             td.number.faint { "–" }
             th scope="row" { span.faint { (namespace) "/" } (workload.name) " " span.badge { (workload.kind) } }
-            td {} td {} td {}
+            td { (queue) } td {} td {}
             td.wide { span class=(words::badge(reason.code())) { (reason.code()) } " " span.message { (reason) } }
             td {}
         }

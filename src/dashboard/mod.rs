@@ -165,7 +165,8 @@ impl Visit {
     }
 
     fn lacks(&self, kind: &str, name: &str) -> Response {
-        let text = html! { "Muster knows no " (kind) " " code { (name) } ". It may have been deleted." };
+        let last = name.rsplit('/').next().unwrap_or(name);
+        let text = html! { "Muster knows no " (kind) " " code { (name) } ". It may have been deleted. " a href={ (self.frame.root) "?q=" (last) } { "Search for " (last) } };
         (StatusCode::NOT_FOUND, Html(self.frame.notice(&format!("No such {kind}"), text).0)).into_response()
     }
 }

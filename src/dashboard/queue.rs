@@ -44,6 +44,15 @@ fn means(stays: &[(Time, Time, Amount)], from: Time, to: Time) -> Vec<f64> {
     (0..BARS).map(mean).collect()
 }
 
+/// The most that was in use at one moment since `from`.
+fn most(stays: &[(Time, Time, Amount)], from: Time) -> Amount {
+    let recent = stays.iter().filter(|(_, stop, _)| *stop > from);
+    let mut changes = Vec::from_iter(recent.flat_map(|&(start, stop, amount)| [(start, amount), (stop, -amount)]));
+    changes.sort_unstable();
+    let add = |(now, most): (Amount, Amount), (_, change): (Time, Amount)| (now + change, most.max(now + change));
+    changes.into_iter().fold((0, 0), add).1
+}
+
 fn over_time(frame: &Frame, view: &ClusterView, scope: &Scope, queue: &QueueView) -> Markup {
     let (now, (_, resource)) = (view.now, frame.resource(view));
     let ended =
@@ -57,9 +66,9 @@ fn over_time(frame: &Frame, view: &ClusterView, scope: &Scope, queue: &QueueView
     let guaranteed = queue.queue.guaranteed.get(resource).copied();
     let peak = means.iter().copied().fold(0.0, f64::max);
     let top = peak.max(guaranteed.unwrap_or(0) as f64).max(1.0);
-    let (share, amount) =
-        (|value: f64| format!("{:.2}%", 100.0 * value), |it: f64| words::amount(resource, it.round() as Amount));
-    let summary = format!("at most {} {}", amount(peak), words::unit(resource));
+    let share = |value: f64| format!("{:.2}%", 100.0 * value);
+    let summary =
+        format!("gangs used at most {} {}", words::amount(resource, most(&stays, from)), words::unit(resource));
     html! {
         section.card #use {
             header { h2 { "Use over time" } span.faint { (summary) } (nodes::choice(frame, view, "use")) }
@@ -74,7 +83,7 @@ fn over_time(frame: &Frame, view: &ClusterView, scope: &Scope, queue: &QueueView
                 }
                 p.ends.faint { (words::moment(from, now)) span { "now" } }
                 p.note.faint {
-                    "Gangs that run or have a record, each at its full size."
+                    "Each bar is a mean over the gangs that run or have a record, at their full size. Pods in no gang are left out."
                     @if let Some(at) = guaranteed { " The line is the guarantee, " (words::amount(resource, at)) "." }
                 }
             }
@@ -89,7 +98,8 @@ mod tests {
     #[test]
     fn a_run_counts_in_each_step_for_the_time_that_it_lasts_there() {
         let at = |seconds| Time::default() + TimeDelta::seconds(seconds);
-        let means = means(&[(at(-50), at(15), 8), (at(10), at(20), 2)], at(0), at(600));
-        assert_eq!(means[..3], [8.0, 6.0, 0.0]);
+        let stays = [(at(-50), at(15), 8), (at(10), at(20), 2)];
+        assert_eq!(means(&stays, at(0), at(600))[..3], [8.0, 6.0, 0.0]);
+        assert_eq!([0, 16].map(|from| most(&stays, at(from))), [10, 2]);
     }
 }

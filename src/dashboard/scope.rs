@@ -43,17 +43,17 @@ impl Scope {
         };
         let workload = gang.workload.as_ref().map(|it| (&it.kind, &it.name));
         matches!(self, Self::Search(_, of_pods) if of_pods.contains(whole))
-            || self.has(&whole.namespace, &whole.name, workload, Some(&gang.view.queue))
+            || self.has(&whole.namespace, &whole.name, workload, &gang.view.queue)
     }
 
     pub fn has_run(&self, run: &EndedRun) -> bool {
         let workload = run.workload.as_ref().map(|(kind, name)| (kind, name));
-        self.has(&run.namespace, &run.gang, workload, Some(&run.queue))
+        self.has(&run.namespace, &run.gang, workload, &run.queue)
     }
 
-    pub fn has_suspended(&self, it: &Standstill) -> bool {
+    pub fn has_suspended(&self, it: &Standstill, queue: &Text) -> bool {
         let name = it.gang.as_ref().map_or(&it.workload.name, |key| &key.name);
-        self.has(&it.namespace, name, Some((&it.workload.kind, &it.workload.name)), None)
+        self.has(&it.namespace, name, Some((&it.workload.kind, &it.workload.name)), queue)
     }
 
     pub fn has_booking(&self, name: &str, queue: Option<&Text>) -> bool {
@@ -62,17 +62,16 @@ impl Scope {
             || matches!(self, Self::Queues(all) if queue.is_some_and(|it| all.contains(it)))
     }
 
-    fn has(&self, namespace: &str, gang: &str, workload: Option<(&Text, &Text)>, queue: Option<&Text>) -> bool {
+    fn has(&self, namespace: &str, gang: &str, workload: Option<(&Text, &Text)>, queue: &Text) -> bool {
         match self {
             Self::All => true,
-            Self::Queues(all) => queue.is_some_and(|queue| all.contains(queue)),
+            Self::Queues(all) => all.contains(queue),
             Self::Search(..) => {
                 // The PodGroup of a workload that Muster runs is named KIND-NAME.
                 let names = [format!("{namespace}/{gang}"), format!("podgroup/{gang}"), gang.replacen('-', "/", 1)];
                 let of_workload =
                     workload.map(|(kind, name)| [format!("{kind}/{name}"), format!("{namespace}/{name}")]);
-                names.iter().chain(of_workload.iter().flatten()).any(|name| self.finds(name))
-                    || queue.is_some_and(|queue| self.finds(queue))
+                names.iter().chain(of_workload.iter().flatten()).any(|name| self.finds(name)) || self.finds(queue)
             }
         }
     }

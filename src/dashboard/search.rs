@@ -13,7 +13,9 @@ pub const MOST: usize = 25;
 /// What a pod's name would have in it.
 pub fn part_of_pod(text: &str) -> Option<String> {
     let text = text.trim().to_lowercase();
-    Some(without_kind(&text, "pod").to_owned()).filter(|part| !part.is_empty())
+    // These kinds name their pods after themselves, and are seldom gangs.
+    let name = ["pod", "deployment", "statefulset"].into_iter().fold(&*text, without_kind);
+    Some(name.to_owned()).filter(|part| !part.is_empty())
 }
 
 fn without_kind<'a>(text: &'a str, kind: &str) -> &'a str {

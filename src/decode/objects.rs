@@ -216,6 +216,7 @@ pub fn standstill(workload: &Workload, json: &[u8], ending: Option<Ending>) -> s
     let of_template = declaration::of_pod(&spec.template.metadata, None, None);
     let named = workload.declared.iter().chain(&of_template).find_map(|declared| declared.group.clone());
     let gang = named.map(|(api, name)| GangKey { namespace: meta.namespace.clone(), name, api });
+    let labels = Standstill::labels(|key| meta.labels.get(key));
     let (namespace, created) = (meta.namespace, meta.creation_timestamp);
-    Ok(Box::new(Standstill { workload: workload.id.clone(), namespace, created, gang, ending }))
+    Ok(Box::new(Standstill { workload: workload.id.clone(), namespace, created, labels, gang, ending }))
 }

@@ -124,11 +124,13 @@ pub async fn explain(
     answer.ignored_settings = replay.ignored_settings(&all, &key);
     let unbound =
         pod_sets::first_in_line(&replay, pods.iter().copied().filter(|pod| pod.node.is_none() && pod.is_live()));
+    // A workload that Muster runs may leave pods behind that will never start.
+    let is_over = answer.gang.as_ref().is_some_and(|gang| gang.reason == Reason::WorkloadEnded.code());
     // A member that is evicted with its gang still has a node while it exits.
     let evicted = answer.gang.as_ref().is_some_and(|gang| gang.reason == "Preempted")
         && pods.iter().any(|pod| pod.evicted.is_some());
     let is_placed_pod = subject.kind == "Pod" && unbound.is_none() && !evicted;
-    match (key.zip(answer.gang.clone()), unbound, subject.ending()) {
+    match (key.zip(answer.gang.clone()), unbound.filter(|_| !is_over), subject.ending()) {
         (gang, None, _) if let Some(outcome) = subject.others_ending() => {
             match gang.filter(|(_, it)| it.reason == outcome) {
                 Some((_, gang)) => answer.set_verdict(false, outcome, &gang.message),
@@ -154,7 +156,7 @@ pub async fn explain(
         (Some((_, gang)), ..) if !is_placed_pod => {
             let extras = all.iter().copied().filter(|pod| pod_sets::needs_a_node(&scenario, pod));
             let extras = extras.filter(|pod| pod_sets::is_above_quorum(&replay, &gang, pod));
-            if let Some(next) = pod_sets::first_in_line(&replay, extras) {
+            if let Some(next) = pod_sets::first_in_line(&replay, extras).filter(|_| !is_over) {
                 inquiry.pod(&mut answer, next);
                 answer.waiting_pods = inquiry.waiting_pods(&all, next);
             }
@@ -234,6 +236,9 @@ impl Explanation {
 
     async fn suspended(&mut self, subject: &Subject, live: Option<&Reader>) {
         self.set_verdict(true, Reason::Suspended.code(), &Reason::Suspended.to_string());
+        if subject.object["metadata"]["annotations"][names::HOLD] == "true" {
+            self.notes.push("it is also held, so it will not start until `muster release`".to_owned());
+        }
         let Some(reader) = live else { return };
         match subject.kueue_workload(reader).await {
             Ok(Some((name, message))) => {

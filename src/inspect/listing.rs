@@ -157,7 +157,7 @@ impl Listing {
             running,
             running_pods,
             queues: queues.map(|object| QueueUse::of(object, known.get(&object.name))).collect(),
-            notes: snapshot.unread(),
+            notes: snapshot.unread().into_iter().chain(selection.unknown_queues(snapshot)).collect(),
             is_blind: snapshot.is_blind(),
         })
     }

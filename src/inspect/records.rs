@@ -11,7 +11,7 @@ use super::derived::Lineage;
 use crate::api::gang_run::{GangRunSpec, WorkloadName};
 use crate::api::limits;
 use crate::api::owners::{OwnerKind, operator_kinds, owner_resource};
-use crate::api::resources::GANG_RUN;
+use crate::api::resources::{GANG_RUN, QUEUE};
 use crate::human::{counted, some_of};
 use crate::json::{items, text};
 use crate::k8s::Resource;
@@ -67,6 +67,18 @@ impl Filter {
             && (self.queues.is_empty() || self.queues.iter().any(|wanted| wanted == queue))
             && (self.users.is_empty() || self.users.contains(&user_name(namespace, user)))
     }
+}
+
+/// These queues, and those that are below them today.
+pub fn with_those_below(names: &[String], snapshot: &Snapshot) -> Vec<String> {
+    let links = Vec::from_iter(snapshot.all(QUEUE).map(|it| (&it.name, it.value()["spec"]["parent"].take())));
+    let mut all = names.to_vec();
+    while let Some((child, _)) =
+        links.iter().find(|(child, parent)| all.iter().any(|it| parent == it) && !all.contains(child))
+    {
+        all.push((*child).clone());
+    }
+    all
 }
 
 /// Where the user is not known, the namespace stands in.
@@ -305,7 +317,7 @@ fn so_far(
         member_resources: spelled(&largest),
         node_selector: labels.collect(),
         nodes: nodes.into_iter().collect(),
-        submit_time: admitted.waiting_since.max(first.created).min(started),
+        submit_time: admitted.submitted(first.created).min(started),
         start_time: started,
         end_time: now.max(started),
         end_time_estimated: false,

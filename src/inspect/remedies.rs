@@ -472,7 +472,10 @@ impl Search<'_> {
                 pod.preempts = class.preempts;
             };
             let evicts = self.starts(promote, step)?;
-            Some((format!("use the priority class {name}"), evicts))
+            // `muster priority` gives the class to the PodGroup alone.
+            let verb =
+                if self.spec.priority_class.as_ref() == Some(name) { "submit it again with pods of" } else { "use" };
+            Some((format!("{verb} the priority class {name}"), evicts))
         };
         if let Some((description, evicts)) = classes.into_iter().take(TRIES).find_map(promoted) {
             self.offer("RaisePriority", description, Some(evicts));

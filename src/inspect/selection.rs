@@ -4,7 +4,8 @@ use super::family::{Family, Relative};
 use super::gang_status::GangStatus;
 use super::label_selector::LabelSelector;
 use super::replay::Replay;
-use crate::api::names;
+use crate::api::resources::QUEUE;
+use crate::human::some_of;
 use crate::scheduling::model::{DEFAULT_QUEUE, GangKey, PodInfo, Test, user_or_namespace};
 use crate::snapshot::{Reader, Snapshot};
 use crate::workloads;
@@ -35,6 +36,14 @@ impl Selection {
         part.gaps.retain(|_| self.labels.is_some());
         snapshot.extend(part);
         Ok(())
+    }
+
+    /// A note, and no error, since gangs may name a Queue that does not exist.
+    pub(super) fn unknown_queues(&self, snapshot: &Snapshot) -> Option<String> {
+        let is_read = snapshot.gaps.iter().all(|gap| gap.resource != QUEUE.full_name());
+        let exists = |name: &String| name == DEFAULT_QUEUE || snapshot.all(QUEUE).any(|queue| queue.name == *name);
+        let unknown = Vec::from_iter(self.queues.iter().filter(|name| is_read && !exists(name)).cloned());
+        (!unknown.is_empty()).then(|| format!("there is no Queue {}", some_of(&unknown)))
     }
 
     pub(super) fn admits_gang(&self, family: &Family, replay: &Replay, key: &GangKey, gang: &GangStatus) -> bool {
@@ -78,10 +87,6 @@ fn user_of(relatives: &[&Relative], namespace: &str) -> String {
     user_or_namespace(relatives.iter().find_map(|it| it.user.as_deref()), namespace).to_string()
 }
 
-/// The queue that a workload without pods names by its labels, or else its Namespace does.
 pub(super) fn queue_of(replay: &Replay, workload: &Relative) -> String {
-    let ledger = replay.core().ledger();
-    let of_kueue = || workload.labels.get(names::KUEUE_QUEUE).filter(|name| ledger.queues().get(name).is_some());
-    let of_namespace = || ledger.namespace_queue(&workload.namespace);
-    workload.labels.get(names::QUEUE).or_else(of_kueue).or_else(of_namespace).map_or(DEFAULT_QUEUE, |it| it).to_owned()
+    replay.core().views().queue_by_labels(&workload.labels, &workload.namespace).to_string()
 }

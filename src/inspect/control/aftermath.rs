@@ -1,8 +1,10 @@
 //! What the scheduler would do after a change, found by playing it on the real core.
 
+use std::collections::BTreeSet;
+
 use super::targets::Target;
 use super::{Item, Scene, Verb};
-use crate::human::{counted, duration};
+use crate::human::{counted, duration, some_of};
 use crate::inspect::replay::Replay;
 use crate::podgroups::verdict;
 use crate::scheduling::Event;
@@ -46,7 +48,18 @@ impl Scene<'_> {
             _ if was_evicted => "is then evicted for other work".to_owned(),
             _ if runs => "runs on".to_owned(),
             0 if after.has_started(key) => "can start now".to_owned(),
-            count if after.has_started(key) => format!("can start after evicting {}", counted(count, "pod")),
+            count if after.has_started(key) => {
+                let victims = after.evicted.iter().filter(|(_, why)| why.preemptor.as_ref() == Some(key));
+                let name = |pod: &PodInfo| {
+                    self.replay
+                        .core()
+                        .views()
+                        .gang_of(&pod.id.uid)
+                        .map_or_else(|| pod.id.to_string(), GangKey::to_string)
+                };
+                let names = BTreeSet::from_iter(victims.map(|(pod, _)| name(pod)));
+                format!("can start after evicting {} of {}", counted(count, "pod"), some_of(&Vec::from_iter(names)))
+            }
             _ => {
                 let (_, reason, message) = verdict(&views.gang(key)?);
                 let turn = views.turns().iter().position(|it| it == key).map(|index| format!(" at turn {}", index + 1));

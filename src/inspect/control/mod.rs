@@ -131,12 +131,19 @@ pub async fn plan(snapshot: &Snapshot, reader: &Reader, request: &Request) -> an
             targets.push(target);
         }
     }
+    let mut notes = snapshot.unread();
     if request.names.is_empty() {
+        notes.extend(
+            request
+                .selection
+                .unknown_queues(snapshot)
+                .into_iter()
+                .chain(scene.passed_over(&request.selection, namespace)),
+        );
         ensure!(!snapshot.is_blind(), "{}", snapshot.unread().join("; "));
         targets = scene.selected(&request.selection, namespace);
     }
     let mut items: Vec<Item> = targets.iter().map(|target| scene.item(&request.verb, target, &targets)).collect();
-    let mut notes = snapshot.unread();
     let others_start = match snapshot.is_replayable() {
         true => scene.foresee(&request.verb, &targets, &mut items),
         false => {

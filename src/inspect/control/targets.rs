@@ -4,11 +4,12 @@ use anyhow::Context;
 
 use super::Scene;
 use crate::api::resources::is_group_kind;
-use crate::inspect::family::{Relative, resource_of};
+use crate::human::some_of;
+use crate::inspect::family::{Relative, is_musters, resource_of};
 use crate::inspect::gang_status::{GangStatus, PodGroupIndex};
-use crate::inspect::listing;
 use crate::inspect::selection::Selection;
 use crate::inspect::subject::Subject;
+use crate::inspect::{listing, pod_sets};
 use crate::scheduling::model::{GangKey, Map, Owner, Uid};
 use crate::snapshot::kinds;
 use crate::workloads;
@@ -63,7 +64,9 @@ impl Scene<'_> {
         // Users know the only gang of a workload by the workload's name, unless they wrote its PodGroup.
         let target = |(key, gang): (GangKey, GangStatus)| {
             let is_made = views.group_of(&key).is_some_and(|group| group.implicit.is_some());
-            let is_whole = |it: &&Owner| is_made && counts[&it.uid] == 1 && it.can_declare() && !it.is_cron_job();
+            let is_whole = |it: &&Owner| {
+                counts[&it.uid] == 1 && (is_musters(it) || is_made && it.can_declare() && !it.is_cron_job())
+            };
             let known_as = views.workload_of_gang(&key).filter(is_whole).cloned();
             Target { known_as, ..Target::of_gang(key, gang) }
         };
@@ -77,6 +80,17 @@ impl Scene<'_> {
             has_ended: false,
         });
         gangs.into_iter().map(target).chain(suspended).collect()
+    }
+
+    /// The work that `muster queue` would list beside the gangs. It may be a service, so only its name chooses it.
+    pub(super) fn passed_over(&self, selection: &Selection, namespace: Option<&str>) -> Option<String> {
+        let Self { family, replay, scenario, .. } = self;
+        let pods = scenario.pods().filter(|pod| pod.is_live() && namespace.is_none_or(|it| *it == *pod.id.namespace));
+        let pods = pods.filter(|pod| replay.core().views().queue_of_pod(&pod.id.uid).is_some());
+        let sets = pod_sets::fold(scenario, replay, pods.filter(|pod| selection.admits_pod(family, replay, pod)));
+        let names = Vec::from_iter(sets.iter().map(|it| format!("{} {}/{}", it.kind, it.namespace, it.name)));
+        (!names.is_empty())
+            .then(|| format!("pods in no gang are left alone unless they are named: {}", some_of(&names)))
     }
 
     /// A pod stands for its gang.
@@ -94,7 +108,7 @@ impl Scene<'_> {
             return Ok(Target::of_gang(found.0, found.1));
         }
         let has_ended = subject.has_ended() || !gangs.is_empty() && gangs.iter().all(|(_, gang)| gang.ended);
-        gangs.retain(|(_, gang)| !gang.ended);
+        gangs.retain(|(_, gang)| has_ended || !gang.ended);
         Ok(Target { id, known_as: None, namespace: namespace.clone(), gangs, has_ended })
     }
 }

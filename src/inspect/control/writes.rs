@@ -35,6 +35,7 @@ impl Scene<'_> {
     /// `all` are the targets of the whole command.
     pub(super) fn item(&self, verb: &Verb, target: &Target, all: &[Target]) -> Item {
         let decision = match verb {
+            Verb::Cancel if target.has_ended && self.has_pods(target) => self.cancel(target, all),
             _ if target.has_ended => unchanged("It has ended."),
             Verb::Hold => self.hold(target),
             Verb::Release => self.release(target, all),
@@ -51,6 +52,10 @@ impl Scene<'_> {
     pub(super) fn own_workload<'a>(&'a self, target: &'a Target) -> Option<&'a Owner> {
         let controllers = target.keys().filter_map(|key| self.family.group(key)?.controller());
         [&target.id].into_iter().chain(controllers).find(|it| is_musters(it))
+    }
+
+    fn has_pods(&self, target: &Target) -> bool {
+        self.scenario.pods().any(|pod| pod.is_live() && self.family.line(&pod.id.uid).any(|it| it.id == target.id))
     }
 
     fn group(&self, key: &GangKey) -> Result<&Relative, String> {
@@ -72,8 +77,7 @@ impl Scene<'_> {
         if is_held || !target.gangs.is_empty() && target.gangs.iter().all(|(_, gang)| gang.held) {
             return unchanged("It is held already.");
         }
-        let has_pods = |pod: &PodInfo| pod.is_live() && self.family.line(&pod.id.uid).any(|it| it.id == target.id);
-        if target.gangs.is_empty() && self.scenario.pods().any(has_pods) {
+        if target.gangs.is_empty() && self.has_pods(target) {
             return Err("its pods are in no gang, and only a gang can be held".to_owned());
         }
         let whole = self.own_workload(target).or(target.gangs.is_empty().then_some(&target.id));
@@ -127,6 +131,7 @@ impl Scene<'_> {
             let too = || format!("The hold is on {}, so {} will be released too.", title(&holder.id), some_of(&others));
             effects.extend((!others.is_empty()).then(too));
         }
+        effects.extend(target.gangs.is_empty().then(|| "It has no pods now. Once it has, they may start.".to_owned()));
         if writes.is_empty() { unchanged("It is not held.") } else { Ok((writes, Vec::from_iter(effects))) }
     }
 

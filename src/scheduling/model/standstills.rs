@@ -2,18 +2,27 @@
 
 use std::fmt;
 
-use super::{GangKey, Owner, Phase, Text, Time};
+use super::{GangKey, Labels, Owner, Phase, Text, Time};
 use crate::api::gang_run::{FAILED, SUCCEEDED};
+use crate::api::names::{KUEUE_QUEUE, QUEUE};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Standstill {
     pub workload: Owner,
     pub namespace: Text,
     pub created: Time,
+    /// Those that name a queue.
+    pub labels: Labels,
     /// The gang that it or its template names.
     pub gang: Option<GangKey>,
     /// Absent while it is only suspended.
     pub ending: Option<Ending>,
+}
+
+impl Standstill {
+    pub fn labels<'a>(value_of: impl Fn(&str) -> Option<&'a str>) -> Labels {
+        [QUEUE, KUEUE_QUEUE].into_iter().filter_map(|key| Some((key, value_of(key)?))).collect()
+    }
 }
 
 /// How a workload has ended.

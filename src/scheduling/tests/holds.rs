@@ -73,7 +73,14 @@ fn a_gang_without_pods_says_that_its_workload_is_suspended_or_has_ended() {
     world.delete_pod(&member);
     let mut reason_with = |standstill: Option<Option<Ending>>| {
         let (workload, namespace, gang) = (job.owner(), key("train").namespace, Some(key("train")));
-        let standstill = standstill.map(|ending| Standstill { workload, namespace, created: world.now, gang, ending });
+        let standstill = standstill.map(|ending| Standstill {
+            workload,
+            namespace,
+            created: world.now,
+            labels: Labels::default(),
+            gang,
+            ending,
+        });
         world.publish(Feed::Groups, Event::Standstill(job.owner().uid, standstill.map(Box::new)));
         world.run(60);
         let view = world.view("train");

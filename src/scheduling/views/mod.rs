@@ -38,10 +38,10 @@ use super::autoscaling::Autoscaling;
 use super::binding::BindQueue;
 use super::ledger::Ledger;
 use super::lookahead::Estimate;
-use super::model::{Ending, GangKey, History, Phase, PodRef, Standstill, Text, Time, Uid};
+use super::model::{DEFAULT_QUEUE, Ending, GangKey, History, Labels, Phase, PodRef, Standstill, Text, Time, Uid};
 use super::reason::{KeptRoom, Reason};
 use super::state::{Assignment, ClusterState, Gang, MemberState, Outage, Pod, Quorum, Wait};
-use crate::api::names::POD_GROUP_API;
+use crate::api::names::{KUEUE_QUEUE, POD_GROUP_API, QUEUE};
 
 #[derive(Clone, Copy)]
 pub struct Views<'a> {
@@ -199,6 +199,14 @@ impl<'a> Views<'a> {
         all
     }
 
+    /// The queue that a workload without pods names by its labels, or else its Namespace does.
+    pub fn queue_by_labels(self, labels: &Labels, namespace: &str) -> Text {
+        let ledger = self.ledger();
+        let of_kueue = || labels.get(KUEUE_QUEUE).filter(|name| ledger.queues().get(name).is_some());
+        let named = labels.get(QUEUE).or_else(of_kueue).or_else(|| ledger.namespace_queue(namespace));
+        named.cloned().unwrap_or_else(|| DEFAULT_QUEUE.into())
+    }
+
     pub fn pods_in_line(self) -> Vec<WaitingPod> {
         let pods = self.waiting_pods().filter_map(|(pod, stand_in)| {
             let (id, gang, last_refusal) = (pod.info.id.clone(), pod.gang().cloned(), pod.last_refusal.clone());
@@ -284,7 +292,7 @@ impl<'a> Views<'a> {
 }
 
 fn waits_for(gang: &Gang, phase: Phase) -> Option<Reason> {
-    gang.shown_reason().filter(|_| {
+    gang.shown_reason().filter(|reason| *reason != Reason::WorkloadEnded).filter(|_| {
         !gang.pending().is_empty()
             || gang.is_restarting()
             || gang.keeps_later_places()

@@ -30,7 +30,8 @@ pub struct Overview {
     /// A gang whose optional parts wait is both here and in the line.
     pub others: Vec<GangKey>,
     pub bookings: Vec<BookingView>,
-    pub suspended: Vec<Standstill>,
+    /// Each with its queue.
+    pub suspended: Vec<(Standstill, Text)>,
 }
 
 pub struct NodeSummary {
@@ -160,7 +161,10 @@ impl<'a> Views<'a> {
         Overview {
             stale: self.state.is_stale(),
             bookings: self.bookings(),
-            suspended: self.suspended_workloads(),
+            suspended: Vec::from_iter(self.suspended_workloads().into_iter().map(|it| {
+                let queue = self.queue_by_labels(&it.labels, &it.namespace);
+                (it, queue)
+            })),
             nodes: nodes.collect(),
             resources,
             topology,
@@ -235,10 +239,12 @@ impl<'a> Views<'a> {
 
     pub fn member_summaries(self, key: &GangKey) -> Vec<MemberSummary> {
         let members = self.state.find_gang(key).into_iter().flat_map(|gang| gang.members());
+        let has_ended = self.state.group(key).is_some_and(|group| group.outcome.is_some());
         let summaries = members.map(|(uid, state)| {
             let pod = self.state.pod(uid);
             let assigned = pod.assigned_node().map(|node| self.ledger().node(node).name.clone());
             let state = match (state, pod.info.phase) {
+                (MemberState::Pending, _) if has_ended => "Never started",
                 (MemberState::Pending, _) if assigned.is_some() => "Room held",
                 (MemberState::Pending, _) => "Waiting",
                 (MemberState::Gated, _) => "Gated by another",

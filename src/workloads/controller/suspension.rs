@@ -28,6 +28,7 @@ pub fn report(context: &Context, kind: Resource, key: &Key, suspended: Option<&W
             },
             namespace,
             created: created.unwrap_or_default(),
+            labels: Standstill::labels(|key| Some(workload.metadata.labels.as_ref()?.get(key)?)),
             ending: None,
         })
     });

@@ -6,6 +6,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::*;
 use crate::gangs::steps::*;
+use crate::quota::merged;
 
 /// A Job of two pods of one GPU each.
 fn job(name: &str, team: &str) -> Value {
@@ -64,11 +65,13 @@ async fn a_held_job_is_passed_and_has_its_old_turn_once_it_is_released() {
 async fn a_class_moves_a_job_up_and_lets_a_pytorchjob_evict() {
     let torch = pytorch_job("torch", json!({}));
     let world = &start(&[("pytorchjob-torch", torch), ("late", job("late", "red"))]).await;
+    let since = world.get("PodGroup", "pytorchjob-torch").await["status"]["waitingSince"].clone();
     muster(world, "priority late").await.says(1, &["and then a PriorityClass"]);
     muster(world, "priority late hihg").await.says(1, &["no PriorityClass hihg; the cluster has high"]);
     muster(world, "priority late high").await.says(0, &["It waits at turn 1", "by its pods' own priority, 0"]);
     world.wait_for("PodGroup", "late", "is first", |it| it["status"]["queuePosition"] == 1).await;
     assert_eq!(world.bound("first").await, 2);
+    muster(world, "explain late").await.says(3, &["submit it again with pods of the priority class high"]);
 
     muster(world, "hold late pytorchjob-torch").await.says(0, &["late is held", "pytorchjob-torch is held"]);
     waits(world, "pytorchjob-torch", "Held", "").await;
@@ -76,8 +79,12 @@ async fn a_class_moves_a_job_up_and_lets_a_pytorchjob_evict() {
     let is_high = |pod: &Value| pod["spec"]["priority"] == 9;
     let all_high = async || world.members("pytorchjob-torch").await.iter().filter(|pod| is_high(pod)).count() == 2;
     world.eventually("its pods have the class", all_high).await;
-    muster(world, "release torch").await.says(0, &["can start after evicting 2 pods"]);
+    muster(world, "release torch").await.says(0, &["can start after evicting 2 pods of default/first"]);
     starts(world, "pytorchjob-torch", 2).await;
+    let run = muster(world, "history torch -o json").await.json()["runs"][0].clone();
+    let [submitted, since] =
+        [&run["submitTime"], &since].map(|it| text(it).parse::<chrono::DateTime<chrono::Utc>>().unwrap());
+    assert!((submitted - since).num_seconds() == 0, "its wait counts from {since}: {run}");
 }
 
 #[tokio::test]
@@ -103,7 +110,9 @@ async fn filters_choose_the_same_work_for_each_command_and_cancelling_several_as
             assert_eq!(names, expected, "{filter}");
         }
     }
-    muster(world, "hold --user nobody").await.says(1, &["nothing that waits or runs matches in namespace default"]);
+    muster(world, "hold --user nobody").await.says(1, &["no gang that waits or runs matches in namespace default"]);
+    muster(world, "queue --queue rde").await.says(0, &["there is no Queue rde"]);
+    muster(world, "history --queue lab").await.says(0, &["first"]);
     muster(world, "hold").await.says(1, &["name a gang or a workload"]);
     muster(world, "hold -l =x").await.says(2, &["is none of KEY=VALUE"]);
     for refusal in ["", "n\n"] {
@@ -114,4 +123,38 @@ async fn filters_choose_the_same_work_for_each_command_and_cancelling_several_as
     let left =
         async || [world.list("Job").await.len(), world.list("PodGroup").await.len(), world.list("Pod").await.len()];
     world.eventually("only the red team's work is left", async || left().await == [2, 2, 4]).await;
+}
+
+#[tokio::test]
+async fn a_user_changes_only_what_they_may_and_is_told_what_was_left() {
+    let world = &start(&[]).await;
+    let in_team = |object| merged(object, json!({"metadata": {"namespace": "team"}}));
+    let labelled = |object| merged(in_team(object), json!({"metadata": {"labels": {"team": "red"}}}));
+    world.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team"}})).await;
+    let service = workload("Deployment", "serve", 1, pod("serve").label("muster.dev/queue", "red"));
+    world.apply(vec![in_team(job("mine", "red")), labelled(pytorch_job("torch", json!({}))), labelled(service)]).await;
+    let rules = json!([
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]},
+        {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["patch"]},
+    ]);
+    let flag = super::records::user(world, "ada", "", rules).await;
+    let ada = async |line: &str| muster(world, &format!("{line} {flag}")).await;
+    let is_listed = async || {
+        let listing = ada("queue -o json").await.json();
+        let count = |key: &str| list(&listing[key]).len();
+        count("waiting") == 2 && count("waitingPods") + count("runningPods") == 1
+    };
+    world.eventually("the team's work is listed", is_listed).await;
+
+    let words = [
+        "Job team/mine is held",
+        "PyTorchJob team/torch is refused",
+        "forbidden",
+        "unless they are named: Deployment team/serve",
+    ];
+    ada("hold -l team=red").await.says(1, &words);
+    ada("cancel mine --dry-run").await.says(1, &["is refused", "forbidden"]);
+    ada("hold first -n default").await.says(1, &["that needs the verb list"]);
+    world.eventually("the Job is held", async || ada("explain mine").await.out.contains("waits: Held")).await;
+    assert!(!ada("explain torch").await.out.contains("Held"));
 }

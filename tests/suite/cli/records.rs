@@ -76,7 +76,7 @@ async fn usage_reads_only_the_totals_of_its_period() {
 }
 
 /// Lets a new user list these groups' kinds in `team`, or everywhere. Returns the flag that makes a command theirs.
-async fn user(world: &World, name: &str, scope: &str, rules: Value) -> String {
+pub(super) async fn user(world: &World, name: &str, scope: &str, rules: Value) -> String {
     let (version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": name, "namespace": "team"}));
     let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata});
     let metadata = if scope.is_empty() { metadata } else { json!({"name": name}) };

@@ -47,6 +47,18 @@ async fn work_that_is_suspended_has_ended_or_is_invalid_is_called_so() {
     world.eventually("the PyTorchJob is invalid", is_invalid).await;
 }
 
+#[tokio::test]
+async fn a_workload_whose_deadline_passed_in_the_queue_waits_no_longer() {
+    let world = &World::start().await;
+    world.apply(pytorch_job("late", json!({"activeDeadlineSeconds": 4}))).await;
+    waits(world, "pytorchjob-late", "WorkloadEnded", "did not finish").await;
+    for subject in ["late", "pg/pytorchjob-late"] {
+        muster(world, &format!("explain {subject}")).await.says(0, &["is not waiting: Failed", "did not finish"]);
+    }
+    world.wait_for("Queue", "default", "counts no gang as waiting", |it| it["status"]["waitingGangs"] == 0).await;
+    muster(world, "cancel late").await.says(0, &["This deletes pytorchjob/late"]);
+}
+
 #[test]
 fn a_wait_for_quota_speaks_of_quota() {
     let limited = vec![queue("team", json!({"limit": {"nvidia.com/gpu": 4}}))];

@@ -69,8 +69,8 @@ async fn a_search_finds_pods_workloads_suspended_jobs_and_queues() {
         ("torch-worker-0", "#found", "Pod default/torch-worker-0 in default/pytorchjob-torch on a"),
         ("torch-worker-0", "#timeline", "default/pytorchjob-torch"),
         ("PyTorchJob/torch", "#timeline", "default/pytorchjob-torch"),
-        ("job/asleep", "#waiting", "default/asleep Job Suspended"),
-        ("dozing", "#waiting", "default/dozing PyTorchJob Suspended"),
+        ("job/asleep", "#waiting", "default/asleep Job default Suspended"),
+        ("dozing", "#waiting", "default/dozing PyTorchJob default Suspended"),
         ("speech", "#found", "Queue speech"),
     ] {
         browser.visit(world, &format!("/?q={sought}")).await;
