@@ -14,6 +14,9 @@ use crate::scheduling::state::{ClusterState, Gang, MemberState, Membership, Pod}
 /// Most attempts are over before a mark could be written.
 const QUICK_ATTEMPT: TimeDelta = TimeDelta::seconds(2);
 
+/// In a backlog Bindings wait for one another, and marks would only get in their way.
+const QUICK_COMMIT: TimeDelta = TimeDelta::seconds(20);
+
 /// What a pod that has no node may cause.
 enum Role<'a> {
     /// It is being placed, so nothing is written.
@@ -120,8 +123,10 @@ impl Autoscaling {
                 kept.entry(&info.name).and_modify(|known: &mut &'a GangKey| *known = key.min(*known)).or_insert(key);
             }
         };
-        let latest = (state.now() - QUICK_ATTEMPT).timestamp_millis();
-        let is_slow = |gang: &Gang| gang.attempt().is_some_and(|attempt| attempt.id() <= latest);
+        let is_slow = |gang: &Gang| {
+            let latest = state.now() - if gang.is_committing() { QUICK_COMMIT } else { QUICK_ATTEMPT };
+            gang.attempt().is_some_and(|attempt| attempt.id() <= latest.timestamp_millis())
+        };
         for allocation in ledger.allocations().take_while(|_| ledger.gang_holds() > 0) {
             if let (Some(hold), Some(key)) = (&allocation.hold, allocation.held_for())
                 && (hold.cause != HoldCause::Assignment || is_slow(state.gang(key)))

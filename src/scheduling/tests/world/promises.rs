@@ -206,9 +206,11 @@ impl World {
             world.store.groups.values().map(|group| group.stored.estimate.filter(|start| start.is_learned)).collect()
         };
         let told = guesses(self);
+        let ends = self.store.groups.keys().filter_map(|key| self.core().views().gang_summary(key)?.learned_end);
+        let first = ends.chain(told.iter().flatten().map(|start| start.likely)).min();
         self.run(400);
-        // A guess that has passed is replaced, and those behind it move too.
-        let has_passed = told.iter().flatten().any(|start| start.likely <= self.now);
+        // A guess of a start or an end that has passed is replaced, and those behind it move too.
+        let has_passed = first.is_some_and(|guess| guess <= self.now);
         let moved = told.iter().zip(guesses(self)).filter(|(old, new)| has_passed && *old != new).count();
         assert_eq!(self.replica.writes, writes + moved, "it keeps writing");
         assert_eq!(self.holds(), 0, "room is still held");
