@@ -206,10 +206,13 @@ impl World {
             world.store.groups.values().map(|group| group.stored.estimate.filter(|start| start.is_learned)).collect()
         };
         let told = guesses(self);
-        let ends = self.store.groups.keys().filter_map(|key| self.core().views().gang_summary(key)?.learned_end);
-        let first = ends.chain(told.iter().flatten().map(|start| start.likely)).min();
+        // Pods that wait alone have a start too, which is stored nowhere.
+        let views = self.core().views();
+        let in_line = views.turns().into_iter().filter_map(|key| views.gang(&key)?.estimate?.start());
+        let starts = in_line.filter(|start| start.is_learned).chain(told.iter().flatten().copied());
+        let first = starts.map(|start| start.likely).min();
         self.run(400);
-        // A guess of a start or an end that has passed is replaced, and those behind it move too.
+        // A guess that has passed is replaced, and those behind it move too.
         let has_passed = first.is_some_and(|guess| guess <= self.now);
         let moved = told.iter().zip(guesses(self)).filter(|(old, new)| has_passed && *old != new).count();
         assert_eq!(self.replica.writes, writes + moved, "it keeps writing");
