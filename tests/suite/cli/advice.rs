@@ -85,18 +85,7 @@ async fn advice_about_the_gang_starts_it() {
 #[tokio::test]
 async fn advice_about_the_cluster_and_other_work_starts_it() {
     let world = &start().await;
-    world.apply(queue("team", json!({"limit": {"nvidia.com/gpu": 2}}))).await;
-    world.apply(in_queue(train(2), "team")).await;
-    let [.., name, _, limit, resource] = &advice(world, "RaiseQuota").await[..] else { panic!() };
-    world.patch("Queue", name, json!({"spec": {"limit": {resource: limit}}})).await;
-    it_starts(world, 2).await;
-
-    world.kubectl(&["cordon", "b"]).await;
-    world.apply(train(2)).await;
-    let command = advice(world, "RestoreNodes").await;
-    world.kubectl(&[&command[0], &command[1]]).await;
-    it_starts(world, 2).await;
-
+    // This comes first: once Muster has learned that `train` is short, it is backfilled with no declared time.
     world.apply(hinted(gang("first", 1).gpus_each(2), "max-runtime", "1h")).await;
     starts(world, "first", 1).await;
     world.apply(gang("ahead", 2).gpus_each(2)).await;
@@ -111,6 +100,18 @@ async fn advice_about_the_cluster_and_other_work_starts_it() {
     world.apply(train(2)).await;
     let class = advice(world, "RaisePriority").await.pop().unwrap();
     submit_again(world, train(2).each(|pod| pod.priority_class(&class)), 2).await;
+
+    world.apply(queue("team", json!({"limit": {"nvidia.com/gpu": 2}}))).await;
+    world.apply(in_queue(train(2), "team")).await;
+    let [.., name, _, limit, resource] = &advice(world, "RaiseQuota").await[..] else { panic!() };
+    world.patch("Queue", name, json!({"spec": {"limit": {resource: limit}}})).await;
+    it_starts(world, 2).await;
+
+    world.kubectl(&["cordon", "b"]).await;
+    world.apply(train(2)).await;
+    let command = advice(world, "RestoreNodes").await;
+    world.kubectl(&[&command[0], &command[1]]).await;
+    it_starts(world, 2).await;
 
     world.apply(train(4)).await;
     world.add_nodes("new", advice(world, "AddNodes").await[1].parse().unwrap(), node().gpus(2)).await;
