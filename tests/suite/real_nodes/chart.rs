@@ -24,7 +24,7 @@ async fn the_chart_is_installed_fails_over_is_upgraded_and_is_uninstalled() {
         assert!(json!(before).to_string().contains(RESULT_FINALIZER));
         nodes.step("installed");
 
-        the_standby_takes_over_from_a_muster_that_hangs(world, nodes).await;
+        scheduling_outlasts_a_muster_that_hangs_and_its_pod(world, nodes).await;
         nodes.step("failed over");
         no_kube_scheduler_starts_beside_a_muster_that_crashes(world).await;
         nodes.step("outlasted a bad upgrade");
@@ -54,10 +54,15 @@ fn has_started_kube_scheduler(replica: &Value) -> bool {
     replica["status"]["containerStatuses"][0]["containerID"].is_string()
 }
 
-/// The replica whose kube-scheduler leads, as `NAMESPACE/NAME`.
-async fn leader(world: &World) -> String {
+/// The kube-scheduler that leads, as `POD_PROCESS`. Empty between two.
+async fn lease_holder(world: &World) -> String {
     let lease = world.get("Lease", &format!("{NAMESPACE}/muster-kube-scheduler")).await;
-    format!("{NAMESPACE}/{}", lease["spec"]["holderIdentity"].as_str().unwrap().split('_').next().unwrap())
+    lease["spec"]["holderIdentity"].as_str().unwrap().to_owned()
+}
+
+/// Its replica, as `NAMESPACE/NAME`.
+async fn leader(world: &World) -> String {
+    format!("{NAMESPACE}/{}", lease_holder(world).await.split('_').next().unwrap())
 }
 
 async fn nothing_is_left(world: &World) {
@@ -88,21 +93,21 @@ async fn an_install_with_a_wrong_image_is_named_and_can_be_removed(world: &World
     nothing_is_left(world).await;
 }
 
-async fn the_standby_takes_over_from_a_muster_that_hangs(world: &World, nodes: &Nodes) {
-    let first = leader(world).await;
+/// The probes restart the replica, so either it or the standby may get the Lease. Once it is gone, only another can.
+async fn scheduling_outlasts_a_muster_that_hangs_and_its_pod(world: &World, nodes: &Nodes) {
+    let (process, first) = (lease_holder(world).await, leader(world).await);
     let hung = world.get("Pod", &first).await;
     nodes.signal(node_of(&hung).unwrap(), muster_in(&hung), "SIGSTOP");
-    world
-        .eventually("the other kube-scheduler leads", async || {
-            ![&first, &format!("{NAMESPACE}/")].contains(&&leader(world).await)
-        })
-        .await;
+    let has_moved = async || ![&*process, ""].contains(&&*lease_holder(world).await);
+    world.eventually("the kube-scheduler beside it has lost the Lease", has_moved).await;
     a_gang_runs(world, "after-failover").await;
     // It is not Ready only until its liveness probe has had it restarted, which may be over by now.
     let restarts = |pod: &Value| muster_in(pod)["restartCount"].as_u64();
     let is_noticed = |pod: &Value| condition(pod, "Ready")["status"] == "False" || restarts(pod) > restarts(&hung);
     world.wait_for("Pod", &first, "is found to hang", is_noticed).await;
     world.force_delete("Pod", &first).await;
+    let another_leads = async || ![&first, &format!("{NAMESPACE}/")].contains(&&leader(world).await);
+    world.eventually("another replica's kube-scheduler leads", another_leads).await;
     world.kubectl(&["rollout", "status", "deployment/muster", "--namespace", NAMESPACE, "--timeout=60s"]).await;
 }
 
